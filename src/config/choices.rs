@@ -1,0 +1,48 @@
+//! The settings whose value is one of a few words.
+
+use std::fmt;
+
+/// The part that a node plays in a job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Role {
+    /// Owns a range of keys and answers requests for them.
+    Server,
+    /// Pushes and pulls values.
+    Worker,
+    /// Introduces the other nodes to each other and runs barriers.
+    Scheduler,
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Role::Server => "server",
+            Role::Worker => "worker",
+            Role::Scheduler => "scheduler",
+        })
+    }
+}
+
+/// What carries data between nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Transport {
+    /// For each peer, shared memory if that works, else TCP.
+    Auto,
+    /// Shared memory for every peer.
+    Shm,
+    /// TCP for every peer.
+    Tcp,
+}
+
+/// How large values travel between two nodes on one host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ShmCopy {
+    /// `Direct` where the system allows it, else `Ring`.
+    Auto,
+    /// One copy: the receiver reads the sender's memory.
+    Direct,
+    /// Two copies, through a shared segment.
+    Ring,
+}

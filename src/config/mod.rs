@@ -1,0 +1,96 @@
+//! A node's settings, read once per start. `docs/settings.md` describes them.
+
+mod choices;
+mod error;
+mod load;
+mod parse;
+mod reader;
+mod switches;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+pub use choices::{Role, ShmCopy, Transport};
+pub use error::ConfigError;
+
+/// The checked settings of one node.
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub(crate) role: Role,
+    /// At least 1.
+    pub(crate) num_workers: u32,
+    /// May be 0, except on a server.
+    pub(crate) num_servers: u32,
+    /// A lower-case name, or an address in canonical form without brackets; so are the other hosts.
+    pub(crate) root_host: String,
+    pub(crate) root_port: u16,
+    /// `None` on the scheduler, as are `interface`, `port` and `rank`.
+    pub(crate) node_host: Option<String>,
+    /// `None` when `node_host` is set.
+    pub(crate) interface: Option<String>,
+    pub(crate) port: Option<u16>,
+    /// Below the number of nodes of this role.
+    pub(crate) rank: Option<u32>,
+    /// The launcher's name for a worker, short and safe to print.
+    pub(crate) worker_id: Option<String>,
+    /// Read on the scheduler only, as is `mixed_mode`. The two exclude each other.
+    pub(crate) ordered_hosts: Vec<String>,
+    pub(crate) mixed_mode: bool,
+    pub(crate) transport: Transport,
+    /// The setting, as `NAME=value`, that makes RDMA obligatory between hosts.
+    pub(crate) rdma_required_by: Option<String>,
+    pub(crate) shm_copy: ShmCopy,
+    /// `None` is never, for all four times. None of them is under a millisecond.
+    pub(crate) start_timeout: Option<Duration>,
+    pub(crate) peer_timeout: Option<Duration>,
+    pub(crate) stall_warning: Option<Duration>,
+    pub(crate) stall_timeout: Option<Duration>,
+    pub(crate) max_message_bytes: u64,
+    pub(crate) verbose: u8,
+    /// To be logged once, at start.
+    pub(crate) warnings: Vec<String>,
+}
+
+impl Config {
+    /// Reads the process's environment.
+    ///
+    /// # Errors
+    ///
+    /// Lists every setting that is bad or missing.
+    pub fn from_env() -> Result<Config, ConfigError> {
+        // Lossy, so that a value that is not UTF-8 is reported instead of taken for unset.
+        Config::from_lookup(|name| std::env::var_os(name).map(|value| value.to_string_lossy().into_owned()))
+    }
+
+    /// Asks `lookup` for each variable by name. `None` and an empty value both mean unset.
+    ///
+    /// # Errors
+    ///
+    /// Lists every setting that is bad or missing.
+    pub fn from_lookup(lookup: impl Fn(&str) -> Option<String>) -> Result<Config, ConfigError> {
+        load::config(&lookup)
+    }
+
+    /// Reads names and values from `pairs`, and nothing from the environment. A later pair wins.
+    ///
+    /// # Errors
+    ///
+    /// Lists every setting that is bad or missing.
+    pub fn from_pairs<K: AsRef<str>, V: AsRef<str>>(
+        pairs: impl IntoIterator<Item = (K, V)>,
+    ) -> Result<Config, ConfigError> {
+        let values: HashMap<String, String> = pairs
+            .into_iter()
+            .map(|(name, value)| (name.as_ref().to_owned(), value.as_ref().to_owned()))
+            .collect();
+        Config::from_lookup(|name| values.get(name).cloned())
+    }
+
+    /// The part that this node plays in the job.
+    pub fn role(&self) -> Role {
+        self.role
+    }
+}

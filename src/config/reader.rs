@@ -1,0 +1,81 @@
+//! Looks settings up, and collects what is wrong with them instead of stopping at the first.
+
+use super::ConfigError;
+use super::error::printable;
+use super::parse::{Parsed, Refusal};
+use super::table::{Fallback, Setting};
+
+pub(super) type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+pub(super) struct Reader<'a> {
+    lookup: Lookup<'a>,
+    problems: Vec<String>,
+    warnings: Vec<String>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(lookup: Lookup<'a>) -> Self {
+        Reader { lookup, problems: Vec::new(), warnings: Vec::new() }
+    }
+
+    /// The user's value, trimmed, unless that leaves nothing.
+    pub fn text(&self, setting: &Setting) -> Option<String> {
+        let value = (self.lookup)(setting.name)?;
+        let value = value.trim();
+        (!value.is_empty()).then(|| value.to_owned())
+    }
+
+    /// The user's value or the default. `None` if there is neither, or a problem was recorded.
+    pub fn get<T>(&mut self, setting: &Setting, parse: impl FnOnce(&str) -> Parsed<T>) -> Option<T> {
+        let text = self.text(setting);
+        let text = match (&text, &setting.default) {
+            (Some(text), _) => text.as_str(),
+            (None, Fallback::Value(default)) => default,
+            (None, Fallback::Unset) => return None,
+            (None, Fallback::Required) => {
+                self.record(setting, &format!("{} ({}) is not set", setting.name, setting.meaning));
+                return None;
+            }
+        };
+        parse(text).map_err(|refusal| self.refuse(setting, &assignment(setting, text), &refusal)).ok()
+    }
+
+    /// Refuses any value of `setting`, without showing it.
+    pub fn refuse_secret(&mut self, setting: &Setting, refusal: &Refusal) {
+        if self.text(setting).is_some() {
+            self.refuse(setting, &format!("{} (value not shown)", setting.name), refusal);
+        }
+    }
+
+    /// Records a warning. `remark` continues a sentence that starts with the setting and its value.
+    pub fn warn(&mut self, setting: &Setting, remark: &str) {
+        let text = self.text(setting).unwrap_or_default();
+        self.warnings.push(format!("{} {remark}", assignment(setting, &text)));
+    }
+
+    /// The warnings, if there was no problem.
+    pub fn finish(self) -> Result<Vec<String>, ConfigError> {
+        if self.problems.is_empty() {
+            Ok(self.warnings)
+        } else {
+            Err(ConfigError { problems: self.problems })
+        }
+    }
+
+    fn refuse(&mut self, setting: &Setting, subject: &str, refusal: &Refusal) {
+        let complaint = match refusal {
+            Refusal::Invalid => format!("{subject} is not valid"),
+            Refusal::Lacks(feature) => format!("{subject} needs {feature}, which this version lacks"),
+            Refusal::Because(reason) => format!("{subject} {reason}"),
+        };
+        self.record(setting, &complaint);
+    }
+
+    fn record(&mut self, setting: &Setting, complaint: &str) {
+        self.problems.push(format!("{complaint}; allowed: {}", setting.allowed));
+    }
+}
+
+fn assignment(setting: &Setting, text: &str) -> String {
+    format!("{}=\"{}\"", setting.name, printable(text))
+}

@@ -1,0 +1,93 @@
+//! Reduces `PS_TRANSPORT` and ps-lite's own transport switches to one choice.
+
+use super::Transport;
+use super::parse::{self, Parsed, Refusal};
+use super::reader::Reader;
+use super::table::{
+    BYTEPS_ENABLE_IPC, DMLC_ENABLE_RDMA, DMLC_ENABLE_UCX, DMLC_LOCAL, DMLC_PS_VAN_TYPE, PS_TRANSPORT,
+};
+
+const ZMQ: Refusal = Refusal::Lacks("ps-lite's ZeroMQ wire format");
+
+pub(super) struct Choice {
+    pub transport: Transport,
+    pub rdma_required_by: Option<String>,
+}
+
+/// What one of ps-lite's switches asks for between hosts.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Network {
+    Any,
+    Rdma,
+    Fabric,
+}
+
+pub(super) fn choose(reader: &mut Reader) -> Choice {
+    let named = reader.get(PS_TRANSPORT, transport);
+    // A bad `PS_TRANSPORT` overrides too, or one mistake would be reported as two.
+    let overridden = named != Some(Transport::Auto);
+
+    // In order of precedence. All are read even when overridden, so that a typo does not lie in wait.
+    let requests = [
+        (DMLC_ENABLE_UCX, reader.get(DMLC_ENABLE_UCX, rdma_if_true)),
+        (DMLC_ENABLE_RDMA, reader.get(DMLC_ENABLE_RDMA, enable_rdma)),
+        (DMLC_PS_VAN_TYPE, reader.get(DMLC_PS_VAN_TYPE, |text| van_type(text, overridden))),
+    ];
+    let shm_forbidden = reader.get(BYTEPS_ENABLE_IPC, parse::boolean) == Some(false);
+    let local = reader.get(DMLC_LOCAL, parse::boolean) == Some(true);
+    if overridden {
+        return Choice { transport: named.unwrap_or(Transport::Auto), rdma_required_by: None };
+    }
+
+    let asking_for = |network| requests.iter().find(|(_, request)| *request == Some(network));
+    let rdma_required_by = asking_for(Network::Rdma).map(|(setting, _)| {
+        format!("{}={}", setting.name, reader.text(setting).unwrap_or_default().to_ascii_lowercase())
+    });
+    let fabric = asking_for(Network::Fabric);
+    if let (Some((setting, _)), None) = (fabric, &rdma_required_by) {
+        reader.warn(setting, "asks for EFA, which is not supported: data between hosts travels over TCP");
+    }
+
+    // ps-lite looks at `DMLC_LOCAL` only on its default transport.
+    let local = local && rdma_required_by.is_none() && fabric.is_none();
+    let transport = match (shm_forbidden, local) {
+        (true, _) => Transport::Tcp,
+        (false, true) => Transport::Shm,
+        (false, false) => Transport::Auto,
+    };
+    Choice { transport, rdma_required_by }
+}
+
+fn transport(text: &str) -> Parsed<Transport> {
+    match text.to_ascii_lowercase().as_str() {
+        "auto" => Ok(Transport::Auto),
+        "shm" => Ok(Transport::Shm),
+        "tcp" => Ok(Transport::Tcp),
+        "rdma" => Err(Refusal::Lacks("RDMA")),
+        "zmq" => Err(ZMQ),
+        _ => Err(Refusal::Invalid),
+    }
+}
+
+fn rdma_if_true(text: &str) -> Parsed<Network> {
+    Ok(if parse::boolean(text)? { Network::Rdma } else { Network::Any })
+}
+
+fn enable_rdma(text: &str) -> Parsed<Network> {
+    match text.to_ascii_lowercase().as_str() {
+        "ibverbs" | "ucx" | "multivan" => Ok(Network::Rdma),
+        "fabric" => Ok(Network::Fabric),
+        // Here the word means "no RDMA", and says nothing of the wire format.
+        "zmq" => Ok(Network::Any),
+        _ => rdma_if_true(text),
+    }
+}
+
+fn van_type(text: &str, overridden: bool) -> Parsed<Network> {
+    match text.to_ascii_lowercase().as_str() {
+        "ibverbs" => Ok(Network::Rdma),
+        "zmq" if !overridden => Err(ZMQ),
+        "zmq" | "p3" => Ok(Network::Any),
+        _ => Err(Refusal::Invalid),
+    }
+}

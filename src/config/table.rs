@@ -1,0 +1,117 @@
+//! Every setting, with its default and the words that messages use for it.
+
+/// One environment variable.
+pub(super) struct Setting {
+    pub name: &'static str,
+    pub default: Fallback,
+    pub allowed: &'static str,
+    pub meaning: &'static str,
+}
+
+/// What holds when a variable is unset.
+pub(super) enum Fallback {
+    Required,
+    Unset,
+    /// Parsed like a user's value, so the documented default is the one in force.
+    Value(&'static str),
+}
+
+use Fallback::{Required, Unset, Value};
+
+/// The most workers, and the most servers, in one job.
+pub(super) const MAX_NODES: u32 = 1_000_000;
+
+const BOOLEAN: &str = "0, 1, false, true, off, on, no or yes";
+const HOST: &str = "a host name, or an IPv4 or IPv6 address, without a port";
+const NODE_PORT: &str = "1 to 65535, or 0 for any free port";
+const SECONDS: &str = "seconds up to 1e9, or 0 for never";
+
+macro_rules! settings {
+    ($($name:ident: $default:expr, $allowed:expr, $meaning:expr;)*) => {
+        $(pub(super) const $name: &Setting =
+            &Setting { name: stringify!($name), default: $default, allowed: $allowed, meaning: $meaning };)*
+
+        #[cfg(test)]
+        pub(super) const ALL: &[&Setting] = &[$($name),*];
+    };
+}
+
+settings! {
+    DMLC_ROLE: Required, "worker, server or scheduler", "this node's role";
+    DMLC_NUM_WORKER: Required, "1 to 1000000", "the number of workers";
+    DMLC_NUM_SERVER: Required, "0 to 1000000", "the number of servers";
+    DMLC_PS_ROOT_URI: Required, HOST, "the scheduler's host";
+    DMLC_PS_ROOT_PORT: Required, "1 to 65535", "the scheduler's port";
+
+    DMLC_NODE_HOST: Unset, HOST, "the address of this node's data links";
+    DMLC_INTERFACE: Unset, "the name of one network interface", "the interface of this node's data links";
+    DMLC_PORT: Unset, NODE_PORT, "the port that this node listens on";
+    PORT: Unset, NODE_PORT, "the port that this node listens on";
+
+    DMLC_RANK: Unset, "0 to one less than the number of nodes of this role, or -1 for any",
+        "the rank that this node asks for";
+    DMLC_WORKER_ID: Unset, "any text", "the launcher's name for this worker";
+    BYTEPS_ORDERED_HOSTS: Unset, "distinct hosts separated by commas, each with an optional :port",
+        "the hosts in the order of their ranks";
+    BYTEPS_ENABLE_MIXED_MODE: Value("0"), BOOLEAN, "lowest ranks for servers on hosts without a worker";
+
+    PS_TRANSPORT: Value("auto"), "auto, shm or tcp", "what carries data";
+    PS_SHM_COPY: Value("auto"), "auto, direct or ring", "how large values travel within a host";
+    PS_MAX_MESSAGE_BYTES: Value("64 GiB"), "a whole number above 0, of bytes or with KiB, MiB or GiB",
+        "the size of the largest message";
+
+    DMLC_ENABLE_RDMA: Unset, "a boolean, zmq, ibverbs, ucx, multivan or fabric", "whether RDMA is obligatory";
+    DMLC_ENABLE_UCX: Value("0"), BOOLEAN, "whether RDMA is obligatory";
+    DMLC_PS_VAN_TYPE: Unset, "p3 or ibverbs; zmq if PS_TRANSPORT is shm or tcp", "ps-lite's transport";
+    BYTEPS_ENABLE_IPC: Value("1"), BOOLEAN, "whether shared memory may be used";
+    DMLC_LOCAL: Value("0"), BOOLEAN, "whether all data stays on this host";
+
+    PS_START_TIMEOUT: Value("1800"), SECONDS, "the time until an incomplete job gives up";
+    PS_PEER_TIMEOUT: Value("60"), SECONDS, "the silence after which a peer counts as dead";
+    PS_STALL_WARNING: Value("60"), SECONDS, "the time until a stall is reported";
+    PS_STALL_TIMEOUT: Value("0"), SECONDS, "the time until a stall fails the job";
+    PS_VERBOSE: Value("0"), "0 to 255", "how much is logged";
+
+    DMLC_GROUP_SIZE: Value("1"), "1", "the number of instances in each process";
+    PS_JOB_TOKEN: Unset, "no value", "a secret that every node must know";
+    PS_RECOVERY_TIMEOUT: Value("0"), "0", "the wait for a dead node's replacement";
+    PS_HEARTBEAT_TIMEOUT: Value("0"), SECONDS, "the silence after which a node may be replaced";
+    PS_DROP_MSG: Value("0"), "0 to 100", "the percentage of messages to drop on purpose";
+}
+
+/// The tuning knobs that are accepted and never read.
+#[cfg(test)]
+pub(super) const WITHOUT_EFFECT: &[&str] = &[
+    "BYTEPS_ADDRESS_POOL_SIZE",
+    "BYTEPS_IPC_COPY_NUM_THREADS",
+    "BYTEPS_IPC_ENABLE_ASYNC_COPY",
+    "BYTEPS_LOCAL_SIZE",
+    "BYTEPS_PARTITION_BYTES",
+    "BYTEPS_PCIE_SWITCH_SIZE",
+    "BYTEPS_PRINT_RDMA_LOG",
+    "BYTEPS_RDMA_MAX_CONCURR_WR",
+    "BYTEPS_RDMA_RX_DEPTH",
+    "BYTEPS_RDMA_START_DEPTH",
+    "BYTEPS_UCX_ERRH_ENABLE",
+    "BYTEPS_UCX_FORCE_REQ_ORDER",
+    "BYTEPS_UCX_QUEUE_SENDS",
+    "BYTEPS_UCX_RECONNECT_TMO",
+    "BYTEPS_UCX_SHORT_THRESH",
+    "BYTEPS_ZMQ_MAX_SOCKET",
+    "BYTEPS_ZMQ_NTHREADS",
+    "DMLC_LOCKLESS_QUEUE",
+    "DMLC_NUM_CPU_DEV",
+    "DMLC_NUM_GPU_DEV",
+    "DMLC_NUM_PORTS",
+    "DMLC_POLLING_IN_NANOSECOND",
+    "DMLC_PS_WATER_MARK",
+    "DMLC_USE_KUBERNETES",
+    "ENABLE_PROFILING",
+    "PROFILE_PATH",
+    "PSLITE_UCX_*",
+    "PS_HEARTBEAT_INTERVAL",
+    "PS_RESEND",
+    "PS_RESEND_TIMEOUT",
+    "PS_STABLE_BUFFERS",
+    "UCX_*",
+];

@@ -1,0 +1,195 @@
+//! Whole environments, read as a node would read them.
+
+mod docs;
+
+use std::time::Duration;
+
+use super::{Config, ConfigError, Role, ShmCopy, Transport};
+
+const WORKER: [(&str, &str); 5] = [
+    ("DMLC_ROLE", "worker"),
+    ("DMLC_NUM_WORKER", "4"),
+    ("DMLC_NUM_SERVER", "2"),
+    ("DMLC_PS_ROOT_URI", "127.0.0.1"),
+    ("DMLC_PS_ROOT_PORT", "9000"),
+];
+
+/// Reads a worker's environment, changed by `NAME=value` words.
+fn read(changes: &str) -> Result<Config, ConfigError> {
+    let changes = changes.split_whitespace().map(|word| word.split_once('=').unwrap());
+    Config::from_pairs(WORKER.into_iter().chain(changes))
+}
+
+fn good(changes: &str) -> Config {
+    read(changes).unwrap()
+}
+
+fn only_problem(changes: &str) -> String {
+    let [problem] = read(changes).expect_err(changes).problems.try_into().unwrap();
+    problem
+}
+
+fn only_warning(changes: &str) -> String {
+    let [warning] = good(changes).warnings.try_into().unwrap();
+    warning
+}
+
+#[test]
+fn five_settings_are_enough() {
+    let config = good("");
+    let minute = Some(Duration::from_secs(60));
+    assert_eq!((config.role(), config.num_workers, config.num_servers), (Role::Worker, 4, 2));
+    assert_eq!((config.root_host.as_str(), config.root_port), ("127.0.0.1", 9000));
+    assert_eq!((config.node_host, config.interface, config.port, config.rank), (None, None, None, None));
+    assert_eq!((config.transport, config.shm_copy), (Transport::Auto, ShmCopy::Auto));
+    assert_eq!((config.start_timeout, config.stall_timeout), (Some(Duration::from_secs(1800)), None));
+    assert_eq!((config.peer_timeout, config.stall_warning), (minute, minute));
+    assert_eq!((config.max_message_bytes, config.verbose), (64 << 30, 0));
+    assert!(config.warnings.is_empty());
+}
+
+#[test]
+fn case_and_space_do_not_matter_and_empty_is_unset() {
+    let changes = [
+        ("DMLC_ROLE", " Server\r\n"),
+        ("DMLC_INTERFACE", " enP1s0 "),
+        ("PS_SHM_COPY", "RING"),
+        ("PS_PEER_TIMEOUT", " \t"),
+        ("PS_JOB_TOKEN", ""),
+    ];
+    let config = Config::from_pairs(WORKER.into_iter().chain(changes)).unwrap();
+    assert_eq!((config.role, config.shm_copy), (Role::Server, ShmCopy::Ring));
+    assert_eq!(config.interface.as_deref(), Some("enP1s0"));
+    assert_eq!(config.peer_timeout, Some(Duration::from_secs(60)));
+}
+
+#[test]
+fn roles_read_back_as_they_print() {
+    for role in [Role::Server, Role::Worker, Role::Scheduler] {
+        assert_eq!(good(&format!("DMLC_ROLE={role}")).role(), role);
+    }
+}
+
+#[test]
+fn all_problems_come_in_one_message() {
+    let error = read("DMLC_ROLE= DMLC_NUM_WORKER=1000001 PS_TRANSPORT=rdma PS_VERBOSE=\x07").unwrap_err();
+    let expected = [
+        "4 settings are bad or missing:",
+        "  DMLC_ROLE (this node's role) is not set; allowed: worker, server or scheduler",
+        r#"  DMLC_NUM_WORKER="1000001" is not valid; allowed: 1 to 1000000"#,
+        r#"  PS_TRANSPORT="rdma" needs RDMA, which this version lacks; allowed: auto, shm or tcp"#,
+        r#"  PS_VERBOSE="\u{7}" is not valid; allowed: 0 to 255"#,
+    ];
+    assert_eq!(error.to_string(), expected.join("\n"));
+    assert_eq!(Config::from_lookup(|_| None).unwrap_err().problems.len(), WORKER.len());
+}
+
+#[test]
+fn a_job_needs_a_worker_but_no_server() {
+    assert_eq!(good("DMLC_NUM_SERVER=0").num_servers, 0);
+    assert!(only_problem("DMLC_NUM_SERVER=0 DMLC_ROLE=server DMLC_RANK=0").contains("no place"));
+    assert!(only_problem("DMLC_NUM_WORKER=0 DMLC_RANK=0").starts_with("DMLC_NUM_WORKER"));
+}
+
+#[test]
+fn a_rank_is_below_the_count_of_its_role() {
+    assert_eq!(good("DMLC_RANK=3").rank, Some(3));
+    assert_eq!(good("DMLC_RANK=-1").rank, None);
+    assert!(only_problem("DMLC_RANK=4").contains("the job has 4"));
+    assert!(only_problem("DMLC_RANK=2 DMLC_ROLE=server").contains("the job has 2"));
+    assert!(only_problem("DMLC_RANK=-2").contains("not valid"));
+}
+
+#[test]
+fn a_role_ignores_the_settings_of_the_others() {
+    let scheduler = good(
+        "DMLC_ROLE=scheduler DMLC_NODE_HOST=? DMLC_INTERFACE=/ DMLC_PORT=? PORT=? \
+         DMLC_RANK=9 DMLC_WORKER_ID=1",
+    );
+    assert_eq!((scheduler.node_host, scheduler.interface, scheduler.worker_id), (None, None, None));
+    assert_eq!((scheduler.port, scheduler.rank, scheduler.warnings), (None, None, vec![]));
+
+    let worker = good("BYTEPS_ORDERED_HOSTS=a,a BYTEPS_ENABLE_MIXED_MODE=1 DMLC_WORKER_ID=W\x1b1");
+    assert!(worker.ordered_hosts.is_empty() && !worker.mixed_mode);
+    assert_eq!(worker.worker_id.as_deref(), Some(r"W\u{1b}1"));
+}
+
+#[test]
+fn the_node_host_wins_over_the_interface() {
+    let config = good("DMLC_NODE_HOST=[::1] DMLC_INTERFACE=eth0");
+    assert_eq!((config.node_host.as_deref(), config.interface), (Some("::1"), None));
+}
+
+#[test]
+fn port_yields_to_dmlc_port_and_only_warns() {
+    assert_eq!(good("PORT=81").port, Some(81));
+    assert_eq!(good("DMLC_PORT=80 PORT=81").port, Some(80));
+    assert_eq!(good("DMLC_PORT=0 PORT=81").port, None);
+    assert!(good("DMLC_PORT=80 PORT=http").warnings.is_empty());
+    assert!(only_warning("PORT=http").starts_with(r#"PORT="http" is not valid and is ignored"#));
+    assert!(only_problem("DMLC_PORT=65536").starts_with("DMLC_PORT"));
+}
+
+#[test]
+fn the_scheduler_takes_one_order_of_ranks() {
+    assert_eq!(good("DMLC_ROLE=scheduler BYTEPS_ORDERED_HOSTS=b:1,a").ordered_hosts, ["b", "a"]);
+    assert!(good("DMLC_ROLE=scheduler BYTEPS_ENABLE_MIXED_MODE=1").mixed_mode);
+    let both = only_problem("DMLC_ROLE=scheduler BYTEPS_ORDERED_HOSTS=a BYTEPS_ENABLE_MIXED_MODE=1");
+    assert!(both.contains("conflicts with BYTEPS_ORDERED_HOSTS"));
+}
+
+#[test]
+fn switches_decide_the_transport() {
+    use Transport::{Auto, Shm, Tcp};
+    for (changes, transport, rdma_required_by) in [
+        ("DMLC_ENABLE_RDMA=0 DMLC_PS_VAN_TYPE=p3 BYTEPS_ENABLE_IPC=1", Auto, None),
+        ("DMLC_ENABLE_RDMA=zmq", Auto, None),
+        ("DMLC_ENABLE_RDMA=fabric DMLC_LOCAL=1", Auto, None),
+        ("DMLC_ENABLE_RDMA=1 DMLC_LOCAL=1", Auto, Some("DMLC_ENABLE_RDMA=1")),
+        ("DMLC_ENABLE_RDMA=IBverbs PS_TRANSPORT=auto", Auto, Some("DMLC_ENABLE_RDMA=ibverbs")),
+        ("DMLC_ENABLE_RDMA=multivan", Auto, Some("DMLC_ENABLE_RDMA=multivan")),
+        ("DMLC_ENABLE_RDMA=ucx BYTEPS_ENABLE_IPC=0", Tcp, Some("DMLC_ENABLE_RDMA=ucx")),
+        ("DMLC_ENABLE_RDMA=0 DMLC_ENABLE_UCX=1", Auto, Some("DMLC_ENABLE_UCX=1")),
+        ("DMLC_PS_VAN_TYPE=ibverbs", Auto, Some("DMLC_PS_VAN_TYPE=ibverbs")),
+        ("DMLC_LOCAL=1", Shm, None),
+        ("DMLC_LOCAL=1 BYTEPS_ENABLE_IPC=0", Tcp, None),
+        ("PS_TRANSPORT=shm BYTEPS_ENABLE_IPC=0 DMLC_ENABLE_RDMA=1", Shm, None),
+        ("PS_TRANSPORT=TCP DMLC_LOCAL=1 DMLC_PS_VAN_TYPE=zmq", Tcp, None),
+    ] {
+        let config = good(changes);
+        assert_eq!(config.transport, transport, "{changes}");
+        assert_eq!(config.rdma_required_by.as_deref(), rdma_required_by, "{changes}");
+    }
+    assert!(only_problem("PS_TRANSPORT=tcp DMLC_ENABLE_RDMA=ibverb").starts_with("DMLC_ENABLE_RDMA"));
+    assert!(only_problem("PS_TRANSPORT=tpc DMLC_PS_VAN_TYPE=zmq").starts_with("PS_TRANSPORT"));
+}
+
+#[test]
+fn missing_features_are_errors() {
+    for change in [
+        "PS_TRANSPORT=rdma",
+        "PS_TRANSPORT=zmq",
+        "DMLC_PS_VAN_TYPE=zmq",
+        "PS_JOB_TOKEN=x",
+        "DMLC_ROLE=joint",
+        "DMLC_GROUP_SIZE=2",
+        "PS_RECOVERY_TIMEOUT=0.5",
+    ] {
+        assert!(only_problem(change).contains("which this version lacks"), "{change}");
+    }
+    assert!(good("DMLC_GROUP_SIZE=1 PS_RECOVERY_TIMEOUT=0").warnings.is_empty());
+}
+
+#[test]
+fn the_token_is_never_shown() {
+    let error = read("PS_JOB_TOKEN=sesame").unwrap_err();
+    assert!(!format!("{error} {error:?}").contains("sesame"));
+}
+
+#[test]
+fn harmless_gaps_are_warnings() {
+    assert!(only_warning("PS_HEARTBEAT_TIMEOUT=30").contains("not replaced"));
+    assert!(only_warning("PS_DROP_MSG=10").contains("no message will be dropped"));
+    assert!(only_warning("DMLC_ENABLE_RDMA=fabric").contains("EFA"));
+    assert!(good("PS_HEARTBEAT_TIMEOUT=0 PS_DROP_MSG=0 PS_HEARTBEAT_INTERVAL=5").warnings.is_empty());
+}
