@@ -1,0 +1,59 @@
+# make                 the libraries and tests/test_benchmark. Installs nothing on the system
+# make libs            the libraries alone
+# make install         copy libraries, headers and package files to $(DESTDIR)$(PREFIX)
+# make benchmark       run a local job and print its goodput
+# make test            every test
+# make test-programs   the C++ programs that the tests run
+# make check           formatting, lints, and that include/ps/c_api.h is current
+# make format          reformat the Rust and C++ sources
+# make header          write include/ps/c_api.h afresh
+# make clean           remove what make built
+#
+# `benchmark`, `test`, `check` and `format` first install the system packages that they lack.
+
+# `dev` builds the Rust code quickly and without optimisation.
+PROFILE ?= release
+PREFIX ?= /usr/local
+CXXFLAGS ?= -O2
+CARGO ?= cargo
+CARGO_TARGET_DIR ?= target
+# Compilers or linters at once in `benchmark`, `test` and `check`, unless make was given -j.
+JOBS ?= 2
+
+.DEFAULT_GOAL := all
+.DELETE_ON_ERROR:
+.SUFFIXES:
+.PHONY: all benchmark test header clean FORCE
+
+# Cargo, and any make that a test runs, would warn about a job server that they cannot reach.
+RUN_CARGO = env -u MAKEFLAGS -u MFLAGS $(CARGO)
+IN_PARALLEL = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
+# The flag changes every crate, so sharing a target folder would rebuild them all each time.
+LOOM_ENV = RUSTFLAGS='--cfg pslite_loom' CARGO_TARGET_DIR='$(CARGO_TARGET_DIR)/loom'
+HEADERS := $(sort $(shell find include -name '*.h'))
+
+# The recipe of a file that holds $(1) and is rewritten only when that changes, so that a setting can be a
+# prerequisite.
+remember = @mkdir -p $(@D); text='$(subst ','\'',$(1))'; \
+  [ "$$text" = "$$(cat $@ 2>/dev/null)" ] || printf '%s\n' "$$text" >$@
+
+include make/library.mk make/programs.mk make/install.mk make/lint.mk
+
+all: libs tests/test_benchmark
+
+benchmark:
+	@scripts/setup.sh build
+	@$(MAKE) $(IN_PARALLEL) all
+	tests/test_benchmark
+
+test:
+	@scripts/setup.sh test
+	@$(MAKE) $(IN_PARALLEL) all test-programs
+	$(RUN_CARGO) test --locked
+	$(LOOM_ENV) $(RUN_CARGO) test --locked --lib loom
+
+header:
+	UPDATE_C_HEADER=1 $(RUN_CARGO) test --test c_header
+
+clean:
+	rm -rf build deps tests/test_benchmark '$(RUST_TARGET_DIR)' '$(CARGO_TARGET_DIR)/loom'

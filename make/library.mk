@@ -1,0 +1,46 @@
+# The Rust crate as a static and a shared library, and the paths at which ps-lite's users look for them.
+
+ifeq ($(filter release dev,$(PROFILE)),)
+$(error PROFILE is "$(PROFILE)", but must be "release" or "dev")
+endif
+
+# A folder of its own: a plain `cargo build` writes libraries of the same names, without LTO.
+RUST_TARGET_DIR := $(CARGO_TARGET_DIR)/make
+RUST_OUT := $(RUST_TARGET_DIR)/$(patsubst dev,debug,$(PROFILE))
+RUST_SOURCES := Cargo.toml Cargo.lock build.rs $(shell find src -name '*.rs')
+# As set in build.rs.
+SONAME := libpslite_rs.so.0
+
+.PHONY: libs
+libs: build/libpslite_rs.a build/libpslite_rs.so build/$(SONAME) build/libps.a deps/lib/libzmq.a
+
+build/obj/rust.settings: FORCE
+	$(call remember,$(RUST_OUT) $(RUSTFLAGS))
+
+# Cargo skips LTO when it also builds an rlib, hence the two crate types. The stamp bears the time at which
+# the build began, so a file saved during it is built next time.
+$(RUST_OUT)/stamp: $(RUST_SOURCES) build/obj/rust.settings
+	@CARGO='$(CARGO)' scripts/setup.sh rust
+	@mkdir -p $(@D) && touch $@.new
+	$(RUN_CARGO) rustc --locked --lib --crate-type staticlib,cdylib --profile $(PROFILE) \
+	  --target-dir '$(RUST_TARGET_DIR)'
+	@mv $@.new $@
+
+# Renamed into place, because writing over a library crashes the programs that have it loaded.
+build/libpslite_rs.so: $(RUST_OUT)/stamp
+	cp $(RUST_OUT)/libpslite_rs.so $@.new && mv $@.new $@
+
+build/$(SONAME): | build/libpslite_rs.so
+	ln -sf libpslite_rs.so $@
+
+build/libpslite_rs.a: $(RUST_OUT)/stamp scripts/seal-archive.sh
+	scripts/seal-archive.sh $(RUST_OUT)/libpslite_rs.a $(RUST_OUT)/libpslite_rs.so $@
+
+build/libps.a: build/libpslite_rs.a
+	cp $< $@
+
+# BytePS links this path and names no system library. A linker script in its place supplies those that
+# glibc kept apart before 2.34.
+deps/lib/libzmq.a:
+	@mkdir -p $(@D)
+	echo 'INPUT(AS_NEEDED(-lpthread -ldl -lrt -lm))' >$@

@@ -1,0 +1,34 @@
+# Formatting and lints.
+
+TEST_FILES := $(sort $(shell find tests/cpp -name '*.cc' -o -name '*.c' -o -name '*.h' 2>/dev/null))
+# cbindgen lays out c_api.h.
+FORMATTED := $(filter-out include/ps/c_api.h,$(HEADERS)) $(TEST_FILES)
+SCRIPTS := .ci/run $(wildcard scripts/*.sh tests/*.sh)
+TIDY_STAMPS := $(patsubst %,build/lint/%.ok,build/lint/headers.cc $(filter %.cc,$(TEST_FILES)))
+
+.PHONY: check tidy format
+check:
+	@scripts/setup.sh check
+	$(RUN_CARGO) fmt --check
+	clang-format --dry-run --Werror $(FORMATTED)
+	shellcheck $(SCRIPTS)
+	$(RUN_CARGO) clippy --locked --all-targets -- -D warnings
+	$(LOOM_ENV) $(RUN_CARGO) clippy --locked --lib --profile test -- -D warnings
+	$(RUN_CARGO) test --locked --test c_header
+	@$(MAKE) $(IN_PARALLEL) --keep-going --output-sync tidy
+
+format:
+	@scripts/setup.sh check
+	$(RUN_CARGO) fmt
+	clang-format -i $(FORMATTED)
+
+tidy: $(TIDY_STAMPS)
+
+# One file that includes every header, since clang-tidy spends most of its time on the standard library.
+build/lint/headers.cc: $(HEADERS)
+	@mkdir -p $(@D)
+	@printf '#include "%s"\n' $(HEADERS:include/%=%) >$@
+
+build/lint/%.ok: % $(HEADERS) $(filter %.h,$(TEST_FILES)) .clang-tidy
+	clang-tidy --quiet $< -- -std=c++17 -Iinclude -Wall -Wextra -fno-caret-diagnostics
+	@mkdir -p $(@D) && touch $@

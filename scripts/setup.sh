@@ -1,0 +1,54 @@
+#!/usr/bin/env bash
+# Usage: setup.sh rust|build|test|check
+#
+# Installs the tools that a kind of work lacks, and says so first. `rust` only checks for cargo.
+set -euo pipefail
+
+fail() {
+  echo "setup: $*" >&2
+  exit 1
+}
+
+# COMMAND:PACKAGE, by Debian's and Ubuntu's names.
+compilers=(g++:g++ objcopy:binutils)
+components=()
+case ${1:-} in
+  rust) tools=() ;;
+  build) tools=("${compilers[@]}") ;;
+  test) tools=("${compilers[@]}" cmake:cmake pkg-config:pkg-config tc:iproute2 unshare:util-linux) ;;
+  check)
+    tools=("${compilers[@]}" clang-format:clang-format clang-tidy:clang-tidy shellcheck:shellcheck)
+    components=(fmt:rustfmt clippy:clippy)
+    ;;
+  *) fail "say what to set up for: rust, build, test or check" ;;
+esac
+
+cargo=${CARGO:-cargo}
+command -v "$cargo" >/dev/null || fail "'$cargo' is not on the PATH. Install Rust (https://rustup.rs) and try again"
+
+packages=()
+for tool in ${tools[@]+"${tools[@]}"}; do
+  # An ordinary user's PATH may leave out the folders that hold tc.
+  PATH=$PATH:/usr/sbin:/sbin command -v "${tool%:*}" >/dev/null || packages+=("${tool#*:}")
+done
+
+if ((${#packages[@]} > 0)); then
+  command -v apt-get >/dev/null ||
+    fail "apt-get is not here. Install your system's equivalent of these and try again: ${packages[*]}"
+  as_root=(env DEBIAN_FRONTEND=noninteractive)
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null || fail "sudo is not here. As root, run: apt-get install ${packages[*]}"
+    as_root=(sudo "${as_root[@]}")
+  fi
+  echo "setup: installing with apt-get: ${packages[*]}"
+  # One unreachable source fails the update, though the packages may come from another.
+  "${as_root[@]}" apt-get update -qq || echo "setup: apt-get update failed, trying the old lists" >&2
+  "${as_root[@]}" apt-get install -qq --yes --no-install-recommends "${packages[@]}"
+fi
+
+for component in ${components[@]+"${components[@]}"}; do
+  "$cargo" "${component%:*}" --version >/dev/null 2>&1 && continue
+  command -v rustup >/dev/null || fail "install ${component#*:} for your Rust toolchain and try again"
+  echo "setup: installing with rustup: ${component#*:}"
+  rustup component add "${component#*:}"
+done
