@@ -1,0 +1,458 @@
+// The C ABI of pslite_rs. Generated from src/ffi by `make header`: do not edit.
+//
+// Unless a comment says otherwise:
+// - Every function may be called from any thread, and so may every function that it is given.
+// - A pointer is valid during the call, and a handle has not been freed. A null handle is an error.
+// - A null output is not written. Outputs are written only on success.
+// - A function that is given to the library must return: no exception and no longjmp may leave it.
+
+#ifndef PS_C_API_H_
+#define PS_C_API_H_
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+// A handler of pushes and pulls. They wait until one is set.
+#define PSLITE_HANDLES_DATA 0
+
+// A handler of commands, whose calls never overlap with those for data. Until one is set, commands get an
+// empty reply; they wait half a second from the customer's making for one.
+#define PSLITE_HANDLES_COMMANDS 1
+
+// A handler of the replies to commands, and on a bare customer of all replies. It runs on the thread of the
+// callbacks.
+#define PSLITE_HANDLES_REPLIES 2
+
+// Every block, and every received array, starts at a multiple of this.
+#define PSLITE_ALIGNMENT 64
+
+// The owner of a block may also use this many bytes just before it.
+#define PSLITE_SCRATCH_BYTES 48
+
+// The arrays of a push or reply of at most this many bytes in all are copied before the call returns.
+#define PSLITE_COPIED_BYTES 4096
+
+// The version of the functions and structures in this header. A library serves its own and all earlier ones.
+#define PSLITE_ABI_VERSION 1
+
+// A role, numbered as in ps-lite.
+#define PSLITE_ROLE_SERVER 0
+
+// A role, numbered as in ps-lite.
+#define PSLITE_ROLE_WORKER 1
+
+// A role, numbered as in ps-lite.
+#define PSLITE_ROLE_SCHEDULER 2
+
+// An app object: it makes requests, handles them, or both. It has a thread for handlers and one for callbacks.
+typedef struct pslite_customer pslite_customer;
+
+// A worker, a server or the scheduler. A process may have several.
+typedef struct pslite_node pslite_node;
+
+// `PSLITE_OK`, or the kind of an error. Later releases may add kinds.
+typedef int32_t pslite_status;
+
+// What a message says about itself.
+typedef struct pslite_meta {
+  // The id of the other node: the sender of a received message, and the receiver of one to send.
+  int32_t peer;
+  // The app id.
+  int32_t app;
+  // The customer id of the app that has made the request.
+  int32_t customer;
+  // Pairs a reply with its request.
+  int32_t timestamp;
+  // The `cmd` of a push or pull, or the `head` of a command.
+  int32_t head;
+  // Higher goes first.
+  int32_t priority;
+  // A request, and not a reply.
+  bool request;
+  // The request carries values.
+  bool push;
+  // The request asks for values.
+  bool pull;
+  // A command, or the reply to one.
+  bool command;
+  // How many of keys, values and lengths the sender names, empty or not. Only carried.
+  uint8_t arrays;
+  // ps-lite's `DataType` of each of those. Only carried.
+  uint8_t types[3];
+  // The bytes that a pull has room for if one server answers it, else 0.
+  uint64_t room;
+} pslite_meta;
+
+// Some bytes. `data` may be null if there are none.
+typedef struct pslite_bytes {
+  // Writable in a received message, and only read in one to send.
+  void *data;
+  // In bytes.
+  size_t size;
+} pslite_bytes;
+
+// A request or a reply.
+typedef struct pslite_message {
+  // To answer a request, send its own meta back.
+  struct pslite_meta meta;
+  // `uint64_t` each.
+  struct pslite_bytes keys;
+  // The values of all keys, one key's after another's.
+  struct pslite_bytes vals;
+  // `int32_t` each: how many values each key has.
+  struct pslite_bytes lens;
+  // The text of a command.
+  struct pslite_bytes body;
+} pslite_message;
+
+// A message that has arrived. Its arrays stay valid until their blocks are given to `pslite_free`.
+typedef struct pslite_received {
+  // The structure itself is valid only during the handler's call.
+  struct pslite_message message;
+  // Holds the arrays. Null if it would be empty.
+  void *block;
+  // Holds the values instead, unless it is null.
+  void *vals_block;
+} pslite_received;
+
+// Is given a message, and must free its blocks sooner or later.
+typedef void (*pslite_handler)(void *context, const struct pslite_received *received);
+
+// Is called once, on any thread, when the library has no more use for a context and what belongs to it.
+typedef void (*pslite_release)(void *context);
+
+// Gives the value of a setting, or null if it is unset. The text must last until the next call.
+typedef const char *(*pslite_lookup)(void *context, const char *name);
+
+// Hears of an error. `pslite_last_error` has the message.
+typedef void (*pslite_error_handler)(void *context, pslite_status status);
+
+// A node's place in its job.
+typedef struct pslite_identity {
+  // 1 for the scheduler, `8 + 2 * rank` for a server and `9 + 2 * rank` for a worker.
+  int32_t id;
+  // A `PSLITE_ROLE_*`.
+  int32_t role;
+  // Among the nodes of that role.
+  int32_t rank;
+  // The number of workers in the job.
+  int32_t workers;
+  // The number of servers in the job.
+  int32_t servers;
+  // The TCP port that the node listens on, or 0.
+  int32_t port;
+  // The first address that it offers, or else its host's name.
+  char host[256];
+} pslite_identity;
+
+// A node's totals since it started. Bytes are those of keys, values, lengths and bodies.
+typedef struct pslite_statistics {
+  // Requests and replies given to links.
+  uint64_t messages_sent;
+  // Requests and replies that have arrived whole.
+  uint64_t messages_received;
+  // The bytes of the messages sent.
+  uint64_t bytes_sent;
+  // The bytes of the messages received.
+  uint64_t bytes_received;
+  // The address space of the node's pool, in use or not.
+  uint64_t pool_bytes;
+  // How often a pool, queue or table has grown. It stands still once the node is warm.
+  uint64_t growths;
+} pslite_statistics;
+
+// One data link. A text that does not apply is empty.
+typedef struct pslite_link {
+  // The id of the node at the other end.
+  int32_t peer;
+  // The peer's process id, as it reports it.
+  int32_t peer_pid;
+  // The peer's host name, as it reports it.
+  const char *peer_host;
+  // "tcp" or "shm".
+  const char *transport;
+  // For shared memory, how large values go to the peer: "direct" or "ring".
+  const char *path;
+  // The network interface that has this end's address.
+  const char *interface;
+  // This end's address and port.
+  const char *local_address;
+  // The peer's address and port.
+  const char *peer_address;
+  // The interface's speed in Mbit/s, or 0 if its driver reports none.
+  uint32_t rated_mbps;
+  // As in `pslite_statistics`.
+  uint64_t bytes_sent;
+  // As in `pslite_statistics`.
+  uint64_t bytes_received;
+} pslite_link;
+
+// Is shown one link, which is valid during the call.
+typedef void (*pslite_link_visitor)(void *context, const struct pslite_link *link);
+
+// Keys and their values.
+typedef struct pslite_pairs {
+  // Those of each server together, and the servers in order. Sorted keys are.
+  const uint64_t *keys;
+  // The number of keys.
+  size_t key_count;
+  // The values of all keys, one key's after another's.
+  const void *vals;
+  // The bytes of all values.
+  size_t val_bytes;
+  // How many values each key has.
+  const int32_t *lens;
+  // The number of keys, or 0 if all have equally many values.
+  size_t len_count;
+} pslite_pairs;
+
+// One server's share of a request.
+typedef struct pslite_slice {
+  // The server's rank.
+  uint32_t rank;
+  // What it is sent.
+  struct pslite_pairs pairs;
+} pslite_slice;
+
+// Gives an output that was empty room for `count` elements, and returns it. Null fails the request.
+typedef void *(*pslite_grow)(void *context, size_t count);
+
+// An array that a pull writes to.
+typedef struct pslite_output {
+  // It may be the memory that the request pushes.
+  void *data;
+  // In elements.
+  size_t count;
+  // Used if `count` is 0, once the replies are in. May be null.
+  pslite_grow grow;
+} pslite_output;
+
+// Is called once, on the customer's callback thread, when a request has finished. If the status is an error,
+// `pslite_last_error` has its message.
+typedef void (*pslite_callback)(void *context, pslite_status status);
+
+// A push, a pull or both. Start from zeros. The arrays that it points to stay in use until it has finished.
+typedef struct pslite_request {
+  // Whether to send values.
+  bool push;
+  // Whether to ask for values.
+  bool pull;
+  // Whether `slices` says what each server gets. Otherwise the keys' ranges do.
+  bool is_sliced;
+  // ps-lite's `DataType` of the values. Only carried.
+  uint8_t value_type;
+  // Any number, for the server's handler.
+  int32_t cmd;
+  // A higher one overtakes lower ones that are still queued.
+  int32_t priority;
+  // The size of one value.
+  size_t value_bytes;
+  // A pull alone sends only the keys.
+  struct pslite_pairs pairs;
+  // The list is read during the call.
+  const struct pslite_slice *slices;
+  // The length of `slices`.
+  size_t slice_count;
+  // Where the replies' values go, in the order of the servers. It may be longer than they are.
+  struct pslite_output vals;
+  // Where their lengths go, one for each key. All zeros if they are not wanted.
+  struct pslite_output lens;
+  // Unless it is null, gets the number of values pulled.
+  size_t *received;
+  // For the functions of this request.
+  void *context;
+  // May be null. It is not called if `pslite_submit` fails.
+  pslite_callback callback;
+  // May be null. It is called last, also if `pslite_submit` fails.
+  pslite_release release;
+} pslite_request;
+
+// The call has succeeded.
+#define PSLITE_OK 0
+
+// A setting is missing or has a value that is not allowed.
+#define PSLITE_ERROR_CONFIG 1
+
+// The call's arguments or its timing break the rules. Nothing was sent.
+#define PSLITE_ERROR_MISUSE 2
+
+// The job has failed, and the message names the first cause.
+#define PSLITE_ERROR_JOB_FAILED 3
+
+// The request or barrier needs a node that has left. The job goes on.
+#define PSLITE_ERROR_PEER_LEFT 4
+
+// A server's reply does not fit the request. The job goes on.
+#define PSLITE_ERROR_BAD_REPLY 5
+
+// The node left, or the customer was closed, before the answer came.
+#define PSLITE_ERROR_ABANDONED 6
+
+// The operating system refused memory, a thread or a descriptor.
+#define PSLITE_ERROR_SYSTEM 7
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+// Makes a customer, before or after the node's start. On a server or the scheduler, requests go to the
+// customer whose id is its app id. A `bare` one speaks a protocol of its own through `pslite_node_send`.
+pslite_status pslite_customer_new(struct pslite_node *node,
+                                  int32_t app,
+                                  int32_t id,
+                                  bool bare,
+                                  struct pslite_customer **customer);
+
+// Abandons the unfinished requests, and returns once their memory is not in use and no handler or callback
+// runs, other than the caller. Until then those may still use the handle. Make no request afterwards.
+void pslite_customer_close(struct pslite_customer *customer);
+
+// Closes the customer, and gives the handle up.
+void pslite_customer_free(struct pslite_customer *customer);
+
+// Sets or replaces the handler for a `PSLITE_HANDLES_*`. `release` may be null.
+pslite_status pslite_customer_set_handler(struct pslite_customer *customer,
+                                          int32_t handles,
+                                          pslite_handler handler,
+                                          void *context,
+                                          pslite_release release);
+
+// Sends a command to `target`, an id or a group. The body is copied.
+pslite_status pslite_command(struct pslite_customer *customer,
+                             int32_t head,
+                             const void *body,
+                             size_t body_bytes,
+                             int32_t target,
+                             int32_t *timestamp);
+
+// Answers a request, from any thread and without waiting for the peer. If `release` is null the arrays are
+// copied. Otherwise they must stay valid until it is called. It is no error that the asker has left, or that
+// the job has ended.
+pslite_status pslite_respond(struct pslite_customer *customer,
+                             const struct pslite_message *reply,
+                             void *context,
+                             pslite_release release);
+
+// Blocks until a request has finished, and its callback too. Returns the request's status.
+pslite_status pslite_wait(struct pslite_customer *customer, int32_t timestamp);
+
+// Makes a timestamp for a request that the program sends itself. It finishes when the handler of replies has
+// seen one from each node of `target`.
+pslite_status pslite_customer_new_request(struct pslite_customer *customer,
+                                          int32_t target,
+                                          int32_t *timestamp);
+
+// The replies counted for a request. A finished one keeps its count until some thousands more are made.
+pslite_status pslite_customer_responses(struct pslite_customer *customer, int32_t timestamp, uint32_t *count);
+
+// Counts replies that will never come, for a timestamp from `pslite_customer_new_request`.
+pslite_status pslite_customer_add_responses(struct pslite_customer *customer,
+                                            int32_t timestamp,
+                                            uint32_t count);
+
+// Hands the customer a copy of a message, as if it had arrived from `meta.peer`.
+pslite_status pslite_customer_accept(struct pslite_customer *customer, const struct pslite_message *message);
+
+// Sends any message as it is. `context` and `release` are as for `pslite_respond`.
+pslite_status pslite_node_send(struct pslite_node *node,
+                               const struct pslite_message *message,
+                               void *context,
+                               pslite_release release);
+
+// A block from the pool of the customer's node. Once the pool is warm, this makes no heap allocation.
+pslite_status pslite_alloc(struct pslite_customer *customer, size_t bytes, void **block);
+
+// Frees a block from `pslite_alloc` or of a received message, on any thread and even after its node is freed.
+void pslite_free(void *block);
+
+// Makes a node that has not started. Pass `PSLITE_ABI_VERSION`: a header that the library does not know is
+// refused.
+pslite_status pslite_node_new(uint32_t abi_version, struct pslite_node **node);
+
+// Gives the handle up. The node leaves the job, if it has not, once its customers are freed too.
+void pslite_node_free(struct pslite_node *node);
+
+// Reads the settings, through `lookup` or else from the environment, and joins the job. Returns when the job
+// is complete and this node's links work, without a barrier.
+//
+// Each further call, made while the first one waits, makes a worker count as one more of `DMLC_NUM_WORKER`.
+pslite_status pslite_node_start(struct pslite_node *node, pslite_lookup lookup, void *context);
+
+// Blocks until every node of a group has called it. `group` is a sum of 1 for the scheduler, 2 for the
+// servers and 4 for the workers.
+pslite_status pslite_node_barrier(struct pslite_node *node, int32_t group);
+
+// Leaves the job. With `barrier`, it first waits until this node's requests are handled and every other node
+// has finalized or left, and goes on serving meanwhile. The node has left even if the job has failed.
+pslite_status pslite_node_finalize(struct pslite_node *node, bool barrier);
+
+// Ends the part of one further `pslite_node_start`, by the barrier of `pslite_node_finalize` or without it.
+// The node stays in the job.
+pslite_status pslite_node_finish_customer(struct pslite_node *node, bool barrier);
+
+// `PSLITE_OK` until the node's part is over. Then `PSLITE_ERROR_JOB_FAILED`, or `PSLITE_ERROR_ABANDONED` if
+// it has left in order.
+pslite_status pslite_node_check(const struct pslite_node *node);
+
+// Fails the job on every node, naming this one and the reason.
+pslite_status pslite_node_fail(struct pslite_node *node, const char *reason);
+
+// Sets what is called, once and on a thread of the library, if the job fails from now on.
+pslite_status pslite_node_on_failure(struct pslite_node *node, pslite_error_handler handler, void *context);
+
+extern int on_exit(void (*hook)(int, void*), void *argument);
+
+// Ties the process to this node, in place of any earlier one, as the C++ API does. Call it before the start.
+//
+// `exit(0)` then leaves the job in order, and another status fails it. A callback runs only if its request
+// has succeeded. Unless `pslite_set_process_error_handler` has set a handler, a failure ends the process
+// where the program could not otherwise notice it; `docs/failures.md` has the table.
+pslite_status pslite_node_govern_process(struct pslite_node *node);
+
+// Sets, or with null removes, what hears of the errors of the node that governs the process: once of the
+// job's failure, and of each other failed request that has a callback. It runs on a thread of the library.
+void pslite_set_process_error_handler(pslite_error_handler handler, void *context);
+
+// The place of a node that has started. It keeps it after it has left.
+pslite_status pslite_node_identity(const struct pslite_node *node, struct pslite_identity *identity);
+
+// The keys that server `rank` of `servers` owns: from `begin` up to, and without, `end`.
+pslite_status pslite_key_range(int32_t rank, int32_t servers, uint64_t *begin, uint64_t *end);
+
+// The ids that `target`, an id or a group, stands for. Writes up to `capacity` of them, and counts all.
+pslite_status pslite_node_members(const struct pslite_node *node,
+                                  int32_t target,
+                                  int32_t *ids,
+                                  size_t capacity,
+                                  size_t *count);
+
+// The nodes that have been silent for some seconds, written as by `pslite_node_members`. The scheduler watches
+// all others, and they watch it.
+pslite_status pslite_node_silent(const struct pslite_node *node,
+                                 uint32_t seconds,
+                                 int32_t *ids,
+                                 size_t capacity,
+                                 size_t *count);
+
+// The node's totals, which are 0 before it starts.
+pslite_status pslite_node_statistics(const struct pslite_node *node, struct pslite_statistics *statistics);
+
+// Shows each of the node's data links to `visit`, by peer, on the calling thread.
+pslite_status pslite_node_links(const struct pslite_node *node, pslite_link_visitor visit, void *context);
+
+// Starts a request, from any thread and without waiting for a peer. One that reaches no server finishes, with
+// its callback, before the call returns.
+pslite_status pslite_submit(struct pslite_customer *customer,
+                            const struct pslite_request *request,
+                            int32_t *timestamp);
+
+// The message of the last error that this thread was given, by a call or in a callback. It is valid until
+// the next.
+const char *pslite_last_error(void);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* PS_C_API_H_ */

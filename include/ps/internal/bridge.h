@@ -1,0 +1,152 @@
+// What crosses the C ABI: errors, blocks of the pool, and received arrays.
+#ifndef PS_INTERNAL_BRIDGE_H_
+#define PS_INTERNAL_BRIDGE_H_
+
+#include <memory>
+#include <new>
+#include <string>
+#include <utility>
+
+#include "ps/base.h"
+#include "ps/c_api.h"
+#include "ps/sarray.h"
+
+namespace ps {
+inline namespace rs {
+namespace ext {
+
+/// What went wrong. `ps/c_api.h` describes each kind, and later releases may add more.
+enum class ErrorKind : pslite_status {
+  kConfig = PSLITE_ERROR_CONFIG,
+  kMisuse = PSLITE_ERROR_MISUSE,
+  kJobFailed = PSLITE_ERROR_JOB_FAILED,
+  kPeerLeft = PSLITE_ERROR_PEER_LEFT,
+  kBadReply = PSLITE_ERROR_BAD_REPLY,
+  kAbandoned = PSLITE_ERROR_ABANDONED,
+  kSystem = PSLITE_ERROR_SYSTEM
+};
+
+/// What the library's calls throw.
+class Error : public dmlc::Error {
+ public:
+  Error(ErrorKind kind, const std::string& message) : dmlc::Error(message), kind_(kind) {}
+
+  ErrorKind kind() const { return kind_; }
+
+ private:
+  ErrorKind kind_;
+};
+
+namespace detail {
+
+inline Error LastError(pslite_status status) { return {static_cast<ErrorKind>(status), pslite_last_error()}; }
+
+inline void Check(pslite_status status) {
+  if (status != PSLITE_OK) throw LastError(status);
+}
+
+inline void Require(bool condition, const char* message) {
+  if (!condition) throw Error(ErrorKind::kMisuse, message);
+}
+
+template <typename V>
+void RequireHostMemory(const SArray<V>& array) {
+  Require(array.src_device_type_ != GPU, "this version cannot send or fill an array in GPU memory");
+}
+
+/// Makes a `T` in the pool, to be ended by `Destroy<T>`.
+template <typename T, typename... Args>
+T* Create(pslite_customer* customer, Args&&... args) {
+  static_assert(alignof(T) <= PSLITE_ALIGNMENT, "a callback's captures are over-aligned");
+  void* memory = nullptr;
+  Check(pslite_alloc(customer, sizeof(T), &memory));
+  std::unique_ptr<void, void (*)(void*)> block(memory, pslite_free);
+  T* object = new (block.get()) T(std::forward<Args>(args)...);
+  static_cast<void>(block.release());
+  return object;
+}
+
+template <typename T>
+void Destroy(void* object) noexcept {
+  static_cast<T*>(object)->~T();
+  pslite_free(object);
+}
+
+template <typename T>
+void Delete(void* object) noexcept {
+  delete static_cast<T*>(object);
+}
+
+/// Puts a `shared_ptr`'s counts just before a block, and frees the block with them.
+template <typename T>
+struct ScratchAllocator {
+  using value_type = T;
+
+  explicit ScratchAllocator(char* start) : block(start) {}
+  template <typename U>
+  explicit ScratchAllocator(const ScratchAllocator<U>& other) : block(other.block) {}
+
+  T* allocate(size_t /*count*/) {
+    static_assert(sizeof(T) <= PSLITE_SCRATCH_BYTES, "this standard library's control block is too large");
+    return static_cast<T*>(static_cast<void*>(block - PSLITE_SCRATCH_BYTES));
+  }
+  void deallocate(T* /*counts*/, size_t /*count*/) { pslite_free(block); }
+
+  bool operator==(const ScratchAllocator& other) const { return block == other.block; }
+  bool operator!=(const ScratchAllocator& other) const { return block != other.block; }
+
+  char* block;
+};
+
+/// Owns the blocks of a received message, and makes arrays that share them.
+class Arrival {
+ public:
+  explicit Arrival(const pslite_received& received)
+      : message_(received.message), block_(Own(received.block)), vals_block_(Own(received.vals_block)) {}
+
+  const pslite_meta& meta() const { return message_.meta; }
+  SArray<Key> keys() const { return Share<Key>(block_, message_.keys); }
+  SArray<int> lens() const { return Share<int>(block_, message_.lens); }
+  template <typename V>
+  SArray<V> vals() const {
+    return Share<V>(vals_block_ ? vals_block_ : block_, message_.vals);
+  }
+  /// Keys, values or lengths, as bytes.
+  SArray<char> array(size_t index) const {
+    return index == 1 ? vals<char>() : Share<char>(block_, index == 0 ? message_.keys : message_.lens);
+  }
+  std::string body() const { return {static_cast<const char*>(message_.body.data), message_.body.size}; }
+
+ private:
+  static std::shared_ptr<char> Own(void* block) {
+    if (block == nullptr) return nullptr;
+    char* start = static_cast<char*>(block);
+    return {start, [](const char* /*start*/) {}, ScratchAllocator<char>(start)};
+  }
+
+  template <typename V>
+  SArray<V> Share(const std::shared_ptr<char>& owner, const pslite_bytes& bytes) const {
+    if (bytes.size == 0) return {};
+    CHECK(bytes.size % sizeof(V) == 0) << "node " << meta().peer << " sent an array of " << bytes.size
+                                       << " bytes, where elements of " << sizeof(V) << " bytes are expected";
+    return ArrayAccess::Adopt(std::shared_ptr<V>(owner, static_cast<V*>(bytes.data)), bytes.size / sizeof(V));
+  }
+
+  const pslite_message& message_;
+  std::shared_ptr<char> block_;
+  std::shared_ptr<char> vals_block_;
+};
+
+template <typename V>
+pslite_bytes BytesOf(const SArray<V>& array) {
+  return {array.data(), array.size() * sizeof(V)};
+}
+
+inline pslite_bytes BytesOf(const std::string& text) { return {const_cast<char*>(text.data()), text.size()}; }
+
+}  // namespace detail
+}  // namespace ext
+}  // namespace rs
+}  // namespace ps
+
+#endif  // PS_INTERNAL_BRIDGE_H_

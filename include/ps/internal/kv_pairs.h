@@ -1,0 +1,65 @@
+// What workers and servers exchange.
+#ifndef PS_INTERNAL_KV_PAIRS_H_
+#define PS_INTERNAL_KV_PAIRS_H_
+
+#include "ps/base.h"
+#include "ps/c_api.h"
+#include "ps/sarray.h"
+
+namespace ps {
+inline namespace rs {
+
+/// Keys and their values. Copies share the arrays.
+template <typename Val>
+struct KVPairs {
+  /// Those of each server together, and the servers in order. Sorted keys are.
+  SArray<Key> keys;
+  /// The values of all keys, one key's after another's.
+  SArray<Val> vals;
+  /// How many values each key has. Empty if all have equally many.
+  SArray<int> lens;
+  int priority = 0;
+};
+
+/// Who has asked what. A copy is all that `Response` needs.
+struct KVMeta {
+  int cmd = 0;
+  bool push = false;
+  bool pull = false;
+  /// The worker's node id.
+  int sender = 0;
+  int timestamp = 0;
+  int customer_id = 0;
+  /// The reply is sent with it.
+  int priority = 0;
+
+  // Fields of bytedance/ps-lite.
+  /// The first key.
+  Key key = 0;
+  /// The bytes pushed, or those that a pull from this server alone has room for.
+  int val_len = 0;
+  /// Always 0: a worker's addresses are not given out.
+  uint64_t addr = 0;
+  int option = 0;
+};
+
+namespace ext {
+namespace detail {
+
+template <typename Val>
+pslite_pairs PairsOf(const SArray<Key>& keys, const SArray<Val>& vals, const SArray<int>& lens) {
+  return {keys.data(), keys.size(), vals.data(), vals.size() * sizeof(Val), lens.data(), lens.size()};
+}
+
+/// Whether the library copies these before the call returns, so that nothing need keep them.
+inline bool IsCopied(const pslite_pairs& pairs) {
+  return pairs.key_count * sizeof(Key) + pairs.val_bytes + pairs.len_count * sizeof(int) <=
+         PSLITE_COPIED_BYTES;
+}
+
+}  // namespace detail
+}  // namespace ext
+}  // namespace rs
+}  // namespace ps
+
+#endif  // PS_INTERNAL_KV_PAIRS_H_

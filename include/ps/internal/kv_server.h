@@ -1,0 +1,128 @@
+// The side that answers pushes and pulls.
+#ifndef PS_INTERNAL_KV_SERVER_H_
+#define PS_INTERNAL_KV_SERVER_H_
+
+#include <algorithm>
+#include <functional>
+#include <limits>
+#include <unordered_map>
+
+#include "ps/internal/kv_pairs.h"
+#include "ps/simple_app.h"
+
+namespace ps {
+inline namespace rs {
+
+template <typename Val>
+class KVServer : public SimpleApp {
+ public:
+  /// The arrays of `req_data` are writable, and stay valid for as long as a copy of them is kept.
+  using ReqHandle =
+      std::function<void(const KVMeta& req_meta, const KVPairs<Val>& req_data, KVServer* server)>;
+
+  explicit KVServer(int app_id, bool /*is_scheduler*/ = false, int instance_idx = 0)
+      : SimpleApp(app_id, app_id, Postoffice::GetServer(instance_idx)) {}
+
+  KVServer(const KVServer&) = delete;
+  KVServer& operator=(const KVServer&) = delete;
+  ~KVServer() override { Close(); }
+
+  // These hide the functions for commands, which programs reach through a `SimpleApp*`.
+#if defined(__GNUC__)
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Woverloaded-virtual"
+#endif
+
+  /// Sets what is called for each request, one at a time and never at once with the handle for commands.
+  /// Requests wait for it.
+  void set_request_handle(const ReqHandle& request_handle) {
+    ext::detail::Require(request_handle != nullptr, "the handle is empty");
+    const auto handle = [this, request_handle](const ext::detail::Arrival& arrival) {
+      KVPairs<Val> data;
+      data.keys = arrival.keys();
+      data.vals = arrival.vals<Val>();
+      data.lens = arrival.lens();
+      data.priority = arrival.meta().priority;
+      request_handle(MetaOf(arrival.meta(), data), data, this);
+    };
+    ext::detail::SetHandler(obj_->c_handle(), PSLITE_HANDLES_DATA, handle);
+  }
+
+  /// Answers a request, at any time and from any thread, without waiting for the worker. Large arrays are
+  /// shared until they have been sent. Without keys, no array is sent.
+  void Response(const KVMeta& req, const KVPairs<Val>& res = KVPairs<Val>()) {
+    using namespace ext::detail;
+    pslite_message reply{};
+    reply.meta.peer = req.sender;
+    reply.meta.app = obj_->app_id();
+    reply.meta.customer = req.customer_id;
+    reply.meta.timestamp = req.timestamp;
+    reply.meta.head = req.cmd;
+    reply.meta.priority = req.priority;
+    reply.meta.push = req.push;
+    reply.meta.pull = req.pull;
+    KVPairs<Val>* kept = nullptr;
+    if (!res.keys.empty()) {
+      RequireHostMemory(res.vals);
+      reply.meta.arrays = res.lens.empty() ? 2 : 3;
+      reply.meta.types[0] = GetDataType<Key>();
+      reply.meta.types[1] = GetDataType<Val>();
+      reply.meta.types[2] = GetDataType<int>();
+      reply.keys = BytesOf(res.keys);
+      reply.vals = BytesOf(res.vals);
+      reply.lens = BytesOf(res.lens);
+      if (!IsCopied(PairsOf(res.keys, res.vals, res.lens)))
+        kept = Create<KVPairs<Val>>(obj_->c_handle(), res);
+    }
+    const pslite_release release = Destroy<KVPairs<Val>>;
+    Check(pslite_respond(obj_->c_handle(), &reply, kept, kept != nullptr ? release : nullptr));
+  }
+
+#if defined(__GNUC__)
+#pragma GCC diagnostic pop
+#endif
+
+ private:
+  static KVMeta MetaOf(const pslite_meta& from, const KVPairs<Val>& data) {
+    KVMeta meta;
+    meta.cmd = from.head;
+    meta.push = from.push;
+    meta.pull = from.pull;
+    meta.sender = from.peer;
+    meta.timestamp = from.timestamp;
+    meta.customer_id = from.customer;
+    meta.priority = from.priority;
+    meta.key = data.keys.empty() ? 0 : data.keys[0];
+    const uint64_t bytes = from.push ? data.vals.size() * sizeof(Val) : from.room;
+    meta.val_len = static_cast<int>(std::min<uint64_t>(bytes, std::numeric_limits<int>::max()));
+    return meta;
+  }
+};
+
+/// A handle that keeps one value for each key, and adds what is pushed to it.
+template <typename Val>
+struct KVServerDefaultHandle {
+  void operator()(const KVMeta& req_meta, const KVPairs<Val>& req_data, KVServer<Val>* server) {
+    const SArray<Key>& keys = req_data.keys;
+    KVPairs<Val> reply;
+    if (req_meta.push) {
+      CHECK(req_data.vals.size() == keys.size())
+          << "the default handle takes one value for each key, and got " << req_data.vals.size() << " for "
+          << keys.size();
+      for (size_t index = 0; index < keys.size(); ++index) store[keys[index]] += req_data.vals[index];
+    }
+    if (req_meta.pull) {
+      reply.keys = keys;
+      reply.vals.resize(keys.size());
+      std::transform(keys.begin(), keys.end(), reply.vals.begin(), [this](Key key) { return store[key]; });
+    }
+    server->Response(req_meta, reply);
+  }
+
+  std::unordered_map<Key, Val> store;
+};
+
+}  // namespace rs
+}  // namespace ps
+
+#endif  // PS_INTERNAL_KV_SERVER_H_

@@ -1,0 +1,164 @@
+// The side that pushes and pulls.
+#ifndef PS_INTERNAL_KV_WORKER_H_
+#define PS_INTERNAL_KV_WORKER_H_
+
+#include <functional>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "ps/internal/kv_request.h"
+#include "ps/simple_app.h"
+
+namespace ps {
+inline namespace rs {
+
+/// Any number of threads may share a worker. Each request returns a timestamp for `Wait` at once, and its
+/// callback runs on the worker's own thread when every server concerned has answered. `cmd` is for the
+/// server's handler, and a higher priority overtakes lower ones that are still queued.
+template <typename Val>
+class KVWorker : public SimpleApp {
+ public:
+  using Callback = std::function<void()>;
+  /// For each server: whether it is sent anything, and what.
+  using SlicedKVs = std::vector<std::pair<bool, KVPairs<Val>>>;
+  using Slicer =
+      std::function<void(const KVPairs<Val>& send, const std::vector<Range>& ranges, SlicedKVs* sliced)>;
+
+  explicit KVWorker(int app_id, int customer_id, int instance_idx = 0)
+      : SimpleApp(app_id, customer_id, Postoffice::GetWorker(instance_idx)) {}
+
+  KVWorker(const KVWorker&) = delete;
+  KVWorker& operator=(const KVWorker&) = delete;
+  ~KVWorker() override { Close(); }
+
+  /// Sends values without copying them. They must stay as they are until the request has finished.
+  int ZPush(const SArray<Key>& keys, const SArray<Val>& vals, const SArray<int>& lens = {}, int cmd = 0,
+            const Callback& cb = nullptr, int priority = 0) {
+    return Submit(ArrayCall{true, keys, vals, lens, nullptr, nullptr, cmd, priority}, cb);
+  }
+
+  /// Fetches values. An empty output grows to fit. Any other keeps its size: `vals` may be longer than the
+  /// reply, and `lens` has one element for each key.
+  int ZPull(const SArray<Key>& keys, SArray<Val>* vals, SArray<int>* lens = nullptr, int cmd = 0,
+            const Callback& cb = nullptr, int priority = 0) {
+    return Submit(ArrayCall{false, keys, {}, {}, Output(vals), lens, cmd, priority}, cb);
+  }
+
+  /// Both in one message. `outs` may be `vals`, and `lens` is input and output.
+  int ZPushPull(const SArray<Key>& keys, const SArray<Val>& vals, SArray<Val>* outs,
+                SArray<int>* lens = nullptr, int cmd = 0, const Callback& cb = nullptr, int priority = 0) {
+    return Submit(
+        ArrayCall{true, keys, vals, ext::detail::StorageOf(lens), Output(outs), lens, cmd, priority}, cb);
+  }
+
+  // The same for any callable, which is kept without the allocation that a `std::function` makes.
+  template <typename Done, ext::detail::IfCallable<Done> = 0>
+  int ZPush(const SArray<Key>& keys, const SArray<Val>& vals, const SArray<int>& lens, int cmd, Done&& cb,
+            int priority = 0) {
+    return Submit(ArrayCall{true, keys, vals, lens, nullptr, nullptr, cmd, priority}, std::forward<Done>(cb));
+  }
+
+  template <typename Done, ext::detail::IfCallable<Done> = 0>
+  int ZPull(const SArray<Key>& keys, SArray<Val>* vals, SArray<int>* lens, int cmd, Done&& cb,
+            int priority = 0) {
+    return Submit(ArrayCall{false, keys, {}, {}, Output(vals), lens, cmd, priority}, std::forward<Done>(cb));
+  }
+
+  template <typename Done, ext::detail::IfCallable<Done> = 0>
+  int ZPushPull(const SArray<Key>& keys, const SArray<Val>& vals, SArray<Val>* outs, SArray<int>* lens,
+                int cmd, Done&& cb, int priority = 0) {
+    return Submit(
+        ArrayCall{true, keys, vals, ext::detail::StorageOf(lens), Output(outs), lens, cmd, priority},
+        std::forward<Done>(cb));
+  }
+
+  // The same for vectors. Inputs are copied, and outputs must last until the request has finished.
+  int Push(const std::vector<Key>& keys, const std::vector<Val>& vals, const std::vector<int>& lens = {},
+           int cmd = 0, const Callback& cb = nullptr, int priority = 0) {
+    return ZPush(SArray<Key>(keys), SArray<Val>(vals), SArray<int>(lens), cmd, cb, priority);
+  }
+
+  int Pull(const std::vector<Key>& keys, std::vector<Val>* vals, std::vector<int>* lens = nullptr,
+           int cmd = 0, const Callback& cb = nullptr, int priority = 0) {
+    return Submit(VectorCall{false, SArray<Key>(keys), {}, {}, Output(vals), lens, cmd, priority}, cb);
+  }
+
+  int PushPull(const std::vector<Key>& keys, const std::vector<Val>& vals, std::vector<Val>* outs,
+               std::vector<int>* lens = nullptr, int cmd = 0, const Callback& cb = nullptr,
+               int priority = 0) {
+    return Submit(VectorCall{true, SArray<Key>(keys), SArray<Val>(vals), ext::detail::StorageOf(lens),
+                             Output(outs), lens, cmd, priority},
+                  cb);
+  }
+
+  /// Replaces the slicing by key range. Replies are then joined in the order of their first keys. Call it
+  /// while no other thread makes a request.
+  void set_slicer(const Slicer& slicer) {
+    ext::detail::Require(slicer != nullptr, "the slicer is empty");
+    slicer_ = slicer;
+  }
+
+ private:
+  using ArrayCall = ext::detail::Call<Val, SArray<Val>, SArray<int>>;
+  using VectorCall = ext::detail::Call<Val, std::vector<Val>, std::vector<int>>;
+
+  template <typename Array>
+  static Array* Output(Array* array) {
+    ext::detail::Require(array != nullptr, "the output of a pull is null");
+    ext::detail::RequireHostMemory(ext::detail::StorageOf(array));
+    return array;
+  }
+
+  template <typename Vals, typename Lens>
+  std::vector<pslite_slice> Slice(const ext::detail::Call<Val, Vals, Lens>& call, SlicedKVs* sliced) const {
+    KVPairs<Val> all;
+    all.keys = call.keys;
+    all.vals = call.vals;
+    all.lens = call.lens;
+    all.priority = call.priority;
+    slicer_(all, postoffice_->GetServerKeyRanges(), sliced);
+    std::vector<pslite_slice> slices;
+    for (uint32_t rank = 0; rank < sliced->size(); ++rank) {
+      const KVPairs<Val>& share = (*sliced)[rank].second;
+      if ((*sliced)[rank].first)
+        slices.push_back({rank, ext::detail::PairsOf(share.keys, share.vals, share.lens)});
+    }
+    return slices;
+  }
+
+  template <typename Vals, typename Lens, typename Done>
+  int Submit(const ext::detail::Call<Val, Vals, Lens>& call, Done&& done) {
+    using namespace ext::detail;
+    RequireHostMemory(call.vals);
+    pslite_request request{};
+    request.push = call.push;
+    request.pull = call.out_vals != nullptr;
+    request.cmd = call.cmd;
+    request.priority = call.priority;
+    request.value_type = GetDataType<Val>();
+    request.value_bytes = sizeof(Val);
+    request.pairs = PairsOf(call.keys, call.vals, call.lens);
+
+    SlicedKVs sliced;
+    const std::vector<pslite_slice> slices = slicer_ ? Slice(call, &sliced) : std::vector<pslite_slice>();
+    request.is_sliced = slicer_ != nullptr;
+    request.slices = slices.data();
+    request.slice_count = slices.size();
+
+    if (request.pull || request.is_sliced || IsSet(done) || !IsCopied(request.pairs)) {
+      using Kept = KeptRequest<Val, Vals, Lens, typename std::decay<Done>::type>;
+      Create<Kept>(obj_->c_handle(), call, std::move(sliced), std::forward<Done>(done))->AttachTo(&request);
+    }
+    int timestamp = 0;
+    Check(pslite_submit(obj_->c_handle(), &request, &timestamp));
+    return timestamp;
+  }
+
+  Slicer slicer_;
+};
+
+}  // namespace rs
+}  // namespace ps
+
+#endif  // PS_INTERNAL_KV_WORKER_H_

@@ -1,0 +1,216 @@
+// The process's one node, which `Postoffice`, `Van` and the apps share.
+#ifndef PS_INTERNAL_RUNTIME_H_
+#define PS_INTERNAL_RUNTIME_H_
+
+#include <stdlib.h>
+#include <string.h>
+
+#include <atomic>
+#include <exception>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+#include "ps/internal/bridge.h"
+#include "ps/internal/message.h"
+#include "ps/range.h"
+
+namespace ps {
+inline namespace rs {
+namespace ext {
+namespace detail {
+
+/// The job as a node has found it. Programs keep references into it, so it never changes or goes.
+struct Layout {
+  Node me;
+  int rank = 0;
+  int workers = 0;
+  int servers = 0;
+  std::vector<Range> key_ranges;
+  std::unordered_map<int, std::vector<int>> ids;
+
+  bool is(Node::Role role) const { return me.id != Node::kEmpty && me.role == role; }
+};
+
+/// What `StartPS` says in place of the environment.
+struct StartOptions {
+  const char* role;
+  int rank;
+};
+
+class Runtime {
+ public:
+  /// Never destroyed, since apps are deleted during static destruction.
+  static Runtime& Get() {
+    static auto* const instance = new Runtime;
+    return *instance;
+  }
+
+  /// The node that has started, or that the next `Start` will start.
+  std::shared_ptr<pslite_node> node() {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    return NodeLocked();
+  }
+
+  /// All zeros before the first start.
+  const Layout& layout() {
+    const Layout* layout = layout_.load(std::memory_order_acquire);
+    return layout != nullptr ? *layout : FindLayout();
+  }
+
+  void Start(int customer_id, const StartOptions& options) {
+    std::unique_lock<std::mutex> lock(mutex_);
+    const std::shared_ptr<pslite_node> node = NodeLocked();
+    if (customers_.empty()) {
+      Check(pslite_node_govern_process(node.get()));
+      layout_ = nullptr;
+    }
+    if (!customers_.insert(customer_id).second) return;
+    Lookup lookup{options.role, options.rank == -1 ? "" : std::to_string(options.rank), exported_rank_};
+    lock.unlock();
+
+    const pslite_status status = pslite_node_start(node.get(), Lookup::Find, &lookup);
+    if (status == PSLITE_OK) return ExportRank(layout().rank);
+    const std::string message = pslite_last_error();
+    lock.lock();
+    customers_.erase(customer_id);
+    if (pslite_node_check(node.get()) != PSLITE_OK) Retire(node);
+    throw Error(static_cast<ErrorKind>(status), message);
+  }
+
+  /// Returns whether this has ended the node.
+  bool Finalize(int customer_id, bool do_barrier) {
+    std::unique_lock<std::mutex> lock(mutex_);
+    const std::shared_ptr<pslite_node> node = node_;
+    const bool has_started = customer_id == 0 ? !customers_.empty() : customers_.erase(customer_id) > 0;
+    lock.unlock();
+    if (!has_started) return false;
+    // The library has logged a failure, and sees to the exit status.
+    if (customer_id != 0) {
+      pslite_node_finish_customer(node.get(), do_barrier);
+      return false;
+    }
+    if (pslite_node_finalize(node.get(), do_barrier) == PSLITE_ERROR_MISUSE) return false;
+    lock.lock();
+    return Retire(node);
+  }
+
+ private:
+  struct Lookup {
+    const char* role;
+    std::string rank;
+    std::string exported_rank;
+
+    static const char* Find(void* context, const char* name) noexcept {
+      const Lookup& self = *static_cast<const Lookup*>(context);
+      if (self.role != nullptr && strcmp(name, "DMLC_ROLE") == 0) return self.role;
+      const char* value = Environment::Get()->find(name);
+      if (strcmp(name, "DMLC_RANK") != 0) return value;
+      if (!self.rank.empty()) return self.rank.c_str();
+      // The rank in an earlier job is no request for this one.
+      return value != nullptr && self.exported_rank == value ? nullptr : value;
+    }
+  };
+
+  Runtime() = default;
+
+  const std::shared_ptr<pslite_node>& NodeLocked() {
+    if (!node_) {
+      pslite_node* node = nullptr;
+      Check(pslite_node_new(PSLITE_ABI_VERSION, &node));
+      node_.reset(node, pslite_node_free);
+    }
+    return node_;
+  }
+
+  bool Retire(const std::shared_ptr<pslite_node>& node) {
+    if (node_ != node) return false;
+    node_.reset();
+    customers_.clear();
+    return true;
+  }
+
+  void ExportRank(int rank) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    const std::string text = std::to_string(rank);
+    const char* present = getenv("DMLC_RANK");
+    if (present != nullptr && text == present) return;
+    exported_rank_ = text;
+    setenv("DMLC_RANK", text.c_str(), 1);
+  }
+
+  // Not left to `Start`, since a handler may run, and ask, before that has returned.
+  const Layout& FindLayout() {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    if (const Layout* layout = layout_) return *layout;
+    pslite_identity identity;
+    if (!node_ || pslite_node_identity(node_.get(), &identity) != PSLITE_OK) return unstarted_;
+    std::unique_ptr<Layout> layout(new Layout);
+    layout->me.id = identity.id;
+    layout->me.role = static_cast<Node::Role>(identity.role);
+    layout->me.hostname = identity.host;
+    layout->me.port = identity.port;
+    layout->rank = identity.rank;
+    layout->workers = identity.workers;
+    layout->servers = identity.servers;
+    for (int rank = 0; rank < identity.servers; ++rank) {
+      uint64_t begin = 0;
+      uint64_t end = 0;
+      Check(pslite_key_range(rank, identity.servers, &begin, &end));
+      layout->key_ranges.emplace_back(begin, end);
+    }
+    const int everyone = kScheduler + kServerGroup + kWorkerGroup;
+    for (int group = 1; group <= everyone; ++group) {
+      std::vector<int>& ids = layout->ids[group];
+      size_t count = static_cast<size_t>(identity.workers) + static_cast<size_t>(identity.servers) + 1;
+      ids.resize(count);
+      Check(pslite_node_members(node_.get(), group, ids.data(), ids.size(), &count));
+      ids.resize(count);
+    }
+    for (const int id : layout->ids[everyone]) layout->ids[id] = {id};
+    layouts_.push_back(std::move(layout));
+    layout_ = layouts_.back().get();
+    return *layouts_.back();
+  }
+
+  std::mutex mutex_;
+  std::shared_ptr<pslite_node> node_;
+  std::unordered_set<int> customers_;
+  std::string exported_rank_;
+  std::atomic<const Layout*> layout_{nullptr};
+  std::vector<std::unique_ptr<Layout>> layouts_;
+  const Layout unstarted_{};
+};
+
+[[noreturn]] inline void AbortFor(const char* where, const char* what) noexcept {
+  const std::string reason = std::string(where) + " threw: " + what;
+  const std::shared_ptr<pslite_node> node = Runtime::Get().node();
+  if (pslite_node_check(node.get()) != PSLITE_OK ||
+      pslite_node_fail(node.get(), reason.c_str()) != PSLITE_OK) {
+    LOG(ERROR) << reason;
+  }
+  abort();
+}
+
+/// Runs the program's code on a thread of the library. As in ps-lite, an exception there aborts the process,
+/// but the other nodes are told why first.
+template <typename Code>
+void RunForLibrary(const char* where, Code&& code) noexcept {
+  try {
+    std::forward<Code>(code)();
+  } catch (const std::exception& error) {
+    AbortFor(where, error.what());
+  } catch (...) {
+    AbortFor(where, "an object that is no std::exception");
+  }
+}
+
+}  // namespace detail
+}  // namespace ext
+}  // namespace rs
+}  // namespace ps
+
+#endif  // PS_INTERNAL_RUNTIME_H_

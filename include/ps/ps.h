@@ -1,0 +1,76 @@
+// The whole C++ API: that of dmlc/ps-lite and of bytedance/ps-lite at once.
+#ifndef PS_PS_H_
+#define PS_PS_H_
+
+#include <algorithm>
+#include <cctype>
+#include <functional>
+#include <string>
+
+#include "ps/base.h"
+#include "ps/ext.h"
+#include "ps/kv_app.h"
+#include "ps/simple_app.h"
+
+namespace ps {
+inline namespace rs {
+
+// These are known once the node has started, and cheap enough for every message.
+inline int NumWorkers() { return Postoffice::Get()->num_workers(); }
+inline int NumServers() { return Postoffice::Get()->num_servers(); }
+inline bool IsWorker() { return Postoffice::Get()->is_worker(); }
+inline bool IsServer() { return Postoffice::Get()->is_server(); }
+inline bool IsScheduler() { return Postoffice::Get()->is_scheduler(); }
+/// Counts from 0 within each role.
+inline int MyRank() { return Postoffice::Get()->my_rank(); }
+
+/// The role of this name. As in `DMLC_ROLE`, letter case and surrounding space do not matter.
+inline Node::Role GetRole(const std::string& role_str) {
+  const char* const space = " \t\r\n";
+  std::string name = role_str.substr(0, role_str.find_last_not_of(space) + 1);
+  name.erase(0, name.find_first_not_of(space));
+  std::transform(name.begin(), name.end(), name.begin(),
+                 [](unsigned char letter) { return std::tolower(letter); });
+  if (name == "worker") return Node::WORKER;
+  if (name == "server") return Node::SERVER;
+  if (name == "scheduler") return Node::SCHEDULER;
+  if (name == "joint") return Node::JOINT;
+  throw ext::Error(ext::ErrorKind::kConfig,
+                   '"' + role_str + "\" is not a role; allowed: worker, server or scheduler");
+}
+
+/// Joins the job, and returns when every node has got as far.
+inline void Start(int customer_id, const char* argv0 = nullptr) {
+  Postoffice::Get()->Start(customer_id, argv0, true);
+}
+
+/// Joins the job, and returns when it is complete and this node's links work.
+inline void StartAsync(int customer_id, const char* argv0 = nullptr) {
+  Postoffice::Get()->Start(customer_id, argv0, false);
+}
+
+/// Joins the job in a role that need not be `DMLC_ROLE`. A rank of -1 is any.
+inline void StartPS(int customer_id, Node::Role role, int rank, bool do_barrier,
+                    const char* argv0 = nullptr) {
+  Postoffice::Get()->Start(customer_id, role, rank, do_barrier, argv0);
+}
+
+/// Leaves the job. With the barrier it first waits for every other node to finalize or leave, and goes on
+/// serving meanwhile. Only customer 0 ends the node, which can then be started again.
+inline void Finalize(int customer_id, bool do_barrier = true) {
+  Postoffice::Get()->Finalize(customer_id, do_barrier);
+}
+
+inline void Finalize(int customer_id, Node::Role /*role*/, bool do_barrier = true) {
+  Finalize(customer_id, do_barrier);
+}
+
+/// Sets what `Finalize` of customer 0 calls last.
+inline void RegisterExitCallback(const std::function<void()>& cb) {
+  Postoffice::Get()->RegisterExitCallback(cb);
+}
+
+}  // namespace rs
+}  // namespace ps
+
+#endif  // PS_PS_H_

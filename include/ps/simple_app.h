@@ -1,0 +1,125 @@
+// Commands: a number and a text, from any node to any other.
+#ifndef PS_SIMPLE_APP_H_
+#define PS_SIMPLE_APP_H_
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "ps/internal/message.h"
+#include "ps/internal/postoffice.h"
+
+namespace ps {
+inline namespace rs {
+
+/// A command, or the reply to one.
+struct SimpleData {
+  int head;
+  std::string body;
+  int sender;
+  int timestamp;
+  int customer_id;
+};
+
+class SimpleApp {
+ public:
+  using Handle = std::function<void(const SimpleData& recved, SimpleApp* app)>;
+
+  /// On a server or the scheduler, requests go to the app whose customer id is its app id.
+  explicit SimpleApp(int app_id, int customer_id, Postoffice* /*postoffice*/ = nullptr)
+      : obj_(new Customer(app_id, customer_id, ext::detail::ForApp())), routes_commands_(true) {}
+
+  SimpleApp(const SimpleApp&) = delete;
+  SimpleApp& operator=(const SimpleApp&) = delete;
+
+  /// Abandons the unfinished requests, and waits for a handler or callback that is running.
+  virtual ~SimpleApp() { delete obj_; }
+
+  /// Sends a command to a node or a group, and returns its timestamp.
+  virtual int Request(int req_head, const std::string& req_body, int recv_id) {
+    int timestamp = 0;
+    ext::detail::Check(
+        pslite_command(obj_->c_handle(), req_head, req_body.data(), req_body.size(), recv_id, &timestamp));
+    return timestamp;
+  }
+
+  /// Blocks until a request has finished, and its callback or response handler too. Throws if it has failed.
+  virtual void Wait(int timestamp) { obj_->WaitRequest(timestamp); }
+
+  /// Answers a command, at any time and from any thread.
+  virtual void Response(const SimpleData& recv_req, const std::string& res_body = "") {
+    pslite_message reply{};
+    reply.meta.peer = recv_req.sender;
+    reply.meta.app = obj_->app_id();
+    reply.meta.customer = recv_req.customer_id;
+    reply.meta.timestamp = recv_req.timestamp;
+    reply.meta.head = recv_req.head;
+    reply.meta.command = true;
+    reply.body = ext::detail::BytesOf(res_body);
+    ext::detail::Check(pslite_respond(obj_->c_handle(), &reply, nullptr, nullptr));
+  }
+
+  /// Until there is one, commands get an empty reply; they wait half a second from the app's making for it.
+  virtual void set_request_handle(const Handle& request_handle) {
+    SetHandle(&request_handle_, request_handle, PSLITE_HANDLES_COMMANDS);
+  }
+
+  /// It runs on the thread of the callbacks.
+  virtual void set_response_handle(const Handle& response_handle) {
+    SetHandle(&response_handle_, response_handle, PSLITE_HANDLES_REPLIES);
+  }
+
+  virtual Customer* get_customer() { return obj_; }
+
+ protected:
+  /// For a subclass that makes `obj_` itself, and passes commands on to `Process`.
+  SimpleApp() = default;
+
+  /// Gives a command or a reply to its handle.
+  virtual void Process(const Message& msg) {
+    const Meta& meta = msg.meta;
+    const SimpleData data{meta.head, meta.body, meta.sender, meta.timestamp, meta.customer_id};
+    std::unique_lock<std::mutex> lock(handles_mutex_);
+    const std::shared_ptr<Handle> handle = meta.request ? request_handle_ : response_handle_;
+    lock.unlock();
+    if (handle) {
+      (*handle)(data, this);
+    } else if (meta.request) {
+      Response(data);
+    }
+  }
+
+  /// Ends all calls into the program. A subclass does this before it destroys what they use.
+  void Close() {
+    if (obj_ != nullptr) pslite_customer_close(obj_->c_handle());
+  }
+
+  Customer* obj_ = nullptr;
+  Postoffice* postoffice_ = Postoffice::Get();
+
+ private:
+  void SetHandle(std::shared_ptr<Handle>* slot, const Handle& handle, int handles) {
+    ext::detail::Require(handle != nullptr, "the handle is empty");
+    std::shared_ptr<Handle> replaced = std::make_shared<Handle>(handle);
+    {
+      const std::lock_guard<std::mutex> lock(handles_mutex_);
+      slot->swap(replaced);
+    }
+    if (!routes_commands_) return;
+    const auto process = [this](const ext::detail::Arrival& arrival) {
+      Process(ext::detail::MessageOf(arrival));
+    };
+    ext::detail::SetHandler(obj_->c_handle(), handles, process);
+  }
+
+  bool routes_commands_ = false;
+  std::mutex handles_mutex_;
+  std::shared_ptr<Handle> request_handle_;
+  std::shared_ptr<Handle> response_handle_;
+};
+
+}  // namespace rs
+}  // namespace ps
+
+#endif  // PS_SIMPLE_APP_H_

@@ -1,0 +1,27 @@
+//! The safe API, and what it shares with the C ABI: slicing by key range, and joining replies.
+
+mod command;
+pub(crate) mod join;
+mod node;
+mod office;
+mod server;
+pub(crate) mod slice;
+pub(crate) mod submit;
+mod worker;
+
+pub use command::{Command, SimpleApp};
+pub use node::{Identity, Node};
+pub use server::{Origin, Received, Responder, Server};
+pub use slice::{Key, Pairs, key_range};
+pub use submit::{Operation, Options};
+pub use worker::{Batch, Worker};
+
+use crate::customer::Handler;
+use crate::sync::Mutex;
+use crate::van::Message;
+
+/// Calls of one handler never overlap, so the lock is only there to prove it.
+fn handler_from(handle: impl FnMut(Message) + Send + 'static) -> Handler {
+    let handle = Mutex::new(handle);
+    std::sync::Arc::new(move |message| handle.lock()(message))
+}

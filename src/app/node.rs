@@ -1,0 +1,223 @@
+//! One member of a job.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use super::office::{FailureHook, Haste, Office};
+use crate::config::{Config, Role};
+use crate::customer::Exchange;
+use crate::error::{Error, ErrorKind, Result};
+use crate::id::{Group, NodeId, Target};
+use crate::sync::Mutex;
+use crate::van::{LinkInfo, Statistics};
+
+/// A node's place in its job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Identity {
+    /// Its id, which gives its role and rank.
+    pub id: NodeId,
+    /// The number of workers in the job.
+    pub workers: u32,
+    /// The number of servers in the job.
+    pub servers: u32,
+}
+
+/// A worker, a server or the scheduler, from before its start until it has left. A process may have several.
+///
+/// Dropping it leaves the job without a barrier. If that happens in a panic, the job fails.
+pub struct Node {
+    pub(crate) exchange: Arc<Exchange>,
+    office: OnceLock<Arc<Office>>,
+    opening: Mutex<()>,
+    on_failure: Arc<Mutex<Option<FailureHook>>>,
+}
+
+impl Default for Node {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Node {
+    /// A node that has not started, and so has no thread or socket. Apps can be made on it already.
+    pub fn new() -> Self {
+        Self {
+            exchange: Exchange::new(),
+            office: OnceLock::new(),
+            opening: Mutex::default(),
+            on_failure: Arc::default(),
+        }
+    }
+
+    /// Joins the job, and returns when it is complete and this node's links work. It runs no barrier.
+    ///
+    /// Each further call, made from another thread while the first one waits, makes a worker count as one more
+    /// of `DMLC_NUM_WORKER`. It then has to enter each barrier that often.
+    ///
+    /// # Errors
+    ///
+    /// If the node cannot listen, is refused or cannot link to a peer, or the job is not complete in time.
+    pub fn start(&self, config: &Config) -> Result<Identity> {
+        self.exchange.birth.check()?;
+        let opening = self.opening.lock();
+        if let Some(office) = self.office.get() {
+            drop(opening);
+            self.exchange.closed().map_or(Ok(()), |_| self.exchange.ready().map(drop))?;
+            office.add_seat()?;
+        } else {
+            let hook = self.on_failure.clone();
+            let on_failure = Arc::new(move |error: &Error| {
+                let hook = hook.lock().clone();
+                hook.inspect(|hook| hook(error));
+            });
+            let (office, offer) = Office::open(self.exchange.clone(), config.clone(), on_failure)?;
+            let office = self.office.get_or_init(|| office);
+            drop(opening);
+            office.join(&offer).inspect_err(|_| drop(office.leave(Haste::Prompt)))?;
+        }
+        self.identity()
+    }
+
+    fn office(&self) -> Result<&Arc<Office>> {
+        self.exchange.birth.check()?;
+        self.office.get().ok_or_else(|| Error::misuse("the node has not been started"))
+    }
+
+    pub(crate) fn config(&self) -> Option<&Config> {
+        self.office.get().map(|office| &office.config)
+    }
+
+    /// The first address that the node offers and its port, or else its host's name.
+    pub(crate) fn address(&self) -> Option<(String, u16)> {
+        let (wiring, config) = (self.exchange.wiring()?, self.config()?);
+        let process = &wiring.roster.seat(wiring.me)?.process;
+        Some(match process.endpoints.addresses.first() {
+            Some(address) => (address.ip().to_string(), address.port()),
+            None if config.role == Role::Scheduler => (config.root_host.clone(), config.root_port),
+            None => (process.host.clone(), 0),
+        })
+    }
+
+    /// The node's place, which it keeps after it has left.
+    ///
+    /// # Errors
+    ///
+    /// If it has not started.
+    pub fn identity(&self) -> Result<Identity> {
+        let wiring = self.exchange.wiring().ok_or_else(|| Error::misuse("the node has not been started"))?;
+        let [workers, servers] =
+            [Role::Worker, Role::Server].map(|role| wiring.roster.seats(role).len() as u32);
+        Ok(Identity { id: wiring.me, workers, servers })
+    }
+
+    /// The nodes that a target stands for: workers, then servers, then the scheduler.
+    ///
+    /// # Errors
+    ///
+    /// If the node has not started, or the job has no such node.
+    pub fn members(&self, target: impl Into<Target>) -> Result<Vec<NodeId>> {
+        self.identity()?;
+        self.exchange.wiring().map_or(Ok(Vec::new()), |wiring| wiring.roster.ids(target.into()))
+    }
+
+    /// Blocks until every node of the group has called it. Handlers and callbacks go on meanwhile.
+    ///
+    /// # Errors
+    ///
+    /// If this node is not in the group, one that is has left, or the job has failed.
+    pub fn barrier(&self, group: Group) -> Result<()> {
+        self.office()?.barrier(group, false)
+    }
+
+    /// Waits until this node's requests are handled and every other node has finalized or left, and then
+    /// leaves. A server or the scheduler can serve the whole job from inside this call.
+    ///
+    /// # Errors
+    ///
+    /// If the job has failed. The node has left even so.
+    pub fn finalize(&self) -> Result<()> {
+        let office = self.office()?;
+        if let Err(error) = office.final_barrier()
+            && error.kind() == ErrorKind::System
+        {
+            office.fail(error.message());
+        }
+        // Any other error means that the job has failed, or that the node has left already.
+        office.leave(Haste::Thorough)
+    }
+
+    /// Sends what is queued and leaves, without waiting for the other nodes, which carry on. Requests that are
+    /// not yet answered are abandoned.
+    ///
+    /// # Errors
+    ///
+    /// If the job has failed. The node has left even so.
+    pub fn leave(&self) -> Result<()> {
+        self.office()?.leave(Haste::Prompt)
+    }
+
+    /// Ends the part of one further [`start`](Self::start), by the barrier of [`finalize`](Self::finalize) or
+    /// without it. The node stays in the job.
+    ///
+    /// # Errors
+    ///
+    /// If the job has failed.
+    pub fn finish_customer(&self, barrier: bool) -> Result<()> {
+        let office = self.office()?;
+        if barrier {
+            return office.final_barrier();
+        }
+        office.leave_seat();
+        self.failure().map_or(Ok(()), Err)
+    }
+
+    /// Fails the job on every node, naming this one and the reason.
+    pub fn fail(&self, reason: &str) {
+        if let Ok(office) = self.office() {
+            office.fail(reason);
+        }
+    }
+
+    /// Why the job has failed, if it has.
+    pub fn failure(&self) -> Option<Error> {
+        self.exchange.closed().filter(|error| error.kind() == ErrorKind::JobFailed).cloned()
+    }
+
+    /// Sets what is called, once and on a thread of the library, if the job fails from now on.
+    pub fn on_failure(&self, hook: impl Fn(&Error) + Send + Sync + 'static) {
+        let _replaced = self.on_failure.lock().replace(Arc::new(hook));
+    }
+
+    /// The nodes that have been silent for `limit`. The scheduler watches all others, and they watch it.
+    pub fn silent_nodes(&self, limit: Duration) -> Vec<NodeId> {
+        self.office().map(|office| office.silent_nodes(limit)).unwrap_or_default()
+    }
+
+    /// The node's data links, by peer.
+    pub fn links(&self) -> Vec<LinkInfo> {
+        let Some(wiring) = self.exchange.wiring() else { return Vec::new() };
+        wiring.van.links(|peer| {
+            wiring
+                .roster
+                .seat(peer)
+                .map(|seat| (seat.process.host.clone(), seat.process.pid))
+                .unwrap_or_default()
+        })
+    }
+
+    /// The node's totals.
+    pub fn statistics(&self) -> Statistics {
+        self.exchange.van().map(|van| van.statistics()).unwrap_or_default()
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.fail("it panicked");
+        }
+        // A failure has been logged, and nobody is left to return it to.
+        let _ = self.leave();
+    }
+}

@@ -1,0 +1,102 @@
+//! A node's way out of the job.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Office;
+use super::reception::Reception;
+use crate::config::Role;
+use crate::error::{Error, ErrorKind, Result};
+use crate::id::Group;
+use crate::sync;
+use crate::van::wait_until;
+use crate::wire::control::ToScheduler;
+
+/// For steps that take no time unless a peer or the program is stuck, and that can be done without.
+pub(super) const BRIEFLY: Duration = Duration::from_secs(1);
+
+/// How long leaving waits for the program's handlers and callbacks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Haste {
+    /// Until all that has arrived is handled.
+    Thorough,
+    /// Briefly: a handler may be waiting for the very thread that leaves.
+    Prompt,
+}
+
+impl Office {
+    /// Waits until this node's requests have been handled, and then for every other node to get as far.
+    pub fn final_barrier(self: &Arc<Self>) -> Result<()> {
+        let van = &self.exchange.ready()?.van;
+        van.send_fences(&*self.exchange)?;
+        self.wait_for_peers("Finalize is waiting for its requests to be handled by", None, || {
+            van.peers_owing_fences()
+        });
+        self.barrier(Group::ALL, true)?;
+        if self.config.role == Role::Server && self.state.lock().member.is_orphaned() {
+            // Nobody is left to run the barrier, and a server serves the job from inside it.
+            let has_workers = || van.connected_peers().iter().any(|peer| peer.role() == Role::Worker);
+            wait_until(None, || !has_workers() || self.check().is_err());
+        }
+        Ok(())
+    }
+
+    /// A further customer takes part in no more barriers.
+    pub fn leave_seat(self: &Arc<Self>) {
+        self.act(|state| self.tell_scheduler(state, ToScheduler::LeaveSeat));
+    }
+
+    /// Sends what is queued, says goodbye and ends the node's threads. Returns the job's failure, if any.
+    pub fn leave(self: &Arc<Self>, haste: Haste) -> Result<()> {
+        let exchange = &*self.exchange;
+        wait_until((haste == Haste::Prompt).then_some(BRIEFLY), || {
+            exchange.is_drained() || self.check().is_err()
+        });
+        // A thread that is leaving already may be waiting for this one to end.
+        if let Some(mut has_left) = self.has_left.try_lock()
+            && !std::mem::replace(&mut *has_left, true)
+        {
+            self.say_goodbye();
+            self.stop();
+        }
+        wait_until(Some(BRIEFLY), || self.check().is_err());
+        self.check().or_else(|error| if error.kind() == ErrorKind::Abandoned { Ok(()) } else { Err(error) })
+    }
+
+    fn say_goodbye(self: &Arc<Self>) {
+        let (exchange, limit) = (&*self.exchange, self.config.peer_timeout);
+        if let Ok(wiring) = exchange.ready() {
+            self.wait_for_peers("leaving, and still sending to", limit, || wiring.van.peers_with_backlog());
+        }
+        if self.act(|state| state.member.leave()) {
+            exchange.van().inspect(|van| van.say_goodbye(exchange, None));
+            self.close(Error::new(ErrorKind::Abandoned, "the node was finalized before the answer came"));
+            if let Some(van) = exchange.van() {
+                self.wait_for_peers("leaving, and waiting for the goodbye to reach", limit, || {
+                    van.connected_peers()
+                });
+            }
+        } else {
+            wait_until(Some(BRIEFLY), || exchange.van().is_none_or(|van| van.connected_peers().is_empty()));
+        }
+        // Closing a socket that has unread heartbeats resets it, and would lose what is still to be sent.
+        wait_until(Some(BRIEFLY), || {
+            let state = self.state.lock();
+            state.uplink.is_none() && !state.reception.has_members()
+        });
+    }
+
+    fn stop(&self) {
+        let mut state = self.state.lock();
+        state.is_stopping = true;
+        let threads = std::mem::take(&mut state.threads);
+        drop(state);
+        self.chores.doorbell.ring();
+        self.exchange.van().inspect(|van| van.stop());
+        threads.into_iter().for_each(sync::join);
+
+        let mut state = self.state.lock();
+        (state.reception, state.uplink) = (Reception::default(), None);
+        self.exchange.pool.trim();
+    }
+}

@@ -1,0 +1,160 @@
+//! The side that answers pushes and pulls.
+
+use std::marker::PhantomData;
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+
+use super::worker::TYPES;
+use super::{Key, Node, Operation, Options, Pairs, SimpleApp, handler_from};
+use crate::customer::{Event, Handles, Replier};
+use crate::error::Result;
+use crate::id::NodeId;
+use crate::memory::{ALIGNMENT, Lent};
+use crate::van::{Message, Payload};
+use crate::wire::frame::{KEYS, LENS, Meta, VALS};
+
+/// Who has asked what. A copy of it is all that is needed to answer, at any time and from any thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Origin {
+    sender: NodeId,
+    meta: Meta,
+}
+
+impl Origin {
+    /// The worker.
+    pub fn sender(&self) -> NodeId {
+        self.sender
+    }
+
+    /// What it asks for.
+    pub fn operation(&self) -> Operation {
+        match (self.meta.push, self.meta.pull) {
+            (true, true) => Operation::PushPull,
+            (true, false) => Operation::Push,
+            (false, _) => Operation::Pull,
+        }
+    }
+
+    /// The options that it gave.
+    pub fn options(&self) -> Options {
+        Options { cmd: self.meta.head, priority: self.meta.priority }
+    }
+
+    fn reply_with<T: Pod>(&self, pairs: Pairs<'_, T>) -> Meta {
+        Meta { arrays: pairs.arrays(), types: TYPES, ..self.meta.reply() }
+    }
+}
+
+/// A request with its arrays, which stay valid for as long as it is kept, even beyond the node.
+pub struct Received<T> {
+    message: Message,
+    values: PhantomData<fn(T) -> T>,
+}
+
+impl<T: Pod> Received<T> {
+    /// Whom to answer.
+    pub fn origin(&self) -> Origin {
+        Origin { sender: self.message.sender, meta: self.message.meta }
+    }
+
+    /// This server's share of the request. A pull has keys only.
+    pub fn pairs(&self) -> Pairs<'_, T> {
+        let [keys, vals, lens] = [KEYS, VALS, LENS].map(|section| self.message.section(section));
+        Pairs { keys: cast_slice(keys), vals: cast_slice(vals), lens: cast_slice(lens) }
+    }
+
+    /// The values, to work on in place.
+    pub fn vals_mut(&mut self) -> &mut [T] {
+        cast_slice_mut(self.message.section_mut(VALS))
+    }
+}
+
+/// Answers requests. It never waits for a peer, and never runs a handler.
+pub struct Responder<T> {
+    replier: Replier,
+    values: PhantomData<fn(T) -> T>,
+}
+
+impl<T> Clone for Responder<T> {
+    fn clone(&self) -> Self {
+        Self { replier: self.replier.clone(), values: PhantomData }
+    }
+}
+
+impl<T: Pod> Responder<T> {
+    /// Answers with a copy of the pairs. A push needs none: pass `Pairs::default()`.
+    ///
+    /// # Errors
+    ///
+    /// If the reply is over `PS_MAX_MESSAGE_BYTES`. That the worker has left or the job has ended is none.
+    pub fn respond(&self, to: &Origin, pairs: Pairs<'_, T>) -> Result<()> {
+        self.replier.respond(to.sender, to.reply_with(pairs), Payload::Borrowed(pairs.sections()))
+    }
+
+    /// Answers without a copy. `owner`, such as an `Arc`, is kept until what `view` finds in it has been sent.
+    ///
+    /// # Errors
+    ///
+    /// As for [`respond`](Self::respond).
+    pub fn respond_with<O: Send + 'static>(
+        &self,
+        to: &Origin,
+        owner: O,
+        view: impl FnOnce(&O) -> Pairs<'_, T>,
+    ) -> Result<()> {
+        let mut meta = to.meta;
+        let lent = Lent::owning(self.replier.pool()?, owner, |owner| {
+            let pairs = view(owner);
+            meta = to.reply_with(pairs);
+            pairs.sections()
+        })?;
+        self.replier.respond(to.sender, meta, Payload::Lent(lent))
+    }
+}
+
+/// Handles the pushes and pulls of values of type `T` for one app id.
+pub struct Server<T> {
+    app: SimpleApp,
+    values: PhantomData<fn(T) -> T>,
+}
+
+impl<T: Pod> Server<T> {
+    /// A server without a handler. Requests wait for one, also those that came before this call.
+    ///
+    /// # Errors
+    ///
+    /// If the node has a server with this app id already.
+    pub fn new(node: &Node, app: i32) -> Result<Self> {
+        const { assert!(size_of::<T>() > 0 && align_of::<T>() <= ALIGNMENT) };
+        Ok(Self { app: SimpleApp::new(node, app, app)?, values: PhantomData })
+    }
+
+    /// The commands that share this server's id. Their handler never overlaps with that of the data.
+    pub fn commands(&self) -> &SimpleApp {
+        &self.app
+    }
+
+    /// For answering outside the handler.
+    pub fn responder(&self) -> Responder<T> {
+        Responder { replier: self.app.customer.replier.clone(), values: PhantomData }
+    }
+
+    /// Sets what is called for each request, one at a time, on the server's own thread. Each must be answered
+    /// once, sooner or later. A panic fails the job.
+    pub fn set_handler(&self, mut handle: impl FnMut(Received<T>, &Responder<T>) + Send + 'static) {
+        let (responder, exchange) = (self.responder(), self.app.customer.exchange.clone());
+        let handler = handler_from(move |message| {
+            let sizes = [(KEYS, size_of::<Key>()), (VALS, size_of::<T>()), (LENS, size_of::<i32>())];
+            match sizes.into_iter().find(|&(section, element)| !message.size(section).is_multiple_of(element))
+            {
+                None => handle(Received { message, values: PhantomData }, &responder),
+                Some((section, element)) => exchange.notify(Event::Fail(format!(
+                    "{} sent an array of {} bytes, where elements of {element} bytes are expected",
+                    message.sender,
+                    message.size(section)
+                ))),
+            }
+        });
+        self.app.customer.set_handler(Handles::Data, handler);
+    }
+}

@@ -1,0 +1,267 @@
+//! Where a node's links meet its apps: every message passes through here, in either direction.
+
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+
+use super::lane::LaneState;
+use super::mailbox::{Incoming, Mailbox, RequestHandlers};
+use super::request::Request;
+use crate::config::Role;
+use crate::error::{Error, ErrorKind, Result};
+use crate::id::NodeId;
+use crate::log::Log;
+use crate::memory::{Place, Pool, PoolBox};
+use crate::sync::Mutex;
+use crate::sys::Birth;
+use crate::van::{End, Message, Payload, SMALL_BYTES, Sink, Urgency, Van};
+use crate::wire::control::Roster;
+use crate::wire::frame::{Envelope, Meta, Stream, VALS};
+
+/// What the control thread must hear of.
+pub(crate) enum Event {
+    NeedsLink(NodeId),
+    LinkEnded(NodeId, End),
+    /// What went wrong on this node.
+    Fail(String),
+}
+
+/// What a node has once it knows its place in the job.
+pub(crate) struct Wiring {
+    pub me: NodeId,
+    pub roster: Arc<Roster>,
+    pub van: Van,
+    pub notify: Box<dyn Fn(Event) + Send + Sync>,
+}
+
+/// A list that only grows, and so is read without a lock.
+struct Entry {
+    mailbox: Arc<Mailbox>,
+    next: OnceLock<Box<Entry>>,
+}
+
+pub(crate) struct Exchange {
+    pub pool: Arc<Pool>,
+    pub log: Log,
+    pub birth: Birth,
+    wiring: OnceLock<Wiring>,
+    mailboxes: OnceLock<Box<Entry>>,
+    /// Why nothing more can be requested.
+    closed: OnceLock<Error>,
+    left: Mutex<Vec<NodeId>>,
+    has_any_left: AtomicBool,
+}
+
+impl Exchange {
+    pub fn new() -> Arc<Self> {
+        Arc::new(Self {
+            pool: Pool::new(),
+            log: Log::default(),
+            birth: Birth::now(),
+            wiring: OnceLock::new(),
+            mailboxes: OnceLock::new(),
+            closed: OnceLock::new(),
+            left: Mutex::default(),
+            has_any_left: false.into(),
+        })
+    }
+
+    pub fn wire(&self, wiring: Wiring) -> io::Result<&Wiring> {
+        self.wiring.set(wiring).map_err(|_| io::Error::other("the scheduler sent a second roster"))?;
+        Ok(self.wiring.wait())
+    }
+
+    pub fn wiring(&self) -> Option<&Wiring> {
+        self.wiring.get()
+    }
+
+    pub fn van(&self) -> Option<&Van> {
+        self.wiring().map(|wiring| &wiring.van)
+    }
+
+    /// The wiring, if the node can send.
+    pub fn ready(&self) -> Result<&Wiring> {
+        self.birth.check()?;
+        match (self.closed(), self.wiring()) {
+            (Some(error), _) if error.kind() == ErrorKind::Abandoned => {
+                Err(Error::misuse("the node has been finalized"))
+            }
+            (Some(error), _) => Err(error.clone()),
+            (None, wiring) => wiring.ok_or_else(|| Error::misuse("the node has not been started")),
+        }
+    }
+
+    pub fn closed(&self) -> Option<&Error> {
+        self.closed.get()
+    }
+
+    /// Fails every request, now and in future, and stops handlers. The first reason stays.
+    pub fn close(&self, reason: Error) {
+        let reason = self.closed.get_or_init(|| reason);
+        for mailbox in self.mailboxes() {
+            mailbox.fail(|_| Some(reason.clone()));
+        }
+    }
+
+    pub fn notify(&self, event: Event) {
+        self.wiring().inspect(|wiring| (wiring.notify)(event));
+    }
+
+    pub(super) fn spin(&self, is_done: impl Fn() -> bool) -> bool {
+        self.van().is_some_and(|van| van.spin(self, is_done))
+    }
+
+    pub(super) fn mailboxes(&self) -> impl Iterator<Item = &Arc<Mailbox>> {
+        std::iter::successors(self.mailboxes.get(), |entry| entry.next.get()).map(|entry| &entry.mailbox)
+    }
+
+    fn existing_mailbox(&self, stream: Stream) -> Option<&Arc<Mailbox>> {
+        self.mailboxes().find(|mailbox| mailbox.stream == stream)
+    }
+
+    pub(super) fn mailbox(&self, stream: Stream) -> &Arc<Mailbox> {
+        let mut slot = &self.mailboxes;
+        loop {
+            let new = || {
+                Box::new(Entry { mailbox: Mailbox::new(stream, self.pool.clone()), next: OnceLock::new() })
+            };
+            let entry = slot.get_or_init(new);
+            if entry.mailbox.stream == stream {
+                return &entry.mailbox;
+            }
+            slot = &entry.next;
+        }
+    }
+
+    /// The app that handles a stream's requests here. Only workers tell customers apart.
+    pub(super) fn recipient(&self, stream: Stream) -> Stream {
+        let is_worker = self.wiring().is_some_and(|wiring| wiring.me.role() == Role::Worker);
+        if is_worker { stream } else { Stream { app: stream.app, customer: stream.app } }
+    }
+
+    fn peer_left(&self, request: &Request, peer: NodeId) -> Error {
+        let name = self.wiring().map(|wiring| wiring.roster.describe(peer)).unwrap_or_default();
+        Error::new(
+            ErrorKind::PeerLeft,
+            format_args!("{} needs {name}, which has left the job", request.purpose),
+        )
+    }
+
+    /// Why a request cannot be made. Ask under the table's lock, so that no later failure misses it.
+    pub(super) fn refusal(&self, request: &Request) -> Option<Error> {
+        if let Err(error) = self.ready() {
+            return Some(error);
+        }
+        let left = self.has_any_left.load(SeqCst).then(|| self.left.lock())?;
+        request.unanswered().find(|peer| left.contains(peer)).map(|peer| self.peer_left(request, peer))
+    }
+
+    pub fn has_left(&self, peer: NodeId) -> bool {
+        self.has_any_left.load(SeqCst) && self.left.lock().contains(&peer)
+    }
+
+    /// Sends to a node of the job, which may be this one.
+    pub fn send(
+        &self,
+        wiring: &Wiring,
+        peer: NodeId,
+        meta: Meta,
+        payload: Payload<'_>,
+        urgency: Urgency,
+    ) -> Result<()> {
+        if self.log.shows(2) {
+            let bytes: usize = payload.sections().iter().map(|section| section.len()).sum();
+            self.log.info(format_args!("sending {bytes} bytes to {peer}: {meta:?}"));
+        }
+        if peer != wiring.me {
+            return wiring.van.send(self, peer, meta, payload, urgency);
+        }
+        wiring.van.check_size(payload.sections().iter().map(|section| section.len() as u64).sum())?;
+        self.deliver(Message::copy_of(&self.pool, peer, meta, payload.sections())?);
+        Ok(())
+    }
+
+    pub(super) fn send_empty_reply(&self, request: &Message, urgency: Urgency) -> Result<()> {
+        let (meta, payload) = (request.meta.reply(), Payload::Borrowed(Default::default()));
+        self.wiring().map_or(Ok(()), |wiring| self.send(wiring, request.sender, meta, payload, urgency))
+    }
+
+    pub(super) fn give_credit(&self, request: &Message, urgency: Urgency) {
+        self.van()
+            .inspect(|van| van.count_handled(request.sender, request.meta.stream, request.cost(), urgency));
+    }
+
+    /// `is_credited` says that the sender is owed nothing for it.
+    pub(super) fn take_request(&self, mailbox: &Mailbox, message: Message, is_credited: bool) {
+        let mut lane = mailbox.requests.lock();
+        self.queue_request(&mut lane, message, is_credited);
+        mailbox.requests.publish(lane);
+    }
+
+    /// Queues a request for its handler. If it has none yet, the sender is not held up: it may have to get
+    /// past a barrier before the program sets one.
+    pub(super) fn queue_request(
+        &self,
+        lane: &mut LaneState<Incoming, RequestHandlers>,
+        message: Message,
+        is_credited: bool,
+    ) {
+        let meta = message.meta;
+        lane.handlers.lacks_data_handler |= !meta.fence && !meta.command && lane.handlers.data.is_none();
+        let is_parked = lane.thread.is_none() || lane.handlers.lacks_data_handler;
+        if is_parked && !is_credited {
+            self.give_credit(&message, Urgency::Locked);
+        }
+        if is_parked && meta.fence {
+            return self.acknowledge(&message, Urgency::Locked);
+        }
+        let incoming = Incoming { message, is_credited: is_credited || is_parked };
+        self.pool.count_growth(lane.queue.push(meta.priority, incoming));
+    }
+}
+
+impl Sink for Exchange {
+    type Spent = PoolBox<Request>;
+
+    fn place(&self, from: NodeId, Envelope { meta, sizes }: &Envelope) -> Option<Place> {
+        let len =
+            Some(sizes[VALS] as usize).filter(|&len| len > SMALL_BYTES && !meta.request && !meta.command)?;
+        self.existing_mailbox(meta.stream)?.place(meta.timestamp, from, len)
+    }
+
+    fn deliver(&self, message: Message) -> Option<Self::Spent> {
+        if self.log.shows(2) {
+            self.log.info(format_args!(
+                "received {} bytes from {}: {:?}",
+                message.total(),
+                message.sender,
+                message.meta
+            ));
+        }
+        if message.meta.request {
+            self.take_request(self.mailbox(self.recipient(message.meta.stream)), message, false);
+            return None;
+        }
+        self.existing_mailbox(message.meta.stream)?.take_reply(message)
+    }
+
+    fn link_ended(&self, peer: NodeId, end: End) {
+        if end == End::Left && !self.has_left(peer) {
+            self.left.lock().push(peer);
+            self.has_any_left.store(true, SeqCst);
+            for mailbox in self.mailboxes() {
+                let needs_peer = |request: &Request| request.unanswered().any(|owing| owing == peer);
+                if let Some(error) =
+                    mailbox.fail(|request| needs_peer(request).then(|| self.peer_left(request, peer)))
+                {
+                    self.log.warn(error);
+                }
+            }
+        }
+        self.notify(Event::LinkEnded(peer, end));
+    }
+
+    fn needs_link(&self, peer: NodeId) {
+        self.notify(Event::NeedsLink(peer));
+    }
+}

@@ -1,0 +1,204 @@
+//! One request in flight: whom it waits for, and what happens when they have answered.
+
+use std::fmt;
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::time::Instant;
+
+use crate::error::{Error, Result};
+use crate::id::NodeId;
+use crate::memory::{Few, Pool, PoolBox, Sections};
+use crate::van::Message;
+
+/// The share of a request that one node answers.
+pub(crate) struct Part {
+    pub peer: NodeId,
+    /// The addresses of the keys, values and lengths sent to it.
+    pub input: [Range<usize>; 3],
+    /// The bytes of its values, known once its reply begins to arrive.
+    pub reply_bytes: Option<usize>,
+    /// Whether those values went straight to the output.
+    pub is_placed: bool,
+    pub is_answered: bool,
+    /// Kept if the request pulls.
+    pub reply: Option<Message>,
+}
+
+impl Part {
+    pub fn new(peer: NodeId, [keys, vals, lens, _]: Sections<'_>) -> Self {
+        let input =
+            [keys, vals, lens].map(|bytes| bytes.as_ptr().addr()..bytes.as_ptr().addr() + bytes.len());
+        Self { peer, input, reply_bytes: None, is_placed: false, is_answered: false, reply: None }
+    }
+}
+
+/// What owns a request's arrays and callback. It is dropped when the request is finished.
+pub(crate) trait Task: Send + 'static {
+    /// Builds the output from the replies, once all are in and no link uses the request's memory.
+    fn join(&mut self, _parts: &mut [Part]) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called once on the callback thread, if the request says that it has a callback.
+    fn call_back(&mut self, _result: Result<()>) {}
+}
+
+impl Task for () {}
+
+/// What a request is, for messages about it.
+#[derive(Clone, Copy)]
+pub(crate) enum Purpose {
+    Data {
+        push: bool,
+        pull: bool,
+        first_key: Option<u64>,
+        keys: usize,
+    },
+    Command {
+        head: i32,
+    },
+    /// A program's own protocol on a bare customer.
+    Other,
+}
+
+impl Purpose {
+    pub(super) fn pulls(self) -> bool {
+        matches!(self, Self::Data { pull: true, .. })
+    }
+}
+
+impl fmt::Display for Purpose {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Data { push, pull, first_key, keys } => {
+                let verb = if push && pull {
+                    "push-pull"
+                } else if push {
+                    "push"
+                } else {
+                    "pull"
+                };
+                match (first_key, keys) {
+                    (None, _) => write!(f, "the {verb} without keys"),
+                    (Some(key), 1) => write!(f, "the {verb} of key {key}"),
+                    (Some(key), _) => write!(f, "the {verb} of {keys} keys from {key}"),
+                }
+            }
+            Self::Command { head } => write!(f, "the command {head}"),
+            Self::Other => f.write_str("the request"),
+        }
+    }
+}
+
+/// A caller's output, into which replies may be written while the request lives.
+#[derive(Clone, Copy)]
+pub(crate) struct Room(NonNull<[u8]>);
+
+// SAFETY: the constructor's promise does not depend on the thread.
+unsafe impl Send for Room {}
+
+impl Room {
+    /// # Safety
+    /// The bytes stay writable, and only the request uses them, until its task is joined or dropped.
+    pub unsafe fn new(bytes: NonNull<[u8]>) -> Self {
+        Self(bytes)
+    }
+
+    pub fn len(self) -> usize {
+        self.0.len()
+    }
+}
+
+pub(crate) struct Request<T: ?Sized = dyn Task> {
+    pub(super) purpose: Purpose,
+    pub(super) parts: Few<Part>,
+    pub(super) room: Option<Room>,
+    pub(super) has_callback: bool,
+    pub(super) timestamp: i32,
+    /// Replies still to be counted.
+    pub(super) missing: usize,
+    /// Sends and landings that use the request's memory. It finishes only when there are none.
+    pub(super) holds: usize,
+    pub(super) error: Option<Error>,
+    /// When a scan for stalls first saw it, which spares each request a look at the clock.
+    pub(super) seen: Option<Instant>,
+    pub(super) task: T,
+}
+
+impl Request {
+    pub fn new(
+        pool: &Arc<Pool>,
+        purpose: Purpose,
+        parts: Few<Part>,
+        room: Option<Room>,
+        has_callback: bool,
+        task: impl Task,
+    ) -> Result<PoolBox<Self>> {
+        let missing = parts.len();
+        let request = Request {
+            purpose,
+            parts,
+            room,
+            has_callback,
+            timestamp: 0,
+            missing,
+            holds: 0,
+            error: None,
+            seen: None,
+            task,
+        };
+        Ok(PoolBox::new(pool, request)?.unsize(|request| request as &mut Self))
+    }
+
+    /// Whether it cannot finish without its customer's callback thread.
+    pub(super) fn needs_callback_thread(&self) -> bool {
+        self.has_callback || self.is_counted()
+    }
+
+    /// Whether its replies go to a handler, and are counted afterwards.
+    pub(super) fn is_counted(&self) -> bool {
+        !matches!(self.purpose, Purpose::Data { .. })
+    }
+
+    pub(super) fn join(&mut self) {
+        if self.error.is_none() && self.purpose.pulls() {
+            self.error = self
+                .task
+                .join(&mut self.parts)
+                .err()
+                .map(|error| Error::new(error.kind(), format_args!("{} failed: {error}", self.purpose)));
+        }
+    }
+
+    pub(super) fn unanswered(&self) -> impl Iterator<Item = NodeId> {
+        self.parts.iter().filter(|part| !part.is_answered).map(|part| part.peer)
+    }
+
+    pub(super) fn unanswered_part(&self, peer: NodeId) -> Option<usize> {
+        let is_wanted = |part: &Part| part.peer == peer && !part.is_answered;
+        // A request to every server has them in order.
+        let guess = Some(peer.rank() as usize).filter(|&rank| self.parts.get(rank).is_some_and(is_wanted));
+        guess.or_else(|| self.parts.iter().position(is_wanted))
+    }
+
+    /// Where a reply's values may go in the output: only if their offset is known, they fit, and they
+    /// overlap no input that a server has yet to receive.
+    pub(super) fn place(&mut self, peer: NodeId, len: usize) -> Option<NonNull<[u8]>> {
+        let index = self.unanswered_part(peer).filter(|&index| self.parts[index].reply_bytes.is_none())?;
+        self.parts[index].reply_bytes = Some(len);
+        let Room(room) = self.room.filter(|_| self.error.is_none())?;
+        let offset =
+            self.parts[..index].iter().try_fold(0, |sum: usize, part| sum.checked_add(part.reply_bytes?))?;
+        offset.checked_add(len).filter(|&end| end <= room.len())?;
+        // SAFETY: the offset has just been checked to lie within the room.
+        let start = unsafe { room.cast::<u8>().add(offset) };
+        let wanted = start.addr().get()..start.addr().get() + len;
+        let mut unsent =
+            self.parts.iter().filter(|part| part.reply_bytes.is_none()).flat_map(|part| &part.input);
+        if unsent.any(|input| input.start < wanted.end && wanted.start < input.end) {
+            return None;
+        }
+        Some(NonNull::slice_from_raw_parts(start, len))
+    }
+}

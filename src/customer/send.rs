@@ -1,0 +1,121 @@
+//! Sending requests and replies.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::mailbox::Mailbox;
+use super::{Customer, Exchange, Part, Purpose, Request, Wiring};
+use crate::error::Result;
+use crate::id::{NodeId, Target};
+use crate::memory::{Few, Hold, Lent, Pool, PoolBox, Release, Sections};
+use crate::van::{Payload, SMALL_BYTES, Urgency};
+use crate::wire::frame::Meta;
+
+/// Answers a customer's requests, without keeping the customer.
+#[derive(Clone)]
+pub(crate) struct Replier {
+    pub(super) exchange: Arc<Exchange>,
+    pub(super) mailbox: Arc<Mailbox>,
+}
+
+impl Replier {
+    pub fn pool(&self) -> Result<&Arc<Pool>> {
+        self.exchange.birth.check().map(|()| &self.exchange.pool)
+    }
+
+    /// Once the job has ended, or the asker has left, nobody waits for the answer, and it is dropped.
+    pub fn respond(&self, to: NodeId, meta: Meta, payload: Payload<'_>) -> Result<()> {
+        self.exchange.birth.check()?;
+        let wiring = match self.exchange.ready() {
+            Err(_) if self.exchange.closed().is_some() => return Ok(()),
+            ready => ready?,
+        };
+        let urgency = if self.mailbox.requests.is_empty() { Urgency::Now } else { Urgency::Soon };
+        self.exchange.send(wiring, wiring.roster.owner_of(to)?, meta, payload, urgency)
+    }
+}
+
+impl Customer {
+    /// Enters a request in the table. It cannot finish until the result is dropped.
+    pub fn issue(&self, mut request: PoolBox<Request>) -> Result<Issue<'_>> {
+        let wiring = self.exchange.ready()?;
+        let has_callback = request.has_callback;
+        request.holds = 1;
+        let mut table = self.mailbox.table.lock();
+        if let Some(error) = self.exchange.refusal(&request) {
+            drop(table);
+            return Err(error);
+        }
+        let (timestamp, grew) = table.insert(request);
+        drop(table);
+        self.exchange.pool.count_growth(grew);
+        if has_callback {
+            self.mailbox.callbacks_owed.fetch_add(1, Relaxed);
+            wiring.van.expect_more();
+        }
+        Ok(Issue { customer: self, wiring, timestamp })
+    }
+
+    /// Enters a request whose replies go to the response handler, one from each of the target's nodes.
+    pub fn issue_counted(&self, purpose: Purpose, target: Target) -> Result<(Issue<'_>, Vec<NodeId>)> {
+        let (pool, roster) = (&self.exchange.pool, &self.exchange.ready()?.roster);
+        let peers =
+            roster.ids(target)?.into_iter().map(|id| roster.owner_of(id)).collect::<Result<Vec<_>>>()?;
+        let parts =
+            Few::collect(pool, peers.len(), peers.iter().map(|&peer| Part::new(peer, Sections::default())))?;
+        Ok((self.issue(Request::new(pool, purpose, parts, None, false, ())?)?, peers))
+    }
+
+    pub fn command(&self, meta: Meta, body: &[u8], target: Target) -> Result<i32> {
+        self.exchange.ready()?.van.check_size(body.len() as u64)?;
+        let (issue, peers) = self.issue_counted(Purpose::Command { head: meta.head }, target)?;
+        peers
+            .into_iter()
+            .for_each(|peer| issue.send_payload(peer, meta, Payload::Borrowed([&[], &[], &[], body])));
+        Ok(issue.timestamp)
+    }
+}
+
+/// A request that is being sent.
+pub(crate) struct Issue<'a> {
+    customer: &'a Customer,
+    wiring: &'a Wiring,
+    pub timestamp: i32,
+}
+
+impl Issue<'_> {
+    /// Sends one part. If that fails, so does the request.
+    ///
+    /// # Safety
+    /// The sections stay valid until the request's task is dropped.
+    pub unsafe fn send(&self, peer: NodeId, meta: Meta, sections: Sections<'_>) {
+        let mailbox = &self.customer.mailbox;
+        if sections.iter().map(|section| section.len()).sum::<usize>() <= SMALL_BYTES {
+            return self.send_payload(peer, meta, Payload::Borrowed(sections));
+        }
+        mailbox.table.lock().waiting(self.timestamp).expect("the issue holds it").holds += 1;
+        // SAFETY: the hold keeps the task from being dropped.
+        let lent = unsafe { Lent::new(sections, Hold::counted(mailbox.clone(), self.timestamp)) };
+        self.send_payload(peer, meta, Payload::Lent(lent));
+    }
+
+    fn send_payload(&self, peer: NodeId, meta: Meta, payload: Payload<'_>) {
+        let Customer { exchange, mailbox, .. } = self.customer;
+        let meta = Meta { stream: mailbox.stream, timestamp: self.timestamp, request: true, ..meta };
+        if let Err(error) = exchange.send(self.wiring, peer, meta, payload, Urgency::Request) {
+            mailbox
+                .table
+                .lock()
+                .waiting(self.timestamp)
+                .expect("the issue holds it")
+                .error
+                .get_or_insert(error);
+        }
+    }
+}
+
+impl Drop for Issue<'_> {
+    fn drop(&mut self) {
+        self.customer.mailbox.release(self.timestamp);
+    }
+}

@@ -1,0 +1,191 @@
+//! A customer's requests by timestamp.
+
+use std::collections::HashMap;
+
+use super::request::Request;
+use crate::error::Error;
+use crate::memory::PoolBox;
+
+/// Room for half as many requests in flight.
+const FIRST_SLOTS: usize = 4096;
+
+#[derive(Default)]
+pub(super) enum State {
+    #[default]
+    Free,
+    Waiting(PoolBox<Request>),
+    /// A thread has taken the request out, to join its replies or run its callback.
+    Finishing {
+        has_callback: bool,
+    },
+}
+
+#[derive(Default)]
+pub(super) struct Slot {
+    timestamp: i32,
+    pub responses: u32,
+    /// Whether a thread sleeps until it is free.
+    pub is_awaited: bool,
+    pub state: State,
+}
+
+impl Slot {
+    fn is_busy(&self) -> bool {
+        !matches!(self.state, State::Free)
+    }
+}
+
+/// A timestamp's slot is its low bits. One whose slot is busy is skipped, so a request that is never answered
+/// blocks nothing.
+pub(super) struct Table {
+    slots: Vec<Slot>,
+    next: i32,
+    has_wrapped: bool,
+    busy: usize,
+    failures: HashMap<i32, Error>,
+}
+
+impl Table {
+    pub fn new() -> Self {
+        Self { slots: Vec::new(), next: 0, has_wrapped: false, busy: 0, failures: HashMap::new() }
+    }
+
+    fn index(&self, timestamp: i32) -> usize {
+        timestamp as usize & self.slots.len().wrapping_sub(1)
+    }
+
+    fn grow(&mut self) {
+        let len = (2 * self.slots.len()).max(FIRST_SLOTS);
+        let old = std::mem::replace(&mut self.slots, (0..len).map(|_| Slot::default()).collect());
+        for slot in old.into_iter().filter(|slot| slot.is_busy() || slot.responses > 0) {
+            let index = self.index(slot.timestamp);
+            self.slots[index] = slot;
+        }
+    }
+
+    /// Gives the request its timestamp. Also returns whether the table had to grow.
+    pub fn insert(&mut self, mut request: PoolBox<Request>) -> (i32, bool) {
+        let grows = self.busy >= self.slots.len() / 2;
+        if grows {
+            self.grow();
+        }
+        let timestamp = loop {
+            let timestamp = self.next;
+            self.next = timestamp.checked_add(1).unwrap_or(0);
+            self.has_wrapped |= self.next == 0;
+            if !self.slots[self.index(timestamp)].is_busy() {
+                break timestamp;
+            }
+        };
+        if !self.failures.is_empty() {
+            self.failures.remove(&timestamp);
+        }
+        request.timestamp = timestamp;
+        let index = self.index(timestamp);
+        self.slots[index] =
+            Slot { timestamp, responses: 0, is_awaited: false, state: State::Waiting(request) };
+        self.busy += 1;
+        (timestamp, grows)
+    }
+
+    pub fn was_issued(&self, timestamp: i32) -> bool {
+        timestamp >= 0 && (timestamp < self.next || self.has_wrapped)
+    }
+
+    /// A request's slot, also after it has finished, until the slot is used again.
+    pub fn slot(&mut self, timestamp: i32) -> Option<&mut Slot> {
+        let index = self.index(timestamp);
+        self.slots.get_mut(index).filter(|slot| slot.timestamp == timestamp)
+    }
+
+    pub fn busy_slot(&mut self, timestamp: i32) -> Option<&mut Slot> {
+        self.slot(timestamp).filter(|slot| slot.is_busy())
+    }
+
+    pub fn waiting(&mut self, timestamp: i32) -> Option<&mut Request> {
+        match &mut self.slot(timestamp)?.state {
+            State::Waiting(request) => Some(request),
+            _ => None,
+        }
+    }
+
+    pub fn all_waiting(&mut self) -> impl Iterator<Item = &mut Request> {
+        let requests = self.slots.iter_mut().filter(|slot| slot.is_busy()).take(self.busy);
+        requests.filter_map(|slot| {
+            if let State::Waiting(request) = &mut slot.state { Some(&mut **request) } else { None }
+        })
+    }
+
+    /// Takes a request out if nothing more is to come for it and no link uses its memory.
+    pub fn take_if_ripe(&mut self, timestamp: i32) -> Option<PoolBox<Request>> {
+        let request = self.waiting(timestamp).filter(|request| request.holds == 0)?;
+        if request.missing > 0 && request.error.is_none() {
+            return None;
+        }
+        let finishing = State::Finishing { has_callback: request.has_callback };
+        match std::mem::replace(&mut self.slot(timestamp)?.state, finishing) {
+            State::Waiting(request) => Some(request),
+            _ => unreachable!("it was waiting a moment ago"),
+        }
+    }
+
+    /// Frees a request's slot, and returns whether a thread sleeps until then.
+    pub fn retire(&mut self, timestamp: i32, error: Option<Error>) -> bool {
+        self.failures.extend(error.map(|error| (timestamp, error)));
+        self.busy -= 1;
+        let slot = self.slot(timestamp).expect("a request keeps its slot until it is retired");
+        slot.state = State::Free;
+        slot.is_awaited
+    }
+
+    pub fn failure(&self, timestamp: i32) -> Option<&Error> {
+        self.failures.get(&timestamp)
+    }
+
+    pub fn busy(&self) -> usize {
+        self.busy
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::customer::request::Purpose;
+    use crate::memory::{Few, Pool};
+
+    fn insert(table: &mut Table) -> i32 {
+        table.insert(Request::new(&Pool::new(), Purpose::Other, Few::One(None), None, false, ()).unwrap()).0
+    }
+
+    #[test]
+    fn timestamps_wrap_around_a_request_that_is_still_waiting() {
+        let mut table = Table::new();
+        let stuck = insert(&mut table);
+        assert!(!table.was_issued(5));
+        table.next = i32::MAX;
+        assert_eq!([stuck, insert(&mut table), insert(&mut table)], [0, i32::MAX, 1]);
+        assert!(table.waiting(stuck).is_some() && table.was_issued(5) && !table.was_issued(-1));
+    }
+
+    #[test]
+    fn a_reused_timestamp_forgets_its_failure() {
+        let mut table = Table::new();
+        let timestamp = insert(&mut table);
+        table.retire(timestamp, Some(Error::misuse("old")));
+        assert!(table.failure(timestamp).is_some());
+        table.next = timestamp;
+        assert_eq!((insert(&mut table), table.failure(timestamp)), (timestamp, None));
+    }
+
+    #[test]
+    fn growing_keeps_every_request() {
+        let mut table = Table::new();
+        let timestamps: Vec<_> = (0..FIRST_SLOTS + 10).map(|_| insert(&mut table)).collect();
+        assert!(
+            timestamps
+                .iter()
+                .all(|&timestamp| table.waiting(timestamp).is_some_and(|found| found.timestamp == timestamp))
+        );
+        assert_eq!(table.all_waiting().count(), timestamps.len());
+    }
+}

@@ -1,0 +1,275 @@
+//! App objects: their handlers, commands, replies and waits.
+
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use super::memory::{Owned, pslite_release};
+use super::message::{Loan, pslite_message, pslite_received};
+use super::node::pslite_node;
+use super::report::target_of;
+use super::status::{guard, pslite_status};
+use super::{array, null_argument, required, store};
+use crate::customer::{Customer, Handles, Purpose};
+use crate::van::{Message, Urgency};
+use crate::wire::frame::{Meta, Stream};
+use crate::{Error, Result};
+
+/// A handler of pushes and pulls. They wait until one is set.
+pub const PSLITE_HANDLES_DATA: i32 = 0;
+/// A handler of commands, whose calls never overlap with those for data. Until one is set, commands get an
+/// empty reply; they wait half a second from the customer's making for one.
+pub const PSLITE_HANDLES_COMMANDS: i32 = 1;
+/// A handler of the replies to commands, and on a bare customer of all replies. It runs on the thread of the
+/// callbacks.
+pub const PSLITE_HANDLES_REPLIES: i32 = 2;
+
+/// An app object: it makes requests, handles them, or both. It has a thread for handlers and one for callbacks.
+pub struct pslite_customer {
+    pub(super) customer: Customer,
+    pub(super) node: Arc<pslite_node>,
+}
+
+impl pslite_customer {
+    /// Runs a C function whose error tells the program of a failure.
+    ///
+    /// # Safety
+    /// The pointer is null, or a live handle.
+    #[inline]
+    pub(super) unsafe fn call(
+        customer: *const Self,
+        body: impl FnOnce(&Self) -> Result<()>,
+    ) -> pslite_status {
+        guard(|| {
+            // SAFETY: as the caller promises.
+            let customer = unsafe { required(customer, "customer") }?;
+            body(customer).inspect_err(|error| customer.node.fate.note_taken(error))
+        })
+    }
+}
+
+/// Is given a message, and must free its blocks sooner or later.
+pub type pslite_handler =
+    Option<unsafe extern "C" fn(context: *mut c_void, received: *const pslite_received)>;
+
+/// Makes a customer, before or after the node's start. On a server or the scheduler, requests go to the
+/// customer whose id is its app id. A `bare` one speaks a protocol of its own through `pslite_node_send`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pslite_customer_new(
+    node: *mut pslite_node,
+    app: i32,
+    id: i32,
+    bare: bool,
+    customer: *mut *mut pslite_customer,
+) -> pslite_status {
+    guard(|| {
+        let into = std::ptr::NonNull::new(customer).ok_or_else(|| null_argument("customer"))?;
+        // SAFETY: the handle is live.
+        let node = unsafe { pslite_node::share(node) }?;
+        let customer = Customer::new(&node.node.exchange, Stream { app, customer: id }, bare)?;
+        // SAFETY: the pointer is writable.
+        unsafe { into.write(Box::into_raw(Box::new(pslite_customer { customer, node }))) };
+        Ok(())
+    })
+}
+
+/// Abandons the unfinished requests, and returns once their memory is not in use and no handler or callback
+/// runs, other than the caller. Until then those may still use the handle. Make no request afterwards.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pslite_customer_close(customer: *mut pslite_customer) {
+    // SAFETY: the handle is live.
+    if let Some(handle) = unsafe { customer.as_ref() } {
+        guard(|| {
+            handle.customer.close();
+            Ok(())
+        });
+    }
+}
+
+/// Closes the customer, and gives the handle up.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pslite_customer_free(customer: *mut pslite_customer) {
+    if !customer.is_null() {
+        guard(|| {
+            // SAFETY: the handle is a box. Handlers may use it until it is closed, and nothing does afterwards.
+            unsafe {
+                pslite_customer_close(customer);
+                drop(Box::from_raw(customer));
+            }
+            Ok(())
+        });
+    }
+}
+
+/// Sets or replaces the handler for a `PSLITE_HANDLES_*`. `release` may be null.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pslite_customer_set_handler(
+    customer: *mut pslite_customer,
+    handles: i32,
+    handler: pslite_handler,
+    context: *mut c_void,
+    release: pslite_release,
+) -> pslite_status {
+    // SAFETY: the header says that the context is released.
+    let owned = unsafe { Owned::new(context, release) };
+    let set = |handle: &pslite_customer| {
+        let handler = handler.ok_or_else(|| null_argument("handler"))?;
+        let handles = match handles {
+            PSLITE_HANDLES_DATA => Handles::Data,
+            PSLITE_HANDLES_COMMANDS => Handles::Commands,
+            PSLITE_HANDLES_REPLIES => Handles::Replies,
+            _ => return Err(Error::misuse(format_args!("{handles} is not a kind of handler"))),
+        };
+        // SAFETY: the handler takes its context, and the message's blocks.
+        let call =
+            move |message: Message| unsafe { handler(owned.context(), &pslite_received::from(message)) };
+        handle.customer.set_handler(handles, Arc::new(call));
+        Ok(())
+    };
+    // SAFETY: the handle is live.
+    unsafe { pslite_customer::call(customer, set) }
+}
+
+/// Sends a command to `target`, an id or a group. The body is copied.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pslite_command(
+    customer: *mut pslite_customer,
+    head: i32,
+    body: *const c_void,
+    body_bytes: usize,
+    target: i32,
+    timestamp: *mut i32,
+) -> pslite_status {
+    let meta = Meta { head, command: true, ..Meta::default() };
+    // SAFETY: the handle is live, the body readable and the output writable.
+    unsafe {
+        pslite_customer::call(customer, |handle| {
+            store(
+                timestamp,
+                handle.customer.command(meta, array(body.cast(), body_bytes, "body")?, target_of(target)?)?,
+            );
+            Ok(())
+        })
+    }
+}
+
+/// Answers a request, from any thread and without waiting for the peer. If `release` is null the arrays are
+/// copied. Otherwise they must stay valid until it is called. It is no error that the asker has left, or that
+/// the job has ended.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pslite_respond(
+    customer: *mut pslite_customer,
+    reply: *const pslite_message,
+    context: *mut c_void,
+    release: pslite_release,
+) -> pslite_status {
+    // SAFETY: the handle is live, and the arrays are valid for as long as the comment above says.
+    unsafe {
+        let mut loan = Loan::new(context, release);
+        pslite_customer::call(customer, |handle| {
+            let (replier, (peer, meta, sections)) =
+                (&handle.customer.replier, required(reply, "reply")?.open()?);
+            replier.respond(
+                peer,
+                Meta { request: false, room: 0, ..meta },
+                loan.payload(replier.pool()?, sections)?,
+            )
+        })
+    }
+}
+
+/// Blocks until a request has finished, and its callback too. Returns the request's status.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pslite_wait(customer: *mut pslite_customer, timestamp: i32) -> pslite_status {
+    // SAFETY: the handle is live.
+    unsafe { pslite_customer::call(customer, |handle| handle.customer.wait(timestamp)) }
+}
+
+/// Makes a timestamp for a request that the program sends itself. It finishes when the handler of replies has
+/// seen one from each node of `target`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pslite_customer_new_request(
+    customer: *mut pslite_customer,
+    target: i32,
+    timestamp: *mut i32,
+) -> pslite_status {
+    // SAFETY: the handle is live, and the output writable.
+    unsafe {
+        pslite_customer::call(customer, |handle| {
+            store(timestamp, handle.customer.issue_counted(Purpose::Other, target_of(target)?)?.0.timestamp);
+            Ok(())
+        })
+    }
+}
+
+/// The replies counted for a request. A finished one keeps its count until some thousands more are made.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pslite_customer_responses(
+    customer: *mut pslite_customer,
+    timestamp: i32,
+    count: *mut u32,
+) -> pslite_status {
+    // SAFETY: the handle is live, and the output writable.
+    unsafe {
+        pslite_customer::call(customer, |handle| {
+            handle.customer.responses(timestamp).map(|counted| store(count, counted))
+        })
+    }
+}
+
+/// Counts replies that will never come, for a timestamp from `pslite_customer_new_request`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pslite_customer_add_responses(
+    customer: *mut pslite_customer,
+    timestamp: i32,
+    count: u32,
+) -> pslite_status {
+    // SAFETY: the handle is live.
+    unsafe {
+        pslite_customer::call(customer, |handle| handle.customer.add_responses(timestamp, count as usize))
+    }
+}
+
+/// Hands the customer a copy of a message, as if it had arrived from `meta.peer`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pslite_customer_accept(
+    customer: *mut pslite_customer,
+    message: *const pslite_message,
+) -> pslite_status {
+    // SAFETY: the handle is live, and the message valid during the call.
+    unsafe {
+        pslite_customer::call(customer, |handle| {
+            let (sender, meta, sections) = required(message, "message")?.open()?;
+            handle.customer.accept(Message::copy_of(handle.customer.replier.pool()?, sender, meta, sections)?)
+        })
+    }
+}
+
+/// Sends any message as it is. `context` and `release` are as for `pslite_respond`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pslite_node_send(
+    node: *mut pslite_node,
+    message: *const pslite_message,
+    context: *mut c_void,
+    release: pslite_release,
+) -> pslite_status {
+    // SAFETY: the handle is live, and the arrays are valid for as long as `pslite_respond` says.
+    unsafe {
+        let mut loan = Loan::new(context, release);
+        pslite_node::call(node, |handle| {
+            let (exchange, (peer, meta, sections)) =
+                (&handle.node.exchange, required(message, "message")?.open()?);
+            let wiring = match exchange.ready() {
+                Err(_) if !meta.request && exchange.closed().is_some() => return Ok(()),
+                ready => ready?,
+            };
+            let urgency = if meta.request { Urgency::Request } else { Urgency::Now };
+            exchange.send(
+                wiring,
+                wiring.roster.owner_of(peer)?,
+                meta,
+                loan.payload(&exchange.pool, sections)?,
+                urgency,
+            )
+        })
+    }
+}

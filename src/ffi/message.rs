@@ -1,0 +1,196 @@
+//! Messages as C sees them.
+
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use super::array;
+use super::memory::{Owned, pslite_release};
+use crate::memory::{Buffer, Hold, Lent, Pool, Sections};
+use crate::van::{Message, Payload, SMALL_BYTES};
+use crate::wire::frame::{BODY, KEYS, LENS, Meta, Stream, VALS};
+use crate::{Error, NodeId, Result};
+
+/// What a message says about itself.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct pslite_meta {
+    /// The id of the other node: the sender of a received message, and the receiver of one to send.
+    pub peer: i32,
+    /// The app id.
+    pub app: i32,
+    /// The customer id of the app that has made the request.
+    pub customer: i32,
+    /// Pairs a reply with its request.
+    pub timestamp: i32,
+    /// The `cmd` of a push or pull, or the `head` of a command.
+    pub head: i32,
+    /// Higher goes first.
+    pub priority: i32,
+    /// A request, and not a reply.
+    pub request: bool,
+    /// The request carries values.
+    pub push: bool,
+    /// The request asks for values.
+    pub pull: bool,
+    /// A command, or the reply to one.
+    pub command: bool,
+    /// How many of keys, values and lengths the sender names, empty or not. Only carried.
+    pub arrays: u8,
+    /// ps-lite's `DataType` of each of those. Only carried.
+    pub types: [u8; 3],
+    /// The bytes that a pull has room for if one server answers it, else 0.
+    pub room: u64,
+}
+
+/// Some bytes. `data` may be null if there are none.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct pslite_bytes {
+    /// Writable in a received message, and only read in one to send.
+    pub data: *mut c_void,
+    /// In bytes.
+    pub size: usize,
+}
+
+/// A request or a reply.
+#[repr(C)]
+pub struct pslite_message {
+    /// To answer a request, send its own meta back.
+    pub meta: pslite_meta,
+    /// `uint64_t` each.
+    pub keys: pslite_bytes,
+    /// The values of all keys, one key's after another's.
+    pub vals: pslite_bytes,
+    /// `int32_t` each: how many values each key has.
+    pub lens: pslite_bytes,
+    /// The text of a command.
+    pub body: pslite_bytes,
+}
+
+/// A message that has arrived. Its arrays stay valid until their blocks are given to `pslite_free`.
+#[repr(C)]
+pub struct pslite_received {
+    /// The structure itself is valid only during the handler's call.
+    pub message: pslite_message,
+    /// Holds the arrays. Null if it would be empty.
+    pub block: *mut c_void,
+    /// Holds the values instead, unless it is null.
+    pub vals_block: *mut c_void,
+}
+
+impl From<Message> for pslite_received {
+    fn from(received: Message) -> Self {
+        let Meta {
+            stream: Stream { app, customer },
+            timestamp,
+            head,
+            priority,
+            request,
+            push,
+            pull,
+            command,
+            arrays,
+            types,
+            room,
+            ..
+        } = received.meta;
+        let peer = received.sender.number();
+        let meta = pslite_meta {
+            peer,
+            app,
+            customer,
+            timestamp,
+            head,
+            priority,
+            request,
+            push,
+            pull,
+            command,
+            arrays,
+            types,
+            room,
+        };
+        let [keys, vals, lens, body] = [KEYS, VALS, LENS, BODY].map(|section| {
+            let bytes = received.raw(section);
+            pslite_bytes { data: bytes.as_ptr().cast(), size: bytes.len() }
+        });
+        let (block, vals_block) = received.into_blocks();
+        let raw = |block: Option<Buffer>| {
+            block.map_or(std::ptr::null_mut(), |block| block.into_raw().as_ptr().cast())
+        };
+        Self {
+            message: pslite_message { meta, keys, vals, lens, body },
+            block: raw(block),
+            vals_block: raw(vals_block),
+        }
+    }
+}
+
+impl pslite_message {
+    /// # Safety
+    /// The arrays are valid for `'a`.
+    pub(super) unsafe fn open<'a>(&self) -> Result<(NodeId, Meta, Sections<'a>)> {
+        let pslite_meta {
+            peer,
+            app,
+            customer,
+            timestamp,
+            head,
+            priority,
+            request,
+            push,
+            pull,
+            command,
+            arrays,
+            types,
+            room,
+        } = self.meta;
+        let peer = NodeId::from_number(peer)
+            .ok_or_else(|| Error::misuse(format_args!("{peer} is not a node's id")))?;
+        if arrays > 3 {
+            return Err(Error::misuse(format_args!("a message has at most 3 arrays, not {arrays}")));
+        }
+        let stream = Stream { app, customer };
+        let meta = Meta {
+            stream,
+            timestamp,
+            head,
+            priority,
+            request,
+            push,
+            pull,
+            command,
+            fence: false,
+            arrays,
+            types,
+            room,
+        };
+        // SAFETY: as the caller promises.
+        let section = |bytes: pslite_bytes, name| unsafe { array(bytes.data.cast::<u8>(), bytes.size, name) };
+        let (keys, vals) = (section(self.keys, "keys")?, section(self.vals, "vals")?);
+        Ok((peer, meta, [keys, vals, section(self.lens, "lens")?, section(self.body, "body")?]))
+    }
+}
+
+/// Keeps the caller's context while its sections are in use.
+pub(super) struct Loan(Option<Owned>);
+
+impl Loan {
+    /// # Safety
+    /// As for [`Owned::new`].
+    pub unsafe fn new(context: *mut c_void, release: pslite_release) -> Self {
+        // SAFETY: as the caller promises.
+        Self(release.map(|_| unsafe { Owned::new(context, release) }))
+    }
+
+    /// Lends large sections, if there is an owner to keep them valid. Others are copied when they are sent.
+    ///
+    /// # Safety
+    /// The sections stay valid until the context is released, or without one for `'a`.
+    pub unsafe fn payload<'a>(&mut self, pool: &Arc<Pool>, sections: Sections<'a>) -> Result<Payload<'a>> {
+        let is_large = sections.iter().map(|section| section.len()).sum::<usize>() > SMALL_BYTES;
+        let Some(owner) = self.0.take_if(|_| is_large) else { return Ok(Payload::Borrowed(sections)) };
+        // SAFETY: as the caller promises.
+        Ok(Payload::Lent(unsafe { Lent::new(sections, Hold::owning(pool, owner)?) }))
+    }
+}

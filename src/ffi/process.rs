@@ -1,0 +1,197 @@
+//! What the end of a job means for the process, and the reverse. The C++ API, whose callbacks and `Finalize`
+//! cannot carry an error, asks for these rules for its one node.
+
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Once, OnceLock, Weak};
+use std::time::Duration;
+
+use super::Context;
+use super::node::{pslite_error_handler, pslite_node};
+use super::status::{guard, pslite_status, report};
+use crate::sync::{self, Mutex};
+use crate::sys::Birth;
+use crate::{Error, ErrorKind, Result, Role};
+
+/// The time that a blocked call has to wake up and take an error.
+const WAKING: Duration = Duration::from_millis(250);
+
+static GOVERNED: Mutex<Weak<pslite_node>> = Mutex::new(Weak::new());
+static ERROR_HANDLER: Mutex<(pslite_error_handler, Context)> =
+    Mutex::new((None, Context(std::ptr::null_mut())));
+/// Set in the process whose `Finalize` has swallowed a failure that no call had reported.
+static MUST_FAIL: OnceLock<Birth> = OnceLock::new();
+
+unsafe extern "C" {
+    fn on_exit(hook: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+    static stdout: *mut libc::FILE;
+}
+
+#[derive(Default)]
+pub(super) struct Fate {
+    is_governed: AtomicBool,
+    is_failure_taken: AtomicBool,
+    errors_taken: AtomicU64,
+    is_finalized: AtomicBool,
+    is_callback_lost: AtomicBool,
+}
+
+impl Fate {
+    pub fn note_taken(&self, error: &Error) {
+        self.is_failure_taken.fetch_or(error.kind() == ErrorKind::JobFailed, SeqCst);
+        self.errors_taken.fetch_add(1, SeqCst);
+    }
+
+    pub fn is_governed(&self) -> bool {
+        self.is_governed.load(SeqCst)
+    }
+}
+
+/// Gives the error to the program's handler, and returns whether there is one.
+fn tell_program(error: &Error) -> bool {
+    let (handler, context) = *ERROR_HANDLER.lock();
+    // SAFETY: the handler takes its context.
+    handler.inspect(|handler| unsafe { handler(context.get(), report(error)) }).is_some()
+}
+
+fn has_handler() -> bool {
+    ERROR_HANDLER.lock().0.is_some()
+}
+
+impl pslite_node {
+    /// Destructors cannot run safely while the program's threads do, so none is run.
+    fn end_process(&self, why: &str) -> ! {
+        self.node.exchange.log.info(format_args!("ending the process with status 1, since {why}"));
+        // SAFETY: `stdout` is the C library's stream, and `_exit` has no conditions.
+        unsafe {
+            libc::fflush(stdout);
+            libc::_exit(1)
+        }
+    }
+
+    fn in_background(self: &Arc<Self>, job: impl FnOnce(&Self) + Send + 'static) {
+        let node = self.clone();
+        if let Err(error) = sync::spawn("ps-ending", move || job(&node)) {
+            self.end_process(error.message());
+        }
+    }
+
+    /// Returns false at once if there is no limit.
+    fn sleep_for_peer_timeout(&self) -> bool {
+        self.node.config().and_then(|config| config.peer_timeout).map(std::thread::sleep).is_some()
+    }
+
+    fn on_job_failure(self: &Arc<Self>, error: &Error) {
+        if tell_program(error) || self.node.config().is_none_or(|config| config.role == Role::Worker) {
+            return;
+        }
+        self.in_background(|node| {
+            if node.sleep_for_peer_timeout() && !node.fate.is_finalized.load(SeqCst) && !has_handler() {
+                node.end_process("the job has failed and the program has not called Finalize");
+            }
+        });
+    }
+
+    /// A request has failed, and its callback must not run as if it had not.
+    pub(super) fn lose_callback(self: &Arc<Self>, error: Error) {
+        let is_job_failure = error.kind() == ErrorKind::JobFailed;
+        let is_told = || if is_job_failure { has_handler() } else { tell_program(&error) };
+        if error.kind() == ErrorKind::Abandoned || is_told() || self.fate.is_callback_lost.swap(true, SeqCst)
+        {
+            return;
+        }
+        let errors_taken = self.fate.errors_taken.load(SeqCst);
+        self.in_background(move |node| {
+            std::thread::sleep(WAKING);
+            if node.node.failure().is_none() {
+                if node.fate.errors_taken.load(SeqCst) != errors_taken {
+                    return node.fate.is_callback_lost.store(false, SeqCst);
+                }
+                node.node.fail(error.message());
+            }
+            if !node.fate.is_failure_taken.load(SeqCst) || node.sleep_for_peer_timeout() {
+                node.end_process("a callback that the program may be waiting for can never run");
+            }
+        });
+    }
+
+    pub(super) fn note_finalized(&self, result: &Result<()>) {
+        self.fate.is_finalized.store(true, SeqCst);
+        let has_failed = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::JobFailed);
+        if has_failed && self.fate.is_governed() && !self.fate.is_failure_taken.load(SeqCst) && !has_handler()
+        {
+            MUST_FAIL.get_or_init(Birth::now);
+        }
+    }
+}
+
+extern "C" fn at_exit(status: c_int, _: *mut c_void) {
+    // In a forked child, the lock may be held by a thread that does not exist.
+    let governed = GOVERNED.try_lock().and_then(|governed| governed.upgrade());
+    let mut has_lost_callback = false;
+    if let Some(handle) = governed.filter(|handle| !handle.node.exchange.birth.is_inherited()) {
+        has_lost_callback =
+            handle.fate.is_callback_lost.load(SeqCst) && !handle.fate.is_failure_taken.load(SeqCst);
+        guard(|| {
+            if status & 0xff != 0 && handle.node.exchange.closed().is_none() {
+                handle
+                    .node
+                    .fail(&format!("it exited with status {} without calling Finalize", status & 0xff));
+            }
+            handle.node.leave()
+        });
+        has_lost_callback &= handle.node.failure().is_some();
+    }
+    if status == 0 && (has_lost_callback || MUST_FAIL.get().is_some_and(|birth| !birth.is_inherited())) {
+        // SAFETY: glibc lets an exit hook call `exit`, runs the remaining hooks, and uses the later status.
+        unsafe { libc::exit(1) };
+    }
+}
+
+fn hook_exit() {
+    // SAFETY: `dladdr` fills the structure, and `dlopen` only changes the flags of a module that is loaded.
+    // The module is pinned first, since nothing takes an `on_exit` hook back when its code is unloaded.
+    unsafe {
+        let mut module: libc::Dl_info = std::mem::zeroed();
+        if libc::dladdr(at_exit as *const c_void, &raw mut module) != 0 {
+            libc::dlopen(module.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE);
+            // It fails for the main program, which needs no pinning. The program must not see that error.
+            libc::dlerror();
+        }
+        on_exit(at_exit, std::ptr::null_mut());
+    }
+}
+
+/// Ties the process to this node, in place of any earlier one, as the C++ API does. Call it before the start.
+///
+/// `exit(0)` then leaves the job in order, and another status fails it. A callback runs only if its request
+/// has succeeded. Unless `pslite_set_process_error_handler` has set a handler, a failure ends the process
+/// where the program could not otherwise notice it; `docs/failures.md` has the table.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pslite_node_govern_process(node: *mut pslite_node) -> pslite_status {
+    static HOOK: Once = Once::new();
+    guard(|| {
+        // SAFETY: the handle is live.
+        let handle = unsafe { pslite_node::share(node) }?;
+        handle.node.exchange.birth.check()?;
+        HOOK.call_once(hook_exit);
+        handle.fate.is_governed.store(true, SeqCst);
+        let weak = Arc::downgrade(&handle);
+        *GOVERNED.lock() = weak.clone();
+        handle
+            .node
+            .on_failure(move |error| drop(weak.upgrade().inspect(|handle| handle.on_job_failure(error))));
+        Ok(())
+    })
+}
+
+/// Sets, or with null removes, what hears of the errors of the node that governs the process: once of the
+/// job's failure, and of each other failed request that has a callback. It runs on a thread of the library.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pslite_set_process_error_handler(
+    handler: pslite_error_handler,
+    context: *mut c_void,
+) {
+    *ERROR_HANDLER.lock() = (handler, Context(context));
+}

@@ -1,0 +1,262 @@
+//! Pushes and pulls.
+
+use std::ffi::c_void;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use super::customer::pslite_customer;
+use super::memory::{Owned, pslite_release};
+use super::node::pslite_node;
+use super::status::{PSLITE_OK, pslite_status, report};
+use super::{array, check_array, required, store};
+use crate::app::join::{Output, Shape, join};
+use crate::app::submit::{Order, submit};
+use crate::customer::{Part, Room, Task};
+use crate::{Error, Operation, Options, Pairs, Result};
+
+/// ps-lite's `DataType` of keys and of lengths.
+const KEY_TYPE: u8 = 8;
+const LEN_TYPE: u8 = 3;
+
+/// Keys and their values.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct pslite_pairs {
+    /// Those of each server together, and the servers in order. Sorted keys are.
+    pub keys: *const u64,
+    /// The number of keys.
+    pub key_count: usize,
+    /// The values of all keys, one key's after another's.
+    pub vals: *const c_void,
+    /// The bytes of all values.
+    pub val_bytes: usize,
+    /// How many values each key has.
+    pub lens: *const i32,
+    /// The number of keys, or 0 if all have equally many values.
+    pub len_count: usize,
+}
+
+/// One server's share of a request.
+#[repr(C)]
+pub struct pslite_slice {
+    /// The server's rank.
+    pub rank: u32,
+    /// What it is sent.
+    pub pairs: pslite_pairs,
+}
+
+/// Gives an output that was empty room for `count` elements, and returns it. Null fails the request.
+pub type pslite_grow = Option<unsafe extern "C" fn(context: *mut c_void, count: usize) -> *mut c_void>;
+
+/// An array that a pull writes to.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct pslite_output {
+    /// It may be the memory that the request pushes.
+    pub data: *mut c_void,
+    /// In elements.
+    pub count: usize,
+    /// Used if `count` is 0, once the replies are in. May be null.
+    pub grow: pslite_grow,
+}
+
+/// Is called once, on the customer's callback thread, when a request has finished. If the status is an error,
+/// `pslite_last_error` has its message.
+pub type pslite_callback = Option<unsafe extern "C" fn(context: *mut c_void, status: pslite_status)>;
+
+/// A push, a pull or both. Start from zeros. The arrays that it points to stay in use until it has finished.
+#[repr(C)]
+pub struct pslite_request {
+    /// Whether to send values.
+    pub push: bool,
+    /// Whether to ask for values.
+    pub pull: bool,
+    /// Whether `slices` says what each server gets. Otherwise the keys' ranges do.
+    pub is_sliced: bool,
+    /// ps-lite's `DataType` of the values. Only carried.
+    pub value_type: u8,
+    /// Any number, for the server's handler.
+    pub cmd: i32,
+    /// A higher one overtakes lower ones that are still queued.
+    pub priority: i32,
+    /// The size of one value.
+    pub value_bytes: usize,
+    /// A pull alone sends only the keys.
+    pub pairs: pslite_pairs,
+    /// The list is read during the call.
+    pub slices: *const pslite_slice,
+    /// The length of `slices`.
+    pub slice_count: usize,
+    /// Where the replies' values go, in the order of the servers. It may be longer than they are.
+    pub vals: pslite_output,
+    /// Where their lengths go, one for each key. All zeros if they are not wanted.
+    pub lens: pslite_output,
+    /// Unless it is null, gets the number of values pulled.
+    pub received: *mut usize,
+    /// For the functions of this request.
+    pub context: *mut c_void,
+    /// May be null. It is not called if `pslite_submit` fails.
+    pub callback: pslite_callback,
+    /// May be null. It is called last, also if `pslite_submit` fails.
+    pub release: pslite_release,
+}
+
+impl pslite_pairs {
+    /// # Safety
+    /// The arrays are valid for `'a`.
+    unsafe fn open<'a>(&self, with_values: bool) -> Result<Pairs<'a, u8>> {
+        // SAFETY: as the caller promises.
+        unsafe {
+            let keys = array(self.keys, self.key_count, "keys")?;
+            if !with_values {
+                return Ok(Pairs::new(keys, &[]));
+            }
+            Ok(Pairs {
+                keys,
+                vals: array(self.vals.cast(), self.val_bytes, "vals")?,
+                lens: array(self.lens, self.len_count, "lens")?,
+            })
+        }
+    }
+}
+
+impl pslite_output {
+    fn is_wanted(&self) -> bool {
+        self.count > 0 || self.grow.is_some()
+    }
+
+    /// The array as it is, in units of `T`, of which an element has `units`.
+    fn present<T>(&self, units: usize, name: &str) -> Result<NonNull<[T]>> {
+        let len = self.count.saturating_mul(units);
+        if len > 0 {
+            check_array(self.data.cast::<T>(), len, name)?;
+        }
+        Ok(NonNull::slice_from_raw_parts(
+            NonNull::new(self.data.cast()).filter(|_| len > 0).unwrap_or(NonNull::dangling()),
+            len,
+        ))
+    }
+}
+
+struct Foreign {
+    shape: Shape,
+    vals: pslite_output,
+    lens: pslite_output,
+    received: *mut usize,
+    callback: pslite_callback,
+    /// The node, if it governs the process and there is a callback.
+    governor: Option<Arc<pslite_node>>,
+    owned: Owned,
+}
+
+// SAFETY: the header says that a request's arrays and functions are used on any thread.
+unsafe impl Send for Foreign {}
+
+impl Foreign {
+    fn grown<'a, T>(
+        &self,
+        mut output: pslite_output,
+        count: usize,
+        units: usize,
+        name: &str,
+    ) -> Result<&'a mut [T]> {
+        if let Some(grow) = output.grow.filter(|_| output.count == 0 && count > 0) {
+            // SAFETY: the function takes the request's context.
+            (output.data, output.count) = (unsafe { grow(self.owned.context(), count) }, count);
+            if output.data.is_null() {
+                return Err(Error::system(format_args!("grow {name} to {count} elements"), "out of memory"));
+            }
+        }
+        // SAFETY: the array is the request's to write, and no link uses it during the join.
+        Ok(unsafe { output.present(units, name)?.as_mut() })
+    }
+}
+
+impl Output for Foreign {
+    fn vals(&mut self, bytes: usize) -> Result<&mut [u8]> {
+        self.grown(self.vals, bytes / self.shape.value_bytes, self.shape.value_bytes, "the output for vals")
+    }
+
+    fn lens(&mut self, count: usize) -> Result<Option<&mut [i32]>> {
+        self.lens.is_wanted().then(|| self.grown(self.lens, count, 1, "the output for lens")).transpose()
+    }
+}
+
+impl Task for Foreign {
+    fn join(&mut self, parts: &mut [Part]) -> Result<()> {
+        let bytes = join(parts, self.shape, self)?;
+        // SAFETY: the pointer is null or the request's to write.
+        unsafe { store(self.received, bytes / self.shape.value_bytes) };
+        Ok(())
+    }
+
+    fn call_back(&mut self, result: Result<()>) {
+        let status = match (result, &self.governor) {
+            (Ok(()), _) => PSLITE_OK,
+            (Err(error), None) => report(&error),
+            (Err(error), Some(node)) => return node.lose_callback(error),
+        };
+        // SAFETY: the function takes the request's context.
+        self.callback.inspect(|callback| unsafe { callback(self.owned.context(), status) });
+    }
+}
+
+/// # Safety
+/// The request's pointers are as the header says.
+unsafe fn submit_foreign(handle: &pslite_customer, request: &pslite_request, owned: Owned) -> Result<i32> {
+    let pslite_request { push, pull, is_sliced, value_bytes, vals, lens, received, callback, .. } = *request;
+    let operation = match (push, pull) {
+        (true, true) => Operation::PushPull,
+        (true, false) => Operation::Push,
+        (false, true) => Operation::Pull,
+        (false, false) => return Err(Error::misuse("a request must push, pull or both")),
+    };
+    let room = pull.then(|| vals.present(value_bytes, "the output for vals")).transpose()?;
+    let lens_room =
+        (pull && lens.is_wanted()).then(|| lens.present::<i32>(1, "the output for lens")).transpose()?;
+    // SAFETY: as the caller promises, the arrays stay valid and are the request's until it has finished.
+    unsafe {
+        let pairs = request.pairs.open(push)?;
+        let slices = array(request.slices, if is_sliced { request.slice_count } else { 0 }, "slices")?;
+        let slices = slices
+            .iter()
+            .map(|slice| Ok((slice.rank, slice.pairs.open(true)?)))
+            .collect::<Result<Vec<_>>>()?;
+        let order = Order {
+            operation,
+            options: Options { cmd: request.cmd, priority: request.priority },
+            pairs,
+            value_bytes,
+            types: [KEY_TYPE, request.value_type, LEN_TYPE],
+            slices: is_sliced.then_some(&slices),
+            room: room.map(|room| Room::new(room)),
+            lens_room: lens_room.map(|lens| lens.len()),
+            has_callback: callback.is_some(),
+        };
+        let shape = Shape { keys: pairs.keys.len(), value_bytes, is_custom: is_sliced };
+        let governor = (callback.is_some() && handle.node.fate.is_governed()).then(|| handle.node.clone());
+        store(received, 0);
+        submit(&handle.customer, &order, Foreign { shape, vals, lens, received, callback, governor, owned })
+    }
+}
+
+/// Starts a request, from any thread and without waiting for a peer. One that reaches no server finishes, with
+/// its callback, before the call returns.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pslite_submit(
+    customer: *mut pslite_customer,
+    request: *const pslite_request,
+    timestamp: *mut i32,
+) -> pslite_status {
+    // SAFETY: the handle is live, the request as the header says, and the output writable.
+    unsafe {
+        let owned = request.as_ref().map_or_else(
+            || Owned::new(std::ptr::null_mut(), None),
+            |request| Owned::new(request.context, request.release),
+        );
+        pslite_customer::call(customer, |handle| {
+            submit_foreign(handle, required(request, "request")?, owned)
+                .map(|issued| store(timestamp, issued))
+        })
+    }
+}

@@ -1,0 +1,79 @@
+//! Errors as C sees them.
+
+use std::cell::RefCell;
+use std::ffi::{CString, c_char};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use super::c_text;
+use crate::error::{Error, ErrorKind, Result, panic_text};
+
+/// `PSLITE_OK`, or the kind of an error. Later releases may add kinds.
+pub type pslite_status = i32;
+
+/// The call has succeeded.
+pub const PSLITE_OK: pslite_status = 0;
+/// A setting is missing or has a value that is not allowed.
+pub const PSLITE_ERROR_CONFIG: pslite_status = 1;
+/// The call's arguments or its timing break the rules. Nothing was sent.
+pub const PSLITE_ERROR_MISUSE: pslite_status = 2;
+/// The job has failed, and the message names the first cause.
+pub const PSLITE_ERROR_JOB_FAILED: pslite_status = 3;
+/// The request or barrier needs a node that has left. The job goes on.
+pub const PSLITE_ERROR_PEER_LEFT: pslite_status = 4;
+/// A server's reply does not fit the request. The job goes on.
+pub const PSLITE_ERROR_BAD_REPLY: pslite_status = 5;
+/// The node left, or the customer was closed, before the answer came.
+pub const PSLITE_ERROR_ABANDONED: pslite_status = 6;
+/// The operating system refused memory, a thread or a descriptor.
+pub const PSLITE_ERROR_SYSTEM: pslite_status = 7;
+
+thread_local! {
+    // Never destroyed, so that a destructor which runs after those of thread-locals still gets its message.
+    static LAST_ERROR: RefCell<std::mem::ManuallyDrop<Option<CString>>> = const { RefCell::new(std::mem::ManuallyDrop::new(None)) };
+}
+
+/// Keeps the message for `pslite_last_error`.
+pub(super) fn report(error: &Error) -> pslite_status {
+    LAST_ERROR.with_borrow_mut(|last| **last = Some(c_text(error.message())));
+    match error.kind() {
+        ErrorKind::Config => PSLITE_ERROR_CONFIG,
+        ErrorKind::Misuse => PSLITE_ERROR_MISUSE,
+        ErrorKind::JobFailed => PSLITE_ERROR_JOB_FAILED,
+        ErrorKind::PeerLeft => PSLITE_ERROR_PEER_LEFT,
+        ErrorKind::BadReply => PSLITE_ERROR_BAD_REPLY,
+        ErrorKind::Abandoned => PSLITE_ERROR_ABANDONED,
+        ErrorKind::System => PSLITE_ERROR_SYSTEM,
+    }
+}
+
+/// Runs the body of a C function, and lets no panic out.
+#[inline]
+pub(super) fn guard(body: impl FnOnce() -> Result<()>) -> pslite_status {
+    match catch_unwind(AssertUnwindSafe(body)) {
+        Ok(Ok(())) => PSLITE_OK,
+        Ok(Err(error)) => report(&error),
+        Err(panic) => report(&Error::new(
+            ErrorKind::System,
+            format_args!("a bug in pslite_rs: {}", panic_text(&*panic)),
+        )),
+    }
+}
+
+/// The message of the last error that this thread was given, by a call or in a callback. It is valid until
+/// the next.
+#[unsafe(no_mangle)]
+pub extern "C" fn pslite_last_error() -> *const c_char {
+    LAST_ERROR.with_borrow(|last| last.as_deref().unwrap_or_default().as_ptr())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_becomes_an_error() {
+        assert_eq!(guard(|| panic!("a\0b")), PSLITE_ERROR_SYSTEM);
+        // SAFETY: the pointer is to this thread's last error.
+        assert_eq!(unsafe { std::ffi::CStr::from_ptr(pslite_last_error()) }, c"a bug in pslite_rs: a\\0b");
+    }
+}

@@ -1,0 +1,62 @@
+//! A drop-in replacement for ps-lite, the parameter-server transport under MXNet and BytePS.
+//!
+//! A job has one scheduler, servers that each own a range of keys, and workers that push values to them and
+//! pull values from them. Each is a [`Node`], usually in a process of its own:
+//!
+//! ```no_run
+//! use pslite_rs::{Config, Node, Options, Pairs, Role, Server, Worker};
+//!
+//! let (config, node) = (Config::from_env()?, Node::new());
+//! node.start(&config)?;
+//! match config.role() {
+//!     Role::Scheduler => node.finalize()?,
+//!     Role::Server => {
+//!         let (server, mut sum) = (Server::<f32>::new(&node, 0)?, [0.0]);
+//!         server.set_handler(move |request, responder| {
+//!             let Pairs { keys, vals, .. } = request.pairs();
+//!             sum[0] += vals.iter().sum::<f32>();
+//!             responder.respond(&request.origin(), Pairs::new(keys, &sum)).expect("the reply is small");
+//!         });
+//!         node.finalize()?;
+//!     }
+//!     Role::Worker => {
+//!         let mut vals = [1.5];
+//!         Worker::<f32>::new(&node, 0, 0)?.push_pull(&[7], &mut vals, &mut [], Options::default())?;
+//!         node.finalize()?;
+//!     }
+//! }
+//! # Ok::<(), pslite_rs::Error>(())
+//! ```
+//!
+//! `docs/architecture.md` describes the layers, and `docs/settings.md` the settings.
+
+mod app;
+mod config;
+mod customer;
+mod error;
+mod ffi;
+mod id;
+mod log;
+mod memory;
+mod postoffice;
+mod queue;
+mod sync;
+mod sys;
+mod van;
+mod wire;
+
+pub use app::{
+    Batch, Command, Identity, Key, Node, Operation, Options, Origin, Pairs, Received, Responder, Server,
+    SimpleApp, Worker, key_range,
+};
+pub use config::{Config, ConfigError, Role, ShmCopy, Transport};
+pub use error::{Error, ErrorKind, Result};
+pub use id::{Group, NodeId, Target};
+pub use van::{LinkInfo, Route, Statistics};
+
+/// The same cases on every run, so that a failure is never a matter of luck.
+#[cfg(test)]
+fn seeded_cases() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(0x70_73), failure_persistence: None, ..Config::default() }
+}

@@ -1,0 +1,330 @@
+//! Reusable blocks in size classes, mapped straight from the kernel.
+
+use std::mem::MaybeUninit;
+use std::ops::{Deref, DerefMut};
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use crate::error::{Error, Result};
+use crate::sync::Mutex;
+use crate::sys::Birth;
+
+/// Every buffer starts at a multiple of this.
+pub(crate) const ALIGNMENT: usize = 64;
+/// The bytes just before a buffer that its owner may use, as C++ does for a `shared_ptr`'s counts.
+pub(crate) const SCRATCH_BYTES: usize = 48;
+
+const SMALLEST: usize = 256;
+const LARGEST: usize = 1 << 47;
+const CLASSES: usize = class_of(LARGEST) + 1;
+/// Smaller blocks are cut from slabs that stay. Larger ones are mapped singly and can be given back.
+const SINGLE_FROM: usize = 256 << 10;
+/// Idle single blocks are given back when a new one is needed and they exceed both this and the peak use.
+const IDLE_ALLOWANCE: usize = 256 << 20;
+
+/// Four classes for each doubling, so that a block wastes at most a fifth of itself.
+const fn class_of(len: usize) -> usize {
+    let last = if len < SMALLEST { SMALLEST } else { len } - 1;
+    let shift = last.ilog2() as usize - 2;
+    (shift - 5) * 4 + (last >> shift) - 7
+}
+
+const fn capacity_of(class: usize) -> usize {
+    (5 + (class + 3) % 4) << (5 + class.div_ceil(4))
+}
+
+/// Precedes every block, and starts every slab.
+#[repr(C, align(64))]
+struct Header {
+    /// The pool while the block is out, and the next header while it is in a list.
+    link: *mut (),
+    /// The class of a block, and the length of a slab.
+    size: usize,
+    scratch: MaybeUninit<[u8; SCRATCH_BYTES]>,
+}
+
+static_assertions::const_assert_eq!(size_of::<Header>(), ALIGNMENT);
+
+/// A stack of headers, so that the block reused next is the one most likely to be cached.
+struct List(*mut Header);
+
+// SAFETY: a list owns the headers on it, which are plain memory.
+unsafe impl Send for List {}
+
+impl List {
+    /// # Safety
+    /// The header is mapped, and the caller gives it up.
+    unsafe fn push(&mut self, header: NonNull<Header>) {
+        // SAFETY: as the caller promises.
+        unsafe { (*header.as_ptr()).link = self.0.cast() };
+        self.0 = header.as_ptr();
+    }
+
+    fn pop(&mut self) -> Option<NonNull<Header>> {
+        let header = NonNull::new(self.0)?;
+        // SAFETY: the list owns the header.
+        self.0 = unsafe { header.as_ref().link.cast() };
+        Some(header)
+    }
+}
+
+/// A node's pool. It lives until the node and the last of its buffers are gone.
+pub(crate) struct Pool {
+    free: [Mutex<List>; CLASSES],
+    slabs: Mutex<List>,
+    mapped: AtomicUsize,
+    singles_in_use: AtomicUsize,
+    singles_peak: AtomicUsize,
+    growths: AtomicU64,
+    birth: Birth,
+}
+
+impl Pool {
+    pub fn new() -> Arc<Self> {
+        Arc::new(Self {
+            free: std::array::from_fn(|_| Mutex::new(List(ptr::null_mut()))),
+            slabs: Mutex::new(List(ptr::null_mut())),
+            mapped: AtomicUsize::new(0),
+            singles_in_use: AtomicUsize::new(0),
+            singles_peak: AtomicUsize::new(0),
+            growths: AtomicU64::new(0),
+            birth: Birth::now(),
+        })
+    }
+
+    /// A buffer of `len` bytes, which hold whatever its last user left.
+    pub fn buffer(self: &Arc<Self>, len: usize) -> Result<Buffer> {
+        if len > LARGEST {
+            return Err(Error::system(
+                format_args!("allocate {len} bytes"),
+                "no address space is that large",
+            ));
+        }
+        let class = class_of(len);
+        let reused = self.free[class].lock().pop();
+        let header = match reused {
+            Some(header) => header,
+            None => self.grow(class)?,
+        };
+        if capacity_of(class) >= SINGLE_FROM {
+            let in_use = self.singles_in_use.fetch_add(capacity_of(class), Relaxed) + capacity_of(class);
+            self.singles_peak.fetch_max(in_use, Relaxed);
+        }
+        // SAFETY: the block is mapped and on no list, and its data follows its header.
+        unsafe {
+            (*header.as_ptr()).link = Arc::into_raw(self.clone()).cast_mut().cast();
+            (*header.as_ptr()).size = class;
+            Ok(Buffer { data: header.add(1).cast(), len })
+        }
+    }
+
+    /// A buffer that holds the parts one after another.
+    pub fn concatenate(self: &Arc<Self>, parts: &[&[u8]]) -> Result<Buffer> {
+        let mut buffer = self.buffer(parts.iter().map(|part| part.len()).sum())?;
+        let mut rest = &mut *buffer;
+        for part in parts {
+            rest.split_off_mut(..part.len()).expect("the buffer has room for all").copy_from_slice(part);
+        }
+        Ok(buffer)
+    }
+
+    #[cold]
+    fn grow(&self, class: usize) -> Result<NonNull<Header>> {
+        self.count_growth(true);
+        let block = ALIGNMENT + capacity_of(class);
+        if capacity_of(class) >= SINGLE_FROM {
+            let idle = self.mapped.load(Relaxed).saturating_sub(self.singles_in_use.load(Relaxed));
+            if idle > IDLE_ALLOWANCE.max(self.singles_peak.load(Relaxed)) {
+                self.trim();
+            }
+            return self.map(block);
+        }
+        let blocks = (SINGLE_FROM / block).max(8);
+        let slab = self.map(ALIGNMENT + blocks * block)?;
+        // SAFETY: the slab is new, and holds its own header followed by `blocks` blocks.
+        unsafe {
+            (*slab.as_ptr()).size = ALIGNMENT + blocks * block;
+            self.slabs.lock().push(slab);
+            let mut free = self.free[class].lock();
+            (1..blocks).rev().for_each(|index| free.push(slab.add(1).byte_add(index * block)));
+            Ok(slab.add(1))
+        }
+    }
+
+    fn map(&self, len: usize) -> Result<NonNull<Header>> {
+        let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        // SAFETY: a new anonymous mapping disturbs nothing.
+        let start = unsafe { libc::mmap(ptr::null_mut(), len, access, flags, -1, 0) };
+        let start = NonNull::new(start).filter(|start| start.as_ptr() != libc::MAP_FAILED);
+        let start =
+            start.ok_or_else(|| Error::system(format_args!("allocate {len} bytes"), nix::Error::last()))?;
+        self.mapped.fetch_add(len, Relaxed);
+        Ok(start.cast())
+    }
+
+    /// # Safety
+    /// The range came from `map`, and nothing uses it.
+    unsafe fn unmap(&self, start: NonNull<Header>, len: usize) {
+        // SAFETY: as the caller promises.
+        unsafe { libc::munmap(start.as_ptr().cast(), len) };
+        self.mapped.fetch_sub(len, Relaxed);
+    }
+
+    /// Gives idle single blocks back to the kernel.
+    pub fn trim(&self) {
+        for class in class_of(SINGLE_FROM)..CLASSES {
+            while let Some(header) = self.free[class].lock().pop() {
+                // SAFETY: a block of this class is a mapping of its own, and it was free.
+                unsafe { self.unmap(header, ALIGNMENT + capacity_of(class)) };
+            }
+        }
+    }
+
+    /// Counts the growth of a pool, queue or table, so that statistics show whether a node is warm.
+    pub fn count_growth(&self, grew: bool) {
+        if grew {
+            self.growths.fetch_add(1, Relaxed);
+        }
+    }
+
+    pub fn growths(&self) -> u64 {
+        self.growths.load(Relaxed)
+    }
+
+    pub fn mapped_bytes(&self) -> usize {
+        self.mapped.load(Relaxed)
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        if self.birth.is_inherited() {
+            return;
+        }
+        self.trim();
+        while let Some(slab) = self.slabs.lock().pop() {
+            // SAFETY: every buffer keeps its pool alive, so none is left in this slab.
+            unsafe { self.unmap(slab, slab.as_ref().size) };
+        }
+    }
+}
+
+/// Bytes from a pool, to which they return when dropped.
+pub(crate) struct Buffer {
+    data: NonNull<u8>,
+    len: usize,
+}
+
+// SAFETY: a buffer is the only owner of its bytes, and the pool is shared safely.
+unsafe impl Send for Buffer {}
+// SAFETY: a shared buffer is only read.
+unsafe impl Sync for Buffer {}
+
+impl Buffer {
+    /// The start of the bytes, without borrowing them.
+    pub fn as_raw(&self) -> NonNull<u8> {
+        self.data
+    }
+
+    pub fn into_raw(self) -> NonNull<u8> {
+        std::mem::ManuallyDrop::new(self).data
+    }
+
+    /// # Safety
+    /// `data` came from `into_raw`, and is not used again.
+    pub unsafe fn free_raw(data: NonNull<u8>) {
+        drop(Self { data, len: 0 });
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the buffer owns `len` mapped bytes.
+        unsafe { std::slice::from_raw_parts(self.data.as_ptr(), self.len) }
+    }
+}
+
+impl DerefMut for Buffer {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: the buffer owns `len` mapped bytes, and is borrowed exclusively.
+        unsafe { std::slice::from_raw_parts_mut(self.data.as_ptr(), self.len) }
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        // SAFETY: `Pool::buffer` wrote the header before the data, with a count of the pool that we take.
+        let (header, class, pool) = unsafe {
+            let header = self.data.cast::<Header>().sub(1);
+            (header, (*header.as_ptr()).size, Arc::from_raw((*header.as_ptr()).link.cast::<Pool>()))
+        };
+        if pool.birth.is_inherited() {
+            return;
+        }
+        if capacity_of(class) >= SINGLE_FROM {
+            pool.singles_in_use.fetch_sub(capacity_of(class), Relaxed);
+        }
+        // SAFETY: the block is not used after this.
+        unsafe { pool.free[class].lock().push(header) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases())]
+
+        #[test]
+        fn a_length_gets_the_smallest_class_that_fits(bits in 0..48u32, fraction: usize) {
+            let len = (1usize << bits) - fraction % (1 << bits);
+            let class = class_of(len);
+            prop_assert!(capacity_of(class) >= len && capacity_of(class).is_multiple_of(ALIGNMENT));
+            prop_assert!(class == 0 || capacity_of(class - 1) < len);
+        }
+    }
+
+    #[test]
+    fn buffers_are_apart_aligned_and_outlive_their_pool() {
+        let pool = Pool::new();
+        let sizes = [0, 1, 256, 257, 70_000, SINGLE_FROM - 1, 3 << 20].into_iter().cycle().take(100);
+        let mut buffers: Vec<_> = sizes.map(|len| pool.buffer(len).unwrap()).collect();
+        drop(pool);
+        for (index, buffer) in buffers.iter_mut().enumerate() {
+            buffer.fill(index as u8);
+        }
+        for (index, buffer) in buffers.iter().enumerate() {
+            assert_eq!(buffer.as_ptr() as usize % ALIGNMENT, 0);
+            assert!(buffer.iter().all(|&byte| byte == index as u8));
+        }
+    }
+
+    #[test]
+    fn a_returned_block_is_reused_without_growth() {
+        let pool = Pool::new();
+        let first = pool.buffer(1 << 20).unwrap().as_ptr();
+        assert_eq!((pool.buffer(1 << 20).unwrap().as_ptr(), pool.growths()), (first, 1));
+    }
+
+    #[test]
+    fn ever_changing_sizes_do_not_pile_up() {
+        let pool = Pool::new();
+        for step in 1..200 {
+            pool.buffer(step * (4 << 20)).unwrap();
+        }
+        assert!(pool.mapped_bytes() <= 2 * capacity_of(class_of(800 << 20)) + IDLE_ALLOWANCE);
+    }
+
+    #[test]
+    fn an_impossible_size_is_an_error() {
+        assert!(
+            Pool::new().buffer(usize::MAX).is_err_and(|error| error.message().contains("cannot allocate"))
+        );
+    }
+}

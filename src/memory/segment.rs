@@ -1,0 +1,49 @@
+//! Memory shared with one other process. It has no name, so a crash leaves nothing behind.
+
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::ptr::NonNull;
+
+use memmap2::{Advice, MmapOptions, MmapRaw};
+use nix::fcntl::{FallocateFlags, FcntlArg, SealFlag, fallocate, fcntl};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::stat::fstat;
+
+use crate::sys::Guarded;
+
+pub(crate) struct Segment(MmapRaw);
+
+impl Segment {
+    /// A zeroed segment and the descriptor that shares it. It is fully backed, so that a shortage is an
+    /// error now and not a SIGBUS later.
+    pub fn create(len: usize) -> io::Result<(Self, Guarded<OwnedFd>)> {
+        let file =
+            Guarded::open(|| memfd_create(c"pslite", MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING))?;
+        // A signal of the program's interrupts the reservation, and undoes it.
+        while let Err(cause) = fallocate(&*file, FallocateFlags::empty(), 0, len as i64) {
+            if cause != nix::Error::EINTR {
+                return Err(cause.into());
+            }
+        }
+        let seals = SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SEAL;
+        fcntl(&*file, FcntlArg::F_ADD_SEALS(seals))?;
+        Ok((Self::open(&file, len)?, file))
+    }
+
+    /// Maps a peer's segment, if it has the agreed length and can never shrink.
+    pub fn open(file: &OwnedFd, len: usize) -> io::Result<Self> {
+        let seals = SealFlag::from_bits_retain(fcntl(file, FcntlArg::F_GET_SEALS)?);
+        if !seals.contains(SealFlag::F_SEAL_SHRINK) || fstat(file)?.st_size != len as i64 {
+            return Err(io::Error::other(format!("the shared segment is not sealed at {len} bytes")));
+        }
+        let map = MmapOptions::new().len(len).map_raw(file.as_raw_fd())?;
+        map.advise(Advice::DontFork)?;
+        Ok(Self(map))
+    }
+
+    /// The page-aligned bytes. The peer may change them at any time.
+    pub fn as_raw(&self) -> NonNull<[u8]> {
+        let start = NonNull::new(self.0.as_mut_ptr()).expect("a mapping is not null");
+        NonNull::slice_from_raw_parts(start, self.0.len())
+    }
+}

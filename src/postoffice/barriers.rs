@@ -1,0 +1,62 @@
+//! Who is waiting in which barrier.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use super::Connection;
+use crate::id::Group;
+
+#[derive(Clone, Copy)]
+pub(super) struct Entry {
+    pub ticket: u64,
+    /// The barrier of `Finalize`, at which a node that has left counts as present.
+    pub is_final: bool,
+    pub since: Duration,
+}
+
+/// A process with several customers or threads can be in a barrier several times over.
+#[derive(Default)]
+pub(super) struct Barriers(BTreeMap<Group, BTreeMap<Connection, VecDeque<Entry>>>);
+
+impl Barriers {
+    pub fn enter(&mut self, group: Group, who: Connection, entry: Entry) {
+        self.0.entry(group).or_default().entry(who).or_default().push_back(entry);
+    }
+
+    pub fn groups(&self) -> Vec<Group> {
+        self.0.keys().copied().collect()
+    }
+
+    /// How many processes are in a barrier.
+    pub fn attendance(&self, group: Group) -> usize {
+        self.0.get(&group).map_or(0, BTreeMap::len)
+    }
+
+    pub fn entries(&self, group: Group, who: Connection) -> impl Iterator<Item = &Entry> {
+        self.0.get(&group).and_then(|waiting| waiting.get(&who)).into_iter().flatten()
+    }
+
+    /// A barrier that the process is in.
+    pub fn whereabouts(&self, who: Connection) -> Option<(Group, &Entry)> {
+        self.0.iter().find_map(|(&group, waiting)| Some((group, waiting.get(&who)?.front()?)))
+    }
+
+    /// Removes the entries that `takes` picks, given the process and the entry's place in its line.
+    pub fn take(
+        &mut self,
+        group: Group,
+        takes: impl Fn(Connection, usize, &Entry) -> bool,
+    ) -> Vec<(Connection, u64)> {
+        let mut taken = Vec::new();
+        self.0.entry(group).or_default().retain(|&who, entries| {
+            let mut places = 0..;
+            entries.retain(|entry| {
+                let goes = takes(who, places.next().expect("the range is endless"), entry);
+                taken.extend(goes.then_some((who, entry.ticket)));
+                !goes
+            });
+            !entries.is_empty()
+        });
+        taken
+    }
+}

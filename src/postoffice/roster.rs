@@ -1,0 +1,57 @@
+//! Questions about who is in the job.
+
+use std::fmt;
+
+use crate::config::Role;
+use crate::error::{Error, Result};
+use crate::id::{NodeId, Target};
+use crate::wire::control::{Process, Roster, Seat};
+
+impl fmt::Display for Process {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "host {}, pid {}", self.host, self.pid)?;
+        self.worker_id.iter().try_for_each(|id| write!(f, ", DMLC_WORKER_ID={id}"))
+    }
+}
+
+impl Roster {
+    pub fn seats(&self, role: Role) -> &[Seat] {
+        match role {
+            Role::Scheduler => std::slice::from_ref(&self.scheduler),
+            Role::Server => &self.servers,
+            Role::Worker => &self.workers,
+        }
+    }
+
+    pub fn seat(&self, id: NodeId) -> Option<&Seat> {
+        self.seats(id.role()).get(id.rank() as usize).filter(|_| id == NodeId::new(id.role(), id.rank()))
+    }
+
+    /// The id by which the process that holds `id` goes.
+    pub fn owner_of(&self, id: NodeId) -> Result<NodeId> {
+        self.seat(id).map(|seat| seat.owner).ok_or_else(|| {
+            let (number, workers, servers) = (id.number(), self.workers.len(), self.servers.len());
+            Error::misuse(format_args!(
+                "there is no node {number} in a job of {workers} workers and {servers} servers"
+            ))
+        })
+    }
+
+    /// A node as messages name it.
+    pub fn describe(&self, id: NodeId) -> String {
+        self.seat(id).map_or_else(|| id.to_string(), |seat| format!("{id} ({})", seat.process))
+    }
+
+    /// The ids that a target stands for, in ps-lite's order: workers, servers, the scheduler.
+    pub fn ids(&self, target: Target) -> Result<Vec<NodeId>> {
+        let group = match target {
+            Target::Node(id) => return self.owner_of(id).map(|_| vec![id]),
+            Target::Group(group) => group,
+        };
+        let roles =
+            [Role::Worker, Role::Server, Role::Scheduler].into_iter().filter(|&role| group.contains(role));
+        Ok(roles
+            .flat_map(|role| (0..self.seats(role).len() as u32).map(move |rank| NodeId::new(role, rank)))
+            .collect())
+    }
+}

@@ -1,0 +1,46 @@
+//! The host's network interfaces and their addresses.
+
+use std::io;
+use std::net::IpAddr;
+use std::path::Path;
+
+use nix::ifaddrs::getifaddrs;
+use nix::net::if_::InterfaceFlags;
+
+/// One address of an interface that is up.
+#[derive(Clone, Debug)]
+pub(crate) struct Interface {
+    pub name: String,
+    pub address: IpAddr,
+}
+
+/// The addresses that a peer could dial, IPv4 first. Link-local IPv6 ones mean nothing on another host.
+pub(crate) fn usable() -> io::Result<Vec<Interface>> {
+    let up = getifaddrs()?.filter(|entry| entry.flags.contains(InterfaceFlags::IFF_UP));
+    let mut found: Vec<_> = up
+        .filter_map(|entry| {
+            let address = entry.address?;
+            let v6 = address.as_sockaddr_in6().map(|v6| v6.ip()).filter(|ip| !ip.is_unicast_link_local());
+            let address = address.as_sockaddr_in().map(|v4| v4.ip().into()).or(v6.map(IpAddr::V6))?;
+            Some(Interface { name: entry.interface_name, address })
+        })
+        .collect();
+    found.sort_by_key(|interface| interface.address.is_ipv6());
+    Ok(found)
+}
+
+/// The name of the interface that has this address.
+pub(crate) fn name_of(address: IpAddr) -> Option<String> {
+    // The loopback interface answers for all of 127/8, but lists one address.
+    let matches = |own: IpAddr| own == address || own.is_loopback() && address.is_loopback();
+    usable().ok()?.into_iter().find(|interface| matches(interface.address)).map(|interface| interface.name)
+}
+
+pub(crate) fn is_bridge(name: &str) -> bool {
+    Path::new("/sys/class/net").join(name).join("bridge").exists()
+}
+
+/// The speed in Mbit/s that the driver reports. Loopback and many virtual devices report none.
+pub(crate) fn rated_mbps(name: &str) -> Option<u32> {
+    std::fs::read_to_string(Path::new("/sys/class/net").join(name).join("speed")).ok()?.trim().parse().ok()
+}

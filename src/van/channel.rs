@@ -1,0 +1,156 @@
+//! A connection that carries control messages, and the dialling of one.
+
+use std::io::{self, ErrorKind, IoSliceMut};
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant};
+
+use borsh::{BorshDeserialize, BorshSerialize};
+use socket2::{Domain, SockAddr, Socket, Type};
+
+use super::tcp::{read_some, without_blocking};
+use crate::log::seconds;
+use crate::sys::{Guarded, wait_readable, wait_writable};
+use crate::wire::packet;
+
+/// The limit for a message from someone who is not yet known.
+pub(crate) const GREETING_BYTES: usize = 16 << 10;
+const READ_BYTES: usize = 64 << 10;
+
+/// How long a blocking step may take, and what ends it early.
+#[derive(Clone, Copy)]
+pub(crate) struct Patience<'a> {
+    pub limit: Option<Duration>,
+    pub is_cancelled: &'a dyn Fn() -> bool,
+}
+
+impl Patience<'_> {
+    /// Repeats `attempt`, which may block for the time that it is given, until it has a result.
+    pub(super) fn retry<T>(
+        self,
+        mut attempt: impl FnMut(Duration) -> io::Result<Option<T>>,
+    ) -> io::Result<T> {
+        let start = Instant::now();
+        loop {
+            if let Some(result) = attempt(Duration::from_millis(50))? {
+                return Ok(result);
+            }
+            if (self.is_cancelled)() || self.limit.is_some_and(|limit| start.elapsed() >= limit) {
+                return Err(io::Error::new(
+                    ErrorKind::TimedOut,
+                    format!("no answer in {}", seconds(start.elapsed())),
+                ));
+            }
+        }
+    }
+}
+
+pub(super) fn new_socket(domain: Domain) -> io::Result<Guarded<Socket>> {
+    Guarded::open(|| Socket::new(domain, Type::STREAM.nonblocking(), None))
+}
+
+/// The local and the remote address of a TCP connection, with IPv4 ones written as such.
+pub(super) fn addresses_of(socket: &Socket) -> io::Result<(SocketAddr, SocketAddr)> {
+    let plain = |address: SockAddr| {
+        let address = address.as_socket().ok_or(ErrorKind::AddrNotAvailable)?;
+        io::Result::Ok(SocketAddr::new(address.ip().to_canonical(), address.port()))
+    };
+    Ok((plain(socket.local_addr()?)?, plain(socket.peer_addr()?)?))
+}
+
+pub(crate) struct Channel {
+    socket: Guarded<Socket>,
+    input: Vec<u8>,
+    output: Vec<u8>,
+}
+
+impl Channel {
+    pub(super) fn new(socket: Guarded<Socket>) -> Self {
+        // Room for any heartbeat, so that none allocates.
+        Self { socket, input: Vec::with_capacity(256), output: Vec::with_capacity(256) }
+    }
+
+    /// Opens a TCP connection, from `source` if that is given.
+    pub fn dial(address: SocketAddr, source: Option<IpAddr>, patience: Patience<'_>) -> io::Result<Self> {
+        let socket = new_socket(Domain::for_address(address))?;
+        socket.set_tcp_nodelay(true)?;
+        if let Some(source) = source.filter(|source| source.is_ipv4() == address.is_ipv4()) {
+            socket.bind(&SocketAddr::new(source, 0).into())?;
+        }
+        match socket.connect(&address.into()) {
+            Err(cause) if cause.raw_os_error() != Some(libc::EINPROGRESS) => return Err(cause),
+            _ => patience.retry(|step| Ok(wait_writable(socket.as_fd(), step).then_some(())))?,
+        }
+        if let Some(cause) = socket.take_error()? {
+            return Err(cause);
+        }
+        // The kernel can pick the very port that nobody listens on yet, and connect the socket to itself.
+        if addresses_of(&socket).is_ok_and(|(local, peer)| local == peer) {
+            socket.set_linger(Some(Duration::ZERO))?;
+            return Err(ErrorKind::ConnectionRefused.into());
+        }
+        Ok(Self::new(socket))
+    }
+
+    /// The local and the remote address, unless this is a Unix socket or has been reset.
+    pub fn addresses(&self) -> Option<(SocketAddr, SocketAddr)> {
+        addresses_of(&self.socket).ok()
+    }
+
+    pub fn send(&mut self, message: &impl BorshSerialize) {
+        packet::encode(message, &mut self.output);
+        self.flush();
+    }
+
+    /// Writes what the socket takes. A broken connection shows when it is read.
+    pub fn flush(&mut self) {
+        let sent = without_blocking(self.socket.send_with_flags(&self.output, libc::MSG_NOSIGNAL));
+        self.output.drain(..sent.unwrap_or(self.output.len()));
+    }
+
+    pub fn has_output(&self) -> bool {
+        !self.output.is_empty()
+    }
+
+    /// Whether nothing of a next message has arrived.
+    pub fn is_between_messages(&self) -> bool {
+        self.input.is_empty()
+    }
+
+    /// The next message, if it is all there. Never reads beyond it.
+    pub fn receive<T: BorshDeserialize>(&mut self, limit: usize) -> io::Result<Option<T>> {
+        let invalid = |malformed| io::Error::new(ErrorKind::InvalidData, malformed);
+        loop {
+            let missing = packet::missing(&self.input, limit).map_err(invalid)?;
+            if missing == 0 {
+                let message = packet::decode(&self.input).map_err(invalid);
+                self.input.clear();
+                return message.map(Some);
+            }
+            let had = self.input.len();
+            self.input.resize(had + missing.min(READ_BYTES), 0);
+            let read = read_some(&self.socket, &mut [IoSliceMut::new(&mut self.input[had..])]);
+            self.input.truncate(had + *read.as_ref().unwrap_or(&0));
+            if read? == 0 {
+                return Ok(None);
+            }
+        }
+    }
+
+    pub(super) fn await_answer<T: BorshDeserialize>(&mut self, patience: Patience<'_>) -> io::Result<T> {
+        patience.retry(|step| {
+            wait_readable([self.socket.as_fd()], Some(step));
+            self.receive(GREETING_BYTES)
+        })
+    }
+
+    pub(super) fn into_socket(self) -> Guarded<Socket> {
+        self.socket
+    }
+}
+
+impl AsFd for Channel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}

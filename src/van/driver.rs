@@ -1,0 +1,267 @@
+//! Who polls the links. Waking a thread costs far more than a message, so a thread that waits polls for a
+//! while itself. The I/O thread stands by meanwhile, and takes over when nobody else does.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use std::time::{Duration, Instant};
+
+use super::{Sink, Van};
+use crate::sys::{Doorbell, Timer, wait_readable};
+
+/// How long a waiting thread polls in vain before it sleeps.
+const SPIN: Duration = Duration::from_micros(200);
+/// From then on it yields between polls, since the thread that it waits for may need its core.
+const POLITE_AFTER: Duration = Duration::from_micros(5);
+/// After this many spins in vain, only one wait in 2 to that power still tries.
+const MAX_MISSES: u32 = 6;
+/// How long deferred output, or a sleeper whose poller has left, waits for the I/O thread.
+const DEFERRAL: Duration = Duration::from_micros(50);
+/// How often the I/O thread checks that the threads which it stands by for are still polling.
+const STANDBY_TICK: Duration = Duration::from_millis(1);
+/// The I/O thread fetches beside a spinning thread while this much is waiting.
+const SHARED_FETCH_BYTES: usize = 512 << 10;
+
+pub(super) struct Driver {
+    /// One thread spins at a time.
+    is_spinning: AtomicBool,
+    /// Whether a spinner has been here lately and is expected back.
+    is_covered: AtomicBool,
+    was_visited: AtomicBool,
+    stands_by: AtomicBool,
+    /// Sleeping waiters, and requests whose callbacks nobody need wait for.
+    expecting: AtomicUsize,
+    misses: AtomicU32,
+    skips: AtomicU32,
+    doorbell: Doorbell,
+    timer: Timer,
+    is_timer_set: AtomicBool,
+    is_stopped: AtomicBool,
+}
+
+impl Driver {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self {
+            is_spinning: false.into(),
+            is_covered: false.into(),
+            was_visited: false.into(),
+            stands_by: false.into(),
+            expecting: 0.into(),
+            misses: 0.into(),
+            skips: 0.into(),
+            doorbell: Doorbell::new()?,
+            timer: Timer::new()?,
+            is_timer_set: false.into(),
+            is_stopped: false.into(),
+        })
+    }
+
+    /// Wakes the I/O thread now.
+    pub fn kick(&self) {
+        self.doorbell.ring();
+    }
+
+    /// Wakes the I/O thread shortly.
+    fn nudge(&self) {
+        if !self.is_timer_set.load(SeqCst) && !self.is_timer_set.swap(true, SeqCst) {
+            self.timer.ring_after(DEFERRAL);
+        }
+    }
+
+    /// Makes sure that some thread polls soon. A spinner looks for work once more as it leaves.
+    pub fn see_to_it(&self) {
+        if !self.is_spinning.load(SeqCst) {
+            self.nudge();
+        }
+    }
+
+    fn cover(&self) {
+        self.was_visited.store(true, Relaxed);
+        if !self.is_covered.load(Relaxed) {
+            self.is_covered.store(true, SeqCst);
+        }
+    }
+
+    /// Ends the I/O thread's standby, and returns whether it must be woken for that.
+    fn uncover(&self) -> bool {
+        self.is_covered.load(SeqCst) && self.is_covered.swap(false, SeqCst) && self.stands_by.load(SeqCst)
+    }
+
+    pub fn stop(&self) {
+        self.is_stopped.store(true, SeqCst);
+        self.kick();
+    }
+
+    /// Spinning backs off while it does not pay. Only the spinner calls this.
+    fn budget(&self) -> Duration {
+        let skips = self.skips.load(Relaxed);
+        self.skips.store(skips.saturating_sub(1), Relaxed);
+        if skips == 0 { SPIN } else { Duration::ZERO }
+    }
+
+    fn learn(&self, has_paid: bool) {
+        let misses = if has_paid { 0 } else { (self.misses.load(Relaxed) + 1).min(MAX_MISSES) };
+        self.misses.store(misses, Relaxed);
+        self.skips.store((1 << misses) / 2 - u32::from(misses > 0), Relaxed);
+    }
+}
+
+impl Van {
+    /// Gives every link a turn, and returns whether bytes moved.
+    fn poll(&self, sink: &impl Sink) -> bool {
+        let mut moved = false;
+        for link in self.all_links() {
+            let Some(pipe) = link.live_pipe() else { continue };
+            moved |= self.flush(link, pipe);
+            let Some(memory) = pipe.in_memory() else { continue };
+            moved |= memory.has_input() && link.receive(self, sink, pipe);
+            if link.unfetched_bytes() > 0 {
+                if link.unfetched_bytes() > 2 * SHARED_FETCH_BYTES {
+                    self.driver.nudge();
+                }
+                moved |= link.fetch(self, sink);
+                self.flush(link, pipe);
+            }
+        }
+        if self.has_sockets.load(Relaxed) {
+            for ready in self.sockets.ready() {
+                let Some(link) = self.link(ready.token as usize) else { continue };
+                let Some(pipe) = link.live_pipe() else { continue };
+                if ready.writable {
+                    link.sender
+                        .unblock(|| self.sockets.watch_writable(pipe.descriptor(), ready.token, false));
+                    moved |= self.flush(link, pipe);
+                }
+                moved |= ready.readable && link.receive(self, sink, pipe);
+            }
+        }
+        moved
+    }
+
+    /// Whether there is something to do that no descriptor will announce.
+    fn has_chores(&self) -> bool {
+        self.all_links().any(|link| {
+            link.live_pipe().is_some_and(|pipe| link.sender.can_flush(pipe) || link.unfetched_bytes() > 0)
+        })
+    }
+
+    /// Polls the links until `is_done`, or for as long as that pays. Returns `is_done`.
+    pub fn spin(&self, sink: &impl Sink, is_done: impl Fn() -> bool) -> bool {
+        let driver = &self.driver;
+        if driver.is_spinning.swap(true, SeqCst) {
+            return false;
+        }
+        let budget = driver.budget();
+        let mut idle_since = None;
+        let done = loop {
+            let moved = self.poll(sink);
+            if !budget.is_zero() || moved {
+                driver.cover();
+            }
+            if is_done() {
+                break true;
+            }
+            if moved {
+                idle_since = None;
+                continue;
+            }
+            let idle = idle_since.get_or_insert_with(Instant::now).elapsed();
+            match idle {
+                _ if idle >= budget => break false,
+                _ if idle >= POLITE_AFTER => std::thread::yield_now(),
+                _ => std::hint::spin_loop(),
+            }
+        };
+        if !budget.is_zero() {
+            driver.learn(done);
+        }
+        driver.is_spinning.store(false, SeqCst);
+        if !done && driver.uncover() {
+            driver.kick();
+        } else if driver.expecting.load(SeqCst) > 0 && driver.uncover() || self.has_chores() {
+            driver.nudge();
+        }
+        done
+    }
+
+    /// Says that something waits for a message without polling. Undo it with `expect_less`.
+    pub fn expect_more(&self) {
+        let driver = &self.driver;
+        driver.expecting.fetch_add(1, SeqCst);
+        if !driver.is_spinning.load(SeqCst) && driver.uncover() {
+            driver.nudge();
+        }
+    }
+
+    /// The same for a thread that is about to sleep, and so has nothing to gain from a delay.
+    pub fn expect_more_now(&self) {
+        let driver = &self.driver;
+        driver.expecting.fetch_add(1, SeqCst);
+        if !driver.is_spinning.load(SeqCst) && driver.uncover() {
+            driver.kick();
+        }
+    }
+
+    pub fn expect_less(&self) {
+        self.driver.expecting.fetch_sub(1, SeqCst);
+    }
+
+    /// The body of the I/O thread. It returns once the van is closed.
+    pub fn serve(&self, sink: &impl Sink) {
+        let driver = &self.driver;
+        let is_needed = || {
+            !driver.is_spinning.load(SeqCst)
+                || self.all_links().any(|link| link.unfetched_bytes() >= SHARED_FETCH_BYTES)
+        };
+        while !driver.is_stopped.load(SeqCst) {
+            for ready in self.bells.ready() {
+                let pipe = self.link(ready.token as usize).and_then(|link| link.pipe()?.in_memory());
+                pipe.inspect(|pipe| pipe.silence());
+            }
+            let patience = Instant::now() + STANDBY_TICK;
+            while is_needed() && self.poll(sink) && Instant::now() < patience {}
+            let (rang, expired) = self.stand_by().unwrap_or_else(|| self.watch());
+            if rang {
+                driver.doorbell.silence();
+            }
+            if expired {
+                driver.timer.silence();
+                driver.is_timer_set.store(false, SeqCst);
+            }
+        }
+    }
+
+    /// Sleeps for a tick without watching the links, unless no spinner covers them.
+    fn stand_by(&self) -> Option<(bool, bool)> {
+        let driver = &self.driver;
+        driver.stands_by.store(true, SeqCst);
+        let woken = driver.is_covered.load(SeqCst).then(|| {
+            let has_work = !driver.is_spinning.load(SeqCst) && self.has_chores();
+            let limit = if has_work { Duration::ZERO } else { STANDBY_TICK };
+            let [rang, expired] = wait_readable([driver.doorbell.as_fd(), driver.timer.as_fd()], Some(limit));
+            let has_ticked = !(has_work || rang || expired);
+            if has_ticked && !driver.was_visited.swap(false, Relaxed) && !driver.is_spinning.load(SeqCst) {
+                driver.is_covered.store(false, SeqCst);
+            }
+            (rang, expired)
+        });
+        driver.stands_by.store(false, SeqCst);
+        woken
+    }
+
+    /// Sleeps until a link has something to do.
+    fn watch(&self) -> (bool, bool) {
+        let in_memory = || self.all_links().filter_map(|link| link.live_pipe()?.in_memory());
+        in_memory().for_each(|pipe| pipe.arm());
+        let has_work = in_memory().any(|pipe| pipe.has_input()) || self.has_chores();
+        if has_work {
+            // Another thread may be in the middle of that work, and need this core to finish it.
+            std::thread::yield_now();
+        }
+        let Driver { doorbell, timer, .. } = &self.driver;
+        let descriptors = [doorbell.as_fd(), timer.as_fd(), self.sockets.as_fd(), self.bells.as_fd()];
+        let [rang, expired, ..] = wait_readable(descriptors, has_work.then_some(Duration::ZERO));
+        (rang, expired)
+    }
+}

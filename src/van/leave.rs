@@ -1,0 +1,76 @@
+//! The steps by which a node's links end in order.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::{Duration, Instant};
+
+use super::link::Link;
+use super::{Payload, Sink, Urgency, Van};
+use crate::error::Result;
+use crate::id::NodeId;
+use crate::wire::frame::{Frame, Meta};
+
+/// Sleeps in growing steps until `is_done` or the limit, for the waits of starting and leaving. Returns
+/// `is_done`.
+pub(crate) fn wait_until(limit: Option<Duration>, mut is_done: impl FnMut() -> bool) -> bool {
+    let start = Instant::now();
+    while !is_done() {
+        let waited = start.elapsed();
+        if limit.is_some_and(|limit| waited >= limit) {
+            return false;
+        }
+        std::thread::sleep((waited / 4).clamp(Duration::from_micros(100), Duration::from_millis(50)));
+    }
+    true
+}
+
+impl Van {
+    fn live_peers(&self, matches: impl Fn(&Link) -> bool) -> Vec<NodeId> {
+        self.all_links()
+            .filter(|link| !link.has_ended.load(SeqCst) && matches(link))
+            .map(|link| link.peer)
+            .collect()
+    }
+
+    /// Asks each peer that owes a reply to say when it has handled every request sent so far.
+    pub fn send_fences(&self, sink: &impl Sink) -> Result<()> {
+        for link in self.all_links().filter(|link| link.unanswered.load(Relaxed) != 0) {
+            for stream in link.sender.with_outbox(|outbox| outbox.requested_streams()).unwrap_or_default() {
+                let meta = Meta { stream, request: true, fence: true, priority: i32::MIN, ..Meta::default() };
+                link.fences.fetch_add(1, SeqCst);
+                self.send(sink, link.peer, meta, Payload::Borrowed(Default::default()), Urgency::Now)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn peers_owing_fences(&self) -> Vec<NodeId> {
+        self.live_peers(|link| link.fences.load(SeqCst) > 0)
+    }
+
+    /// The peers for which something is not yet written or fetched.
+    pub fn peers_with_backlog(&self) -> Vec<NodeId> {
+        self.live_peers(|link| {
+            link.sender.with_outbox(|outbox| outbox.backlog() > 0) == Some(true) || link.sender.has_output()
+        })
+    }
+
+    pub fn connected_peers(&self) -> Vec<NodeId> {
+        self.live_peers(|link| link.pipe().is_some())
+    }
+
+    /// Makes a goodbye the last frame of every link. Each lets go of the program's memory as soon as no
+    /// thread is copying it, and ends when the peer has closed its side.
+    pub fn say_goodbye(&self, sink: &impl Sink, failure: Option<&str>) {
+        *self.is_closing.lock() = true;
+        for link in self.all_links() {
+            link.sender.close(link.pipe(), Some(Frame::Goodbye { failure: failure.map(Into::into) }));
+            link.end(self, sink, None);
+            self.dispatch(link, Urgency::Now);
+        }
+    }
+
+    /// Ends the I/O thread.
+    pub fn stop(&self) {
+        self.driver.stop();
+    }
+}

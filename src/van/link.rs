@@ -1,0 +1,343 @@
+//! A link to one peer: its two halves, and what each frame does to them.
+
+use std::io::{self, ErrorKind};
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize};
+
+use arrayvec::ArrayVec;
+
+use super::inbox::Inbox;
+use super::message::Message;
+use super::outbox::Outbox;
+use super::pipe::{FetchError, Pipe};
+use super::sender::Sender;
+use super::{End, Sink, Van};
+use crate::id::NodeId;
+use crate::memory::Hold;
+use crate::sync::{Mutex, MutexGuard};
+use crate::wire::Malformed;
+use crate::wire::frame::{Envelope, Frame, Meta};
+
+/// How often one turn reads while no message is complete, before other links get theirs.
+const READS_PER_TURN: usize = 4;
+
+/// What a turn has finished with. It is dropped once the lock is, since that may run a program's deleters.
+type Leftovers<S> = ArrayVec<Leftover<S>, 64>;
+
+#[expect(dead_code, reason = "the fields exist to be dropped")]
+enum Leftover<S: Sink> {
+    Loan(Hold),
+    Delivered(S::Spent),
+}
+
+enum Phase {
+    Greeting,
+    Open,
+    /// Waits for threads that are still fetching. `None` if this node is the one that closes.
+    Ending(Option<End>),
+    /// This node has said goodbye. It reads on to the end, so that closing does not reset the connection.
+    Draining,
+    Ended,
+}
+
+struct Receiver {
+    inbox: Inbox,
+    phase: Phase,
+}
+
+pub(super) struct Link {
+    pub peer: NodeId,
+    pipe: OnceLock<Box<dyn Pipe>>,
+    pub sender: Sender,
+    receiver: Mutex<Receiver>,
+    unfetched_bytes: AtomicUsize,
+    /// Requests sent less replies received.
+    pub unanswered: AtomicI64,
+    pub fences: AtomicUsize,
+    pub is_open: AtomicBool,
+    /// Whether the peer fetches large messages.
+    pub lends: AtomicBool,
+    pub has_ended: AtomicBool,
+    pub sent: Traffic,
+    pub received: Traffic,
+    /// Frames and fetched bytes too.
+    pub bytes_read: AtomicU64,
+}
+
+impl From<Malformed> for End {
+    fn from(malformed: Malformed) -> Self {
+        Self::Lost(format!("it sent a malformed frame: {malformed}"))
+    }
+}
+
+impl From<io::Error> for End {
+    fn from(cause: io::Error) -> Self {
+        Self::Lost(match cause.kind() {
+            ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset => super::CLOSED_WITHOUT_GOODBYE.into(),
+            _ => format!("its connection failed: {cause}"),
+        })
+    }
+}
+
+/// Adds to a counter that only the holder of a lock changes.
+fn add(counter: &AtomicU64, amount: u64) {
+    counter.store(counter.load(Relaxed) + amount, Relaxed);
+}
+
+/// A program's messages in one direction.
+#[derive(Default)]
+pub(super) struct Traffic {
+    pub messages: AtomicU64,
+    pub bytes: AtomicU64,
+}
+
+impl Traffic {
+    /// Call it under that direction's lock.
+    pub fn count(&self, meta: &Meta, bytes: u64) {
+        add(&self.messages, u64::from(!meta.fence));
+        add(&self.bytes, bytes);
+    }
+}
+
+impl Link {
+    pub fn new(peer: NodeId, outbox: Outbox, inbox: Inbox) -> Self {
+        Self {
+            peer,
+            pipe: OnceLock::new(),
+            sender: Sender::new(outbox),
+            receiver: Mutex::new(Receiver { inbox, phase: Phase::Greeting }),
+            unfetched_bytes: 0.into(),
+            unanswered: 0.into(),
+            fences: 0.into(),
+            is_open: false.into(),
+            lends: false.into(),
+            has_ended: false.into(),
+            sent: Traffic::default(),
+            received: Traffic::default(),
+            bytes_read: 0.into(),
+        }
+    }
+
+    /// `None` while the link is being dialled.
+    pub fn pipe(&self) -> Option<&dyn Pipe> {
+        self.pipe.get().map(|pipe| &**pipe)
+    }
+
+    /// The pipe, as long as there is anything to poll it for.
+    pub fn live_pipe(&self) -> Option<&dyn Pipe> {
+        self.pipe().filter(|_| !self.has_ended.load(SeqCst))
+    }
+
+    /// Gives the link its pipe, unless it has one or is closed. `watch` adds the pipe to a poller.
+    pub fn attach(
+        &self,
+        pipe: Box<dyn Pipe>,
+        watch: impl FnOnce(&dyn Pipe) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let mut greeting = Vec::new();
+        Frame::Open { fetches: pipe.in_memory().is_some_and(|pipe| pipe.fetches()) }.encode(&mut greeting);
+        // Under the receiver's lock, so that the link cannot end meanwhile.
+        let receiver = self.receiver.lock();
+        if !matches!(receiver.phase, Phase::Greeting) || self.pipe().is_some() {
+            return Err(io::Error::other("the link exists already, or has ended"));
+        }
+        // It goes before anything that was queued while dialling, and an empty pipe has room for it.
+        if pipe.write(&[io::IoSlice::new(&greeting)])? != greeting.len() {
+            return Err(ErrorKind::WriteZero.into());
+        }
+        watch(&*pipe)?;
+        self.pipe.get_or_init(|| pipe);
+        Ok(())
+    }
+
+    pub fn unfetched_bytes(&self) -> usize {
+        self.unfetched_bytes.load(SeqCst)
+    }
+
+    /// Reads and delivers what has arrived, unless another thread is doing so. Returns whether bytes moved.
+    pub fn receive(&self, van: &Van, sink: &impl Sink, pipe: &dyn Pipe) -> bool {
+        let before = self.bytes_read.load(Relaxed);
+        let Some(receiver) = self.receiver.try_lock() else { return false };
+        self.advance(van, sink, receiver, Some(pipe));
+        self.bytes_read.load(Relaxed) != before
+    }
+
+    /// Fetches one chunk of a loan, and returns whether there was one.
+    pub fn fetch(&self, van: &Van, sink: &impl Sink) -> bool {
+        let Some(pipe) = self.pipe().and_then(Pipe::in_memory) else { return false };
+        let mut receiver = self.receiver.lock();
+        let chunk = matches!(receiver.phase, Phase::Open).then(|| receiver.inbox.claim_chunk()).flatten();
+        let Some(chunk) = chunk else { return false };
+        self.unfetched_bytes.store(receiver.inbox.unclaimed_bytes(), SeqCst);
+        drop(receiver);
+
+        // SAFETY: the chunk is claimed by this thread alone, and the inbox keeps its message until it is back.
+        let fetched = unsafe { pipe.fetch(&chunk.spans) };
+
+        let mut receiver = self.receiver.lock();
+        add(&self.bytes_read, chunk.len as u64);
+        if let Some(loan) = receiver.inbox.return_chunk(&chunk, fetched.is_ok()) {
+            self.sender.with_outbox(|outbox| outbox.stage(&Frame::Fetched { loan }));
+        }
+        if let (Err(FetchError::Refused(cause)), Phase::Open) = (fetched, &receiver.phase) {
+            receiver.phase = Phase::Ending(Some(End::Lost(format!(
+                "its memory cannot be read: {cause}. Either it freed an array that it was still sending, or \
+                 it no longer allows such reads; for the latter, set PS_SHM_COPY=ring"
+            ))));
+        }
+        self.advance(van, sink, receiver, None);
+        true
+    }
+
+    /// Ends the link for a reason found elsewhere, or with `None` because this node has said goodbye.
+    pub fn end(&self, van: &Van, sink: &impl Sink, end: Option<End>) {
+        let mut receiver = self.receiver.lock();
+        if matches!(receiver.phase, Phase::Greeting | Phase::Open) {
+            receiver.phase = Phase::Ending(end);
+            self.advance(van, sink, receiver, None);
+        }
+    }
+
+    /// Does all that the bytes at hand allow. With a pipe, it also reads.
+    fn advance<'a>(
+        &'a self,
+        van: &Van,
+        sink: &impl Sink,
+        mut receiver: MutexGuard<'a, Receiver>,
+        mut pipe: Option<&dyn Pipe>,
+    ) {
+        let mut leftovers = Leftovers::new();
+        while matches!(receiver.phase, Phase::Greeting | Phase::Open) {
+            if let Err(end) = self.take_turn(van, sink, &mut receiver, pipe.take(), &mut leftovers) {
+                receiver.phase = Phase::Ending(Some(end));
+                break;
+            }
+            if receiver.inbox.unclaimed_bytes() != self.unfetched_bytes.load(Relaxed) {
+                self.unfetched_bytes.store(receiver.inbox.unclaimed_bytes(), SeqCst);
+            }
+            van.pool.count_growth(std::mem::take(&mut receiver.inbox.growths) > 0);
+            drop(receiver);
+            if !leftovers.is_full() {
+                return;
+            }
+            leftovers.clear();
+            receiver = self.receiver.lock();
+        }
+        self.wind_down(van, sink, receiver, pipe);
+    }
+
+    fn take_turn<S: Sink>(
+        &self,
+        van: &Van,
+        sink: &S,
+        receiver: &mut Receiver,
+        pipe: Option<&dyn Pipe>,
+        leftovers: &mut Leftovers<S>,
+    ) -> Result<(), End> {
+        let mut reads_left = READS_PER_TURN;
+        while !leftovers.is_full() {
+            if let Some(message) = receiver.inbox.next_message() {
+                reads_left = 0;
+                leftovers.extend(self.deliver(sink, message).map(Leftover::Delivered));
+            } else if let Some(frame) = receiver.inbox.next_frame()? {
+                leftovers.extend(self.obey(van, sink, receiver, frame)?.map(Leftover::Loan));
+            } else if let Some(pipe) = pipe.filter(|_| reads_left > 0) {
+                let (read, may_have_more) = receiver.inbox.read(pipe)?;
+                add(&self.bytes_read, read as u64);
+                reads_left = if may_have_more { reads_left - 1 } else { 0 };
+            } else {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn deliver<S: Sink>(&self, sink: &S, message: Message) -> Option<S::Spent> {
+        if message.meta.fence && !message.meta.request {
+            // A peer that answers a fence which was never sent must not wrap the count.
+            let _ = self.fences.fetch_update(SeqCst, SeqCst, |fences| fences.checked_sub(1));
+            return None;
+        }
+        self.received.count(&message.meta, message.total() as u64);
+        if !message.meta.request {
+            self.unanswered.fetch_sub(1, Relaxed);
+        }
+        sink.deliver(message)
+    }
+
+    fn obey(
+        &self,
+        van: &Van,
+        sink: &impl Sink,
+        receiver: &mut Receiver,
+        frame: Frame,
+    ) -> Result<Option<Hold>, End> {
+        let land = |envelope: Envelope| {
+            let refused = |error| End::Lost(format!("its message cannot be received: {error}"));
+            van.check_size(envelope.total()).map_err(refused)?;
+            Message::land(&van.pool, self.peer, &envelope, sink.place(self.peer, &envelope)).map_err(refused)
+        };
+        let fetches = || self.pipe().and_then(Pipe::in_memory).is_some_and(|pipe| pipe.fetches());
+        match (&receiver.phase, frame) {
+            (Phase::Greeting, Frame::Open { fetches }) => {
+                let lends = fetches && self.pipe().and_then(Pipe::in_memory).is_some();
+                self.sender.with_outbox(|outbox| outbox.lends = lends);
+                self.lends.store(lends, Relaxed);
+                receiver.phase = Phase::Open;
+                self.is_open.store(true, SeqCst);
+            }
+            (Phase::Open, Frame::Message { envelope, piece }) => {
+                receiver.inbox.begin_message(land(envelope)?, piece)?
+            }
+            (Phase::Open, Frame::More { piece }) => receiver.inbox.begin_piece(piece)?,
+            (Phase::Open, Frame::Loan { envelope, addresses }) if fetches() => {
+                receiver.inbox.begin_loan(land(envelope)?, addresses)?;
+            }
+            (Phase::Open, Frame::Fetched { loan }) => {
+                match self.sender.with_outbox(|outbox| outbox.end_loan(loan)) {
+                    Some(None) => Err(Malformed(format!("loan {loan} was never made")))?,
+                    ended => return Ok(ended.flatten()),
+                }
+            }
+            (Phase::Open, Frame::Credit { stream, limit }) => {
+                self.sender.with_outbox(|outbox| outbox.raise_limit(stream, limit));
+            }
+            (_, Frame::Goodbye { failure }) => return Err(failure.map_or(End::Left, End::Failed)),
+            (_, frame) => Err(Malformed(format!("{frame:?} is out of place")))?,
+        }
+        Ok(None)
+    }
+
+    fn wind_down(
+        &self,
+        van: &Van,
+        sink: &impl Sink,
+        mut receiver: MutexGuard<'_, Receiver>,
+        pipe: Option<&dyn Pipe>,
+    ) {
+        let Receiver { inbox, phase } = &mut *receiver;
+        self.unfetched_bytes.store(0, SeqCst);
+        let (end, abandoned) = match phase {
+            Phase::Ending(end) => {
+                let Some(abandoned) = inbox.abandon() else { return };
+                (end.take(), abandoned)
+            }
+            Phase::Draining if pipe.is_some_and(|pipe| inbox.discard(pipe).is_err()) => (None, Vec::new()),
+            _ => return,
+        };
+        let drains = end.is_none() && self.pipe().is_some() && !matches!(phase, Phase::Draining);
+        *phase = if drains { Phase::Draining } else { Phase::Ended };
+        drop(receiver);
+        drop(abandoned);
+        if drains {
+            return;
+        }
+        self.sender.close(self.pipe(), None);
+        van.unwatch(self);
+        if let Some(end) = end {
+            sink.link_ended(self.peer, end);
+        }
+        self.has_ended.store(true, SeqCst);
+    }
+}

@@ -1,0 +1,83 @@
+//! What a transport provides. Framing, order and flow control are written once, above it.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::net::SocketAddr;
+use std::os::fd::BorrowedFd;
+use std::ptr::NonNull;
+
+/// The way that a link's bytes take.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Route {
+    /// A TCP connection.
+    Tcp {
+        /// This node's end.
+        local: SocketAddr,
+        /// The peer's end.
+        peer: SocketAddr,
+    },
+    /// Memory shared with a process on this host.
+    Shm {
+        /// Whether the peer reads large values straight from this process, and not through the ring.
+        direct: bool,
+    },
+}
+
+/// Bytes of the peer's memory, and where to put them.
+#[derive(Clone, Copy)]
+pub(super) struct Span {
+    pub address: u64,
+    pub into: NonNull<[u8]>,
+}
+
+pub(super) enum FetchError {
+    /// The peer has died or taken its loans back. The link is about to end, and will say why.
+    Withdrawn,
+    Refused(io::Error),
+}
+
+/// A reliable stream of bytes each way that never blocks. One thread writes at a time, and one reads.
+pub(super) trait Pipe: Send + Sync {
+    /// Writes what fits, which may be nothing.
+    fn write(&self, slices: &[IoSlice<'_>]) -> io::Result<usize>;
+
+    /// Reads what has arrived, which may be nothing. The end of the stream is an error.
+    fn read(&self, slices: &mut [IoSliceMut<'_>]) -> io::Result<usize>;
+
+    /// Ends the outgoing stream after what has been written.
+    fn finish(&self);
+
+    /// Readable when there is something to do.
+    fn descriptor(&self) -> BorrowedFd<'_>;
+
+    /// `lends` says whether the peer fetches from this process.
+    fn route(&self, lends: bool) -> Route;
+
+    /// The further abilities of a pipe that lies in memory.
+    fn in_memory(&self) -> Option<&dyn MemoryPipe> {
+        None
+    }
+}
+
+/// A pipe that is polled without system calls. Its descriptor is only a bell, which rings when a write that
+/// found no room can go on, and for the next input after `arm`.
+pub(super) trait MemoryPipe {
+    fn has_input(&self) -> bool;
+
+    fn has_room(&self) -> bool;
+
+    /// Look for input again afterwards.
+    fn arm(&self);
+
+    fn silence(&self);
+
+    /// Whether this process can read the peer's memory.
+    fn fetches(&self) -> bool;
+
+    /// # Safety
+    /// The destinations are writable, and nothing else uses them during the call.
+    unsafe fn fetch(&self, spans: &[Span]) -> Result<(), FetchError>;
+
+    /// Makes the peer discard whatever it finishes fetching from now on.
+    fn withdraw(&self);
+}

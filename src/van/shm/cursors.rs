@@ -1,0 +1,98 @@
+//! The lock-free protocol of one ring: how far each side has come, and which side wants a bell.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+#[cfg(not(all(test, pslite_loom)))]
+use std::sync::atomic::{AtomicU64, fence};
+
+#[cfg(all(test, pslite_loom))]
+use loom::sync::atomic::{AtomicU64, fence};
+
+/// A word on a pair of cache lines of its own, since processors fetch lines in pairs.
+#[derive(Default)]
+#[repr(C, align(128))]
+struct Line(AtomicU64);
+
+/// A running total of bytes that one side advances and the other watches. Any bit pattern is valid.
+#[derive(Default)]
+#[repr(C)]
+pub(super) struct Cursor {
+    total: Line,
+    watcher_sleeps: Line,
+}
+
+impl Cursor {
+    pub fn total(&self) -> u64 {
+        self.total.0.load(Acquire)
+    }
+
+    /// Publishes a new total, and returns whether the watcher needs its bell.
+    pub fn advance(&self, total: u64) -> bool {
+        self.total.0.store(total, Release);
+        // With the fence in `ask_for_bell`: either the watcher sees the total, or we see its wish.
+        fence(SeqCst);
+        self.watcher_sleeps.0.load(Relaxed) != 0 && self.watcher_sleeps.0.swap(0, Relaxed) != 0
+    }
+
+    /// Asks for a bell at the next advance. Read the total again afterwards.
+    pub fn ask_for_bell(&self) {
+        self.watcher_sleeps.0.swap(1, Relaxed);
+        fence(SeqCst);
+    }
+}
+
+#[cfg(all(test, pslite_loom))]
+mod loom_models {
+    use loom::cell::UnsafeCell;
+    use loom::sync::{Arc, Notify};
+    use loom::thread;
+
+    use super::*;
+
+    /// A ring of one byte, so that each side must wait for the other at every step.
+    #[derive(Default)]
+    struct Tiny {
+        written: Cursor,
+        read: Cursor,
+        byte: UnsafeCell<u64>,
+        reader_bell: Notify,
+        writer_bell: Notify,
+    }
+
+    fn sleep_until(cursor: &Cursor, total: u64, bell: &Notify) {
+        while cursor.total() < total {
+            cursor.ask_for_bell();
+            if cursor.total() < total {
+                bell.wait();
+            }
+        }
+    }
+
+    #[test]
+    fn no_bell_is_lost_and_no_byte_is_raced() {
+        loom::model(|| {
+            let ring = Arc::new(Tiny::default());
+            let writer = thread::spawn({
+                let ring = ring.clone();
+                move || {
+                    for total in 1..=2 {
+                        sleep_until(&ring.read, total - 1, &ring.writer_bell);
+                        // SAFETY: loom fails the test if the reader could be using the byte.
+                        ring.byte.with_mut(|byte| unsafe { *byte = total });
+                        if ring.written.advance(total) {
+                            ring.reader_bell.notify();
+                        }
+                    }
+                }
+            });
+            for total in 1..=2 {
+                sleep_until(&ring.written, total, &ring.reader_bell);
+                // SAFETY: loom fails the test if the writer could be using the byte.
+                assert_eq!(ring.byte.with(|byte| unsafe { *byte }), total);
+                if ring.read.advance(total) {
+                    ring.writer_bell.notify();
+                }
+            }
+            writer.join().unwrap();
+        });
+    }
+}

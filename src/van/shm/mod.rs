@@ -1,0 +1,113 @@
+//! The pipe between two processes on one host: rings in a shared segment, and a Unix socket that carries
+//! bells and shows the peer's death.
+
+mod cursors;
+mod remote;
+mod ring;
+
+use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
+use std::net::Shutdown;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use socket2::Socket;
+
+use self::ring::Rings;
+use super::pipe::{FetchError, MemoryPipe, Pipe, Route, Span};
+use super::tcp::read_some;
+use crate::memory::Segment;
+use crate::sys::Guarded;
+
+pub(super) use remote::Remote;
+
+/// The length of a link's segment. Rings shrink as the job grows, since every pair has two.
+pub(super) fn segment_bytes(peers: u32) -> usize {
+    let share = (8 << 20) / peers.max(1).next_power_of_two() as usize;
+    Rings::segment_bytes(share.clamp(64 << 10, 1 << 20))
+}
+
+pub(super) struct ShmPipe {
+    socket: Guarded<Socket>,
+    rings: Rings,
+    remote: Option<Remote>,
+    hung_up: AtomicBool,
+}
+
+impl ShmPipe {
+    pub fn new(socket: Guarded<Socket>, segment: Segment, is_creator: bool, remote: Option<Remote>) -> Self {
+        Self { socket, rings: Rings::new(segment, is_creator), remote, hung_up: false.into() }
+    }
+
+    fn ring_bell(&self) {
+        // A full socket is ringing already, and a closed one has no listener.
+        let _ = self.socket.send_with_flags(&[0], libc::MSG_NOSIGNAL);
+    }
+}
+
+impl Pipe for ShmPipe {
+    fn write(&self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        self.rings.write(slices, || self.ring_bell())
+    }
+
+    fn read(&self, slices: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
+        // Loaded first, so that all that the peer wrote before it hung up is read.
+        let hung_up = self.hung_up.load(Acquire);
+        match self.rings.read(slices, || self.ring_bell())? {
+            0 if hung_up => Err(ErrorKind::UnexpectedEof.into()),
+            read => Ok(read),
+        }
+    }
+
+    fn finish(&self) {
+        // Fails only if the connection has ended already.
+        let _ = self.socket.shutdown(Shutdown::Write);
+    }
+
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+
+    fn route(&self, lends: bool) -> Route {
+        Route::Shm { direct: lends }
+    }
+
+    fn in_memory(&self) -> Option<&dyn MemoryPipe> {
+        Some(self)
+    }
+}
+
+impl MemoryPipe for ShmPipe {
+    fn has_input(&self) -> bool {
+        self.rings.has_input() || self.hung_up.load(Acquire)
+    }
+
+    fn has_room(&self) -> bool {
+        self.rings.has_room()
+    }
+
+    fn arm(&self) {
+        self.rings.ask_for_input_bell();
+    }
+
+    fn silence(&self) {
+        if read_some(&self.socket, &mut [IoSliceMut::new(&mut [0; 256])]).is_err() {
+            self.hung_up.store(true, Release);
+        }
+    }
+
+    fn fetches(&self) -> bool {
+        self.remote.is_some()
+    }
+
+    unsafe fn fetch(&self, spans: &[Span]) -> Result<(), FetchError> {
+        let remote = self.remote.as_ref().expect("loans are accepted only if the pipe fetches");
+        // SAFETY: as the caller promises.
+        let read = unsafe { remote.read(spans) };
+        if self.rings.peer_has_withdrawn() { Err(FetchError::Withdrawn) } else { read }
+    }
+
+    fn withdraw(&self) {
+        self.rings.withdraw();
+    }
+}

@@ -1,0 +1,335 @@
+//! The frames of a data link: a tag byte, fields of fixed size, and for some the bytes they announce.
+
+use super::Malformed;
+use crate::memory::SECTIONS;
+
+pub(crate) const KEYS: usize = 0;
+pub(crate) const VALS: usize = 1;
+pub(crate) const LENS: usize = 2;
+pub(crate) const BODY: usize = 3;
+
+/// Longer causes are cut, so that a goodbye always fits the receiver's buffer.
+const MAX_CAUSE_BYTES: usize = 4096;
+const ENVELOPE_BYTES: usize = 65;
+/// The longest frame without the bytes that it announces.
+pub(crate) const MAX_HEADER_BYTES: usize = 1 + ENVELOPE_BYTES + 8 * SECTIONS;
+
+const OPEN: u8 = 1;
+const MESSAGE: u8 = 2;
+const MORE: u8 = 3;
+const LOAN: u8 = 4;
+const FETCHED: u8 = 5;
+const CREDIT: u8 = 6;
+const LEFT: u8 = 7;
+const FAILED: u8 = 8;
+
+/// One app object on each node. Requests are admitted for each stream apart, so that one app's blocked
+/// handler does not hold up another app.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Stream {
+    pub app: i32,
+    pub customer: i32,
+}
+
+/// What a message says about itself.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Meta {
+    pub stream: Stream,
+    pub timestamp: i32,
+    pub head: i32,
+    pub priority: i32,
+    pub request: bool,
+    pub push: bool,
+    pub pull: bool,
+    /// A `SimpleApp` command or its reply.
+    pub command: bool,
+    /// Answered by the library once the requests before it have been handled.
+    pub fence: bool,
+    /// How many of keys, values and lengths the sender named, empty or not.
+    pub arrays: u8,
+    /// ps-lite's `DataType` of each array. Only carried.
+    pub types: [u8; 3],
+    /// The bytes that a pull has room for, if one server answers it.
+    pub room: u64,
+}
+
+impl Meta {
+    /// Messages of a higher rank overtake. Replies come first, since they never wait for credit.
+    pub fn rank(&self) -> (bool, i32) {
+        (!self.request, self.priority)
+    }
+
+    /// The meta of an answer that carries nothing.
+    pub fn reply(&self) -> Self {
+        Self { request: false, arrays: 0, types: [0; 3], room: 0, ..*self }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Envelope {
+    pub meta: Meta,
+    pub sizes: [u64; SECTIONS],
+}
+
+impl Envelope {
+    /// The bytes of all sections, saturating, since a peer may claim anything.
+    pub fn total(&self) -> u64 {
+        self.sizes.iter().fold(0, |sum, &size| sum.saturating_add(size))
+    }
+
+    fn encode(&self, out: &mut Vec<u8>) {
+        let meta = &self.meta;
+        let flags = [meta.request, meta.push, meta.pull, meta.command, meta.fence];
+        let mut bytes = [0; ENVELOPE_BYTES];
+        bytes[0] = flags.iter().enumerate().map(|(bit, &set)| u8::from(set) << bit).sum();
+        bytes[1] = meta.arrays;
+        bytes[2..5].copy_from_slice(&meta.types);
+        let ints = [meta.stream.app, meta.stream.customer, meta.timestamp, meta.head, meta.priority];
+        bytes[5..25].copy_from_slice(ints.map(i32::to_le_bytes).as_flattened());
+        bytes[25..33].copy_from_slice(&meta.room.to_le_bytes());
+        bytes[33..].copy_from_slice(self.sizes.map(u64::to_le_bytes).as_flattened());
+        out.extend_from_slice(&bytes);
+    }
+
+    fn decode(input: &mut Input<'_>) -> Decoded<Self> {
+        let [flags, arrays] = input.array()?;
+        if flags >> 5 != 0 || arrays > 3 {
+            return Err(Some(Malformed(format!("a message has the flags {flags:#04x} and {arrays} arrays"))));
+        }
+        let [request, push, pull, command, fence] = [0, 1, 2, 3, 4].map(|bit| flags >> bit & 1 != 0);
+        let types = input.array()?;
+        let stream = input.stream()?;
+        let (timestamp, head, priority, room) = (input.i32()?, input.i32()?, input.i32()?, input.u64()?);
+        let meta = Meta {
+            stream,
+            timestamp,
+            head,
+            priority,
+            request,
+            push,
+            pull,
+            command,
+            fence,
+            arrays,
+            types,
+            room,
+        };
+        Ok(Self { meta, sizes: input.per_section()? })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Frame {
+    /// The first frame each way. `fetches` says that its sender can read the receiver's memory.
+    Open { fetches: bool },
+    /// Starts a message, whose first `piece` bytes follow. It interrupts any unfinished one.
+    Message { envelope: Envelope, piece: u32 },
+    /// `piece` more bytes of the latest unfinished message follow.
+    More { piece: u32 },
+    /// A message that the receiver reads from these addresses. Loans are numbered from 0.
+    Loan { envelope: Envelope, addresses: [u64; SECTIONS] },
+    /// The receiver has finished reading this loan.
+    Fetched { loan: u64 },
+    /// Requests may start while the running total of their cost is below `limit`.
+    Credit { stream: Stream, limit: u64 },
+    /// The last frame: the sender leaves in order, or because the job has failed for this cause.
+    Goodbye { failure: Option<String> },
+}
+
+/// `Err(None)` asks for more bytes.
+type Decoded<T> = Result<T, Option<Malformed>>;
+
+struct Input<'a>(&'a [u8]);
+
+impl Input<'_> {
+    fn array<const N: usize>(&mut self) -> Decoded<[u8; N]> {
+        let (bytes, rest) = self.0.split_first_chunk().ok_or(None)?;
+        self.0 = rest;
+        Ok(*bytes)
+    }
+
+    fn i32(&mut self) -> Decoded<i32> {
+        self.array().map(i32::from_le_bytes)
+    }
+
+    fn u32(&mut self) -> Decoded<u32> {
+        self.array().map(u32::from_le_bytes)
+    }
+
+    fn u64(&mut self) -> Decoded<u64> {
+        self.array().map(u64::from_le_bytes)
+    }
+
+    fn stream(&mut self) -> Decoded<Stream> {
+        Ok(Stream { app: self.i32()?, customer: self.i32()? })
+    }
+
+    fn per_section(&mut self) -> Decoded<[u64; SECTIONS]> {
+        Ok([self.u64()?, self.u64()?, self.u64()?, self.u64()?])
+    }
+
+    fn cause(&mut self) -> Decoded<String> {
+        let len = self.u32()? as usize;
+        if len > MAX_CAUSE_BYTES {
+            return Err(Some(Malformed(format!("a goodbye claims {len} bytes of text"))));
+        }
+        let text = self.0.split_off(..len).ok_or(None)?;
+        Ok(String::from_utf8_lossy(text).into_owned())
+    }
+
+    fn frame(&mut self) -> Decoded<Frame> {
+        Ok(match self.array()? {
+            [OPEN] => Frame::Open { fetches: self.array()? != [0] },
+            [MESSAGE] => Frame::Message { envelope: Envelope::decode(self)?, piece: self.u32()? },
+            [MORE] => Frame::More { piece: self.u32()? },
+            [LOAN] => Frame::Loan { envelope: Envelope::decode(self)?, addresses: self.per_section()? },
+            [FETCHED] => Frame::Fetched { loan: self.u64()? },
+            [CREDIT] => Frame::Credit { stream: self.stream()?, limit: self.u64()? },
+            [LEFT] => Frame::Goodbye { failure: None },
+            [FAILED] => Frame::Goodbye { failure: Some(self.cause()?) },
+            [tag] => return Err(Some(Malformed(format!("a frame has the unknown tag {tag:#04x}")))),
+        })
+    }
+}
+
+impl Frame {
+    #[inline]
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        match self {
+            Self::Open { fetches } => out.extend([OPEN, u8::from(*fetches)]),
+            Self::Message { envelope, piece } => {
+                out.push(MESSAGE);
+                envelope.encode(out);
+                out.extend(piece.to_le_bytes());
+            }
+            Self::More { piece } => {
+                out.push(MORE);
+                out.extend(piece.to_le_bytes());
+            }
+            Self::Loan { envelope, addresses } => {
+                out.push(LOAN);
+                envelope.encode(out);
+                out.extend(addresses.map(u64::to_le_bytes).as_flattened());
+            }
+            Self::Fetched { loan } => {
+                out.push(FETCHED);
+                out.extend(loan.to_le_bytes());
+            }
+            Self::Credit { stream, limit } => {
+                out.push(CREDIT);
+                out.extend([stream.app, stream.customer].map(i32::to_le_bytes).as_flattened());
+                out.extend(limit.to_le_bytes());
+            }
+            Self::Goodbye { failure: None } => out.push(LEFT),
+            Self::Goodbye { failure: Some(cause) } => {
+                let cause = &cause.as_bytes()[..cause.len().min(MAX_CAUSE_BYTES)];
+                out.push(FAILED);
+                out.extend((cause.len() as u32).to_le_bytes());
+                out.extend(cause);
+            }
+        }
+    }
+
+    /// The frame at the start of `bytes` and its length, or `None` if it is not all there yet.
+    #[inline]
+    pub fn decode(bytes: &[u8]) -> Result<Option<(Self, usize)>, Malformed> {
+        let mut input = Input(bytes);
+        match input.frame() {
+            Ok(frame) => Ok(Some((frame, bytes.len() - input.0.len()))),
+            Err(None) => Ok(None),
+            Err(Some(malformed)) => Err(malformed),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn envelopes() -> impl Strategy<Value = Envelope> {
+        (any::<([i32; 5], [bool; 5], [u8; 3], u64, [u64; 4])>(), 0..4u8).prop_map(|(fields, arrays)| {
+            let ([app, customer, timestamp, head, priority], flags, types, room, sizes) = fields;
+            let ([request, push, pull, command, fence], stream) = (flags, Stream { app, customer });
+            let meta = Meta {
+                stream,
+                timestamp,
+                head,
+                priority,
+                request,
+                push,
+                pull,
+                command,
+                fence,
+                arrays,
+                types,
+                room,
+            };
+            Envelope { meta, sizes }
+        })
+    }
+
+    fn frames() -> impl Strategy<Value = Frame> {
+        prop_oneof![
+            any::<bool>().prop_map(|fetches| Frame::Open { fetches }),
+            (envelopes(), any::<u32>()).prop_map(|(envelope, piece)| Frame::Message { envelope, piece }),
+            any::<u32>().prop_map(|piece| Frame::More { piece }),
+            (envelopes(), any::<[u64; 4]>())
+                .prop_map(|(envelope, addresses)| Frame::Loan { envelope, addresses }),
+            any::<u64>().prop_map(|loan| Frame::Fetched { loan }),
+            any::<(i32, i32, u64)>()
+                .prop_map(|(app, customer, limit)| Frame::Credit { stream: Stream { app, customer }, limit }),
+            any::<Option<String>>().prop_map(|failure| Frame::Goodbye { failure }),
+        ]
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases())]
+
+        #[test]
+        fn a_frame_decodes_to_itself_once_it_is_whole(frame in frames(), following: Vec<u8>) {
+            let mut bytes = Vec::new();
+            frame.encode(&mut bytes);
+            let len = bytes.len();
+            prop_assert!(len <= MAX_HEADER_BYTES || matches!(frame, Frame::Goodbye { failure: Some(_) }), "{len}");
+            for cut in 0..len {
+                prop_assert_eq!(Frame::decode(&bytes[..cut]), Ok(None));
+            }
+            bytes.extend(following);
+            prop_assert_eq!(Frame::decode(&bytes), Ok(Some((frame, len))));
+        }
+
+        #[test]
+        fn arbitrary_bytes_are_never_overrun(tag in 0..10u8, rest in prop::collection::vec(any::<u8>(), 0..200)) {
+            let bytes = [&[tag], &rest[..]].concat();
+            if let Ok(Some((_, len))) = Frame::decode(&bytes) {
+                prop_assert!((1..=bytes.len()).contains(&len));
+            }
+        }
+    }
+
+    #[test]
+    fn the_layout_of_a_message_is_fixed() {
+        let stream = Stream { app: 1, customer: 2 };
+        let meta = Meta {
+            stream,
+            timestamp: 3,
+            head: -1,
+            priority: 5,
+            request: true,
+            pull: true,
+            arrays: 2,
+            types: [8, 9, 0],
+            room: 6,
+            ..Meta::default()
+        };
+        let mut bytes = Vec::new();
+        Frame::Message { envelope: Envelope { meta, sizes: [8, 1 << 32, 0, 0] }, piece: 7 }
+            .encode(&mut bytes);
+        let hex: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
+        let expected = "02 05 02 080900 01000000 02000000 03000000 ffffffff 05000000 0600000000000000 \
+                        0800000000000000 0000000001000000 0000000000000000 0000000000000000 07000000";
+        assert_eq!(hex, expected.replace(' ', ""));
+    }
+}

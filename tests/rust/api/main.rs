@@ -1,0 +1,1 @@
+//! Whole jobs in one process, through the Rust API.

@@ -1,0 +1,1 @@
+//! `tests/test_benchmark`, as users run it.

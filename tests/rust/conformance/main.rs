@@ -1,0 +1,1 @@
+//! The conformance suite, as real processes over every transport.
