@@ -4,9 +4,10 @@
 use std::io;
 use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::{Duration, Instant};
 
+use super::duty::Duty;
 use super::{Sink, Van};
 use crate::sys::{Doorbell, Timer, wait_readable};
 
@@ -24,35 +25,22 @@ const STANDBY_TICK: Duration = Duration::from_millis(1);
 const SHARED_FETCH_BYTES: usize = 512 << 10;
 
 pub(super) struct Driver {
-    /// One thread spins at a time.
-    is_spinning: AtomicBool,
-    /// Whether a spinner has been here lately and is expected back.
-    is_covered: AtomicBool,
-    was_visited: AtomicBool,
-    stands_by: AtomicBool,
-    /// Sleeping waiters, and requests whose callbacks nobody need wait for.
-    expecting: AtomicUsize,
+    duty: Duty,
     misses: AtomicU32,
     skips: AtomicU32,
     doorbell: Doorbell,
     timer: Timer,
-    is_timer_set: AtomicBool,
     is_stopped: AtomicBool,
 }
 
 impl Driver {
     pub fn new() -> io::Result<Self> {
         Ok(Self {
-            is_spinning: false.into(),
-            is_covered: false.into(),
-            was_visited: false.into(),
-            stands_by: false.into(),
-            expecting: 0.into(),
+            duty: Duty::default(),
             misses: 0.into(),
             skips: 0.into(),
             doorbell: Doorbell::new()?,
             timer: Timer::new()?,
-            is_timer_set: false.into(),
             is_stopped: false.into(),
         })
     }
@@ -64,28 +52,16 @@ impl Driver {
 
     /// Wakes the I/O thread shortly.
     fn nudge(&self) {
-        if !self.is_timer_set.load(SeqCst) && !self.is_timer_set.swap(true, SeqCst) {
+        if self.duty.claim_timer() {
             self.timer.ring_after(DEFERRAL);
         }
     }
 
     /// Makes sure that some thread polls soon. A spinner looks for work once more as it leaves.
     pub fn see_to_it(&self) {
-        if !self.is_spinning.load(SeqCst) {
+        if self.duty.lacks_poller() {
             self.nudge();
         }
-    }
-
-    fn cover(&self) {
-        self.was_visited.store(true, Relaxed);
-        if !self.is_covered.load(Relaxed) {
-            self.is_covered.store(true, SeqCst);
-        }
-    }
-
-    /// Ends the I/O thread's standby, and returns whether it must be woken for that.
-    fn uncover(&self) -> bool {
-        self.is_covered.load(SeqCst) && self.is_covered.swap(false, SeqCst) && self.stands_by.load(SeqCst)
     }
 
     pub fn stop(&self) {
@@ -149,7 +125,7 @@ impl Van {
     /// Polls the links until `is_done`, or for as long as that pays. Returns `is_done`.
     pub fn spin(&self, sink: &impl Sink, is_done: impl Fn() -> bool) -> bool {
         let driver = &self.driver;
-        if driver.is_spinning.swap(true, SeqCst) {
+        if !driver.duty.start_spinning() {
             return false;
         }
         let budget = driver.budget();
@@ -157,7 +133,7 @@ impl Van {
         let done = loop {
             let moved = self.poll(sink);
             if !budget.is_zero() || moved {
-                driver.cover();
+                driver.duty.cover();
             }
             if is_done() {
                 break true;
@@ -176,10 +152,10 @@ impl Van {
         if !budget.is_zero() {
             driver.learn(done);
         }
-        driver.is_spinning.store(false, SeqCst);
-        if !done && driver.uncover() {
+        driver.duty.stop_spinning();
+        if !done && driver.duty.uncover() {
             driver.kick();
-        } else if driver.expecting.load(SeqCst) > 0 && driver.uncover() || self.has_chores() {
+        } else if driver.duty.hands_over() || self.has_chores() {
             driver.nudge();
         }
         done
@@ -187,31 +163,27 @@ impl Van {
 
     /// Says that something waits for a message without polling. Undo it with `expect_less`.
     pub fn expect_more(&self) {
-        let driver = &self.driver;
-        driver.expecting.fetch_add(1, SeqCst);
-        if !driver.is_spinning.load(SeqCst) && driver.uncover() {
-            driver.nudge();
+        if self.driver.duty.expect_more() {
+            self.driver.nudge();
         }
     }
 
     /// The same for a thread that is about to sleep, and so has nothing to gain from a delay.
     pub fn expect_more_now(&self) {
-        let driver = &self.driver;
-        driver.expecting.fetch_add(1, SeqCst);
-        if !driver.is_spinning.load(SeqCst) && driver.uncover() {
-            driver.kick();
+        if self.driver.duty.expect_more() {
+            self.driver.kick();
         }
     }
 
     pub fn expect_less(&self) {
-        self.driver.expecting.fetch_sub(1, SeqCst);
+        self.driver.duty.expect_less();
     }
 
     /// The body of the I/O thread. It returns once the van is closed.
     pub fn serve(&self, sink: &impl Sink) {
         let driver = &self.driver;
         let is_needed = || {
-            !driver.is_spinning.load(SeqCst)
+            !driver.duty.is_spinning()
                 || self.all_links().any(|link| link.unfetched_bytes() >= SHARED_FETCH_BYTES)
         };
         while !driver.is_stopped.load(SeqCst) {
@@ -227,27 +199,23 @@ impl Van {
             }
             if expired {
                 driver.timer.silence();
-                driver.is_timer_set.store(false, SeqCst);
+                driver.duty.note_expiry();
             }
         }
     }
 
     /// Sleeps for a tick without watching the links, unless no spinner covers them.
     fn stand_by(&self) -> Option<(bool, bool)> {
-        let driver = &self.driver;
-        driver.stands_by.store(true, SeqCst);
-        let woken = driver.is_covered.load(SeqCst).then(|| {
-            let has_work = !driver.is_spinning.load(SeqCst) && self.has_chores();
-            let limit = if has_work { Duration::ZERO } else { STANDBY_TICK };
-            let [rang, expired] = wait_readable([driver.doorbell.as_fd(), driver.timer.as_fd()], Some(limit));
-            let has_ticked = !(has_work || rang || expired);
-            if has_ticked && !driver.was_visited.swap(false, Relaxed) && !driver.is_spinning.load(SeqCst) {
-                driver.is_covered.store(false, SeqCst);
-            }
-            (rang, expired)
-        });
-        driver.stands_by.store(false, SeqCst);
-        woken
+        let Driver { duty, doorbell, timer, .. } = &self.driver;
+        if !duty.begin_standby() {
+            duty.end_standby(false);
+            return None;
+        }
+        let has_work = !duty.is_spinning() && self.has_chores();
+        let limit = if has_work { Duration::ZERO } else { STANDBY_TICK };
+        let [rang, expired] = wait_readable([doorbell.as_fd(), timer.as_fd()], Some(limit));
+        duty.end_standby(!(has_work || rang || expired));
+        Some((rang, expired))
     }
 
     /// Sleeps until a link has something to do.

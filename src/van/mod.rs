@@ -4,6 +4,7 @@ mod batch;
 pub(crate) mod channel;
 pub(crate) mod connect;
 mod driver;
+mod duty;
 mod inbox;
 mod leave;
 mod link;
@@ -15,6 +16,8 @@ mod report;
 mod sender;
 mod shm;
 mod tcp;
+#[cfg(all(test, not(pslite_loom)))]
+mod tests;
 
 use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};

@@ -1,6 +1,6 @@
 //! The sending half of a link, shared by every thread that sends or polls.
 
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::batch::{Batch, Pieces};
@@ -39,7 +39,7 @@ impl Sender {
         let outbox = state.outbox.as_mut()?;
         let result = change(outbox);
         if !self.has_output.load(Relaxed) && outbox.has_output() {
-            self.has_output.store(true, SeqCst);
+            self.has_output.store(true, Release);
         }
         Some(result)
     }
@@ -105,7 +105,7 @@ impl Sender {
         if let Some(pipe) = pipe.filter(|_| state.outbox.is_none() && !has_output) {
             pipe.finish();
         }
-        self.has_output.store(has_output, SeqCst);
+        self.has_output.store(has_output, Release);
         state.batch = Some(batch);
         drop(state);
         drop(abandoned);

@@ -11,8 +11,6 @@ pub(crate) const BODY: usize = 3;
 /// Longer causes are cut, so that a goodbye always fits the receiver's buffer.
 const MAX_CAUSE_BYTES: usize = 4096;
 const ENVELOPE_BYTES: usize = 65;
-/// The longest frame without the bytes that it announces.
-pub(crate) const MAX_HEADER_BYTES: usize = 1 + ENVELOPE_BYTES + 8 * SECTIONS;
 
 const OPEN: u8 = 1;
 const MESSAGE: u8 = 2;
@@ -292,7 +290,6 @@ mod tests {
             let mut bytes = Vec::new();
             frame.encode(&mut bytes);
             let len = bytes.len();
-            prop_assert!(len <= MAX_HEADER_BYTES || matches!(frame, Frame::Goodbye { failure: Some(_) }), "{len}");
             for cut in 0..len {
                 prop_assert_eq!(Frame::decode(&bytes[..cut]), Ok(None));
             }

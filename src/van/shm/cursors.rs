@@ -69,7 +69,10 @@ mod loom_models {
 
     #[test]
     fn no_bell_is_lost_and_no_byte_is_raced() {
-        loom::model(|| {
+        // Without a bound, the loops make the search take minutes.
+        let mut model = loom::model::Builder::new();
+        model.preemption_bound = Some(3);
+        model.check(|| {
             let ring = Arc::new(Tiny::default());
             let writer = thread::spawn({
                 let ring = ring.clone();

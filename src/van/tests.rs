@@ -1,0 +1,313 @@
+//! Two vans in one thread, over pipes whose pace and content the test controls.
+
+use std::collections::VecDeque;
+use std::io::{self, IoSlice, IoSliceMut, Read};
+use std::os::fd::{AsFd, BorrowedFd};
+
+use proptest::prelude::*;
+use socket2::{Domain, Socket, Type};
+
+use super::pipe::{FetchError, MemoryPipe, Span};
+use super::shm::{Remote, ShmPipe, segment_bytes};
+use super::*;
+use crate::memory::Segment;
+use crate::sys::{Doorbell, Guarded};
+use crate::wire::control::Witness;
+use crate::wire::frame::{Frame, VALS};
+
+const LIMIT: u64 = 32 << 20;
+
+type Bytes = Arc<Mutex<VecDeque<u8>>>;
+
+struct NarrowPipe {
+    output: Bytes,
+    input: Bytes,
+    capacity: usize,
+    bell: Doorbell,
+}
+
+impl Pipe for NarrowPipe {
+    fn write(&self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        let mut output = self.output.lock();
+        let before = output.len();
+        for slice in slices {
+            let room = self.capacity.saturating_sub(output.len());
+            output.extend(&slice[..slice.len().min(room)]);
+        }
+        Ok(output.len() - before)
+    }
+
+    fn read(&self, slices: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
+        self.input.lock().read_vectored(slices)
+    }
+
+    fn finish(&self) {}
+
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        self.bell.as_fd()
+    }
+
+    fn route(&self, lends: bool) -> Route {
+        Route::Shm { direct: lends }
+    }
+
+    fn in_memory(&self) -> Option<&dyn MemoryPipe> {
+        Some(self)
+    }
+}
+
+impl MemoryPipe for NarrowPipe {
+    fn has_input(&self) -> bool {
+        !self.input.lock().is_empty()
+    }
+
+    fn has_room(&self) -> bool {
+        self.output.lock().len() < self.capacity
+    }
+
+    fn arm(&self) {}
+
+    fn silence(&self) {}
+
+    fn fetches(&self) -> bool {
+        false
+    }
+
+    unsafe fn fetch(&self, _: &[Span]) -> std::result::Result<(), FetchError> {
+        unreachable!("it does not fetch")
+    }
+
+    fn withdraw(&self) {}
+}
+
+struct Side {
+    van: Van,
+    received: Mutex<Vec<Message>>,
+    ends: Mutex<Vec<End>>,
+}
+
+impl Sink for Side {
+    type Spent = ();
+
+    fn place(&self, _: NodeId, _: &Envelope) -> Option<Place> {
+        None
+    }
+
+    fn deliver(&self, message: Message) -> Option<()> {
+        self.received.lock().push(message);
+        Some(())
+    }
+
+    fn link_ended(&self, _: NodeId, end: End) {
+        self.ends.lock().push(end);
+    }
+
+    fn needs_link(&self, _: NodeId) {}
+}
+
+/// Each side knows the other by this id.
+const PEER: NodeId = NodeId::SCHEDULER;
+
+fn content(timestamp: i32, len: usize) -> Vec<u8> {
+    let mut bytes = [timestamp as u8, 1, 2, 3, 4, 5, 6].repeat(len / 7 + 1);
+    bytes.truncate(len);
+    bytes
+}
+
+impl Side {
+    fn new(pipe: impl Pipe + 'static) -> Self {
+        let van = Van::new(Pool::new(), 1, LIMIT).unwrap();
+        van.attach(PEER, Box::new(pipe)).unwrap();
+        Self { van, received: Mutex::default(), ends: Mutex::default() }
+    }
+
+    fn send(&self, meta: Meta, len: usize) {
+        let payload = Payload::Borrowed([&[1; 8], &content(meta.timestamp, len), &[], b"body"]);
+        self.van.send(self, PEER, meta, payload, Urgency::Now).unwrap();
+    }
+
+    fn poll(&self) {
+        self.van.spin(self, || true);
+    }
+
+    fn timestamps(&self) -> Vec<i32> {
+        self.received.lock().iter().map(|message| message.meta.timestamp).collect()
+    }
+}
+
+fn request(timestamp: i32, priority: i32) -> Meta {
+    Meta { request: true, timestamp, priority, ..Meta::default() }
+}
+
+/// Also returns the bytes on their way to the second side.
+fn narrow_pair(capacity: usize) -> (Side, Side, Bytes) {
+    let (there, back) = (Bytes::default(), Bytes::default());
+    let pipe = |output: &Bytes, input: &Bytes| NarrowPipe {
+        output: output.clone(),
+        input: input.clone(),
+        capacity,
+        bell: Doorbell::new().unwrap(),
+    };
+    let (one, other) = (Side::new(pipe(&there, &back)), Side::new(pipe(&back, &there)));
+    run(&one, &other);
+    (one, other, there)
+}
+
+/// Real shared memory, on which this process reads large values from itself.
+fn direct_pair() -> (Side, Side) {
+    static WITNESS: u64 = 0x5eed;
+    let witness = Witness { address: (&raw const WITNESS).expose_provenance() as u64, value: WITNESS };
+    let remote = Remote::probe(std::process::id() as i32, witness).unwrap();
+    let (segment, file) = Segment::create(segment_bytes(1)).unwrap();
+    let (one, other) = Socket::pair(Domain::UNIX, Type::STREAM.nonblocking(), None).unwrap();
+    let side = |socket, segment, is_creator| {
+        Side::new(ShmPipe::new(
+            Guarded::open(|| io::Result::Ok(socket)).unwrap(),
+            segment,
+            is_creator,
+            Some(remote),
+        ))
+    };
+    let (one, other) =
+        (side(one, segment, true), side(other, Segment::open(&file, segment_bytes(1)).unwrap(), false));
+    run(&one, &other);
+    (one, other)
+}
+
+/// Polls both until nothing moves.
+fn run(one: &Side, other: &Side) {
+    loop {
+        let before = one.van.movement() + other.van.movement();
+        one.poll();
+        other.poll();
+        if one.van.movement() + other.van.movement() == before {
+            return;
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(crate::seeded_cases())]
+
+    #[test]
+    fn messages_arrive_whole_and_in_order_within_their_rank(
+        capacity in prop::option::of(prop_oneof![1000..5000usize, 100_000..900_000usize]),
+        sends in prop::collection::vec((prop_oneof![0..100usize, 4000..40_000usize, 250_000..800_000usize], -1..2i32, any::<[bool; 2]>()), 1..10),
+    ) {
+        let (sender, receiver) = capacity.map(narrow_pair).map_or_else(direct_pair, |(one, other, _)| (one, other));
+        for (timestamp, &(len, priority, [is_request, polls])) in (0..).zip(&sends) {
+            sender.send(Meta { request: is_request, ..request(timestamp, priority) }, len);
+            if polls {
+                receiver.poll();
+            }
+        }
+        run(&sender, &receiver);
+
+        let mut received = std::mem::take(&mut *receiver.received.lock());
+        received.sort_by_key(|message| message.meta.rank());
+        prop_assert!(received.is_sorted_by_key(|message| (message.meta.rank(), message.meta.timestamp)));
+        prop_assert_eq!(received.len(), sends.len());
+        for message in received {
+            let expected = content(message.meta.timestamp, sends[message.meta.timestamp as usize].0);
+            prop_assert!([0, 1, 2, 3].map(|section| message.section(section)) == [&[1; 8][..], &expected, &[], b"body"]);
+        }
+        prop_assert_eq!(sender.van.peers_with_backlog(), []);
+    }
+
+    #[test]
+    fn damaged_frames_end_the_link_at_worst(flips in prop::collection::vec((0..700usize, 1..=255u8), 1..4)) {
+        let (sender, receiver, bytes) = narrow_pair(1 << 20);
+        (0..6).for_each(|timestamp| sender.send(request(timestamp, 0), 40));
+        flips.into_iter().for_each(|(at, mask)| bytes.lock()[at] ^= mask);
+        run(&sender, &receiver);
+        let (ends, received) = (receiver.ends.lock().len(), receiver.received.lock().len());
+        prop_assert!(ends <= 1 && received <= 6);
+    }
+}
+
+#[test]
+fn a_higher_priority_overtakes_a_message_that_has_begun() {
+    let (narrow_sender, narrow_receiver, _) = narrow_pair(64 << 10);
+    for (sender, receiver) in [(narrow_sender, narrow_receiver), direct_pair()] {
+        sender.send(request(0, 0), 4 << 20);
+        receiver.poll();
+        sender.send(request(1, 0), 10);
+        sender.send(request(2, 5), 10);
+        run(&sender, &receiver);
+        assert_eq!(receiver.timestamps(), [2, 0, 1]);
+    }
+}
+
+#[test]
+fn unhandled_requests_hold_back_their_own_stream_and_nothing_else() {
+    let (sender, receiver) = direct_pair();
+    // One message is always admitted, however large.
+    sender.send(request(0, 0), 20 << 20);
+    sender.send(request(1, 0), 10);
+    sender.send(Meta { stream: Stream { app: 1, customer: 0 }, ..request(2, 0) }, 10);
+    sender.send(request(3, 0).reply(), 10);
+    run(&sender, &receiver);
+    assert_eq!(receiver.timestamps(), [3, 0, 2]);
+    assert!(sender.van.whereabouts(PEER).starts_with("1 messages wait here"));
+
+    let cost = receiver.received.lock()[1].cost();
+    receiver.van.count_handled(PEER, Stream::default(), cost, Urgency::Now);
+    run(&sender, &receiver);
+    assert_eq!(receiver.timestamps(), [3, 0, 2, 1]);
+}
+
+#[test]
+fn a_loan_that_was_withdrawn_is_never_delivered() {
+    let (sender, receiver) = direct_pair();
+    sender.send(request(0, 0), 4 << 20);
+    receiver.poll();
+    sender.van.link(PEER.index()).unwrap().sender.close(sender.van.link(PEER.index()).unwrap().pipe(), None);
+    (0..20).for_each(|_| receiver.poll());
+    assert_eq!((receiver.timestamps(), receiver.ends.lock().clone()), (vec![], vec![]));
+}
+
+#[test]
+fn a_goodbye_lets_go_of_lent_memory_and_follows_a_half_written_piece() {
+    let (sender, receiver, _) = narrow_pair(1000);
+    let owner = Arc::new(vec![0; 1 << 20]);
+    let lent = Lent::owning(&sender.van.pool, owner.clone(), |owner| [&[], owner, &[], &[]]).unwrap();
+    sender.van.send(&sender, PEER, request(0, 0), Payload::Lent(lent), Urgency::Now).unwrap();
+    assert_eq!(Arc::strong_count(&owner), 2);
+    sender.van.say_goodbye(&sender, Some("the cause"));
+    assert_eq!(Arc::strong_count(&owner), 1);
+    run(&sender, &receiver);
+    assert_eq!(
+        (receiver.timestamps(), receiver.ends.lock().clone()),
+        (vec![], vec![End::Failed("the cause".into())])
+    );
+}
+
+#[test]
+fn each_kind_of_malformed_frame_ends_the_link_with_its_reason() {
+    let envelope = |bytes| {
+        let mut sizes = [0; 4];
+        sizes[VALS] = bytes;
+        Envelope { meta: request(0, 0), sizes }
+    };
+    let begun = Frame::Message { envelope: envelope(10), piece: 0 };
+    let cases = [
+        (vec![Frame::Message { envelope: envelope(u64::MAX), piece: 0 }], "exceeds PS_MAX_MESSAGE_BYTES"),
+        (vec![Frame::Message { envelope: envelope(10), piece: 11 }], "a piece of 11 bytes fits no message"),
+        (vec![Frame::More { piece: 1 }], "a piece of 1 bytes fits no message"),
+        (vec![begun; 17], "more than 16 messages are unfinished"),
+        (vec![Frame::Fetched { loan: 0 }], "loan 0 was never made"),
+        (vec![Frame::Loan { envelope: envelope(10), addresses: [0; 4] }], "is out of place"),
+        (vec![Frame::Open { fetches: true }], "is out of place"),
+    ];
+    for (frames, reason) in cases {
+        let (sender, receiver, bytes) = narrow_pair(1 << 20);
+        let mut encoded = Vec::new();
+        frames.iter().for_each(|frame| frame.encode(&mut encoded));
+        bytes.lock().extend(encoded);
+        sender.send(request(0, 0), 10);
+        run(&sender, &receiver);
+        let ends = receiver.ends.lock();
+        assert!(matches!(&ends[..], [End::Lost(why)] if why.contains(reason)), "{ends:?}");
+        assert_eq!(receiver.timestamps(), []);
+    }
+}

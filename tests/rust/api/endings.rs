@@ -1,0 +1,100 @@
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, mpsc};
+
+use pslite_rs::{Batch, ErrorKind, Group, Node, Operation, Options, Pairs, Server, Worker};
+
+use crate::job::{Job, WAYS};
+
+#[test]
+fn finalize_lets_every_request_finish_first() {
+    for way in WAYS {
+        let job = Job::start(1, 1, way);
+        let (_servers, worker) = (job.summing_servers(), Worker::<u32>::new(&job.workers[0], 0, 0).unwrap());
+        let finished = Arc::new(AtomicUsize::new(0));
+        // More than the server admits at once.
+        for _ in 0..60 {
+            let (batch, finished) =
+                (Batch { keys: vec![1], vals: vec![1; 100_000], lens: Vec::new() }, finished.clone());
+            let count = move |result: Result<_, _>, _| _ = finished.fetch_add(result.is_ok().into(), SeqCst);
+            worker.submit(Operation::PushPull, batch, Options::default(), count).unwrap();
+        }
+        job.finalize();
+        assert_eq!(finished.load(SeqCst), 60);
+    }
+}
+
+#[test]
+fn only_what_needs_a_leaver_fails() {
+    for way in WAYS {
+        let job = Job::start(1, 2, way);
+        let (_servers, worker) = (job.summing_servers(), Worker::<u32>::new(&job.workers[0], 0, 0).unwrap());
+        job.servers[1].leave().unwrap();
+        let (keys, options) = (job.keys(0), Options::default());
+        assert_eq!(worker.push(Pairs::new(&keys, &[1, 2]), options).unwrap_err().kind(), ErrorKind::PeerLeft);
+        assert_eq!(job.workers[0].barrier(Group::ALL).unwrap_err().kind(), ErrorKind::PeerLeft);
+        assert_eq!(worker.push(Pairs::new(&keys[..1], &[1]), options), Ok(()));
+        job.finalize();
+    }
+}
+
+#[test]
+fn a_panic_in_a_handler_reaches_every_callback_and_node() {
+    for way in WAYS {
+        let job = Job::start(1, 1, way);
+        let (failed, failures) = mpsc::channel();
+        for node in job.nodes() {
+            let failed = failed.clone();
+            node.on_failure(move |error| failed.send(error.clone()).unwrap());
+        }
+        let (server, worker) = (
+            Server::<u8>::new(&job.servers[0], 0).unwrap(),
+            Worker::<u8>::new(&job.workers[0], 0, 0).unwrap(),
+        );
+        server.set_handler(|_, _| panic!("out of cheese"));
+        let batch = Batch { keys: vec![1], vals: vec![0; 1 << 20], lens: Vec::new() };
+        worker
+            .submit(Operation::Push, batch, Options::default(), move |result, _| {
+                failed.send(result.unwrap_err()).unwrap()
+            })
+            .unwrap();
+
+        for error in failures.iter().take(4).chain(job.nodes().map(|node| node.finalize().unwrap_err())) {
+            let text = error.message();
+            assert_eq!(error.kind(), ErrorKind::JobFailed);
+            assert!(
+                text.starts_with("the job has failed: server 0 (")
+                    && text.ends_with("a request handler panicked: out of cheese"),
+                "{text}"
+            );
+        }
+    }
+}
+
+#[test]
+fn dropping_a_worker_abandons_its_requests_and_frees_its_ids() {
+    let job = Job::start(1, 1, WAYS[1]);
+    let worker = Worker::<u8>::new(&job.workers[0], 0, 0).unwrap();
+    assert!(Worker::<u8>::new(&job.workers[0], 0, 0).is_err_and(|error| error.kind() == ErrorKind::Misuse));
+    let (done, result) = mpsc::channel();
+    let batch = Batch { keys: vec![1], vals: vec![0; 1 << 20], lens: Vec::new() };
+    let first = worker
+        .submit(Operation::Push, batch, Options::default(), move |result, _| done.send(result).unwrap())
+        .unwrap();
+    drop(worker);
+    assert_eq!(result.try_recv().unwrap().unwrap_err().kind(), ErrorKind::Abandoned);
+
+    let worker = Worker::<u8>::new(&job.workers[0], 0, 0).unwrap();
+    let second =
+        worker.submit(Operation::Push, Batch::default(), Options::default(), |result, _| result.unwrap());
+    assert!(second.unwrap() > first, "a late reply must not be taken for a new request's");
+    job.finalize();
+}
+
+#[test]
+fn a_node_that_has_not_started_refuses_work() {
+    let node = Node::new();
+    let error =
+        Worker::<u8>::new(&node, 0, 0).unwrap().push(Pairs::new(&[1], &[1]), Options::default()).unwrap_err();
+    assert_eq!((error.kind(), error.message()), (ErrorKind::Misuse, "the node has not been started"));
+    assert_eq!(node.barrier(Group::ALL), Err(error));
+}

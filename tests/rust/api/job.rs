@@ -1,0 +1,103 @@
+//! Starts every node of a job in this process.
+
+use std::collections::HashMap;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::thread;
+
+use nix::sys::socket::{
+    AddressFamily, SockFlag, SockType, SockaddrIn, bind, getsockname, setsockopt, socket, sockopt,
+};
+use pslite_rs::{Config, Key, Node, Operation, Pairs, Role, Route, Server, key_range};
+use std::os::fd::AsRawFd;
+
+/// The settings that select a transport, and a test of the links that they must give.
+pub type Way = (&'static [(&'static str, &'static str)], fn(Route) -> bool);
+
+pub const WAYS: [Way; 3] = [
+    (&[("PS_TRANSPORT", "tcp")], |route| matches!(route, Route::Tcp { .. })),
+    (&[("PS_SHM_COPY", "direct")], |route| route == Route::Shm { direct: true }),
+    (&[("PS_SHM_COPY", "ring")], |route| route == Route::Shm { direct: false }),
+];
+
+pub struct Job {
+    pub scheduler: Node,
+    pub servers: Vec<Node>,
+    pub workers: Vec<Node>,
+}
+
+impl Job {
+    pub fn start(workers: usize, servers: usize, (settings, is_expected): Way) -> Self {
+        // Bound but not listening: the scheduler may share the port, and the kernel gives it to nobody else.
+        let reservation =
+            socket(AddressFamily::Inet, SockType::Stream, SockFlag::SOCK_CLOEXEC, None).unwrap();
+        setsockopt(&reservation, sockopt::ReuseAddr, &true).unwrap();
+        let SocketAddr::V4(any_port) = (Ipv4Addr::LOCALHOST, 0).into() else { unreachable!() };
+        bind(reservation.as_raw_fd(), &SockaddrIn::from(any_port)).unwrap();
+        let port = getsockname::<SockaddrIn>(reservation.as_raw_fd()).unwrap().port();
+
+        let nodes = |count| (0..count).map(|_| Node::new()).collect();
+        let job = Self { scheduler: Node::new(), servers: nodes(servers), workers: nodes(workers) };
+        let roles = [
+            (Role::Scheduler, std::slice::from_ref(&job.scheduler)),
+            (Role::Server, &job.servers),
+            (Role::Worker, &job.workers),
+        ];
+        thread::scope(|scope| {
+            for (role, nodes) in roles {
+                for (rank, node) in nodes.iter().enumerate() {
+                    let place = [
+                        ("DMLC_ROLE", role.to_string()),
+                        ("DMLC_RANK", rank.to_string()),
+                        ("DMLC_NUM_WORKER", workers.to_string()),
+                        ("DMLC_NUM_SERVER", servers.to_string()),
+                        ("DMLC_PS_ROOT_URI", "127.0.0.1".into()),
+                        ("DMLC_PS_ROOT_PORT", port.to_string()),
+                        ("PS_STALL_TIMEOUT", "120".into()),
+                    ];
+                    let more = settings.iter().map(|&(name, value)| (name, value.to_owned()));
+                    let config = Config::from_pairs(place.into_iter().chain(more)).unwrap();
+                    scope.spawn(move || assert_eq!(node.start(&config).unwrap().id.rank() as usize, rank));
+                }
+            }
+        });
+        for links in job.workers.iter().map(Node::links) {
+            assert!(links.len() == servers && links.iter().all(|link| is_expected(link.route)), "{links:?}");
+        }
+        job
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = &Node> {
+        self.workers.iter().chain(&self.servers).chain([&self.scheduler])
+    }
+
+    pub fn finalize(&self) {
+        thread::scope(|scope| self.nodes().for_each(|node| _ = scope.spawn(|| node.finalize().unwrap())));
+    }
+
+    /// One key of each server.
+    pub fn keys(&self, offset: Key) -> Vec<Key> {
+        let servers = self.servers.len() as u32;
+        (0..servers).map(|rank| key_range(rank, servers).start + offset).collect()
+    }
+
+    /// Servers that add what is pushed to what they have under the request's first key.
+    pub fn summing_servers(&self) -> Vec<Server<u32>> {
+        let serve = |node| {
+            let (server, mut store) = (Server::<u32>::new(node, 0).unwrap(), HashMap::<Key, Vec<u32>>::new());
+            server.set_handler(move |request, responder| {
+                let (origin, Pairs { keys, vals, .. }) = (request.origin(), request.pairs());
+                let sums = store.entry(keys[0]).or_insert_with(|| vec![0; vals.len()]);
+                sums.iter_mut().zip(vals).for_each(|(sum, val)| *sum += val);
+                let lens = vec![(sums.len() / keys.len()) as i32; keys.len()];
+                let reply = if origin.operation() == Operation::Push {
+                    Pairs::default()
+                } else {
+                    Pairs { keys, vals: sums, lens: &lens }
+                };
+                responder.respond(&origin, reply).unwrap();
+            });
+            server
+        };
+        self.servers.iter().map(serve).collect()
+    }
+}

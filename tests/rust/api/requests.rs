@@ -1,0 +1,109 @@
+use std::sync::{Arc, mpsc};
+use std::thread;
+
+use pslite_rs::{Batch, ErrorKind, Operation, Options, Pairs, Server, Worker};
+
+use crate::job::{Job, WAYS};
+
+#[test]
+fn values_of_every_size_are_summed_in_place() {
+    for way in WAYS {
+        let job = Job::start(1, 3, way);
+        let (_servers, worker) = (job.summing_servers(), Worker::<u32>::new(&job.workers[0], 0, 0).unwrap());
+        for per_key in [0, 1, 1021, 1023, 4097, 8192, 65_537, 700_001] {
+            let (keys, pushed) = (job.keys(per_key), (0..3 * per_key as u32).collect::<Vec<_>>());
+            worker.push(Pairs::new(&keys, &pushed), Options::default()).unwrap();
+            let (mut vals, mut lens) = (pushed.clone(), [per_key as i32; 3]);
+            assert_eq!(worker.push_pull(&keys, &mut vals, &mut lens, Options::default()), Ok(pushed.len()));
+            assert!(vals.iter().zip(&pushed).all(|(sum, val)| *sum == 2 * val));
+
+            let (mut longer, mut lens) = (vec![7; pushed.len() + 5], [0; 3]);
+            assert_eq!(worker.pull(&keys, &mut longer, &mut lens, Options::default()), Ok(pushed.len()));
+            assert!(longer == [vals, vec![7; 5]].concat() && lens == [per_key as i32; 3]);
+        }
+        job.finalize();
+    }
+}
+
+#[test]
+fn no_push_of_many_threads_is_lost() {
+    const ROUNDS: u32 = 150;
+    for way in WAYS {
+        let job = Job::start(2, 2, way);
+        let _servers = job.summing_servers();
+        let workers: Vec<_> =
+            job.workers.iter().map(|node| Worker::<u32>::new(node, 0, 0).unwrap()).collect();
+        let sizes = [2, 6000, 40_000];
+        thread::scope(|scope| {
+            for (worker, len) in workers.iter().flat_map(|worker| sizes.map(|len| (worker, len))) {
+                let batch = Batch { keys: job.keys(len as u64), vals: vec![1; len], lens: Vec::new() };
+                scope.spawn(move || {
+                    let submit = |round: u32| {
+                        let options = Options::default().priority(round as i32 % 3);
+                        worker
+                            .submit(Operation::Push, batch.clone(), options, |result, _| result.unwrap())
+                            .unwrap()
+                    };
+                    (0..ROUNDS)
+                        .map(submit)
+                        .collect::<Vec<_>>()
+                        .into_iter()
+                        .for_each(|timestamp| worker.wait(timestamp).unwrap());
+                });
+            }
+        });
+        for len in sizes {
+            let (done, pulled) = mpsc::channel();
+            let batch = Batch { keys: job.keys(len as u64), ..Batch::default() };
+            workers[0]
+                .submit(Operation::Pull, batch, Options::default(), move |_, batch| done.send(batch).unwrap())
+                .unwrap();
+            assert!(pulled.recv().unwrap().vals == vec![2 * ROUNDS; len]);
+        }
+        job.finalize();
+    }
+}
+
+#[test]
+fn a_reply_may_come_late_from_another_thread_without_a_copy() {
+    for way in WAYS {
+        let job = Job::start(1, 1, way);
+        let (server, worker) = (
+            Server::<u8>::new(&job.servers[0], 4).unwrap(),
+            Worker::<u8>::new(&job.workers[0], 4, 9).unwrap(),
+        );
+        let (keep, kept) = mpsc::channel();
+        server.set_handler(move |request, _| keep.send(request).unwrap());
+        let (store, mut vals) = (Arc::new(([5], vec![3; 1 << 20])), vec![1; 1 << 20]);
+        let mut request = thread::scope(|scope| {
+            scope.spawn(|| worker.push_pull(&[5], &mut vals, &mut [], Options::default().cmd(-8)).unwrap());
+            let request = kept.recv().unwrap();
+            server
+                .responder()
+                .respond_with(&request.origin(), store.clone(), |store| Pairs::new(&store.0, &store.1))
+                .unwrap();
+            request
+        });
+        job.finalize();
+        drop((server, worker, job));
+        assert!(vals == store.1 && Arc::strong_count(&store) == 1);
+        assert!(request.origin().options().cmd == -8 && *request.vals_mut() == *vec![1; 1 << 20]);
+    }
+}
+
+#[test]
+fn a_reply_that_does_not_fit_fails_its_request_alone() {
+    let job = Job::start(1, 1, WAYS[0]);
+    let (_servers, worker) = (job.summing_servers(), Worker::<u32>::new(&job.workers[0], 0, 0).unwrap());
+    worker.push(Pairs::new(&[1], &[4; 5000]), Options::default()).unwrap();
+    let mut short = [9; 4999];
+    let error = worker.pull(&[1], &mut short, &mut [], Options::default()).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::BadReply);
+    assert_eq!(
+        error.message(),
+        "the pull of key 1 failed: the replies have 5000 values, and the output has room for 4999"
+    );
+    assert!(short == [9; 4999]);
+    assert_eq!(worker.pull(&[1], &mut [0; 5000], &mut [], Options::default()), Ok(5000));
+    job.finalize();
+}
