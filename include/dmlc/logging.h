@@ -127,9 +127,10 @@ Pointer CheckNotNull(Pointer&& pointer, const char* text, const char* file, int 
 #define VLOG(level) LOG(INFO)
 #define LOG_EVERY_N(severity, period) LOG(severity)
 
-// `while` cannot capture the caller's `else`. The body never comes round again.
-#define CHECK(condition) \
-  while (!(condition)) ::dmlc::LogMessageFatal(__FILE__, __LINE__).stream() << "Check failed: " #condition " "
+// Unlike an `if`, a `for` cannot capture the caller's `else`.
+#define CHECK(condition)                                                              \
+  for (bool dmlc_has_failed = !(condition); dmlc_has_failed; dmlc_has_failed = false) \
+  ::dmlc::LogMessageFatal(__FILE__, __LINE__).stream() << "Check failed: " #condition " "
 
 // Operands are not printed: BytePS compares map iterators, which have no `<<`.
 #define CHECK_EQ(a, b) CHECK((a) == (b))

@@ -401,8 +401,6 @@ pslite_status pslite_node_fail(struct pslite_node *node, const char *reason);
 // Sets what is called, once and on a thread of the library, if the job fails from now on.
 pslite_status pslite_node_on_failure(struct pslite_node *node, pslite_error_handler handler, void *context);
 
-extern int on_exit(void (*hook)(int, void*), void *argument);
-
 // Ties the process to this node, in place of any earlier one, as the C++ API does. Call it before the start.
 //
 // `exit(0)` then leaves the job in order, and another status fails it. A callback runs only if its request

@@ -11,7 +11,7 @@ use super::Context;
 use super::node::{pslite_error_handler, pslite_node};
 use super::status::{guard, pslite_status, report};
 use crate::sync::{self, Mutex};
-use crate::sys::Birth;
+use crate::sys::{Birth, exit};
 use crate::{Error, ErrorKind, Result, Role};
 
 /// The time that a blocked call has to wake up and take an error.
@@ -22,11 +22,6 @@ static ERROR_HANDLER: Mutex<(pslite_error_handler, Context)> =
     Mutex::new((None, Context(std::ptr::null_mut())));
 /// Set in the process whose `Finalize` has swallowed a failure that no call had reported.
 static MUST_FAIL: OnceLock<Birth> = OnceLock::new();
-
-unsafe extern "C" {
-    fn on_exit(hook: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
-    static stdout: *mut libc::FILE;
-}
 
 #[derive(Default)]
 pub(super) struct Fate {
@@ -60,14 +55,9 @@ fn has_handler() -> bool {
 }
 
 impl pslite_node {
-    /// Destructors cannot run safely while the program's threads do, so none is run.
     fn end_process(&self, why: &str) -> ! {
         self.node.exchange.log.info(format_args!("ending the process with status 1, since {why}"));
-        // SAFETY: `stdout` is the C library's stream, and `_exit` has no conditions.
-        unsafe {
-            libc::fflush(stdout);
-            libc::_exit(1)
-        }
+        exit::fail_now()
     }
 
     fn in_background(self: &Arc<Self>, job: impl FnOnce(&Self) + Send + 'static) {
@@ -144,22 +134,7 @@ extern "C" fn at_exit(status: c_int, _: *mut c_void) {
         has_lost_callback &= handle.node.failure().is_some();
     }
     if status == 0 && (has_lost_callback || MUST_FAIL.get().is_some_and(|birth| !birth.is_inherited())) {
-        // SAFETY: glibc lets an exit hook call `exit`, runs the remaining hooks, and uses the later status.
-        unsafe { libc::exit(1) };
-    }
-}
-
-fn hook_exit() {
-    // SAFETY: `dladdr` fills the structure, and `dlopen` only changes the flags of a module that is loaded.
-    // The module is pinned first, since nothing takes an `on_exit` hook back when its code is unloaded.
-    unsafe {
-        let mut module: libc::Dl_info = std::mem::zeroed();
-        if libc::dladdr(at_exit as *const c_void, &raw mut module) != 0 {
-            libc::dlopen(module.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE);
-            // It fails for the main program, which needs no pinning. The program must not see that error.
-            libc::dlerror();
-        }
-        on_exit(at_exit, std::ptr::null_mut());
+        exit::change_to_failure();
     }
 }
 
@@ -175,7 +150,7 @@ pub unsafe extern "C" fn pslite_node_govern_process(node: *mut pslite_node) -> p
         // SAFETY: the handle is live.
         let handle = unsafe { pslite_node::share(node) }?;
         handle.node.exchange.birth.check()?;
-        HOOK.call_once(hook_exit);
+        HOOK.call_once(|| exit::hook(at_exit));
         handle.fate.is_governed.store(true, SeqCst);
         let weak = Arc::downgrade(&handle);
         *GOVERNED.lock() = weak.clone();

@@ -1,5 +1,6 @@
 //! What the library needs from the process and the host.
 
+pub(crate) mod exit;
 mod fork;
 pub(crate) mod interfaces;
 mod passing;

@@ -6,14 +6,18 @@ use std::process::{Command, Stdio};
 
 use socket2::{Domain, Socket, Type};
 
-#[track_caller]
-pub fn assert_job_sums(program: &Path) {
-    // Bound but not listening: the kernel gives the port to nobody else, yet the scheduler can bind it.
+/// Bound but not listening: the kernel gives the port to nobody else, yet the scheduler can bind it.
+pub fn reserve_port() -> (Socket, u16) {
     let reservation = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
     reservation.set_reuse_address(true).unwrap();
     reservation.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
     let port = reservation.local_addr().unwrap().as_socket().unwrap().port();
+    (reservation, port)
+}
 
+#[track_caller]
+pub fn assert_job_sums(program: &Path) {
+    let (_reservation, port) = reserve_port();
     let nodes = ["scheduler", "server", "worker"].map(|role| {
         // An empty environment, so that cargo's library path cannot stand in for a missing run path.
         Command::new("timeout")

@@ -1,5 +1,6 @@
 //! The headers and libraries as a C or C++ build meets them.
 
+mod c_abi;
 mod headers;
 mod install;
 mod job;
