@@ -80,7 +80,9 @@ class Run {
     for (const int bytes : SizesOf(options_)) {
       for (const Workload& workload : WorkloadsOf(options_.mode, bytes)) {
         const JobResult result = Measure(workload);
-        if (result.rounds > 0) results.job.push_back(result);
+        if (result.rounds == 0) continue;
+        results.job.push_back(result);
+        if (options_.sweep && ps::MyRank() == 0) PrintSweepStep(result);
       }
     }
     while (survey_.passes() < kLeastLinkSamples) {
@@ -159,6 +161,11 @@ class Run {
       }
     }
     Print(ProgressStream(options_.json), lines);
+  }
+
+  void PrintSweepStep(const JobResult& result) const {
+    Print(ProgressStream(options_.json), Format("%s of %d bytes: %s Gbps\n", result.operation.c_str(),
+                                                result.bytes, Rounded(result.gbps.median).c_str()));
   }
 
   double KeysPerThread() const { return static_cast<double>(options_.keys_per_server) * ps::NumServers(); }

@@ -1,1 +1,10 @@
 //! `tests/test_benchmark`, as users run it.
+
+mod bad_input;
+mod ending;
+mod job;
+mod links;
+mod namespace;
+mod process;
+mod runs;
+mod wrong_byte;
