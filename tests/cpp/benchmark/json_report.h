@@ -93,7 +93,7 @@ inline std::string JsonReport(const Options& options, const Results& results) {
                        {"threads", std::to_string(options.threads)},
                        {"workers", std::to_string(results.workers)},
                        {"servers", std::to_string(results.servers)},
-                       {"verified", json::Boolean(results.fault.empty())},
+                       {"verified", json::Boolean(results.IsVerified())},
                        {"fault", json::Text(results.fault)},
                        {"interrupted", json::Boolean(results.interrupted)},
                        {"crossed_network", json::Boolean(results.CrossedNetwork())},

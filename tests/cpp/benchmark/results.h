@@ -76,6 +76,9 @@ struct Results {
     return slowest;
   }
 
+  /// A run that was interrupted before its first counted round has shown nothing.
+  bool IsVerified() const { return fault.empty() && !job.empty(); }
+
   bool CrossedNetwork() const {
     return std::any_of(links.begin(), links.end(),
                        [](const LinkResult& link) { return link.crosses_network; });

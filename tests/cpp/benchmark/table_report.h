@@ -86,7 +86,7 @@ inline std::string Conclusion(const Results& results) {
   if (results.interrupted) text += "Interrupted: the figures cover the rounds that had finished.\n";
   if (!results.CrossedNetwork()) text += "Every link is within one host: no byte crossed a network.\n";
   if (!results.fault.empty()) return text + "FAILED: not every byte arrived as it was sent.\n";
-  if (results.job.empty()) return text;
+  if (!results.IsVerified()) return text;
   const JobResult& last = results.job.back();
   return text +
          Format("Verified goodput: %s Gbps (median of %s at %d bytes). Every byte arrived as it was sent.\n",

@@ -9,7 +9,7 @@ const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 
 /// Written past the test harness, which would hide it for a test that passes.
 pub fn say_skipped(what: &str, why: &str) {
-    writeln!(std::io::stderr(), "SKIPPED {what}: {}", why.trim()).unwrap();
+    std::io::stderr().write_all(format!("SKIPPED {what}: {}\n", why.trim()).as_bytes()).unwrap();
 }
 
 pub struct Namespace {
