@@ -1,1 +1,20 @@
-//! The conformance suite, as real processes over every transport.
+//! Jobs of real processes, on loopback. Each node runs a case from `tests/cpp/conformance`, which checks what
+//! it can see from inside. These tests start the nodes, disturb them, and judge their output and exit statuses.
+//!
+//! `make test-programs` builds the programs.
+
+#[macro_use]
+mod transport;
+
+mod job;
+mod plan;
+mod process;
+
+mod allocations;
+mod bad_input;
+mod failures;
+mod guest;
+mod leaving;
+mod self_checking;
+mod stalls;
+mod starting;

@@ -1,0 +1,174 @@
+// One node of a job that counts the heap allocations of its whole process while it pushes and pulls.
+#include <atomic>
+#include <cerrno>
+#include <chrono>
+#include <cstdio>
+#include <future>
+#include <string>
+#include <thread>
+
+#include "ps/ps.h"
+
+namespace {
+
+std::atomic<long> allocations{0};
+
+void* Counted(void* memory) {
+  ++allocations;
+  return memory;
+}
+
+}  // namespace
+
+// These take the place of glibc's for all code in the process: C++, Rust and the C library itself.
+extern "C" {
+void* __libc_malloc(size_t size);
+void* __libc_calloc(size_t nmemb, size_t size);
+void* __libc_realloc(void* ptr, size_t size);
+void* __libc_memalign(size_t alignment, size_t size);
+
+void* malloc(size_t size) noexcept { return Counted(__libc_malloc(size)); }
+void* calloc(size_t nmemb, size_t size) noexcept { return Counted(__libc_calloc(nmemb, size)); }
+void* realloc(void* ptr, size_t size) noexcept { return Counted(__libc_realloc(ptr, size)); }
+void* memalign(size_t alignment, size_t size) noexcept { return Counted(__libc_memalign(alignment, size)); }
+void* aligned_alloc(size_t alignment, size_t size) noexcept { return memalign(alignment, size); }
+int posix_memalign(void** memptr, size_t alignment, size_t size) noexcept {
+  *memptr = memalign(alignment, size);
+  return *memptr != nullptr ? 0 : ENOMEM;
+}
+}
+
+namespace {
+
+using Floats = ps::SArray<float>;
+using Clock = std::chrono::steady_clock;
+
+/// Any other `cmd` is the place of a key's value in the store.
+enum Command { kStartCounting = -1, kStopCounting = -2 };
+
+constexpr size_t kCounts[] = {4, 5000, 300'000};
+constexpr int kShapes = std::size(kCounts);
+constexpr int kWarmingRounds = 20;
+/// Heartbeats come once a second.
+constexpr std::chrono::milliseconds kCountedTime{2500};
+
+template <typename Code>
+long AllocationsOf(const Code& code) {
+  const long before = allocations;
+  code();
+  return allocations - before;
+}
+
+/// Without this, a count of zero could mean that nothing is counted.
+void CheckThatTheCounterCounts() {
+  CHECK_GT(AllocationsOf([] { ps::SArray<char>(100).clear(); }), 0) << "in C++";
+  // The library builds a list for this call, and the visitor adds nothing.
+  const std::shared_ptr<pslite_node> node = ps::ext::detail::Runtime::Get().node();
+  const auto ignore = [](void* /*context*/, const pslite_link* /*link*/) {};
+  CHECK_GT(AllocationsOf([&] { pslite_node_links(node.get(), ignore, nullptr); }), 0) << "in Rust";
+}
+
+/// The arrays for requests of one size to every server.
+struct Shape {
+  explicit Shape(size_t count)
+      : lens(ps::NumServers(), static_cast<int>(count)),
+        pushed(count * ps::NumServers()),
+        pulled(pushed.size()),
+        exchanged(pushed.size()),
+        pulled_lens(lens.size()) {
+    for (const ps::Range& range : ps::Postoffice::Get()->GetServerKeyRanges()) keys.push_back(range.begin());
+  }
+
+  ps::SArray<ps::Key> keys;
+  ps::SArray<int> lens;
+  Floats pushed;
+  Floats pulled;
+  Floats exchanged;
+  ps::SArray<int> pulled_lens;
+};
+
+/// Odd rounds use callbacks. All requests of a round are in flight at once.
+void RunRound(ps::KVWorker<float>& worker, std::vector<Shape>& shapes, int round) {
+  std::atomic<int> callbacks{0};
+  int timestamps[kShapes][3];
+  for (int index = 0; index < kShapes; ++index) {
+    Shape& shape = shapes[index];
+    const int priority = (round + index) % 3 - 1;
+    std::fill(shape.pushed.begin(), shape.pushed.end(), static_cast<float>(round));
+    const auto issue = [&](const auto& done) {
+      timestamps[index][0] = worker.ZPush(shape.keys, shape.pushed, shape.lens, index, done, priority);
+      timestamps[index][1] =
+          worker.ZPull(shape.keys, &shape.pulled, &shape.pulled_lens, index, done, priority);
+      timestamps[index][2] =
+          worker.ZPushPull(shape.keys, shape.pushed, &shape.exchanged, nullptr, index, done, priority);
+    };
+    if (round % 2 == 0) {
+      issue(nullptr);
+    } else {
+      issue([captured = shape.pushed, &callbacks] { callbacks += captured.empty() ? 0 : 1; });
+    }
+  }
+  for (int index = 0; index < kShapes; ++index) {
+    for (const int timestamp : timestamps[index]) worker.Wait(timestamp);
+    CHECK_EQ(shapes[index].pulled.back(), static_cast<float>(round));
+    CHECK_EQ(shapes[index].exchanged.front(), static_cast<float>(round));
+  }
+  CHECK_EQ(callbacks, round % 2 * 3 * kShapes);
+}
+
+long Work() {
+  ps::KVWorker<float> worker(0, 0);
+  std::vector<Shape> shapes(std::begin(kCounts), std::end(kCounts));
+  const auto tell_servers = [&](Command command) {
+    worker.Wait(worker.ZPush(shapes[0].keys, {}, {}, command));
+  };
+  int round = 0;
+  while (round < kWarmingRounds) RunRound(worker, shapes, round++);
+  const long count = AllocationsOf([&] {
+    tell_servers(kStartCounting);
+    const Clock::time_point end = Clock::now() + kCountedTime;
+    while (round < 3 * kWarmingRounds || Clock::now() < end) {
+      RunRound(worker, shapes, round++);
+      // The library's threads fall asleep and wake again, which is a path of its own.
+      if (round % 5 == 0) std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    }
+    tell_servers(kStopCounting);
+  });
+  ps::Finalize(0);
+  return count;
+}
+
+long Serve() {
+  ps::KVPairs<float> store[kShapes];
+  long at_start = 0;
+  std::promise<long> counted;
+  std::future<long> count = counted.get_future();
+  ps::KVServer<float> server(0);
+  server.set_request_handle(
+      [&](const ps::KVMeta& meta, const ps::KVPairs<float>& request, ps::KVServer<float>*) {
+        if (meta.cmd == kStartCounting) at_start = allocations;
+        if (meta.cmd == kStopCounting) counted.set_value(allocations - at_start);
+        if (meta.cmd >= 0 && meta.push) store[meta.cmd] = request;
+        server.Response(meta, meta.pull ? store[meta.cmd] : ps::KVPairs<float>());
+      });
+  // Finalize allocates, so it has to wait.
+  count.wait();
+  ps::Finalize(0);
+  return count.get();
+}
+
+}  // namespace
+
+int main() {
+  ps::Start(0);
+  if (ps::IsScheduler()) {
+    ps::Finalize(0);
+    return 0;
+  }
+  for (const ps::ext::LinkInfo& link : ps::ext::Links()) {
+    std::printf("linked by %s\n",
+                link.transport == "shm" ? ("shm " + link.path).c_str() : link.transport.c_str());
+  }
+  CheckThatTheCounterCounts();
+  std::printf("allocations once warm: %ld\n", ps::IsWorker() ? Work() : Serve());
+}

@@ -1,0 +1,244 @@
+// What the library may do to the process that it lives in.
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+#include <sys/un.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <fstream>
+#include <memory>
+
+#include "job.h"
+
+namespace conformance {
+namespace {
+
+/// The numbers in a folder of /proc.
+std::set<int> NumbersIn(const char* path) {
+  std::set<int> numbers;
+  DIR* folder = opendir(path);
+  EXPECT(folder != nullptr);
+  while (const dirent* entry = readdir(folder)) {
+    if (entry->d_name[0] != '.') numbers.insert(std::stoi(entry->d_name));
+  }
+  closedir(folder);
+  return numbers;
+}
+
+size_t ThreadCount() { return NumbersIn("/proc/self/task").size(); }
+
+/// Those that the process has opened itself. The test passes on no others than the standard three.
+Ints OwnDescriptors() {
+  Ints descriptors;
+  for (const int descriptor : NumbersIn("/proc/self/fd")) {
+    // The listing's own is closed by now.
+    if (descriptor > STDERR_FILENO && fcntl(descriptor, F_GETFD) != -1) descriptors.push_back(descriptor);
+  }
+  return descriptors;
+}
+
+/// Runs `check` on every node in the middle of a job whose links have carried values of every size.
+void InMidJob(const std::function<void()>& check) {
+  Server server(0);
+  server.set_request_handle(Store());
+  Join();
+  Worker worker(0, 1);
+  if (ps::IsWorker()) ExpectRoundTrips(worker);
+  Barrier();
+  check();
+  if (ps::IsWorker()) ExpectRoundTrips(worker);
+  ps::Finalize(0);
+}
+
+pid_t Fork(const std::function<int()>& child) {
+  const pid_t pid = fork();
+  EXPECT(pid != -1);
+  if (pid == 0) std::exit(child());
+  return pid;
+}
+
+int ExitCodeOf(pid_t child) {
+  int status = 0;
+  EXPECT_EQ(waitpid(child, &status, 0), child);
+  EXPECT(WIFEXITED(status));
+  return WEXITSTATUS(status);
+}
+
+CASE(threads_and_descriptors_exist_only_between_start_and_finalize) {
+  EXPECT(ps::Environment::Get()->find("DMLC_ROLE") != nullptr);
+  EXPECT(!ps::Postoffice::Get()->is_worker());
+  EXPECT_EQ(ThreadCount(), 1);
+  EXPECT_SAME(OwnDescriptors(), Ints());
+  InMidJob([] { EXPECT(ThreadCount() > 1 && !OwnDescriptors().empty()); });
+  // The kernel lists a thread for a moment after it has been joined.
+  SleepUntil([] { return ThreadCount() == 1; });
+  EXPECT_SAME(OwnDescriptors(), Ints());
+}
+
+CASE(signals_stay_as_they_were) {
+  const auto handling = [] {
+    std::vector<uintptr_t> found;
+    sigset_t blocked;
+    pthread_sigmask(SIG_BLOCK, nullptr, &blocked);
+    for (int signal = 1; signal < NSIG; ++signal) {
+      struct sigaction action {};
+      sigaction(signal, nullptr, &action);
+      found.push_back(reinterpret_cast<uintptr_t>(action.sa_handler));
+      found.push_back(sigismember(&blocked, signal) == 1);
+    }
+    return found;
+  };
+  const std::vector<uintptr_t> before = handling();
+  // Or else the tests that kill a peer would not notice a SIGPIPE.
+  EXPECT(std::signal(SIGPIPE, SIG_DFL) == SIG_DFL);
+  InMidJob([&] { EXPECT_SAME(handling(), before); });
+}
+
+CASE(descriptors_close_on_exec) {
+  InMidJob([] {
+    const Ints descriptors = OwnDescriptors();
+    EXPECT(!descriptors.empty());
+    for (const int descriptor : descriptors) EXPECT_EQ(fcntl(descriptor, F_GETFD), FD_CLOEXEC);
+    Barrier();
+  });
+}
+
+// What has no name cannot be left behind by a crash.
+CASE(nothing_in_use_has_a_name_in_the_file_system) {
+  InMidJob([] {
+    for (const int descriptor : OwnDescriptors()) {
+      struct stat file {};
+      EXPECT_EQ(fstat(descriptor, &file), 0);
+      // Event and poll descriptors have a count of links, and no path.
+      char path[2] = {};
+      EXPECT(readlink(("/proc/self/fd/" + std::to_string(descriptor)).c_str(), path, 1) == 1);
+      EXPECT(path[0] != '/' || file.st_nlink == 0);
+      sockaddr_un address{};
+      socklen_t size = sizeof address;
+      getsockname(descriptor, reinterpret_cast<sockaddr*>(&address), &size);
+      EXPECT(address.sun_family != AF_UNIX || address.sun_path[0] == '\0');
+    }
+    std::ifstream maps("/proc/self/maps");
+    for (std::string line; std::getline(maps, line);) {
+      if (line.find(" rw-s ") != std::string::npos) EXPECT(line.find(" /memfd:") != std::string::npos);
+    }
+    Barrier();
+  });
+}
+
+CASE(a_forked_child_exits_without_harm) {
+  std::vector<Bytes> received;
+  auto server = std::make_unique<Server>(0);
+  server->set_request_handle(
+      [&, store = Store()](const Meta& meta, const Pairs& request, Server* self) mutable {
+        received.push_back(request.vals);
+        store(meta, request, self);
+      });
+  Join();
+  auto worker = std::make_unique<Worker>(0, 1);
+  for (const int code : {0, 3}) {
+    if (ps::IsWorker()) ExpectRoundTrips(*worker);
+    Barrier();
+    const pid_t child = Fork([&] {
+      EXPECT_SAME(OwnDescriptors(), Ints());
+      EXPECT_ERROR(kMisuse, "fork", worker->Request(0, "", ps::kServerGroup));
+      if (code != 0) return code;
+      // What destructors do when an interpreter shuts down.
+      ps::Finalize(0);
+      received.clear();
+      worker.reset();
+      server.reset();
+      return code;
+    });
+    EXPECT_EQ(ExitCodeOf(child), code);
+    Barrier();
+  }
+  if (ps::IsWorker()) ExpectRoundTrips(*worker);
+  ps::Finalize(0);
+}
+
+CASE(forks_a_child_that_outlives_it) {
+  Join();
+  const pid_t child = Fork([] {
+    Say("the child runs");
+    AwaitCue();
+    Say("the child is still there");
+    return 0;
+  });
+  ExitCodeOf(child);
+}
+
+// The worker is inside `Wait`, with a callback pending too, and the server outside any call.
+CASE(an_idle_node_sleeps) {
+  const auto expect_sleep = [] {
+    const auto usage = [] {
+      rusage used{};
+      getrusage(RUSAGE_SELF, &used);
+      const timeval user = used.ru_utime;
+      const timeval system = used.ru_stime;
+      return std::pair((user.tv_sec + system.tv_sec) * 1000 + (user.tv_usec + system.tv_usec) / 1000,
+                       used.ru_nvcsw);
+    };
+    const auto [cpu_ms_before, wakes_before] = usage();
+    std::this_thread::sleep_for(std::chrono::seconds(2));
+    const auto [cpu_ms, wakes] = usage();
+    Say("used " + std::to_string(cpu_ms - cpu_ms_before) + " ms and woke " +
+        std::to_string(wakes - wakes_before) + " times");
+    // A thread that spun would use 2000 ms, and one that looked every 10 ms would wake 200 times.
+    EXPECT(cpu_ms - cpu_ms_before < 200);
+    EXPECT(wakes - wakes_before < 100);
+  };
+  constexpr int kWithhold = 1;
+  std::vector<Meta> withheld;
+  Counter arrived;
+  Server server(0);
+  server.set_request_handle([&, store = Store()](const Meta& meta, const Pairs& request, Server*) mutable {
+    if (meta.cmd != kWithhold) return store(meta, request, &server);
+    withheld.push_back(meta);
+    arrived.Add();
+  });
+  Join();
+  Worker worker(0, 1);
+  std::thread waiter;
+  if (ps::IsWorker()) {
+    ExpectRoundTrips(worker);
+    worker.ZPush({KeyOf(0)}, Bytes(1), {}, kWithhold, [] {});
+    waiter = std::thread([&] { worker.Wait(worker.ZPush({KeyOf(0)}, Bytes(1), {}, kWithhold)); });
+  }
+  if (ps::IsServer()) arrived.Await(2);
+  Barrier();
+  expect_sleep();
+  Barrier();
+  for (const Meta& meta : withheld) server.Response(meta);
+  if (waiter.joinable()) waiter.join();
+  ps::Finalize(0);
+}
+
+// Finds out without the library whether the host allows the direct path.
+CASE(says_whether_siblings_can_read_each_other) {
+  int original = 7;
+  int lifeline[2] = {};
+  EXPECT_EQ(pipe(lifeline), 0);
+  const pid_t owner = Fork([&] {
+    close(lifeline[1]);
+    char nothing = 0;
+    return static_cast<int>(read(lifeline[0], &nothing, 1));
+  });
+  const int error = ExitCodeOf(Fork([&] {
+    int copy = 0;
+    const iovec here{&copy, sizeof copy};
+    const iovec there{&original, sizeof original};
+    return process_vm_readv(owner, &here, 1, &there, 1, 0) < 0 ? errno : 0;
+  }));
+  close(lifeline[1]);
+  ExitCodeOf(owner);
+  Say(error == 0 ? "allowed" : strerror(error));
+}
+
+}  // namespace
+}  // namespace conformance

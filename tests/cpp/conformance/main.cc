@@ -1,0 +1,52 @@
+// Usage: conformance CASE [VARIANT]. Without arguments it lists the cases.
+#include <unistd.h>
+
+#include <cstdio>
+#include <map>
+#include <string>
+
+#include "case.h"
+
+namespace conformance {
+namespace {
+
+std::map<std::string, void (*)()>& Cases() {
+  static std::map<std::string, void (*)()> cases;
+  return cases;
+}
+
+std::string variant;
+
+}  // namespace
+
+bool Register(const char* name, void (*run)()) { return Cases().emplace(name, run).second; }
+
+const std::string& Variant() { return variant; }
+
+void Say(const std::string& line) {
+  // One write, so that no line of the library's lands in the middle.
+  const std::string whole = line + '\n';
+  if (write(STDOUT_FILENO, whole.data(), whole.size()) < 0) _exit(71);
+}
+
+void AwaitCue() {
+  char newline = 0;
+  if (read(STDIN_FILENO, &newline, 1) != 1) _exit(71);
+}
+
+}  // namespace conformance
+
+int main(int argc, char** argv) {
+  using namespace conformance;
+  if (argc < 2) {
+    for (const auto& entry : Cases()) Say(entry.first);
+    return 0;
+  }
+  const auto found = Cases().find(argv[1]);
+  if (found == Cases().end()) {
+    std::fprintf(stderr, "there is no case %s; `make test-programs` rebuilds this program\n", argv[1]);
+    return 64;
+  }
+  if (argc > 2) variant = argv[2];
+  found->second();
+}

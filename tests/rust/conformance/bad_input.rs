@@ -1,0 +1,174 @@
+//! Bad settings, nodes that do not fit their job, and strangers on its ports.
+
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
+
+use crate::plan::Node::{Scheduler, Server, Worker};
+use crate::plan::{Plan, ReservedPort};
+use crate::process::{Process, expect_line};
+use crate::transport::Transport;
+
+over_every_transport!(
+    case_and_space_in_settings_do_not_matter,
+    a_message_over_the_limit_is_refused_at_the_call,
+    a_message_over_the_receivers_limit_fails_the_job,
+    a_reply_that_does_not_fit_a_callback_ends_the_process,
+    a_reply_that_does_not_fit_a_callback_goes_to_the_error_handler,
+    garbage_on_the_schedulers_port_costs_one_line,
+);
+
+const CANNOT_START: &str = "says_why_it_cannot_start";
+
+#[test]
+fn all_bad_settings_come_in_one_message() {
+    let bad = [
+        ("DMLC_NUM_WORKER", "four", "1 to 1000000"),
+        ("DMLC_PS_ROOT_PORT", "70000", "1 to 65535"),
+        ("PS_TRANSPORT", "pigeon", "tcp"),
+        ("PS_PEER_TIMEOUT", "-1", "seconds"),
+    ];
+    let plan = Plan::new(Transport::Tcp, 1, 1, CANNOT_START).set("DMLC_PS_ROOT_URI", "");
+    let plan = bad.iter().fold(plan, |plan, (name, value, _)| plan.set(name, value));
+    let mut worker = plan.spawn(Worker(0));
+    worker.expect_exit(0);
+    worker.await_line("Start threw: 5 settings are bad or missing");
+    expect_line(&worker, &["DMLC_PS_ROOT_URI", "is not set", "allowed: "]);
+    for (name, value, allowed) in bad {
+        expect_line(&worker, &[&format!("{name}=\"{value}\""), "allowed: ", allowed]);
+    }
+}
+
+fn case_and_space_in_settings_do_not_matter(transport: Transport) {
+    let plan = Plan::new(transport, 1, 1, "round_trips")
+        .set("DMLC_NUM_WORKER", " 1\t")
+        .set("DMLC_PS_ROOT_URI", " 127.0.0.1 ")
+        .set("PS_MAX_MESSAGE_BYTES", "64 mib ")
+        .set_on(Worker(0), "DMLC_ROLE", " Worker ")
+        .set_on(Scheduler, "DMLC_ROLE", "SCHEDULER\n");
+    let shout = |plan: Plan, (name, value): (_, &str)| plan.set(name, format!(" {} ", value.to_uppercase()));
+    transport.settings().into_iter().fold(plan, shout).start().expect_success();
+}
+
+/// A node with this setting is refused, and the job then starts with the right one.
+#[track_caller]
+fn expect_refusal(name: &'static str, value: u32, reason: &str) {
+    let mut job = Plan::new(Transport::Tcp, 1, 1, "round_trips").without(Worker(0)).start();
+    let port = job.plan.root.address().port();
+    let misfit = Plan::new(Transport::Tcp, 1, 1, CANNOT_START).set("DMLC_PS_ROOT_PORT", port);
+    let mut misfit = misfit.set(name, value).spawn(Worker(0));
+    expect_line(&misfit, &["Start threw", "has refused this node", reason]);
+    expect_line(&job[Scheduler], &["warning: refused a worker", reason]);
+    misfit.expect_exit(0);
+    job.add(Worker(0));
+    job.expect_success();
+}
+
+#[test]
+fn another_count_of_workers_is_refused_with_both_values() {
+    expect_refusal("DMLC_NUM_WORKER", 3, "DMLC_NUM_WORKER=3, and the scheduler has DMLC_NUM_WORKER=1");
+}
+
+#[test]
+fn another_count_of_servers_is_refused_with_both_values() {
+    expect_refusal("DMLC_NUM_SERVER", 2, "DMLC_NUM_SERVER=2, and the scheduler has DMLC_NUM_SERVER=1");
+}
+
+#[test]
+fn a_worker_too_many_is_refused() {
+    let mut job = Plan::new(Transport::Tcp, 1, 1, "round_trips_on_cue").start().joined();
+    let port = job.plan.root.address().port();
+    let extra = Plan::new(Transport::Tcp, 1, 1, CANNOT_START).set("DMLC_PS_ROOT_PORT", port).spawn(Worker(0));
+    expect_line(&extra, &["Start threw", "one worker too many", &job.pid_of(Worker(0))]);
+    job[Worker(0)].cue();
+    job.expect_success();
+}
+
+#[test]
+fn a_scheduler_whose_port_is_taken_says_so() {
+    let holder = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+    let port = holder.local_addr().unwrap().port();
+    let plan = Plan::new(Transport::Tcp, 1, 1, CANNOT_START).set("DMLC_PS_ROOT_PORT", port);
+    expect_line(&plan.spawn(Scheduler), &["Start threw", &format!("DMLC_PS_ROOT_PORT={port}"), "in use"]);
+}
+
+fn a_message_over_the_limit_is_refused_at_the_call(transport: Transport) {
+    let plan = Plan::new(transport, 1, 1, "a_message_over_the_limit_is_refused_at_the_call");
+    plan.set("PS_MAX_MESSAGE_BYTES", "2MiB").start().expect_success();
+}
+
+fn a_message_over_the_receivers_limit_fails_the_job(transport: Transport) {
+    let plan = Plan::new(transport, 1, 1, "withholds_replies").cast(Worker(0), "waits_for_a_reply on_cue");
+    let mut job = plan.set_on(Server(0), "PS_MAX_MESSAGE_BYTES", "1MiB").start().joined();
+    job[Worker(0)].cue();
+    let codes = [(Server(0), 1), (Worker(0), 0), (Scheduler, 1)];
+    job.expect_failure(&codes, &["exceeds PS_MAX_MESSAGE_BYTES=1048576"]);
+    assert_eq!(job[Server(0)].lines_with("withholding"), [""; 0]);
+}
+
+const MISFIT: &str = "the replies have 9 values, and the output has room for 8";
+
+fn a_reply_that_does_not_fit_a_callback_ends_the_process(transport: Transport) {
+    let mut job =
+        Plan::new(transport, 1, 1, "waits_for_a_callback_whose_reply_does_not_fit").start().joined();
+    job[Worker(0)].cue();
+    job[Worker(0)].expect_exit(1);
+    expect_line(&job[Worker(0)], &["] error: ", MISFIT]);
+    job.expect_blame(&[(Server(0), 1), (Scheduler, 1)], Worker(0), MISFIT);
+}
+
+fn a_reply_that_does_not_fit_a_callback_goes_to_the_error_handler(transport: Transport) {
+    let case = "waits_for_a_callback_whose_reply_does_not_fit with_error_handler";
+    let mut job = Plan::new(transport, 1, 1, case).start().joined();
+    job[Worker(0)].cue();
+    job.nodes().into_iter().for_each(|node| job[node].expect_exit(0));
+    expect_line(&job[Worker(0)], &["] error: ", MISFIT]);
+}
+
+const GARBAGE: [(&[u8], &str); 6] = [
+    (b"GET / HTTP/1.1\r\n\r\n", "it is not a pslite_rs node"),
+    (b"", "hung up without a greeting"),
+    (b"PSrs\x01\0", "in the middle of its greeting"),
+    (b"PSrs\xe7\x03\0\0\0\0\0\0", "protocol version 999 and this node speaks 1"),
+    (b"PSrs\x01\0\0\0\xff\xff\xff\xff", "4294967295 bytes"),
+    (b"PSrs\x01\0\0\0\x03\0\0\0\xff\xff\xff", "malformed"),
+];
+
+/// Sends each kind of garbage on a connection of its own, and expects it to be closed and named.
+fn send_garbage(address: SocketAddr, listener: &Process) {
+    for (bytes, reason) in GARBAGE {
+        let mut stranger = TcpStream::connect(address).unwrap();
+        let origin = format!("warning: closed a connection from {}: ", stranger.local_addr().unwrap());
+        stranger.write_all(bytes).unwrap();
+        // These fail if the node has reset the connection, which is as good as closing it.
+        let _ = stranger.shutdown(Shutdown::Write);
+        expect_line(listener, &[reason, &origin]);
+        let _ = stranger.read_to_end(&mut Vec::new());
+    }
+}
+
+fn garbage_on_the_schedulers_port_costs_one_line(transport: Transport) {
+    let mut job = Plan::new(transport, 1, 1, "round_trips_on_cue").start().joined();
+    let _mute_stranger = TcpStream::connect(job.plan.root.address()).unwrap();
+    send_garbage(job.plan.root.address(), &job[Scheduler]);
+    job[Worker(0)].cue();
+    job.expect_success();
+    assert_eq!(job[Scheduler].lines_with("a connection").len(), GARBAGE.len());
+}
+
+#[test]
+fn garbage_on_a_nodes_port_costs_one_line() {
+    let ports = [Server(0), Worker(0)].map(|node| (node, ReservedPort::on(Ipv4Addr::LOCALHOST)));
+    let mut job = Plan::new(Transport::Tcp, 1, 1, "round_trips_on_cue")
+        .set_on(Server(0), "DMLC_PORT", ports[0].1.address().port())
+        .set_on(Worker(0), "PORT", ports[1].1.address().port())
+        .start()
+        .joined();
+    for (node, port) in &ports {
+        send_garbage(port.address(), &job[*node]);
+    }
+    job[Worker(0)].cue();
+    job.expect_success();
+    for (node, _) in ports {
+        assert_eq!(job[node].lines_with("a connection").len(), GARBAGE.len(), "on {node}");
+    }
+}

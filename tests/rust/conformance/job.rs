@@ -1,0 +1,99 @@
+//! The running nodes of a job, and what holds for all of them.
+
+use std::collections::BTreeMap;
+use std::ops::{Index, IndexMut};
+
+use crate::plan::{Node, Plan};
+use crate::process::Process;
+
+pub struct Job {
+    processes: BTreeMap<Node, Process>,
+    pub plan: Plan,
+}
+
+impl Job {
+    pub fn new(plan: Plan) -> Self {
+        Self { processes: BTreeMap::new(), plan }
+    }
+
+    pub fn add(&mut self, node: Node) {
+        self.processes.insert(node, self.plan.spawn(node));
+    }
+
+    pub fn nodes(&self) -> Vec<Node> {
+        self.processes.keys().copied().collect()
+    }
+
+    /// How the library's messages end a node's description.
+    pub fn pid_of(&self, node: Node) -> String {
+        format!("pid {})", self[node].pid())
+    }
+
+    #[track_caller]
+    fn expect_transport(&self) {
+        for (node, process) in self.processes.iter().filter(|(node, _)| **node != Node::Scheduler) {
+            let mut reports = process.lines_with("linked by ");
+            reports.dedup();
+            assert_eq!(reports, [self.plan.transport.report()], "on {node}");
+        }
+    }
+
+    #[track_caller]
+    pub fn await_all(&self, text: &str) {
+        for process in self.processes.values() {
+            process.await_line(text);
+        }
+    }
+
+    /// Waits until every node is past the barrier of its start, so that a disturbance finds it in its case.
+    #[track_caller]
+    pub fn joined(self) -> Self {
+        self.await_all("joined");
+        self.expect_transport();
+        self
+    }
+
+    /// Every node must exit with 0, without an error in its log, having used the planned transport.
+    #[track_caller]
+    pub fn expect_success(&mut self) {
+        for (node, process) in &mut self.processes {
+            process.expect_exit(0);
+            assert_eq!(process.errors(), [""; 0], "on {node}");
+        }
+        self.expect_transport();
+    }
+
+    /// The nodes must exit with these codes, and each log one error, which holds every text.
+    #[track_caller]
+    pub fn expect_failure(&mut self, codes: &[(Node, i32)], texts: &[&str]) {
+        for &(node, code) in codes {
+            self[node].expect_exit(code);
+            let errors = self[node].errors();
+            assert_eq!(errors.len(), 1, "on {node}: {errors:?}");
+            for text in texts.iter().chain(&["error: the job has failed: "]) {
+                assert!(errors[0].contains(text), "on {node}: {:?} lacks {text:?}", errors[0]);
+            }
+        }
+    }
+
+    /// The same for a failure whose first cause is `culprit`: the error must begin by naming it.
+    #[track_caller]
+    pub fn expect_blame(&mut self, codes: &[(Node, i32)], culprit: Node, why: &str) {
+        let name = if culprit == Node::Scheduler { "the scheduler".into() } else { culprit.to_string() };
+        self.expect_failure(codes, &[&format!("has failed: {name} (host "), &self.pid_of(culprit), why]);
+    }
+}
+
+impl Index<Node> for Job {
+    type Output = Process;
+
+    fn index(&self, node: Node) -> &Process {
+        &self.processes[&node]
+    }
+}
+
+impl IndexMut<Node> for Job {
+    fn index_mut(&mut self, node: Node) -> &mut Process {
+        self.processes.get_mut(&node).unwrap()
+    }
+}

@@ -1,0 +1,140 @@
+//! Which nodes a job has, what each one runs, and with which settings.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+
+use socket2::{Domain, Socket, Type};
+use tempfile::TempDir;
+
+use crate::job::Job;
+use crate::process::{Process, program};
+use crate::transport::Transport;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Node {
+    Scheduler,
+    Server(u32),
+    Worker(u32),
+}
+
+/// As the library names it.
+impl fmt::Display for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Scheduler => f.write_str("scheduler"),
+            Self::Server(rank) => write!(f, "server {rank}"),
+            Self::Worker(rank) => write!(f, "worker {rank}"),
+        }
+    }
+}
+
+/// A port that is bound but not listened on. The kernel gives it to nobody who asks for any port, and lets a
+/// node that names it listen there, so no other test can take it in between.
+pub struct ReservedPort(Socket);
+
+impl ReservedPort {
+    pub fn on(host: impl Into<IpAddr>) -> Self {
+        let address = SocketAddr::new(host.into(), 0);
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None).unwrap();
+        socket.set_reuse_address(true).unwrap();
+        socket.bind(&address.into()).unwrap();
+        Self(socket)
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.0.local_addr().unwrap().as_socket().unwrap()
+    }
+}
+
+struct Part {
+    /// The case, and its variant if it has one.
+    arguments: String,
+    settings: BTreeMap<&'static str, String>,
+    is_late: bool,
+}
+
+pub struct Plan {
+    pub transport: Transport,
+    pub root: ReservedPort,
+    /// Every node's working, home and temporary folder.
+    pub folder: TempDir,
+    program: &'static str,
+    parts: BTreeMap<Node, Part>,
+}
+
+impl Plan {
+    /// Every node runs `case`, and asks for the rank in its name.
+    pub fn new(transport: Transport, workers: u32, servers: u32, case: &str) -> Self {
+        let nodes = (0..workers).map(Node::Worker).chain((0..servers).map(Node::Server));
+        let parts = nodes.chain([Node::Scheduler]).map(|node| {
+            let name = node.to_string();
+            let (role, rank) = name.split_once(' ').unwrap_or((&name, ""));
+            let own = [("DMLC_ROLE", role), ("DMLC_RANK", rank)].into_iter().chain(transport.settings());
+            let settings = own.map(|(name, value)| (name, value.to_owned())).collect();
+            (node, Part { arguments: case.into(), settings, is_late: false })
+        });
+        let (root, folder) = (ReservedPort::on(Ipv4Addr::LOCALHOST), TempDir::new().unwrap());
+        let port = root.address().port();
+        Self { transport, root, folder, program: "conformance", parts: parts.collect() }
+            .set("DMLC_NUM_WORKER", workers)
+            .set("DMLC_NUM_SERVER", servers)
+            .set("DMLC_PS_ROOT_URI", Ipv4Addr::LOCALHOST)
+            .set("DMLC_PS_ROOT_PORT", port)
+    }
+
+    pub fn program(self, program: &'static str) -> Self {
+        Self { program, ..self }
+    }
+
+    pub fn root_at(self, host: IpAddr) -> Self {
+        let root = ReservedPort::on(host);
+        let port = root.address().port();
+        Self { root, ..self }.set("DMLC_PS_ROOT_URI", host).set("DMLC_PS_ROOT_PORT", port)
+    }
+
+    /// Changes a setting of every node. An empty value is the same as none.
+    pub fn set(mut self, name: &'static str, value: impl ToString) -> Self {
+        for part in self.parts.values_mut() {
+            part.settings.insert(name, value.to_string());
+        }
+        self
+    }
+
+    pub fn set_on(mut self, node: Node, name: &'static str, value: impl ToString) -> Self {
+        self.part(node).settings.insert(name, value.to_string());
+        self
+    }
+
+    /// Gives one node a case of its own.
+    pub fn cast(mut self, node: Node, case: &str) -> Self {
+        self.part(node).arguments = case.into();
+        self
+    }
+
+    /// Leaves a node out at the start. `Job::add` can start it later.
+    pub fn without(mut self, node: Node) -> Self {
+        self.part(node).is_late = true;
+        self
+    }
+
+    fn part(&mut self, node: Node) -> &mut Part {
+        self.parts.get_mut(&node).unwrap()
+    }
+
+    pub fn spawn(&self, node: Node) -> Process {
+        let (part, folder) = (&self.parts[&node], self.folder.path());
+        let mut command = program(self.program);
+        command.args(part.arguments.split_whitespace()).envs(&part.settings);
+        command.current_dir(folder).env("HOME", folder).env("TMPDIR", folder);
+        Process::spawn(format!("{node}, running {}", part.arguments), command)
+    }
+
+    pub fn start(self) -> Job {
+        let nodes: Vec<_> =
+            self.parts.iter().filter(|(_, part)| !part.is_late).map(|(&node, _)| node).collect();
+        let mut job = Job::new(self);
+        nodes.into_iter().for_each(|node| job.add(node));
+        job
+    }
+}

@@ -1,0 +1,140 @@
+//! No wait is silent: each is reported with what it waits for, from whom, for how long, and what to check.
+
+use crate::failures::{BLOCKED_CODES, PEER_TIMEOUT_SECONDS, blocked_plan};
+use crate::plan::Node::{self, Scheduler, Server, Worker};
+use crate::plan::Plan;
+use crate::process::expect_line;
+use crate::transport::Transport;
+
+over_every_transport!(
+    an_unanswered_request_is_reported,
+    a_missing_server_object_or_handler_is_reported,
+    a_long_handler_is_reported_and_is_no_death,
+    an_incomplete_barrier_is_reported,
+    the_stall_timeout_fails_a_request,
+    the_stall_timeout_fails_a_barrier,
+);
+
+const SOON: f64 = 0.2;
+
+fn an_unanswered_request_is_reported(transport: Transport) {
+    let plan = Plan::new(transport, 1, 2, "round_trips").set("PS_STALL_WARNING", SOON);
+    let job = plan.cast(Worker(0), "waits_for_a_reply").cast(Server(1), "withholds_replies").start().joined();
+    // An earlier report may have come before server 0 had answered.
+    let texts = [" s for server 1 (host ", "warning: the push of 2 keys from 5", "calls Response"];
+    expect_line(&job[Worker(0)], &[&texts[..], &[&job.pid_of(Server(1))]].concat());
+}
+
+fn a_missing_server_object_or_handler_is_reported(transport: Transport) {
+    let plan = Plan::new(transport, 1, 1, "round_trips").set("PS_STALL_WARNING", SOON);
+    let mut job = plan.cast(Server(0), "makes_its_server_and_then_its_handler_on_cues").start();
+    for lack in ["which does not exist on this node", "which has no request handler"] {
+        expect_line(&job[Server(0)], &[lack, "warning: a request from worker 0 has waited", "app 0"]);
+        job[Server(0)].cue();
+    }
+    job.expect_success();
+}
+
+fn a_long_handler_is_reported_and_is_no_death(transport: Transport) {
+    let mut job = Plan::new(transport, 1, 1, "round_trips")
+        .set("PS_PEER_TIMEOUT", PEER_TIMEOUT_SECONDS)
+        .set("PS_STALL_WARNING", PEER_TIMEOUT_SECONDS + 1)
+        .cast(Server(0), "blocks_in_its_handler_until_the_cue")
+        .start();
+    expect_line(&job[Server(0)], &["warning: a handler of app 0", "has been running for"]);
+    job[Server(0)].cue();
+    job.expect_success();
+}
+
+fn an_incomplete_barrier_is_reported(transport: Transport) {
+    let plan = Plan::new(transport, 2, 1, "enters_a_barrier_of_workers").set("PS_STALL_WARNING", SOON);
+    let mut job = plan.cast(Worker(1), "enters_a_barrier_of_workers on_cue").start().joined();
+    let texts =
+        ["arrived: worker 0. Check", "warning: the barrier of", "for worker 1 (", &job.pid_of(Worker(1))];
+    expect_line(&job[Worker(0)], &texts);
+    job[Worker(1)].cue();
+    job.expect_success();
+}
+
+fn the_stall_timeout_fails_a_request(transport: Transport) {
+    let plan = blocked_plan(transport).set_on(Worker(0), "PS_STALL_TIMEOUT", 2);
+    let texts = ["PS_STALL_TIMEOUT has passed on worker 0", "the push of 2 keys from 5", "for server 0 ("];
+    plan.start().joined().expect_failure(&BLOCKED_CODES, &texts);
+}
+
+fn the_stall_timeout_fails_a_barrier(transport: Transport) {
+    let plan = blocked_plan(transport).set_on(Worker(1), "PS_STALL_TIMEOUT", 2);
+    let texts = ["PS_STALL_TIMEOUT has passed: the barrier of", "for worker 0 (", "arrived: worker 1"];
+    plan.start().joined().expect_failure(&BLOCKED_CODES, &texts);
+}
+
+fn expect_to_be_listed_as_dead_while_frozen(frozen: Node, id: u32, watcher: Node) {
+    let plan = Plan::new(Transport::Tcp, 1, 1, "withholds_replies");
+    let mut job = plan.cast(watcher, &format!("lists_dead_nodes {id}")).start().joined();
+    job[watcher].await_line("all are alive");
+    job[frozen].freeze();
+    job[watcher].await_line("found it silent");
+    job[frozen].thaw();
+    job.expect_success();
+}
+
+#[test]
+fn the_scheduler_lists_a_silent_server_as_dead() {
+    expect_to_be_listed_as_dead_while_frozen(Server(0), 8, Scheduler);
+}
+
+#[test]
+fn a_worker_lists_a_silent_scheduler_as_dead() {
+    expect_to_be_listed_as_dead_while_frozen(Scheduler, 1, Worker(0));
+}
+
+/// The scheduler judges a standstill from heartbeats alone, and it takes ten times `PS_PEER_TIMEOUT`. So
+/// each place for worker 1 to rest in gets one transport, and the three jobs run at once.
+#[test]
+fn a_standstill_is_reported_and_then_fails_the_job() {
+    let parts = [
+        (Transport::Tcp, "leaves exit", "has left", None),
+        (Transport::ShmRing, "withholds_replies", "is in Finalize", Some(1)),
+        (Transport::Tcp, "waits_in_a_barrier", "is in a barrier", Some(0)),
+    ];
+    let jobs = parts.map(|(transport, case, place, code)| {
+        let plan =
+            blocked_plan(transport).set("PS_PEER_TIMEOUT", PEER_TIMEOUT_SECONDS).set("PS_STALL_WARNING", 1);
+        (plan.cast(Worker(1), case).start().joined(), place, code)
+    });
+    for (mut job, place, code) in jobs {
+        let resting = format!("{} {place}", job.pid_of(Worker(1)));
+        expect_line(&job[Worker(0)], &["nothing has moved", "warning: worker 1 (", &resting, "by worker 0"]);
+        let others = BLOCKED_CODES.into_iter().filter(|&(node, _)| node != Worker(1));
+        let codes: Vec<_> = others.chain(code.map(|code| (Worker(1), code))).collect();
+        job.expect_blame(&codes, Worker(1), &resting);
+    }
+}
+
+#[test]
+fn a_start_that_lacks_a_node_is_reported_and_then_goes_on() {
+    let mut job = Plan::new(Transport::Tcp, 2, 1, "round_trips").without(Worker(1)).start();
+    for node in job.nodes() {
+        let texts =
+            ["warning: waiting to start for", "1 of 2 workers", &job.pid_of(Worker(0)), "1 of 1 servers"];
+        expect_line(&job[node], &texts);
+    }
+    job.add(Worker(1));
+    job.expect_success();
+}
+
+#[test]
+fn the_start_timeout_names_what_is_missing() {
+    let plan = Plan::new(Transport::Tcp, 1, 1, "says_why_it_cannot_start").without(Server(0));
+    let mut job = plan.set_on(Worker(0), "PS_START_TIMEOUT", 3).start();
+    job.expect_failure(&[(Worker(0), 0)], &["(PS_START_TIMEOUT)", "0 of 1 servers"]);
+    expect_line(&job[Worker(0)], &["Start threw", "0 of 1 servers"]);
+}
+
+#[test]
+fn the_start_timeout_names_a_scheduler_that_does_not_answer() {
+    let plan = Plan::new(Transport::Tcp, 1, 0, "says_why_it_cannot_start").without(Scheduler);
+    let mut job = plan.set("PS_START_TIMEOUT", SOON).start();
+    let root = format!("DMLC_PS_ROOT_URI=127.0.0.1 DMLC_PS_ROOT_PORT={}", job.plan.root.address().port());
+    job.expect_failure(&[(Worker(0), 0)], &["no scheduler answers", &root]);
+}
