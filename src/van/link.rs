@@ -36,7 +36,7 @@ enum Phase {
     Open,
     /// Waits for threads that are still fetching. `None` if this node is the one that closes.
     Ending(Option<End>),
-    /// This node has said goodbye. It reads on to the end, so that closing does not reset the connection.
+    /// This node has said goodbye, or is about to. It reads on to the end, so that closing does not reset the connection.
     Draining,
     Ended,
 }
@@ -326,18 +326,20 @@ impl Link {
             Phase::Draining if pipe.is_some_and(|pipe| inbox.discard(pipe).is_err()) => (None, Vec::new()),
             _ => return,
         };
-        let drains = end.is_none() && self.pipe().is_some() && !matches!(phase, Phase::Draining);
+        // A peer that is given up stays connected, to be told the cause in this node's goodbye.
+        let drains = matches!(end, None | Some(End::Lost(_)))
+            && self.pipe().is_some()
+            && !matches!(phase, Phase::Draining);
         *phase = if drains { Phase::Draining } else { Phase::Ended };
         drop(receiver);
         drop(abandoned);
-        if drains {
-            return;
+        if !drains {
+            self.sender.close(self.pipe(), None);
+            van.unwatch(self);
         }
-        self.sender.close(self.pipe(), None);
-        van.unwatch(self);
         if let Some(end) = end {
             sink.link_ended(self.peer, end);
         }
-        self.has_ended.store(true, SeqCst);
+        self.has_ended.fetch_or(!drains, SeqCst);
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::Office;
 use super::reception::Reception;
 use crate::config::Role;
+use crate::customer::Wiring;
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::Group;
 use crate::sync;
@@ -65,17 +66,18 @@ impl Office {
 
     fn say_goodbye(self: &Arc<Self>) {
         let (exchange, limit) = (&*self.exchange, self.config.peer_timeout);
-        if let Ok(wiring) = exchange.ready() {
-            self.wait_for_peers("leaving, and still sending to", limit, || wiring.van.peers_with_backlog());
-        }
-        if self.act(|state| state.member.leave()) {
-            exchange.van().inspect(|van| van.say_goodbye(exchange, None));
-            self.close(Error::new(ErrorKind::Abandoned, "the node was finalized before the answer came"));
-            if let Some(van) = exchange.van() {
-                self.wait_for_peers("leaving, and waiting for the goodbye to reach", limit, || {
+        if let Ok(Wiring { van, .. }) = exchange.ready() {
+            self.wait_for_peers("leaving, and still sending to", limit, || van.peers_with_backlog());
+            if self.check().is_ok() {
+                van.say_goodbye(exchange, None);
+                // The scheduler hears last: that may release a peer's final barrier, by when it must have all.
+                self.wait_for_peers("leaving, and waiting for its goodbye to reach", limit, || {
                     van.connected_peers()
                 });
             }
+        }
+        if self.act(|state| state.member.leave()) {
+            self.close(Error::new(ErrorKind::Abandoned, "the node was finalized before the answer came"));
         } else {
             wait_until(Some(BRIEFLY), || exchange.van().is_none_or(|van| van.connected_peers().is_empty()));
         }

@@ -42,10 +42,8 @@ impl Office {
         self.await_links(wiring)?;
         let (workers, servers, links) =
             (self.config.num_workers, self.config.num_servers, wiring.van.summary());
-        let links = if links.is_empty() { "no data links".into() } else { links };
-        self.exchange
-            .log
-            .info(format_args!("started in a job of {workers} workers and {servers} servers; {links}"));
+        let links = if links.is_empty() { "links are made on demand".into() } else { links };
+        self.exchange.log.info(format_args!("started (workers: {workers}, servers: {servers}); {links}"));
         Ok(())
     }
 
