@@ -207,7 +207,7 @@ CASE(makes_its_server_and_then_its_handler_on_cues) {
 }
 
 CASE(enters_a_barrier_of_workers) {
-  RunNode(nullptr, [](Worker&) {
+  RunNode(Store(), [](Worker&) {
     if (Variant() == "on_cue") AwaitCue();
     Barrier(ps::kWorkerGroup);
   });

@@ -54,7 +54,7 @@ CASE(bad_arguments_are_refused_at_the_call) {
     EXPECT_ERROR(kMisuse, "null", worker.ZPushPull(keys, vals, nullptr));
     EXPECT_ERROR(kMisuse, "null", worker.Pull({KeyOf(0)}, nullptr));
     EXPECT_ERROR(kMisuse, "3 elements for 2 keys", worker.ZPull(keys, &vals, &three_lens));
-    EXPECT_ERROR(kMisuse, "server 2", worker.Request(0, "", ServerId(2)));
+    EXPECT_ERROR(kMisuse, "no node 12", worker.Request(0, "", ServerId(2)));
     EXPECT_ERROR(kMisuse, "barrier", Barrier(ps::kServerGroup));
     EXPECT_ERROR(kMisuse, "exists already", Worker(0, 0));
     EXPECT_EQ(ps::ext::GetStatistics().messages_sent, 0);

@@ -1,11 +1,10 @@
-//! Bad settings, nodes that do not fit their job, and strangers on its ports.
+//! Bad settings, nodes that do not fit their job, and messages that do not fit their receiver.
 
-use std::io::{Read, Write};
-use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::net::{Ipv4Addr, TcpListener};
 
 use crate::plan::Node::{Scheduler, Server, Worker};
-use crate::plan::{Plan, ReservedPort};
-use crate::process::{Process, expect_line};
+use crate::plan::Plan;
+use crate::process::expect_line;
 use crate::transport::Transport;
 
 over_every_transport!(
@@ -14,7 +13,6 @@ over_every_transport!(
     a_message_over_the_receivers_limit_fails_the_job,
     a_reply_that_does_not_fit_a_callback_ends_the_process,
     a_reply_that_does_not_fit_a_callback_goes_to_the_error_handler,
-    garbage_on_the_schedulers_port_costs_one_line,
 );
 
 const CANNOT_START: &str = "says_why_it_cannot_start";
@@ -122,53 +120,4 @@ fn a_reply_that_does_not_fit_a_callback_goes_to_the_error_handler(transport: Tra
     job[Worker(0)].cue();
     job.nodes().into_iter().for_each(|node| job[node].expect_exit(0));
     expect_line(&job[Worker(0)], &["] error: ", MISFIT]);
-}
-
-const GARBAGE: [(&[u8], &str); 6] = [
-    (b"GET / HTTP/1.1\r\n\r\n", "it is not a pslite_rs node"),
-    (b"", "hung up without a greeting"),
-    (b"PSrs\x01\0", "in the middle of its greeting"),
-    (b"PSrs\xe7\x03\0\0\0\0\0\0", "protocol version 999 and this node speaks 1"),
-    (b"PSrs\x01\0\0\0\xff\xff\xff\xff", "4294967295 bytes"),
-    (b"PSrs\x01\0\0\0\x03\0\0\0\xff\xff\xff", "malformed"),
-];
-
-/// Sends each kind of garbage on a connection of its own, and expects it to be closed and named.
-fn send_garbage(address: SocketAddr, listener: &Process) {
-    for (bytes, reason) in GARBAGE {
-        let mut stranger = TcpStream::connect(address).unwrap();
-        let origin = format!("warning: closed a connection from {}: ", stranger.local_addr().unwrap());
-        stranger.write_all(bytes).unwrap();
-        // These fail if the node has reset the connection, which is as good as closing it.
-        let _ = stranger.shutdown(Shutdown::Write);
-        expect_line(listener, &[reason, &origin]);
-        let _ = stranger.read_to_end(&mut Vec::new());
-    }
-}
-
-fn garbage_on_the_schedulers_port_costs_one_line(transport: Transport) {
-    let mut job = Plan::new(transport, 1, 1, "round_trips_on_cue").start().joined();
-    let _mute_stranger = TcpStream::connect(job.plan.root.address()).unwrap();
-    send_garbage(job.plan.root.address(), &job[Scheduler]);
-    job[Worker(0)].cue();
-    job.expect_success();
-    assert_eq!(job[Scheduler].lines_with("a connection").len(), GARBAGE.len());
-}
-
-#[test]
-fn garbage_on_a_nodes_port_costs_one_line() {
-    let ports = [Server(0), Worker(0)].map(|node| (node, ReservedPort::on(Ipv4Addr::LOCALHOST)));
-    let mut job = Plan::new(Transport::Tcp, 1, 1, "round_trips_on_cue")
-        .set_on(Server(0), "DMLC_PORT", ports[0].1.address().port())
-        .set_on(Worker(0), "PORT", ports[1].1.address().port())
-        .start()
-        .joined();
-    for (node, port) in &ports {
-        send_garbage(port.address(), &job[*node]);
-    }
-    job[Worker(0)].cue();
-    job.expect_success();
-    for (node, _) in ports {
-        assert_eq!(job[node].lines_with("a connection").len(), GARBAGE.len(), "on {node}");
-    }
 }

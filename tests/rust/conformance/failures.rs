@@ -163,7 +163,7 @@ fn only_nodes_that_would_hang_are_ended_later(transport: Transport) {
     job[idle].await_line("Finalize returned");
     for node in [outside_with_handler, in_finalize_with_handler, pending_with_handler] {
         job.expect_blame(&[(node, 0)], Scheduler, CRASH);
-        assert_eq!(job[node].lines_with("handled: the job has failed: the scheduler").len(), 1, "on {node}");
+        assert_eq!(job[node].lines_with("handled: the job has failed: scheduler").len(), 1, "on {node}");
     }
 }
 

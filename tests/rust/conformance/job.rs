@@ -79,8 +79,7 @@ impl Job {
     /// The same for a failure whose first cause is `culprit`: the error must begin by naming it.
     #[track_caller]
     pub fn expect_blame(&mut self, codes: &[(Node, i32)], culprit: Node, why: &str) {
-        let name = if culprit == Node::Scheduler { "the scheduler".into() } else { culprit.to_string() };
-        self.expect_failure(codes, &[&format!("has failed: {name} (host "), &self.pid_of(culprit), why]);
+        self.expect_failure(codes, &[&format!("has failed: {culprit} (host "), &self.pid_of(culprit), why]);
     }
 }
 

@@ -18,3 +18,4 @@ mod leaving;
 mod self_checking;
 mod stalls;
 mod starting;
+mod strangers;

@@ -125,10 +125,13 @@ fn a_start_that_lacks_a_node_is_reported_and_then_goes_on() {
 
 #[test]
 fn the_start_timeout_names_what_is_missing() {
-    let plan = Plan::new(Transport::Tcp, 1, 1, "says_why_it_cannot_start").without(Server(0));
-    let mut job = plan.set_on(Worker(0), "PS_START_TIMEOUT", 3).start();
-    job.expect_failure(&[(Worker(0), 0)], &["(PS_START_TIMEOUT)", "0 of 1 servers"]);
-    expect_line(&job[Worker(0)], &["Start threw", "0 of 1 servers"]);
+    let plan =
+        Plan::new(Transport::Tcp, 1, 2, "says_why_it_cannot_start").without(Server(1)).without(Worker(0));
+    let mut job = plan.set_on(Scheduler, "PS_VERBOSE", 1).set_on(Worker(0), "PS_START_TIMEOUT", 2).start();
+    job[Scheduler].await_line("asks to join");
+    job.add(Worker(0));
+    job.expect_failure(&[(Worker(0), 0)], &["(PS_START_TIMEOUT)", "1 of 2 servers", &job.pid_of(Server(0))]);
+    expect_line(&job[Worker(0)], &["Start threw", "1 of 2 servers"]);
 }
 
 #[test]

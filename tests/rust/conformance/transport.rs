@@ -50,8 +50,8 @@ impl Transport {
 
 /// Says why the running test checks nothing. Unlike `eprintln!`, this shows when the test passes.
 pub fn skip(why: &str) {
-    let test = std::thread::current();
-    writeln!(io::stderr(), "skipped {}: {why}", test.name().unwrap_or("a test")).unwrap();
+    let line = format!("skipped {}: {why}\n", std::thread::current().name().unwrap_or("a test"));
+    io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 /// Makes three tests of each function that takes a `Transport`.

@@ -1,0 +1,80 @@
+//! Garbage on a node's listening socket costs one log line, and harms nothing.
+
+use std::fs;
+use std::net::{Ipv4Addr, Shutdown};
+
+use socket2::{SockAddr, Socket, Type};
+
+use crate::plan::Node::{self, Scheduler, Server, Worker};
+use crate::plan::{Plan, ReservedPort};
+use crate::process::{Process, expect_line};
+use crate::transport::Transport;
+
+over_every_transport!(garbage_on_any_nodes_socket_costs_one_line);
+
+const GARBAGE: [(&[u8], &str); 6] = [
+    (b"GET / HTTP/1.1\r\n\r\n", "it is not a pslite_rs node"),
+    (b"", "hung up without a greeting"),
+    (b"PSrs\x01\0", "in the middle of its greeting"),
+    (b"PSrs\xe7\x03\0\0\0\0\0\0", "protocol version 999 and this node speaks 1"),
+    (b"PSrs\x01\0\0\0\xff\xff\xff\xff", "4294967295 bytes"),
+    (b"PSrs\x01\0\0\0\x03\0\0\0\xff\xff\xff", "malformed"),
+];
+
+/// The abstract Unix socket on which a node of this test takes links through shared memory.
+fn local_address_of(node: &Process) -> SockAddr {
+    let descriptors = fs::read_dir(format!("/proc/{}/fd", node.pid())).unwrap();
+    let held: Vec<_> = descriptors.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok()).collect();
+    // The kernel's list can skip a line while other sockets come and go.
+    let table: String =
+        (0..5).map(|_| String::from_utf8_lossy(&fs::read("/proc/net/unix").unwrap()).into_owned()).collect();
+    let name = table.lines().find_map(|line| {
+        let (fields, name) = line.split_once(" @")?;
+        let inode = fields.split_whitespace().last()?;
+        held.contains(&format!("socket:[{inode}]").into()).then_some(name)
+    });
+    SockAddr::unix(format!("\0{}", name.expect("the node has an abstract socket"))).unwrap()
+}
+
+fn connect(address: &SockAddr) -> Socket {
+    let socket = Socket::new(address.domain(), Type::STREAM, None).unwrap();
+    socket.connect(address).unwrap();
+    socket
+}
+
+/// Sends each kind of garbage on a connection of its own, and expects it to be named.
+fn send_garbage(address: &SockAddr, listener: &Process) {
+    for (bytes, reason) in GARBAGE {
+        let stranger = connect(address);
+        let origin =
+            stranger.local_addr().unwrap().as_socket().map_or("this host".into(), |own| own.to_string());
+        assert_eq!(stranger.send(bytes).unwrap(), bytes.len());
+        // This fails if the node has reset the connection already.
+        let _ = stranger.shutdown(Shutdown::Write);
+        expect_line(listener, &[reason, &format!("warning: closed a connection from {origin}: ")]);
+    }
+}
+
+fn garbage_on_any_nodes_socket_costs_one_line(transport: Transport) {
+    let [server_port, worker_port] = [(); 2].map(|()| ReservedPort::on(Ipv4Addr::LOCALHOST));
+    let mut job = Plan::new(transport, 1, 1, "round_trips_on_cue")
+        .set_on(Server(0), "DMLC_PORT", server_port.address().port())
+        .set_on(Worker(0), "PORT", worker_port.address().port())
+        .start()
+        .joined();
+    let mut sockets: Vec<(Node, SockAddr)> = vec![(Scheduler, job.plan.root.address().into())];
+    for (node, port) in [(Server(0), &server_port), (Worker(0), &worker_port)] {
+        let is_tcp = transport == Transport::Tcp;
+        sockets.push((node, if is_tcp { port.address().into() } else { local_address_of(&job[node]) }));
+    }
+    // These say nothing, and must hold up neither the other strangers nor the job's end.
+    let _mute: Vec<_> = sockets.iter().map(|(_, address)| connect(address)).collect();
+    for (node, address) in &sockets {
+        send_garbage(address, &job[*node]);
+    }
+    job[Worker(0)].cue();
+    job.expect_success();
+    for (node, _) in sockets {
+        assert_eq!(job[node].lines_with("a connection").len(), GARBAGE.len(), "on {node}");
+    }
+}
