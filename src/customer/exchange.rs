@@ -187,8 +187,9 @@ impl Exchange {
     }
 
     pub(super) fn give_credit(&self, request: &Message, urgency: Urgency) {
-        self.van()
-            .inspect(|van| van.count_handled(request.sender, request.meta.stream, request.cost(), urgency));
+        self.van().inspect(|van| {
+            van.count_handled(self, request.sender, request.meta.stream, request.cost(), urgency)
+        });
     }
 
     /// `is_credited` says that the sender is owed nothing for it.
@@ -196,6 +197,23 @@ impl Exchange {
         let mut lane = mailbox.requests.lock();
         self.queue_request(&mut lane, message, is_credited);
         mailbox.requests.publish(lane);
+    }
+
+    /// Queues a lane's requests afresh, once no handler is going to get to them.
+    pub(super) fn park(&self, lane: &mut LaneState<Incoming, RequestHandlers>) {
+        for incoming in lane.queue.take_all() {
+            self.queue_request(lane, incoming.message, incoming.is_credited);
+        }
+    }
+
+    /// If the caller is a handler, peers no longer wait for it to get to their requests.
+    pub fn park_calling_handler(&self) {
+        for mailbox in self.mailboxes().filter(|mailbox| mailbox.requests.is_current()) {
+            let mut lane = mailbox.requests.lock();
+            lane.handlers.is_finalizing = true;
+            self.park(&mut lane);
+            mailbox.requests.publish(lane);
+        }
     }
 
     /// Queues a request for its handler. If it has none yet, the sender is not held up: it may have to get
@@ -208,7 +226,8 @@ impl Exchange {
     ) {
         let meta = message.meta;
         lane.handlers.lacks_data_handler |= !meta.fence && !meta.command && lane.handlers.data.is_none();
-        let is_parked = lane.thread.is_none() || lane.handlers.lacks_data_handler;
+        let is_parked =
+            lane.thread.is_none() || lane.handlers.lacks_data_handler || lane.handlers.is_finalizing;
         if is_parked && !is_credited {
             self.give_credit(&message, Urgency::Locked);
         }

@@ -33,6 +33,8 @@ pub(super) struct RequestHandlers {
     pub claimed: Option<Instant>,
     /// Whether data has arrived, and waits for a handler to be set.
     pub lacks_data_handler: bool,
+    /// Whether a handler has called `Finalize`, and so will not get to what is queued.
+    pub is_finalizing: bool,
     /// When a scan for stalls first saw requests wait for an app or a handler.
     pub parked_seen: Option<Instant>,
 }

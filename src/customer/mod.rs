@@ -186,11 +186,8 @@ impl Customer {
 
         let mut lane = mailbox.requests.lock();
         lane.thread = None;
-        let (handlers, queued) =
-            ((lane.handlers.data.take(), lane.handlers.command.take()), lane.queue.take_all());
-        for incoming in queued {
-            self.exchange.queue_request(&mut lane, incoming.message, incoming.is_credited);
-        }
+        let handlers = (lane.handlers.data.take(), lane.handlers.command.take());
+        self.exchange.park(&mut lane);
         mailbox.requests.publish(lane);
         // A handler may be waiting for a request, and may make another before it returns.
         wait_until(None, || {

@@ -102,7 +102,11 @@ pub unsafe extern "C" fn pslite_node_start(
     let start = |handle: &pslite_node| {
         let config =
             lookup.map_or_else(Config::from_env, |lookup| Config::from_lookup(|name| ask(lookup, name)))?;
-        handle.node.start(&config).map(drop)
+        let started = handle.node.start(&config);
+        if started.is_err() && handle.node.exchange.closed().is_some() {
+            handle.fate.note_failed_start();
+        }
+        started.map(drop)
     };
     // SAFETY: the handle is live.
     unsafe { pslite_node::call(node, start) }
@@ -130,6 +134,7 @@ pub unsafe extern "C" fn pslite_node_finalize(node: *mut pslite_node, barrier: b
     guard(|| {
         // SAFETY: the handle is live.
         let handle = unsafe { required(node, "node") }?;
+        handle.fate.note_leaving();
         let left = if barrier { handle.node.finalize() } else { handle.node.leave() };
         handle.note_finalized(&left);
         left

@@ -28,6 +28,8 @@ pub(super) struct Fate {
     is_governed: AtomicBool,
     is_failure_taken: AtomicBool,
     errors_taken: AtomicU64,
+    /// Whether the program has begun to leave, and so waits for no callback any more.
+    is_leaving: AtomicBool,
     is_finalized: AtomicBool,
     is_callback_lost: AtomicBool,
 }
@@ -36,6 +38,15 @@ impl Fate {
     pub fn note_taken(&self, error: &Error) {
         self.is_failure_taken.fetch_or(error.kind() == ErrorKind::JobFailed, SeqCst);
         self.errors_taken.fetch_add(1, SeqCst);
+    }
+
+    pub fn note_leaving(&self) {
+        self.is_leaving.store(true, SeqCst);
+    }
+
+    /// A node whose start has failed has left, and cannot be finalized.
+    pub fn note_failed_start(&self) {
+        self.is_finalized.store(true, SeqCst);
     }
 
     pub fn is_governed(&self) -> bool {
@@ -87,15 +98,16 @@ impl pslite_node {
     pub(super) fn lose_callback(self: &Arc<Self>, error: Error) {
         let is_job_failure = error.kind() == ErrorKind::JobFailed;
         let is_told = || if is_job_failure { has_handler() } else { tell_program(&error) };
-        if error.kind() == ErrorKind::Abandoned || is_told() || self.fate.is_callback_lost.swap(true, SeqCst)
-        {
+        let is_moot =
+            error.kind() == ErrorKind::Abandoned || !is_job_failure && self.fate.is_leaving.load(SeqCst);
+        if is_moot || is_told() || self.fate.is_callback_lost.swap(true, SeqCst) {
             return;
         }
         let errors_taken = self.fate.errors_taken.load(SeqCst);
         self.in_background(move |node| {
             std::thread::sleep(WAKING);
             if node.node.failure().is_none() {
-                if node.fate.errors_taken.load(SeqCst) != errors_taken {
+                if node.fate.errors_taken.load(SeqCst) != errors_taken || node.fate.is_leaving.load(SeqCst) {
                     return node.fate.is_callback_lost.store(false, SeqCst);
                 }
                 node.node.fail(error.message());
@@ -129,6 +141,7 @@ extern "C" fn at_exit(status: c_int, _: *mut c_void) {
                     .node
                     .fail(&format!("it exited with status {} without calling Finalize", status & 0xff));
             }
+            handle.fate.note_leaving();
             handle.node.leave()
         });
         has_lost_callback &= handle.node.failure().is_some();

@@ -19,7 +19,8 @@ pub(crate) trait Release: Send + Sync + 'static {
 pub(crate) struct Hold {
     owner: NonNull<()>,
     token: i32,
-    release: unsafe fn(NonNull<()>, i32),
+    /// `extern "C"`, so that a panic aborts: unwinding from here would leave memory lent and links unpolled.
+    release: unsafe extern "C" fn(NonNull<()>, i32),
 }
 
 // SAFETY: both constructors ask for an owner that may be sent.
@@ -28,7 +29,7 @@ unsafe impl Send for Hold {}
 impl Hold {
     /// A hold that the owner has already counted.
     pub fn counted<T: Release>(owner: Arc<T>, token: i32) -> Self {
-        unsafe fn release<T: Release>(owner: NonNull<()>, token: i32) {
+        unsafe extern "C" fn release<T: Release>(owner: NonNull<()>, token: i32) {
             // SAFETY: the pointer is the one from `into_raw` below, and a hold is dropped once.
             unsafe { Arc::from_raw(owner.cast::<T>().as_ptr()) }.release(token);
         }
@@ -38,7 +39,7 @@ impl Hold {
 
     /// A hold that drops its owner.
     pub fn owning<T: Send + 'static>(pool: &Arc<Pool>, owner: T) -> Result<Self> {
-        unsafe fn release<T>(owner: NonNull<()>, _: i32) {
+        unsafe extern "C" fn release<T>(owner: NonNull<()>, _: i32) {
             // SAFETY: the pointer is the one from `into_raw` below, and a hold is dropped once.
             drop(unsafe { PoolBox::from_raw(owner.cast::<T>()) });
         }

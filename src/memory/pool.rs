@@ -74,6 +74,7 @@ pub(crate) struct Pool {
     free: [Mutex<List>; CLASSES],
     slabs: Mutex<List>,
     mapped: AtomicUsize,
+    singles_idle: AtomicUsize,
     singles_in_use: AtomicUsize,
     singles_peak: AtomicUsize,
     growths: AtomicU64,
@@ -86,6 +87,7 @@ impl Pool {
             free: std::array::from_fn(|_| Mutex::new(List(ptr::null_mut()))),
             slabs: Mutex::new(List(ptr::null_mut())),
             mapped: AtomicUsize::new(0),
+            singles_idle: AtomicUsize::new(0),
             singles_in_use: AtomicUsize::new(0),
             singles_peak: AtomicUsize::new(0),
             growths: AtomicU64::new(0),
@@ -110,6 +112,7 @@ impl Pool {
         if capacity_of(class) >= SINGLE_FROM {
             let in_use = self.singles_in_use.fetch_add(capacity_of(class), Relaxed) + capacity_of(class);
             self.singles_peak.fetch_max(in_use, Relaxed);
+            self.singles_idle.fetch_sub(reused.map_or(0, |_| capacity_of(class)), Relaxed);
         }
         // SAFETY: the block is mapped and on no list, and its data follows its header.
         unsafe {
@@ -134,8 +137,7 @@ impl Pool {
         self.count_growth(true);
         let block = ALIGNMENT + capacity_of(class);
         if capacity_of(class) >= SINGLE_FROM {
-            let idle = self.mapped.load(Relaxed).saturating_sub(self.singles_in_use.load(Relaxed));
-            if idle > IDLE_ALLOWANCE.max(self.singles_peak.load(Relaxed)) {
+            if self.singles_idle.load(Relaxed) > IDLE_ALLOWANCE.max(self.singles_peak.load(Relaxed)) {
                 self.trim();
             }
             return self.map(block);
@@ -175,6 +177,7 @@ impl Pool {
     pub fn trim(&self) {
         for class in class_of(SINGLE_FROM)..CLASSES {
             while let Some(header) = self.free[class].lock().pop() {
+                self.singles_idle.fetch_sub(capacity_of(class), Relaxed);
                 // SAFETY: a block of this class is a mapping of its own, and it was free.
                 unsafe { self.unmap(header, ALIGNMENT + capacity_of(class)) };
             }
@@ -266,6 +269,7 @@ impl Drop for Buffer {
         }
         if capacity_of(class) >= SINGLE_FROM {
             pool.singles_in_use.fetch_sub(capacity_of(class), Relaxed);
+            pool.singles_idle.fetch_add(capacity_of(class), Relaxed);
         }
         // SAFETY: the block is not used after this.
         unsafe { pool.free[class].lock().push(header) };
@@ -319,6 +323,17 @@ mod tests {
             pool.buffer(step * (4 << 20)).unwrap();
         }
         assert!(pool.mapped_bytes() <= 2 * capacity_of(class_of(800 << 20)) + IDLE_ALLOWANCE);
+    }
+
+    #[test]
+    fn many_small_blocks_do_not_make_large_ones_look_idle() {
+        let pool = Pool::new();
+        let _small: Vec<_> = (0..3000).map(|_| pool.buffer(128 << 10).unwrap()).collect();
+        let growths = pool.growths();
+        for len in [1 << 20, 2 << 20].repeat(5) {
+            pool.buffer(len).unwrap();
+        }
+        assert_eq!(pool.growths(), growths + 2);
     }
 
     #[test]

@@ -18,7 +18,7 @@ impl Segment {
     /// error now and not a SIGBUS later.
     pub fn create(len: usize) -> io::Result<(Self, Guarded<OwnedFd>)> {
         let file =
-            Guarded::open(|| memfd_create(c"pslite", MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING))?;
+            Guarded::new(memfd_create(c"pslite", MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?);
         // A signal of the program's interrupts the reservation, and undoes it.
         while let Err(cause) = fallocate(&*file, FallocateFlags::empty(), 0, len as i64) {
             if cause != nix::Error::EINTR {

@@ -205,6 +205,7 @@ impl Member {
             (Phase::Joining { .. }, ToMember::Refused { reason }) => {
                 self.fail(format!("the scheduler at {} has refused this node: {reason}", self.root()));
             }
+            (Phase::Joining { .. }, ToMember::Retry { reason }) => self.lose(&reason),
             (Phase::Joining { status, .. }, ToMember::Waiting { heartbeat_ms, lacking }) => {
                 *status = format!(
                     "{lacking}. Check that the others were started, with the same DMLC_PS_ROOT_URI and port"

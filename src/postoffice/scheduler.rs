@@ -55,7 +55,7 @@ pub(crate) struct Scheduler {
     barriers: Barriers,
     standstill: Standstill,
     pauses: PauseDetector,
-    /// What to send, in order. A refusal is the last message of its connection.
+    /// What to send, in order. `Refused` or `Retry` is the last message of its connection.
     pub outbox: VecDeque<(Connection, ToMember)>,
 }
 
@@ -158,10 +158,8 @@ impl Scheduler {
                 let (role, process) = (peer.applicant.role(), &peer.applicant.join.process);
                 let text = format!("the place of a {role} ({process}) is free again: {why}");
                 self.outbox.push_back((LOCAL, ToMember::Warning { text }));
-                self.outbox.push_back((
-                    connection,
-                    ToMember::Refused { reason: format!("it lost its place: {why}") },
-                ));
+                self.outbox
+                    .push_back((connection, ToMember::Retry { reason: format!("it lost its place: {why}") }));
                 self.peers.remove(&connection);
             }
             Phase::Running => self.fail(format!("{} was lost: {why}", peer.name())),

@@ -228,6 +228,17 @@ fn a_node_lost_before_the_start_frees_its_place() {
 }
 
 #[test]
+fn a_node_that_starts_again_is_not_refused_by_its_old_scheduler() {
+    let mut job = Job::running(1, 1, &[]);
+    job.leave(2);
+    job.settings.push(("DMLC_NUM_WORKER", "2".into()));
+    let again = job.join(Role::Worker, 1, None);
+    assert_eq!(job.nodes[&again].seen, [Effect::HangUp]);
+    job.run(10);
+    assert!(job.warnings(again)[0].contains("it still serves an earlier job"));
+}
+
+#[test]
 fn a_barrier_waits_for_every_seat_of_its_group_and_for_nobody_else() {
     let mut job = Job::empty(3, 1, &[]);
     let double = job.join(Role::Worker, 1, None);

@@ -3,39 +3,42 @@
 //! A child that held our descriptors would hide its parent's death from the peers. A fork concerns the
 //! whole process, so this is the only process-wide state below the C ABI.
 
-use std::cell::Cell;
-use std::io;
-use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Once;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 
 use crate::error::{Error, Result};
-use crate::sync::{Mutex, MutexGuard};
 
 static FORKS: AtomicU32 = AtomicU32::new(0);
-/// Which descriptors are ours, by number. Held across a fork, so that none is half registered.
-static OURS: Mutex<Vec<bool>> = Mutex::new(Vec::new());
+/// A bit for each descriptor that is ours, up to Linux's usual ceiling.
+///
+/// No lock is held across a fork, since the program's own fork handlers may wait for requests, and so for this
+/// node's threads. The price is that a child forked in the instant of an open keeps that one descriptor. The
+/// parent's death then shows as silence.
+static OURS: [AtomicU64; 1 << 14] = [const { AtomicU64::new(0) }; 1 << 14];
+static WORDS_USED: AtomicUsize = AtomicUsize::new(0);
 
-thread_local! {
-    static HELD_ACROSS_FORK: Cell<Option<ManuallyDrop<MutexGuard<'static, Vec<bool>>>>> = const { Cell::new(None) };
-}
-
-extern "C" fn before_fork() {
-    HELD_ACROSS_FORK.set(Some(ManuallyDrop::new(OURS.lock())));
-}
-
-extern "C" fn in_parent() {
-    drop(HELD_ACROSS_FORK.take().map(ManuallyDrop::into_inner));
+fn mark(descriptor: &impl AsFd, is_ours: bool) {
+    let number = descriptor.as_fd().as_raw_fd() as usize;
+    let (Some(word), bit) = (OURS.get(number / 64), 1 << (number % 64)) else { return };
+    WORDS_USED.fetch_max(number / 64 + 1, Relaxed);
+    if is_ours {
+        word.fetch_or(bit, Relaxed)
+    } else {
+        word.fetch_and(!bit, Relaxed)
+    };
 }
 
 extern "C" fn in_child() {
     FORKS.fetch_add(1, Relaxed);
-    let Some(mut ours) = HELD_ACROSS_FORK.take().map(ManuallyDrop::into_inner) else { return };
-    for (descriptor, _) in ours.drain(..).enumerate().filter(|&(_, is_ours)| is_ours) {
-        // SAFETY: the descriptor's owner is now inherited, so it never uses or closes it again.
-        unsafe { libc::close(descriptor as i32) };
+    for (index, word) in OURS[..WORDS_USED.load(Relaxed)].iter().enumerate() {
+        let bits = word.swap(0, Relaxed);
+        for bit in (0..64).filter(|bit| bits >> bit & 1 != 0) {
+            // SAFETY: the descriptor's owner is now inherited, so it never uses or closes it again.
+            unsafe { libc::close((index * 64 + bit) as i32) };
+        }
     }
 }
 
@@ -47,8 +50,8 @@ impl Birth {
     pub fn now() -> Self {
         static HANDLERS: Once = Once::new();
         HANDLERS.call_once(|| {
-            // SAFETY: the handlers are functions of this library, which the C library forgets on unload.
-            unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
+            // SAFETY: the handler is a function of this library, which the C library forgets on unload.
+            unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
         });
         Self(FORKS.load(Relaxed))
     }
@@ -75,17 +78,10 @@ pub(crate) struct Guarded<T: AsFd> {
 }
 
 impl<T: AsFd> Guarded<T> {
-    /// Forks wait for `open`, so it must not block.
-    pub fn open<E: Into<io::Error>>(open: impl FnOnce() -> std::result::Result<T, E>) -> io::Result<Self> {
+    pub fn new(descriptor: T) -> Self {
         let birth = Birth::now();
-        let mut ours = OURS.lock();
-        let descriptor = open().map_err(Into::into)?;
-        let number = descriptor.as_fd().as_raw_fd() as usize;
-        if ours.len() <= number {
-            ours.resize(number + 1, false);
-        }
-        ours[number] = true;
-        Ok(Self { descriptor: Some(descriptor), birth })
+        mark(&descriptor, true);
+        Self { descriptor: Some(descriptor), birth }
     }
 }
 
@@ -102,8 +98,6 @@ impl<T: AsFd> Drop for Guarded<T> {
         if self.birth.is_inherited() {
             return std::mem::forget(self.descriptor.take());
         }
-        let mut ours = OURS.lock();
-        ours[self.as_fd().as_raw_fd() as usize] = false;
-        self.descriptor = None;
+        mark(&**self, false);
     }
 }

@@ -15,17 +15,15 @@ pub(crate) fn send_descriptor(socket: BorrowedFd<'_>, passed: BorrowedFd<'_>) ->
 
 /// The socket must be readable.
 pub(crate) fn receive_descriptor(socket: BorrowedFd<'_>) -> io::Result<Guarded<OwnedFd>> {
-    Guarded::open(|| {
-        let (mut byte, mut space) = ([0], nix::cmsg_space!(RawFd));
-        let mut slices = [IoSliceMut::new(&mut byte)];
-        let message =
-            recvmsg::<()>(socket.as_raw_fd(), &mut slices, Some(&mut space), MsgFlags::MSG_CMSG_CLOEXEC)?;
-        let numbers = message.cmsgs()?.flat_map(|control| match control {
-            ControlMessageOwned::ScmRights(numbers) => numbers,
-            _ => Vec::new(),
-        });
-        // SAFETY: the kernel has just made these descriptors for us.
-        let mut received: Vec<_> = numbers.map(|number| unsafe { OwnedFd::from_raw_fd(number) }).collect();
-        received.pop().ok_or_else(|| io::Error::other("the peer passed no descriptor"))
-    })
+    let (mut byte, mut space) = ([0], nix::cmsg_space!(RawFd));
+    let mut slices = [IoSliceMut::new(&mut byte)];
+    let message =
+        recvmsg::<()>(socket.as_raw_fd(), &mut slices, Some(&mut space), MsgFlags::MSG_CMSG_CLOEXEC)?;
+    let numbers = message.cmsgs()?.flat_map(|control| match control {
+        ControlMessageOwned::ScmRights(numbers) => numbers,
+        _ => Vec::new(),
+    });
+    // SAFETY: the kernel has just made these descriptors for us.
+    let mut received: Vec<_> = numbers.map(|number| unsafe { OwnedFd::from_raw_fd(number) }).collect();
+    received.pop().map(Guarded::new).ok_or_else(|| io::Error::other("the peer passed no descriptor"))
 }

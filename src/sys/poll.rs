@@ -50,7 +50,7 @@ pub(crate) struct Poller(Guarded<EpollFd>);
 
 impl Poller {
     pub fn new() -> io::Result<Self> {
-        Guarded::open(|| Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC).map(EpollFd)).map(Self)
+        Ok(Self(Guarded::new(EpollFd(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?))))
     }
 
     fn epoll(&self) -> &Epoll {
@@ -96,7 +96,7 @@ pub(crate) struct Doorbell(Guarded<EventFd>);
 
 impl Doorbell {
     pub fn new() -> io::Result<Self> {
-        Guarded::open(|| EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)).map(Self)
+        Ok(Self(Guarded::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?)))
     }
 
     pub fn ring(&self) {
@@ -121,7 +121,7 @@ pub(crate) struct Timer(Guarded<TimerFd>);
 impl Timer {
     pub fn new() -> io::Result<Self> {
         let flags = TimerFlags::TFD_CLOEXEC | TimerFlags::TFD_NONBLOCK;
-        Guarded::open(|| TimerFd::new(ClockId::CLOCK_MONOTONIC, flags)).map(Self)
+        Ok(Self(Guarded::new(TimerFd::new(ClockId::CLOCK_MONOTONIC, flags)?)))
     }
 
     pub fn ring_after(&self, delay: Duration) {

@@ -46,7 +46,7 @@ impl Patience<'_> {
 }
 
 pub(super) fn new_socket(domain: Domain) -> io::Result<Guarded<Socket>> {
-    Guarded::open(|| Socket::new(domain, Type::STREAM.nonblocking(), None))
+    Socket::new(domain, Type::STREAM.nonblocking(), None).map(Guarded::new)
 }
 
 /// The local and the remote address of a TCP connection, with IPv4 ones written as such.

@@ -23,11 +23,18 @@ use crate::wire::control::{Endpoints, Greeting, LinkAnswer, LinkRequest, LocalEn
 /// How long one address gets to accept a connection, before the next is tried.
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 
+pub(crate) enum Dialled {
+    Linked,
+    /// The peer is on its way out of the job.
+    Leaving,
+}
+
 /// A failed attempt at a link.
 enum Miss {
     /// Another way may still work.
     TryNext(io::Error),
     Fatal(io::Error),
+    Leaving,
 }
 
 impl From<io::Error> for Miss {
@@ -123,15 +130,16 @@ impl Connector {
         endpoints: &Endpoints,
         is_cancelled: &dyn Fn() -> bool,
         log: &Log,
-    ) -> Result<(), String> {
+    ) -> Result<Dialled, String> {
         let transport = if peer == NodeId::SCHEDULER { Transport::Tcp } else { self.config.transport };
         let patience = Patience { limit: self.config.peer_timeout, is_cancelled };
         let mut misses = Vec::new();
         let mut attempt = |way: String, result: Result<(), Miss>| match result {
             Ok(()) => {
                 log.verbose(1, format_args!("linked to {peer} by {way}"));
-                Some(Ok(()))
+                Some(Ok(Dialled::Linked))
             }
+            Err(Miss::Leaving) => Some(Ok(Dialled::Leaving)),
             Err(Miss::Fatal(cause)) => Some(Err(format!("{way}: {cause}"))),
             Err(Miss::TryNext(cause)) => {
                 log.verbose(1, format_args!("no link to {peer} by {way}: {cause}"));
@@ -168,11 +176,12 @@ impl Connector {
         to: NodeId,
         nonce: Option<u64>,
         patience: Patience<'_>,
-    ) -> io::Result<Option<Witness>> {
+    ) -> Result<Option<Witness>, Miss> {
         let witness = nonce.and(self.witness());
         channel.send(&Greeting::Link(LinkRequest { job: self.job, from: self.me, to, nonce, witness }));
         match channel.await_answer(patience)? {
-            LinkAnswer::Refused { reason } => Err(io::Error::other(format!("refused: {reason}"))),
+            LinkAnswer::Refused { reason } => Err(io::Error::other(format!("refused: {reason}")).into()),
+            LinkAnswer::Leaving => Err(Miss::Leaving),
             LinkAnswer::Accepted { witness } => Ok(witness),
         }
     }
@@ -214,9 +223,11 @@ impl Connector {
         })?;
         let pid = own_users_pid(&*socket)?;
         let mut channel = Channel::new(socket);
-        let witness = self.ask(&mut channel, peer, Some(endpoint.nonce), patience).map_err(|cause| {
-            if self.config.shm_copy == ShmCopy::Direct { Miss::Fatal(cause) } else { Miss::TryNext(cause) }
-        })?;
+        let witness =
+            self.ask(&mut channel, peer, Some(endpoint.nonce), patience).map_err(|miss| match miss {
+                Miss::TryNext(cause) if self.config.shm_copy == ShmCopy::Direct => Miss::Fatal(cause),
+                other => other,
+            })?;
 
         let finish = || {
             patience.retry(|step| Ok(wait_readable([channel.as_fd()], Some(step))[0].then_some(())))?;

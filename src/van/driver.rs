@@ -64,6 +64,11 @@ impl Driver {
         }
     }
 
+    pub fn ignore_spinners(&self) {
+        self.duty.ignore_spinners();
+        self.kick();
+    }
+
     pub fn stop(&self) {
         self.is_stopped.store(true, SeqCst);
         self.kick();
@@ -89,7 +94,7 @@ impl Van {
         let mut moved = false;
         for link in self.all_links() {
             let Some(pipe) = link.live_pipe() else { continue };
-            moved |= self.flush(link, pipe);
+            moved |= self.flush(sink, link, pipe);
             let Some(memory) = pipe.in_memory() else { continue };
             moved |= memory.has_input() && link.receive(self, sink, pipe);
             if link.unfetched_bytes() > 0 {
@@ -97,7 +102,7 @@ impl Van {
                     self.driver.nudge();
                 }
                 moved |= link.fetch(self, sink);
-                self.flush(link, pipe);
+                self.flush(sink, link, pipe);
             }
         }
         if self.has_sockets.load(Relaxed) {
@@ -107,7 +112,7 @@ impl Van {
                 if ready.writable {
                     link.sender
                         .unblock(|| self.sockets.watch_writable(pipe.descriptor(), ready.token, false));
-                    moved |= self.flush(link, pipe);
+                    moved |= self.flush(sink, link, pipe);
                 }
                 moved |= ready.readable && link.receive(self, sink, pipe);
             }

@@ -21,6 +21,7 @@ pub(super) struct Duty {
     /// Sleeping waiters, and requests whose callbacks nobody need wait for.
     expecting: AtomicUsize,
     is_timer_set: AtomicBool,
+    ignores_spinners: AtomicBool,
 }
 
 impl Duty {
@@ -35,7 +36,12 @@ impl Duty {
     }
 
     pub fn is_spinning(&self) -> bool {
-        self.is_spinning.load(Relaxed)
+        self.is_spinning.load(Relaxed) && !self.ignores_spinners.load(Relaxed)
+    }
+
+    /// Wake the I/O thread afterwards.
+    pub fn ignore_spinners(&self) {
+        self.ignores_spinners.store(true, Relaxed);
     }
 
     /// Whether work that was just made needs the I/O thread.

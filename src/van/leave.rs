@@ -63,10 +63,16 @@ impl Van {
     pub fn say_goodbye(&self, sink: &impl Sink, failure: Option<&str>) {
         *self.is_closing.lock() = true;
         for link in self.all_links() {
-            link.sender.close(link.pipe(), Some(Frame::Goodbye { failure: failure.map(Into::into) }));
+            // In this order, or the peer's answer to the goodbye could be taken for its death.
             link.end(self, sink, None);
-            self.dispatch(link, Urgency::Now);
+            link.sender.close(link.pipe(), Some(Frame::Goodbye { failure: failure.map(Into::into) }));
+            self.dispatch(sink, link, Urgency::Now);
         }
+    }
+
+    /// Has the I/O thread poll whoever spins. A signal handler may call `exit` on top of a spinner.
+    pub fn rely_on_io_thread(&self) {
+        self.driver.ignore_spinners();
     }
 
     /// Ends the I/O thread.

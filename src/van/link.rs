@@ -73,10 +73,25 @@ impl From<Malformed> for End {
 
 impl From<io::Error> for End {
     fn from(cause: io::Error) -> Self {
-        Self::Lost(match cause.kind() {
-            ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset => super::CLOSED_WITHOUT_GOODBYE.into(),
-            _ => format!("its connection failed: {cause}"),
-        })
+        match cause.kind() {
+            ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset => {
+                Self::Vanished(super::CLOSED_WITHOUT_GOODBYE.into())
+            }
+            _ => Self::Lost(format!("its connection failed: {cause}")),
+        }
+    }
+}
+
+fn end_for(error: FetchError) -> Option<End> {
+    match error {
+        FetchError::Withdrawn => None,
+        FetchError::Gone => Some(End::Vanished(
+            "its memory is gone, so it was killed or its main thread has ended; for the latter, set PS_SHM_COPY=ring".into(),
+        )),
+        FetchError::Refused(cause) => Some(End::Lost(format!(
+            "its memory cannot be read: {cause}. Either it freed an array that it was still sending, or it no \
+             longer allows such reads; for the latter, set PS_SHM_COPY=ring"
+        ))),
     }
 }
 
@@ -180,11 +195,8 @@ impl Link {
         if let Some(loan) = receiver.inbox.return_chunk(&chunk, fetched.is_ok()) {
             self.sender.with_outbox(|outbox| outbox.stage(&Frame::Fetched { loan }));
         }
-        if let (Err(FetchError::Refused(cause)), Phase::Open) = (fetched, &receiver.phase) {
-            receiver.phase = Phase::Ending(Some(End::Lost(format!(
-                "its memory cannot be read: {cause}. Either it freed an array that it was still sending, or \
-                 it no longer allows such reads; for the latter, set PS_SHM_COPY=ring"
-            ))));
+        if let (Some(end), Phase::Open) = (fetched.err().and_then(end_for), &receiver.phase) {
+            receiver.phase = Phase::Ending(Some(end));
         }
         self.advance(van, sink, receiver, None);
         true
@@ -327,7 +339,7 @@ impl Link {
             _ => return,
         };
         // A peer that is given up stays connected, to be told the cause in this node's goodbye.
-        let drains = matches!(end, None | Some(End::Lost(_)))
+        let drains = matches!(end, None | Some(End::Lost(_) | End::Vanished(_)))
             && self.pipe().is_some()
             && !matches!(phase, Phase::Draining);
         *phase = if drains { Phase::Draining } else { Phase::Ended };

@@ -63,10 +63,8 @@ impl Listener {
 
     /// The next connection that waits, if there is one.
     pub fn accept(&self) -> io::Result<Option<Channel>> {
-        match Guarded::open(|| {
-            self.0.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK).map(|(socket, _)| socket)
-        }) {
-            Ok(socket) => Ok(Some(Channel::new(socket))),
+        match self.0.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK) {
+            Ok((socket, _)) => Ok(Some(Channel::new(Guarded::new(socket)))),
             Err(cause) if matches!(cause.kind(), ErrorKind::WouldBlock | ErrorKind::ConnectionAborted) => {
                 Ok(None)
             }

@@ -55,6 +55,8 @@ pub(crate) enum End {
     Failed(String),
     /// What went wrong, with the peer as "it".
     Lost(String),
+    /// The same, where this node sees only a symptom, and others may know the cause.
+    Vanished(String),
 }
 
 /// The layer above. `place` and `deliver` run under a link's lock, so they must be quick, run no user code,
@@ -246,32 +248,44 @@ impl Van {
         }
         let is_worth_a_write = queued.transpose()?.unwrap_or(false);
         let is_due = is_worth_a_write || urgency == Urgency::Request && is_first;
-        self.dispatch(link, if is_due && urgency != Urgency::Locked { Urgency::Now } else { urgency });
+        self.dispatch(sink, link, if is_due && urgency != Urgency::Locked { Urgency::Now } else { urgency });
         Ok(())
     }
 
     /// Sees to it that a link's output is written.
-    fn dispatch(&self, link: &Link, urgency: Urgency) {
+    fn dispatch(&self, sink: &impl Sink, link: &Link, urgency: Urgency) {
         let Some(pipe) = link.live_pipe() else { return };
         let writes = urgency == Urgency::Now || urgency != Urgency::Locked && pipe.in_memory().is_some();
         if writes {
-            self.flush(link, pipe);
+            self.flush(sink, link, pipe);
         }
         if link.sender.can_flush(pipe) {
             self.driver.see_to_it();
         }
     }
 
-    fn flush(&self, link: &Link, pipe: &dyn Pipe) -> bool {
+    fn flush(&self, sink: &impl Sink, link: &Link, pipe: &dyn Pipe) -> bool {
         let watch_room = || self.sockets.watch_writable(pipe.descriptor(), link.peer.index() as u64, true);
-        link.sender.can_flush(pipe) && link.sender.flush(pipe, watch_room)
+        link.sender.can_flush(pipe)
+            && link.sender.flush(pipe, watch_room).unwrap_or_else(|cause| {
+                // If the peer has closed, the reader says why, once it has read what the peer sent last.
+                if !matches!(cause.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) {
+                    let hint = if cause.raw_os_error() == Some(libc::EFAULT) {
+                        ". Was an array freed while it was being sent?"
+                    } else {
+                        ""
+                    };
+                    sink.link_ended(link.peer, End::Lost(format!("writing to it failed: {cause}{hint}")));
+                }
+                false
+            })
     }
 
     /// Gives a peer the credit of a request back.
-    pub fn count_handled(&self, peer: NodeId, stream: Stream, cost: u64, urgency: Urgency) {
+    pub fn count_handled(&self, sink: &impl Sink, peer: NodeId, stream: Stream, cost: u64, urgency: Urgency) {
         let Some(link) = self.link(peer.index()) else { return };
         if link.sender.with_outbox(|outbox| outbox.count_handled(stream, cost)) == Some(true) {
-            self.dispatch(link, urgency);
+            self.dispatch(sink, link, urgency);
         }
     }
 }

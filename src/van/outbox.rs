@@ -204,8 +204,9 @@ impl Outbox {
     }
 
     pub fn raise_limit(&mut self, stream: Stream, limit: u64) {
-        let flow = self.flow(stream);
-        flow.limit = flow.limit.max(limit);
+        if let Some(flow) = self.flows.iter_mut().find(|flow| flow.stream == stream) {
+            flow.limit = flow.limit.max(limit);
+        }
     }
 
     /// Counts the peer's requests as handled, and returns whether that staged a grant.

@@ -31,8 +31,10 @@ pub(super) struct Span {
 }
 
 pub(super) enum FetchError {
-    /// The peer has died or taken its loans back. The link is about to end, and will say why.
+    /// The peer has taken its loans back. The link is about to end, and will say why.
     Withdrawn,
+    /// There is no such process, or the pid is another's now.
+    Gone,
     Refused(io::Error),
 }
 

@@ -1,5 +1,6 @@
 //! The sending half of a link, shared by every thread that sends or polls.
 
+use std::io;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
@@ -55,10 +56,10 @@ impl Sender {
     }
 
     /// Writes one batch, or what the pipe takes of it. `watch_room` starts the poller's watch on a socket.
-    pub fn flush(&self, pipe: &dyn Pipe, watch_room: impl FnOnce()) -> bool {
+    pub fn flush(&self, pipe: &dyn Pipe, watch_room: impl FnOnce()) -> io::Result<bool> {
         let mut spent = Pieces::new();
         let mut state = self.state.lock();
-        let Some(mut batch) = state.batch.take() else { return false };
+        let Some(mut batch) = state.batch.take() else { return Ok(false) };
         if let Some(outbox) = state.outbox.as_mut().filter(|_| batch.is_empty()) {
             outbox.fill(&mut batch);
         }
@@ -67,9 +68,8 @@ impl Sender {
         let written = if batch.is_empty() { Ok(0) } else { batch.write(pipe, &mut spent) };
 
         let mut state = self.state.lock();
-        match written {
-            Ok(written) => self.bytes.store(self.bytes.load(Relaxed) + written as u64, Relaxed),
-            // The reader says why the link has ended, once it has read what the peer sent last.
+        match &written {
+            Ok(written) => self.bytes.store(self.bytes.load(Relaxed) + *written as u64, Relaxed),
             Err(_) => state.closing = Some(None),
         }
         if pipe.in_memory().is_none()
@@ -80,7 +80,7 @@ impl Sender {
             watch_room();
         }
         self.put_back(state, batch, Some(pipe));
-        written.is_ok_and(|written| written > 0)
+        written.map(|written| written > 0)
     }
 
     /// `unwatch_room` ends the poller's watch.

@@ -161,12 +161,7 @@ fn direct_pair() -> (Side, Side) {
     let (segment, file) = Segment::create(segment_bytes(1)).unwrap();
     let (one, other) = Socket::pair(Domain::UNIX, Type::STREAM.nonblocking(), None).unwrap();
     let side = |socket, segment, is_creator| {
-        Side::new(ShmPipe::new(
-            Guarded::open(|| io::Result::Ok(socket)).unwrap(),
-            segment,
-            is_creator,
-            Some(remote),
-        ))
+        Side::new(ShmPipe::new(Guarded::new(socket), segment, is_creator, Some(remote)))
     };
     let (one, other) =
         (side(one, segment, true), side(other, Segment::open(&file, segment_bytes(1)).unwrap(), false));
@@ -251,7 +246,7 @@ fn unhandled_requests_hold_back_their_own_stream_and_nothing_else() {
     assert!(sender.van.whereabouts(PEER).starts_with("1 messages wait here"));
 
     let cost = receiver.received.lock()[1].cost();
-    receiver.van.count_handled(PEER, Stream::default(), cost, Urgency::Now);
+    receiver.van.count_handled(&receiver, PEER, Stream::default(), cost, Urgency::Now);
     run(&sender, &receiver);
     assert_eq!(receiver.timestamps(), [3, 0, 2, 1]);
 }

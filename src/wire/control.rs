@@ -95,9 +95,14 @@ pub(crate) enum Greeting {
 #[derive(Clone, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub(crate) enum LinkAnswer {
     /// Encoded like [`ToMember::Refused`], so that one refusal suits either greeting.
-    Refused { reason: String },
+    Refused {
+        reason: String,
+    },
     /// On a Unix socket, the segment's descriptor follows.
-    Accepted { witness: Option<Witness> },
+    Accepted {
+        witness: Option<Witness>,
+    },
+    Leaving,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
@@ -130,6 +135,10 @@ pub(crate) enum ToScheduler {
 #[derive(Clone, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub(crate) enum ToMember {
     Refused {
+        reason: String,
+    },
+    /// Like a refusal, except that the node should dial again.
+    Retry {
         reason: String,
     },
     /// The job is incomplete. It answers a join, and each heartbeat until the roster.

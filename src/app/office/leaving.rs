@@ -29,6 +29,7 @@ impl Office {
     /// Waits until this node's requests have been handled, and then for every other node to get as far.
     pub fn final_barrier(self: &Arc<Self>) -> Result<()> {
         let van = &self.exchange.ready()?.van;
+        self.exchange.park_calling_handler();
         van.send_fences(&*self.exchange)?;
         self.wait_for_peers("Finalize is waiting for its requests to be handled by", None, || {
             van.peers_owing_fences()
@@ -36,8 +37,9 @@ impl Office {
         self.barrier(Group::ALL, true)?;
         if self.config.role == Role::Server && self.state.lock().member.is_orphaned() {
             // Nobody is left to run the barrier, and a server serves the job from inside it.
-            let has_workers = || van.connected_peers().iter().any(|peer| peer.role() == Role::Worker);
-            wait_until(None, || !has_workers() || self.check().is_err());
+            let workers =
+                || van.connected_peers().into_iter().filter(|peer| peer.role() == Role::Worker).collect();
+            self.wait_for_peers("Finalize has no scheduler, and is waiting for the leave of", None, workers);
         }
         Ok(())
     }
@@ -67,7 +69,9 @@ impl Office {
     fn say_goodbye(self: &Arc<Self>) {
         let (exchange, limit) = (&*self.exchange, self.config.peer_timeout);
         if let Ok(Wiring { van, .. }) = exchange.ready() {
+            van.rely_on_io_thread();
             self.wait_for_peers("leaving, and still sending to", limit, || van.peers_with_backlog());
+            self.stop_linking();
             if self.check().is_ok() {
                 van.say_goodbye(exchange, None);
                 // The scheduler hears last: that may release a peer's final barrier, by when it must have all.
@@ -90,7 +94,7 @@ impl Office {
 
     fn stop(&self) {
         let mut state = self.state.lock();
-        state.is_stopping = true;
+        (state.is_leaving, state.is_stopping) = (true, true);
         let threads = std::mem::take(&mut state.threads);
         drop(state);
         self.chores.doorbell.ring();

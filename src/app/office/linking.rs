@@ -2,19 +2,21 @@
 //! the node with the higher id.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use super::{Office, State};
+use super::{Chore, NEWS_GRACE, Office, State};
 use crate::config::Role;
 use crate::customer::Wiring;
 use crate::error::Result;
 use crate::id::NodeId;
 use crate::van::channel::Channel;
+use crate::van::connect::Dialled;
 use crate::van::wait_until;
-use crate::wire::control::{Endpoints, LinkRequest, ToScheduler};
+use crate::wire::control::{Endpoints, LinkAnswer, LinkRequest, ToScheduler};
 
-/// A peer that cannot be dialled may just have died or left. If so, that news is the better cause.
-const NEWS_GRACE: Duration = Duration::from_millis(300);
+pub(super) enum Dial {
+    InProgress,
+    Done,
+}
 
 /// The peers to which a node has links from the start.
 fn partners(Wiring { me, roster, .. }: &Wiring) -> Vec<NodeId> {
@@ -66,27 +68,46 @@ impl Office {
         // A peer's loopback address is most likely this host's own, unless the scheduler is here too.
         endpoints.addresses.sort_by_key(|address| address.ip().is_loopback() && !root.ip().is_loopback());
         let is_moot = || self.check().is_err() || self.exchange.has_left(peer);
-        let Err(problem) = connector.dial(&wiring.van, peer, &endpoints, &is_moot, &self.exchange.log) else {
-            return;
-        };
-        if !wait_until(Some(NEWS_GRACE), is_moot) {
-            self.fail(&format!("cannot link to {}: {problem}", wiring.roster.describe(peer)));
+        match connector.dial(&wiring.van, peer, &endpoints, &is_moot, &self.exchange.log) {
+            Ok(Dialled::Linked) => {}
+            Ok(Dialled::Leaving) => wiring.van.forget(&*self.exchange, peer),
+            Err(_) if wait_until(Some(NEWS_GRACE), is_moot) => {}
+            Err(problem) => self.fail(&format!("cannot link to {}: {problem}", wiring.roster.describe(peer))),
         }
     }
 
     pub(super) fn dial_in_background(self: &Arc<Self>, state: &mut State, peer: NodeId) {
-        if !state.is_stopping
-            && state.dialled.insert(peer)
-            && let Err(error) = self.spawn(state, "ps-dial", move |office| office.dial(peer))
-        {
-            state.member.fail(format!("{}: {error}", self.own_name()));
+        if state.is_leaving || state.dialled.contains_key(&peer) {
+            return;
         }
+        let dial = move |office: &Arc<Self>| {
+            office.dial(peer);
+            office.state.lock().dialled.insert(peer, Dial::Done);
+        };
+        match self.spawn(state, "ps-dial", dial) {
+            Ok(()) => drop(state.dialled.insert(peer, Dial::InProgress)),
+            Err(error) => state.member.fail(format!("{}: {error}", self.own_name())),
+        }
+    }
+
+    /// Makes no more links, and waits for those that are half made: dropping one would look like a crash.
+    pub(super) fn stop_linking(&self) {
+        self.state.lock().is_leaving = true;
+        self.wait_for_peers("leaving, and still linking to", None, || {
+            let state = self.state.lock();
+            state
+                .dialled
+                .iter()
+                .filter(|(_, dial)| matches!(dial, Dial::InProgress))
+                .map(|(&peer, _)| peer)
+                .collect()
+        });
     }
 
     pub(super) fn provide_link(self: &Arc<Self>, state: &mut State, peer: NodeId) {
         let Some(Wiring { me, van, .. }) = self.exchange.wiring() else { return };
         match (me.role(), peer.role()) {
-            _ if self.exchange.has_left(peer) => self.chores.add(super::Chore::Forget(peer)),
+            _ if self.exchange.has_left(peer) => self.chores.add(Chore::Forget(peer)),
             _ if van.is_attached(peer) => {}
             (Role::Worker, Role::Server) | (Role::Server, Role::Worker) => {}
             // Without a scheduler there is nobody to pass the wish on.
@@ -96,10 +117,13 @@ impl Office {
     }
 
     /// Answers a request for a link, or keeps it until this node knows its own place.
-    pub(super) fn accept_link(&self, state: &mut State, channel: Channel, request: LinkRequest) {
+    pub(super) fn accept_link(&self, state: &mut State, mut channel: Channel, request: LinkRequest) {
         let (Some(wiring), Some(connector)) = (self.exchange.wiring(), self.connector.get()) else {
             return state.reception.early_links.push((channel, request));
         };
+        if state.is_leaving {
+            return channel.send(&LinkAnswer::Leaving);
+        }
         let (from, log) = (request.from, &self.exchange.log);
         let is_member = wiring.roster.owner_of(from) == Ok(from);
         match connector.accept(&wiring.van, channel, &request, is_member, log) {

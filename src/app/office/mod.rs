@@ -7,13 +7,14 @@ mod reception;
 mod starting;
 mod watch;
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsFd;
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use self::linking::Dial;
 use self::reception::Reception;
 use crate::config::Config;
 use crate::customer::{Event, Exchange};
@@ -33,6 +34,8 @@ pub(crate) type FailureHook = Arc<dyn Fn(&Error) + Send + Sync>;
 
 /// The poller's token for the connection to the scheduler.
 const UPLINK: u64 = u64::MAX;
+/// A peer that vanishes or cannot be dialled may have failed or left. If so, that news is the better cause.
+const NEWS_GRACE: Duration = Duration::from_millis(300);
 
 /// Work for the control thread that may not be done where it arises.
 enum Chore {
@@ -63,13 +66,16 @@ struct State {
     reception: Reception,
     /// How many customers have asked for a seat.
     seats: u32,
-    dialled: HashSet<NodeId>,
+    dialled: HashMap<NodeId, Dial>,
     tickets: u64,
     /// Barriers that have ended, each with the reason if it failed.
     released: HashMap<u64, Option<String>>,
     request_reports: Pacing,
     program_reports: Pacing,
     threads: Vec<JoinHandle<()>>,
+    /// When a link vanished, and what to blame unless a better cause is heard of.
+    suspicion: Option<(Instant, String)>,
+    is_leaving: bool,
     is_stopping: bool,
 }
 

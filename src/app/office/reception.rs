@@ -89,7 +89,7 @@ impl Reception {
     pub fn send(&mut self, poller: &Poller, to: Connection, message: &ToMember) {
         let Some(visitor) = self.visitors.get_mut(&to) else { return };
         visitor.channel.send(message);
-        if matches!(message, ToMember::Refused { .. }) {
+        if matches!(message, ToMember::Refused { .. } | ToMember::Retry { .. }) {
             self.remove(poller, to);
         }
         self.watch_room(poller, to);

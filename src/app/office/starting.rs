@@ -1,6 +1,6 @@
 //! From nothing to a place in the job.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::io;
 use std::net::ToSocketAddrs;
 use std::os::fd::AsFd;
@@ -70,12 +70,14 @@ impl Office {
             root: None,
             reception: Reception::new(&poller, listeners.sockets).map_err(system)?,
             seats: 1,
-            dialled: HashSet::new(),
+            dialled: HashMap::new(),
             tickets: 0,
             released: HashMap::new(),
             request_reports: Pacing::default(),
             program_reports: Pacing::default(),
             threads: Vec::new(),
+            suspicion: None,
+            is_leaving: false,
             is_stopping: false,
         };
         let office = Arc::new(Self {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::reception::{TURN, loss_of};
-use super::{Chore, Office, State, UPLINK};
+use super::{Chore, NEWS_GRACE, Office, State, UPLINK};
 use crate::customer::{Event, Waits};
 use crate::error::{Error, ErrorKind};
 use crate::id::NodeId;
@@ -35,7 +35,14 @@ impl Office {
                 self.tick(&mut state, last_tick);
                 self.pump(&mut state);
             }
-            let (heartbeat, is_stopping) = (state.member.heartbeat(), state.is_stopping);
+            if let Some((_, cause)) = state.suspicion.take_if(|(since, _)| since.elapsed() >= NEWS_GRACE) {
+                state.member.fail(cause);
+                self.pump(&mut state);
+            }
+            let next_tick = state.member.heartbeat().saturating_sub(last_tick.elapsed());
+            let suspense =
+                state.suspicion.as_ref().map(|(since, _)| NEWS_GRACE.saturating_sub(since.elapsed()));
+            let (rest, is_stopping) = (next_tick.min(suspense.unwrap_or(next_tick)), state.is_stopping);
             drop(state);
 
             while let Some(chore) = { self.chores.queue.lock().pop_front() } {
@@ -45,8 +52,7 @@ impl Office {
                 return;
             }
             let descriptors = [self.chores.doorbell.as_fd(), self.poller.as_fd()];
-            if let [true, _] = wait_readable(descriptors, Some(heartbeat.saturating_sub(last_tick.elapsed())))
-            {
+            if let [true, _] = wait_readable(descriptors, Some(rest)) {
                 self.chores.doorbell.silence();
             }
         }
@@ -111,6 +117,11 @@ impl Office {
             Chore::Event(Event::LinkEnded(peer, End::Lost(why))) => {
                 format!("{} was lost: {why}", self.name_of(peer))
             }
+            Chore::Event(Event::LinkEnded(peer, End::Vanished(why))) => {
+                let cause = format!("{} was lost: {why}", self.name_of(peer));
+                self.state.lock().suspicion.get_or_insert((Instant::now(), cause));
+                return self.chores.doorbell.ring();
+            }
             Chore::Event(Event::Fail(what)) => format!("{}: {what}", self.own_name()),
         };
         self.act(|state| state.member.fail(cause));
@@ -139,10 +150,10 @@ impl Office {
     ) {
         let movement = || self.exchange.van().map(|van| van.movement());
         let (began, mut reports) = (Instant::now(), Pacing::default());
-        let (mut moved, mut last_moved, was_over) = (movement(), began, self.check().is_err());
+        let (mut moved, mut last_moved) = (movement(), began);
         wait_until(None, || {
             let peers = peers();
-            if peers.is_empty() || !was_over && self.check().is_err() {
+            if peers.is_empty() || self.check().is_err() {
                 return true;
             }
             if std::mem::replace(&mut moved, movement()) != moved {

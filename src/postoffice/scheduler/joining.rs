@@ -54,6 +54,11 @@ impl Scheduler {
     }
 
     pub fn join(&mut self, connection: Connection, join: Join, origin: Option<IpAddr>, now: Duration) {
+        // A node that starts again may be quicker than its old scheduler is to end.
+        if self.phase == Phase::Over || self.peers.values().any(|peer| peer.has_left) {
+            let reason = "it still serves an earlier job, which is ending".into();
+            return self.outbox.push_back((connection, ToMember::Retry { reason }));
+        }
         if let Some(reason) = self.objection(&join) {
             let text = format!("refused a {} ({}): {reason}", join.role.role(), join.process);
             self.outbox

@@ -22,7 +22,9 @@ impl Remote {
         // SAFETY: there is no destination.
         match unsafe { remote.read(&[]) } {
             Ok(()) => Ok(remote),
-            Err(FetchError::Withdrawn) => Err(io::Error::other("the process is not visible from this one")),
+            Err(FetchError::Withdrawn | FetchError::Gone) => {
+                Err(io::Error::other("the process is not visible from this one"))
+            }
             Err(FetchError::Refused(cause)) => Err(cause),
         }
     }
@@ -47,10 +49,10 @@ impl Remote {
         let read =
             unsafe { libc::process_vm_readv(self.pid, here.as_ptr(), count, there.as_ptr(), count, 0) };
         match (read, nix::Error::last()) {
-            (-1, nix::Error::ESRCH) => Err(FetchError::Withdrawn),
+            (-1, nix::Error::ESRCH) => Err(FetchError::Gone),
             (-1, cause) => Err(FetchError::Refused(cause.into())),
             _ if read != expected => Err(FetchError::Refused(nix::Error::EFAULT.into())),
-            _ if seen != self.witness.value => Err(FetchError::Withdrawn),
+            _ if seen != self.witness.value => Err(FetchError::Gone),
             _ => Ok(()),
         }
     }

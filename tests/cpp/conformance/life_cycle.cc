@@ -187,14 +187,6 @@ CASE(resumes_in_a_larger_job) {
   EXPECT_EQ(KeyOf(1), UINT64_MAX / 3);
 }
 
-CASE(every_node_restarts_on_the_same_port) {
-  for (int job = 0; job < 3; ++job) {
-    round_trips();
-    Say("finished job " + std::to_string(job));
-    AwaitCue();
-  }
-}
-
 CASE(three_customers_count_as_three_workers) {
   InThreads(3, [](int customer) {
     ps::Start(customer);

@@ -11,6 +11,7 @@ mod plan;
 mod process;
 
 mod allocations;
+mod awkward_moments;
 mod bad_input;
 mod failures;
 mod guest;

@@ -79,6 +79,7 @@ cases! {
     apps_are_deleted_during_static_destruction: 1 x 1,
     environment_init_overrides_the_process_environment: 1 x 1,
     a_failed_check_in_a_caller_can_be_caught: 1 x 1,
+    every_node_restarts_on_the_same_port: 2 x 1,
 
     // The process.
     threads_and_descriptors_exist_only_between_start_and_finalize: 1 x 1,
@@ -86,6 +87,7 @@ cases! {
     descriptors_close_on_exec: 1 x 1,
     nothing_in_use_has_a_name_in_the_file_system: 1 x 1,
     a_forked_child_exits_without_harm: 1 x 1,
+    a_fork_handler_may_wait_for_a_request: 2 x 1,
     an_idle_node_sleeps: 1 x 1,
 
     // Misuse.

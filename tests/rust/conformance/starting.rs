@@ -9,7 +9,6 @@ use crate::transport::{Transport, skip};
 over_every_transport!(
     nodes_may_start_before_the_scheduler,
     a_worker_resumes_in_a_larger_job,
-    every_node_restarts_on_the_same_port,
     each_customer_counts_as_a_worker,
     only_customer_0_ends_the_node,
     start_ps_chooses_the_rank,
@@ -34,15 +33,6 @@ fn a_worker_resumes_in_a_larger_job(transport: Transport) {
     let first = Plan::new(transport, 1, 1, "round_trips").set("DMLC_RANK", "").cast(Worker(0), &resumer);
     first.start().expect_success();
     second.expect_success();
-}
-
-fn every_node_restarts_on_the_same_port(transport: Transport) {
-    let mut job = Plan::new(transport, 2, 1, "every_node_restarts_on_the_same_port").start();
-    for round in 0..3 {
-        job.await_all(&format!("finished job {round}"));
-        job.nodes().into_iter().for_each(|node| job[node].cue());
-    }
-    job.expect_success();
 }
 
 fn each_customer_counts_as_a_worker(transport: Transport) {

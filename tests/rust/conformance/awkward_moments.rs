@@ -1,0 +1,78 @@
+//! Starting and leaving while something else is under way. Races get several tries.
+
+use std::thread;
+use std::time::Duration;
+
+use crate::failures::PEER_TIMEOUT_SECONDS;
+use crate::plan::Node::{Scheduler, Server, Worker};
+use crate::plan::Plan;
+use crate::transport::Transport;
+
+over_every_transport!(
+    a_start_that_timed_out_has_no_hold_on_the_next,
+    a_callback_may_be_pending_at_finalize,
+    a_command_to_a_leaving_node_fails_only_itself,
+    a_handler_may_finalize,
+    a_signal_handler_may_exit,
+);
+
+const TRIES: usize = 5;
+
+fn a_start_that_timed_out_has_no_hold_on_the_next(transport: Transport) {
+    let plan = Plan::new(transport, 1, 1, "round_trips_on_cue")
+        .set("PS_PEER_TIMEOUT", PEER_TIMEOUT_SECONDS)
+        .cast(Server(0), "starts_again_after_a_timeout")
+        .set_on(Server(0), "PS_START_TIMEOUT", 0.2);
+    let mut job = plan.without(Scheduler).start();
+    job[Server(0)].await_line("trying again");
+    job.add(Scheduler);
+    // A failed server that is outside any call is ended after this long.
+    thread::sleep(Duration::from_secs(PEER_TIMEOUT_SECONDS + 1));
+    job[Worker(0)].cue();
+    job.nodes().into_iter().for_each(|node| job[node].expect_exit(0));
+}
+
+fn a_callback_may_be_pending_at_finalize(transport: Transport) {
+    for _ in 0..TRIES {
+        let plan = Plan::new(transport, 1, 1, "withholds_replies");
+        plan.cast(Worker(0), "finalizes_with_a_callback_pending").start().expect_success();
+    }
+}
+
+fn a_command_to_a_leaving_node_fails_only_itself(transport: Transport) {
+    for _ in 0..TRIES {
+        let plan = Plan::new(transport, 2, 1, "round_trips").cast(Worker(1), "leaves finalize");
+        plan.cast(Worker(0), "commands_worker_1_until_it_has_left").start().expect_success();
+    }
+}
+
+fn a_handler_may_finalize(transport: Transport) {
+    let plan = Plan::new(transport, 1, 1, "pushes_once");
+    plan.cast(Server(0), "finalizes_in_its_handler").start().expect_success();
+}
+
+fn a_signal_handler_may_exit(transport: Transport) {
+    for _ in 0..TRIES {
+        let plan = Plan::new(transport, 1, 1, "withholds_replies");
+        plan.cast(Worker(0), "exits_in_a_signal_handler").start().expect_success();
+    }
+}
+
+#[test]
+fn a_link_that_cannot_be_made_ends_every_start() {
+    let plan = Plan::new(Transport::Tcp, 1, 1, "fails_to_start").set_on(Worker(0), "PS_TRANSPORT", "shm");
+    let codes = [(Worker(0), 0), (Server(0), 0), (Scheduler, 0)];
+    plan.start().expect_failure(&codes, &["cannot link to server 0", "PS_TRANSPORT"]);
+}
+
+/// The ring copies in user space, where this is a crash.
+#[test]
+fn an_array_that_is_freed_too_early_is_suspected() {
+    let test = |transport| {
+        let plan = Plan::new(transport, 1, 1, "withholds_replies");
+        let mut job = plan.cast(Worker(0), "pushes_memory_that_is_gone").start();
+        job.expect_failure(&[(Worker(0), 0), (Server(0), 1), (Scheduler, 1)], &["freed"]);
+    };
+    Transport::Tcp.run(test);
+    Transport::ShmDirect.run(test);
+}
