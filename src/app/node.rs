@@ -88,14 +88,14 @@ impl Node {
         self.office.get().map(|office| &office.config)
     }
 
-    /// The first address that the node offers and its port, or else its host's name.
+    /// The address that the node goes by, and its TCP port or 0.
     pub(crate) fn address(&self) -> Option<(String, u16)> {
         let (wiring, config) = (self.exchange.wiring()?, self.config()?);
         let process = &wiring.roster.seat(wiring.me)?.process;
         Some(match process.endpoints.addresses.first() {
             Some(address) => (address.ip().to_string(), address.port()),
             None if config.role == Role::Scheduler => (config.root_host.clone(), config.root_port),
-            None => (process.host.clone(), 0),
+            None => (process.address?.to_string(), 0),
         })
     }
 

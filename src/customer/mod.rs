@@ -187,6 +187,7 @@ impl Customer {
         let mut lane = mailbox.requests.lock();
         lane.thread = None;
         let handlers = (lane.handlers.data.take(), lane.handlers.command.take());
+        lane.handlers.is_finalizing = false;
         self.exchange.park(&mut lane);
         mailbox.requests.publish(lane);
         // A handler may be waiting for a request, and may make another before it returns.

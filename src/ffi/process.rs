@@ -5,7 +5,9 @@ use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Once, OnceLock, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+use nix::unistd::{Pid, gettid};
 
 use super::Context;
 use super::node::{pslite_error_handler, pslite_node};
@@ -16,10 +18,14 @@ use crate::{Error, ErrorKind, Result, Role};
 
 /// The time that a blocked call has to wake up and take an error.
 const WAKING: Duration = Duration::from_millis(250);
+/// The time that `exit` has to end the process, before other threads hear that the node has gone.
+const EXITING_TIME: Duration = Duration::from_secs(10);
 
 static GOVERNED: Mutex<Weak<pslite_node>> = Mutex::new(Weak::new());
 static ERROR_HANDLER: Mutex<(pslite_error_handler, Context)> =
     Mutex::new((None, Context(std::ptr::null_mut())));
+/// The thread that is in `exit`, by its kernel id, since Rust's own may be gone by then.
+static EXITING: OnceLock<Pid> = OnceLock::new();
 /// Set in the process whose `Finalize` has swallowed a failure that no call had reported.
 static MUST_FAIL: OnceLock<Birth> = OnceLock::new();
 
@@ -128,6 +134,15 @@ impl pslite_node {
     }
 }
 
+/// Holds an error back while another thread exits: uncaught, it would turn that exit into an abort. It is
+/// held only for a time, since a destructor may be waiting for this thread.
+pub(super) fn let_exit_finish() {
+    if EXITING.get().is_some_and(|&thread| thread != gettid()) {
+        static SINCE: OnceLock<Instant> = OnceLock::new();
+        std::thread::sleep(EXITING_TIME.saturating_sub(SINCE.get_or_init(Instant::now).elapsed()));
+    }
+}
+
 extern "C" fn at_exit(status: c_int, _: *mut c_void) {
     // In a forked child, the lock may be held by a thread that does not exist.
     let governed = GOVERNED.try_lock().and_then(|governed| governed.upgrade());
@@ -135,6 +150,9 @@ extern "C" fn at_exit(status: c_int, _: *mut c_void) {
     if let Some(handle) = governed.filter(|handle| !handle.node.exchange.birth.is_inherited()) {
         has_lost_callback =
             handle.fate.is_callback_lost.load(SeqCst) && !handle.fate.is_failure_taken.load(SeqCst);
+        if handle.node.exchange.closed().is_none() {
+            EXITING.get_or_init(gettid);
+        }
         guard(|| {
             if status & 0xff != 0 && handle.node.exchange.closed().is_none() {
                 handle

@@ -21,7 +21,7 @@ impl Applicant {
     }
 
     fn addresses(&self) -> impl Iterator<Item = IpAddr> {
-        self.join.process.endpoints.addresses.first().map(|first| first.ip()).into_iter().chain(self.origin)
+        self.join.process.address.into_iter().chain(self.origin)
     }
 
     pub fn position_among(&self, hosts: &[String]) -> Option<usize> {

@@ -1,13 +1,12 @@
 //! Whole jobs in virtual time.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::*;
 use crate::config::Role;
 use crate::id::{Group, NodeId};
-use crate::wire::control::{Activity, Endpoints, Join, Process, ToScheduler};
+use crate::wire::control::{Activity, Join, Process, ToScheduler};
 
 struct Simulated {
     member: Member,
@@ -35,8 +34,8 @@ fn config(role: Role, settings: &[(&'static str, String)]) -> Config {
 
 /// Pids are connection numbers, and host `n` has the address 10.0.0.n.
 fn process(host: u8, pid: Connection) -> Process {
-    let endpoints = Endpoints { addresses: vec![SocketAddr::from(([10, 0, 0, host], 1))], same_host: None };
-    Process { host: format!("h{host}"), pid: pid as u32, worker_id: None, endpoints }
+    let address = Some([10, 0, 0, host].into());
+    Process { host: format!("h{host}"), pid: pid as u32, address, ..Process::default() }
 }
 
 impl Job {

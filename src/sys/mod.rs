@@ -6,9 +6,23 @@ pub(crate) mod interfaces;
 mod passing;
 mod poll;
 
+use nix::sys::signal::{SigSet, Signal};
+
 pub(crate) use fork::{Birth, Guarded};
 pub(crate) use passing::{receive_descriptor, send_descriptor};
 pub(crate) use poll::{Doorbell, Poller, Ready, Timer, wait_readable, wait_writable};
+
+/// Leaves the process's signals to other threads. A handler that calls `exit` would wait for this one.
+pub(crate) fn decline_signals() {
+    use Signal::{SIGBUS, SIGFPE, SIGILL, SIGPROF, SIGSEGV, SIGSYS, SIGTRAP};
+    let mut declined = SigSet::all();
+    // These concern the thread itself, and crash reporters and profilers need them.
+    [SIGBUS, SIGFPE, SIGILL, SIGPROF, SIGSEGV, SIGSYS, SIGTRAP]
+        .into_iter()
+        .for_each(|own| declined.remove(own));
+    // It fails only for an invalid argument.
+    let _ = declined.thread_block();
+}
 
 /// A number that nobody can guess.
 pub(crate) fn random() -> std::io::Result<u64> {

@@ -1,6 +1,6 @@
 //! Control messages. The order of variants and fields is the format: changing it needs a new version.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use borsh::{BorshDeserialize, BorshSerialize};
@@ -28,6 +28,8 @@ pub(crate) struct Process {
     pub host: String,
     pub pid: u32,
     pub worker_id: Option<String>,
+    /// The one that it goes by, even if it takes no TCP links.
+    pub address: Option<IpAddr>,
     pub endpoints: Endpoints,
 }
 

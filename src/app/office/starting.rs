@@ -16,7 +16,7 @@ use crate::error::{Error, Result, panic_text};
 use crate::id::NodeId;
 use crate::postoffice::{Member, Pacing, Scheduler};
 use crate::sync::{self, Condvar, Mutex};
-use crate::sys::{Doorbell, Poller, random};
+use crate::sys::{self, Doorbell, Poller, random};
 use crate::van::Van;
 use crate::van::channel::{Channel, Patience};
 use crate::van::connect::Connector;
@@ -28,12 +28,7 @@ const CONNECT_LIMIT: Duration = Duration::from_secs(5);
 
 fn process_of(config: &Config) -> Process {
     let host = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
-    Process {
-        host,
-        pid: std::process::id(),
-        worker_id: config.worker_id.clone(),
-        endpoints: Default::default(),
-    }
+    Process { host, pid: std::process::id(), worker_id: config.worker_id.clone(), ..Process::default() }
 }
 
 impl Office {
@@ -111,6 +106,7 @@ impl Office {
     ) -> Result<()> {
         let office = self.clone();
         state.threads.push(sync::spawn(name, move || {
+            sys::decline_signals();
             if let Err(panic) = catch_unwind(AssertUnwindSafe(|| run(&office))) {
                 office.conclude_failure(&format!(
                     "{}: the thread {name} panicked: {}",
@@ -159,7 +155,8 @@ impl Office {
     fn apply(&self, state: &mut State, mut uplink: Channel, offer: &Offer) -> io::Result<()> {
         let (local, root) = uplink.addresses().ok_or(io::ErrorKind::ConnectionReset)?;
         let Config { role, rank, num_workers: workers, num_servers: servers, .. } = self.config;
-        let process = Process { endpoints: offer.endpoints(local.ip()), ..self.own_process() };
+        let address = self.fixed_address.or(Some(local.ip()));
+        let process = Process { address, endpoints: offer.endpoints(local.ip()), ..self.own_process() };
         self.exchange
             .log
             .verbose(1, format_args!("joining at {root}, and offering {:?}", process.endpoints.addresses));

@@ -70,6 +70,18 @@ CASE(exits_in_a_signal_handler) {
   });
 }
 
+CASE(exits_while_other_threads_make_requests) {
+  RunNode(nullptr, [](Worker& worker) {
+    const Keys keys = {KeyOf(0)};
+    const int unanswered = worker.ZPush(keys, Bytes(1));
+    InThreads(3, [&](int thread) {
+      if (thread == 0) worker.Wait(unanswered);
+      if (thread == 1) std::exit(std::stoi(Variant()));
+      for (;; Linger()) worker.ZPush(keys, Bytes(1));
+    });
+  });
+}
+
 // MXNet's handler waits for its engine, and so for requests. One from before the start runs after the
 // library's.
 CASE(a_fork_handler_may_wait_for_a_request) {

@@ -14,6 +14,7 @@ over_every_transport!(
     a_command_to_a_leaving_node_fails_only_itself,
     a_handler_may_finalize,
     a_signal_handler_may_exit,
+    other_threads_do_not_turn_an_exit_into_an_abort,
 );
 
 const TRIES: usize = 5;
@@ -55,6 +56,14 @@ fn a_signal_handler_may_exit(transport: Transport) {
     for _ in 0..TRIES {
         let plan = Plan::new(transport, 1, 1, "withholds_replies");
         plan.cast(Worker(0), "exits_in_a_signal_handler").start().expect_success();
+    }
+}
+
+fn other_threads_do_not_turn_an_exit_into_an_abort(transport: Transport) {
+    for status in [0, 3].repeat(TRIES) {
+        let case = format!("exits_while_other_threads_make_requests {status}");
+        let mut job = Plan::new(transport, 1, 1, "withholds_replies").cast(Worker(0), &case).start();
+        job[Worker(0)].expect_exit(status);
     }
 }
 
