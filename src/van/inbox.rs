@@ -8,7 +8,7 @@ use arrayvec::ArrayVec;
 
 use super::batch::MAX_UNFINISHED;
 use super::message::Message;
-use super::pipe::{Pipe, Span};
+use super::pipe::{MAX_SPANS, Pipe, Span};
 use crate::memory::SECTIONS;
 use crate::wire::Malformed;
 use crate::wire::frame::Frame;
@@ -19,6 +19,7 @@ const LARGE_PIECE_BYTES: usize = 16 << 10;
 const HEADER_READ_BYTES: usize = 512;
 /// How much of a loan one call copies. Several threads can share a loan, and a higher priority can overtake.
 const CHUNK_BYTES: usize = 512 << 10;
+const MAX_SHARES: usize = MAX_SPANS / SECTIONS;
 
 struct Fetch {
     loan: u64,
@@ -27,11 +28,14 @@ struct Fetch {
     missing: usize,
 }
 
-/// A part of a loan that one thread fetches. Its message stays in the inbox until the chunk is returned.
+/// What one thread fetches in one call: a part of a loan, or several small ones. Their messages stay in the
+/// inbox until the chunk is returned.
+#[derive(Default)]
 pub(super) struct Chunk {
-    loan: u64,
+    /// Each loan, and the bytes of it.
+    shares: ArrayVec<(u64, usize), MAX_SHARES>,
     pub len: usize,
-    pub spans: ArrayVec<Span, SECTIONS>,
+    pub spans: ArrayVec<Span, MAX_SPANS>,
 }
 
 pub(super) struct Inbox {
@@ -160,31 +164,45 @@ impl Inbox {
     }
 
     pub fn claim_chunk(&mut self) -> Option<Chunk> {
-        let mut loans =
+        // Half is left for another thread.
+        let room = CHUNK_BYTES.min(self.unclaimed_bytes / 2);
+        let mut chunk = Chunk::default();
+        let loans =
             self.arrivals.iter_mut().filter_map(|(message, fetch)| Some((&*message, fetch.as_mut()?)));
-        let (message, fetch) = loans.find(|(message, fetch)| fetch.claimed < message.total())?;
-        let rest = message.total() - fetch.claimed;
-        let len = if rest < CHUNK_BYTES + CHUNK_BYTES / 4 { rest } else { CHUNK_BYTES };
-        let spans = message.raw_parts(fetch.claimed..fetch.claimed + len).map(|(section, offset, into)| {
-            Span { address: fetch.addresses[section].wrapping_add(offset as u64), into }
-        });
-        let chunk = Chunk { loan: fetch.loan, len, spans: spans.collect() };
-        fetch.claimed += len;
-        self.unclaimed_bytes -= len;
-        self.chunks_out += 1;
-        Some(chunk)
+        for (message, fetch) in loans.filter(|(message, fetch)| fetch.claimed < message.total()) {
+            let rest = message.total() - fetch.claimed;
+            if chunk.shares.is_full() || chunk.len > 0 && chunk.len + rest > room {
+                break;
+            }
+            let len = if rest < CHUNK_BYTES + CHUNK_BYTES / 4 { rest } else { CHUNK_BYTES };
+            chunk.spans.extend(message.raw_parts(fetch.claimed..fetch.claimed + len).map(
+                |(section, offset, into)| Span {
+                    address: fetch.addresses[section].wrapping_add(offset as u64),
+                    into,
+                },
+            ));
+            chunk.shares.push((fetch.loan, len));
+            chunk.len += len;
+            fetch.claimed += len;
+        }
+        self.unclaimed_bytes -= chunk.len;
+        self.chunks_out += usize::from(chunk.len > 0);
+        (chunk.len > 0).then_some(chunk)
     }
 
-    /// Returns the loan's number if this chunk completes it.
-    pub fn return_chunk(&mut self, chunk: &Chunk, is_fetched: bool) -> Option<u64> {
+    /// Returns the numbers of the loans that this chunk completes.
+    pub fn return_chunk(&mut self, chunk: &Chunk, is_fetched: bool) -> ArrayVec<u64, MAX_SHARES> {
         self.chunks_out -= 1;
-        let mut fetches = self.arrivals.iter_mut().map(|(_, fetch)| fetch);
-        let slot = fetches.find(|fetch| fetch.as_ref().is_some_and(|fetch| fetch.loan == chunk.loan))?;
-        let completed = slot.take_if(|fetch| {
-            fetch.missing -= if is_fetched { chunk.len } else { 0 };
-            fetch.missing == 0
-        });
-        completed.map(|fetch| fetch.loan)
+        let complete = |&(loan, len): &(u64, usize)| {
+            let mut fetches = self.arrivals.iter_mut().map(|(_, fetch)| fetch);
+            let slot = fetches.find(|fetch| fetch.as_ref().is_some_and(|fetch| fetch.loan == loan))?;
+            let completed = slot.take_if(|fetch| {
+                fetch.missing -= len;
+                fetch.missing == 0
+            });
+            completed.map(|_| loan)
+        };
+        chunk.shares.iter().filter(|_| is_fetched).filter_map(complete).collect()
     }
 
     /// Gives up every undelivered message, unless a thread is still fetching into one.

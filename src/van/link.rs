@@ -192,8 +192,11 @@ impl Link {
 
         let mut receiver = self.receiver.lock();
         add(&self.bytes_read, chunk.len as u64);
-        if let Some(loan) = receiver.inbox.return_chunk(&chunk, fetched.is_ok()) {
-            self.sender.with_outbox(|outbox| outbox.stage(&Frame::Fetched { loan }));
+        let completed = receiver.inbox.return_chunk(&chunk, fetched.is_ok());
+        if !completed.is_empty() {
+            self.sender.with_outbox(|outbox| {
+                completed.iter().for_each(|&loan| outbox.stage(&Frame::Fetched { loan }))
+            });
         }
         if let (Some(end), Phase::Open) = (fetched.err().and_then(end_for), &receiver.phase) {
             receiver.phase = Phase::Ending(Some(end));

@@ -23,6 +23,9 @@ pub enum Route {
     },
 }
 
+/// How many spans one fetch takes.
+pub(super) const MAX_SPANS: usize = 64;
+
 /// Bytes of the peer's memory, and where to put them.
 #[derive(Clone, Copy)]
 pub(super) struct Span {

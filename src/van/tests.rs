@@ -181,6 +181,22 @@ fn run(one: &Side, other: &Side) {
     }
 }
 
+#[test]
+fn loans_that_share_a_fetch_each_get_their_own_bytes() {
+    let (sender, receiver) = direct_pair();
+    let len = |timestamp: i32| (32 << 10) + 100 * timestamp as usize;
+    (0..100).for_each(|timestamp| sender.send(request(timestamp, 0), len(timestamp)));
+    receiver.poll();
+    assert!(receiver.timestamps().len() > 1, "one poll fetches once");
+    run(&sender, &receiver);
+
+    assert_eq!(receiver.timestamps(), Vec::from_iter(0..100));
+    for (timestamp, message) in (0..).zip(receiver.received.lock().iter()) {
+        assert!(message.section(1) == content(timestamp, len(timestamp)), "of message {timestamp}");
+    }
+    assert_eq!(sender.van.peers_with_backlog(), []);
+}
+
 proptest! {
     #![proptest_config(crate::seeded_cases())]
 

@@ -4,8 +4,7 @@ use std::io;
 
 use arrayvec::ArrayVec;
 
-use crate::memory::SECTIONS;
-use crate::van::pipe::{FetchError, Span};
+use crate::van::pipe::{FetchError, MAX_SPANS, Span};
 use crate::wire::control::Witness;
 
 /// A process that has proved to be the peer.
@@ -35,7 +34,7 @@ impl Remote {
     /// The destinations are writable, and nothing else uses them during the call.
     pub(super) unsafe fn read(&self, spans: &[Span]) -> Result<(), FetchError> {
         let mut seen = !self.witness.value;
-        let mut here = ArrayVec::<_, { SECTIONS + 1 }>::new();
+        let mut here = ArrayVec::<_, { MAX_SPANS + 1 }>::new();
         let mut there = here.clone();
         let wanted = spans.iter().map(|span| (span.into.as_ptr().cast(), span.address, span.into.len()));
         let mut expected = 0;

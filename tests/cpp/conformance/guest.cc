@@ -174,6 +174,16 @@ CASE(forks_a_child_that_outlives_it) {
 }
 
 // The worker is inside `Wait`, with a callback pending too, and the server outside any call.
+CASE(an_idle_node_is_small) {
+  InMidJob([] {
+    std::ifstream sizes("/proc/self/statm");
+    long mapped_pages = 0;
+    long resident_pages = 0;
+    EXPECT(static_cast<bool>(sizes >> mapped_pages >> resident_pages));
+    EXPECT(resident_pages * sysconf(_SC_PAGESIZE) <= 32 << 20);
+  });
+}
+
 CASE(an_idle_node_sleeps) {
   const auto expect_sleep = [] {
     const auto usage = [] {

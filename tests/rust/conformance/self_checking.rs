@@ -88,6 +88,7 @@ cases! {
     nothing_in_use_has_a_name_in_the_file_system: 1 x 1,
     a_forked_child_exits_without_harm: 1 x 1,
     a_fork_handler_may_wait_for_a_request: 2 x 1,
+    an_idle_node_is_small: 1 x 1,
     an_idle_node_sleeps: 1 x 1,
 
     // Misuse.
