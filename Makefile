@@ -1,5 +1,6 @@
 # make                 the libraries and tests/test_benchmark. Installs nothing on the system
 # make libs            the libraries alone
+# make ps              build/libps.a alone, as MXNet asks for it
 # make install         copy libraries, headers and package files to $(DESTDIR)$(PREFIX)
 # make benchmark       run a local job and print its goodput
 # make test            every test
@@ -23,7 +24,7 @@ JOBS ?= 2
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:
 .SUFFIXES:
-.PHONY: all benchmark test header clean FORCE
+.PHONY: all ps benchmark test header clean FORCE
 
 # Cargo, and any make that a test runs, would warn about a job server that they cannot reach.
 RUN_CARGO = env -u MAKEFLAGS -u MFLAGS $(CARGO)
@@ -37,9 +38,11 @@ HEADERS := $(sort $(shell find include -name '*.h'))
 remember = @mkdir -p $(@D); text='$(subst ','\'',$(1))'; \
   [ "$$text" = "$$(cat $@ 2>/dev/null)" ] || printf '%s\n' "$$text" >$@
 
-include make/library.mk make/programs.mk make/install.mk make/lint.mk
+include make/ps.mk make/library.mk make/programs.mk make/install.mk make/lint.mk
 
 all: libs tests/test_benchmark
+
+ps: build/libps.a
 
 benchmark:
 	@scripts/setup.sh build
