@@ -1,15 +1,24 @@
 //! Memory shared with one other process. It has no name, so a crash leaves nothing behind.
 
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::ptr::NonNull;
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
 use nix::fcntl::{FallocateFlags, FcntlArg, SealFlag, fallocate, fcntl};
-use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::stat::fstat;
 
 use crate::sys::Guarded;
+
+/// By its number, because glibc has had a function for it only since 2.27.
+fn memfd_create() -> io::Result<OwnedFd> {
+    let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
+    // SAFETY: the name is a C string.
+    let file =
+        nix::Error::result(unsafe { libc::syscall(libc::SYS_memfd_create, c"pslite".as_ptr(), flags) })?;
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(file as RawFd) })
+}
 
 pub(crate) struct Segment(MmapRaw);
 
@@ -17,8 +26,7 @@ impl Segment {
     /// A zeroed segment and the descriptor that shares it. It is fully backed, so that a shortage is an
     /// error now and not a SIGBUS later.
     pub fn create(len: usize) -> io::Result<(Self, Guarded<OwnedFd>)> {
-        let file =
-            Guarded::new(memfd_create(c"pslite", MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?);
+        let file = Guarded::new(memfd_create()?);
         // A signal of the program's interrupts the reservation, and undoes it.
         while let Err(cause) = fallocate(&*file, FallocateFlags::empty(), 0, len as i64) {
             if cause != nix::Error::EINTR {
