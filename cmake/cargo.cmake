@@ -41,7 +41,7 @@ function(pslite_build_with_cargo archive)
     set(watch CONFIGURE_DEPENDS)
   endif()
   file(GLOB_RECURSE sources ${watch} "${PROJECT_SOURCE_DIR}/src/*.rs")
-  foreach(name Cargo.toml Cargo.lock build.rs scripts/seal-archive.sh)
+  foreach(name Cargo.toml Cargo.lock scripts/seal-archive.sh)
     list(APPEND sources "${PROJECT_SOURCE_DIR}/${name}")
   endforeach()
 
