@@ -3,7 +3,7 @@
 TEST_FILES := $(sort $(shell find tests/cpp -name '*.cc' -o -name '*.c' -o -name '*.h' 2>/dev/null))
 # cbindgen lays out c_api.h.
 FORMATTED := $(filter-out include/ps/c_api.h,$(HEADERS)) $(TEST_FILES)
-SCRIPTS := .ci/run $(wildcard scripts/*.sh tests/*.sh)
+SCRIPTS := .ci/run tests/test_ipc_benchmark $(wildcard scripts/*.sh tests/*.sh)
 TIDY_STAMPS := $(patsubst %,build/lint/%.ok,build/lint/headers.cc $(filter %.cc,$(TEST_FILES)))
 
 .PHONY: check tidy format

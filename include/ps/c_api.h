@@ -62,6 +62,8 @@ typedef struct pslite_meta {
   int32_t app;
   // The customer id of the app that has made the request.
   int32_t customer;
+  // The instance of that app. 0 without `DMLC_GROUP_SIZE`.
+  uint8_t instance;
   // Pairs a reply with its request.
   int32_t timestamp;
   // The `cmd` of a push or pull, or the `head` of a command.
@@ -140,9 +142,11 @@ typedef struct pslite_identity {
   int32_t workers;
   // The number of servers in the job.
   int32_t servers;
+  // `DMLC_GROUP_SIZE`.
+  int32_t instances;
   // The TCP port that the node listens on, or 0.
   int32_t port;
-  // The first address that it offers, or else its host's name.
+  // The address that it goes by.
   char host[256];
 } pslite_identity;
 
@@ -304,6 +308,15 @@ pslite_status pslite_customer_new(struct pslite_node *node,
                                   bool bare,
                                   struct pslite_customer **customer);
 
+// Makes one of the `DMLC_GROUP_SIZE` instances of a customer. Each has its own threads, and its requests go to
+// the same instance on the other node.
+pslite_status pslite_customer_new_instance(struct pslite_node *node,
+                                           int32_t app,
+                                           int32_t id,
+                                           uint8_t instance,
+                                           bool bare,
+                                           struct pslite_customer **customer);
+
 // Abandons the unfinished requests, and returns once their memory is not in use and no handler or callback
 // runs, other than the caller. Until then those may still use the handle. Make no request afterwards.
 void pslite_customer_close(struct pslite_customer *customer);
@@ -401,14 +414,14 @@ pslite_status pslite_node_fail(struct pslite_node *node, const char *reason);
 // Sets what is called, once and on a thread of the library, if the job fails from now on.
 pslite_status pslite_node_on_failure(struct pslite_node *node, pslite_error_handler handler, void *context);
 
-// Ties the process to this node, in place of any earlier one, as the C++ API does. Call it before the start.
+// Ties the process to this node, as the C++ API does. Call it before the start.
 //
 // `exit(0)` then leaves the job in order, and another status fails it. A callback runs only if its request
 // has succeeded. Unless `pslite_set_process_error_handler` has set a handler, a failure ends the process
 // where the program could not otherwise notice it; `docs/failures.md` has the table.
 pslite_status pslite_node_govern_process(struct pslite_node *node);
 
-// Sets, or with null removes, what hears of the errors of the node that governs the process: once of the
+// Sets, or with null removes, what hears of the errors of each node that governs the process: once of the
 // job's failure, and of each other failed request that has a callback. It runs on a thread of the library.
 void pslite_set_process_error_handler(pslite_error_handler handler, void *context);
 

@@ -1,13 +1,13 @@
-// What pslite_rs offers beyond ps-lite. `ps::ext::Error` is in `ps/internal/bridge.h`.
+// What pslite_rs offers beyond ps-lite. `Error` and `SetErrorHandler` come with
+// `ps/internal/error_handler.h`.
 #ifndef PS_EXT_H_
 #define PS_EXT_H_
 
-#include <functional>
 #include <string>
-#include <utility>
 #include <vector>
 
-#include "ps/internal/runtime.h"
+#include "ps/internal/error_handler.h"
+#include "ps/internal/postoffice.h"
 
 namespace ps {
 inline namespace rs {
@@ -16,9 +16,9 @@ namespace ext {
 /// The node's totals since it started. `ps/c_api.h` describes the fields.
 using Statistics = pslite_statistics;
 
-inline Statistics GetStatistics() {
+inline Statistics GetStatistics(Postoffice* postoffice = Postoffice::Get()) {
   Statistics statistics;
-  detail::Check(pslite_node_statistics(detail::Runtime::Get().node().get(), &statistics));
+  detail::Check(pslite_node_statistics(postoffice->c_handle().get(), &statistics));
   return statistics;
 }
 
@@ -38,30 +38,15 @@ struct LinkInfo {
 };
 
 /// The node's data links, by peer.
-inline std::vector<LinkInfo> Links() {
+inline std::vector<LinkInfo> Links(Postoffice* postoffice = Postoffice::Get()) {
   std::vector<LinkInfo> links;
   const auto note = [](void* found, const pslite_link* link) noexcept {
     static_cast<std::vector<LinkInfo>*>(found)->push_back(
         {link->peer, link->peer_pid, link->peer_host, link->transport, link->path, link->interface,
          link->local_address, link->peer_address, link->rated_mbps, link->bytes_sent, link->bytes_received});
   };
-  detail::Check(pslite_node_links(detail::Runtime::Get().node().get(), note, &links));
+  detail::Check(pslite_node_links(postoffice->c_handle().get(), note, &links));
   return links;
-}
-
-using ErrorHandler = std::function<void(const Error&)>;
-
-/// Takes over from the library, which then never ends the process. The handler runs on a thread of the
-/// library: once if the job fails, and for each other failed request whose callback therefore does not run.
-/// It must not wait for the library. An empty one gives the task back.
-inline void SetErrorHandler(ErrorHandler handler) {
-  if (!handler) return pslite_set_process_error_handler(nullptr, nullptr);
-  const auto call = [](void* context, pslite_status status) noexcept {
-    detail::RunForLibrary("the error handler",
-                          [&] { (*static_cast<ErrorHandler*>(context))(detail::LastError(status)); });
-  };
-  // Never freed, since a thread may be calling the one that this replaces.
-  pslite_set_process_error_handler(call, new ErrorHandler(std::move(handler)));
 }
 
 }  // namespace ext

@@ -2,10 +2,9 @@
 #ifndef PS_PS_H_
 #define PS_PS_H_
 
-#include <algorithm>
-#include <cctype>
 #include <functional>
 #include <string>
+#include <thread>
 
 #include "ps/base.h"
 #include "ps/ext.h"
@@ -15,28 +14,25 @@
 namespace ps {
 inline namespace rs {
 
-// These are known once the node has started, and cheap enough for every message.
+// These are known once the node has started, and cheap enough for every message. A joint process
+// answers as its server.
 inline int NumWorkers() { return Postoffice::Get()->num_workers(); }
 inline int NumServers() { return Postoffice::Get()->num_servers(); }
 inline bool IsWorker() { return Postoffice::Get()->is_worker(); }
 inline bool IsServer() { return Postoffice::Get()->is_server(); }
 inline bool IsScheduler() { return Postoffice::Get()->is_scheduler(); }
 /// Counts from 0 within each role.
-inline int MyRank() { return Postoffice::Get()->my_rank(); }
+inline int MyRank() { return Postoffice::Get()->my_rank() / Postoffice::Get()->group_size(); }
 
 /// The role of this name. As in `DMLC_ROLE`, letter case and surrounding space do not matter.
 inline Node::Role GetRole(const std::string& role_str) {
-  const char* const space = " \t\r\n";
-  std::string name = role_str.substr(0, role_str.find_last_not_of(space) + 1);
-  name.erase(0, name.find_first_not_of(space));
-  std::transform(name.begin(), name.end(), name.begin(),
-                 [](unsigned char letter) { return std::tolower(letter); });
+  const std::string name = ext::detail::RoleName(role_str);
   if (name == "worker") return Node::WORKER;
   if (name == "server") return Node::SERVER;
   if (name == "scheduler") return Node::SCHEDULER;
   if (name == "joint") return Node::JOINT;
   throw ext::Error(ext::ErrorKind::kConfig,
-                   '"' + role_str + "\" is not a role; allowed: worker, server or scheduler");
+                   '"' + role_str + "\" is not a role; allowed: worker, server, scheduler or joint");
 }
 
 /// Joins the job, and returns when every node has got as far.
@@ -58,11 +54,20 @@ inline void StartPS(int customer_id, Node::Role role, int rank, bool do_barrier,
 /// Leaves the job. With the barrier it first waits for every other node to finalize or leave, and goes on
 /// serving meanwhile. Only customer 0 ends the node, which can then be started again.
 inline void Finalize(int customer_id, bool do_barrier = true) {
+  Postoffice* worker = Postoffice::GetWorker();
+  if (worker == Postoffice::Get() || customer_id != 0) return worker->Finalize(customer_id, do_barrier);
+  // Each half of a joint process waits for the other. Without the barrier, the worker may still need the
+  // server.
+  std::thread beside([=] { worker->Finalize(customer_id, do_barrier); });
+  if (!do_barrier) beside.join();
   Postoffice::Get()->Finalize(customer_id, do_barrier);
+  if (do_barrier) beside.join();
 }
 
-inline void Finalize(int customer_id, Node::Role /*role*/, bool do_barrier = true) {
-  Finalize(customer_id, do_barrier);
+/// The same. In a joint process, `WORKER` and `SERVER` each end one half.
+inline void Finalize(int customer_id, Node::Role role, bool do_barrier = true) {
+  if (role == Node::JOINT) return Finalize(customer_id, do_barrier);
+  (role == Node::WORKER ? Postoffice::GetWorker() : Postoffice::Get())->Finalize(customer_id, do_barrier);
 }
 
 /// Sets what `Finalize` of customer 0 calls last.

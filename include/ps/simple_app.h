@@ -27,8 +27,10 @@ class SimpleApp {
   using Handle = std::function<void(const SimpleData& recved, SimpleApp* app)>;
 
   /// On a server or the scheduler, requests go to the app whose customer id is its app id.
-  explicit SimpleApp(int app_id, int customer_id, Postoffice* /*postoffice*/ = nullptr)
-      : obj_(new Customer(app_id, customer_id, ext::detail::ForApp())), routes_commands_(true) {}
+  explicit SimpleApp(int app_id, int customer_id, Postoffice* postoffice = nullptr)
+      : obj_(new Customer(app_id, customer_id, postoffice, ext::detail::ForApp())),
+        postoffice_(postoffice != nullptr ? postoffice : Postoffice::Get()),
+        routes_commands_(true) {}
 
   SimpleApp(const SimpleApp&) = delete;
   SimpleApp& operator=(const SimpleApp&) = delete;
@@ -38,9 +40,10 @@ class SimpleApp {
 
   /// Sends a command to a node or a group, and returns its timestamp.
   virtual int Request(int req_head, const std::string& req_body, int recv_id) {
+    const int target = postoffice_->instance().TargetOf(recv_id);
     int timestamp = 0;
     ext::detail::Check(
-        pslite_command(obj_->c_handle(), req_head, req_body.data(), req_body.size(), recv_id, &timestamp));
+        pslite_command(obj_->c_handle(), req_head, req_body.data(), req_body.size(), target, &timestamp));
     return timestamp;
   }
 
@@ -50,7 +53,7 @@ class SimpleApp {
   /// Answers a command, at any time and from any thread.
   virtual void Response(const SimpleData& recv_req, const std::string& res_body = "") {
     pslite_message reply{};
-    reply.meta.peer = recv_req.sender;
+    postoffice_->instance().Address(recv_req.sender, false, &reply.meta);
     reply.meta.app = obj_->app_id();
     reply.meta.customer = recv_req.customer_id;
     reply.meta.timestamp = recv_req.timestamp;
@@ -108,7 +111,7 @@ class SimpleApp {
     }
     if (!routes_commands_) return;
     const auto process = [this](const ext::detail::Arrival& arrival) {
-      Process(ext::detail::MessageOf(arrival));
+      Process(postoffice_->instance().MessageOf(arrival));
     };
     ext::detail::SetHandler(obj_->c_handle(), handles, process);
   }

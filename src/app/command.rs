@@ -64,7 +64,7 @@ impl SimpleApp {
     ///
     /// If the node has an object with these ids already.
     pub fn new(node: &Node, app: i32, customer: i32) -> Result<Self> {
-        Ok(Self { customer: Customer::new(&node.exchange, Stream { app, customer }, false)? })
+        Ok(Self { customer: Customer::new(&node.exchange, Stream { app, customer, instance: 0 }, false)? })
     }
 
     /// Sends a command to a node or a group, and returns its timestamp.

@@ -30,6 +30,7 @@ pub(super) fn config(lookup: Lookup) -> Result<Config, ConfigError> {
         role: role.unwrap_or(Role::Worker),
         num_workers: num_workers.unwrap_or_default(),
         num_servers: num_servers.unwrap_or_default(),
+        group_size: reader.get(table::DMLC_GROUP_SIZE, |text| parse::integer(text, 1..=u8::MAX)).unwrap_or(1),
         root_host: root_host.unwrap_or_default(),
         root_port: root_port.unwrap_or_default(),
         node_host: placement.host,
@@ -103,10 +104,6 @@ fn rank_order(reader: &mut Reader) -> RankOrder {
 /// Refuses what a job could not do without, and warns of what it can.
 fn check_missing_features(reader: &mut Reader) {
     reader.refuse_secret(table::PS_JOB_TOKEN, &Refusal::Lacks("authentication of nodes"));
-    reader.get(table::DMLC_GROUP_SIZE, |text| match parse::integer(text, 1..=u64::MAX)? {
-        1 => Ok(()),
-        _ => Err(Refusal::Lacks("instance groups")),
-    });
     reader.get(table::PS_RECOVERY_TIMEOUT, |text| match parse::seconds(text)? {
         None => Ok(()),
         Some(_) => Err(Refusal::Lacks("replacement of dead nodes")),
@@ -127,7 +124,7 @@ fn role(text: &str) -> Parsed<Role> {
         "worker" => Ok(Role::Worker),
         "server" => Ok(Role::Server),
         "scheduler" => Ok(Role::Scheduler),
-        "joint" => Err(Refusal::Lacks("the joint role")),
+        "joint" => Err(Refusal::Because("names two nodes: in C or Rust, start a worker and a server".into())),
         _ => Err(Refusal::Invalid),
     }
 }

@@ -24,6 +24,8 @@ pub struct Config {
     pub(crate) num_workers: u32,
     /// May be 0, except on a server.
     pub(crate) num_servers: u32,
+    /// At least 1.
+    pub(crate) group_size: u8,
     /// A lower-case name, or an address in canonical form without brackets; so are the other hosts.
     pub(crate) root_host: String,
     pub(crate) root_port: u16,

@@ -72,7 +72,7 @@ settings! {
     PS_STALL_TIMEOUT: Value("0"), SECONDS, "the time until a stall fails the job";
     PS_VERBOSE: Value("0"), "0 to 255", "how much is logged";
 
-    DMLC_GROUP_SIZE: Value("1"), "1", "the number of instances in each process";
+    DMLC_GROUP_SIZE: Value("1"), "1 to 255", "the number of instances in each node";
     PS_JOB_TOKEN: Unset, "no value", "a secret that every node must know";
     PS_RECOVERY_TIMEOUT: Value("0"), "0", "the wait for a dead node's replacement";
     PS_HEARTBEAT_TIMEOUT: Value("0"), SECONDS, "the silence after which a node may be replaced";

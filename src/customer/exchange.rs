@@ -133,10 +133,14 @@ impl Exchange {
         }
     }
 
-    /// The app that handles a stream's requests here. Only workers tell customers apart.
+    /// The app that handles a stream's requests here. Only workers tell customers apart, and the scheduler has
+    /// one instance.
     pub(super) fn recipient(&self, stream: Stream) -> Stream {
-        let is_worker = self.wiring().is_some_and(|wiring| wiring.me.role() == Role::Worker);
-        if is_worker { stream } else { Stream { app: stream.app, customer: stream.app } }
+        match self.wiring().map(|wiring| wiring.me.role()) {
+            Some(Role::Worker) => stream,
+            Some(Role::Scheduler) => Stream { customer: stream.app, instance: 0, ..stream },
+            _ => Stream { customer: stream.app, ..stream },
+        }
     }
 
     fn peer_left(&self, request: &Request, peer: NodeId) -> Error {

@@ -56,7 +56,7 @@ impl Customer {
         // Each new thread waits for its lock, and then ends unless it finds itself named.
         let (mut requests, mut completions) = (mailbox.requests.lock(), mailbox.completions.lock());
         if requests.handlers.claimed.is_some() {
-            let Stream { app, customer } = stream;
+            let Stream { app, customer, .. } = stream;
             return Err(Error::misuse(format_args!(
                 "an object with app id {app} and customer id {customer} exists already"
             )));

@@ -37,7 +37,7 @@ impl Mailbox {
     }
 
     fn name(&self) -> String {
-        format!("app {} (customer {})", self.stream.app, self.stream.customer)
+        self.stream.to_string()
     }
 }
 

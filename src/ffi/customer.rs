@@ -61,11 +61,26 @@ pub unsafe extern "C" fn pslite_customer_new(
     bare: bool,
     customer: *mut *mut pslite_customer,
 ) -> pslite_status {
+    // SAFETY: the conditions are the same.
+    unsafe { pslite_customer_new_instance(node, app, id, 0, bare, customer) }
+}
+
+/// Makes one of the `DMLC_GROUP_SIZE` instances of a customer. Each has its own threads, and its requests go to
+/// the same instance on the other node.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pslite_customer_new_instance(
+    node: *mut pslite_node,
+    app: i32,
+    id: i32,
+    instance: u8,
+    bare: bool,
+    customer: *mut *mut pslite_customer,
+) -> pslite_status {
     guard(|| {
         let into = std::ptr::NonNull::new(customer).ok_or_else(|| null_argument("customer"))?;
         // SAFETY: the handle is live.
         let node = unsafe { pslite_node::share(node) }?;
-        let customer = Customer::new(&node.node.exchange, Stream { app, customer: id }, bare)?;
+        let customer = Customer::new(&node.node.exchange, Stream { app, customer: id, instance }, bare)?;
         // SAFETY: the pointer is writable.
         unsafe { into.write(Box::into_raw(Box::new(pslite_customer { customer, node }))) };
         Ok(())

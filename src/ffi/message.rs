@@ -20,6 +20,8 @@ pub struct pslite_meta {
     pub app: i32,
     /// The customer id of the app that has made the request.
     pub customer: i32,
+    /// The instance of that app. 0 without `DMLC_GROUP_SIZE`.
+    pub instance: u8,
     /// Pairs a reply with its request.
     pub timestamp: i32,
     /// The `cmd` of a push or pull, or the `head` of a command.
@@ -81,7 +83,7 @@ pub struct pslite_received {
 impl From<Message> for pslite_received {
     fn from(received: Message) -> Self {
         let Meta {
-            stream: Stream { app, customer },
+            stream: Stream { app, customer, instance },
             timestamp,
             head,
             priority,
@@ -99,6 +101,7 @@ impl From<Message> for pslite_received {
             peer,
             app,
             customer,
+            instance,
             timestamp,
             head,
             priority,
@@ -134,6 +137,7 @@ impl pslite_message {
             peer,
             app,
             customer,
+            instance,
             timestamp,
             head,
             priority,
@@ -150,7 +154,7 @@ impl pslite_message {
         if arrays > 3 {
             return Err(Error::misuse(format_args!("a message has at most 3 arrays, not {arrays}")));
         }
-        let stream = Stream { app, customer };
+        let stream = Stream { app, customer, instance };
         let meta = Meta {
             stream,
             timestamp,

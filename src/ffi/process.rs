@@ -1,5 +1,5 @@
 //! What the end of a job means for the process, and the reverse. The C++ API, whose callbacks and `Finalize`
-//! cannot carry an error, asks for these rules for its one node.
+//! cannot carry an error, asks for these rules for its nodes: one, or two in the joint role.
 
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::SeqCst;
@@ -21,7 +21,7 @@ const WAKING: Duration = Duration::from_millis(250);
 /// The time that `exit` has to end the process, before other threads hear that the node has gone.
 const EXITING_TIME: Duration = Duration::from_secs(10);
 
-static GOVERNED: Mutex<Weak<pslite_node>> = Mutex::new(Weak::new());
+static GOVERNED: Mutex<Vec<Weak<pslite_node>>> = Mutex::new(Vec::new());
 static ERROR_HANDLER: Mutex<(pslite_error_handler, Context)> =
     Mutex::new((None, Context(std::ptr::null_mut())));
 /// The thread that is in `exit`, by its kernel id, since Rust's own may be gone by then.
@@ -42,7 +42,11 @@ pub(super) struct Fate {
 
 impl Fate {
     pub fn note_taken(&self, error: &Error) {
-        self.is_failure_taken.fetch_or(error.kind() == ErrorKind::JobFailed, SeqCst);
+        if error.kind() == ErrorKind::JobFailed && self.is_governed() {
+            // A call on either node of a joint process reports the failure of both.
+            let nodes = governed(&GOVERNED.lock());
+            nodes.iter().for_each(|handle| handle.fate.is_failure_taken.store(true, SeqCst));
+        }
         self.errors_taken.fetch_add(1, SeqCst);
     }
 
@@ -58,6 +62,14 @@ impl Fate {
     pub fn is_governed(&self) -> bool {
         self.is_governed.load(SeqCst)
     }
+}
+
+/// Workers come first, since one may have something queued for the server beside it.
+fn governed(list: &[Weak<pslite_node>]) -> Vec<Arc<pslite_node>> {
+    let live = list.iter().filter_map(Weak::upgrade);
+    let mut nodes: Vec<_> = live.filter(|handle| !handle.node.exchange.birth.is_inherited()).collect();
+    nodes.sort_by_key(|handle| handle.node.config().is_none_or(|config| config.role != Role::Worker));
+    nodes
 }
 
 /// Gives the error to the program's handler, and returns whether there is one.
@@ -145,16 +157,16 @@ pub(super) fn let_exit_finish() {
 
 extern "C" fn at_exit(status: c_int, _: *mut c_void) {
     // In a forked child, the lock may be held by a thread that does not exist.
-    let governed = GOVERNED.try_lock().and_then(|governed| governed.upgrade());
+    let nodes = GOVERNED.try_lock().map(|list| governed(&list)).unwrap_or_default();
     let mut has_lost_callback = false;
-    if let Some(handle) = governed.filter(|handle| !handle.node.exchange.birth.is_inherited()) {
-        has_lost_callback =
-            handle.fate.is_callback_lost.load(SeqCst) && !handle.fate.is_failure_taken.load(SeqCst);
-        if handle.node.exchange.closed().is_none() {
+    for handle in nodes.iter().filter(|handle| !handle.fate.is_finalized.load(SeqCst)) {
+        let is_running = handle.node.exchange.closed().is_none();
+        let is_lost = handle.fate.is_callback_lost.load(SeqCst) && !handle.fate.is_failure_taken.load(SeqCst);
+        if is_running {
             EXITING.get_or_init(gettid);
         }
         guard(|| {
-            if status & 0xff != 0 && handle.node.exchange.closed().is_none() {
+            if status & 0xff != 0 && is_running {
                 handle
                     .node
                     .fail(&format!("it exited with status {} without calling Finalize", status & 0xff));
@@ -162,14 +174,14 @@ extern "C" fn at_exit(status: c_int, _: *mut c_void) {
             handle.fate.note_leaving();
             handle.node.leave()
         });
-        has_lost_callback &= handle.node.failure().is_some();
+        has_lost_callback |= is_lost && handle.node.failure().is_some();
     }
     if status == 0 && (has_lost_callback || MUST_FAIL.get().is_some_and(|birth| !birth.is_inherited())) {
         exit::change_to_failure();
     }
 }
 
-/// Ties the process to this node, in place of any earlier one, as the C++ API does. Call it before the start.
+/// Ties the process to this node, as the C++ API does. Call it before the start.
 ///
 /// `exit(0)` then leaves the job in order, and another status fails it. A callback runs only if its request
 /// has succeeded. Unless `pslite_set_process_error_handler` has set a handler, a failure ends the process
@@ -184,7 +196,10 @@ pub unsafe extern "C" fn pslite_node_govern_process(node: *mut pslite_node) -> p
         HOOK.call_once(|| exit::hook(at_exit));
         handle.fate.is_governed.store(true, SeqCst);
         let weak = Arc::downgrade(&handle);
-        *GOVERNED.lock() = weak.clone();
+        let mut list = GOVERNED.lock();
+        list.retain(|earlier| earlier.strong_count() > 0 && !earlier.ptr_eq(&weak));
+        list.push(weak.clone());
+        drop(list);
         handle
             .node
             .on_failure(move |error| drop(weak.upgrade().inspect(|handle| handle.on_job_failure(error))));
@@ -192,7 +207,7 @@ pub unsafe extern "C" fn pslite_node_govern_process(node: *mut pslite_node) -> p
     })
 }
 
-/// Sets, or with null removes, what hears of the errors of the node that governs the process: once of the
+/// Sets, or with null removes, what hears of the errors of each node that governs the process: once of the
 /// job's failure, and of each other failed request that has a callback. It runs on a thread of the library.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pslite_set_process_error_handler(

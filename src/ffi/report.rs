@@ -28,9 +28,11 @@ pub struct pslite_identity {
     pub workers: i32,
     /// The number of servers in the job.
     pub servers: i32,
+    /// `DMLC_GROUP_SIZE`.
+    pub instances: i32,
     /// The TCP port that the node listens on, or 0.
     pub port: i32,
-    /// The first address that it offers, or else its host's name.
+    /// The address that it goes by.
     pub host: [c_char; 256],
 }
 
@@ -114,13 +116,17 @@ pub unsafe extern "C" fn pslite_node_identity(
             Role::Worker => PSLITE_ROLE_WORKER,
             Role::Scheduler => PSLITE_ROLE_SCHEDULER,
         };
+        let instances = node.config().map_or(1, |config| config.group_size.into());
         let mut host = [0; 256];
         host[..255].iter_mut().zip(name.bytes()).for_each(|(letter, byte)| *letter = byte as c_char);
         let (id, rank, workers, servers) =
             (place.id.number(), place.id.rank() as i32, place.workers as i32, place.servers as i32);
         // SAFETY: the pointer is writable.
         unsafe {
-            store(identity, pslite_identity { id, role, rank, workers, servers, port: port.into(), host })
+            store(
+                identity,
+                pslite_identity { id, role, rank, workers, servers, instances, port: port.into(), host },
+            )
         };
         Ok(())
     })

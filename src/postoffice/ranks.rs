@@ -32,7 +32,8 @@ impl Applicant {
 }
 
 /// For each rank of a role, the index of the applicant that gets it. A requested rank is honoured; the
-/// others go by `BYTEPS_ORDERED_HOSTS` or mixed mode, then by address, then by arrival.
+/// others go by `BYTEPS_ORDERED_HOSTS` or mixed mode, then by address, then by pid, so that a joint process gets
+/// the same rank twice.
 pub(super) fn assign(config: &Config, role: Role, applicants: &[&Applicant]) -> Vec<usize> {
     let workers = applicants.iter().filter(|applicant| applicant.role() == Role::Worker);
     let worker_hosts: HashSet<_> = workers.map(|worker| worker.addresses().next()).collect();
@@ -40,7 +41,7 @@ pub(super) fn assign(config: &Config, role: Role, applicants: &[&Applicant]) -> 
     order.sort_by_cached_key(|&index| {
         let (applicant, address) = (applicants[index], applicants[index].addresses().next());
         let position = applicant.position_among(&config.ordered_hosts).unwrap_or(usize::MAX);
-        (position, config.mixed_mode && worker_hosts.contains(&address), address)
+        (position, config.mixed_mode && worker_hosts.contains(&address), address, applicant.join.process.pid)
     });
 
     let mut ranks = vec![None; order.iter().map(|&index| applicants[index].seats as usize).sum()];

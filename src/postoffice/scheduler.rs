@@ -61,7 +61,7 @@ pub(crate) struct Scheduler {
 
 impl Scheduler {
     pub fn new(config: Config, job: u64, process: Process, now: Duration) -> Self {
-        let (workers, servers) = (config.num_workers, config.num_servers);
+        let Config { num_workers: workers, num_servers: servers, group_size, .. } = config;
         let mut scheduler = Self {
             heartbeat: heartbeat_of(&config),
             config,
@@ -75,7 +75,7 @@ impl Scheduler {
         };
         scheduler.join(
             LOCAL,
-            Join { role: NodeId::SCHEDULER, rank: None, workers, servers, process },
+            Join { role: NodeId::SCHEDULER, rank: None, workers, servers, group_size, process },
             None,
             now,
         );

@@ -73,7 +73,14 @@ impl Job {
     fn join(&mut self, role: Role, host: u8, rank: Option<u32>) -> Connection {
         let (node, own) = (self.add(role), config(role, &self.settings));
         let (workers, servers) = (own.num_workers, own.num_servers);
-        let join = Join { role: NodeId::new(role, 0), rank, workers, servers, process: process(host, node) };
+        let join = Join {
+            role: NodeId::new(role, 0),
+            rank,
+            workers,
+            servers,
+            group_size: 1,
+            process: process(host, node),
+        };
         self.scheduler.join(node, join, None, self.now);
         self.settle();
         node

@@ -255,7 +255,7 @@ fn unhandled_requests_hold_back_their_own_stream_and_nothing_else() {
     // One message is always admitted, however large.
     sender.send(request(0, 0), 20 << 20);
     sender.send(request(1, 0), 10);
-    sender.send(Meta { stream: Stream { app: 1, customer: 0 }, ..request(2, 0) }, 10);
+    sender.send(Meta { stream: Stream { app: 1, ..Stream::default() }, ..request(2, 0) }, 10);
     sender.send(request(3, 0).reply(), 10);
     run(&sender, &receiver);
     assert_eq!(receiver.timestamps(), [3, 0, 2]);

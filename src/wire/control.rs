@@ -40,6 +40,7 @@ pub(crate) struct Join {
     pub rank: Option<u32>,
     pub workers: u32,
     pub servers: u32,
+    pub group_size: u8,
     pub process: Process,
 }
 

@@ -1,5 +1,7 @@
 //! The frames of a data link: a tag byte, fields of fixed size, and for some the bytes they announce.
 
+use std::fmt;
+
 use super::Malformed;
 use crate::memory::SECTIONS;
 
@@ -10,7 +12,7 @@ pub(crate) const BODY: usize = 3;
 
 /// Longer causes are cut, so that a goodbye always fits the receiver's buffer.
 const MAX_CAUSE_BYTES: usize = 4096;
-const ENVELOPE_BYTES: usize = 65;
+const ENVELOPE_BYTES: usize = 66;
 
 const OPEN: u8 = 1;
 const MESSAGE: u8 = 2;
@@ -27,6 +29,18 @@ const FAILED: u8 = 8;
 pub(crate) struct Stream {
     pub app: i32,
     pub customer: i32,
+    /// Under `DMLC_GROUP_SIZE`, a node has this app several times over, and each talks to its like.
+    pub instance: u8,
+}
+
+impl fmt::Display for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "app {} (customer {}", self.app, self.customer)?;
+        if self.instance > 0 {
+            write!(f, ", instance {}", self.instance)?;
+        }
+        f.write_str(")")
+    }
 }
 
 /// What a message says about itself.
@@ -82,10 +96,11 @@ impl Envelope {
         bytes[0] = flags.iter().enumerate().map(|(bit, &set)| u8::from(set) << bit).sum();
         bytes[1] = meta.arrays;
         bytes[2..5].copy_from_slice(&meta.types);
+        bytes[5] = meta.stream.instance;
         let ints = [meta.stream.app, meta.stream.customer, meta.timestamp, meta.head, meta.priority];
-        bytes[5..25].copy_from_slice(ints.map(i32::to_le_bytes).as_flattened());
-        bytes[25..33].copy_from_slice(&meta.room.to_le_bytes());
-        bytes[33..].copy_from_slice(self.sizes.map(u64::to_le_bytes).as_flattened());
+        bytes[6..26].copy_from_slice(ints.map(i32::to_le_bytes).as_flattened());
+        bytes[26..34].copy_from_slice(&meta.room.to_le_bytes());
+        bytes[34..].copy_from_slice(self.sizes.map(u64::to_le_bytes).as_flattened());
         out.extend_from_slice(&bytes);
     }
 
@@ -159,7 +174,8 @@ impl Input<'_> {
     }
 
     fn stream(&mut self) -> Decoded<Stream> {
-        Ok(Stream { app: self.i32()?, customer: self.i32()? })
+        let [instance] = self.array()?;
+        Ok(Stream { instance, app: self.i32()?, customer: self.i32()? })
     }
 
     fn per_section(&mut self) -> Decoded<[u64; SECTIONS]> {
@@ -214,7 +230,7 @@ impl Frame {
                 out.extend(loan.to_le_bytes());
             }
             Self::Credit { stream, limit } => {
-                out.push(CREDIT);
+                out.extend([CREDIT, stream.instance]);
                 out.extend([stream.app, stream.customer].map(i32::to_le_bytes).as_flattened());
                 out.extend(limit.to_le_bytes());
             }
@@ -249,7 +265,8 @@ mod tests {
     fn envelopes() -> impl Strategy<Value = Envelope> {
         (any::<([i32; 5], [bool; 5], [u8; 3], u64, [u64; 4])>(), 0..4u8).prop_map(|(fields, arrays)| {
             let ([app, customer, timestamp, head, priority], flags, types, room, sizes) = fields;
-            let ([request, push, pull, command, fence], stream) = (flags, Stream { app, customer });
+            let ([request, push, pull, command, fence], stream) =
+                (flags, Stream { app, customer, instance: types[0] ^ arrays });
             let meta = Meta {
                 stream,
                 timestamp,
@@ -276,8 +293,10 @@ mod tests {
             (envelopes(), any::<[u64; 4]>())
                 .prop_map(|(envelope, addresses)| Frame::Loan { envelope, addresses }),
             any::<u64>().prop_map(|loan| Frame::Fetched { loan }),
-            any::<(i32, i32, u64)>()
-                .prop_map(|(app, customer, limit)| Frame::Credit { stream: Stream { app, customer }, limit }),
+            any::<(i32, i32, u8, u64)>().prop_map(|(app, customer, instance, limit)| Frame::Credit {
+                stream: Stream { app, customer, instance },
+                limit
+            }),
             any::<Option<String>>().prop_map(|failure| Frame::Goodbye { failure }),
         ]
     }
@@ -308,7 +327,7 @@ mod tests {
 
     #[test]
     fn the_layout_of_a_message_is_fixed() {
-        let stream = Stream { app: 1, customer: 2 };
+        let stream = Stream { app: 1, customer: 2, instance: 3 };
         let meta = Meta {
             stream,
             timestamp: 3,
@@ -325,7 +344,7 @@ mod tests {
         Frame::Message { envelope: Envelope { meta, sizes: [8, 1 << 32, 0, 0] }, piece: 7 }
             .encode(&mut bytes);
         let hex: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
-        let expected = "02 05 02 080900 01000000 02000000 03000000 ffffffff 05000000 0600000000000000 \
+        let expected = "02 05 02 080900 03 01000000 02000000 03000000 ffffffff 05000000 0600000000000000 \
                         0800000000000000 0000000001000000 0000000000000000 0000000000000000 07000000";
         assert_eq!(hex, expected.replace(' ', ""));
     }

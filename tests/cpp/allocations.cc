@@ -63,7 +63,7 @@ long AllocationsOf(const Code& code) {
 void CheckThatTheCounterCounts() {
   CHECK_GT(AllocationsOf([] { ps::SArray<char>(100).clear(); }), 0) << "in C++";
   // The library builds a list for this call, and the visitor adds nothing.
-  const std::shared_ptr<pslite_node> node = ps::ext::detail::Runtime::Get().node();
+  const std::shared_ptr<pslite_node> node = ps::Postoffice::Get()->c_handle();
   const auto ignore = [](void* /*context*/, const pslite_link* /*link*/) {};
   CHECK_GT(AllocationsOf([&] { pslite_node_links(node.get(), ignore, nullptr); }), 0) << "in Rust";
 }

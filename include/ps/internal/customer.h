@@ -2,58 +2,18 @@
 #ifndef PS_INTERNAL_CUSTOMER_H_
 #define PS_INTERNAL_CUSTOMER_H_
 
-#include <chrono>
-#include <condition_variable>
 #include <functional>
-#include <map>
 #include <memory>
 #include <mutex>
-#include <utility>
 
 #include "ps/internal/message.h"
-#include "ps/internal/van.h"
+#include "ps/internal/postoffice.h"
 
 namespace ps {
 inline namespace rs {
 
-class Customer;
-class Postoffice;
-
 namespace ext {
 namespace detail {
-
-/// The customers that exist, by app and customer id.
-class Customers {
- public:
-  static Customers& Get() {
-    static auto* const instance = new Customers;
-    return *instance;
-  }
-
-  void Add(int app_id, int customer_id, Customer* customer) {
-    const std::lock_guard<std::mutex> lock(mutex_);
-    customers_[{app_id, customer_id}] = customer;
-    added_.notify_all();
-  }
-
-  void Remove(int app_id, int customer_id, const Customer* customer) {
-    const std::lock_guard<std::mutex> lock(mutex_);
-    const auto found = customers_.find({app_id, customer_id});
-    if (found != customers_.end() && found->second == customer) customers_.erase(found);
-  }
-
-  Customer* Find(int app_id, int customer_id, int seconds) {
-    std::unique_lock<std::mutex> lock(mutex_);
-    const std::pair<int, int> ids(app_id, customer_id);
-    const auto exists = [&] { return customers_.count(ids) > 0; };
-    return added_.wait_for(lock, std::chrono::seconds(seconds), exists) ? customers_[ids] : nullptr;
-  }
-
- private:
-  std::mutex mutex_;
-  std::condition_variable added_;
-  std::map<std::pair<int, int>, Customer*> customers_;
-};
 
 /// Makes a copy of `handle` the handler for a `PSLITE_HANDLES_*`. It takes a `const Arrival&`.
 template <typename Handle>
@@ -76,28 +36,29 @@ class Customer {
   using RecvHandle = std::function<void(const Message& recved)>;
 
   /// `recv_handle` gets every request and reply, one at a time. A reply counts once it has returned.
-  Customer(int app_id, int customer_id, const RecvHandle& recv_handle, Postoffice* /*postoffice*/ = nullptr)
-      : Customer(app_id, customer_id, true) {
+  Customer(int app_id, int customer_id, const RecvHandle& recv_handle, Postoffice* postoffice = nullptr)
+      : Customer(app_id, customer_id, postoffice, true) {
     ext::detail::Require(recv_handle != nullptr, "a customer needs a handle");
     // Requests and replies come on two threads.
     const auto one_at_a_time = std::make_shared<std::mutex>();
     const auto shared_handle = std::make_shared<RecvHandle>(recv_handle);
-    const auto handle = [one_at_a_time, shared_handle](const ext::detail::Arrival& arrival) {
+    const auto handle = [this, one_at_a_time, shared_handle](const ext::detail::Arrival& arrival) {
       const std::lock_guard<std::mutex> lock(*one_at_a_time);
-      (*shared_handle)(ext::detail::MessageOf(arrival));
+      (*shared_handle)(instance_.MessageOf(arrival));
     };
     for (const int handles : {PSLITE_HANDLES_COMMANDS, PSLITE_HANDLES_REPLIES, PSLITE_HANDLES_DATA}) {
       ext::detail::SetHandler(handle_, handles, handle);
     }
   }
 
-  Customer(int app_id, int customer_id, ext::detail::ForApp /*tag*/) : Customer(app_id, customer_id, false) {}
+  Customer(int app_id, int customer_id, Postoffice* postoffice, ext::detail::ForApp /*tag*/)
+      : Customer(app_id, customer_id, postoffice, false) {}
 
   Customer(const Customer&) = delete;
   Customer& operator=(const Customer&) = delete;
 
   ~Customer() {
-    ext::detail::Customers::Get().Remove(app_id_, customer_id_, this);
+    instance_.customers.Remove(app_id_, customer_id_, this);
     pslite_customer_free(handle_);
   }
 
@@ -107,7 +68,7 @@ class Customer {
   /// The timestamp for a request to a node or a group, which the caller then sends with `Van::Send`.
   int NewRequest(int recver) {
     int timestamp = 0;
-    ext::detail::Check(pslite_customer_new_request(handle_, recver, &timestamp));
+    ext::detail::Check(pslite_customer_new_request(handle_, instance_.TargetOf(recver), &timestamp));
     return timestamp;
   }
 
@@ -129,7 +90,7 @@ class Customer {
 
   /// Queues a copy of a message, as if it had arrived.
   void Accept(const Message& recved) {
-    const pslite_message view = ext::detail::ViewOf(recved, recved.meta.sender);
+    const pslite_message view = instance_.ViewOf(recved, recved.meta.sender);
     ext::detail::Check(pslite_customer_accept(handle_, &view));
   }
 
@@ -137,12 +98,16 @@ class Customer {
   pslite_customer* c_handle() const { return handle_; }
 
  private:
-  Customer(int app_id, int customer_id, bool bare) : app_id_(app_id), customer_id_(customer_id) {
-    const std::shared_ptr<pslite_node> node = ext::detail::Runtime::Get().node();
-    ext::detail::Check(pslite_customer_new(node.get(), app_id, customer_id, bare, &handle_));
-    ext::detail::Customers::Get().Add(app_id, customer_id, this);
+  Customer(int app_id, int customer_id, Postoffice* postoffice, bool bare)
+      : instance_((postoffice != nullptr ? postoffice : Postoffice::Get())->instance()),
+        app_id_(app_id),
+        customer_id_(customer_id) {
+    ext::detail::Check(pslite_customer_new_instance(instance_.runtime.node().get(), app_id, customer_id,
+                                                    static_cast<uint8_t>(instance_.index), bare, &handle_));
+    instance_.customers.Add(app_id, customer_id, this);
   }
 
+  ext::detail::Instance& instance_;
   int app_id_;
   int customer_id_;
   pslite_customer* handle_ = nullptr;

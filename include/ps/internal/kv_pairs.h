@@ -26,7 +26,7 @@ struct KVMeta {
   int cmd = 0;
   bool push = false;
   bool pull = false;
-  /// The worker's node id.
+  /// The worker's node id, which counts nodes and not instances.
   int sender = 0;
   int timestamp = 0;
   int customer_id = 0;

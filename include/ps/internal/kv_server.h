@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "ps/internal/kv_pairs.h"
+#include "ps/internal/recv_buffers.h"
 #include "ps/simple_app.h"
 
 namespace ps {
@@ -43,6 +44,7 @@ class KVServer : public SimpleApp {
       data.vals = arrival.vals<Val>();
       data.lens = arrival.lens();
       data.priority = arrival.meta().priority;
+      if (arrival.meta().push) recv_buffers_.Land(arrival.meta().peer, &data);
       request_handle(MetaOf(arrival.meta(), data), data, this);
     };
     ext::detail::SetHandler(obj_->c_handle(), PSLITE_HANDLES_DATA, handle);
@@ -56,6 +58,7 @@ class KVServer : public SimpleApp {
     reply.meta.peer = req.sender;
     reply.meta.app = obj_->app_id();
     reply.meta.customer = req.customer_id;
+    reply.meta.instance = static_cast<uint8_t>(postoffice_->instance().index);
     reply.meta.timestamp = req.timestamp;
     reply.meta.head = req.cmd;
     reply.meta.priority = req.priority;
@@ -82,6 +85,23 @@ class KVServer : public SimpleApp {
 #pragma GCC diagnostic pop
 #endif
 
+  /// From now on, the handler finds in `vals` the values that this worker pushes with `keys[0]` as the first
+  /// key. They may be fewer than it has room for, and stay until just before the next such call.
+  void RegisterRecvBufferWithRank(int worker_rank, const SArray<Key>& keys, const SArray<Val>& vals,
+                                  const SArray<int>& /*lens*/ = {}, int /*cmd*/ = 0) {
+    const int workers = postoffice_->num_workers();
+    ext::detail::Require(worker_rank >= 0 && (workers == 0 || worker_rank < workers),
+                         "the job has no such worker");
+    recv_buffers_.Add(Postoffice::WorkerRankToID(worker_rank), keys, vals);
+  }
+
+  /// The same by the worker's id.
+  void RegisterRecvBuffer(int worker_id, const SArray<Key>& keys, const SArray<Val>& vals,
+                          const SArray<int>& lens = {}, int cmd = 0) {
+    ext::detail::Require(worker_id > 8 && worker_id % 2 == 1, "that is no worker's id; is it a rank?");
+    RegisterRecvBufferWithRank(postoffice_->InstanceIDtoGroupRank(worker_id), keys, vals, lens, cmd);
+  }
+
  private:
   static KVMeta MetaOf(const pslite_meta& from, const KVPairs<Val>& data) {
     KVMeta meta;
@@ -97,6 +117,8 @@ class KVServer : public SimpleApp {
     meta.val_len = static_cast<int>(std::min<uint64_t>(bytes, std::numeric_limits<int>::max()));
     return meta;
   }
+
+  ext::detail::RecvBuffers<Val> recv_buffers_;
 };
 
 /// A handle that keeps one value for each key, and adds what is pushed to it.

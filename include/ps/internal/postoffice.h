@@ -5,11 +5,15 @@
 #include <algorithm>
 #include <atomic>
 #include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
 #include <string>
+#include <utility>
 #include <vector>
 
-#include "ps/internal/customer.h"
 #include "ps/internal/env.h"
+#include "ps/internal/joint.h"
 #include "ps/internal/van.h"
 #include "ps/range.h"
 
@@ -20,18 +24,22 @@ namespace ps {
 inline namespace rs {
 
 class Postoffice {
+  using Runtime = ext::detail::Runtime;
+
  public:
   using Callback = std::function<void()>;
 
-  /// Allowed at any time, and starts nothing.
+  /// Allowed at any time, and starts nothing. In the joint role it is the server.
   static Postoffice* Get() {
-    static auto* const instance = new Postoffice;
+    static auto* const instance = new Postoffice(Runtime::Get(), 0);
     return instance;
   }
 
-  /// A process is one node, so these give `Get()` too.
-  static Postoffice* GetServer(int index = 0) { return Instance(index); }
-  static Postoffice* GetWorker(int index = 0) { return Instance(index); }
+  /// An instance of the process's node, whatever its role. Only a joint process has two nodes to tell apart.
+  static Postoffice* GetServer(int index = 0) { return Find(Runtime::Get(), index); }
+  static Postoffice* GetWorker(int index = 0) {
+    return Find(ext::detail::IsJoint() ? Runtime::OfJointWorker() : Runtime::Get(), index);
+  }
   /// Null on any other node.
   static Postoffice* GetScheduler() { return Get()->is_scheduler() ? Get() : nullptr; }
 
@@ -39,19 +47,29 @@ class Postoffice {
 
   /// Joins the job in the role that `DMLC_ROLE` names. On a worker, each customer that calls it counts as one
   /// of `DMLC_NUM_WORKER`.
-  void Start(int customer_id, const char* /*argv0*/, bool do_barrier) {
+  void Start(int customer_id, const char* argv0, bool do_barrier) {
+    if (ext::detail::IsJoint()) return Start(customer_id, Node::JOINT, -1, do_barrier, argv0);
+    ext::detail::WasJoint() = false;
     Join(customer_id, {nullptr, -1}, do_barrier);
   }
 
   /// The same in a given role. A rank of -1 is any.
   void Start(int customer_id, Node::Role role, int rank, bool do_barrier, const char* /*argv0*/) {
-    const char* const names[] = {"server", "worker", "scheduler", "joint"};
-    Join(customer_id, {names[role], rank}, do_barrier);
+    const char* const names[] = {"server", "worker", "scheduler"};
+    if (!ext::detail::HasAnyStarted()) ext::detail::WasJoint() = role == Node::JOINT;
+    if (role != Node::JOINT) return Join(customer_id, {names[role], rank}, do_barrier);
+    // Only workers have further customers.
+    const auto worker = [=] {
+      Find(Runtime::OfJointWorker(), 0)->Join(customer_id, {"worker", rank}, do_barrier);
+    };
+    if (customer_id != 0) return worker();
+    ext::detail::StartJointly([=] { Get()->Join(customer_id, {"server", rank}, do_barrier); }, worker);
   }
 
-  /// Customer 0 ends the node. It never throws: `docs/failures.md` says what a failed job means here.
+  /// Customer 0 of instance 0 ends the node. It never throws: `docs/failures.md` says what a failed job means
+  /// here.
   void Finalize(int customer_id, bool do_barrier = true) {
-    if (!runtime_.Finalize(customer_id, do_barrier)) return;
+    if (instance_.index != 0 || !runtime_.Finalize(customer_id, do_barrier)) return;
     // A copy, since the callback may register another.
     const Callback exit_callback = exit_callback_;
     if (exit_callback) exit_callback();
@@ -60,12 +78,14 @@ class Postoffice {
   /// Sets what `Finalize` of customer 0 calls last.
   void RegisterExitCallback(const Callback& cb) { exit_callback_ = cb; }
 
-  /// Blocks until every node of the group has called it.
+  /// Blocks until every node of the group has called it, each through one of its instances.
   void Barrier(int /*customer_id*/, int node_group) {
     // As in ps-lite, a group of one is no barrier, whoever asks.
     const auto found = layout().ids.find(node_group);
     const std::shared_ptr<pslite_node> node = runtime_.node();
-    if (found != layout().ids.end() && found->second.size() <= 1 && van_.IsReady()) return;
+    if (found != layout().ids.end() && found->second.size() <= static_cast<size_t>(group_size()) &&
+        van_.IsReady())
+      return;
     ext::detail::Check(pslite_node_barrier(node.get(), node_group));
   }
 
@@ -89,12 +109,13 @@ class Postoffice {
     ext::detail::Check(pslite_node_silent(runtime_.node().get(), static_cast<uint32_t>(t), dead.data(),
                                           dead.size(), &count));
     dead.resize(count);
+    for (int& id : dead) id = layout().IdOf(id, 0);
     return dead;
   }
 
   /// Waits up to `timeout` seconds for the customer to be made. Null if it is not.
   Customer* GetCustomer(int app_id, int customer_id, int timeout = 0) const {
-    return ext::detail::Customers::Get().Find(app_id, customer_id, timeout);
+    return instance_.customers.Find(app_id, customer_id, timeout);
   }
 
   static int WorkerRankToID(int rank) { return 9 + 2 * rank; }
@@ -103,14 +124,15 @@ class Postoffice {
 
   int num_workers() const { return layout().workers; }
   int num_servers() const { return layout().servers; }
-  int my_rank() const { return layout().rank; }
+  /// Among instances.
+  int my_rank() const { return IDtoRank(layout().ids.empty() ? 0 : instance_.self().id); }
   /// The rank given to `Start`, or -1.
-  int preferred_rank() const { return preferred_rank_; }
+  int preferred_rank() const { return Lead()->preferred_rank_; }
   bool is_worker() const { return layout().is(Node::WORKER); }
   bool is_server() const { return layout().is(Node::SERVER); }
   bool is_scheduler() const { return layout().is(Node::SCHEDULER); }
-  bool is_recovery() const { return layout().me.is_recovery; }
-  int verbose() const { return verbose_; }
+  bool is_recovery() const { return instance_.self().is_recovery; }
+  int verbose() const { return Lead()->verbose_; }
 
   std::string role_str() const {
     if (is_worker()) return "worker";
@@ -118,36 +140,53 @@ class Postoffice {
     return is_scheduler() ? "scheduler" : "";
   }
 
-  // Each group has one instance.
-  int group_size() const { return 1; }
-  int num_worker_instances() const { return num_workers(); }
-  int num_server_instances() const { return num_servers(); }
+  /// `DMLC_GROUP_SIZE`. A group is a node, and its rank is `MyRank()`.
+  int group_size() const { return layout().instances; }
+  int num_worker_instances() const { return num_workers() * group_size(); }
+  int num_server_instances() const { return num_servers() * group_size(); }
   int GroupWorkerRankToInstanceID(int rank, int instance_idx) const {
-    return WorkerRankToID(rank + instance_idx);
+    return layout().IdOf(WorkerRankToID(rank), instance_idx);
   }
   int GroupServerRankToInstanceID(int rank, int instance_idx) const {
-    return ServerRankToID(rank + instance_idx);
+    return layout().IdOf(ServerRankToID(rank), instance_idx);
   }
-  int InstanceIDtoGroupRank(int id) const { return IDtoRank(id); }
+  int InstanceIDtoGroupRank(int id) const { return IDtoRank(layout().NodeOf(id)); }
+
+  /// For calls to the C ABI.
+  std::shared_ptr<pslite_node> c_handle() const { return runtime_.node(); }
+  /// For the other headers.
+  ext::detail::Instance& instance() const { return instance_; }
 
  private:
-  Postoffice() = default;
+  Postoffice(Runtime& runtime, int index) : runtime_(runtime), instance_(runtime, index), van_(instance_) {}
 
-  static Postoffice* Instance(int index) {
-    ext::detail::Require(index == 0, "this version has no instance groups, so the instance index must be 0");
-    return Get();
+  static Postoffice* Find(Runtime& runtime, int index) {
+    if (index == 0 && &runtime == &Runtime::Get()) return Get();
+    ext::detail::Require(index == 0 || (index > 0 && index < std::min(GetEnv("DMLC_GROUP_SIZE", 1), 255)),
+                         "an instance index must be below DMLC_GROUP_SIZE");
+    static auto* const mutex = new std::mutex;
+    static auto* const others = new std::map<std::pair<Runtime*, int>, Postoffice*>;
+    const std::lock_guard<std::mutex> lock(*mutex);
+    Postoffice*& office = (*others)[std::make_pair(&runtime, index)];
+    if (office == nullptr) office = new Postoffice(runtime, index);
+    return office;
   }
+
+  /// The instance that starts and ends the node.
+  const Postoffice* Lead() const { return Find(runtime_, 0); }
 
   const ext::detail::Layout& layout() const { return runtime_.layout(); }
 
   void Join(int customer_id, const ext::detail::StartOptions& options, bool do_barrier) {
+    if (instance_.index != 0) return;
     verbose_ = GetEnv("PS_VERBOSE", 0);
     preferred_rank_ = options.rank;
     runtime_.Start(customer_id, options);
     if (do_barrier) Barrier(customer_id, kScheduler + kServerGroup + kWorkerGroup);
   }
 
-  ext::detail::Runtime& runtime_ = ext::detail::Runtime::Get();
+  Runtime& runtime_;
+  mutable ext::detail::Instance instance_;
   Van van_;
   Callback exit_callback_;
   std::atomic<int> verbose_{0};
@@ -156,5 +195,8 @@ class Postoffice {
 
 }  // namespace rs
 }  // namespace ps
+
+// Last, since it needs `Postoffice`. Programs expect both from either header.
+#include "ps/internal/customer.h"
 
 #endif  // PS_INTERNAL_POSTOFFICE_H_

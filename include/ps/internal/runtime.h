@@ -1,4 +1,4 @@
-// The process's one node, which `Postoffice`, `Van` and the apps share.
+// The process's node, which `Postoffice`, `Van` and the apps share. In the joint role there are two.
 #ifndef PS_INTERNAL_RUNTIME_H_
 #define PS_INTERNAL_RUNTIME_H_
 
@@ -10,30 +10,16 @@
 #include <memory>
 #include <mutex>
 #include <string>
-#include <unordered_map>
 #include <unordered_set>
 #include <vector>
 
 #include "ps/internal/bridge.h"
-#include "ps/internal/message.h"
-#include "ps/range.h"
+#include "ps/internal/layout.h"
 
 namespace ps {
 inline namespace rs {
 namespace ext {
 namespace detail {
-
-/// The job as a node has found it. Programs keep references into it, so it never changes or goes.
-struct Layout {
-  Node me;
-  int rank = 0;
-  int workers = 0;
-  int servers = 0;
-  std::vector<Range> key_ranges;
-  std::unordered_map<int, std::vector<int>> ids;
-
-  bool is(Node::Role role) const { return me.id != Node::kEmpty && me.role == role; }
-};
 
 /// What `StartPS` says in place of the environment.
 struct StartOptions {
@@ -47,6 +33,25 @@ class Runtime {
   static Runtime& Get() {
     static auto* const instance = new Runtime;
     return *instance;
+  }
+
+  /// The worker of a joint process. `Get` is its server.
+  static Runtime& OfJointWorker() {
+    static auto* const instance = new Runtime;
+    return *instance;
+  }
+
+  /// Whether `Start` has been called, and `Finalize` has not ended the node since.
+  bool has_started() {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    return !customers_.empty();
+  }
+
+  /// Whether the node is in a running job.
+  bool is_ready() {
+    const std::shared_ptr<pslite_node> handle = node();
+    return pslite_node_identity(handle.get(), nullptr) == PSLITE_OK &&
+           pslite_node_check(handle.get()) == PSLITE_OK;
   }
 
   /// The node that has started, or that the next `Start` will start.
@@ -69,11 +74,12 @@ class Runtime {
       layout_ = nullptr;
     }
     if (!customers_.insert(customer_id).second) return;
-    Lookup lookup{options.role, options.rank == -1 ? "" : std::to_string(options.rank), exported_rank_};
+    Lookup lookup{options.role, options.rank == -1 ? "" : std::to_string(options.rank), ""};
     lock.unlock();
+    lookup.exported_rank = Get().exported_rank();
 
     const pslite_status status = pslite_node_start(node.get(), Lookup::Find, &lookup);
-    if (status == PSLITE_OK) return ExportRank(layout().rank);
+    if (status == PSLITE_OK) return this == &Get() ? ExportRank(layout().rank) : void();
     const std::string message = pslite_last_error();
     lock.lock();
     customers_.erase(customer_id);
@@ -85,9 +91,9 @@ class Runtime {
   bool Finalize(int customer_id, bool do_barrier) {
     std::unique_lock<std::mutex> lock(mutex_);
     const std::shared_ptr<pslite_node> node = node_;
-    const bool has_started = customer_id == 0 ? !customers_.empty() : customers_.erase(customer_id) > 0;
+    const bool is_member = customer_id == 0 ? !customers_.empty() : customers_.erase(customer_id) > 0;
     lock.unlock();
-    if (!has_started) return false;
+    if (!is_member) return false;
     // The library has logged a failure, and sees to the exit status.
     if (customer_id != 0) {
       pslite_node_finish_customer(node.get(), do_barrier);
@@ -133,6 +139,11 @@ class Runtime {
     return true;
   }
 
+  std::string exported_rank() {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    return exported_rank_;
+  }
+
   void ExportRank(int rank) {
     const std::lock_guard<std::mutex> lock(mutex_);
     const std::string text = std::to_string(rank);
@@ -148,30 +159,7 @@ class Runtime {
     if (const Layout* layout = layout_) return *layout;
     pslite_identity identity;
     if (!node_ || pslite_node_identity(node_.get(), &identity) != PSLITE_OK) return unstarted_;
-    std::unique_ptr<Layout> layout(new Layout);
-    layout->me.id = identity.id;
-    layout->me.role = static_cast<Node::Role>(identity.role);
-    layout->me.hostname = identity.host;
-    layout->me.port = identity.port;
-    layout->rank = identity.rank;
-    layout->workers = identity.workers;
-    layout->servers = identity.servers;
-    for (int rank = 0; rank < identity.servers; ++rank) {
-      uint64_t begin = 0;
-      uint64_t end = 0;
-      Check(pslite_key_range(rank, identity.servers, &begin, &end));
-      layout->key_ranges.emplace_back(begin, end);
-    }
-    const int everyone = kScheduler + kServerGroup + kWorkerGroup;
-    for (int group = 1; group <= everyone; ++group) {
-      std::vector<int>& ids = layout->ids[group];
-      size_t count = static_cast<size_t>(identity.workers) + static_cast<size_t>(identity.servers) + 1;
-      ids.resize(count);
-      Check(pslite_node_members(node_.get(), group, ids.data(), ids.size(), &count));
-      ids.resize(count);
-    }
-    for (const int id : layout->ids[everyone]) layout->ids[id] = {id};
-    layouts_.push_back(std::move(layout));
+    layouts_.emplace_back(new Layout(node_.get(), identity));
     layout_ = layouts_.back().get();
     return *layouts_.back();
   }
@@ -182,14 +170,13 @@ class Runtime {
   std::string exported_rank_;
   std::atomic<const Layout*> layout_{nullptr};
   std::vector<std::unique_ptr<Layout>> layouts_;
-  const Layout unstarted_{};
+  const Layout unstarted_;
 };
 
 [[noreturn]] inline void AbortFor(const char* where, const char* what) noexcept {
   const std::string reason = std::string(where) + " threw: " + what;
-  const std::shared_ptr<pslite_node> node = Runtime::Get().node();
-  if (pslite_node_check(node.get()) != PSLITE_OK ||
-      pslite_node_fail(node.get(), reason.c_str()) != PSLITE_OK) {
+  Runtime& runtime = Runtime::Get().is_ready() ? Runtime::Get() : Runtime::OfJointWorker();
+  if (!runtime.is_ready() || pslite_node_fail(runtime.node().get(), reason.c_str()) != PSLITE_OK) {
     LOG(ERROR) << reason;
   }
   abort();

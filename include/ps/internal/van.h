@@ -4,99 +4,42 @@
 
 #include <algorithm>
 #include <atomic>
+#include <functional>
 #include <limits>
 #include <memory>
 #include <set>
 #include <string>
-#include <vector>
 
-#include "ps/internal/message.h"
-#include "ps/internal/runtime.h"
+#include "ps/internal/error_handler.h"
+#include "ps/internal/instance.h"
 
 namespace ps {
 inline namespace rs {
-namespace ext {
-namespace detail {
-
-/// A view of the message, as from or to `peer`.
-inline pslite_message ViewOf(const Message& message, int peer) {
-  const Meta& meta = message.meta;
-  Require(meta.control.empty(), "control messages are the library's own; use Barrier and Finalize");
-  Require(message.data.size() <= 3, "a message has at most 3 arrays: keys, values and lengths");
-  pslite_message view{};
-  view.meta.peer = peer;
-  view.meta.app = meta.app_id;
-  view.meta.customer = meta.customer_id;
-  view.meta.timestamp = meta.timestamp;
-  view.meta.head = meta.head;
-  view.meta.priority = meta.priority;
-  view.meta.request = meta.request;
-  view.meta.push = meta.push;
-  view.meta.pull = meta.pull;
-  view.meta.command = meta.simple_app;
-  view.meta.arrays = static_cast<uint8_t>(message.data.size());
-  pslite_bytes* const arrays[] = {&view.keys, &view.vals, &view.lens};
-  for (size_t index = 0; index < message.data.size(); ++index) {
-    RequireHostMemory(message.data[index]);
-    *arrays[index] = BytesOf(message.data[index]);
-    view.meta.types[index] =
-        static_cast<uint8_t>(index < meta.data_type.size() ? meta.data_type[index] : OTHER);
-  }
-  view.body = BytesOf(meta.body);
-  return view;
-}
-
-inline Message MessageOf(const Arrival& arrival) {
-  const pslite_meta& from = arrival.meta();
-  Message message;
-  Meta& meta = message.meta;
-  meta.sender = from.peer;
-  meta.recver = Runtime::Get().layout().me.id;
-  meta.app_id = from.app;
-  meta.customer_id = from.customer;
-  meta.timestamp = from.timestamp;
-  meta.head = from.head;
-  meta.priority = from.priority;
-  meta.request = from.request;
-  meta.push = from.push;
-  meta.pull = from.pull;
-  meta.simple_app = from.command;
-  meta.body = arrival.body();
-  for (size_t index = 0; index < from.arrays; ++index) {
-    message.AddData(arrival.array(index));
-    meta.data_type.back() = static_cast<DataType>(std::min<int>(from.types[index], OTHER));
-  }
-  return message;
-}
-
-}  // namespace detail
-}  // namespace ext
-
 /// The node's way to its peers.
 class Van {
  public:
+  using ErrHandle = std::function<void(void* data, ErrorCode code, std::string reason)>;
+
+  explicit Van(const ext::detail::Instance& instance) : instance_(instance) {}
+
   /// Queues a message for `meta.recver`, sharing its arrays. Returns the bytes of those and of its body.
   int Send(const Message& msg) {
     using namespace ext::detail;
-    const std::shared_ptr<pslite_node> node = Runtime::Get().node();
+    const std::shared_ptr<pslite_node> node = instance_.runtime.node();
     std::unique_ptr<Message> kept(new Message(msg));
-    const pslite_message view = ViewOf(*kept, msg.meta.recver);
+    const pslite_message view = instance_.ViewOf(*kept, msg.meta.recver);
     Check(pslite_node_send(node.get(), &view, kept.release(), Delete<Message>));
     const size_t bytes = view.keys.size + view.vals.size + view.lens.size + view.body.size;
     return static_cast<int>(std::min<size_t>(bytes, std::numeric_limits<int>::max()));
   }
 
-  const Node& my_node() const { return ext::detail::Runtime::Get().layout().me; }
+  const Node& my_node() const { return instance_.self(); }
 
   /// A new number each time.
   int GetTimestamp() { return static_cast<int>(timestamps_++ & std::numeric_limits<int>::max()); }
 
   /// Whether the node is in a running job.
-  bool IsReady() const {
-    const std::shared_ptr<pslite_node> node = ext::detail::Runtime::Get().node();
-    return pslite_node_identity(node.get(), nullptr) == PSLITE_OK &&
-           pslite_node_check(node.get()) == PSLITE_OK;
-  }
+  bool IsReady() const { return instance_.runtime.is_ready(); }
 
   /// The transports of the node's links, such as "shm" or "shm+tcp". "none" while it has no link.
   std::string GetType() const {
@@ -104,13 +47,32 @@ class Van {
     const auto note = [](void* found, const pslite_link* link) noexcept {
       static_cast<std::set<std::string>*>(found)->insert(link->transport);
     };
-    ext::detail::Check(pslite_node_links(ext::detail::Runtime::Get().node().get(), note, &transports));
+    ext::detail::Check(pslite_node_links(instance_.runtime.node().get(), note, &transports));
     std::string type;
     for (const std::string& transport : transports) type.append(type.empty() ? "" : "+").append(transport);
     return type.empty() ? "none" : type;
   }
 
+  /// Announces memory that will be sent or pulled into. Shared memory and TCP use any memory as it is, so
+  /// this only checks the arguments.
+  void PinMemory(void* addr, size_t length, bool gpu, int /*numa_or_gpu_index*/ = 0) {
+    ext::detail::Require(addr != nullptr || length == 0, "the memory to pin is null");
+    ext::detail::Require(!gpu, "this version cannot send or fill GPU memory, and so cannot pin it");
+  }
+
+  /// `ext::SetErrorHandler` in another form, so there is one for the process. `data` is this van.
+  void set_err_handle(const ErrHandle& handle) {
+    if (!handle) return ext::SetErrorHandler(nullptr);
+    ext::SetErrorHandler([this, handle](const ext::Error& error) {
+      ErrorCode code = PS_ERR_OTHER;
+      if (error.kind() == ext::ErrorKind::kJobFailed) code = PS_ERR_CONNECTION_RESET;
+      if (error.kind() == ext::ErrorKind::kPeerLeft) code = PS_ERR_NOT_CONNECTED;
+      handle(this, code, error.what());
+    });
+  }
+
  private:
+  const ext::detail::Instance& instance_;
   std::atomic<unsigned> timestamps_{0};
 };
 

@@ -13,6 +13,9 @@ use crate::van::connect::Dialled;
 use crate::van::wait_until;
 use crate::wire::control::{Endpoints, LinkAnswer, LinkRequest, ToScheduler};
 
+/// One piece of text, so that `grep` finds it in a program that has linked the library.
+const LIBRARY: &str = concat!("pslite_rs ", env!("CARGO_PKG_VERSION"));
+
 pub(super) enum Dial {
     InProgress,
     Done,
@@ -45,7 +48,9 @@ impl Office {
         let (workers, servers, links) =
             (self.config.num_workers, self.config.num_servers, wiring.van.summary());
         let links = if links.is_empty() { "links are made on demand".into() } else { links };
-        self.exchange.log.info(format_args!("started (workers: {workers}, servers: {servers}); {links}"));
+        self.exchange
+            .log
+            .info(format_args!("started (workers: {workers}, servers: {servers}); {links}; {LIBRARY}"));
         Ok(())
     }
 

@@ -154,14 +154,21 @@ impl Office {
 
     fn apply(&self, state: &mut State, mut uplink: Channel, offer: &Offer) -> io::Result<()> {
         let (local, root) = uplink.addresses().ok_or(io::ErrorKind::ConnectionReset)?;
-        let Config { role, rank, num_workers: workers, num_servers: servers, .. } = self.config;
+        let Config { role, rank, num_workers: workers, num_servers: servers, group_size, .. } = self.config;
         let address = self.fixed_address.or(Some(local.ip()));
         let process = Process { address, endpoints: offer.endpoints(local.ip()), ..self.own_process() };
         self.exchange
             .log
             .verbose(1, format_args!("joining at {root}, and offering {:?}", process.endpoints.addresses));
         self.poller.add(uplink.as_fd(), UPLINK)?;
-        uplink.send(&Greeting::Join(Join { role: NodeId::new(role, 0), rank, workers, servers, process }));
+        uplink.send(&Greeting::Join(Join {
+            role: NodeId::new(role, 0),
+            rank,
+            workers,
+            servers,
+            group_size,
+            process,
+        }));
         (1..state.seats).for_each(|_| uplink.send(&ToScheduler::AddSeat));
         (state.uplink, state.root) = (Some(uplink), Some(root));
         state.member.connected(self.now());

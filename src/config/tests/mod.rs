@@ -171,13 +171,12 @@ fn missing_features_are_errors() {
         "PS_TRANSPORT=zmq",
         "DMLC_PS_VAN_TYPE=zmq",
         "PS_JOB_TOKEN=x",
-        "DMLC_ROLE=joint",
-        "DMLC_GROUP_SIZE=2",
         "PS_RECOVERY_TIMEOUT=0.5",
     ] {
         assert!(only_problem(change).contains("which this version lacks"), "{change}");
     }
-    assert!(good("DMLC_GROUP_SIZE=1 PS_RECOVERY_TIMEOUT=0").warnings.is_empty());
+    assert!(good("PS_RECOVERY_TIMEOUT=0").warnings.is_empty());
+    assert!(only_problem("DMLC_ROLE=Joint").contains("start a worker and a server"));
 }
 
 #[test]

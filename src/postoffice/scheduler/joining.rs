@@ -31,11 +31,12 @@ impl Scheduler {
     fn objection(&self, join: &Join) -> Option<String> {
         let role = join.role.role();
         let counts = [
-            ("DMLC_NUM_WORKER", join.workers, Role::Worker),
-            ("DMLC_NUM_SERVER", join.servers, Role::Server),
+            ("DMLC_NUM_WORKER", join.workers, self.config.num_workers),
+            ("DMLC_NUM_SERVER", join.servers, self.config.num_servers),
+            ("DMLC_GROUP_SIZE", join.group_size.into(), self.config.group_size.into()),
         ];
-        if let Some((name, its, role)) = counts.into_iter().find(|&(_, its, role)| its != self.wanted(role)) {
-            return Some(format!("it has {name}={its}, and the scheduler has {name}={}", self.wanted(role)));
+        if let Some((name, its, ours)) = counts.into_iter().find(|(_, its, ours)| its != ours) {
+            return Some(format!("it has {name}={its}, and the scheduler has {name}={ours}"));
         }
         if self.phase != Phase::Joining || self.joined(role) >= self.wanted(role) {
             let holders =

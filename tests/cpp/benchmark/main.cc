@@ -1,4 +1,5 @@
 // test_benchmark: validates the network between a job's workers and servers. See docs/benchmark.md.
+#include <cstdlib>
 #include <exception>
 #include <new>
 #include <sstream>
@@ -45,6 +46,8 @@ int Work(const Options& options) {
 }
 
 int RunNode(const Options& options) {
+  // Users set it for BENCHMARK_NTHREAD, whose threads need no instances here.
+  unsetenv("DMLC_GROUP_SIZE");
   // While the job is incomplete there is nothing to report, so Ctrl-C simply ends the process.
   ps::StartAsync(0);
   Interrupt::Catch();

@@ -138,7 +138,9 @@ void ReadVariables(Reader* reader, Options* options) {
       reader->Reject(name, text, "0, as only host memory is tested");
   }
 
-  options->is_local_job = Variable("DMLC_ROLE").empty();
+  const std::string role = Variable("DMLC_ROLE");
+  if (Normalized(role) == "joint") reader->Reject("DMLC_ROLE", role, "worker, server or scheduler");
+  options->is_local_job = role.empty();
   if (options->is_local_job) {
     options->local_workers = reader->CountVariable("DMLC_NUM_WORKER", 1, kMaxLocalNodes);
     options->local_servers = reader->CountVariable("DMLC_NUM_SERVER", 1, kMaxLocalNodes);

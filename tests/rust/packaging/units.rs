@@ -83,3 +83,9 @@ fn arrays_ranges_and_messages_behave() {
     let folder = tempfile::tempdir().unwrap();
     run(&mut Command::new(compile(&folder, &["values.cc", "count_new.cc"], &[])));
 }
+
+#[test]
+fn the_helper_headers_sort_match_and_queue() {
+    let folder = tempfile::tempdir().unwrap();
+    run(&mut Command::new(compile(&folder, &["helpers.cc"], &["-pthread"])));
+}

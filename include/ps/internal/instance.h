@@ -1,0 +1,136 @@
+// What a `Postoffice`, its `Van` and its customers share.
+#ifndef PS_INTERNAL_INSTANCE_H_
+#define PS_INTERNAL_INSTANCE_H_
+
+#include <algorithm>
+#include <chrono>
+#include <condition_variable>
+#include <map>
+#include <mutex>
+#include <utility>
+
+#include "ps/internal/message.h"
+#include "ps/internal/runtime.h"
+
+namespace ps {
+inline namespace rs {
+
+class Customer;
+
+namespace ext {
+namespace detail {
+
+/// The customers that exist, by app and customer id.
+class Customers {
+ public:
+  void Add(int app_id, int customer_id, Customer* customer) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    customers_[{app_id, customer_id}] = customer;
+    added_.notify_all();
+  }
+
+  void Remove(int app_id, int customer_id, const Customer* customer) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    const auto found = customers_.find({app_id, customer_id});
+    if (found != customers_.end() && found->second == customer) customers_.erase(found);
+  }
+
+  Customer* Find(int app_id, int customer_id, int seconds) {
+    std::unique_lock<std::mutex> lock(mutex_);
+    const std::pair<int, int> ids(app_id, customer_id);
+    const auto exists = [&] { return customers_.count(ids) > 0; };
+    return added_.wait_for(lock, std::chrono::seconds(seconds), exists) ? customers_[ids] : nullptr;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable added_;
+  std::map<std::pair<int, int>, Customer*> customers_;
+};
+
+/// One of a node's `DMLC_GROUP_SIZE` instances. They share the node's links.
+struct Instance {
+  Instance(Runtime& node_runtime, int instance_idx) : runtime(node_runtime), index(instance_idx) {}
+
+  const Node& self() const { return runtime.layout().self(index); }
+
+  /// Directs a message to an id or a group.
+  void Address(int id, bool is_request, pslite_meta* meta) const {
+    const Layout& layout = runtime.layout();
+    const int instance = id < 8 ? index : layout.InstanceOf(id);
+    Require(instance == index || (!is_request && layout.is(Node::SCHEDULER)),
+            "under DMLC_GROUP_SIZE, an instance reaches only those of its own index, and the scheduler");
+    meta->peer = layout.NodeOf(id);
+    meta->instance = static_cast<uint8_t>(instance);
+  }
+
+  /// What the C ABI calls the target of a request.
+  int TargetOf(int id) const {
+    pslite_meta meta{};
+    Address(id, true, &meta);
+    return meta.peer;
+  }
+
+  /// A view of the message, as from or to `peer`.
+  pslite_message ViewOf(const Message& message, int peer) const {
+    const Meta& meta = message.meta;
+    Require(meta.control.empty(), "control messages are the library's own; use Barrier and Finalize");
+    Require(message.data.size() <= 3, "a message has at most 3 arrays: keys, values and lengths");
+    pslite_message view{};
+    Address(peer, meta.request, &view.meta);
+    view.meta.app = meta.app_id;
+    view.meta.customer = meta.customer_id;
+    view.meta.timestamp = meta.timestamp;
+    view.meta.head = meta.head;
+    view.meta.priority = meta.priority;
+    view.meta.request = meta.request;
+    view.meta.push = meta.push;
+    view.meta.pull = meta.pull;
+    view.meta.command = meta.simple_app;
+    view.meta.arrays = static_cast<uint8_t>(message.data.size());
+    pslite_bytes* const arrays[] = {&view.keys, &view.vals, &view.lens};
+    for (size_t index = 0; index < message.data.size(); ++index) {
+      RequireHostMemory(message.data[index]);
+      *arrays[index] = BytesOf(message.data[index]);
+      view.meta.types[index] =
+          static_cast<uint8_t>(index < meta.data_type.size() ? meta.data_type[index] : OTHER);
+    }
+    view.body = BytesOf(meta.body);
+    return view;
+  }
+
+  Message MessageOf(const Arrival& arrival) const {
+    const pslite_meta& from = arrival.meta();
+    Message message;
+    Meta& meta = message.meta;
+    meta.sender = runtime.layout().IdOf(from.peer, from.instance);
+    meta.recver = self().id;
+    meta.app_id = from.app;
+    meta.customer_id = from.customer;
+    meta.timestamp = from.timestamp;
+    meta.head = from.head;
+    meta.priority = from.priority;
+    meta.request = from.request;
+    meta.push = from.push;
+    meta.pull = from.pull;
+    meta.simple_app = from.command;
+    meta.body = arrival.body();
+    for (size_t index = 0; index < from.arrays; ++index) {
+      message.AddData(arrival.array(index));
+      meta.data_type.back() = static_cast<DataType>(std::min<int>(from.types[index], OTHER));
+    }
+    return message;
+  }
+
+  Runtime& runtime;
+  const int index;
+  Customers customers;
+};
+
+}  // namespace detail
+}  // namespace ext
+
+}  // namespace rs
+}  // namespace ps
+
+#endif  // PS_INTERNAL_INSTANCE_H_

@@ -1,0 +1,76 @@
+// The joint role: a worker and a server in one process.
+#ifndef PS_INTERNAL_JOINT_H_
+#define PS_INTERNAL_JOINT_H_
+
+#include <algorithm>
+#include <atomic>
+#include <cctype>
+#include <chrono>
+#include <exception>
+#include <functional>
+#include <string>
+#include <thread>
+
+#include "ps/internal/runtime.h"
+#include "ps/internal/utils.h"
+
+namespace ps {
+inline namespace rs {
+namespace ext {
+namespace detail {
+
+/// As in `DMLC_ROLE`, letter case and surrounding space do not matter.
+inline std::string RoleName(const std::string& text) {
+  const char* const space = " \t\r\n";
+  std::string name = text.substr(0, text.find_last_not_of(space) + 1);
+  name.erase(0, name.find_first_not_of(space));
+  std::transform(name.begin(), name.end(), name.begin(),
+                 [](unsigned char letter) { return std::tolower(letter); });
+  return name;
+}
+
+/// Whether the latest start was in the joint role.
+inline std::atomic<bool>& WasJoint() {
+  static std::atomic<bool> was_joint{false};
+  return was_joint;
+}
+
+inline bool HasAnyStarted() { return Runtime::Get().has_started() || Runtime::OfJointWorker().has_started(); }
+
+/// Outside a job, whether `DMLC_ROLE` says so.
+inline bool IsJoint() {
+  return HasAnyStarted() ? WasJoint().load() : RoleName(GetEnv("DMLC_ROLE", "")) == "joint";
+}
+
+/// Runs both starts at once, since each waits for the other. The first to fail ends the other, and is thrown.
+inline void StartJointly(const std::function<void()>& server, const std::function<void()>& worker) {
+  std::atomic<int> starting{2};
+  std::atomic<bool> has_failed{false};
+  std::exception_ptr failure;
+  const auto run = [&](const std::function<void()>& start, Runtime& other) {
+    try {
+      start();
+      --starting;
+    } catch (const std::exception& error) {
+      --starting;
+      if (has_failed.exchange(true)) return;
+      failure = std::current_exception();
+      // The other may be too early in its start to be failed.
+      do {
+        pslite_node_fail(other.node().get(), error.what());
+        std::this_thread::sleep_for(std::chrono::milliseconds(10));
+      } while (starting > 0);
+    }
+  };
+  std::thread beside([&] { run(worker, Runtime::Get()); });
+  run(server, Runtime::OfJointWorker());
+  beside.join();
+  if (failure) std::rethrow_exception(failure);
+}
+
+}  // namespace detail
+}  // namespace ext
+}  // namespace rs
+}  // namespace ps
+
+#endif  // PS_INTERNAL_JOINT_H_
