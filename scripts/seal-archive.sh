@@ -18,7 +18,11 @@ mapfile -t exports <"$work/exports"
 "${LD:-ld}" --relocatable --gc-sections --force-group-allocation "${exports[@]/#/--undefined=}" \
   "$archive" -o "$work/pslite_rs.o"
 
-edits=(--keep-global-symbols="$work/exports" --remove-section='.llvm*')
+# ld keeps the imports of the code that it dropped, and makes the weak ones strong. A shared library built from
+# the archive would then seem to need functions that its glibc lacks.
+"${READELF:-readelf}" --syms --wide "$work/pslite_rs.o" | awk '$7 == "UND" && $8 { print $8 }' >"$work/imports"
+
+edits=(--keep-global-symbols="$work/exports" --strip-unneeded-symbols="$work/imports" --remove-section='.llvm*')
 # Cargo applies the profile's `strip` only to what it links, so follow what it did there.
 if [[ $("${READELF:-readelf}" --section-headers --wide "$shared") != *.debug_info* ]]; then
   edits+=(--strip-debug)
