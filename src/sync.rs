@@ -1,9 +1,12 @@
 //! The standard locks without poisoning: a panic in user code fails the job, and the node must still
 //! be able to say so and clean up.
 
+use std::os::unix::thread::JoinHandleExt;
 use std::sync::{self, PoisonError, TryLockError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
+
+use nix::sys::pthread::{Pthread, pthread_self};
 
 use crate::error::{Error, Result};
 
@@ -47,6 +50,20 @@ impl Condvar {
     }
 }
 
+/// Tells running threads apart. The standard library's id would allocate on a program's own thread.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct ThreadId(Pthread);
+
+impl ThreadId {
+    pub fn current() -> Self {
+        Self(pthread_self())
+    }
+
+    pub fn of(thread: &JoinHandle<()>) -> Self {
+        Self(thread.as_pthread_t() as Pthread)
+    }
+}
+
 /// Starts a named thread with the stack that C++ handlers get from `std::thread`.
 pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
     let builder = thread::Builder::new().name(name.into()).stack_size(8 << 20);
@@ -55,7 +72,7 @@ pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<
 
 /// Waits for a thread to end, unless it is the calling one.
 pub(crate) fn join(thread: JoinHandle<()>) {
-    if thread.thread().id() != thread::current().id() {
+    if ThreadId::of(&thread) != ThreadId::current() {
         // The panic hook has already printed a panic, and the job has been failed with it.
         let _ = thread.join();
     }

@@ -3,12 +3,12 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
-use std::thread;
 use std::time::Duration;
 
 use super::exchange::{Event, Exchange};
 use super::mailbox::{Completion, Handler, Incoming, Mailbox, RequestHandlers};
 use crate::error::{ErrorKind, panic_text};
+use crate::sync::ThreadId;
 use crate::van::{Message, Urgency};
 
 /// How long after an app is made its commands wait for a handler, before they are only acknowledged.
@@ -47,7 +47,7 @@ impl Exchange {
     }
 
     pub(super) fn run_handlers(&self, mailbox: &Mailbox) {
-        let (lane, me) = (&mailbox.requests, thread::current().id());
+        let (lane, me) = (&mailbox.requests, ThreadId::current());
         let (mut state, mut may_spin) = (lane.lock(), false);
         while state.thread == Some(me) {
             let next = state.queue.peek().filter(|_| self.closed().is_none());
@@ -77,7 +77,7 @@ impl Exchange {
     }
 
     pub(super) fn run_callbacks(&self, mailbox: &Mailbox) {
-        let (lane, me) = (&mailbox.completions, thread::current().id());
+        let (lane, me) = (&mailbox.completions, ThreadId::current());
         let is_owed = || mailbox.callbacks_owed.load(Relaxed) > 0;
         let (mut state, mut may_spin) = (lane.lock(), false);
         loop {

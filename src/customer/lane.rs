@@ -1,11 +1,10 @@
 //! A queue of work for the one thread that runs a customer's handlers, or its callbacks.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
 use crate::queue::PriorityQueue;
-use crate::sync::{Condvar, Mutex, MutexGuard};
+use crate::sync::{Condvar, Mutex, MutexGuard, ThreadId};
 
 pub(super) struct LaneState<T, H> {
     pub queue: PriorityQueue<T>,
@@ -70,6 +69,6 @@ impl<T, H: Default> Lane<T, H> {
 
     /// Whether the calling thread is in a handler or callback of this lane.
     pub fn is_current(&self) -> bool {
-        self.lock().running.is_some_and(|(thread, _)| thread == thread::current().id())
+        self.lock().running.is_some_and(|(thread, _)| thread == ThreadId::current())
     }
 }

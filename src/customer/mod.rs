@@ -17,7 +17,7 @@ use std::time::Instant;
 use self::mailbox::Mailbox;
 use self::table::State;
 use crate::error::{Error, ErrorKind, Result};
-use crate::sync::{self, Mutex};
+use crate::sync::{self, Mutex, ThreadId};
 use crate::van::{Message, wait_until};
 use crate::wire::frame::Stream;
 
@@ -66,7 +66,7 @@ impl Customer {
             spawn("ps-callback", Exchange::run_callbacks)?,
         ];
         (requests.thread, completions.thread) =
-            (Some(threads[0].thread().id()), Some(threads[1].thread().id()));
+            (Some(ThreadId::of(&threads[0])), Some(ThreadId::of(&threads[1])));
         requests.handlers.claimed = Some(Instant::now());
         mailbox.is_bare.store(is_bare, Relaxed);
         drop((requests, completions));

@@ -1,6 +1,5 @@
 //! What a node's apps are waiting for, and since when.
 
-use std::thread;
 use std::time::{Duration, Instant};
 
 use super::exchange::Exchange;
@@ -8,6 +7,7 @@ use super::lane::Lane;
 use super::mailbox::{Mailbox, RequestHandlers};
 use super::request::Request;
 use crate::log::{list, seconds};
+use crate::sync::ThreadId;
 use crate::wire::control::Activity;
 
 /// How long the oldest wait of each kind has lasted.
@@ -123,7 +123,7 @@ impl Exchange {
         fn is_idle<T, H: Default>(lane: &Lane<T, H>, is_stuck: impl Fn(&H) -> bool) -> bool {
             let lane = lane.lock();
             match lane.running {
-                Some((thread, _)) => thread == thread::current().id(),
+                Some((thread, _)) => thread == ThreadId::current(),
                 None => lane.queue.is_empty() || lane.thread.is_none() || is_stuck(&lane.handlers),
             }
         }

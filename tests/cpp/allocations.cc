@@ -116,12 +116,37 @@ void RunRound(ps::KVWorker<float>& worker, std::vector<Shape>& shapes, int round
   CHECK_EQ(callbacks, round % 2 * 3 * kShapes);
 }
 
+/// A thread whose first call to the library is a `Wait`, for a callback that is running.
+class Newcomer {
+ public:
+  explicit Newcomer(ps::KVWorker<float>& worker)
+      : worker_(worker), thread_([this] {
+          while (timestamp_ < 0 || !is_running_) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+          worker_.Wait(timestamp_);
+        }) {}
+
+  void Run(const Shape& shape) {
+    timestamp_ = worker_.ZPush(shape.keys, shape.pushed, shape.lens, 0, [this] {
+      is_running_ = true;
+      std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    });
+    thread_.join();
+  }
+
+ private:
+  ps::KVWorker<float>& worker_;
+  std::atomic<int> timestamp_{-1};
+  std::atomic<bool> is_running_{false};
+  std::thread thread_;
+};
+
 long Work() {
   ps::KVWorker<float> worker(0, 0);
   std::vector<Shape> shapes(std::begin(kCounts), std::end(kCounts));
   const auto tell_servers = [&](Command command) {
     worker.Wait(worker.ZPush(shapes[0].keys, {}, {}, command));
   };
+  Newcomer newcomer(worker);
   int round = 0;
   while (round < kWarmingRounds) RunRound(worker, shapes, round++);
   const long count = AllocationsOf([&] {
@@ -132,6 +157,7 @@ long Work() {
       // The library's threads fall asleep and wake again, which is a path of its own.
       if (round % 5 == 0) std::this_thread::sleep_for(std::chrono::milliseconds(20));
     }
+    newcomer.Run(shapes[0]);
     tell_servers(kStopCounting);
   });
   ps::Finalize(0);

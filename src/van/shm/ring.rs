@@ -84,8 +84,9 @@ impl Rings {
         self.room()
     }
 
+    /// Any thread may ask, so the totals may be from different moments, and no distance is an error here.
     pub fn has_room(&self) -> bool {
-        !matches!(self.room(), Ok(0))
+        self.written.load(Relaxed).wrapping_sub(self.sending().read.total()) != self.capacity as u64
     }
 
     pub fn has_input(&self) -> bool {
