@@ -22,7 +22,7 @@ class KVServer : public SimpleApp {
       std::function<void(const KVMeta& req_meta, const KVPairs<Val>& req_data, KVServer* server)>;
 
   explicit KVServer(int app_id, bool /*is_scheduler*/ = false, int instance_idx = 0)
-      : SimpleApp(app_id, app_id, Postoffice::GetServer(instance_idx)) {}
+      : SimpleApp(app_id, app_id, Postoffice::GetServer(instance_idx)), instance_idx_(instance_idx) {}
 
   KVServer(const KVServer&) = delete;
   KVServer& operator=(const KVServer&) = delete;
@@ -58,7 +58,7 @@ class KVServer : public SimpleApp {
     reply.meta.peer = req.sender;
     reply.meta.app = obj_->app_id();
     reply.meta.customer = req.customer_id;
-    reply.meta.instance = static_cast<uint8_t>(postoffice_->instance().index);
+    reply.meta.instance = static_cast<uint8_t>(instance_idx_);
     reply.meta.timestamp = req.timestamp;
     reply.meta.head = req.cmd;
     reply.meta.priority = req.priority;
@@ -101,6 +101,9 @@ class KVServer : public SimpleApp {
     ext::detail::Require(worker_id > 8 && worker_id % 2 == 1, "that is no worker's id; is it a rank?");
     RegisterRecvBufferWithRank(postoffice_->InstanceIDtoGroupRank(worker_id), keys, vals, lens, cmd);
   }
+
+  /// Public, since handlers read it to tell instances apart.
+  const int instance_idx_;
 
  private:
   static KVMeta MetaOf(const pslite_meta& from, const KVPairs<Val>& data) {

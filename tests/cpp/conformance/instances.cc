@@ -66,6 +66,7 @@ void ServeInstances() {
     servers.back()->set_request_handle(
         [&, index, store = Store()](const Meta& meta, const Pairs& request, Server* server) mutable {
           EXPECT_EQ(request.keys[0], KeyOf(ps::MyRank(), 10 * Postoffice::IDtoRank(meta.sender) + index));
+          EXPECT_EQ(server->instance_idx_, index);
           // This would hang if the instances shared a thread.
           inside.Add();
           inside.Await(kInstances);
