@@ -3,7 +3,9 @@
 # make ps              build/libps.a alone, as MXNet asks for it
 # make install         copy libraries, headers and package files to $(DESTDIR)$(PREFIX)
 # make benchmark       run a local job and print its goodput
+# make benchmark-byteps   BytePS's step time with this library, and with the ps-lite that it bundles
 # make test            every test
+# make test-byteps     the tests of BytePS from PyPI alone
 # make test-programs   the C++ programs that the tests run
 # make check           formatting, lints, and that include/ps/c_api.h is current
 # make format          reformat the Rust and C++ sources
@@ -38,7 +40,7 @@ HEADERS := $(sort $(shell find include -name '*.h'))
 remember = @mkdir -p $(@D); text='$(subst ','\'',$(1))'; \
   [ "$$text" = "$$(cat $@ 2>/dev/null)" ] || printf '%s\n' "$$text" >$@
 
-include make/ps.mk make/library.mk make/programs.mk make/install.mk make/lint.mk
+include make/ps.mk make/library.mk make/programs.mk make/byteps.mk make/install.mk make/lint.mk
 
 all: libs tests/test_benchmark
 
@@ -54,6 +56,7 @@ test:
 	@$(MAKE) $(IN_PARALLEL) all test-programs
 	$(RUN_CARGO) test --locked
 	$(LOOM_ENV) $(RUN_CARGO) test --locked --lib loom
+	@$(MAKE) --no-print-directory test-byteps
 
 header:
 	UPDATE_C_HEADER=1 $(RUN_CARGO) test --test c_header

@@ -2,16 +2,19 @@
 
 TEST_FILES := $(sort $(shell find tests/cpp -name '*.cc' -o -name '*.c' -o -name '*.h' 2>/dev/null))
 # cbindgen lays out c_api.h.
-FORMATTED := $(filter-out include/ps/c_api.h,$(HEADERS)) $(TEST_FILES)
-SCRIPTS := .ci/run tests/test_ipc_benchmark $(wildcard scripts/*.sh tests/*.sh)
+FORMATTED := $(filter-out include/ps/c_api.h,$(HEADERS)) $(TEST_FILES) $(BYTEPS_STAND_INS)
+SCRIPTS := .ci/run tests/test_ipc_benchmark $(wildcard scripts/*.sh tests/*.sh tests/byteps/*.sh)
 TIDY_STAMPS := $(patsubst %,build/lint/%.ok,build/lint/headers.cc $(filter %.cc,$(TEST_FILES)))
 
-.PHONY: check tidy format
+PYTHON_LINTERS := build/lint/venv/bin
+
+.PHONY: check check-python tidy format
 check:
 	@scripts/setup.sh check
 	$(RUN_CARGO) fmt --check
 	clang-format --dry-run --Werror $(FORMATTED)
 	shellcheck $(SCRIPTS)
+	@$(MAKE) --no-print-directory check-python
 	$(RUN_CARGO) clippy --locked --all-targets -- -D warnings
 	$(LOOM_ENV) $(RUN_CARGO) clippy --locked --lib --profile test -- -D warnings
 	$(RUN_CARGO) test --locked --test c_header
@@ -21,6 +24,18 @@ format:
 	@scripts/setup.sh check
 	$(RUN_CARGO) fmt
 	clang-format -i $(FORMATTED)
+	@$(MAKE) --no-print-directory $(PYTHON_LINTERS)/stamp
+	$(PYTHON_LINTERS)/ruff format tests
+
+check-python: $(PYTHON_LINTERS)/stamp
+	$(PYTHON_LINTERS)/ruff format --check tests
+	$(PYTHON_LINTERS)/ruff check tests
+	$(PYTHON_LINTERS)/python -m mypy --strict --cache-dir build/lint/mypy tests/byteps/benchmark.py
+
+$(PYTHON_LINTERS)/stamp: make/python-linters.txt
+	python3 -m venv --clear $(dir $(@D))
+	$(@D)/python -m pip install --quiet --disable-pip-version-check --requirement $<
+	@touch $@
 
 tidy: $(TIDY_STAMPS)
 

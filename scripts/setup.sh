@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: setup.sh rust|build|test|check
+# Usage: setup.sh rust|build|test|byteps|check
 #
 # Installs the tools that a kind of work lacks, and says so first. `rust` only checks for cargo.
 set -euo pipefail
@@ -16,11 +16,12 @@ case ${1:-} in
   rust) tools=() ;;
   build) tools=("${compilers[@]}") ;;
   test) tools=("${compilers[@]}" cmake:cmake pkg-config:pkg-config tc:iproute2 unshare:util-linux) ;;
+  byteps) tools=("${compilers[@]}" ccache:ccache ip:iproute2 unshare:util-linux) ;;
   check)
     tools=("${compilers[@]}" clang-format:clang-format clang-tidy:clang-tidy shellcheck:shellcheck)
     components=(fmt:rustfmt clippy:clippy)
     ;;
-  *) fail "say what to set up for: rust, build, test or check" ;;
+  *) fail "say what to set up for: rust, build, test, byteps or check" ;;
 esac
 
 cargo=${CARGO:-cargo}
@@ -31,6 +32,16 @@ for tool in ${tools[@]+"${tools[@]}"}; do
   # An ordinary user's PATH may leave out the folders that hold tc.
   PATH=$PATH:/usr/sbin:/sbin command -v "${tool%:*}" >/dev/null || packages+=("${tool#*:}")
 done
+
+# These have no command to look for.
+if [[ $1 == byteps || $1 == check ]]; then
+  python3 -c 'import ensurepip' 2>/dev/null || packages+=(python3-venv)
+fi
+if [[ $1 == byteps ]]; then
+  python_headers=$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))' 2>/dev/null) || true
+  [[ -e $python_headers/Python.h ]] || packages+=(python3-dev)
+  g++ -E -include numa.h -x c++ /dev/null >/dev/null 2>&1 || packages+=(libnuma-dev)
+fi
 
 if ((${#packages[@]} > 0)); then
   command -v apt-get >/dev/null ||

@@ -1,0 +1,42 @@
+# BytePS from PyPI, with this project in place of its ps-lite. Everything is built under build/byteps.
+
+BYTEPS := build/byteps
+BYTEPS_PYTHON := $(BYTEPS)/venv/bin/python
+BYTEPS_ARCHIVE := $(BYTEPS)/byteps-0.2.5.post15.tar.gz
+BYTEPS_STAND_INS := $(wildcard tests/byteps/no_gpu/include/*.h)
+BYTEPS_RECIPE := $(BYTEPS_ARCHIVE) $(BYTEPS_STAND_INS) tests/byteps/build.sh tests/byteps/compile.sh
+# Spares the make that BytePS runs from compiling again. It still makes the two archives that BytePS links.
+BYTEPS_CARRIED = $(addprefix $(RUST_OUT)/,stamp libpslite_rs.a libpslite_rs.so) build/obj
+
+.PHONY: test-byteps benchmark-byteps
+test-byteps:
+	@scripts/setup.sh byteps
+	@if found=$$(tests/byteps/find-python.sh); then \
+	  $(MAKE) $(IN_PARALLEL) $(BYTEPS)/ours/stamp && $(BYTEPS_PYTHON) -B -m pytest tests/byteps; \
+	else \
+	  echo "SKIPPED the tests of BytePS: $$found" >&2; \
+	fi
+
+benchmark-byteps:
+	@scripts/setup.sh byteps
+	@$(MAKE) $(IN_PARALLEL) $(BYTEPS)/ours/stamp $(BYTEPS)/bundled/stamp
+	$(BYTEPS_PYTHON) -B tests/byteps/benchmark.py
+
+$(BYTEPS)/venv/stamp: tests/byteps/requirements.txt
+	@found=$$(tests/byteps/find-python.sh) || { echo "BytePS cannot run here: $$found" >&2; exit 1; }; \
+	  echo "installing with pip into $(@D): $<"; "$$found" -m venv --clear $(@D)
+	$(BYTEPS_PYTHON) -m pip install --quiet --disable-pip-version-check --requirement $<
+	@touch $@
+
+$(BYTEPS_ARCHIVE): tests/byteps/source.txt $(BYTEPS)/venv/stamp
+	$(BYTEPS_PYTHON) -m pip download --quiet --disable-pip-version-check --no-deps --no-binary :all: \
+	  --no-build-isolation --dest $(@D) --requirement $<
+	@touch -c $@
+
+$(BYTEPS)/ours/stamp: $(BYTEPS_RECIPE) $(HEADERS) build/libps.a make/library.mk | all
+	tests/byteps/build.sh $(BYTEPS_PYTHON) $(BYTEPS_ARCHIVE) $(@D) ours $(BYTEPS_CARRIED)
+	@touch $@
+
+$(BYTEPS)/bundled/stamp: $(BYTEPS_RECIPE)
+	tests/byteps/build.sh $(BYTEPS_PYTHON) $(BYTEPS_ARCHIVE) $(@D) bundled
+	@touch $@
