@@ -2,10 +2,13 @@
 # make libs            the libraries alone
 # make ps              build/libps.a alone, as MXNet asks for it
 # make install         copy libraries, headers and package files to $(DESTDIR)$(PREFIX)
+# make examples        the examples in C and C++, in build/examples
+# make dist            a source archive that builds offline, and a binary one that needs no Rust, in build/dist
 # make benchmark       run a local job and print its goodput
 # make benchmark-byteps   BytePS's step time with this library, and with the ps-lite that it bundles
 # make test            every test
 # make test-byteps     the tests of BytePS from PyPI alone
+# make test-dist       the tests of those archives, also an optimised build with the oldest Rust
 # make test-programs   the C++ programs that the tests run
 # make check           formatting, lints, and that include/ps/c_api.h is current
 # make format          reformat the Rust and C++ sources
@@ -40,7 +43,8 @@ HEADERS := $(sort $(shell find include -name '*.h'))
 remember = @mkdir -p $(@D); text='$(subst ','\'',$(1))'; \
   [ "$$text" = "$$(cat $@ 2>/dev/null)" ] || printf '%s\n' "$$text" >$@
 
-include make/ps.mk make/library.mk make/programs.mk make/byteps.mk make/install.mk make/lint.mk
+include make/ps.mk make/library.mk make/programs.mk make/byteps.mk make/examples.mk make/install.mk \
+  make/dist.mk make/lint.mk
 
 all: libs tests/test_benchmark
 

@@ -1,9 +1,8 @@
 # Installing. No installed file names the prefix, so it can be moved afterwards.
 
-VERSION := $(shell sed -n '/^version *=/{s/.*"\(.*\)".*/\1/p;q}' Cargo.toml)
 DEST = $(DESTDIR)$(PREFIX)
 
-build/package/%: cmake/%.in Cargo.toml
+build/package/%: cmake/%.in $(wildcard Cargo.toml prebuilt/version)
 	@mkdir -p $(@D)
 	sed -e 's/@VERSION@/$(VERSION)/' -e 's/@SONAME@/$(SONAME)/' $< >$@
 

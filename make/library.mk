@@ -7,15 +7,32 @@ endif
 # A folder of its own: a plain `cargo build` writes libraries of the same names, without LTO.
 RUST_TARGET_DIR := $(CARGO_TARGET_DIR)/make
 RUST_OUT := $(RUST_TARGET_DIR)/$(patsubst dev,debug,$(PROFILE))
-RUST_SOURCES := Cargo.toml Cargo.lock build.rs $(shell find src -name '*.rs')
-# As set in build.rs.
+RUST_SOURCES := Cargo.toml Cargo.lock $(shell find src -name '*.rs')
+# The number changes only if a program linked against an older release would break.
 SONAME := libpslite_rs.so.0
+# Threads, fork handlers and the exit hook point into the library, so `dlclose` must not unmap it. These are
+# not in a build script, because cargo would pass them on to the shared libraries of dependent crates.
+SHARED_FLAGS := -Wl,-soname,$(SONAME),-z,nodelete
 
 .PHONY: libs
 libs: build/libpslite_rs.a build/libpslite_rs.so build/$(SONAME) build/libps.a deps/lib/libzmq.a
 
+ifeq ($(wildcard Cargo.toml),)
+# The binary archive, which has the libraries in place of the Rust code.
+VERSION := $(shell cat prebuilt/version)
+SHARED_LIBRARY := prebuilt/libpslite_rs.so
+
+build/libpslite_rs.a: prebuilt/libpslite_rs.a
+	@mkdir -p $(@D)
+	cp $< $@
+
+build/libpslite_rs.so: $(SHARED_LIBRARY)
+else
+VERSION := $(shell sed -n '/^version *=/{s/.*"\(.*\)".*/\1/p;q}' Cargo.toml)
+SHARED_LIBRARY := $(RUST_OUT)/libpslite_rs.so
+
 build/obj/rust.settings: FORCE
-	$(call remember,$(RUST_OUT) $(RUSTFLAGS))
+	$(call remember,$(RUST_OUT) $(RUSTFLAGS) $(SHARED_FLAGS))
 
 # Cargo skips LTO when it also builds an rlib, hence the two crate types. The stamp bears the time at which
 # the build began, so a file saved during it is built next time.
@@ -23,18 +40,22 @@ $(RUST_OUT)/stamp: $(RUST_SOURCES) build/obj/rust.settings
 	@CARGO='$(CARGO)' scripts/setup.sh rust
 	@mkdir -p $(@D) && touch $@.new
 	$(RUN_CARGO) rustc --locked --lib --crate-type staticlib,cdylib --profile $(PROFILE) \
-	  --target-dir '$(RUST_TARGET_DIR)'
+	  --target-dir '$(RUST_TARGET_DIR)' -- -C link-arg=$(SHARED_FLAGS)
 	@mv $@.new $@
 
-# Renamed into place, because writing over a library crashes the programs that have it loaded.
+build/libpslite_rs.a: $(RUST_OUT)/stamp scripts/seal-archive.sh
+	scripts/seal-archive.sh $(RUST_OUT)/libpslite_rs.a $(SHARED_LIBRARY) $@
+
 build/libpslite_rs.so: $(RUST_OUT)/stamp
-	cp $(RUST_OUT)/libpslite_rs.so $@.new && mv $@.new $@
+endif
+
+# Renamed into place, because writing over a library crashes the programs that have it loaded.
+build/libpslite_rs.so:
+	@mkdir -p $(@D)
+	cp $(SHARED_LIBRARY) $@.new && mv $@.new $@
 
 build/$(SONAME): | build/libpslite_rs.so
 	ln -sf libpslite_rs.so $@
-
-build/libpslite_rs.a: $(RUST_OUT)/stamp scripts/seal-archive.sh
-	scripts/seal-archive.sh $(RUST_OUT)/libpslite_rs.a $(RUST_OUT)/libpslite_rs.so $@
 
 build/libps.a: build/libpslite_rs.a
 	cp $< $@

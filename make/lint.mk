@@ -2,9 +2,9 @@
 
 TEST_FILES := $(sort $(shell find tests/cpp -name '*.cc' -o -name '*.c' -o -name '*.h' 2>/dev/null))
 # cbindgen lays out c_api.h.
-FORMATTED := $(filter-out include/ps/c_api.h,$(HEADERS)) $(TEST_FILES) $(BYTEPS_STAND_INS)
+FORMATTED := $(filter-out include/ps/c_api.h,$(HEADERS)) $(TEST_FILES) $(BYTEPS_STAND_INS) $(EXAMPLE_SOURCES)
 SCRIPTS := .ci/run tests/test_ipc_benchmark $(wildcard scripts/*.sh tests/*.sh tests/byteps/*.sh)
-TIDY_STAMPS := $(patsubst %,build/lint/%.ok,build/lint/headers.cc $(filter %.cc,$(TEST_FILES)))
+TIDY_STAMPS := $(patsubst %,build/lint/%.ok,build/lint/headers.cc $(filter %.cc,$(TEST_FILES)) $(EXAMPLE_SOURCES))
 
 PYTHON_LINTERS := build/lint/venv/bin
 
@@ -45,5 +45,5 @@ build/lint/headers.cc: $(HEADERS)
 	@printf '#include "%s"\n' $(HEADERS:include/%=%) >$@
 
 build/lint/%.ok: % $(HEADERS) $(filter %.h,$(TEST_FILES)) .clang-tidy
-	clang-tidy --quiet $< -- -std=c++17 -Iinclude -Wall -Wextra -fno-caret-diagnostics
+	clang-tidy --quiet $< -- -std=$(if $(filter %.c,$<),c99,c++17) -Iinclude -Wall -Wextra -fno-caret-diagnostics
 	@mkdir -p $(@D) && touch $@

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: setup.sh rust|build|test|byteps|check
 #
-# Installs the tools that a kind of work lacks, and says so first. `rust` only checks for cargo.
+# Installs the tools that a kind of work lacks, and says so first. `rust` only checks cargo and its version.
 set -euo pipefail
 
 fail() {
@@ -15,7 +15,7 @@ components=()
 case ${1:-} in
   rust) tools=() ;;
   build) tools=("${compilers[@]}") ;;
-  test) tools=("${compilers[@]}" cmake:cmake pkg-config:pkg-config tc:iproute2 unshare:util-linux) ;;
+  test) tools=("${compilers[@]}" cmake:cmake git:git pkg-config:pkg-config tc:iproute2 unshare:util-linux) ;;
   byteps) tools=("${compilers[@]}" ccache:ccache ip:iproute2 unshare:util-linux) ;;
   check)
     tools=("${compilers[@]}" clang-format:clang-format clang-tidy:clang-tidy shellcheck:shellcheck)
@@ -24,8 +24,25 @@ case ${1:-} in
   *) fail "say what to set up for: rust, build, test, byteps or check" ;;
 esac
 
+require_cargo() {
+  local oldest found advice
+  oldest=$(sed -n 's/^rust-version *= *"\(.*\)"/\1/p' "$manifest")
+  advice="Install Rust $oldest or later (https://rustup.rs), or use the binary archive (docs/installing.md)"
+  command -v "$cargo" >/dev/null || fail "'$cargo' is not on the PATH. $advice"
+  # Rustup's cargo is there even when no toolchain is.
+  [[ $("$cargo" --version 2>/dev/null) =~ ^cargo\ ([0-9.]+) ]] || fail "'$cargo --version' fails. $advice"
+  found=${BASH_REMATCH[1]}
+  printf '%s\n' "$oldest" "$found" | sort --version-sort --check=quiet ||
+    fail "'$cargo' is version $found, which is too old. $advice"
+}
+
 cargo=${CARGO:-cargo}
-command -v "$cargo" >/dev/null || fail "'$cargo' is not on the PATH. Install Rust (https://rustup.rs) and try again"
+manifest=$(dirname "$0")/../Cargo.toml
+if [[ -e $manifest ]]; then
+  require_cargo
+elif [[ $1 != build ]]; then
+  fail "this needs the Rust code, which the binary archive leaves out. Use the source archive"
+fi
 
 packages=()
 for tool in ${tools[@]+"${tools[@]}"}; do

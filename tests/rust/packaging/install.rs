@@ -1,13 +1,15 @@
 //! `make install`, and programs outside the checkout that build against what it installs.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tempfile::TempDir;
 
+use crate::conda;
+use crate::examples::assert_sum_adds;
 use crate::job::assert_job_sums;
-use crate::tools::{compiler, make, refusal, run, source};
+use crate::tools::{ROOT, STRICT, compiler, make, refusal, run, source};
 
 /// A consumer's sources, beside a prefix that is no longer where it was installed.
 struct Site(TempDir);
@@ -32,9 +34,11 @@ impl Site {
         self.0.path().join(name)
     }
 
-    fn configure(&self, version: &str) -> Command {
-        let mut cmake = Command::new("cmake");
-        cmake.arg("-S").arg(self.0.path()).arg("-B").arg(self.path("build"));
+    fn configure(&self, cmake: &Path, version: &str) -> Command {
+        // An old CMake has no -S and -B.
+        fs::create_dir_all(self.path("build")).unwrap();
+        let mut cmake = Command::new(cmake);
+        cmake.arg("..").current_dir(self.path("build"));
         cmake.arg(format!("-DCMAKE_PREFIX_PATH={}", self.path("prefix").display()));
         cmake.arg(format!("-DWANTED_VERSION={version}"));
         cmake
@@ -50,11 +54,10 @@ impl Site {
     }
 }
 
-#[test]
-fn find_package_builds_a_job_statically_and_shared() {
+fn assert_find_package_builds_jobs(cmake: &Path) {
     let site = Site::new();
-    run(&mut site.configure(env!("CARGO_PKG_VERSION")));
-    run(Command::new("cmake").arg("--build").arg(site.path("build")));
+    run(&mut site.configure(cmake, env!("CARGO_PKG_VERSION")));
+    run(Command::new(cmake).arg("--build").arg(site.path("build")));
     for (program, shared) in [("build/static_job", false), ("build/shared_job", true)] {
         assert_eq!(site.needs_shared_library(program), shared, "{program}");
         assert_job_sums(&site.path(program));
@@ -62,10 +65,22 @@ fn find_package_builds_a_job_statically_and_shared() {
 }
 
 #[test]
+fn find_package_builds_a_job_statically_and_shared() {
+    assert_find_package_builds_jobs(Path::new("cmake"));
+}
+
+#[test]
+fn find_package_works_with_the_oldest_cmake() {
+    if conda::is_available("find_package with CMake 3.10") {
+        assert_find_package_builds_jobs(&conda::install("cmake", &["cmake=3.10.2"]).join("bin/cmake"));
+    }
+}
+
+#[test]
 fn find_package_refuses_another_series() {
     let site = Site::new();
     for version in ["0.0.1", "999"] {
-        let complaint = refusal(&mut site.configure(version));
+        let complaint = refusal(&mut site.configure(Path::new("cmake"), version));
         assert!(complaint.contains(concat!("version: ", env!("CARGO_PKG_VERSION"))), "{complaint}");
     }
 }
@@ -82,6 +97,24 @@ fn pkg_config_builds_a_job() {
         .arg(site.path("job")));
     assert!(site.needs_shared_library("job"));
     assert_job_sums(&site.path("job"));
+}
+
+#[test]
+fn pkg_config_builds_a_c_program_statically_and_shared() {
+    let site = Site::new();
+    fs::copy(Path::new(ROOT).join("examples/sum.c"), site.path("sum.c")).unwrap();
+    let shared_flags = site.pkg_config(&["--cflags", "--libs"]);
+    let static_flags =
+        site.pkg_config(&["--cflags", "--libs", "--static"]).replace("-lpslite_rs", "-l:libpslite_rs.a");
+    for (flags, shared) in [(shared_flags, true), (static_flags, false)] {
+        run(Command::new("gcc")
+            .args(STRICT)
+            .args(["-std=c99", "-pedantic", "sum.c", "-o", "sum"])
+            .args(flags.split_whitespace())
+            .current_dir(site.path("")));
+        assert_eq!(site.needs_shared_library("sum"), shared);
+        assert_sum_adds(&site.path("sum"));
+    }
 }
 
 #[test]

@@ -1,5 +1,6 @@
-//! Runs a build of `consumer/job.cc` as a scheduler, a server and a worker on loopback.
+//! Runs a program as every node of a job on loopback.
 
+use std::iter::repeat_n;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -15,23 +16,34 @@ pub fn reserve_port() -> (Socket, u16) {
     (reservation, port)
 }
 
+/// What the nodes print: the servers first, then the workers.
 #[track_caller]
-pub fn assert_job_sums(program: &Path) {
+pub fn run_job(program: &Path, servers: usize, workers: usize) -> String {
     let (_reservation, port) = reserve_port();
-    let nodes = ["scheduler", "server", "worker"].map(|role| {
+    let start = |role| {
         // An empty environment, so that cargo's library path cannot stand in for a missing run path.
         Command::new("timeout")
             .args(["--signal=KILL", "60"])
             .arg(program)
             .env_clear()
-            .envs([("DMLC_ROLE", role), ("DMLC_NUM_SERVER", "1"), ("DMLC_NUM_WORKER", "1")])
+            .envs([("DMLC_NUM_SERVER", servers.to_string()), ("DMLC_NUM_WORKER", workers.to_string())])
             .envs([("DMLC_PS_ROOT_URI", "127.0.0.1"), ("DMLC_PS_ROOT_PORT", &port.to_string())])
+            .env("DMLC_ROLE", role)
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .spawn()
             .unwrap()
-    });
-    let outputs = nodes.map(|node| node.wait_with_output().unwrap());
+    };
+    let roles =
+        repeat_n("scheduler", 1).chain(repeat_n("server", servers)).chain(repeat_n("worker", workers));
+    let nodes: Vec<_> = roles.map(start).collect();
+    let outputs: Vec<_> = nodes.into_iter().map(|node| node.wait_with_output().unwrap()).collect();
     assert!(outputs.iter().all(|output| output.status.success()), "{program:?}: {outputs:#?}");
-    assert_eq!(String::from_utf8_lossy(&outputs[2].stdout), "11 22\n");
+    outputs.iter().map(|output| String::from_utf8_lossy(&output.stdout)).collect()
+}
+
+/// For a build of `consumer/job.cc`.
+#[track_caller]
+pub fn assert_job_sums(program: &Path) {
+    assert_eq!(run_job(program, 1, 1), "11 22\n");
 }

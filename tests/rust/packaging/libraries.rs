@@ -43,6 +43,7 @@ fn the_shared_library_is_found_by_its_soname_and_needs_no_cxx_runtime() {
     let dynamic = run(Command::new("readelf").arg("--dynamic").arg(built("build/libpslite_rs.so.0")));
     let soname = dynamic.lines().find(|line| line.contains("(SONAME)"));
     assert!(soname.is_some_and(|line| line.ends_with("[libpslite_rs.so.0]")), "{dynamic}");
+    assert!(dynamic.contains("NODELETE"), "{dynamic}");
     assert!(!dynamic.contains("libstdc++"), "{dynamic}");
 }
 

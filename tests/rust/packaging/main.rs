@@ -1,6 +1,10 @@
 //! The headers and libraries as a C or C++ build meets them.
 
 mod c_abi;
+mod cargo;
+mod conda;
+mod dist;
+mod examples;
 mod headers;
 mod install;
 mod job;

@@ -1,0 +1,46 @@
+#!/usr/bin/env bash
+# Usage: pack-binary.sh SOURCE.tar.gz VERSION STATIC_LIBRARY SHARED_LIBRARY OUTPUT.tar.gz
+#
+# Packs what a C or C++ build needs of the source archive, with the two libraries in place of the Rust code.
+set -euo pipefail
+
+source_archive=$1 version=$2 static=$3 shared=$4 output=$5
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+sources=$work/sources
+root=$work/$(basename "$output" .tar.gz)
+
+mkdir -p "$sources" "$root/src"
+tar --extract --gzip --strip-components=1 --directory="$sources" <"$source_archive"
+install -D -m 644 "$static" "$root/prebuilt/libpslite_rs.a"
+install -m 755 "$shared" "$root/prebuilt/libpslite_rs.so"
+echo "$version" >"$root/prebuilt/version"
+echo 'BytePS looks for this folder. The Rust code is in the source archive, and built in ../prebuilt.' \
+  >"$root/src/README"
+
+rust_docs=$("${RUSTC:-rustc}" --print sysroot)/share/doc/rust
+(
+  shopt -s nullglob
+  cd "$sources"
+  cp --recursive --parents --target-directory="$root" LICENSE README.md Makefile CMakeLists.txt cmake docs \
+    examples/*.c examples/*.cc include make scripts/setup.sh tests/*.sh tests/test_ipc_benchmark \
+    tests/cpp/*benchmark*
+
+  crates=$("${CARGO:-cargo}" tree --locked --edges normal,no-proc-macro --prefix none |
+    awk '$1 != "pslite_rs" { print $1 "-" substr($2, 2) }' | sort -u)
+  for crate in $crates; do
+    licences=("vendor/$crate"/{LICEN[CS]E,COPYING,COPYRIGHT,NOTICE}*)
+    ((${#licences[@]} > 0)) || { echo "dist: the crate $crate has no licence file" >&2 && exit 1; }
+    install -D -m 644 --target-directory="$root/licenses/$crate" "${licences[@]}"
+  done
+)
+
+# The standard library is linked in too. Not every toolchain comes with the list of its authors.
+install -D -m 644 LICENSE "$root/licenses/rust-std/LICENSE-APACHE"
+if [[ -e $rust_docs/COPYRIGHT-library.html ]]; then
+  install -m 644 "$rust_docs/COPYRIGHT-library.html" "$root/licenses/rust-std"
+else
+  echo "dist: $rust_docs has no COPYRIGHT-library.html, so the archive lacks Rust's copyright notices" >&2
+fi
+
+"$(dirname "$0")/pack-folder.sh" "$root" "$output"
