@@ -15,7 +15,7 @@ components=()
 case ${1:-} in
   rust) tools=() ;;
   build) tools=("${compilers[@]}") ;;
-  test) tools=("${compilers[@]}" cmake:cmake git:git pkg-config:pkg-config tc:iproute2 unshare:util-linux) ;;
+  test) tools=("${compilers[@]}" cmake:cmake ninja:ninja-build git:git pkg-config:pkg-config tc:iproute2 unshare:util-linux) ;;
   byteps) tools=("${compilers[@]}" ccache:ccache ip:iproute2 unshare:util-linux) ;;
   check)
     tools=("${compilers[@]}" clang-format:clang-format clang-tidy:clang-tidy shellcheck:shellcheck)
