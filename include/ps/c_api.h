@@ -408,11 +408,18 @@ pslite_status pslite_node_finish_customer(struct pslite_node *node, bool barrier
 // it has left in order.
 pslite_status pslite_node_check(const struct pslite_node *node);
 
+// Whether the calling thread is in a handler or callback of this node. `pslite_node_finalize` waits for all
+// of those but its caller.
+bool pslite_node_is_calling(const struct pslite_node *node);
+
 // Fails the job on every node, naming this one and the reason.
 pslite_status pslite_node_fail(struct pslite_node *node, const char *reason);
 
 // Sets what is called, once and on a thread of the library, if the job fails from now on.
 pslite_status pslite_node_on_failure(struct pslite_node *node, pslite_error_handler handler, void *context);
+
+// Whether `exit` has made a node leave that governs the process. Errors are then no news.
+bool pslite_process_is_exiting(void);
 
 // Ties the process to this node, as the C++ API does. Call it before the start.
 //

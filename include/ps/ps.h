@@ -4,7 +4,6 @@
 
 #include <functional>
 #include <string>
-#include <thread>
 
 #include "ps/base.h"
 #include "ps/ext.h"
@@ -54,14 +53,7 @@ inline void StartPS(int customer_id, Node::Role role, int rank, bool do_barrier,
 /// Leaves the job. With the barrier it first waits for every other node to finalize or leave, and goes on
 /// serving meanwhile. Only customer 0 ends the node, which can then be started again.
 inline void Finalize(int customer_id, bool do_barrier = true) {
-  Postoffice* worker = Postoffice::GetWorker();
-  if (worker == Postoffice::Get() || customer_id != 0) return worker->Finalize(customer_id, do_barrier);
-  // Each half of a joint process waits for the other. Without the barrier, the worker may still need the
-  // server.
-  std::thread beside([=] { worker->Finalize(customer_id, do_barrier); });
-  if (!do_barrier) beside.join();
-  Postoffice::Get()->Finalize(customer_id, do_barrier);
-  if (do_barrier) beside.join();
+  Postoffice::FinalizeProcess(customer_id, do_barrier);
 }
 
 /// The same. In a joint process, `WORKER` and `SERVER` each end one half.

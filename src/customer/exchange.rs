@@ -210,6 +210,11 @@ impl Exchange {
         }
     }
 
+    /// Whether the calling thread is in a handler or callback.
+    pub fn is_calling(&self) -> bool {
+        self.mailboxes().any(|mailbox| mailbox.requests.is_current() || mailbox.completions.is_current())
+    }
+
     /// If the caller is a handler, peers no longer wait for it to get to their requests.
     pub fn park_calling_handler(&self) {
         for mailbox in self.mailboxes().filter(|mailbox| mailbox.requests.is_current()) {

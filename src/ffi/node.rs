@@ -157,6 +157,15 @@ pub unsafe extern "C" fn pslite_node_check(node: *const pslite_node) -> pslite_s
     guard(|| unsafe { required(node, "node") }?.node.exchange.closed().cloned().map_or(Ok(()), Err))
 }
 
+/// Whether the calling thread is in a handler or callback of this node. `pslite_node_finalize` waits for all
+/// of those but its caller.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pslite_node_is_calling(node: *const pslite_node) -> bool {
+    // SAFETY: the handle is live.
+    let exchange = unsafe { node.as_ref() }.map(|handle| &handle.node.exchange);
+    exchange.is_some_and(|exchange| !exchange.birth.is_inherited() && exchange.is_calling())
+}
+
 /// Fails the job on every node, naming this one and the reason.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pslite_node_fail(node: *mut pslite_node, reason: *const c_char) -> pslite_status {

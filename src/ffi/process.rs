@@ -42,7 +42,10 @@ pub(super) struct Fate {
 
 impl Fate {
     pub fn note_taken(&self, error: &Error) {
-        if error.kind() == ErrorKind::JobFailed && self.is_governed() {
+        let_exit_finish();
+        let is_failure = error.kind() == ErrorKind::JobFailed;
+        self.is_failure_taken.fetch_or(is_failure, SeqCst);
+        if is_failure && self.is_governed() && !self.is_finalized.load(SeqCst) {
             // A call on either node of a joint process reports the failure of both.
             let nodes = governed(&GOVERNED.lock());
             nodes.iter().for_each(|handle| handle.fate.is_failure_taken.store(true, SeqCst));
@@ -148,11 +151,22 @@ impl pslite_node {
 
 /// Holds an error back while another thread exits: uncaught, it would turn that exit into an abort. It is
 /// held only for a time, since a destructor may be waiting for this thread.
-pub(super) fn let_exit_finish() {
-    if EXITING.get().is_some_and(|&thread| thread != gettid()) {
-        static SINCE: OnceLock<Instant> = OnceLock::new();
+fn let_exit_finish() {
+    static SINCE: OnceLock<Instant> = OnceLock::new();
+    if EXITING.get().is_none_or(|&thread| thread == gettid()) {
+        return;
+    }
+    // Handlers and callbacks are what destructors wait for, and C++ catches their errors.
+    let nodes = GOVERNED.try_lock().map(|list| governed(&list)).unwrap_or_default();
+    if !nodes.iter().any(|handle| handle.node.exchange.is_calling()) {
         std::thread::sleep(EXITING_TIME.saturating_sub(SINCE.get_or_init(Instant::now).elapsed()));
     }
+}
+
+/// Whether `exit` has made a node leave that governs the process. Errors are then no news.
+#[unsafe(no_mangle)]
+pub extern "C" fn pslite_process_is_exiting() -> bool {
+    EXITING.get().is_some()
 }
 
 extern "C" fn at_exit(status: c_int, _: *mut c_void) {

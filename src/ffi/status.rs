@@ -5,7 +5,6 @@ use std::ffi::{CString, c_char};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::c_text;
-use super::process::let_exit_finish;
 use crate::error::{Error, ErrorKind, Result, panic_text};
 
 /// `PSLITE_OK`, or the kind of an error. Later releases may add kinds.
@@ -52,10 +51,7 @@ pub(super) fn report(error: &Error) -> pslite_status {
 pub(super) fn guard(body: impl FnOnce() -> Result<()>) -> pslite_status {
     match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(())) => PSLITE_OK,
-        Ok(Err(error)) => {
-            let_exit_finish();
-            report(&error)
-        }
+        Ok(Err(error)) => report(&error),
         Err(panic) => report(&Error::new(
             ErrorKind::System,
             format_args!("a bug in pslite_rs: {}", panic_text(&*panic)),

@@ -68,6 +68,31 @@ inline void StartJointly(const std::function<void()>& server, const std::functio
   if (failure) std::rethrow_exception(failure);
 }
 
+/// Which nodes a call has ended.
+struct Ended {
+  bool worker;
+  bool server;
+};
+
+inline Ended FinalizeJointly(bool do_barrier) {
+  Ended ended{false, false};
+  if (Runtime::Get().is_inherited()) return ended;
+  std::function<void()> first = [&] { ended.worker = Runtime::OfJointWorker().Finalize(0, do_barrier); };
+  std::function<void()> last = [&] { ended.server = Runtime::Get().Finalize(0, do_barrier); };
+  if (!do_barrier) {
+    // What the worker has queued may be for the server.
+    first();
+    last();
+    return ended;
+  }
+  // Each waits for the other, and for its own handlers and callbacks apart from its caller.
+  if (pslite_node_is_calling(Runtime::OfJointWorker().node().get())) first.swap(last);
+  std::thread beside(first);
+  last();
+  beside.join();
+  return ended;
+}
+
 }  // namespace detail
 }  // namespace ext
 }  // namespace rs

@@ -17,7 +17,8 @@ inline namespace rs {
 template <typename Val>
 class KVServer : public SimpleApp {
  public:
-  /// The arrays of `req_data` are writable, and stay valid for as long as a copy of them is kept.
+  /// The arrays of `req_data` are writable, and stay valid for as long as a copy of them is kept. Only
+  /// values in a registered buffer are overwritten.
   using ReqHandle =
       std::function<void(const KVMeta& req_meta, const KVPairs<Val>& req_data, KVServer* server)>;
 
@@ -74,7 +75,7 @@ class KVServer : public SimpleApp {
       reply.keys = BytesOf(res.keys);
       reply.vals = BytesOf(res.vals);
       reply.lens = BytesOf(res.lens);
-      if (!IsCopied(PairsOf(res.keys, res.vals, res.lens)))
+      if (!IsCopied(PairsOf(res.keys, res.vals, res.lens)) && !recv_buffers_.MayOverwrite(res.vals))
         kept = Create<KVPairs<Val>>(obj_->c_handle(), res);
     }
     const pslite_release release = Destroy<KVPairs<Val>>;

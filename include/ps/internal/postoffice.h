@@ -57,22 +57,30 @@ class Postoffice {
   void Start(int customer_id, Node::Role role, int rank, bool do_barrier, const char* /*argv0*/) {
     const char* const names[] = {"server", "worker", "scheduler"};
     if (!ext::detail::HasAnyStarted()) ext::detail::WasJoint() = role == Node::JOINT;
-    if (role != Node::JOINT) return Join(customer_id, {names[role], rank}, do_barrier);
+    const bool is_for_joint_worker = role == Node::WORKER && ext::detail::WasJoint();
+    if (role != Node::JOINT && !is_for_joint_worker)
+      return Join(customer_id, {names[role], rank}, do_barrier);
     // Only workers have further customers.
     const auto worker = [=] {
       Find(Runtime::OfJointWorker(), 0)->Join(customer_id, {"worker", rank}, do_barrier);
     };
-    if (customer_id != 0) return worker();
+    if (customer_id != 0 || is_for_joint_worker) return worker();
     ext::detail::StartJointly([=] { Get()->Join(customer_id, {"server", rank}, do_barrier); }, worker);
   }
 
   /// Customer 0 of instance 0 ends the node. It never throws: `docs/failures.md` says what a failed job means
   /// here.
   void Finalize(int customer_id, bool do_barrier = true) {
-    if (instance_.index != 0 || !runtime_.Finalize(customer_id, do_barrier)) return;
-    // A copy, since the callback may register another.
-    const Callback exit_callback = exit_callback_;
-    if (exit_callback) exit_callback();
+    if (instance_.index == 0 && runtime_.Finalize(customer_id, do_barrier)) CallExitCallback();
+  }
+
+  /// The same for the whole process, which in the joint role has two nodes.
+  static void FinalizeProcess(int customer_id, bool do_barrier) {
+    Postoffice* worker = GetWorker();
+    if (worker == Get() || customer_id != 0) return worker->Finalize(customer_id, do_barrier);
+    const ext::detail::Ended ended = ext::detail::FinalizeJointly(do_barrier);
+    if (ended.worker) worker->CallExitCallback();
+    if (ended.server) Get()->CallExitCallback();
   }
 
   /// Sets what `Finalize` of customer 0 calls last.
@@ -162,7 +170,11 @@ class Postoffice {
 
   static Postoffice* Find(Runtime& runtime, int index) {
     if (index == 0 && &runtime == &Runtime::Get()) return Get();
-    ext::detail::Require(index == 0 || (index > 0 && index < std::min(GetEnv("DMLC_GROUP_SIZE", 1), 255)),
+    if (index == 0) {
+      static auto* const joint_worker = new Postoffice(runtime, 0);
+      return joint_worker;
+    }
+    ext::detail::Require(index > 0 && index < std::min(GetEnv("DMLC_GROUP_SIZE", 1), 255),
                          "an instance index must be below DMLC_GROUP_SIZE");
     static auto* const mutex = new std::mutex;
     static auto* const others = new std::map<std::pair<Runtime*, int>, Postoffice*>;
@@ -170,6 +182,12 @@ class Postoffice {
     Postoffice*& office = (*others)[std::make_pair(&runtime, index)];
     if (office == nullptr) office = new Postoffice(runtime, index);
     return office;
+  }
+
+  void CallExitCallback() {
+    // A copy, since the callback may register another.
+    const Callback exit_callback = exit_callback_;
+    if (exit_callback) exit_callback();
   }
 
   /// The instance that starts and ends the node.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstdint>
 #include <map>
 #include <mutex>
 #include <utility>
@@ -24,8 +25,17 @@ class RecvBuffers {
     Require(!keys.empty(), "a receive buffer needs a key");
     RequireHostMemory(vals);
     const std::lock_guard<std::mutex> lock(mutex_);
+    const auto start = reinterpret_cast<uintptr_t>(vals.data());
+    lowest_ = std::min<uintptr_t>(lowest_, start);
+    highest_ = std::max<uintptr_t>(highest_, start + vals.size() * sizeof(Val));
     std::swap(buffers_[std::make_pair(worker, keys[0])], vals);
     has_any_ = true;
+  }
+
+  /// Whether a later push may overwrite these values. To be quick, it also says so between two buffers.
+  bool MayOverwrite(const SArray<Val>& vals) const {
+    const auto start = reinterpret_cast<uintptr_t>(vals.data());
+    return start < highest_ && start + vals.size() * sizeof(Val) > lowest_;
   }
 
   /// Moves pushed values to their buffer, if they have one.
@@ -48,6 +58,8 @@ class RecvBuffers {
   std::mutex mutex_;
   std::map<std::pair<int, Key>, SArray<Val>> buffers_;
   std::atomic<bool> has_any_{false};
+  std::atomic<uintptr_t> lowest_{UINTPTR_MAX};
+  std::atomic<uintptr_t> highest_{0};
 };
 
 }  // namespace detail

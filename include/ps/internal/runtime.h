@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <exception>
@@ -42,13 +43,17 @@ class Runtime {
   }
 
   /// Whether `Start` has been called, and `Finalize` has not ended the node since.
-  bool has_started() {
-    const std::lock_guard<std::mutex> lock(mutex_);
-    return !customers_.empty();
+  bool has_started() const { return starter_ != 0; }
+
+  /// Whether this is a forked child of the node's process, in which any lock may be held for ever.
+  bool is_inherited() const {
+    const pid_t starter = starter_;
+    return starter != 0 && starter != getpid();
   }
 
   /// Whether the node is in a running job.
   bool is_ready() {
+    if (is_inherited()) return false;
     const std::shared_ptr<pslite_node> handle = node();
     return pslite_node_identity(handle.get(), nullptr) == PSLITE_OK &&
            pslite_node_check(handle.get()) == PSLITE_OK;
@@ -56,6 +61,7 @@ class Runtime {
 
   /// The node that has started, or that the next `Start` will start.
   std::shared_ptr<pslite_node> node() {
+    RequireOwn();
     const std::lock_guard<std::mutex> lock(mutex_);
     return NodeLocked();
   }
@@ -67,11 +73,13 @@ class Runtime {
   }
 
   void Start(int customer_id, const StartOptions& options) {
+    RequireOwn();
     std::unique_lock<std::mutex> lock(mutex_);
     const std::shared_ptr<pslite_node> node = NodeLocked();
     if (customers_.empty()) {
       Check(pslite_node_govern_process(node.get()));
       layout_ = nullptr;
+      starter_ = getpid();
     }
     if (!customers_.insert(customer_id).second) return;
     Lookup lookup{options.role, options.rank == -1 ? "" : std::to_string(options.rank), ""};
@@ -83,12 +91,14 @@ class Runtime {
     const std::string message = pslite_last_error();
     lock.lock();
     customers_.erase(customer_id);
+    if (customers_.empty()) starter_ = 0;
     if (pslite_node_check(node.get()) != PSLITE_OK) Retire(node);
     throw Error(static_cast<ErrorKind>(status), message);
   }
 
   /// Returns whether this has ended the node.
   bool Finalize(int customer_id, bool do_barrier) {
+    if (is_inherited()) return false;
     std::unique_lock<std::mutex> lock(mutex_);
     const std::shared_ptr<pslite_node> node = node_;
     const bool is_member = customer_id == 0 ? !customers_.empty() : customers_.erase(customer_id) > 0;
@@ -123,6 +133,10 @@ class Runtime {
 
   Runtime() = default;
 
+  void RequireOwn() const {
+    Require(!is_inherited(), "this process was forked from a node, and cannot use its parent's job");
+  }
+
   const std::shared_ptr<pslite_node>& NodeLocked() {
     if (!node_) {
       pslite_node* node = nullptr;
@@ -136,6 +150,7 @@ class Runtime {
     if (node_ != node) return false;
     node_.reset();
     customers_.clear();
+    starter_ = 0;
     return true;
   }
 
@@ -167,6 +182,8 @@ class Runtime {
   std::mutex mutex_;
   std::shared_ptr<pslite_node> node_;
   std::unordered_set<int> customers_;
+  /// The process in which there are customers, or 0.
+  std::atomic<pid_t> starter_{0};
   std::string exported_rank_;
   std::atomic<const Layout*> layout_{nullptr};
   std::vector<std::unique_ptr<Layout>> layouts_;
@@ -188,6 +205,8 @@ template <typename Code>
 void RunForLibrary(const char* where, Code&& code) noexcept {
   try {
     std::forward<Code>(code)();
+  } catch (const Error& error) {
+    if (!pslite_process_is_exiting()) AbortFor(where, error.what());
   } catch (const std::exception& error) {
     AbortFor(where, error.what());
   } catch (...) {

@@ -4,6 +4,7 @@
 
 #include <csignal>
 #include <cstdlib>
+#include <memory>
 
 #include "job.h"
 
@@ -80,6 +81,52 @@ CASE(exits_while_other_threads_make_requests) {
       for (;; Linger()) worker.ZPush(keys, Bytes(1));
     });
   });
+}
+
+CASE(exits_while_its_handler_makes_requests) {
+  static Counter calls;
+  // Older than the start, so that it is destroyed after the node has left.
+  static std::unique_ptr<Server> server(new Server(0));
+  server->set_request_handle([](const Meta& meta, const Pairs& /*request*/, Server* self) {
+    self->Response(meta);
+    calls.Add();
+    for (;; Linger()) self->Request(0, "", ServerId(0));
+  });
+  Join();
+  calls.Await();
+}
+
+CASE(a_child_may_finalize_while_its_parent_uses_the_node) {
+  RunNode(Store(), [](Worker& /*worker*/) {
+    std::atomic<bool> is_done{false};
+    InThreads(2, [&](int thread) {
+      while (thread == 1 && !is_done) EXPECT(ps::Postoffice::GetWorker()->van()->IsReady());
+      for (int forks = 0; thread == 0 && forks < 50; ++forks) {
+        const pid_t child = fork();
+        if (child == 0) {
+          ps::Finalize(0);
+          _exit(0);
+        }
+        EXPECT_EQ(waitpid(child, nullptr, 0), child);
+      }
+      is_done = true;
+    });
+  });
+}
+
+// The variant is the port of a second job, whose failure no call reports.
+CASE(uses_a_worker_of_a_failed_job_in_the_next) {
+  Worker old(0, 0);
+  Join();
+  AwaitCue();
+  EXPECT_ERROR(kJobFailed, "", Barrier());
+  ps::Finalize(0);
+  setenv("DMLC_PS_ROOT_PORT", Variant().c_str(), 1);
+  Join();
+  EXPECT_ERROR(kJobFailed, "", old.ZPush({KeyOf(0)}, Bytes(1)));
+  Say("used the old worker");
+  SleepUntil([] { return !ps::Postoffice::Get()->van()->IsReady(); });
+  ps::Finalize(0);
 }
 
 // MXNet's handler waits for its engine, and so for requests. One from before the start runs after the

@@ -43,6 +43,14 @@ CASE(is_joint_by_its_environment) {
   Postoffice::GetWorker()->Barrier(0, ps::kWorkerGroup);
   if (Variant() == "exit") std::exit(0);
   if (Variant() == "exit_3") std::exit(3);
+  if (Variant() == "in_a_callback") {
+    Counter finalized;
+    worker.ZPush({KeyOf(0)}, Bytes(1), {}, 0, [&] {
+      ps::Finalize(0);
+      finalized.Add();
+    });
+    return finalized.Await();
+  }
   if (Variant() == "wait") {
     Say("awaiting the failure");
     AwaitCue();
@@ -50,6 +58,16 @@ CASE(is_joint_by_its_environment) {
   }
   ps::Finalize(0, ps::Node::JOINT, Variant() != "leave");
   EXPECT(!Postoffice::GetWorker()->van()->IsReady() && !Postoffice::GetServer()->van()->IsReady());
+}
+
+CASE(a_joint_process_may_have_a_further_customer) {
+  InThreads(2, [](int customer) {
+    if (customer == 1) SleepUntil([] { return Postoffice::GetWorker() != Postoffice::Get(); });
+    ps::StartPS(customer, customer == 0 ? ps::Node::JOINT : ps::Node::WORKER, -1, true);
+  });
+  SayLinks();
+  ps::Finalize(1, ps::Node::WORKER, false);
+  ps::Finalize(0);
 }
 
 CASE(a_joint_start_fails_whole) {
@@ -141,6 +159,25 @@ CASE(pushes_land_in_registered_buffers) {
     }
     WaitForAll(worker, timestamps);
     EXPECT_ERROR(kMisuse, "GPU", Postoffice::Get()->van()->PinMemory(&timestamps, 1, true));
+  }
+  ps::Finalize(0);
+}
+
+CASE(a_reply_from_a_receive_buffer_survives_the_next_push) {
+  Server server(0);
+  server.RegisterRecvBufferWithRank(0, {7}, Bytes(kLarge));
+  server.set_request_handle(
+      [](const Meta& meta, const Pairs& request, Server* self) { self->Response(meta, request); });
+  Join();
+  if (ps::IsWorker()) {
+    Worker worker(0, 1);
+    std::vector<Bytes> echoes(20);
+    Ints timestamps(echoes.size());
+    for (size_t seed = 0; seed < echoes.size(); ++seed) {
+      timestamps[seed] = worker.ZPushPull({7}, Pattern(kLarge, seed), &echoes[seed]);
+    }
+    WaitForAll(worker, timestamps);
+    for (size_t seed = 0; seed < echoes.size(); ++seed) EXPECT_SAME(echoes[seed], Pattern(kLarge, seed));
   }
   ps::Finalize(0);
 }

@@ -68,6 +68,26 @@ fn other_threads_do_not_turn_an_exit_into_an_abort(transport: Transport) {
 }
 
 #[test]
+fn a_handler_does_not_turn_an_exit_into_an_abort() {
+    let plan = Plan::new(Transport::Tcp, 1, 1, "pushes_once");
+    plan.cast(Server(0), "exits_while_its_handler_makes_requests").start().expect_success();
+}
+
+#[test]
+fn an_earlier_jobs_error_does_not_hide_the_next_failure() {
+    let plan = || Plan::new(Transport::Tcp, 1, 1, "round_trips");
+    let mut second = plan().without(Worker(0)).start();
+    let case = format!("uses_a_worker_of_a_failed_job_in_the_next {}", second.plan.root.address().port());
+    let mut first = plan().cast(Worker(0), &case).start().joined();
+    first[Server(0)].kill();
+    first[Scheduler].await_line("the job has failed");
+    first[Worker(0)].cue();
+    first[Worker(0)].await_line("used the old worker");
+    second[Server(0)].kill();
+    first[Worker(0)].expect_exit(1);
+}
+
+#[test]
 fn a_link_that_cannot_be_made_ends_every_start() {
     let plan = Plan::new(Transport::Tcp, 1, 1, "fails_to_start").set_on(Worker(0), "PS_TRANSPORT", "shm");
     let codes = [(Worker(0), 0), (Server(0), 0), (Scheduler, 0)];

@@ -33,7 +33,7 @@ fn a_joint_process_is_a_worker_and_a_server(transport: Transport) {
 }
 
 fn a_joint_process_ends_in_every_way(transport: Transport) {
-    for ending in ["finalize", "leave", "exit"] {
+    for ending in ["finalize", "leave", "exit", "in_a_callback"] {
         joint_by_environment(transport, ending).start().expect_success();
     }
 }
@@ -51,6 +51,12 @@ fn a_failure_is_taken_for_both_halves(transport: Transport) {
     job[Worker(1)].kill();
     job[Worker(0)].cue();
     job[Worker(0)].expect_exit(0);
+}
+
+#[test]
+fn a_joint_process_may_have_a_further_customer() {
+    let plan = Plan::new(Transport::Tcp, 2, 1, "round_trips").without(Server(0)).without(Worker(1));
+    plan.cast(Worker(0), "a_joint_process_may_have_a_further_customer").start().expect_success();
 }
 
 /// The worker's half could start, and would wait for a server for ever.

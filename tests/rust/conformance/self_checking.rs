@@ -48,6 +48,7 @@ cases! {
     a_server_may_sum_doubles_in_a_received_array: 3 x 1,
     keeping_all_received_data_never_stops_the_flow: 1 x 1,
     a_reply_that_owns_its_data_is_kept_until_it_is_sent: 1 x 1,
+    a_reply_from_a_receive_buffer_survives_the_next_push: 1 x 1,
     one_pairs_object_serves_for_many_replies: 1 x 1,
 
     // Keys and lengths.
@@ -87,6 +88,7 @@ cases! {
     descriptors_close_on_exec: 1 x 1,
     nothing_in_use_has_a_name_in_the_file_system: 1 x 1,
     a_forked_child_exits_without_harm: 1 x 1,
+    a_child_may_finalize_while_its_parent_uses_the_node: 1 x 1,
     a_fork_handler_may_wait_for_a_request: 2 x 1,
     an_idle_node_is_small: 1 x 1,
     an_idle_node_sleeps: 1 x 1,
