@@ -10,6 +10,8 @@ use crate::tools::{ROOT, run};
 pub fn is_available(test: &str) -> bool {
     let why = if !cfg!(target_arch = "x86_64") {
         "conda-forge has the old toolchains for x86-64 only"
+    } else if env!("CARGO_TARGET_TMPDIR").contains(' ') {
+        "conda-forge's old GCC cannot link from a folder with a space in its path"
     } else if Command::new("micromamba").arg("--version").output().is_err() {
         "micromamba is not on the PATH"
     } else {
