@@ -33,9 +33,11 @@ $(BYTEPS_ARCHIVE): tests/byteps/source.txt $(BYTEPS)/venv/stamp
 	  --no-build-isolation --dest $(@D) --requirement $<
 	@touch -c $@
 
+# The stamp bears the time at which the build began, so a header saved during it is built next time.
 $(BYTEPS)/ours/stamp: $(BYTEPS_RECIPE) $(HEADERS) build/libps.a make/library.mk | all
+	@touch $(@D).began
 	tests/byteps/build.sh $(BYTEPS_PYTHON) $(BYTEPS_ARCHIVE) $(@D) ours $(BYTEPS_CARRIED)
-	@touch $@
+	@mv $(@D).began $@
 
 $(BYTEPS)/bundled/stamp: $(BYTEPS_RECIPE)
 	tests/byteps/build.sh $(BYTEPS_PYTHON) $(BYTEPS_ARCHIVE) $(@D) bundled

@@ -13,7 +13,7 @@ def steps_checked(worker):
 
 def starts(process):
     """The lines with which this library, and no other ps-lite, announces a start."""
-    return re.findall(r"^\[\S+ pslite \w+.*\] .*started.*\(workers: .*", process.output(), re.MULTILINE)
+    return re.findall(r"started \(.*; pslite_rs \d.*", process.output())
 
 
 @pytest.mark.parametrize(
