@@ -8,7 +8,8 @@ use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, s
 use super::Guarded;
 
 pub(crate) fn send_descriptor(socket: BorrowedFd<'_>, passed: BorrowedFd<'_>) -> io::Result<()> {
-    let rights = [ControlMessage::ScmRights(&[passed.as_raw_fd()])];
+    let descriptors = [passed.as_raw_fd()];
+    let rights = [ControlMessage::ScmRights(&descriptors)];
     sendmsg::<()>(socket.as_raw_fd(), &[IoSlice::new(&[0])], &rights, MsgFlags::MSG_NOSIGNAL, None)?;
     Ok(())
 }

@@ -56,7 +56,7 @@ impl Listener {
             } else {
                 ""
             };
-            let doing = format_args!("listen on DMLC_PS_ROOT_PORT={}", config.root_port);
+            let doing = format!("listen on DMLC_PS_ROOT_PORT={}", config.root_port);
             Error::system(doing, format_args!("{cause}{hint}"))
         })
     }
