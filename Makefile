@@ -29,13 +29,11 @@ JOBS ?= 2
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:
 .SUFFIXES:
-.PHONY: all ps benchmark test header clean FORCE
+.PHONY: all ps benchmark test test-cargo header clean FORCE
 
 # Cargo, and any make that a test runs, would warn about a job server that they cannot reach.
 RUN_CARGO = env -u MAKEFLAGS -u MFLAGS $(CARGO)
 IN_PARALLEL = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
-# The flag changes every crate, so sharing a target folder would rebuild them all each time.
-LOOM_ENV = RUSTFLAGS='--cfg pslite_loom' CARGO_TARGET_DIR='$(CARGO_TARGET_DIR)/loom'
 HEADERS := $(sort $(shell find include -name '*.h'))
 
 # The recipe of a file that holds $(1) and is rewritten only when that changes, so that a setting can be a
@@ -58,12 +56,16 @@ benchmark:
 test:
 	@scripts/setup.sh test
 	@$(MAKE) $(IN_PARALLEL) all test-programs
-	$(RUN_CARGO) test --locked
-	$(LOOM_ENV) $(RUN_CARGO) test --locked --lib loom
+	@scripts/setup.sh byteps
+	@$(MAKE) $(IN_PARALLEL) test-cargo build-byteps
 	@$(MAKE) --no-print-directory test-byteps
+
+test-cargo:
+	$(RUN_CARGO) test --locked
+	$(RUN_CARGO) test --locked --features loom-models --lib loom
 
 header:
 	UPDATE_C_HEADER=1 $(RUN_CARGO) test --test c_header
 
 clean:
-	rm -rf build deps tests/test_benchmark '$(RUST_TARGET_DIR)' '$(CARGO_TARGET_DIR)/loom'
+	rm -rf build deps tests/test_benchmark '$(RUST_TARGET_DIR)'

@@ -8,7 +8,11 @@ BYTEPS_RECIPE := $(BYTEPS_ARCHIVE) $(BYTEPS_STAND_INS) tests/byteps/build.sh tes
 # Spares the make that BytePS runs from compiling again. It still makes the two archives that BytePS links.
 BYTEPS_CARRIED = $(addprefix $(RUST_OUT)/,stamp libpslite_rs.a libpslite_rs.so) build/obj
 
-.PHONY: test-byteps benchmark-byteps
+.PHONY: build-byteps test-byteps benchmark-byteps
+# setup.py uses one core for minutes, so `test` has it build beside the other tests.
+build-byteps:
+	@if tests/byteps/find-python.sh >/dev/null; then $(MAKE) --no-print-directory $(BYTEPS)/ours/stamp; fi
+
 test-byteps:
 	@scripts/setup.sh byteps
 	@if found=$$(tests/byteps/find-python.sh); then \

@@ -16,7 +16,7 @@ check:
 	shellcheck $(SCRIPTS)
 	@$(MAKE) --no-print-directory check-python
 	$(RUN_CARGO) clippy --locked --all-targets -- -D warnings
-	$(LOOM_ENV) $(RUN_CARGO) clippy --locked --lib --profile test -- -D warnings
+	$(RUN_CARGO) clippy --locked --features loom-models --lib --profile test -- -D warnings
 	$(RUN_CARGO) test --locked --test c_header
 	@$(MAKE) $(IN_PARALLEL) --keep-going --output-sync tidy
 

@@ -4,10 +4,10 @@
 //! makes work and one that stops polling, at least one sees the other.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-#[cfg(not(all(test, pslite_loom)))]
+#[cfg(not(all(test, feature = "loom-models")))]
 use std::sync::atomic::{AtomicBool, AtomicUsize, fence};
 
-#[cfg(all(test, pslite_loom))]
+#[cfg(all(test, feature = "loom-models"))]
 use loom::sync::atomic::{AtomicBool, AtomicUsize, fence};
 
 #[derive(Default)]
@@ -110,7 +110,7 @@ impl Duty {
     }
 }
 
-#[cfg(all(test, pslite_loom))]
+#[cfg(all(test, feature = "loom-models"))]
 mod loom_models {
     use loom::sync::Arc;
     use loom::thread;

@@ -16,7 +16,7 @@ mod report;
 mod sender;
 mod shm;
 mod tcp;
-#[cfg(all(test, not(pslite_loom)))]
+#[cfg(all(test, not(feature = "loom-models")))]
 mod tests;
 
 use std::io;

@@ -23,6 +23,10 @@ class JobError(Exception):
     """A job did not do what was awaited. The text includes the output of all its processes."""
 
 
+class JobHangError(JobError):
+    """A job ran out of time."""
+
+
 class Process:
     """One node, with its output kept."""
 
@@ -41,13 +45,14 @@ class Process:
 class Job:
     """Starts nodes from the named build of BytePS, and kills those that are left when its `with` ends."""
 
-    def __init__(self, build: str, settings: Mapping[str, str]) -> None:
+    def __init__(self, build: str, settings: Mapping[str, str], patience: int = PATIENCE_SECONDS) -> None:
         site = BUILDS / build / "site"
         if not site.is_dir():
             raise JobError(
                 f"BytePS is not built in {site}. Run `make test-byteps` or `make benchmark-byteps`"
             )
         self.processes: list[Process] = []
+        self._patience = patience
         self._logs = tempfile.TemporaryDirectory()
         self._environment = {
             "PATH": PATH,
@@ -138,10 +143,12 @@ class Job:
         return self.processes[-1]
 
     def _await(self, is_done: Callable[[], bool]) -> None:
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + self._patience
         while not is_done():
             if time.monotonic() > deadline:
-                raise JobError(f"the processes did not end within {PATIENCE_SECONDS} s\n{self.transcript()}")
+                raise JobHangError(
+                    f"the processes did not end within {self._patience} s\n{self.transcript()}"
+                )
             time.sleep(0.1)
 
 

@@ -1,10 +1,10 @@
 //! The lock-free protocol of one ring: how far each side has come, and which side wants a bell.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-#[cfg(not(all(test, pslite_loom)))]
+#[cfg(not(all(test, feature = "loom-models")))]
 use std::sync::atomic::{AtomicU64, fence};
 
-#[cfg(all(test, pslite_loom))]
+#[cfg(all(test, feature = "loom-models"))]
 use loom::sync::atomic::{AtomicU64, fence};
 
 /// A word on a pair of cache lines of its own, since processors fetch lines in pairs.
@@ -40,7 +40,7 @@ impl Cursor {
     }
 }
 
-#[cfg(all(test, pslite_loom))]
+#[cfg(all(test, feature = "loom-models"))]
 mod loom_models {
     use loom::cell::UnsafeCell;
     use loom::sync::{Arc, Notify};

@@ -172,7 +172,7 @@ impl Rings {
     }
 }
 
-#[cfg(all(test, not(pslite_loom)))]
+#[cfg(all(test, not(feature = "loom-models")))]
 mod tests {
     use std::cell::Cell;
 
