@@ -6,7 +6,7 @@
 # make dist            a source archive that builds offline, and a binary one that needs no Rust, in build/dist
 # make benchmark       run a local job and print its goodput
 # make benchmark-byteps   BytePS's step time with this library, and with the ps-lite that it bundles
-# make test            every test
+# make test            every test but those of test-dist
 # make test-byteps     the tests of BytePS from PyPI alone
 # make test-dist       the tests of those archives, also an optimised build with the oldest Rust
 # make test-programs   the C++ programs that the tests run

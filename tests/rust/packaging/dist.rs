@@ -62,6 +62,7 @@ fn assert_source_archive_builds_offline(toolchain: &Path, profile: &str) {
 }
 
 #[test]
+#[ignore = "packing and building take minutes: run `make test-dist`"]
 fn the_source_archive_builds_offline() {
     let toolchain = run(Command::new("rustc").args(["--print", "sysroot"]));
     assert_source_archive_builds_offline(Path::new(toolchain.trim()), "dev");
@@ -125,6 +126,7 @@ impl OldToolchain {
 }
 
 #[test]
+#[ignore = "packing and building take minutes: run `make test-dist`"]
 fn the_binary_archive_builds_and_runs_with_glibc_2_17_and_gcc_7() {
     if !conda::is_available("the binary archive with glibc 2.17") {
         return;
@@ -164,6 +166,7 @@ fn the_binary_archive_builds_and_runs_with_glibc_2_17_and_gcc_7() {
 }
 
 #[test]
+#[ignore = "packing and building take minutes: run `make test-dist`"]
 fn the_binary_archive_installs_a_shared_library_for_glibc_2_17() {
     if !conda::is_available("installing the binary archive") {
         return;
@@ -190,6 +193,7 @@ fn the_binary_archive_installs_a_shared_library_for_glibc_2_17() {
 }
 
 #[test]
+#[ignore = "packing and building take minutes: run `make test-dist`"]
 fn the_binary_archive_has_the_licences_and_no_rust() {
     if !conda::is_available("the contents of the binary archive") {
         return;
