@@ -1,7 +1,7 @@
-# make                 the libraries and tests/test_benchmark. Installs nothing on the system
+# make                 the libraries, build/pslite and tests/test_benchmark. Installs nothing on the system
 # make libs            the libraries alone
 # make ps              build/libps.a alone, as MXNet asks for it
-# make install         copy libraries, headers and package files to $(DESTDIR)$(PREFIX)
+# make install         copy pslite, libraries, headers and package files to $(DESTDIR)$(PREFIX)
 # make examples        the examples in C and C++, in build/examples
 # make dist            a source archive that builds offline, and a binary one that needs no Rust, in build/dist
 # make benchmark       run a local job and print its goodput
@@ -41,16 +41,16 @@ HEADERS := $(sort $(shell find include -name '*.h'))
 remember = @mkdir -p $(@D); text='$(subst ','\'',$(1))'; \
   [ "$$text" = "$$(cat $@ 2>/dev/null)" ] || printf '%s\n' "$$text" >$@
 
-include make/ps.mk make/library.mk make/programs.mk make/byteps.mk make/examples.mk make/install.mk \
-  make/dist.mk make/lint.mk
+include make/ps.mk make/library.mk make/tool.mk make/programs.mk make/byteps.mk make/examples.mk \
+  make/install.mk make/dist.mk make/lint.mk
 
-all: libs tests/test_benchmark
+all: libs build/pslite tests/test_benchmark
 
 ps: build/libps.a
 
 benchmark:
 	@scripts/setup.sh build
-	@$(MAKE) $(IN_PARALLEL) all
+	@$(MAKE) $(IN_PARALLEL) libs tests/test_benchmark
 	tests/test_benchmark
 
 test:

@@ -6,7 +6,7 @@ BYTEPS_ARCHIVE := $(BYTEPS)/byteps-0.2.5.post15.tar.gz
 BYTEPS_STAND_INS := $(wildcard tests/byteps/no_gpu/include/*.h)
 BYTEPS_RECIPE := $(BYTEPS_ARCHIVE) $(BYTEPS_STAND_INS) tests/byteps/build.sh tests/byteps/compile.sh
 # Spares the make that BytePS runs from compiling again. It still makes the two archives that BytePS links.
-BYTEPS_CARRIED = $(addprefix $(RUST_OUT)/,stamp libpslite_rs.a libpslite_rs.so) build/obj
+BYTEPS_CARRIED = $(addprefix $(RUST_OUT)/,stamp libpslite_rs.a libpslite_rs.so) $(TOOL_OUT)/stamp $(TOOL) build/obj
 
 .PHONY: build-byteps test-byteps benchmark-byteps
 # setup.py uses one core for minutes, so `test` has it build beside the other tests.

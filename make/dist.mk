@@ -1,7 +1,7 @@
 # Archives for machines without a network, and for those without Rust.
 
 DIST_DIR ?= build/dist
-# The files of glibc 2.17, to link the shared library against.
+# The files of glibc 2.17, to link the shared library and pslite against.
 DIST_SYSROOT ?= $(CONDA_SYSROOT)
 CONDA_DIR := $(CARGO_TARGET_DIR)/conda
 MACHINE = $(shell uname -m)
@@ -23,10 +23,11 @@ ifeq ($(origin DIST_SYSROOT),file)
 	  { echo 'Or set DIST_SYSROOT to a folder that has the headers and libraries of glibc 2.17.' >&2; exit 1; }
 endif
 
-dist-binary: dist-sysroot dist-source build/libpslite_rs.a
+dist-binary: dist-sysroot dist-source build/libpslite_rs.a build/pslite
 	$(DIST_ENV) scripts/link-shared.sh build/libpslite_rs.a '$(DIST_SYSROOT)' build/obj/portable.so $(SHARED_FLAGS)
+	scripts/link-tool.sh '$(DIST_SYSROOT)' '$(TOOL)' build/obj/portable-pslite $(BUILD_TOOL)
 	$(DIST_ENV) scripts/pack-binary.sh '$(DIST_DIR)/$(DIST_NAME).tar.gz' $(VERSION) build/libpslite_rs.a \
-	  build/obj/portable.so '$(DIST_DIR)/$(DIST_NAME)-linux-$(MACHINE).tar.gz'
+	  build/obj/portable.so build/obj/portable-pslite '$(DIST_DIR)/$(DIST_NAME)-linux-$(MACHINE).tar.gz'
 
 test-dist:
 	@scripts/setup.sh test

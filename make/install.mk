@@ -10,7 +10,8 @@ CMAKE_PACKAGE := build/package/pslite_rs-config.cmake build/package/pslite_rs-co
 
 # A prefix that has dmlc-core keeps it: its other headers need its own two, and ours work with them.
 .PHONY: install
-install: build/libpslite_rs.a build/libpslite_rs.so $(CMAKE_PACKAGE) build/package/pslite_rs.pc
+install: build/pslite build/libpslite_rs.a build/libpslite_rs.so $(CMAKE_PACKAGE) build/package/pslite_rs.pc
+	install -D -m 755 -t "$(DEST)/bin" build/pslite
 	install -D -m 644 -t "$(DEST)/lib" build/libpslite_rs.a
 	install -m 755 build/libpslite_rs.so "$(DEST)/lib/$(SONAME)"
 	ln -sf $(SONAME) "$(DEST)/lib/libpslite_rs.so"

@@ -7,7 +7,7 @@ endif
 # A folder of its own: a plain `cargo build` writes libraries of the same names, without LTO.
 RUST_TARGET_DIR := $(CARGO_TARGET_DIR)/make
 RUST_OUT := $(RUST_TARGET_DIR)/$(patsubst dev,debug,$(PROFILE))
-RUST_SOURCES := Cargo.toml Cargo.lock $(shell find src -name '*.rs')
+RUST_SOURCES := Cargo.toml Cargo.lock $(shell find src -name '*.rs' -not -path 'src/bin/*')
 # The number changes only if a program linked against an older release would break.
 SONAME := libpslite_rs.so.0
 # Threads, fork handlers and the exit hook point into the library, so `dlclose` must not unmap it. These are

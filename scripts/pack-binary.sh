@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
-# Usage: pack-binary.sh SOURCE.tar.gz VERSION STATIC_LIBRARY SHARED_LIBRARY OUTPUT.tar.gz
+# Usage: pack-binary.sh SOURCE.tar.gz VERSION STATIC_LIBRARY SHARED_LIBRARY TOOL OUTPUT.tar.gz
 #
-# Packs what a C or C++ build needs of the source archive, with the two libraries in place of the Rust code.
+# Packs what a C or C++ build needs of the source archive, with the libraries and pslite in place of the Rust code.
 set -euo pipefail
 
-source_archive=$1 version=$2 static=$3 shared=$4 output=$5
+source_archive=$1 version=$2 static=$3 shared=$4 tool=$5 output=$6
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 sources=$work/sources
@@ -14,6 +14,7 @@ mkdir -p "$sources" "$root/src"
 tar --extract --gzip --strip-components=1 --directory="$sources" <"$source_archive"
 install -D -m 644 "$static" "$root/prebuilt/libpslite_rs.a"
 install -m 755 "$shared" "$root/prebuilt/libpslite_rs.so"
+install -m 755 "$tool" "$root/prebuilt/pslite"
 echo "$version" >"$root/prebuilt/version"
 echo 'BytePS looks for this folder. The Rust code is in the source archive, and built in ../prebuilt.' \
   >"$root/src/README"
@@ -26,7 +27,7 @@ rust_docs=$("${RUSTC:-rustc}" --print sysroot)/share/doc/rust
     examples/*.c examples/*.cc include make scripts/setup.sh tests/*.sh tests/test_ipc_benchmark \
     tests/cpp/*benchmark*
 
-  crates=$("${CARGO:-cargo}" tree --locked --edges normal,no-proc-macro --prefix none |
+  crates=$("${CARGO:-cargo}" tree --locked --features tool --edges normal,no-proc-macro --prefix none |
     awk '$1 != "pslite_rs" { print $1 "-" substr($2, 2) }' | sort -u)
   for crate in $crates; do
     licences=("vendor/$crate"/{LICEN[CS]E,COPYING,COPYRIGHT,NOTICE}*)

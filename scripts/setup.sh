@@ -15,7 +15,10 @@ components=()
 case ${1:-} in
   rust) tools=() ;;
   build) tools=("${compilers[@]}") ;;
-  test) tools=("${compilers[@]}" cmake:cmake ninja:ninja-build git:git pkg-config:pkg-config tc:iproute2 unshare:util-linux) ;;
+  test)
+    tools=("${compilers[@]}" cmake:cmake ninja:ninja-build git:git pkg-config:pkg-config tc:iproute2
+      unshare:util-linux nft:nftables ethtool:ethtool mpirun:openmpi-bin)
+    ;;
   byteps) tools=("${compilers[@]}" ccache:ccache ip:iproute2 unshare:util-linux) ;;
   check)
     tools=("${compilers[@]}" clang-format:clang-format clang-tidy:clang-tidy shellcheck:shellcheck)
@@ -46,7 +49,7 @@ fi
 
 packages=()
 for tool in ${tools[@]+"${tools[@]}"}; do
-  # An ordinary user's PATH may leave out the folders that hold tc.
+  # An ordinary user's PATH may leave out the folders that hold tc, nft and ethtool.
   PATH=$PATH:/usr/sbin:/sbin command -v "${tool%:*}" >/dev/null || packages+=("${tool#*:}")
 done
 

@@ -41,7 +41,7 @@ pub fn source(name: &str) -> PathBuf {
     Path::new(ROOT).join("tests/cpp/packaging").join(name)
 }
 
-/// make, with the libraries already built, so that tests running at once do not race to build them.
+/// make, with the libraries and pslite already built, so that tests running at once do not race to build them.
 pub fn make() -> Command {
     static BUILT: OnceLock<String> = OnceLock::new();
     let make = || {
@@ -49,7 +49,7 @@ pub fn make() -> Command {
         command.current_dir(ROOT).env_remove("MAKEFLAGS");
         command
     };
-    BUILT.get_or_init(|| run(make().arg("libs")));
+    BUILT.get_or_init(|| run(make().args(["libs", "build/pslite"])));
     make()
 }
 
