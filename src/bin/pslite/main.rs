@@ -1,12 +1,29 @@
 //! The operator's tool.
 
-use clap::Parser;
+mod error;
+mod launch;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
 
 /// The operator's tool of pslite_rs.
 #[derive(Parser)]
 #[command(name = "pslite", version, arg_required_else_help = true)]
-struct Arguments {}
+struct Arguments {
+    #[command(subcommand)]
+    action: Action,
+}
 
-fn main() {
-    Arguments::parse();
+#[derive(Subcommand)]
+enum Action {
+    /// Run a job on this host, or one node of it under mpirun, srun or an indexed Kubernetes job
+    Launch(launch::Arguments),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Arguments::parse().action {
+        Action::Launch(arguments) => launch::run(&arguments),
+    };
+    ExitCode::from(outcome.unwrap_or_else(|error| error.report()))
 }

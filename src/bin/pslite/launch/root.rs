@@ -1,0 +1,48 @@
+//! The scheduler's address as a user writes it.
+
+use std::net::IpAddr;
+use std::num::NonZeroU16;
+use std::str::FromStr;
+
+use pslite_rs::Config;
+
+#[derive(Clone)]
+pub struct Root {
+    pub host: String,
+    pub port: Option<u16>,
+}
+
+impl FromStr for Root {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        // The whole text comes first: the last colon of a bare IPv6 address starts no port.
+        if is_host(text) {
+            return Ok(Self { host: text.into(), port: None });
+        }
+        let Some((host, port)) = text.rsplit_once(':').filter(|(host, _)| is_host(host)) else {
+            return Err(
+                "expected a host's name or address, such as gpu1, 10.0.0.1:9000 or [fd00::1]:9000".into()
+            );
+        };
+        let port: NonZeroU16 = port.parse().map_err(|_| format!("{port:?} is not a port from 1 to 65535"))?;
+        Ok(Self { host: host.into(), port: Some(port.get()) })
+    }
+}
+
+/// Asks the library, so that the two cannot disagree.
+fn is_host(text: &str) -> bool {
+    Config::from_pairs([
+        ("DMLC_ROLE", "scheduler"),
+        ("DMLC_NUM_WORKER", "1"),
+        ("DMLC_NUM_SERVER", "1"),
+        ("DMLC_PS_ROOT_PORT", "1"),
+        ("DMLC_PS_ROOT_URI", text),
+    ])
+    .is_ok()
+}
+
+pub fn is_loopback(host: &str) -> bool {
+    host.eq_ignore_ascii_case("localhost")
+        || host.trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback())
+}

@@ -1,0 +1,4 @@
+//! `build/pslite`, as an operator runs it.
+
+mod launch;
+mod process;
