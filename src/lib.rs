@@ -36,10 +36,12 @@ mod customer;
 mod error;
 mod ffi;
 mod id;
+mod latest;
 mod log;
 mod memory;
 mod postoffice;
 mod queue;
+mod status;
 mod sync;
 mod sys;
 mod van;
@@ -52,7 +54,10 @@ pub use app::{
 pub use config::{Config, ConfigError, Role, ShmCopy, Transport};
 pub use error::{Error, ErrorKind, Result};
 pub use id::{Group, NodeId, Target};
-pub use van::{LinkInfo, Route, Statistics};
+pub use status::{
+    BarrierStatus, JobPhase, JobStatus, LinkInfo, NodeReport, NodeState, NodeStatus, PendingRequest, Route,
+    Statistics,
+};
 
 /// The same cases on every run, so that a failure is never a matter of luck.
 #[cfg(test)]

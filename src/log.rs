@@ -1,22 +1,39 @@
 //! A node's lines on standard error.
 
-use std::fmt::{Display, Write as _};
+use std::fmt::{self, Display, Write as _};
 use std::io::Write as _;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::sync::Mutex;
 
+/// A line up to this length costs no allocation, so that a stranger causes none.
+const LINE_BYTES: usize = 1 << 10;
+
 /// Writes lines labelled with the node they come from.
 #[derive(Default)]
 pub(crate) struct Log {
     label: Mutex<String>,
+    line: Mutex<String>,
     verbosity: AtomicU8,
+}
+
+/// Peers and programs supply parts of a text, and must not be able to forge a line.
+struct Escaping<'a>(&'a mut String);
+
+impl fmt::Write for Escaping<'_> {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        for letter in text.chars() {
+            if letter.is_control() { self.0.extend(letter.escape_default()) } else { self.0.push(letter) }
+        }
+        Ok(())
+    }
 }
 
 impl Log {
     pub fn set_label(&self, label: impl Display) {
         *self.label.lock() = format!(" {label}");
+        self.line.lock().reserve(LINE_BYTES);
     }
 
     pub fn set_verbosity(&self, verbosity: u8) {
@@ -49,18 +66,17 @@ impl Log {
     fn write(&self, severity: &str, text: &dyn Display) {
         let second = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() % 86_400;
         let (hour, minute, second) = (second / 3600, second / 60 % 60, second % 60);
-        let mut line = format!("[{hour:02}:{minute:02}:{second:02}Z pslite{}] {severity}", self.label.lock());
-        // Peers and programs supply parts of the text, and must not be able to forge a line.
-        for letter in text.to_string().chars() {
-            let _ = if letter.is_control() {
-                write!(line, "{}", letter.escape_default())
-            } else {
-                line.write_char(letter)
-            };
-        }
+        let mut line = self.line.lock();
+        let label = self.label.lock();
+        let _ = write!(
+            Escaping(&mut line),
+            "[{hour:02}:{minute:02}:{second:02}Z pslite{label}] {severity}{text}"
+        );
+        drop(label);
         line.push('\n');
         // One write keeps the lines of several processes apart. A closed stream is not our failure.
         let _ = std::io::stderr().write_all(line.as_bytes());
+        line.clear();
     }
 }
 

@@ -84,6 +84,9 @@ typedef struct pslite_meta {
   uint8_t types[3];
   // The bytes that a pull has room for if one server answers it, else 0.
   uint64_t room;
+  // Which of the processes that have held the sender's rank has sent it. A reply that gives it back is not
+  // delivered to a later one. 0 is any.
+  uint32_t incarnation;
 } pslite_meta;
 
 // Some bytes. `data` may be null if there are none.
@@ -146,54 +149,11 @@ typedef struct pslite_identity {
   int32_t instances;
   // The TCP port that the node listens on, or 0.
   int32_t port;
+  // Whether it replaces an earlier process of its rank. The others are then past their first barriers.
+  bool is_recovery;
   // The address that it goes by.
   char host[256];
 } pslite_identity;
-
-// A node's totals since it started. Bytes are those of keys, values, lengths and bodies.
-typedef struct pslite_statistics {
-  // Requests and replies given to links.
-  uint64_t messages_sent;
-  // Requests and replies that have arrived whole.
-  uint64_t messages_received;
-  // The bytes of the messages sent.
-  uint64_t bytes_sent;
-  // The bytes of the messages received.
-  uint64_t bytes_received;
-  // The address space of the node's pool, in use or not.
-  uint64_t pool_bytes;
-  // How often a pool, queue or table has grown. It stands still once the node is warm.
-  uint64_t growths;
-} pslite_statistics;
-
-// One data link. A text that does not apply is empty.
-typedef struct pslite_link {
-  // The id of the node at the other end.
-  int32_t peer;
-  // The peer's process id, as it reports it.
-  int32_t peer_pid;
-  // The peer's host name, as it reports it.
-  const char *peer_host;
-  // "tcp" or "shm".
-  const char *transport;
-  // For shared memory, how large values go to the peer: "direct" or "ring".
-  const char *path;
-  // The network interface that has this end's address.
-  const char *interface;
-  // This end's address and port.
-  const char *local_address;
-  // The peer's address and port.
-  const char *peer_address;
-  // The interface's speed in Mbit/s, or 0 if its driver reports none.
-  uint32_t rated_mbps;
-  // As in `pslite_statistics`.
-  uint64_t bytes_sent;
-  // As in `pslite_statistics`.
-  uint64_t bytes_received;
-} pslite_link;
-
-// Is shown one link, which is valid during the call.
-typedef void (*pslite_link_visitor)(void *context, const struct pslite_link *link);
 
 // Keys and their values.
 typedef struct pslite_pairs {
@@ -271,6 +231,86 @@ typedef struct pslite_request {
   // May be null. It is called last, also if `pslite_submit` fails.
   pslite_release release;
 } pslite_request;
+
+// A node's counters. Totals run from its start, and bytes are those of keys, values, lengths and bodies.
+typedef struct pslite_statistics {
+  // Requests and replies given to links.
+  uint64_t messages_sent;
+  // Requests and replies that have arrived whole.
+  uint64_t messages_received;
+  // The bytes of the messages sent.
+  uint64_t bytes_sent;
+  // The bytes of the messages received.
+  uint64_t bytes_received;
+  // The address space of the node's pool, in use or not.
+  uint64_t pool_bytes;
+  // How much of the pool is in use, by the library or in arrays that the program keeps.
+  uint64_t pool_used_bytes;
+  // How often a pool, queue or table has grown. It stands still once the node is warm.
+  uint64_t growths;
+  // This node's requests that have not finished.
+  uint64_t requests_pending;
+  // Requests that have arrived and wait for a handler.
+  uint64_t requests_queued;
+  // How often a link's TCP connection has broken and been made again.
+  uint64_t reconnections;
+} pslite_statistics;
+
+// One data link. A text that does not apply is empty.
+typedef struct pslite_link {
+  // The id of the node at the other end.
+  int32_t peer;
+  // The peer's process id, as it reports it.
+  int32_t peer_pid;
+  // The peer's host name, as it reports it.
+  const char *peer_host;
+  // "tcp" or "shm".
+  const char *transport;
+  // For shared memory, how large values go to the peer: "direct" or "ring".
+  const char *path;
+  // The network interface that has this end's address.
+  const char *interface;
+  // This end's address and port.
+  const char *local_address;
+  // The peer's address and port.
+  const char *peer_address;
+  // The interface's speed in Mbit/s, or 0 if its driver reports none.
+  uint32_t rated_mbps;
+  // As in `pslite_statistics`.
+  uint64_t bytes_sent;
+  // As in `pslite_statistics`.
+  uint64_t bytes_received;
+  // Messages that wait to be sent or fetched.
+  uint64_t backlog;
+  // As in `pslite_statistics`.
+  uint64_t reconnections;
+  // Whether its connection has broken, and is being made again.
+  bool is_broken;
+} pslite_link;
+
+// Is shown one link, which is valid during the call.
+typedef void (*pslite_link_visitor)(void *context, const struct pslite_link *link);
+
+// A request that waits for replies.
+typedef struct pslite_pending {
+  // The id of the app that has made it.
+  int32_t app;
+  // That app's customer id.
+  int32_t customer;
+  // What that app can wait for.
+  int32_t timestamp;
+  // The request in words, such as "the push of key 7".
+  const char *description;
+  // How long it has waited, short by up to a second.
+  uint64_t waited_ms;
+  // The ids of the nodes that owe a reply.
+  const int32_t *awaited;
+  // The length of `awaited`.
+  size_t awaited_count;
+} pslite_pending;
+
+// Is shown one request, which is valid during the call.
+typedef void (*pslite_pending_visitor)(void *context, const struct pslite_pending *request);
 
 // The call has succeeded.
 #define PSLITE_OK 0
@@ -415,6 +455,9 @@ bool pslite_node_is_calling(const struct pslite_node *node);
 // Fails the job on every node, naming this one and the reason.
 pslite_status pslite_node_fail(struct pslite_node *node, const char *reason);
 
+// Ends this node as a crash would, but with a reason. That fails the job, unless it waits for replacements.
+pslite_status pslite_node_die(struct pslite_node *node, const char *reason);
+
 // Sets what is called, once and on a thread of the library, if the job fails from now on.
 pslite_status pslite_node_on_failure(struct pslite_node *node, pslite_error_handler handler, void *context);
 
@@ -423,7 +466,7 @@ bool pslite_process_is_exiting(void);
 
 // Ties the process to this node, as the C++ API does. Call it before the start.
 //
-// `exit(0)` then leaves the job in order, and another status fails it. A callback runs only if its request
+// `exit(0)` then leaves the job in order, and another status is its death. A callback runs only if its request
 // has succeeded. Unless `pslite_set_process_error_handler` has set a handler, a failure ends the process
 // where the program could not otherwise notice it; `docs/failures.md` has the table.
 pslite_status pslite_node_govern_process(struct pslite_node *node);
@@ -453,17 +496,23 @@ pslite_status pslite_node_silent(const struct pslite_node *node,
                                  size_t capacity,
                                  size_t *count);
 
-// The node's totals, which are 0 before it starts.
-pslite_status pslite_node_statistics(const struct pslite_node *node, struct pslite_statistics *statistics);
-
-// Shows each of the node's data links to `visit`, by peer, on the calling thread.
-pslite_status pslite_node_links(const struct pslite_node *node, pslite_link_visitor visit, void *context);
-
 // Starts a request, from any thread and without waiting for a peer. One that reaches no server finishes, with
 // its callback, before the call returns.
 pslite_status pslite_submit(struct pslite_customer *customer,
                             const struct pslite_request *request,
                             int32_t *timestamp);
+
+// The node's counters, which are 0 before it starts.
+pslite_status pslite_node_statistics(const struct pslite_node *node, struct pslite_statistics *statistics);
+
+// Shows each of the node's data links to `visit`, by peer, on the calling thread.
+pslite_status pslite_node_links(const struct pslite_node *node, pslite_link_visitor visit, void *context);
+
+// Shows up to `limit` of the node's unanswered requests to `visit`, the oldest first, on the calling thread.
+pslite_status pslite_node_pending(const struct pslite_node *node,
+                                  size_t limit,
+                                  pslite_pending_visitor visit,
+                                  void *context);
 
 // The message of the last error that this thread was given, by a call or in a callback. It is valid until
 // the next.

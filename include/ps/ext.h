@@ -13,7 +13,7 @@ namespace ps {
 inline namespace rs {
 namespace ext {
 
-/// The node's totals since it started. `ps/c_api.h` describes the fields.
+/// The node's counters. `ps/c_api.h` describes the fields.
 using Statistics = pslite_statistics;
 
 inline Statistics GetStatistics(Postoffice* postoffice = Postoffice::Get()) {
@@ -35,6 +35,9 @@ struct LinkInfo {
   uint32_t rated_mbps;
   uint64_t bytes_sent;
   uint64_t bytes_received;
+  uint64_t backlog;
+  uint64_t reconnections;
+  bool is_broken;
 };
 
 /// The node's data links, by peer.
@@ -43,10 +46,33 @@ inline std::vector<LinkInfo> Links(Postoffice* postoffice = Postoffice::Get()) {
   const auto note = [](void* found, const pslite_link* link) noexcept {
     static_cast<std::vector<LinkInfo>*>(found)->push_back(
         {link->peer, link->peer_pid, link->peer_host, link->transport, link->path, link->interface,
-         link->local_address, link->peer_address, link->rated_mbps, link->bytes_sent, link->bytes_received});
+         link->local_address, link->peer_address, link->rated_mbps, link->bytes_sent, link->bytes_received,
+         link->backlog, link->reconnections, link->is_broken});
   };
   detail::Check(pslite_node_links(postoffice->c_handle().get(), note, &links));
   return links;
+}
+
+/// A request that waits for replies. `pslite_pending` in `ps/c_api.h` describes the fields.
+struct PendingRequest {
+  int app;
+  int customer;
+  int timestamp;
+  std::string description;
+  uint64_t waited_ms;
+  std::vector<int> awaited;
+};
+
+/// Up to `limit` of the node's unanswered requests, the oldest first.
+inline std::vector<PendingRequest> PendingRequests(size_t limit, Postoffice* postoffice = Postoffice::Get()) {
+  std::vector<PendingRequest> requests;
+  const auto note = [](void* found, const pslite_pending* request) noexcept {
+    static_cast<std::vector<PendingRequest>*>(found)->push_back(
+        {request->app, request->customer, request->timestamp, request->description, request->waited_ms,
+         std::vector<int>(request->awaited, request->awaited + request->awaited_count)});
+  };
+  detail::Check(pslite_node_pending(postoffice->c_handle().get(), limit, note, &requests));
+  return requests;
 }
 
 }  // namespace ext

@@ -21,7 +21,7 @@ inline bool IsWorker() { return Postoffice::Get()->is_worker(); }
 inline bool IsServer() { return Postoffice::Get()->is_server(); }
 inline bool IsScheduler() { return Postoffice::Get()->is_scheduler(); }
 /// Counts from 0 within each role.
-inline int MyRank() { return Postoffice::Get()->my_rank() / Postoffice::Get()->group_size(); }
+inline int MyRank() { return Postoffice::Get()->group_rank(); }
 
 /// The role of this name. As in `DMLC_ROLE`, letter case and surrounding space do not matter.
 inline Node::Role GetRole(const std::string& role_str) {

@@ -20,6 +20,8 @@ struct SimpleData {
   int sender;
   int timestamp;
   int customer_id;
+  /// Which process of the sender's rank it is from. With it, a reply never reaches that one's replacement.
+  uint32_t incarnation;
 };
 
 class SimpleApp {
@@ -57,6 +59,7 @@ class SimpleApp {
     reply.meta.app = obj_->app_id();
     reply.meta.customer = recv_req.customer_id;
     reply.meta.timestamp = recv_req.timestamp;
+    reply.meta.incarnation = recv_req.incarnation;
     reply.meta.head = recv_req.head;
     reply.meta.command = true;
     reply.body = ext::detail::BytesOf(res_body);
@@ -82,7 +85,8 @@ class SimpleApp {
   /// Gives a command or a reply to its handle.
   virtual void Process(const Message& msg) {
     const Meta& meta = msg.meta;
-    const SimpleData data{meta.head, meta.body, meta.sender, meta.timestamp, meta.customer_id};
+    const SimpleData data{meta.head,      meta.body,        meta.sender,
+                          meta.timestamp, meta.customer_id, meta.incarnation};
     std::unique_lock<std::mutex> lock(handles_mutex_);
     const std::shared_ptr<Handle> handle = meta.request ? request_handle_ : response_handle_;
     lock.unlock();

@@ -4,6 +4,7 @@ mod command;
 pub(crate) mod join;
 mod node;
 mod office;
+mod query;
 mod server;
 pub(crate) mod slice;
 pub(crate) mod submit;

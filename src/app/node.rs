@@ -1,15 +1,15 @@
 //! One member of a job.
 
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::office::{FailureHook, Haste, Office};
 use crate::config::{Config, Role};
-use crate::customer::Exchange;
+use crate::customer::{Exchange, Wiring};
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::{Group, NodeId, Target};
+use crate::status::{LinkInfo, PendingRequest, Statistics};
 use crate::sync::Mutex;
-use crate::van::{LinkInfo, Statistics};
 
 /// A node's place in its job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,11 +21,13 @@ pub struct Identity {
     pub workers: u32,
     /// The number of servers in the job.
     pub servers: u32,
+    /// Whether it replaces an earlier process of its rank. The others are then past their first barriers.
+    pub is_recovery: bool,
 }
 
 /// A worker, a server or the scheduler, from before its start until it has left. A process may have several.
 ///
-/// Dropping it leaves the job without a barrier. If that happens in a panic, the job fails.
+/// Dropping it leaves the job without a barrier. If that happens in a panic, it [dies](Self::die).
 pub struct Node {
     pub(crate) exchange: Arc<Exchange>,
     office: OnceLock<Arc<Office>>,
@@ -108,7 +110,7 @@ impl Node {
         let wiring = self.exchange.wiring().ok_or_else(|| Error::misuse("the node has not been started"))?;
         let [workers, servers] =
             [Role::Worker, Role::Server].map(|role| wiring.roster.seats(role).len() as u32);
-        Ok(Identity { id: wiring.me, workers, servers })
+        Ok(Identity { id: wiring.me, workers, servers, is_recovery: wiring.is_recovery() })
     }
 
     /// The nodes that a target stands for: workers, then servers, then the scheduler.
@@ -141,7 +143,7 @@ impl Node {
         if let Err(error) = office.final_barrier()
             && error.kind() == ErrorKind::System
         {
-            office.fail(error.message());
+            office.die(error.message());
         }
         // Any other error means that the job has failed, or that the node has left already.
         office.leave(Haste::Thorough)
@@ -179,6 +181,13 @@ impl Node {
         }
     }
 
+    /// Ends this node as a crash would, but with a reason. That fails the job, unless it waits for replacements.
+    pub fn die(&self, reason: &str) {
+        if let Ok(office) = self.office() {
+            office.die(reason);
+        }
+    }
+
     /// Why the job has failed, if it has.
     pub fn failure(&self) -> Option<Error> {
         self.exchange.closed().filter(|error| error.kind() == ErrorKind::JobFailed).cloned()
@@ -196,26 +205,26 @@ impl Node {
 
     /// The node's data links, by peer.
     pub fn links(&self) -> Vec<LinkInfo> {
-        let Some(wiring) = self.exchange.wiring() else { return Vec::new() };
-        wiring.van.links(|peer| {
-            wiring
-                .roster
-                .seat(peer)
-                .map(|seat| (seat.process.host.clone(), seat.process.pid))
-                .unwrap_or_default()
-        })
+        self.exchange.birth.check().ok().and(self.exchange.wiring()).map(Wiring::links).unwrap_or_default()
     }
 
-    /// The node's totals.
+    /// The node's counters.
     pub fn statistics(&self) -> Statistics {
-        self.exchange.van().map(|van| van.statistics()).unwrap_or_default()
+        self.exchange.birth.check().map(|()| self.exchange.statistics()).unwrap_or_default()
+    }
+
+    /// Up to `limit` of the node's unanswered requests, the oldest first.
+    pub fn pending_requests(&self, limit: usize) -> Vec<PendingRequest> {
+        let oldest =
+            self.exchange.birth.check().map(|()| self.exchange.oldest_requests(limit, Instant::now()));
+        oldest.unwrap_or_default()
     }
 }
 
 impl Drop for Node {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            self.fail("it panicked");
+            self.die("it panicked");
         }
         // A failure has been logged, and nobody is left to return it to.
         let _ = self.leave();

@@ -1,10 +1,13 @@
 //! Builds a [`Config`]: which role reads what, and how settings bear on each other.
 
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
 use super::error::printable;
 use super::parse::{self, Parsed, Refusal};
 use super::reader::{Lookup, Reader};
 use super::table::{self, MAX_NODES};
-use super::{Config, ConfigError, Role, ShmCopy, switches};
+use super::{Config, ConfigError, Role, ShmCopy, Token, switches};
 
 pub(super) fn config(lookup: Lookup) -> Result<Config, ConfigError> {
     let mut reader = Reader::new(lookup);
@@ -23,7 +26,16 @@ pub(super) fn config(lookup: Lookup) -> Result<Config, ConfigError> {
     };
     let worker_id = reader.text(table::DMLC_WORKER_ID).filter(|_| role == Some(Role::Worker));
     let choice = switches::choose(&mut reader);
-    check_missing_features(&mut reader);
+    let heartbeat_timeout = reader.get(table::PS_HEARTBEAT_TIMEOUT, parse::seconds).flatten();
+    let recovery_timeout = reader.get(table::PS_RECOVERY_TIMEOUT, parse::seconds);
+    let resend_after = resend_after(&mut reader);
+    let drop_percent = reader.get(table::PS_DROP_MSG, |text| parse::integer(text, 0..=100)).unwrap_or(0);
+    if drop_percent > 0 && resend_after.is_none() {
+        reader.warn(
+            table::PS_DROP_MSG,
+            "loses messages for good, so requests will stall; PS_RESEND=1 brings them again",
+        );
+    }
 
     // The stand-ins for bad values never get out: `finish` fails if there was one.
     Ok(Config {
@@ -36,6 +48,8 @@ pub(super) fn config(lookup: Lookup) -> Result<Config, ConfigError> {
         node_host: placement.host,
         interface: placement.interface,
         port: placement.port,
+        port_range: placement.port_range,
+        token: reader.text(table::PS_JOB_TOKEN).as_deref().and_then(Token::new),
         rank: placement.rank,
         worker_id: worker_id.as_deref().map(printable),
         ordered_hosts: rank_order.hosts,
@@ -44,9 +58,14 @@ pub(super) fn config(lookup: Lookup) -> Result<Config, ConfigError> {
         rdma_required_by: choice.rdma_required_by,
         shm_copy: reader.get(table::PS_SHM_COPY, shm_copy).unwrap_or(ShmCopy::Auto),
         start_timeout: reader.get(table::PS_START_TIMEOUT, parse::seconds).flatten(),
-        peer_timeout: reader.get(table::PS_PEER_TIMEOUT, parse::seconds).flatten(),
+        peer_timeout: peer_timeout(&mut reader, heartbeat_timeout),
         stall_warning: reader.get(table::PS_STALL_WARNING, parse::seconds).flatten(),
         stall_timeout: reader.get(table::PS_STALL_TIMEOUT, parse::seconds).flatten(),
+        heartbeat_timeout,
+        recovery_timeout: recovery_timeout.flatten(),
+        recovers: recovery_timeout.is_some() || heartbeat_timeout.is_some(),
+        drop_percent,
+        resend_after,
         max_message_bytes: reader.get(table::PS_MAX_MESSAGE_BYTES, parse::bytes).unwrap_or_default(),
         verbose: reader.get(table::PS_VERBOSE, |text| parse::integer(text, 0..=u8::MAX)).unwrap_or_default(),
         warnings: reader.finish()?,
@@ -59,6 +78,7 @@ struct Placement {
     host: Option<String>,
     interface: Option<String>,
     port: Option<u16>,
+    port_range: Option<RangeInclusive<u16>>,
     rank: Option<u32>,
 }
 
@@ -66,9 +86,14 @@ struct Placement {
 fn placement(reader: &mut Reader, count: Option<u32>) -> Placement {
     let host = reader.get(table::DMLC_NODE_HOST, parse::host);
     let interface = if host.is_some() { None } else { reader.get(table::DMLC_INTERFACE, parse::interface) };
-    let port = port(reader);
+    let (mut port, port_range) = (port(reader), reader.get(table::PS_PORT_RANGE, parse::port_range));
+    if let Some(outside) = port.take_if(|port| port_range.as_ref().is_some_and(|range| !range.contains(port)))
+    {
+        reader
+            .warn(table::PS_PORT_RANGE, &format!("excludes port {outside}, so DMLC_PORT or PORT is ignored"));
+    }
     let rank = reader.get(table::DMLC_RANK, |text| rank(text, count)).flatten();
-    Placement { host, interface, port, rank }
+    Placement { host, interface, port, port_range, rank }
 }
 
 fn port(reader: &mut Reader) -> Option<u16> {
@@ -101,22 +126,19 @@ fn rank_order(reader: &mut Reader) -> RankOrder {
     RankOrder { hosts, mixed_mode: mixed_mode.unwrap_or_default() }
 }
 
-/// Refuses what a job could not do without, and warns of what it can.
-fn check_missing_features(reader: &mut Reader) {
-    reader.refuse_secret(table::PS_JOB_TOKEN, &Refusal::Lacks("authentication of nodes"));
-    reader.get(table::PS_RECOVERY_TIMEOUT, |text| match parse::seconds(text)? {
-        None => Ok(()),
-        Some(_) => Err(Refusal::Lacks("replacement of dead nodes")),
-    });
-    if reader.get(table::PS_HEARTBEAT_TIMEOUT, parse::seconds).flatten().is_some() {
-        reader.warn(
-            table::PS_HEARTBEAT_TIMEOUT,
-            "has no effect: a dead node is not replaced, it fails the job; PS_PEER_TIMEOUT limits silence",
-        );
-    }
-    if reader.get(table::PS_DROP_MSG, |text| parse::integer(text, 0..=100_u8)).is_some_and(|rate| rate > 0) {
-        reader.warn(table::PS_DROP_MSG, "has no effect: no message will be dropped");
-    }
+/// `PS_PEER_TIMEOUT`. Unless that is set, no node dies sooner than ps-lite's own setting allows.
+fn peer_timeout(reader: &mut Reader, heartbeat_timeout: Option<Duration>) -> Option<Duration> {
+    let timeout = reader.get(table::PS_PEER_TIMEOUT, parse::seconds).flatten();
+    if reader.text(table::PS_PEER_TIMEOUT).is_some() { timeout } else { timeout.max(heartbeat_timeout) }
+}
+
+fn resend_after(reader: &mut Reader) -> Option<Duration> {
+    let milliseconds = reader.get(table::PS_RESEND_TIMEOUT, |text| parse::integer(text, 1..=1_000_000_000));
+    reader
+        .get(table::PS_RESEND, parse::boolean)
+        .filter(|&resends| resends)
+        .and(milliseconds)
+        .map(Duration::from_millis)
 }
 
 fn role(text: &str) -> Parsed<Role> {

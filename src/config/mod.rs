@@ -9,12 +9,15 @@ mod switches;
 mod table;
 #[cfg(test)]
 mod tests;
+mod token;
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 pub use choices::{Role, ShmCopy, Transport};
 pub use error::ConfigError;
+pub(crate) use token::{Nonce, Proof, Prover, Token};
 
 /// The checked settings of one node.
 #[derive(Clone, Debug)]
@@ -29,11 +32,14 @@ pub struct Config {
     /// A lower-case name, or an address in canonical form without brackets; so are the other hosts.
     pub(crate) root_host: String,
     pub(crate) root_port: u16,
-    /// `None` on the scheduler, as are `interface`, `port` and `rank`.
+    /// `None` on the scheduler, as are `interface`, `port`, `port_range` and `rank`.
     pub(crate) node_host: Option<String>,
     /// `None` when `node_host` is set.
     pub(crate) interface: Option<String>,
+    /// Within `port_range`.
     pub(crate) port: Option<u16>,
+    pub(crate) port_range: Option<RangeInclusive<u16>>,
+    pub(crate) token: Option<Token>,
     /// Below the number of nodes of this role.
     pub(crate) rank: Option<u32>,
     /// The launcher's name for a worker, short and safe to print.
@@ -45,11 +51,18 @@ pub struct Config {
     /// The setting, as `NAME=value`, that makes RDMA obligatory between hosts.
     pub(crate) rdma_required_by: Option<String>,
     pub(crate) shm_copy: ShmCopy,
-    /// `None` is never, for all four times. None of them is under a millisecond.
+    /// `None` is never, for all six times. None of them is under a millisecond.
     pub(crate) start_timeout: Option<Duration>,
     pub(crate) peer_timeout: Option<Duration>,
     pub(crate) stall_warning: Option<Duration>,
     pub(crate) stall_timeout: Option<Duration>,
+    pub(crate) heartbeat_timeout: Option<Duration>,
+    pub(crate) recovery_timeout: Option<Duration>,
+    /// Whether dead nodes are replaced. Only the scheduler's counts.
+    pub(crate) recovers: bool,
+    pub(crate) drop_percent: u8,
+    /// `None` without `PS_RESEND`.
+    pub(crate) resend_after: Option<Duration>,
     pub(crate) max_message_bytes: u64,
     pub(crate) verbose: u8,
     /// To be logged once, at start.

@@ -59,6 +59,13 @@ pub(super) fn node_port(text: &str) -> Parsed<Option<u16>> {
     integer(text, 0..=u16::MAX).map(|port| (port != 0).then_some(port))
 }
 
+/// Two ports with a hyphen or, as firewalls write it, a colon between them. Or one port.
+pub(super) fn port_range(text: &str) -> Parsed<RangeInclusive<u16>> {
+    let (first, last) = text.split_once(['-', ':']).unwrap_or((text, text));
+    let first = integer(first.trim(), 1..=u16::MAX)?;
+    Ok(first..=integer(last.trim(), first..=u16::MAX)?)
+}
+
 pub(super) fn interface(text: &str) -> Parsed<String> {
     // Linux's limit, without the terminating zero.
     const MAX_BYTES: usize = 15;
@@ -179,6 +186,15 @@ mod tests {
         }
         refuses(host, &["a:9000", "[::1]:9000", "tcp://a", "a b", "10.0.0.256", "[]", "[::1", "[a]", "::1%"]);
         refuses(host, &[&"a".repeat(254)]);
+    }
+
+    #[test]
+    fn a_port_range_runs_upwards() {
+        for text in ["9000-9009", "9000:9009", "9000 - 9009"] {
+            assert_eq!(port_range(text), Ok(9000..=9009));
+        }
+        assert_eq!(port_range("65535"), Ok(65535..=65535));
+        refuses(port_range, &["9009-9000", "0-9", "9000-", "-9000", "1-65536", "1-2-3", "1,2"]);
     }
 
     #[test]

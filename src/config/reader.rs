@@ -40,13 +40,6 @@ impl<'a> Reader<'a> {
         parse(text).map_err(|refusal| self.refuse(setting, &assignment(setting, text), &refusal)).ok()
     }
 
-    /// Refuses any value of `setting`, without showing it.
-    pub fn refuse_secret(&mut self, setting: &Setting, refusal: &Refusal) {
-        if self.text(setting).is_some() {
-            self.refuse(setting, &format!("{} (value not shown)", setting.name), refusal);
-        }
-    }
-
     /// Records a warning. `remark` continues a sentence that starts with the setting and its value.
     pub fn warn(&mut self, setting: &Setting, remark: &str) {
         let text = self.text(setting).unwrap_or_default();

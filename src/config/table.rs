@@ -47,6 +47,7 @@ settings! {
     DMLC_INTERFACE: Unset, "the name of one network interface", "the interface of this node's data links";
     DMLC_PORT: Unset, NODE_PORT, "the port that this node listens on";
     PORT: Unset, NODE_PORT, "the port that this node listens on";
+    PS_PORT_RANGE: Unset, "the first and the last port, as in 20000-20100", "the ports that nodes may listen on";
 
     DMLC_RANK: Unset, "0 to one less than the number of nodes of this role, or -1 for any",
         "the rank that this node asks for";
@@ -73,10 +74,12 @@ settings! {
     PS_VERBOSE: Value("0"), "0 to 255", "how much is logged";
 
     DMLC_GROUP_SIZE: Value("1"), "1 to 255", "the number of instances in each node";
-    PS_JOB_TOKEN: Unset, "no value", "a secret that every node must know";
-    PS_RECOVERY_TIMEOUT: Value("0"), "0", "the wait for a dead node's replacement";
+    PS_JOB_TOKEN: Unset, "any text", "a secret that every node must know";
+    PS_RECOVERY_TIMEOUT: Unset, "seconds up to 1e9, or 0 to wait for ever", "the wait for a dead node's replacement";
     PS_HEARTBEAT_TIMEOUT: Value("0"), SECONDS, "the silence after which a node may be replaced";
     PS_DROP_MSG: Value("0"), "0 to 100", "the percentage of messages to drop on purpose";
+    PS_RESEND: Value("0"), BOOLEAN, "whether a dropped message comes again";
+    PS_RESEND_TIMEOUT: Value("1000"), "1 to 1000000000 milliseconds", "the time until a dropped message comes again";
 }
 
 /// The tuning knobs that are accepted and never read.
@@ -110,8 +113,6 @@ pub(super) const WITHOUT_EFFECT: &[&str] = &[
     "PROFILE_PATH",
     "PSLITE_UCX_*",
     "PS_HEARTBEAT_INTERVAL",
-    "PS_RESEND",
-    "PS_RESEND_TIMEOUT",
     "PS_STABLE_BUFFERS",
     "UCX_*",
 ];

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
 use super::lane::LaneState;
+use super::losses::Losses;
 use super::mailbox::{Incoming, Mailbox, RequestHandlers};
 use super::request::Request;
 use crate::config::Role;
@@ -14,14 +15,17 @@ use crate::log::Log;
 use crate::memory::{Place, Pool, PoolBox};
 use crate::sync::Mutex;
 use crate::sys::Birth;
-use crate::van::{End, Message, Payload, SMALL_BYTES, Sink, Urgency, Van};
-use crate::wire::control::Roster;
+use crate::van::{Break, End, Message, Payload, SMALL_BYTES, Sink, Urgency, Van};
+use crate::wire::control::{Holder, Roster};
 use crate::wire::frame::{Envelope, Meta, Stream, VALS};
 
 /// What the control thread must hear of.
 pub(crate) enum Event {
     NeedsLink(NodeId),
-    LinkEnded(NodeId, End),
+    LinkBroke(Holder, Break),
+    LinkEnded(Holder, End),
+    /// `PS_DROP_MSG` holds a message back.
+    HeldBack,
     /// What went wrong on this node.
     Fail(String),
 }
@@ -29,9 +33,28 @@ pub(crate) enum Event {
 /// What a node has once it knows its place in the job.
 pub(crate) struct Wiring {
     pub me: NodeId,
+    /// As it was then. Only the processes in its seats change.
     pub roster: Arc<Roster>,
+    pub latest_roster: Mutex<Arc<Roster>>,
     pub van: Van,
+    pub losses: Option<Losses>,
     pub notify: Box<dyn Fn(Event) + Send + Sync>,
+}
+
+impl Wiring {
+    pub fn latest(&self) -> Arc<Roster> {
+        self.latest_roster.lock().clone()
+    }
+
+    /// A node as messages name it.
+    pub fn describe(&self, id: NodeId) -> String {
+        self.latest().describe(id)
+    }
+
+    /// Whether this is the process that messages for its rank go to.
+    pub fn is_current(&self, peer: Holder) -> bool {
+        self.van.incarnation(peer.id) == peer.incarnation
+    }
 }
 
 /// A list that only grows, and so is read without a lock.
@@ -48,7 +71,7 @@ pub(crate) struct Exchange {
     mailboxes: OnceLock<Box<Entry>>,
     /// Why nothing more can be requested.
     closed: OnceLock<Error>,
-    left: Mutex<Vec<NodeId>>,
+    left: Mutex<Vec<Holder>>,
     has_any_left: AtomicBool,
 }
 
@@ -98,6 +121,7 @@ impl Exchange {
     /// Fails every request, now and in future, and stops handlers. The first reason stays.
     pub fn close(&self, reason: Error) {
         let reason = self.closed.get_or_init(|| reason);
+        self.deliver_held(None);
         for mailbox in self.mailboxes() {
             mailbox.fail(|_| Some(reason.clone()));
         }
@@ -144,7 +168,7 @@ impl Exchange {
     }
 
     fn peer_left(&self, request: &Request, peer: NodeId) -> Error {
-        let name = self.wiring().map(|wiring| wiring.roster.describe(peer)).unwrap_or_default();
+        let name = self.wiring().map(|wiring| wiring.describe(peer)).unwrap_or_default();
         Error::new(
             ErrorKind::PeerLeft,
             format_args!("{} needs {name}, which has left the job", request.purpose),
@@ -156,12 +180,14 @@ impl Exchange {
         if let Err(error) = self.ready() {
             return Some(error);
         }
-        let left = self.has_any_left.load(SeqCst).then(|| self.left.lock())?;
-        request.unanswered().find(|peer| left.contains(peer)).map(|peer| self.peer_left(request, peer))
+        let unanswered = self.has_any_left.load(SeqCst).then(|| request.unanswered());
+        unanswered?.find(|&peer| self.has_left(peer)).map(|peer| self.peer_left(request, peer))
     }
 
-    pub fn has_left(&self, peer: NodeId) -> bool {
-        self.has_any_left.load(SeqCst) && self.left.lock().contains(&peer)
+    /// Whether the process of this rank has left, and no other has taken its place.
+    pub fn has_left(&self, id: NodeId) -> bool {
+        let is_gone = |van: &Van| self.left.lock().contains(&Holder { id, incarnation: van.incarnation(id) });
+        self.has_any_left.load(SeqCst) && self.van().is_some_and(is_gone)
     }
 
     /// Sends to a node of the job, which may be this one.
@@ -191,9 +217,16 @@ impl Exchange {
     }
 
     pub(super) fn give_credit(&self, request: &Message, urgency: Urgency) {
-        self.van().inspect(|van| {
-            van.count_handled(self, request.sender, request.meta.stream, request.cost(), urgency)
-        });
+        self.van().inspect(|van| van.count_handled(self, request, urgency));
+    }
+
+    /// Gives a message that has arrived to its app.
+    pub(super) fn hand_over(&self, message: Message) -> Option<PoolBox<Request>> {
+        if message.meta.request {
+            self.take_request(self.mailbox(self.recipient(message.meta.stream)), message, false);
+            return None;
+        }
+        self.existing_mailbox(message.meta.stream)?.take_reply(message)
     }
 
     /// `is_credited` says that the sender is owed nothing for it.
@@ -266,19 +299,22 @@ impl Sink for Exchange {
                 message.meta
             ));
         }
-        if message.meta.request {
-            self.take_request(self.mailbox(self.recipient(message.meta.stream)), message, false);
-            return None;
+        match self.wiring().and_then(|wiring| wiring.losses.as_ref()) {
+            Some(losses) => self.hand_over(self.expose_to(losses, message)?),
+            None => self.hand_over(message),
         }
-        self.existing_mailbox(message.meta.stream)?.take_reply(message)
     }
 
-    fn link_ended(&self, peer: NodeId, end: End) {
+    fn link_ended(&self, holder: Holder, end: End) {
+        let peer = holder.id;
         if end == End::Left && !self.has_left(peer) {
-            self.left.lock().push(peer);
+            self.deliver_held(None);
+            self.left.lock().push(holder);
             self.has_any_left.store(true, SeqCst);
             for mailbox in self.mailboxes() {
-                let needs_peer = |request: &Request| request.unanswered().any(|owing| owing == peer);
+                let needs_peer = |request: &Request| {
+                    request.unanswered().any(|owing| owing == peer) && self.has_left(peer)
+                };
                 if let Some(error) =
                     mailbox.fail(|request| needs_peer(request).then(|| self.peer_left(request, peer)))
                 {
@@ -286,7 +322,11 @@ impl Sink for Exchange {
                 }
             }
         }
-        self.notify(Event::LinkEnded(peer, end));
+        self.notify(Event::LinkEnded(holder, end));
+    }
+
+    fn link_broke(&self, peer: Holder, broken: Break) {
+        self.notify(Event::LinkBroke(peer, broken));
     }
 
     fn needs_link(&self, peer: NodeId) {

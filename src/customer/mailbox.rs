@@ -65,7 +65,7 @@ impl Mailbox {
         Arc::new(Self {
             stream,
             pool,
-            table: Mutex::new(Table::new()),
+            table: Mutex::new(Table::default()),
             retired: Condvar::default(),
             retirements: 0.into(),
             requests: Lane::new(),

@@ -3,7 +3,9 @@
 mod dispatch;
 mod exchange;
 mod lane;
+mod losses;
 mod mailbox;
+mod replacement;
 mod request;
 mod send;
 mod stall;
@@ -22,6 +24,7 @@ use crate::van::{Message, wait_until};
 use crate::wire::frame::Stream;
 
 pub(crate) use exchange::{Event, Exchange, Wiring};
+pub(crate) use losses::Losses;
 pub(crate) use mailbox::Handler;
 pub(crate) use request::{Part, Purpose, Request, Room, Task};
 pub(crate) use send::Replier;

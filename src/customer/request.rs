@@ -6,6 +6,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::replacement::Kept;
 use crate::error::{Error, Result};
 use crate::id::NodeId;
 use crate::memory::{Few, Pool, PoolBox, Sections};
@@ -23,13 +24,15 @@ pub(crate) struct Part {
     pub is_answered: bool,
     /// Kept if the request pulls.
     pub reply: Option<Message>,
+    /// What was sent, if a replacement may need it.
+    pub(super) kept: Option<PoolBox<Kept>>,
 }
 
 impl Part {
     pub fn new(peer: NodeId, [keys, vals, lens, _]: Sections<'_>) -> Self {
         let input =
             [keys, vals, lens].map(|bytes| bytes.as_ptr().addr()..bytes.as_ptr().addr() + bytes.len());
-        Self { peer, input, reply_bytes: None, is_placed: false, is_answered: false, reply: None }
+        Self { peer, input, reply_bytes: None, is_placed: false, is_answered: false, reply: None, kept: None }
     }
 }
 
@@ -63,6 +66,10 @@ pub(crate) enum Purpose {
 }
 
 impl Purpose {
+    pub(super) fn first_key(self) -> Option<u64> {
+        if let Self::Data { first_key, .. } = self { first_key } else { None }
+    }
+
     pub(super) fn pulls(self) -> bool {
         matches!(self, Self::Data { pull: true, .. })
     }
@@ -188,14 +195,18 @@ impl Request {
         let index = self.unanswered_part(peer).filter(|&index| self.parts[index].reply_bytes.is_none())?;
         self.parts[index].reply_bytes = Some(len);
         let Room(room) = self.room.filter(|_| self.error.is_none())?;
-        let offset =
-            self.parts[..index].iter().try_fold(0, |sum: usize, part| sum.checked_add(part.reply_bytes?))?;
+        // A reply that has begun to arrive is as good as there, unless its sender may die and be replaced.
+        let is_final = self.parts[index].kept.is_none();
+        let settled_bytes = |part: &Part| part.reply_bytes.filter(|_| is_final || part.is_answered);
+        let offset = self.parts[..index]
+            .iter()
+            .try_fold(0, |sum: usize, part| sum.checked_add(settled_bytes(part)?))?;
         offset.checked_add(len).filter(|&end| end <= room.len())?;
         // SAFETY: the offset has just been checked to lie within the room.
         let start = unsafe { room.cast::<u8>().add(offset) };
         let wanted = start.addr().get()..start.addr().get() + len;
         let mut unsent =
-            self.parts.iter().filter(|part| part.reply_bytes.is_none()).flat_map(|part| &part.input);
+            self.parts.iter().filter(|part| settled_bytes(part).is_none()).flat_map(|part| &part.input);
         if unsent.any(|input| input.start < wanted.end && wanted.start < input.end) {
             return None;
         }

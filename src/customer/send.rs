@@ -69,9 +69,10 @@ impl Customer {
     pub fn command(&self, meta: Meta, body: &[u8], target: Target) -> Result<i32> {
         self.exchange.ready()?.van.check_size(body.len() as u64)?;
         let (issue, peers) = self.issue_counted(Purpose::Command { head: meta.head }, target)?;
-        peers
-            .into_iter()
-            .for_each(|peer| issue.send_payload(peer, meta, Payload::Borrowed([&[], &[], &[], body])));
+        for peer in peers {
+            // SAFETY: nothing is lent.
+            unsafe { issue.send_payload(peer, meta, Payload::Borrowed([&[], &[], &[], body])) };
+        }
         Ok(issue.timestamp)
     }
 }
@@ -90,19 +91,33 @@ impl Issue<'_> {
     /// The sections stay valid until the request's task is dropped.
     pub unsafe fn send(&self, peer: NodeId, meta: Meta, sections: Sections<'_>) {
         let mailbox = &self.customer.mailbox;
-        if sections.iter().map(|section| section.len()).sum::<usize>() <= SMALL_BYTES {
-            return self.send_payload(peer, meta, Payload::Borrowed(sections));
-        }
-        mailbox.table.lock().waiting(self.timestamp).expect("the issue holds it").holds += 1;
-        // SAFETY: the hold keeps the task from being dropped.
-        let lent = unsafe { Lent::new(sections, Hold::counted(mailbox.clone(), self.timestamp)) };
-        self.send_payload(peer, meta, Payload::Lent(lent));
+        let payload = if sections.iter().map(|section| section.len()).sum::<usize>() <= SMALL_BYTES {
+            Payload::Borrowed(sections)
+        } else {
+            mailbox.table.lock().waiting(self.timestamp).expect("the issue holds it").holds += 1;
+            // SAFETY: the hold keeps the task from being dropped.
+            Payload::Lent(unsafe { Lent::new(sections, Hold::counted(mailbox.clone(), self.timestamp)) })
+        };
+        // SAFETY: as the caller promises.
+        unsafe { self.send_payload(peer, meta, payload) };
     }
 
-    fn send_payload(&self, peer: NodeId, meta: Meta, payload: Payload<'_>) {
-        let Customer { exchange, mailbox, .. } = self.customer;
-        let meta = Meta { stream: mailbox.stream, timestamp: self.timestamp, request: true, ..meta };
-        if let Err(error) = exchange.send(self.wiring, peer, meta, payload, Urgency::Request) {
+    /// # Safety
+    /// A lent payload stays valid until the request's task is dropped.
+    unsafe fn send_payload(&self, peer: NodeId, meta: Meta, payload: Payload<'_>) {
+        let (Customer { exchange, mailbox, .. }, wiring) = (self.customer, self.wiring);
+        let mut meta = Meta { stream: mailbox.stream, timestamp: self.timestamp, request: true, ..meta };
+        let send = || {
+            if wiring.roster.recovers {
+                // SAFETY: as the caller promises.
+                let Some(addressee) = unsafe { mailbox.keep(wiring, peer, meta, &payload) }? else {
+                    return Ok(());
+                };
+                meta.incarnation = addressee;
+            }
+            exchange.send(wiring, peer, meta, payload, Urgency::Request)
+        };
+        if let Err(error) = send() {
             mailbox
                 .table
                 .lock()

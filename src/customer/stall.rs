@@ -1,5 +1,6 @@
 //! What a node's apps are waiting for, and since when.
 
+use std::cmp::Reverse;
 use std::time::{Duration, Instant};
 
 use super::exchange::Exchange;
@@ -7,6 +8,7 @@ use super::lane::Lane;
 use super::mailbox::{Mailbox, RequestHandlers};
 use super::request::Request;
 use crate::log::{list, seconds};
+use crate::status::{PendingRequest, Statistics};
 use crate::sync::ThreadId;
 use crate::wire::control::Activity;
 
@@ -48,42 +50,79 @@ impl Exchange {
             Activity { movement: self.van().map_or(0, |van| van.movement()), ..Activity::default() };
         let mut waits = Waits::default();
         for mailbox in self.mailboxes() {
-            let oldest = mailbox.table.lock().all_waiting().map(|request| age(&mut request.seen, now)).max();
+            let rank = |request: &mut Request| {
+                (age(&mut request.seen, now), Reverse(request.timestamp), request.purpose.first_key())
+            };
+            let oldest = mailbox.table.lock().all_waiting().map(rank).max();
+            if let Some((waited, _, key)) = oldest.filter(|&(waited, ..)| Some(waited) > waits.request) {
+                (waits.request, activity.awaits_reply, activity.awaited_key) = (Some(waited), true, key);
+            }
             let running = running_for(&mailbox.requests, now).max(running_for(&mailbox.completions, now));
-            activity.awaits_reply |= oldest.is_some();
             activity.runs_user_code |= running.is_some();
-            waits.request = waits.request.max(oldest);
             waits.program = waits.program.max(running).max(mailbox.parked_for(now));
         }
         (activity, waits)
     }
 
-    /// Describes the request that has waited longest.
-    pub fn describe_oldest_request(&self, now: Instant) -> Option<String> {
-        let wiring = self.wiring()?;
-        let mut count = 0;
-        let each_oldest = self.mailboxes().filter_map(|mailbox| {
+    pub fn statistics(&self) -> Statistics {
+        let mut statistics = self.van().map(|van| van.statistics()).unwrap_or_default();
+        for mailbox in self.mailboxes() {
+            statistics.requests_pending += mailbox.table.lock().busy() as u64;
+            statistics.requests_queued += mailbox.requests.lock().queue.len() as u64;
+        }
+        statistics
+    }
+
+    /// Up to `limit` requests, those first that have waited longest.
+    pub fn oldest_requests(&self, limit: usize, now: Instant) -> Vec<PendingRequest> {
+        let mut oldest = Vec::new();
+        for mailbox in self.mailboxes() {
             let mut table = mailbox.table.lock();
-            count += table.busy();
-            let order = |request: &&mut Request| (request.seen.unwrap_or(now), request.timestamp);
-            let oldest = table.all_waiting().min_by_key(order)?;
-            let owing: Vec<_> = oldest.unanswered().collect();
-            let peers =
-                if owing.is_empty() { oldest.parts.iter().map(|part| part.peer).collect() } else { owing };
-            let what =
-                format!("{} (timestamp {}, app {})", oldest.purpose, oldest.timestamp, mailbox.stream.app);
-            Some((age(&mut oldest.seen, now), what, peers))
-        });
-        let (waited, what, peers) = each_oldest.max_by_key(|(waited, ..)| *waited)?;
-        let first = *peers.first()?;
-        let whereabouts =
-            if first == wiring.me { "It went to this node".into() } else { wiring.van.whereabouts(first) };
-        Some(format!(
-            "{what} has waited {} for {}; requests unanswered in all: {count}. {whereabouts}. Check that its \
-             handler calls Response; one that first waits for every worker needs all of them to send the same keys",
-            seconds(waited),
-            list(peers.iter().map(|&peer| wiring.roster.describe(peer))),
-        ))
+            let mut waiting: Vec<_> = table.all_waiting().collect();
+            waiting.sort_unstable_by_key(|request| (request.seen.unwrap_or(now), request.timestamp));
+            oldest.extend(waiting.into_iter().take(limit).map(|request| PendingRequest {
+                app: mailbox.stream.app,
+                customer: mailbox.stream.customer,
+                timestamp: request.timestamp,
+                description: request.purpose.to_string(),
+                key: request.purpose.first_key(),
+                waited_ms: (now - request.seen.unwrap_or(now)).as_millis() as u64,
+                awaited: request.unanswered().collect(),
+            }));
+        }
+        oldest.sort_by_key(|request| Reverse(request.waited_ms));
+        oldest.truncate(limit);
+        oldest
+    }
+
+    /// Whether a request that starts with this key is unanswered.
+    pub fn awaits_key(&self, key: u64) -> bool {
+        let has_key = |request: &mut Request| request.purpose.first_key() == Some(key);
+        self.mailboxes().any(|mailbox| mailbox.table.lock().all_waiting().any(has_key))
+    }
+
+    /// Describes the request that has waited longest, and gives its key.
+    pub fn describe_oldest_request(&self, now: Instant) -> Option<(String, Option<u64>)> {
+        let (wiring, oldest) = (self.wiring()?, self.oldest_requests(1, now).pop()?);
+        let PendingRequest { description, timestamp, app, key, waited_ms, awaited, .. } = oldest;
+        let (roster, waited) = (wiring.latest(), seconds(Duration::from_millis(waited_ms)));
+        let what = format!("{description} (timestamp {timestamp}, app {app}) has waited {waited} for");
+        let Some(&first) = awaited.first() else {
+            return Some((
+                format!("{what} this node's own response handler, or for its arrays to be let go of"),
+                None,
+            ));
+        };
+        const ADVICE: &str = "Check that its handler calls Response; one that first waits for every worker needs all of \
+                              them to send the same keys";
+        let (whereabouts, advice) = match roster.holder(first) {
+            None => ("It has died".into(), "The request goes to its replacement, so start that"),
+            Some(_) if first == wiring.me => ("It went to this node".into(), ADVICE),
+            Some(_) => (wiring.van.whereabouts(first), ADVICE),
+        };
+        let (names, count) =
+            (list(awaited.iter().map(|&peer| roster.describe(peer))), self.statistics().requests_pending);
+        Some((format!("{what} {names}; requests unanswered in all: {count}. {whereabouts}. {advice}"), key))
     }
 
     /// Describes where the program has kept the library waiting for at least `limit`.

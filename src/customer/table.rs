@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::request::Request;
 use crate::error::Error;
+use crate::id::NodeId;
 use crate::memory::PoolBox;
 
 /// Room for half as many requests in flight.
@@ -37,19 +38,19 @@ impl Slot {
 
 /// A timestamp's slot is its low bits. One whose slot is busy is skipped, so a request that is never answered
 /// blocks nothing.
+#[derive(Default)]
 pub(super) struct Table {
     slots: Vec<Slot>,
     next: i32,
     has_wrapped: bool,
     busy: usize,
     failures: HashMap<i32, Error>,
+    /// The peer whose unanswered messages are being sent to its replacement.
+    pub renewing: Option<NodeId>,
+    pub messages_kept: u64,
 }
 
 impl Table {
-    pub fn new() -> Self {
-        Self { slots: Vec::new(), next: 0, has_wrapped: false, busy: 0, failures: HashMap::new() }
-    }
-
     fn index(&self, timestamp: i32) -> usize {
         timestamp as usize & self.slots.len().wrapping_sub(1)
     }
@@ -159,7 +160,7 @@ mod tests {
 
     #[test]
     fn timestamps_wrap_around_a_request_that_is_still_waiting() {
-        let mut table = Table::new();
+        let mut table = Table::default();
         let stuck = insert(&mut table);
         assert!(!table.was_issued(5));
         table.next = i32::MAX;
@@ -169,7 +170,7 @@ mod tests {
 
     #[test]
     fn a_reused_timestamp_forgets_its_failure() {
-        let mut table = Table::new();
+        let mut table = Table::default();
         let timestamp = insert(&mut table);
         table.retire(timestamp, Some(Error::misuse("old")));
         assert!(table.failure(timestamp).is_some());
@@ -179,7 +180,7 @@ mod tests {
 
     #[test]
     fn growing_keeps_every_request() {
-        let mut table = Table::new();
+        let mut table = Table::default();
         let timestamps: Vec<_> = (0..FIRST_SLOTS + 10).map(|_| insert(&mut table)).collect();
         assert!(
             timestamps

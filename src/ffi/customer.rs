@@ -281,7 +281,7 @@ pub unsafe extern "C" fn pslite_node_send(
             exchange.send(
                 wiring,
                 wiring.roster.owner_of(peer)?,
-                meta,
+                Meta { incarnation: if meta.request { 0 } else { meta.incarnation }, ..meta },
                 loan.payload(&exchange.pool, sections)?,
                 urgency,
             )

@@ -42,6 +42,9 @@ pub struct pslite_meta {
     pub types: [u8; 3],
     /// The bytes that a pull has room for if one server answers it, else 0.
     pub room: u64,
+    /// Which of the processes that have held the sender's rank has sent it. A reply that gives it back is not
+    /// delivered to a later one. 0 is any.
+    pub incarnation: u32,
 }
 
 /// Some bytes. `data` may be null if there are none.
@@ -94,6 +97,7 @@ impl From<Message> for pslite_received {
             arrays,
             types,
             room,
+            incarnation,
             ..
         } = received.meta;
         let peer = received.sender.number();
@@ -112,6 +116,7 @@ impl From<Message> for pslite_received {
             arrays,
             types,
             room,
+            incarnation,
         };
         let [keys, vals, lens, body] = [KEYS, VALS, LENS, BODY].map(|section| {
             let bytes = received.raw(section);
@@ -148,6 +153,7 @@ impl pslite_message {
             arrays,
             types,
             room,
+            incarnation,
         } = self.meta;
         let peer = NodeId::from_number(peer)
             .ok_or_else(|| Error::misuse(format_args!("{peer} is not a node's id")))?;
@@ -168,6 +174,7 @@ impl pslite_message {
             arrays,
             types,
             room,
+            incarnation,
         };
         // SAFETY: as the caller promises.
         let section = |bytes: pslite_bytes, name| unsafe { array(bytes.data.cast::<u8>(), bytes.size, name) };

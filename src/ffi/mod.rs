@@ -10,6 +10,7 @@ mod node;
 mod process;
 mod report;
 mod request;
+mod statistics;
 mod status;
 
 use std::ffi::{CString, c_void};

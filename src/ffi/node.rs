@@ -166,16 +166,30 @@ pub unsafe extern "C" fn pslite_node_is_calling(node: *const pslite_node) -> boo
     exchange.is_some_and(|exchange| !exchange.birth.is_inherited() && exchange.is_calling())
 }
 
+/// # Safety
+/// The handle is live, and the reason is a C string.
+unsafe fn end_for(node: *mut pslite_node, reason: *const c_char, end: fn(&Node, &str)) -> pslite_status {
+    guard(|| {
+        // SAFETY: as the caller promises.
+        let (handle, reason) =
+            unsafe { (required(node, "node")?, CStr::from_ptr(required(reason, "reason")?)) };
+        end(&handle.node, &reason.to_string_lossy());
+        Ok(())
+    })
+}
+
 /// Fails the job on every node, naming this one and the reason.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pslite_node_fail(node: *mut pslite_node, reason: *const c_char) -> pslite_status {
-    guard(|| {
-        // SAFETY: the handle is live, and the reason is a C string.
-        let (handle, reason) =
-            unsafe { (required(node, "node")?, CStr::from_ptr(required(reason, "reason")?)) };
-        handle.node.fail(&reason.to_string_lossy());
-        Ok(())
-    })
+    // SAFETY: the conditions are the same.
+    unsafe { end_for(node, reason, Node::fail) }
+}
+
+/// Ends this node as a crash would, but with a reason. That fails the job, unless it waits for replacements.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pslite_node_die(node: *mut pslite_node, reason: *const c_char) -> pslite_status {
+    // SAFETY: the conditions are the same.
+    unsafe { end_for(node, reason, Node::die) }
 }
 
 /// Sets what is called, once and on a thread of the library, if the job fails from now on.

@@ -75,6 +75,11 @@ fn governed(list: &[Weak<pslite_node>]) -> Vec<Arc<pslite_node>> {
     nodes
 }
 
+/// In a forked child, the lock may be held by a thread that does not exist.
+fn governed_at_exit() -> Vec<Arc<pslite_node>> {
+    GOVERNED.try_lock().map(|list| governed(&list)).unwrap_or_default()
+}
+
 /// Gives the error to the program's handler, and returns whether there is one.
 fn tell_program(error: &Error) -> bool {
     let (handler, context) = *ERROR_HANDLER.lock();
@@ -131,7 +136,7 @@ impl pslite_node {
                 if node.fate.errors_taken.load(SeqCst) != errors_taken || node.fate.is_leaving.load(SeqCst) {
                     return node.fate.is_callback_lost.store(false, SeqCst);
                 }
-                node.node.fail(error.message());
+                node.node.die(error.message());
             }
             if !node.fate.is_failure_taken.load(SeqCst) || node.sleep_for_peer_timeout() {
                 node.end_process("a callback that the program may be waiting for can never run");
@@ -157,7 +162,7 @@ fn let_exit_finish() {
         return;
     }
     // Handlers and callbacks are what destructors wait for, and C++ catches their errors.
-    let nodes = GOVERNED.try_lock().map(|list| governed(&list)).unwrap_or_default();
+    let nodes = governed_at_exit();
     if !nodes.iter().any(|handle| handle.node.exchange.is_calling()) {
         std::thread::sleep(EXITING_TIME.saturating_sub(SINCE.get_or_init(Instant::now).elapsed()));
     }
@@ -170,8 +175,7 @@ pub extern "C" fn pslite_process_is_exiting() -> bool {
 }
 
 extern "C" fn at_exit(status: c_int, _: *mut c_void) {
-    // In a forked child, the lock may be held by a thread that does not exist.
-    let nodes = GOVERNED.try_lock().map(|list| governed(&list)).unwrap_or_default();
+    let nodes = governed_at_exit();
     let mut has_lost_callback = false;
     for handle in nodes.iter().filter(|handle| !handle.fate.is_finalized.load(SeqCst)) {
         let is_running = handle.node.exchange.closed().is_none();
@@ -181,9 +185,7 @@ extern "C" fn at_exit(status: c_int, _: *mut c_void) {
         }
         guard(|| {
             if status & 0xff != 0 && is_running {
-                handle
-                    .node
-                    .fail(&format!("it exited with status {} without calling Finalize", status & 0xff));
+                handle.node.die(&format!("it exited with status {} without calling Finalize", status & 0xff));
             }
             handle.fate.note_leaving();
             handle.node.leave()
@@ -197,7 +199,7 @@ extern "C" fn at_exit(status: c_int, _: *mut c_void) {
 
 /// Ties the process to this node, as the C++ API does. Call it before the start.
 ///
-/// `exit(0)` then leaves the job in order, and another status fails it. A callback runs only if its request
+/// `exit(0)` then leaves the job in order, and another status is its death. A callback runs only if its request
 /// has succeeded. Unless `pslite_set_process_error_handler` has set a handler, a failure ends the process
 /// where the program could not otherwise notice it; `docs/failures.md` has the table.
 #[unsafe(no_mangle)]

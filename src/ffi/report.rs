@@ -1,12 +1,12 @@
-//! Questions to a node.
+//! Questions about a node and its job.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::c_char;
 use std::time::Duration;
 
 use super::node::pslite_node;
 use super::status::{guard, pslite_status};
-use super::{c_text, null_argument, required, store};
-use crate::{Error, LinkInfo, NodeId, Result, Role, Route, Target};
+use super::{required, store};
+use crate::{Error, NodeId, Result, Role, Target};
 
 /// A role, numbered as in ps-lite.
 pub const PSLITE_ROLE_SERVER: i32 = 0;
@@ -32,56 +32,11 @@ pub struct pslite_identity {
     pub instances: i32,
     /// The TCP port that the node listens on, or 0.
     pub port: i32,
+    /// Whether it replaces an earlier process of its rank. The others are then past their first barriers.
+    pub is_recovery: bool,
     /// The address that it goes by.
     pub host: [c_char; 256],
 }
-
-/// A node's totals since it started. Bytes are those of keys, values, lengths and bodies.
-#[repr(C)]
-pub struct pslite_statistics {
-    /// Requests and replies given to links.
-    pub messages_sent: u64,
-    /// Requests and replies that have arrived whole.
-    pub messages_received: u64,
-    /// The bytes of the messages sent.
-    pub bytes_sent: u64,
-    /// The bytes of the messages received.
-    pub bytes_received: u64,
-    /// The address space of the node's pool, in use or not.
-    pub pool_bytes: u64,
-    /// How often a pool, queue or table has grown. It stands still once the node is warm.
-    pub growths: u64,
-}
-
-/// One data link. A text that does not apply is empty.
-#[repr(C)]
-pub struct pslite_link {
-    /// The id of the node at the other end.
-    pub peer: i32,
-    /// The peer's process id, as it reports it.
-    pub peer_pid: i32,
-    /// The peer's host name, as it reports it.
-    pub peer_host: *const c_char,
-    /// "tcp" or "shm".
-    pub transport: *const c_char,
-    /// For shared memory, how large values go to the peer: "direct" or "ring".
-    pub path: *const c_char,
-    /// The network interface that has this end's address.
-    pub interface: *const c_char,
-    /// This end's address and port.
-    pub local_address: *const c_char,
-    /// The peer's address and port.
-    pub peer_address: *const c_char,
-    /// The interface's speed in Mbit/s, or 0 if its driver reports none.
-    pub rated_mbps: u32,
-    /// As in `pslite_statistics`.
-    pub bytes_sent: u64,
-    /// As in `pslite_statistics`.
-    pub bytes_received: u64,
-}
-
-/// Is shown one link, which is valid during the call.
-pub type pslite_link_visitor = Option<unsafe extern "C" fn(context: *mut c_void, link: *const pslite_link)>;
 
 pub(super) fn target_of(number: i32) -> Result<Target> {
     Target::from_number(number)
@@ -125,7 +80,17 @@ pub unsafe extern "C" fn pslite_node_identity(
         unsafe {
             store(
                 identity,
-                pslite_identity { id, role, rank, workers, servers, instances, port: port.into(), host },
+                pslite_identity {
+                    id,
+                    role,
+                    rank,
+                    workers,
+                    servers,
+                    instances,
+                    port: port.into(),
+                    is_recovery: place.is_recovery,
+                    host,
+                },
             )
         };
         Ok(())
@@ -183,81 +148,6 @@ pub unsafe extern "C" fn pslite_node_silent(
         let limit = Duration::from_secs(seconds.into());
         // SAFETY: the handle is live, and the outputs are writable.
         unsafe { store_ids(&required(node, "node")?.node.silent_nodes(limit), ids, capacity, count) };
-        Ok(())
-    })
-}
-
-/// The node's totals, which are 0 before it starts.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn pslite_node_statistics(
-    node: *const pslite_node,
-    statistics: *mut pslite_statistics,
-) -> pslite_status {
-    guard(|| {
-        // SAFETY: the handle is live.
-        let crate::Statistics {
-            messages_sent,
-            messages_received,
-            bytes_sent,
-            bytes_received,
-            pool_bytes,
-            growths,
-        } = unsafe { required(node, "node") }?.node.statistics();
-        let totals = pslite_statistics {
-            messages_sent,
-            messages_received,
-            bytes_sent,
-            bytes_received,
-            pool_bytes,
-            growths,
-        };
-        // SAFETY: the pointer is writable.
-        unsafe { store(statistics, totals) };
-        Ok(())
-    })
-}
-
-fn show(info: &LinkInfo, visit: impl FnOnce(&pslite_link)) {
-    let (transport, path, local, peer) = match info.route {
-        Route::Tcp { local, peer } => (c"tcp", c"", local.to_string(), peer.to_string()),
-        Route::Shm { direct } => {
-            (c"shm", if direct { c"direct" } else { c"ring" }, String::new(), String::new())
-        }
-    };
-    let [host, interface, local, peer] =
-        [&info.peer_host, info.interface.as_deref().unwrap_or_default(), &local, &peer].map(c_text);
-    visit(&pslite_link {
-        peer: info.peer.number(),
-        peer_pid: info.peer_pid as i32,
-        peer_host: host.as_ptr(),
-        transport: transport.as_ptr(),
-        path: path.as_ptr(),
-        interface: interface.as_ptr(),
-        local_address: local.as_ptr(),
-        peer_address: peer.as_ptr(),
-        rated_mbps: info.rated_mbps.unwrap_or(0),
-        bytes_sent: info.bytes_sent,
-        bytes_received: info.bytes_received,
-    });
-}
-
-/// Shows each of the node's data links to `visit`, by peer, on the calling thread.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn pslite_node_links(
-    node: *const pslite_node,
-    visit: pslite_link_visitor,
-    context: *mut c_void,
-) -> pslite_status {
-    guard(|| {
-        let visit = visit.ok_or_else(|| null_argument("visit"))?;
-        // SAFETY: the handle is live, and the visitor takes its context.
-        unsafe {
-            required(node, "node")?
-                .node
-                .links()
-                .iter()
-                .for_each(|info| show(info, |link| visit(context, link)))
-        };
         Ok(())
     })
 }

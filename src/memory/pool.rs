@@ -47,24 +47,30 @@ struct Header {
 static_assertions::const_assert_eq!(size_of::<Header>(), ALIGNMENT);
 
 /// A stack of headers, so that the block reused next is the one most likely to be cached.
-struct List(*mut Header);
+struct List {
+    top: *mut Header,
+    len: usize,
+}
 
 // SAFETY: a list owns the headers on it, which are plain memory.
 unsafe impl Send for List {}
 
 impl List {
+    const EMPTY: Self = Self { top: ptr::null_mut(), len: 0 };
+
     /// # Safety
     /// The header is mapped, and the caller gives it up.
     unsafe fn push(&mut self, header: NonNull<Header>) {
         // SAFETY: as the caller promises.
-        unsafe { (*header.as_ptr()).link = self.0.cast() };
-        self.0 = header.as_ptr();
+        unsafe { (*header.as_ptr()).link = self.top.cast() };
+        (self.top, self.len) = (header.as_ptr(), self.len + 1);
     }
 
     fn pop(&mut self) -> Option<NonNull<Header>> {
-        let header = NonNull::new(self.0)?;
+        let header = NonNull::new(self.top)?;
         // SAFETY: the list owns the header.
-        self.0 = unsafe { header.as_ref().link.cast() };
+        self.top = unsafe { header.as_ref().link.cast() };
+        self.len -= 1;
         Some(header)
     }
 }
@@ -84,8 +90,8 @@ pub(crate) struct Pool {
 impl Pool {
     pub fn new() -> Arc<Self> {
         Arc::new(Self {
-            free: std::array::from_fn(|_| Mutex::new(List(ptr::null_mut()))),
-            slabs: Mutex::new(List(ptr::null_mut())),
+            free: std::array::from_fn(|_| Mutex::new(List::EMPTY)),
+            slabs: Mutex::new(List::EMPTY),
             mapped: AtomicUsize::new(0),
             singles_idle: AtomicUsize::new(0),
             singles_in_use: AtomicUsize::new(0),
@@ -197,6 +203,12 @@ impl Pool {
 
     pub fn mapped_bytes(&self) -> usize {
         self.mapped.load(Relaxed)
+    }
+
+    /// The bytes of the blocks that are out, with their headers. Only roughly so while threads use the pool.
+    pub fn used_bytes(&self) -> usize {
+        let free = (0..CLASSES).map(|class| self.free[class].lock().len * (ALIGNMENT + capacity_of(class)));
+        self.mapped_bytes().saturating_sub(free.sum::<usize>() + self.slabs.lock().len * ALIGNMENT)
     }
 }
 

@@ -49,6 +49,14 @@ impl Segment {
         Ok(Self(map))
     }
 
+    /// Lets go of the shared memory, and leaves zeros in its place. The peer still sees it as it was.
+    pub fn detach(&self) {
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED | libc::MAP_NORESERVE;
+        // SAFETY: the range is this mapping's own and stays mapped, and its readers expect any change.
+        unsafe { libc::mmap(self.0.as_mut_ptr().cast(), self.0.len(), access, flags, -1, 0) };
+    }
+
     /// The page-aligned bytes. The peer may change them at any time.
     pub fn as_raw(&self) -> NonNull<[u8]> {
         let start = NonNull::new(self.0.as_mut_ptr()).expect("a mapping is not null");

@@ -8,7 +8,8 @@ use crate::id::Group;
 
 #[derive(Clone, Copy)]
 pub(super) struct Entry {
-    pub ticket: u64,
+    /// `None` for the entry of a dead process. It has arrived, and its replacement need not come again.
+    pub ticket: Option<u64>,
     /// The barrier of `Finalize`, at which a node that has left counts as present.
     pub is_final: bool,
     pub since: Duration,
@@ -20,7 +21,26 @@ pub(super) struct Barriers(BTreeMap<Group, BTreeMap<Connection, VecDeque<Entry>>
 
 impl Barriers {
     pub fn enter(&mut self, group: Group, who: Connection, entry: Entry) {
-        self.0.entry(group).or_default().entry(who).or_default().push_back(entry);
+        let entries = self.0.entry(group).or_default().entry(who).or_default();
+        match entries.iter_mut().find(|earlier| earlier.ticket.is_none()) {
+            Some(inherited) => *inherited = entry,
+            None => entries.push_back(entry),
+        }
+    }
+
+    /// Gives a dead process's entries to its replacement, which has yet to get to `Finalize`.
+    pub fn bequeath(&mut self, dead: Connection, heir: Connection) {
+        for waiting in self.0.values_mut() {
+            let entries = waiting.remove(&dead).into_iter().flatten().filter(|entry| !entry.is_final);
+            let inherited: VecDeque<_> = entries.map(|entry| Entry { ticket: None, ..entry }).collect();
+            waiting.extend((!inherited.is_empty()).then_some((heir, inherited)));
+        }
+    }
+
+    /// Counts a process as having arrived for all its seats.
+    pub fn excuse(&mut self, group: Group, who: Connection, seats: usize, entry: Entry) {
+        let entries = self.0.entry(group).or_default().entry(who).or_default();
+        entries.resize(seats.max(entries.len()), entry);
     }
 
     pub fn groups(&self) -> Vec<Group> {
@@ -36,6 +56,10 @@ impl Barriers {
         self.0.get(&group).and_then(|waiting| waiting.get(&who)).into_iter().flatten()
     }
 
+    pub fn all_entries(&self, group: Group) -> impl Iterator<Item = &Entry> {
+        self.0.get(&group).into_iter().flat_map(BTreeMap::values).flatten()
+    }
+
     /// A barrier that the process is in.
     pub fn whereabouts(&self, who: Connection) -> Option<(Group, &Entry)> {
         self.0.iter().find_map(|(&group, waiting)| Some((group, waiting.get(&who)?.front()?)))
@@ -46,13 +70,13 @@ impl Barriers {
         &mut self,
         group: Group,
         takes: impl Fn(Connection, usize, &Entry) -> bool,
-    ) -> Vec<(Connection, u64)> {
+    ) -> Vec<(Connection, Entry)> {
         let mut taken = Vec::new();
         self.0.entry(group).or_default().retain(|&who, entries| {
             let mut places = 0..;
             entries.retain(|entry| {
                 let goes = takes(who, places.next().expect("the range is endless"), entry);
-                taken.extend(goes.then_some((who, entry.ticket)));
+                taken.extend(goes.then_some((who, *entry)));
                 !goes
             });
             !entries.is_empty()

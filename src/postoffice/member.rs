@@ -1,25 +1,32 @@
 //! One node's view of the job.
 
+mod outages;
+mod uplink;
+mod waits;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::scheduler::silent_for;
-use super::{PauseDetector, has_passed, heartbeat_of};
+use self::outages::Outage;
+use self::uplink::Uplink;
+use self::waits::{Barrier, StalledRequest};
+use super::{Pacing, PauseDetector, has_passed, heartbeat_of};
 use crate::config::{Config, Role};
-use crate::id::{Group, NodeId};
+use crate::id::NodeId;
 use crate::log::seconds;
-use crate::wire::control::{Activity, Roster, Seat, ToMember, ToScheduler};
+use crate::wire::control::{Activity, Answer, Holder, Letter, Roster, Seat, ToMember, ToScheduler};
 
 const FIRST_START_REPORT: Duration = Duration::from_secs(10);
-const LONGEST_REPORT_GAP: Duration = Duration::from_secs(600);
 
 /// What the node must do.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Effect {
-    Send(ToScheduler),
+    Send(Letter<ToScheduler>),
     /// The connection to the scheduler is of no more use. Before the job has started, make another.
     HangUp,
+    /// Dial the scheduler for as long as [`Member::wants_connection`].
+    Redial,
     Started {
         me: NodeId,
         roster: Arc<Roster>,
@@ -29,43 +36,23 @@ pub(crate) enum Effect {
         ticket: u64,
         failure: Option<String>,
     },
-    Dial(NodeId),
+    /// Dial this peer: for the first time, or because it has found this connection broken.
+    Dial {
+        peer: NodeId,
+        broken: Option<u64>,
+    },
     Left(NodeId),
+    /// This peer has died or been replaced, as the new roster says.
+    Changed {
+        peer: NodeId,
+        roster: Arc<Roster>,
+    },
+    /// Say whether a request waits for a reply about this key.
+    AskKey(u64),
+    AskReport,
     Warn(String),
     /// The job has failed for this cause.
     Fail(String),
-}
-
-/// Spaces out the reports about one wait: each comes after twice as long, up to a limit.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Pacing {
-    reported: Duration,
-}
-
-impl Pacing {
-    fn next(self, first: Duration) -> Duration {
-        first.max(self.reported + self.reported.min(LONGEST_REPORT_GAP.max(first)))
-    }
-
-    /// Whether a wait of this length is to be reported now. A shorter one than the last is another wait.
-    pub fn is_due(&mut self, first: Option<Duration>, waited: Duration) -> bool {
-        if waited < self.reported {
-            *self = Self::default();
-        }
-        let is_due = first.is_some_and(|first| waited >= self.next(first));
-        if is_due {
-            self.reported = waited;
-        }
-        is_due
-    }
-}
-
-struct Waiting {
-    group: Group,
-    is_final: bool,
-    /// When the wait began, as far as is known. The scheduler may say that it was later.
-    since: Duration,
-    pacing: Pacing,
 }
 
 enum Phase {
@@ -74,13 +61,11 @@ enum Phase {
         status: String,
         pacing: Pacing,
     },
-    Running {
-        roster: Arc<Roster>,
-    },
+    Running,
     /// The scheduler has left, and the job goes on without barriers.
-    Orphaned {
-        roster: Arc<Roster>,
-    },
+    Orphaned,
+    /// This node's part is over, and the scheduler has yet to confirm its last word.
+    Parting,
     Over,
 }
 
@@ -89,9 +74,14 @@ pub(crate) struct Member {
     heartbeat: Duration,
     born: Duration,
     phase: Phase,
-    /// `None` without a connection.
-    last_heard: Option<Duration>,
-    barriers: BTreeMap<u64, Waiting>,
+    /// From the start on.
+    place: Option<(NodeId, Arc<Roster>)>,
+    /// How many customers have asked for a seat.
+    pub seats: u32,
+    uplink: Uplink,
+    barriers: BTreeMap<u64, Barrier>,
+    stalled_request: Option<StalledRequest>,
+    outages: BTreeMap<NodeId, Outage>,
     pauses: PauseDetector,
     pub effects: VecDeque<Effect>,
 }
@@ -100,11 +90,15 @@ impl Member {
     pub fn new(config: Config, now: Duration) -> Self {
         let mut member = Self {
             heartbeat: heartbeat_of(&config),
+            uplink: Uplink::new(config.role == Role::Scheduler, now),
             config,
             born: now,
             phase: Phase::Joining { status: String::new(), pacing: Pacing::default() },
-            last_heard: None,
+            place: None,
+            seats: 1,
             barriers: BTreeMap::new(),
+            stalled_request: None,
+            outages: BTreeMap::new(),
             pauses: PauseDetector { last_tick: now },
             effects: VecDeque::with_capacity(16),
         };
@@ -112,127 +106,140 @@ impl Member {
         member
     }
 
-    /// How often `tick` must be called.
-    pub fn heartbeat(&self) -> Duration {
-        self.heartbeat
+    /// When `tick` must next be called: after a heartbeat, or sooner if a limit passes.
+    pub fn due(&self) -> Duration {
+        let limits = self.uplink_deadline().into_iter().chain(self.outage_deadline());
+        limits.fold(self.pauses.last_tick + self.heartbeat, Duration::min)
     }
 
     fn root(&self) -> String {
         format!("DMLC_PS_ROOT_URI={} DMLC_PS_ROOT_PORT={}", self.config.root_host, self.config.root_port)
     }
 
-    pub fn cannot_connect(&mut self, why: &str) {
-        let text = format!(
-            "no scheduler answers at {} ({why}). Check that it runs, and can be reached",
-            self.root()
-        );
-        if let Phase::Joining { status, .. } = &mut self.phase {
-            *status = text;
-        }
+    fn describe(&self, id: NodeId) -> String {
+        self.place.as_ref().map_or_else(|| id.to_string(), |(_, roster)| roster.describe(id))
     }
 
-    pub fn connected(&mut self, now: Duration) {
-        self.last_heard = Some(now);
-        self.cannot_connect("something there has accepted the connection, and says nothing");
+    pub fn send(&mut self, message: ToScheduler) {
+        self.effects.push_back(Effect::Send(self.uplink.session.write(message)));
     }
 
-    /// The connection has ended, or must. `why` calls the scheduler "it".
-    pub fn lose(&mut self, why: &str) {
-        self.last_heard = None;
-        self.effects.push_back(Effect::HangUp);
-        match &self.phase {
-            Phase::Joining { .. } => self.cannot_connect(why),
-            Phase::Running { roster } => {
-                self.fail(format!("{} was lost: {why}", roster.describe(NodeId::SCHEDULER)))
-            }
-            Phase::Orphaned { .. } | Phase::Over => {}
-        }
+    pub fn add_seat(&mut self) {
+        self.seats += 1;
+        self.send(ToScheduler::AddSeat);
+    }
+
+    /// Ends this node's part with a last word to the scheduler. Returns false if it is over already.
+    fn part(&mut self, last_word: ToScheduler) -> bool {
+        self.phase = match self.phase {
+            Phase::Parting | Phase::Over => return false,
+            Phase::Running => Phase::Parting,
+            Phase::Joining { .. } | Phase::Orphaned => Phase::Over,
+        };
+        self.barriers.clear();
+        self.outages.clear();
+        self.stalled_request = None;
+        self.send(last_word);
+        true
     }
 
     /// Fails the job, unless this node's part in it is over.
     pub fn fail(&mut self, cause: String) {
-        if !matches!(std::mem::replace(&mut self.phase, Phase::Over), Phase::Over) {
-            self.barriers.clear();
-            self.effects
-                .extend([Effect::Send(ToScheduler::Failed { cause: cause.clone() }), Effect::Fail(cause)]);
+        if self.part(ToScheduler::Failed { cause: cause.clone() }) {
+            self.effects.push_back(Effect::Fail(cause));
+        }
+    }
+
+    /// The same, except that a job which can replace this node goes on without it.
+    pub fn die(&mut self, cause: String) {
+        let is_replaced = self.expects_replacements() && self.config.role != Role::Scheduler;
+        if self.part(ToScheduler::Died { cause: cause.clone() }) {
+            let sequel =
+                if is_replaced { ". The other nodes carry on, and wait for its replacement" } else { "" };
+            self.effects.push_back(Effect::Fail(format!("{cause}{sequel}")));
         }
     }
 
     /// Returns false if it is too late, because the job has failed.
     pub fn leave(&mut self) -> bool {
-        let is_in_time = !matches!(std::mem::replace(&mut self.phase, Phase::Over), Phase::Over);
-        if is_in_time {
-            self.barriers.clear();
-            self.effects.push_back(Effect::Send(ToScheduler::Goodbye));
+        self.part(ToScheduler::Goodbye)
+    }
+
+    /// There is no link to a peer. That fails the job, unless the peer has died and can be replaced.
+    pub fn blame(&mut self, peer: Holder, cause: String) {
+        if self.expects_replacements() && peer.id != NodeId::SCHEDULER {
+            self.send(ToScheduler::Accuse { peer, cause });
+        } else {
+            self.fail(cause);
         }
-        is_in_time
+    }
+
+    fn expects_replacements(&self) -> bool {
+        matches!(self.phase, Phase::Running) && self.place.as_ref().is_some_and(|(_, roster)| roster.recovers)
+    }
+
+    pub fn is_joining(&self) -> bool {
+        matches!(self.phase, Phase::Joining { .. })
     }
 
     pub fn is_orphaned(&self) -> bool {
-        matches!(self.phase, Phase::Orphaned { .. })
+        matches!(self.phase, Phase::Orphaned)
     }
 
-    pub fn enter_barrier(&mut self, ticket: u64, group: Group, is_final: bool, now: Duration) {
-        self.barriers.insert(ticket, Waiting { group, is_final, since: now, pacing: Pacing::default() });
-        self.effects.push_back(Effect::Send(ToScheduler::Barrier { ticket, group, is_final }));
-        self.release_if_orphaned();
-    }
-
-    fn release_if_orphaned(&mut self) {
-        let Phase::Orphaned { roster } = &self.phase else { return };
-        for (ticket, Waiting { group, is_final, .. }) in std::mem::take(&mut self.barriers) {
-            let scheduler = roster.describe(NodeId::SCHEDULER);
-            let failure = (!is_final)
-                .then(|| format!("the barrier of {group} needs {scheduler}, which has left the job"));
-            self.effects.push_back(Effect::Released { ticket, failure });
-        }
-    }
-
-    fn release(&mut self, ticket: u64, failure: Option<String>) {
-        self.effects.extend(self.barriers.remove(&ticket).map(|_| Effect::Released { ticket, failure }));
+    /// Whether the scheduler has yet to confirm that this node is gone.
+    pub fn is_parting(&self) -> bool {
+        matches!(self.phase, Phase::Parting)
     }
 
     fn adopt_heartbeat(&mut self, milliseconds: u32) {
         self.heartbeat = heartbeat_of(&self.config).min(Duration::from_millis(milliseconds.max(1).into()));
     }
 
-    pub fn receive(&mut self, message: ToMember, now: Duration) {
-        self.last_heard = Some(now);
+    pub fn receive(&mut self, answer: Answer, now: Duration) {
+        let letter = match answer {
+            Answer::Letter(letter) => letter,
+            Answer::Refused { reason } => return self.refused(&reason),
+            Answer::Retry { reason } => return self.lose(&reason, now),
+            _ => return self.distrust("it sent a control message out of place", now),
+        };
+        let message = self.read(letter, now);
+        let is_last =
+            matches!(message, Some(ToMember::Failed { .. } | ToMember::Left { peer: NodeId::SCHEDULER }));
+        if let Some(message) = message {
+            self.obey(message, now);
+        }
+        if self.is_parting() && (is_last || self.uplink.session.is_confirmed()) {
+            self.phase = Phase::Over;
+        }
+    }
+
+    fn obey(&mut self, message: ToMember, now: Duration) {
         match (&mut self.phase, message) {
-            (Phase::Over | Phase::Orphaned { .. }, _) => {}
+            (Phase::Parting | Phase::Over | Phase::Orphaned, _) | (_, ToMember::Receipt) => {}
             (_, ToMember::Failed { cause }) => self.fail(cause),
             (_, ToMember::Warning { text }) => self.effects.push_back(Effect::Warn(text)),
-            (Phase::Joining { .. }, ToMember::Refused { reason }) => {
-                self.fail(format!("the scheduler at {} has refused this node: {reason}", self.root()));
-            }
-            (Phase::Joining { .. }, ToMember::Retry { reason }) => self.lose(&reason),
-            (Phase::Joining { status, .. }, ToMember::Waiting { heartbeat_ms, lacking }) => {
-                *status = format!(
-                    "{lacking}. Check that the others were started, with the same DMLC_PS_ROOT_URI and port"
-                );
+            (_, ToMember::RollCall { call }) => self.send(ToScheduler::Present { call }),
+            (Phase::Joining { status, .. }, ToMember::Waiting { heartbeat_ms, reason }) => {
+                *status = reason;
                 self.adopt_heartbeat(heartbeat_ms);
             }
             (Phase::Joining { .. }, ToMember::Roster { you, heartbeat_ms, roster }) => {
                 self.start(you, heartbeat_ms, roster)
             }
-            (Phase::Running { .. }, ToMember::Heartbeat) => {}
-            (Phase::Running { .. }, ToMember::Released { ticket }) => self.release(ticket, None),
-            (Phase::Running { .. }, ToMember::Broken { ticket, reason }) => {
-                self.release(ticket, Some(reason))
-            }
-            (Phase::Running { .. }, ToMember::Explanation { ticket, waited_ms, text }) => {
+            (Phase::Running, ToMember::Released { ticket }) => self.release(ticket, None),
+            (Phase::Running, ToMember::Broken { ticket, reason }) => self.release(ticket, Some(reason)),
+            (Phase::Running, ToMember::Explanation { ticket, waited_ms, text }) => {
                 self.report_barrier(ticket, Duration::from_millis(waited_ms), text, now);
             }
-            (Phase::Running { .. }, ToMember::Dial { peer }) => self.effects.push_back(Effect::Dial(peer)),
-            (Phase::Running { roster }, ToMember::Left { peer }) => {
-                if peer == NodeId::SCHEDULER {
-                    self.phase = Phase::Orphaned { roster: roster.clone() };
-                    self.effects.push_back(Effect::HangUp);
-                }
-                self.effects.push_back(Effect::Left(peer));
-                self.release_if_orphaned();
+            (Phase::Running, ToMember::AskKey { key }) => self.effects.push_back(Effect::AskKey(key)),
+            (Phase::Running, ToMember::KeyExplanation { key, text }) => self.hear_of_key(key, &text),
+            (Phase::Running, ToMember::AskReport) => self.effects.push_back(Effect::AskReport),
+            (Phase::Running, ToMember::Dial { peer, broken }) => {
+                self.effects.push_back(Effect::Dial { peer, broken })
             }
-            _ => self.lose("it sent a control message out of place"),
+            (Phase::Running, ToMember::Left { peer }) => self.see_off(peer, now),
+            (Phase::Running, ToMember::Changed { seat, text }) => self.reseat(seat, text),
+            _ => self.distrust("it sent a control message out of place", now),
         }
     }
 
@@ -242,29 +249,37 @@ impl Member {
         let fits = counts == [self.config.num_workers as usize, self.config.num_servers as usize]
             && me.role() == self.config.role
             && roster.seat(me).is_some()
-            && roster.workers.iter().chain(&roster.servers).chain([&roster.scheduler]).all(is_owned);
+            && roster.all_seats().all(is_owned);
         if !fits {
             return self
                 .fail(format!("the scheduler at {} sent a roster that does not fit this node", self.root()));
         }
         self.adopt_heartbeat(heartbeat_ms);
-        self.phase = Phase::Running { roster: roster.clone() };
+        (self.phase, self.place) = (Phase::Running, Some((me, roster.clone())));
         self.effects.push_back(Effect::Started { me, roster });
     }
 
-    fn report_barrier(&mut self, ticket: u64, waited: Duration, text: String, now: Duration) {
-        let Some(barrier) = self.barriers.get_mut(&ticket) else { return };
-        barrier.since = now.saturating_sub(waited);
-        if has_passed(self.config.stall_timeout, waited) {
-            self.fail(format!("PS_STALL_TIMEOUT has passed: {text}"));
-        } else if barrier.pacing.is_due(self.config.stall_warning, waited) {
-            self.effects.push_back(Effect::Warn(text));
+    fn see_off(&mut self, peer: NodeId, now: Duration) {
+        self.outages.remove(&peer);
+        if peer == NodeId::SCHEDULER {
+            self.phase = Phase::Orphaned;
+            self.send(ToScheduler::Receipt);
+            self.effects.push_back(Effect::HangUp);
+            self.hasten_outages(now);
         }
+        self.effects.push_back(Effect::Left(peer));
+        self.release_if_orphaned();
+    }
+
+    fn reseat(&mut self, seat: Seat, text: String) {
+        let (Some((_, roster)), peer) = (&mut self.place, seat.owner) else { return };
+        Arc::make_mut(roster).reseat(&seat);
+        self.outages.remove(&peer);
+        self.effects.extend([Effect::Warn(text), Effect::Changed { peer, roster: roster.clone() }]);
     }
 
     pub fn tick(&mut self, activity: Activity, now: Duration) {
         let pause = self.pauses.pause_before(now, self.heartbeat);
-        self.last_heard = self.last_heard.map(|last_heard| (last_heard + pause).min(now));
         if let Phase::Joining { status, pacing } = &mut self.phase {
             let waited = now - self.born;
             if has_passed(self.config.start_timeout, waited) {
@@ -276,29 +291,11 @@ impl Member {
                     .push_back(Effect::Warn(format!("waiting to start for {}: {status}", seconds(waited))));
             }
         }
-        let is_connected = matches!(self.phase, Phase::Joining { .. } | Phase::Running { .. });
-        let Some(silence) = self.last_heard.filter(|_| is_connected).map(|last_heard| now - last_heard)
-        else {
-            return;
-        };
-        if self.config.role != Role::Scheduler && has_passed(self.config.peer_timeout, silence) {
-            return self.lose(&silent_for(silence));
+        self.watch_uplink(now, pause);
+        self.watch_outages(now, pause);
+        if matches!(self.phase, Phase::Joining { .. } | Phase::Running) {
+            self.send(ToScheduler::Heartbeat(activity));
         }
-        self.effects.push_back(Effect::Send(ToScheduler::Heartbeat(activity)));
-        for (&ticket, barrier) in &self.barriers {
-            let next_report = self.config.stall_warning.map(|first| barrier.pacing.next(first));
-            if [next_report, self.config.stall_timeout]
-                .into_iter()
-                .any(|limit| has_passed(limit, now - barrier.since))
-            {
-                self.effects.push_back(Effect::Send(ToScheduler::Explain { ticket, group: barrier.group }));
-            }
-        }
-    }
-
-    /// Whether the scheduler has missed its heartbeats for `limit`.
-    pub fn is_scheduler_silent(&self, limit: Duration, now: Duration) -> bool {
-        !self.is_orphaned()
-            && self.last_heard.is_none_or(|last_heard| now - last_heard > limit + self.heartbeat)
+        self.watch_waits(now);
     }
 }

@@ -5,9 +5,13 @@
 
 mod barriers;
 mod member;
+mod pacing;
 mod ranks;
 mod roster;
 mod scheduler;
+mod session;
+#[cfg(test)]
+mod simulation;
 #[cfg(test)]
 mod tests;
 
@@ -15,12 +19,23 @@ use std::time::Duration;
 
 use crate::config::Config;
 
-pub(crate) use member::{Effect, Member, Pacing};
-pub(crate) use scheduler::{Connection, LOCAL, Scheduler};
+pub(crate) use member::{Effect, Member};
+pub(crate) use pacing::Pacing;
+pub(crate) use scheduler::{Connection, LOCAL, Output, Scheduler};
+
+/// How long a closed connection to the scheduler has to be made again, before it counts as a death. It leaves the
+/// rest of a second for the news to spread.
+pub(crate) const REDIAL_GRACE: Duration = Duration::from_millis(600);
 
 /// Often enough that no limit is missed by much, and that one late heartbeat is not a death.
 fn heartbeat_of(config: &Config) -> Duration {
-    let limits = [config.peer_timeout, config.start_timeout, config.stall_warning, config.stall_timeout];
+    let limits = [
+        config.peer_timeout,
+        config.start_timeout,
+        config.stall_warning,
+        config.stall_timeout,
+        config.heartbeat_timeout,
+    ];
     let shortest = limits.into_iter().flatten().min().map_or(Duration::MAX, |limit| limit / 4);
     shortest.clamp(Duration::from_millis(1), Duration::from_secs(1))
 }
@@ -38,4 +53,12 @@ impl PauseDetector {
 
 pub(crate) fn has_passed(limit: Option<Duration>, waited: Duration) -> bool {
     limit.is_some_and(|limit| waited >= limit)
+}
+
+fn silent_for(silence: Duration) -> String {
+    format!(
+        "it has been silent for {} (PS_PEER_TIMEOUT), so it is frozen, its host is down or the network is cut. Check \
+         its host, and raise PS_PEER_TIMEOUT if such pauses are normal",
+        crate::log::seconds(silence)
+    )
 }

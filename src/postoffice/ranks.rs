@@ -1,9 +1,10 @@
 //! Who gets which rank.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::net::IpAddr;
 
 use crate::config::{Config, Role};
+use crate::log::list;
 use crate::wire::control::Join;
 
 /// A process that has joined.
@@ -17,7 +18,7 @@ pub(super) struct Applicant {
 
 impl Applicant {
     pub fn role(&self) -> Role {
-        self.join.role.role()
+        self.join.role
     }
 
     fn addresses(&self) -> impl Iterator<Item = IpAddr> {
@@ -58,4 +59,27 @@ pub(super) fn assign(config: &Config, role: Role, applicants: &[&Applicant]) -> 
         .into_iter()
         .map(|taken| taken.or_else(|| unplaced.next()).expect("there are as many seats as ranks"))
         .collect()
+}
+
+/// Sentences about `DMLC_WORKER_ID`: the values below `wanted` that no worker has, and those that several have.
+pub(super) fn worker_id_faults<'a>(workers: impl Iterator<Item = &'a Applicant>, wanted: u32) -> Vec<String> {
+    let mut holders = BTreeMap::<_, Vec<_>>::new();
+    for process in workers.map(|worker| &worker.join.process) {
+        holders.entry(process.worker_id.as_deref()).or_default().push(process);
+    }
+    let mut faults = Vec::new();
+    // Only ids that count from 0, as launchers give them, show which are missing.
+    let numbers: Option<HashSet<u32>> =
+        holders.keys().map(|&id| id?.parse().ok().filter(|&number| number < wanted)).collect();
+    if let Some(numbers) = numbers.filter(|numbers| (1..wanted as usize).contains(&numbers.len())) {
+        let missing = (0..wanted).filter(|number| !numbers.contains(number));
+        faults.push(format!("DMLC_WORKER_ID is missing: {}", list(missing)));
+    }
+    let repeated = holders.iter().filter(|(id, holders)| id.is_some() && holders.len() > 1);
+    let repeated: Vec<_> =
+        repeated.flat_map(|(_, holders)| holders).map(|process| format!("({process})")).collect();
+    if !repeated.is_empty() {
+        faults.push(format!("DMLC_WORKER_ID is repeated: {}", list(repeated)));
+    }
+    faults
 }

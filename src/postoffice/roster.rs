@@ -5,7 +5,7 @@ use std::fmt;
 use crate::config::Role;
 use crate::error::{Error, Result};
 use crate::id::{NodeId, Target};
-use crate::wire::control::{Process, Roster, Seat};
+use crate::wire::control::{Holder, Incarnation, Process, Roster, Seat};
 
 impl fmt::Display for Process {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -14,7 +14,30 @@ impl fmt::Display for Process {
     }
 }
 
+impl Seat {
+    /// The process to which messages for this seat go: the next one, if this one is dead.
+    pub fn addressee(&self) -> Incarnation {
+        self.incarnation.saturating_add(self.is_dead.into())
+    }
+}
+
 impl Roster {
+    pub fn all_seats(&self) -> impl Iterator<Item = &Seat> {
+        self.workers.iter().chain(&self.servers).chain([&self.scheduler])
+    }
+
+    /// Changes every seat of one process.
+    pub fn reseat(&mut self, new: &Seat) {
+        let seats = self.workers.iter_mut().chain(&mut self.servers);
+        seats.filter(|seat| seat.owner == new.owner).for_each(|seat| seat.clone_from(new));
+    }
+
+    /// The process that holds `id`, unless it is dead.
+    pub fn holder(&self, id: NodeId) -> Option<Holder> {
+        let seat = self.seat(id).filter(|seat| !seat.is_dead)?;
+        Some(Holder { id: seat.owner, incarnation: seat.incarnation })
+    }
+
     pub fn seats(&self, role: Role) -> &[Seat] {
         match role {
             Role::Scheduler => std::slice::from_ref(&self.scheduler),

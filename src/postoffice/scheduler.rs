@@ -1,32 +1,64 @@
 //! The scheduler's view of the job.
 
+mod inquiries;
 mod joining;
+mod liveness;
+mod recovery;
 mod stalls;
+mod status;
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
+use self::inquiries::Inquiry;
+use self::joining::Spare;
+use self::recovery::Accusation;
 use self::stalls::Standstill;
+use self::status::Survey;
 use super::barriers::{Barriers, Entry};
 use super::ranks::Applicant;
-use super::{PauseDetector, has_passed, heartbeat_of};
+use super::session::Session;
+use super::{Pacing, PauseDetector, heartbeat_of};
 use crate::config::{Config, Role};
 use crate::id::{Group, NodeId};
-use crate::log::seconds;
-use crate::wire::control::{Activity, Join, Process, ToMember, ToScheduler};
+use crate::wire::control::{Activity, Answer, Join, Letter, Process, Roster, ToMember, ToScheduler};
 
-/// Names a member's connection. Later ones have larger numbers.
+/// Names a member by the connection on which it has joined. Later ones have larger numbers.
 pub(crate) type Connection = u64;
 /// The member on the scheduler's own node.
 pub(crate) const LOCAL: Connection = 0;
+
+/// What the scheduler's node must do.
+#[derive(Debug)]
+pub(crate) enum Output {
+    Send(Connection, Answer),
+    HangUp(Connection),
+    /// This new connection takes the place, and the name, of a member's.
+    Rebind {
+        new: Connection,
+        member: Connection,
+    },
+}
+
+enum Standing {
+    Present,
+    Left,
+    Dead { since: Duration, cause: String, pacing: Pacing },
+}
 
 struct Peer {
     applicant: Applicant,
     /// Meaningless until the job has started.
     id: NodeId,
+    standing: Standing,
+    session: Session<ToMember>,
     last_heard: Duration,
+    /// When and why its connection closed, until it dials again.
+    closed: Option<(Duration, String)>,
+    /// The latest roll call that it has answered, or that came before it joined.
+    answered: u64,
     activity: Activity,
-    has_left: bool,
 }
 
 impl Peer {
@@ -37,13 +69,31 @@ impl Peer {
     fn is_worker(&self) -> bool {
         self.applicant.role() == Role::Worker
     }
+
+    fn is_present(&self) -> bool {
+        matches!(self.standing, Standing::Present)
+    }
+
+    fn has_left(&self) -> bool {
+        matches!(self.standing, Standing::Left)
+    }
+
+    fn is_dead(&self) -> bool {
+        matches!(self.standing, Standing::Dead { .. })
+    }
 }
 
 #[derive(PartialEq, Eq)]
 enum Phase {
-    Joining,
+    /// Once the job is complete, it starts when all have answered this roll call.
+    Joining {
+        call: Option<u64>,
+    },
     Running,
-    Over,
+    /// `None` if the scheduler has left in order.
+    Over {
+        cause: Option<String>,
+    },
 }
 
 pub(crate) struct Scheduler {
@@ -51,12 +101,23 @@ pub(crate) struct Scheduler {
     job: u64,
     heartbeat: Duration,
     phase: Phase,
+    /// From the start on.
+    roster: Option<Arc<Roster>>,
     peers: BTreeMap<Connection, Peer>,
+    spares: BTreeMap<Connection, Spare>,
+    calls: u64,
+    /// What an incomplete job lacks, kept so that a heartbeat costs no look at every node.
+    lacking: Option<String>,
     barriers: Barriers,
+    has_passed_a_barrier: bool,
+    has_passed_finalize: bool,
+    accusations: Vec<Accusation>,
     standstill: Standstill,
+    inquiries: BTreeMap<u64, Inquiry>,
+    survey: Option<Survey>,
     pauses: PauseDetector,
-    /// What to send, in order. `Refused` or `Retry` is the last message of its connection.
-    pub outbox: VecDeque<(Connection, ToMember)>,
+    due: Duration,
+    pub outbox: VecDeque<Output>,
 }
 
 impl Scheduler {
@@ -66,157 +127,222 @@ impl Scheduler {
             heartbeat: heartbeat_of(&config),
             config,
             job,
-            phase: Phase::Joining,
+            phase: Phase::Joining { call: None },
+            roster: None,
             peers: BTreeMap::new(),
+            spares: BTreeMap::new(),
+            calls: 0,
+            lacking: None,
             barriers: Barriers::default(),
+            has_passed_a_barrier: false,
+            has_passed_finalize: false,
+            accusations: Vec::new(),
             standstill: Standstill::default(),
+            inquiries: BTreeMap::new(),
+            survey: None,
             pauses: PauseDetector { last_tick: now },
+            due: now,
             outbox: VecDeque::with_capacity(64),
         };
-        scheduler.join(
-            LOCAL,
-            Join { role: NodeId::SCHEDULER, rank: None, workers, servers, group_size, process },
-            None,
-            now,
-        );
+        let join = Join { key: 0, role: Role::Scheduler, rank: None, workers, servers, group_size, process };
+        scheduler.join(LOCAL, join, None, now);
         scheduler
     }
 
+    /// When `tick` must next be called.
+    pub fn due(&self) -> Duration {
+        self.due
+    }
+
+    fn is_joining(&self) -> bool {
+        matches!(self.phase, Phase::Joining { .. })
+    }
+
     fn present(&self) -> impl Iterator<Item = (Connection, &Peer)> {
-        self.peers.iter().filter(|(_, peer)| !peer.has_left).map(|(&connection, peer)| (connection, peer))
+        self.peers.iter().filter(|(_, peer)| peer.is_present()).map(|(&connection, peer)| (connection, peer))
     }
 
-    fn broadcast(&mut self, message: &ToMember) {
-        let present = self.peers.iter().filter(|(_, peer)| !peer.has_left);
-        self.outbox.extend(present.map(|(&connection, _)| (connection, message.clone())));
+    /// The process that goes by this id, if it is in the job.
+    fn find(&self, id: NodeId) -> Option<Connection> {
+        self.present().find(|(_, peer)| peer.id == id).map(|(connection, _)| connection)
     }
 
-    fn fail(&mut self, cause: String) {
-        self.broadcast(&ToMember::Failed { cause });
-        self.phase = Phase::Over;
-    }
-
-    pub fn receive(&mut self, from: Connection, message: ToScheduler, now: Duration) {
-        let Some(peer) = self.peers.get_mut(&from).filter(|peer| !peer.has_left) else { return };
-        peer.last_heard = now;
-        match (&self.phase, message) {
-            (Phase::Over, _) => {}
-            (Phase::Joining, ToScheduler::Heartbeat(_)) => self.say_what_lacks(from),
-            (Phase::Joining, ToScheduler::AddSeat) => self.add_seat(from),
-            (Phase::Joining, ToScheduler::Failed { cause }) if from == LOCAL => self.fail(cause),
-            (Phase::Joining, ToScheduler::Goodbye) if from == LOCAL => {
-                self.fail("the scheduler left before the job was complete".into());
-            }
-            (Phase::Joining, _) => self.lose(from, "it gave up"),
-            (Phase::Running, ToScheduler::Heartbeat(activity)) => {
-                peer.activity = activity;
-                self.outbox.push_back((from, ToMember::Heartbeat));
-            }
-            // The roster has crossed it, and tells that customer that it has no seat.
-            (Phase::Running, ToScheduler::AddSeat) => {}
-            (Phase::Running, ToScheduler::LeaveSeat) => {
-                peer.applicant.seats = peer.applicant.seats.saturating_sub(1).max(1);
-                self.barriers.groups().into_iter().for_each(|group| self.settle(group));
-            }
-            (Phase::Running, ToScheduler::Barrier { ticket, group, is_final }) => {
-                self.barriers.enter(group, from, Entry { ticket, is_final, since: now });
-                self.settle(group);
-            }
-            (Phase::Running, ToScheduler::Explain { ticket, group }) => {
-                self.explain(from, ticket, group, now)
-            }
-            (Phase::Running, ToScheduler::Introduce { peer: wanted }) => {
-                let asker = peer.id;
-                let found =
-                    self.present().find(|(_, peer)| peer.id == wanted).map(|(connection, _)| connection);
-                self.outbox.extend(found.map(|connection| (connection, ToMember::Dial { peer: asker })));
-            }
-            (Phase::Running, ToScheduler::Goodbye) => self.see_off(from),
-            (Phase::Running, ToScheduler::Failed { cause }) => self.fail(cause),
+    fn send(&mut self, to: Connection, message: ToMember) {
+        if let Some(peer) = self.peers.get_mut(&to).filter(|peer| !peer.is_dead()) {
+            self.outbox.push_back(Output::Send(to, Answer::Letter(peer.session.write(message))));
         }
     }
 
-    fn see_off(&mut self, leaver: Connection) {
-        let peer = self.peers.get_mut(&leaver).expect("it has just spoken");
-        peer.has_left = true;
-        let left = ToMember::Left { peer: peer.id };
+    fn broadcast(&mut self, message: &ToMember) {
+        for (&to, peer) in self.peers.iter_mut().filter(|(_, peer)| peer.is_present()) {
+            self.outbox.push_back(Output::Send(to, Answer::Letter(peer.session.write(message.clone()))));
+        }
+    }
+
+    /// Gives a connection its last answer.
+    fn dismiss(&mut self, connection: Connection, answer: Answer) {
+        self.outbox.extend([Output::Send(connection, answer), Output::HangUp(connection)]);
+    }
+
+    fn warn(&mut self, text: String) {
+        self.send(LOCAL, ToMember::Warning { text });
+    }
+
+    fn fail(&mut self, cause: String) {
+        self.broadcast(&ToMember::Failed { cause: cause.clone() });
+        self.end(Some(cause));
+    }
+
+    fn end(&mut self, cause: Option<String>) {
+        self.phase = Phase::Over { cause };
+        for spare in std::mem::take(&mut self.spares).into_keys() {
+            self.put_off(spare);
+        }
+    }
+
+    /// The members that have yet to confirm something, and so may dial again for it.
+    pub fn unconfirmed(&self) -> impl Iterator<Item = NodeId> {
+        let others = self.present().filter(|&(connection, _)| connection != LOCAL);
+        others.filter(|(_, peer)| !peer.session.is_confirmed()).map(|(_, peer)| peer.id)
+    }
+
+    pub fn receive(&mut self, from: Connection, letter: Letter<ToScheduler>, now: Duration) {
+        let Some(peer) = self.peers.get_mut(&from).filter(|peer| peer.is_present()) else {
+            return self.hear_spare(from, letter.message, now);
+        };
+        peer.last_heard = now;
+        let Some(message) = peer.session.read(letter) else { return self.send(from, ToMember::Receipt) };
+        match (&self.phase, message) {
+            (_, ToScheduler::Receipt) => {}
+            (_, ToScheduler::Report(report)) => self.note_report(from, *report, now),
+            (_, ToScheduler::Present { call }) => {
+                peer.answered = call;
+                self.judge_accusations(from);
+                self.review_spares(now);
+                self.start_if_complete();
+            }
+            (
+                Phase::Over { .. },
+                ToScheduler::Goodbye | ToScheduler::Died { .. } | ToScheduler::Failed { .. },
+            ) => self.confirm_leave(from),
+            (Phase::Over { .. }, _) => {}
+            (Phase::Joining { .. }, message) => self.hear_applicant(from, message, now),
+            (Phase::Running, message) => self.hear_member(from, message, now),
+        }
+    }
+
+    fn hear_member(&mut self, from: Connection, message: ToScheduler, now: Duration) {
+        let peer = self.peers.get_mut(&from).expect("it has just spoken");
+        match message {
+            ToScheduler::Heartbeat(activity) => {
+                peer.activity = activity;
+                self.send(from, ToMember::Receipt);
+            }
+            // The roster has crossed it, and tells that customer that it has no seat.
+            ToScheduler::AddSeat => {}
+            ToScheduler::LeaveSeat => {
+                peer.applicant.seats = peer.applicant.seats.saturating_sub(1).max(1);
+                self.barriers.groups().into_iter().for_each(|group| self.settle(group));
+            }
+            ToScheduler::Barrier { ticket, group, is_final } => {
+                self.barriers.enter(group, from, Entry { ticket: Some(ticket), is_final, since: now });
+                self.settle(group);
+            }
+            ToScheduler::Explain { ticket, group } => self.explain(from, ticket, group, now),
+            ToScheduler::ExplainKey { key } => self.inquire(from, key, now),
+            ToScheduler::AwaitsKey { key, is_awaited } => self.note_key(from, key, is_awaited),
+            ToScheduler::Introduce { peer: wanted, broken } => {
+                let asker = peer.id;
+                self.find(wanted)
+                    .into_iter()
+                    .for_each(|to| self.send(to, ToMember::Dial { peer: asker, broken }));
+            }
+            ToScheduler::Accuse { peer, cause } => self.accuse(from, peer, cause),
+            ToScheduler::Goodbye => self.see_off(from, now),
+            ToScheduler::Died { cause } => {
+                self.send(from, ToMember::Receipt);
+                self.bury(from, cause, now);
+            }
+            ToScheduler::Failed { cause } => {
+                self.fail(cause);
+                self.confirm_leave(from);
+            }
+            ToScheduler::Receipt | ToScheduler::Report(_) | ToScheduler::Present { .. } => {}
+        }
+    }
+
+    fn confirm_leave(&mut self, leaver: Connection) {
+        self.peers.get_mut(&leaver).expect("it has just spoken").standing = Standing::Left;
+        self.send(leaver, ToMember::Receipt);
+        self.outbox.push_back(Output::HangUp(leaver));
+    }
+
+    fn see_off(&mut self, leaver: Connection, now: Duration) {
+        let dead = self.peers.values().find(|peer| peer.is_dead());
+        if let Some(name) = dead.filter(|_| leaver == LOCAL).map(Peer::name) {
+            return self
+                .fail(format!("{name} has died, and the scheduler has left before a replacement came"));
+        }
+        self.confirm_leave(leaver);
+        self.announce_leave(leaver);
+        if leaver == LOCAL {
+            self.end(None);
+        }
+        self.review_spares(now);
+    }
+
+    fn announce_leave(&mut self, leaver: Connection) {
         for group in self.barriers.groups() {
             self.barriers.take(group, |who, _, _| who == leaver);
             self.settle(group);
         }
-        self.broadcast(&left);
-        if leaver == LOCAL {
-            self.phase = Phase::Over;
-        }
+        self.broadcast(&ToMember::Left { peer: self.peers[&leaver].id });
     }
 
-    /// A member's connection has ended, or must. `why` calls the member "it".
-    pub fn lose(&mut self, connection: Connection, why: &str) {
-        let Some(peer) = self.peers.get(&connection).filter(|peer| !peer.has_left) else { return };
-        match self.phase {
-            Phase::Joining => {
-                let (role, process) = (peer.applicant.role(), &peer.applicant.join.process);
-                let text = format!("the place of a {role} ({process}) is free again: {why}");
-                self.outbox.push_back((LOCAL, ToMember::Warning { text }));
-                self.outbox
-                    .push_back((connection, ToMember::Retry { reason: format!("it lost its place: {why}") }));
-                self.peers.remove(&connection);
-            }
-            Phase::Running => self.fail(format!("{} was lost: {why}", peer.name())),
-            Phase::Over => {}
-        }
+    fn is_in(&self, group: Group, who: Connection) -> bool {
+        self.barriers.entries(group, who).count() >= self.peers[&who].applicant.seats as usize
     }
 
     /// Releases a barrier that is complete, and breaks one that never can be.
     fn settle(&mut self, group: Group) {
-        let members = || self.peers.iter().filter(|(_, peer)| group.contains(peer.applicant.role()));
-        if let Some((_, leaver)) = members().find(|(_, peer)| peer.has_left) {
+        let is_member = |peer: &Peer| group.contains(peer.applicant.role());
+        if let Some(leaver) = self.peers.values().find(|peer| is_member(peer) && peer.has_left()) {
             let reason = format!("the barrier of {group} needs {}, which has left the job", leaver.name());
-            let broken = self.barriers.take(group, |_, _, entry| !entry.is_final).into_iter();
-            self.outbox.extend(
-                broken.map(|(who, ticket)| (who, ToMember::Broken { ticket, reason: reason.clone() })),
-            );
+            let broken = self.barriers.take(group, |_, _, entry| !entry.is_final);
+            self.answer_entries(broken, |ticket| ToMember::Broken { ticket, reason: reason.clone() });
         }
-        let is_in =
-            |who, peer: &Peer| self.barriers.entries(group, who).count() >= peer.applicant.seats as usize;
-        if self.barriers.attendance(group) > 0
-            && members().all(|(&who, peer)| peer.has_left || is_in(who, peer))
-        {
-            let released =
-                self.barriers.take(group, |who, place, _| place < self.peers[&who].applicant.seats as usize);
-            self.outbox
-                .extend(released.into_iter().map(|(who, ticket)| (who, ToMember::Released { ticket })));
+        let is_missing =
+            |(&who, peer): (_, &Peer)| is_member(peer) && !peer.has_left() && !self.is_in(group, who);
+        if self.barriers.attendance(group) == 0 || self.peers.iter().any(is_missing) {
+            return;
+        }
+        let released =
+            self.barriers.take(group, |who, place, _| place < self.peers[&who].applicant.seats as usize);
+        let is_final = released.iter().any(|(_, entry)| entry.is_final);
+        self.answer_entries(released, |ticket| ToMember::Released { ticket });
+        self.has_passed_a_barrier = true;
+        if is_final {
+            self.has_passed_finalize = true;
+            self.write_off_the_dead();
         }
     }
 
-    /// Call it once a heartbeat.
+    fn answer_entries(&mut self, entries: Vec<(Connection, Entry)>, answer: impl Fn(u64) -> ToMember) {
+        for (who, entry) in entries {
+            entry.ticket.into_iter().for_each(|ticket| self.send(who, answer(ticket)));
+        }
+    }
+
     pub fn tick(&mut self, now: Duration) {
         let pause = self.pauses.pause_before(now, self.heartbeat);
-        self.peers.values_mut().for_each(|peer| peer.last_heard = (peer.last_heard + pause).min(now));
-        let is_silent = |peer: &Peer| has_passed(self.config.peer_timeout, now - peer.last_heard);
-        let silent = self.present().find(|&(connection, peer)| connection != LOCAL && is_silent(peer));
-        if let Some((connection, silence)) =
-            silent.map(|(connection, peer)| (connection, now - peer.last_heard))
-        {
-            self.lose(connection, &silent_for(silence));
-        }
+        (self.due, self.lacking) = (now + self.heartbeat, None);
+        self.watch_peers(now, pause);
+        self.watch_vacancies(now, pause);
+        self.watch_spares(now, pause);
+        self.watch_inquiries(now);
+        self.watch_survey(now);
         if self.phase == Phase::Running {
             self.look_for_standstill(now, pause);
         }
     }
-
-    /// The nodes that have missed their heartbeats for `limit`.
-    pub fn silent_nodes(&self, limit: Duration, now: Duration) -> Vec<NodeId> {
-        let is_silent =
-            |peer: &Peer| self.phase != Phase::Joining && now - peer.last_heard > limit + self.heartbeat;
-        let silent = self.present().filter(|&(connection, peer)| connection != LOCAL && is_silent(peer));
-        silent.map(|(_, peer)| peer.id).collect()
-    }
-}
-
-pub(super) fn silent_for(silence: Duration) -> String {
-    format!(
-        "it has been silent for {} (PS_PEER_TIMEOUT), so it is frozen, its host is down or the network is cut",
-        seconds(silence)
-    )
 }

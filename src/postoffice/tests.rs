@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::*;
 use crate::config::Role;
 use crate::id::{Group, NodeId};
-use crate::wire::control::{Activity, Join, Process, ToScheduler};
+use crate::wire::control::{Activity, Join, Process};
 
 struct Simulated {
     member: Member,
@@ -73,14 +73,10 @@ impl Job {
     fn join(&mut self, role: Role, host: u8, rank: Option<u32>) -> Connection {
         let (node, own) = (self.add(role), config(role, &self.settings));
         let (workers, servers) = (own.num_workers, own.num_servers);
-        let join = Join {
-            role: NodeId::new(role, 0),
-            rank,
-            workers,
-            servers,
-            group_size: 1,
-            process: process(host, node),
-        };
+        let join =
+            Join { key: node, role, rank, workers, servers, group_size: 1, process: process(host, node) };
+        let now = self.now;
+        self.node(node).member.connected(now);
         self.scheduler.join(node, join, None, self.now);
         self.settle();
         node
@@ -104,10 +100,11 @@ impl Job {
             if self.scheduler.outbox.is_empty() {
                 return;
             }
-            for (to, message) in self.scheduler.outbox.drain(..) {
-                let node = self.nodes.get_mut(&to).unwrap();
-                if !node.is_frozen {
-                    node.member.receive(message, self.now);
+            for output in self.scheduler.outbox.drain(..) {
+                if let Output::Send(to, answer) = output
+                    && let Some(node) = self.nodes.get_mut(&to).filter(|node| !node.is_frozen)
+                {
+                    node.member.receive(answer, self.now);
                 }
             }
         }
@@ -227,7 +224,7 @@ fn a_node_lost_before_the_start_frees_its_place() {
     let mut job = Job::empty(1, 1, &[]);
     let first = job.join(Role::Worker, 1, None);
     job.node(first).is_frozen = true;
-    job.scheduler.lose(first, "it was killed");
+    job.scheduler.lose(first, "it was killed", job.now);
     let second = job.join(Role::Worker, 1, None);
     job.join(Role::Server, 1, None);
     assert_eq!((job.id(first), job.id(second)), (None, Some(NodeId::new(Role::Worker, 0))));
@@ -248,7 +245,7 @@ fn a_node_that_starts_again_is_not_refused_by_its_old_scheduler() {
 fn a_barrier_waits_for_every_seat_of_its_group_and_for_nobody_else() {
     let mut job = Job::empty(3, 1, &[]);
     let double = job.join(Role::Worker, 1, None);
-    job.scheduler.receive(double, ToScheduler::AddSeat, job.now);
+    job.node(double).member.add_seat();
     let (single, server) = (job.join(Role::Worker, 2, None), job.join(Role::Server, 1, None));
     job.enter(server, 1, Group::ALL, true);
     job.enter(double, 1, Group::WORKERS, false);
@@ -313,7 +310,7 @@ fn only_the_first_cause_is_told() {
     job.node(1).member.fail("first".into());
     job.settle();
     job.node(2).member.fail("second".into());
-    job.scheduler.lose(3, "third");
+    job.scheduler.lose(3, "third", job.now);
     job.settle();
     job.assert_failed(0..4, "first");
 }

@@ -7,11 +7,15 @@ use std::path::Path;
 use nix::ifaddrs::getifaddrs;
 use nix::net::if_::InterfaceFlags;
 
+use crate::log::list;
+
 /// One address of an interface that is up.
 #[derive(Clone, Debug)]
 pub(crate) struct Interface {
     pub name: String,
     pub address: IpAddr,
+    /// Whether it also has a carrier.
+    pub is_running: bool,
 }
 
 /// The addresses that a peer could dial, IPv4 first. Link-local IPv6 ones mean nothing on another host.
@@ -22,7 +26,11 @@ pub(crate) fn usable() -> io::Result<Vec<Interface>> {
             let address = entry.address?;
             let v6 = address.as_sockaddr_in6().map(|v6| v6.ip()).filter(|ip| !ip.is_unicast_link_local());
             let address = address.as_sockaddr_in().map(|v4| v4.ip().into()).or(v6.map(IpAddr::V6))?;
-            Some(Interface { name: entry.interface_name, address })
+            Some(Interface {
+                name: entry.interface_name,
+                address,
+                is_running: entry.flags.contains(InterfaceFlags::IFF_RUNNING),
+            })
         })
         .collect();
     found.sort_by_key(|interface| interface.address.is_ipv6());
@@ -30,10 +38,10 @@ pub(crate) fn usable() -> io::Result<Vec<Interface>> {
 }
 
 /// The name of the interface that has this address.
-pub(crate) fn name_of(address: IpAddr) -> Option<String> {
+pub(crate) fn name_of(address: IpAddr, among: &[Interface]) -> Option<&str> {
     // The loopback interface answers for all of 127/8, but lists one address.
     let matches = |own: IpAddr| own == address || own.is_loopback() && address.is_loopback();
-    usable().ok()?.into_iter().find(|interface| matches(interface.address)).map(|interface| interface.name)
+    among.iter().find(|interface| matches(interface.address)).map(|interface| interface.name.as_str())
 }
 
 pub(crate) fn is_bridge(name: &str) -> bool {
@@ -43,4 +51,24 @@ pub(crate) fn is_bridge(name: &str) -> bool {
 /// The speed in Mbit/s that the driver reports. Loopback and many virtual devices report none.
 pub(crate) fn rated_mbps(name: &str) -> Option<u32> {
     std::fs::read_to_string(Path::new("/sys/class/net").join(name).join("speed")).ok()?.trim().parse().ok()
+}
+
+/// The interfaces with their addresses, for a message.
+pub(crate) fn listing() -> String {
+    list(
+        usable()
+            .unwrap_or_default()
+            .iter()
+            .map(|interface| format!("{} ({})", interface.name, interface.address)),
+    )
+}
+
+/// The fastest interface that could carry data and is faster than all of `used`, with its speed and theirs.
+pub(crate) fn faster_than(used: &[String]) -> Option<(String, u32, u32)> {
+    let speeds: Option<Vec<_>> = used.iter().map(|name| rated_mbps(name)).collect();
+    let speed = speeds?.into_iter().max()?;
+    // A bridge reports the speed of whatever is plugged into it.
+    let others = usable().ok()?.into_iter().filter(|other| other.is_running && !is_bridge(&other.name));
+    let (faster, name) = others.filter_map(|other| Some((rated_mbps(&other.name)?, other.name))).max()?;
+    (faster > speed).then_some((name, faster, speed))
 }

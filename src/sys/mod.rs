@@ -5,12 +5,14 @@ mod fork;
 pub(crate) mod interfaces;
 mod passing;
 mod poll;
+mod tcp;
 
 use nix::sys::signal::{SigSet, Signal};
 
 pub(crate) use fork::{Birth, Guarded};
 pub(crate) use passing::{receive_descriptor, send_descriptor};
 pub(crate) use poll::{Doorbell, Poller, Ready, Timer, wait_readable, wait_writable};
+pub(crate) use tcp::silence_of;
 
 /// Leaves the process's signals to other threads. A handler that calls `exit` would wait for this one.
 pub(crate) fn decline_signals() {
@@ -27,4 +29,11 @@ pub(crate) fn decline_signals() {
 /// A number that nobody can guess.
 pub(crate) fn random() -> std::io::Result<u64> {
     Ok(getrandom::u64()?)
+}
+
+/// The same for a challenge.
+pub(crate) fn nonce() -> std::io::Result<[u8; 16]> {
+    let mut nonce = [0; 16];
+    getrandom::fill(&mut nonce)?;
+    Ok(nonce)
 }

@@ -1,5 +1,6 @@
 //! The bytes that a link is writing: frames, with pieces of lent messages between them.
 
+use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::ops::Range;
 
@@ -12,7 +13,7 @@ use crate::wire::frame::{Envelope, Frame};
 
 /// How much of a large message is written before a higher priority gets its turn.
 const PIECE_BYTES: usize = 256 << 10;
-const MAX_PIECES: usize = 16;
+pub(super) const MAX_PIECES: usize = 16;
 /// How many messages can be interrupted at once. Part of the protocol.
 pub(super) const MAX_UNFINISHED: usize = 16;
 /// Frames are gathered up to this, in buffers that have some more room for the last one.
@@ -23,6 +24,7 @@ pub(super) fn frame_buffer() -> Vec<u8> {
 }
 
 struct Sending {
+    number: u64,
     rank: (bool, i32),
     lent: Lent,
     total: usize,
@@ -31,35 +33,49 @@ struct Sending {
 
 pub(super) struct Piece {
     /// The piece follows this many bytes of frames.
-    after: usize,
-    range: Range<usize>,
+    pub after: usize,
+    /// The number of its message.
+    message: u64,
+    pub range: Range<usize>,
     /// Its message if this is the last piece. Otherwise that is the latest unfinished one.
     finishes: Option<Lent>,
 }
 
+impl Piece {
+    /// Its bytes, given its message.
+    pub fn parts<'a>(&self, message: &'a Lent) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        let sections = message.sections();
+        cut(sections.map(<[u8]>::len), self.range.clone())
+            .map(move |(section, part)| &sections[section][part])
+    }
+
+    /// The message of `other`, if this is its last piece.
+    pub fn message_of(&self, other: &Self) -> Option<&Lent> {
+        self.finishes.as_ref().filter(|_| self.message == other.message)
+    }
+}
+
 pub(super) type Pieces = ArrayVec<Piece, MAX_PIECES>;
 
+#[derive(Default)]
 pub(super) struct Batch {
+    /// Bytes of earlier batches that a broken connection has lost. They go first.
+    replay: VecDeque<u8>,
     pub frames: Vec<u8>,
     pieces: Pieces,
     piece_bytes: usize,
     written: usize,
     unfinished: ArrayVec<Sending, MAX_UNFINISHED>,
+    messages: u64,
 }
 
 impl Batch {
     pub fn new() -> Self {
-        Self {
-            frames: frame_buffer(),
-            pieces: Pieces::new(),
-            piece_bytes: 0,
-            written: 0,
-            unfinished: ArrayVec::new(),
-        }
+        Self { frames: frame_buffer(), ..Self::default() }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.frames.is_empty()
+        self.frames.is_empty() && self.replay.is_empty()
     }
 
     /// A piece that does not finish its message always fills the batch.
@@ -76,7 +92,14 @@ impl Batch {
     }
 
     pub fn start(&mut self, envelope: Envelope, lent: Lent) {
-        let sending = Sending { rank: envelope.meta.rank(), lent, total: envelope.total() as usize, sent: 0 };
+        self.messages += 1;
+        let sending = Sending {
+            number: self.messages,
+            rank: envelope.meta.rank(),
+            lent,
+            total: envelope.total() as usize,
+            sent: 0,
+        };
         self.add_piece(sending, |piece| Frame::Message { envelope, piece });
     }
 
@@ -89,7 +112,7 @@ impl Batch {
         let rest = sending.total - sending.sent;
         // A short tail is not worth a write of its own.
         let len = if rest < PIECE_BYTES + PIECE_BYTES / 4 { rest } else { PIECE_BYTES };
-        let range = sending.sent..sending.sent + len;
+        let (message, range) = (sending.number, sending.sent..sending.sent + len);
         header(len as u32).encode(&mut self.frames);
         let finishes = if len == rest {
             Some(sending.lent)
@@ -97,7 +120,7 @@ impl Batch {
             self.unfinished.push(Sending { sent: range.end, ..sending });
             None
         };
-        self.pieces.push(Piece { after: self.frames.len(), range, finishes });
+        self.pieces.push(Piece { after: self.frames.len(), message, range, finishes });
         self.piece_bytes += len;
     }
 
@@ -111,9 +134,7 @@ impl Batch {
             slices.push(IoSlice::new(&self.frames[framed..piece.after]));
             framed = piece.after;
             let lent = piece.finishes.as_ref().or(self.unfinished.last().map(|sending| &sending.lent));
-            let sections = lent.expect("a piece has a message").sections();
-            let parts = cut(sections.map(<[u8]>::len), piece.range.clone());
-            slices.extend(parts.map(|(section, part)| IoSlice::new(&sections[section][part])));
+            slices.extend(piece.parts(lent.expect("a piece has a message")).map(IoSlice::new));
         }
         slices.push(IoSlice::new(&self.frames[framed..]));
         let mut unwritten = &mut slices[..];
@@ -121,24 +142,50 @@ impl Batch {
         consume(unwritten)
     }
 
-    /// Writes what the pipe takes. Once that is all, the batch is empty and its pieces are in `spent`.
-    pub fn write(&mut self, pipe: &dyn Pipe, spent: &mut Pieces) -> io::Result<usize> {
+    /// Writes what the pipe takes.
+    pub fn write(&mut self, pipe: &dyn Pipe) -> io::Result<usize> {
+        if !self.replay.is_empty() {
+            let written = pipe.write(&[IoSlice::new(self.replay.as_slices().0)])?;
+            self.replay.drain(..written);
+            if self.replay.is_empty() {
+                self.replay = VecDeque::new();
+            }
+            return Ok(written);
+        }
         let written = self.with_unwritten(|slices| pipe.write(slices))?;
         self.written += written;
-        if self.written == self.frames.len() + self.piece_bytes {
+        Ok(written)
+    }
+
+    /// If all has been written, shows the frames, hands the pieces over and leaves the batch empty.
+    pub fn clear_if_written(&mut self, take: impl FnOnce(&[u8], arrayvec::Drain<'_, Piece, MAX_PIECES>)) {
+        if self.written == self.frames.len() + self.piece_bytes && self.written > 0 {
+            take(&self.frames, self.pieces.drain(..));
             self.frames.clear();
-            spent.extend(self.pieces.drain(..));
             (self.written, self.piece_bytes) = (0, 0);
         }
-        Ok(written)
+    }
+
+    /// The message of a piece of an earlier batch, if its last piece was in none of those.
+    pub fn message_of(&self, piece: &Piece) -> Option<&Lent> {
+        let unfinished = self.unfinished.iter().find(|sending| sending.number == piece.message);
+        self.pieces.iter().find_map(|own| own.message_of(piece)).or(unfinished.map(|sending| &sending.lent))
+    }
+
+    /// Goes back to where the peer has got: `written` bytes into this batch, or `lost` before it. Returns false
+    /// if so much was never written.
+    pub fn rewind(&mut self, lost: Vec<u8>, written: u64) -> bool {
+        let is_possible = written <= self.written as u64;
+        if is_possible {
+            (self.replay, self.written) = (lost.into(), written as usize);
+        }
+        is_possible
     }
 
     /// A batch that holds no caller's memory, and completes the frames that this one has begun.
     pub fn detached(&self) -> Self {
-        let mut detached = Self::new();
-        self.with_unwritten(|slices| {
-            slices.iter().for_each(|slice| detached.frames.extend_from_slice(slice))
-        });
-        detached
+        let mut frames = Vec::from_iter(self.replay.iter().copied());
+        self.with_unwritten(|slices| slices.iter().for_each(|slice| frames.extend_from_slice(slice)));
+        Self { frames, ..Self::default() }
     }
 }

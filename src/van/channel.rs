@@ -10,8 +10,8 @@ use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::tcp::{read_some, without_blocking};
 use crate::log::seconds;
-use crate::sys::{Guarded, wait_readable, wait_writable};
-use crate::wire::packet;
+use crate::sys::{Guarded, Poller, wait_readable, wait_writable};
+use crate::wire::packet::{self, Alien};
 
 /// The limit for a message from someone who is not yet known.
 pub(crate) const GREETING_BYTES: usize = 16 << 10;
@@ -50,7 +50,7 @@ pub(super) fn new_socket(domain: Domain) -> io::Result<Guarded<Socket>> {
 }
 
 /// The local and the remote address of a TCP connection, with IPv4 ones written as such.
-pub(super) fn addresses_of(socket: &Socket) -> io::Result<(SocketAddr, SocketAddr)> {
+pub(crate) fn addresses_of(socket: &Socket) -> io::Result<(SocketAddr, SocketAddr)> {
     let plain = |address: SockAddr| {
         let address = address.as_socket().ok_or(ErrorKind::AddrNotAvailable)?;
         io::Result::Ok(SocketAddr::new(address.ip().to_canonical(), address.port()))
@@ -58,16 +58,26 @@ pub(super) fn addresses_of(socket: &Socket) -> io::Result<(SocketAddr, SocketAdd
     Ok((plain(socket.local_addr()?)?, plain(socket.peer_addr()?)?))
 }
 
+fn invalid(cause: impl std::error::Error + Send + Sync + 'static) -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, cause)
+}
+
+/// What came instead of a packet, if that is why receiving has failed.
+pub(crate) fn alien_of(cause: &io::Error) -> Option<Alien> {
+    cause.get_ref()?.downcast_ref().copied()
+}
+
 pub(crate) struct Channel {
     socket: Guarded<Socket>,
     input: Vec<u8>,
     output: Vec<u8>,
+    awaits_room: bool,
 }
 
 impl Channel {
-    pub(super) fn new(socket: Guarded<Socket>) -> Self {
+    pub fn new(socket: Guarded<Socket>) -> Self {
         // Room for any heartbeat, so that none allocates.
-        Self { socket, input: Vec::with_capacity(256), output: Vec::with_capacity(256) }
+        Self { socket, input: Vec::with_capacity(256), output: Vec::with_capacity(256), awaits_room: false }
     }
 
     /// Opens a TCP connection, from `source` if that is given.
@@ -79,8 +89,19 @@ impl Channel {
         }
         match socket.connect(&address.into()) {
             Err(cause) if cause.raw_os_error() != Some(libc::EINPROGRESS) => return Err(cause),
-            _ => patience.retry(|step| Ok(wait_writable(socket.as_fd(), step).then_some(())))?,
+            _ => {}
         }
+        let source =
+            socket.local_addr()?.as_socket().map_or(String::new(), |own| format!(" from {}", own.ip()));
+        patience.retry(|step| Ok(wait_writable(socket.as_fd(), step).then_some(()))).map_err(|cause| {
+            io::Error::new(
+                cause.kind(),
+                format!(
+                    "{cause} to a connection{source}, so a firewall drops port {}, or no route leads there",
+                    address.port()
+                ),
+            )
+        })?;
         if let Some(cause) = socket.take_error()? {
             return Err(cause);
         }
@@ -112,6 +133,14 @@ impl Channel {
         !self.output.is_empty()
     }
 
+    /// Has a poller that watches this channel report room, for as long as there is something to write.
+    pub fn watch_room(&mut self, poller: &Poller, token: u64) {
+        let wanted = self.has_output();
+        if std::mem::replace(&mut self.awaits_room, wanted) != wanted {
+            poller.watch_writable(self.as_fd(), token, wanted);
+        }
+    }
+
     /// Whether nothing of a next message has arrived.
     pub fn is_between_messages(&self) -> bool {
         self.input.is_empty()
@@ -119,7 +148,6 @@ impl Channel {
 
     /// The next message, if it is all there. Never reads beyond it.
     pub fn receive<T: BorshDeserialize>(&mut self, limit: usize) -> io::Result<Option<T>> {
-        let invalid = |malformed| io::Error::new(ErrorKind::InvalidData, malformed);
         loop {
             let missing = packet::missing(&self.input, limit).map_err(invalid)?;
             if missing == 0 {
@@ -137,10 +165,17 @@ impl Channel {
         }
     }
 
-    pub(super) fn await_answer<T: BorshDeserialize>(&mut self, patience: Patience<'_>) -> io::Result<T> {
+    pub(super) fn await_answer<T: BorshDeserialize>(
+        &mut self,
+        limit: usize,
+        patience: Patience<'_>,
+    ) -> io::Result<T> {
         patience.retry(|step| {
+            if self.has_output() {
+                self.flush();
+            }
             wait_readable([self.socket.as_fd()], Some(step));
-            self.receive(GREETING_BYTES)
+            self.receive(limit)
         })
     }
 

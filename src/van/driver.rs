@@ -110,8 +110,7 @@ impl Van {
                 let Some(link) = self.link(ready.token as usize) else { continue };
                 let Some(pipe) = link.live_pipe() else { continue };
                 if ready.writable {
-                    link.sender
-                        .unblock(|| self.sockets.watch_writable(pipe.descriptor(), ready.token, false));
+                    link.sender.unblock(|| self.watch_room(link, pipe, false));
                     moved |= self.flush(sink, link, pipe);
                 }
                 moved |= ready.readable && link.receive(self, sink, pipe);

@@ -205,6 +205,11 @@ impl Inbox {
         chunk.shares.iter().filter(|_| is_fetched).filter_map(complete).collect()
     }
 
+    /// Frees the buffers of an inbox that is empty and never read again.
+    pub fn release(&mut self) {
+        (self.staging, self.staged, self.arrivals) = (Box::default(), 0..0, VecDeque::new());
+    }
+
     /// Gives up every undelivered message, unless a thread is still fetching into one.
     pub fn abandon(&mut self) -> Option<Vec<Message>> {
         if self.chunks_out > 0 {

@@ -27,7 +27,7 @@ impl Van {
     fn live_peers(&self, matches: impl Fn(&Link) -> bool) -> Vec<NodeId> {
         self.all_links()
             .filter(|link| !link.has_ended.load(SeqCst) && matches(link))
-            .map(|link| link.peer)
+            .map(|link| link.peer.id)
             .collect()
     }
 
@@ -37,7 +37,7 @@ impl Van {
             for stream in link.sender.with_outbox(|outbox| outbox.requested_streams()).unwrap_or_default() {
                 let meta = Meta { stream, request: true, fence: true, priority: i32::MIN, ..Meta::default() };
                 link.fences.fetch_add(1, SeqCst);
-                self.send(sink, link.peer, meta, Payload::Borrowed(Default::default()), Urgency::Now)?;
+                self.send(sink, link.peer.id, meta, Payload::Borrowed(Default::default()), Urgency::Now)?;
             }
         }
         Ok(())
@@ -47,10 +47,13 @@ impl Van {
         self.live_peers(|link| link.fences.load(SeqCst) > 0)
     }
 
-    /// The peers for which something is not yet written or fetched.
+    /// The peers for which something is not yet written, fetched or confirmed, or to which a goodbye could not be sent.
     pub fn peers_with_backlog(&self) -> Vec<NodeId> {
         self.live_peers(|link| {
-            link.sender.with_outbox(|outbox| outbox.backlog() > 0) == Some(true) || link.sender.has_output()
+            link.sender.with_outbox(|outbox| outbox.backlog() > 0) == Some(true)
+                || link.sender.has_output()
+                || link.sender.with_journal(|journal| journal.awaits_receipt()) == Some(true)
+                || link.is_broken.load(SeqCst)
         })
     }
 

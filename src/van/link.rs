@@ -1,5 +1,7 @@
 //! A link to one peer: its two halves, and what each frame does to them.
 
+mod interruption;
+
 use std::io::{self, ErrorKind};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -8,16 +10,20 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize};
 use arrayvec::ArrayVec;
 
 use super::inbox::Inbox;
+use super::journal::Journal;
 use super::message::Message;
 use super::outbox::Outbox;
 use super::pipe::{FetchError, Pipe};
 use super::sender::Sender;
+use super::tcp::is_break;
 use super::{End, Sink, Van};
-use crate::id::NodeId;
 use crate::memory::Hold;
 use crate::sync::{Mutex, MutexGuard};
 use crate::wire::Malformed;
+use crate::wire::control::Holder;
 use crate::wire::frame::{Envelope, Frame, Meta};
+
+pub(crate) use interruption::Break;
 
 /// How often one turn reads while no message is complete, before other links get theirs.
 const READS_PER_TURN: usize = 4;
@@ -44,10 +50,12 @@ enum Phase {
 struct Receiver {
     inbox: Inbox,
     phase: Phase,
+    /// Whether a receipt has ended the turn, so that its messages are let go of before their replies arrive.
+    must_release: bool,
 }
 
 pub(super) struct Link {
-    pub peer: NodeId,
+    pub peer: Holder,
     pipe: OnceLock<Box<dyn Pipe>>,
     pub sender: Sender,
     receiver: Mutex<Receiver>,
@@ -59,6 +67,11 @@ pub(super) struct Link {
     /// Whether the peer fetches large messages.
     pub lends: AtomicBool,
     pub has_ended: AtomicBool,
+    /// Whether it has a pipe without a socket. Changed under the receiver's lock.
+    pub is_broken: AtomicBool,
+    /// Whether a message has been queued while it had no pipe.
+    pub is_wanted: AtomicBool,
+    pub reconnections: AtomicU64,
     pub sent: Traffic,
     pub received: Traffic,
     /// Frames and fetched bytes too.
@@ -116,22 +129,31 @@ impl Traffic {
 }
 
 impl Link {
-    pub fn new(peer: NodeId, outbox: Outbox, inbox: Inbox) -> Self {
+    pub fn new(peer: Holder, outbox: Outbox, inbox: Inbox) -> Self {
         Self {
             peer,
             pipe: OnceLock::new(),
             sender: Sender::new(outbox),
-            receiver: Mutex::new(Receiver { inbox, phase: Phase::Greeting }),
+            receiver: Mutex::new(Receiver { inbox, phase: Phase::Greeting, must_release: false }),
             unfetched_bytes: 0.into(),
             unanswered: 0.into(),
             fences: 0.into(),
             is_open: false.into(),
             lends: false.into(),
             has_ended: false.into(),
+            is_broken: false.into(),
+            is_wanted: false.into(),
+            reconnections: 0.into(),
             sent: Traffic::default(),
             received: Traffic::default(),
             bytes_read: 0.into(),
         }
+    }
+
+    /// Whether a message is for this peer, and not for a predecessor. A replacement counts timestamps from 0 again,
+    /// and would take a reply to the dead for its own.
+    pub fn is_for(&self, meta: &Meta) -> bool {
+        meta.incarnation == 0 || meta.incarnation >= self.peer.incarnation
     }
 
     /// `None` while the link is being dialled.
@@ -141,27 +163,19 @@ impl Link {
 
     /// The pipe, as long as there is anything to poll it for.
     pub fn live_pipe(&self) -> Option<&dyn Pipe> {
-        self.pipe().filter(|_| !self.has_ended.load(SeqCst))
+        self.pipe().filter(|_| !self.has_ended.load(SeqCst) && !self.is_broken.load(SeqCst))
     }
 
-    /// Gives the link its pipe, unless it has one or is closed. `watch` adds the pipe to a poller.
-    pub fn attach(
-        &self,
-        pipe: Box<dyn Pipe>,
-        watch: impl FnOnce(&dyn Pipe) -> io::Result<()>,
-    ) -> io::Result<()> {
-        let mut greeting = Vec::new();
-        Frame::Open { fetches: pipe.in_memory().is_some_and(|pipe| pipe.fetches()) }.encode(&mut greeting);
+    /// Gives the link its pipe, unless it has one or is closed.
+    pub fn attach(&self, van: &Van, pipe: Box<dyn Pipe>) -> io::Result<()> {
         // Under the receiver's lock, so that the link cannot end meanwhile.
         let receiver = self.receiver.lock();
         if !matches!(receiver.phase, Phase::Greeting) || self.pipe().is_some() {
             return Err(io::Error::other("the link exists already, or has ended"));
         }
-        // It goes before anything that was queued while dialling, and an empty pipe has room for it.
-        if pipe.write(&[io::IoSlice::new(&greeting)])? != greeting.len() {
-            return Err(ErrorKind::WriteZero.into());
-        }
-        watch(&*pipe)?;
+        let greeting = Frame::Open { fetches: pipe.in_memory().is_some_and(|pipe| pipe.fetches()) };
+        self.sender.open(&*pipe, &greeting, pipe.as_tcp().map(|_| Journal::new(van.queue_capacity)))?;
+        van.start_watching(self, &*pipe)?;
         self.pipe.get_or_init(|| pipe);
         Ok(())
     }
@@ -232,8 +246,11 @@ impl Link {
                 self.unfetched_bytes.store(receiver.inbox.unclaimed_bytes(), SeqCst);
             }
             van.pool.count_growth(std::mem::take(&mut receiver.inbox.growths) > 0);
+            let must_release = std::mem::take(&mut receiver.must_release);
             drop(receiver);
-            if !leftovers.is_full() {
+            if must_release {
+                self.sender.release_confirmed();
+            } else if !leftovers.is_full() {
                 return;
             }
             leftovers.clear();
@@ -251,14 +268,20 @@ impl Link {
         leftovers: &mut Leftovers<S>,
     ) -> Result<(), End> {
         let mut reads_left = READS_PER_TURN;
-        while !leftovers.is_full() {
+        while !leftovers.is_full() && !receiver.must_release {
             if let Some(message) = receiver.inbox.next_message() {
                 reads_left = 0;
                 leftovers.extend(self.deliver(sink, message).map(Leftover::Delivered));
             } else if let Some(frame) = receiver.inbox.next_frame()? {
                 leftovers.extend(self.obey(van, sink, receiver, frame)?.map(Leftover::Loan));
             } else if let Some(pipe) = pipe.filter(|_| reads_left > 0) {
-                let (read, may_have_more) = receiver.inbox.read(pipe)?;
+                let (read, may_have_more) = match receiver.inbox.read(pipe) {
+                    Err(cause) if pipe.as_tcp().is_some() && is_break(&cause) => {
+                        self.interrupt(van, sink, receiver, &cause);
+                        break;
+                    }
+                    read => read?,
+                };
                 add(&self.bytes_read, read as u64);
                 reads_left = if may_have_more { reads_left - 1 } else { 0 };
             } else {
@@ -268,7 +291,8 @@ impl Link {
         Ok(())
     }
 
-    fn deliver<S: Sink>(&self, sink: &S, message: Message) -> Option<S::Spent> {
+    fn deliver<S: Sink>(&self, sink: &S, mut message: Message) -> Option<S::Spent> {
+        message.meta.incarnation = self.peer.incarnation;
         if message.meta.fence && !message.meta.request {
             // A peer that answers a fence which was never sent must not wrap the count.
             let _ = self.fences.fetch_update(SeqCst, SeqCst, |fences| fences.checked_sub(1));
@@ -291,7 +315,8 @@ impl Link {
         let land = |envelope: Envelope| {
             let refused = |error| End::Lost(format!("its message cannot be received: {error}"));
             van.check_size(envelope.total()).map_err(refused)?;
-            Message::land(&van.pool, self.peer, &envelope, sink.place(self.peer, &envelope)).map_err(refused)
+            Message::land(&van.pool, self.peer.id, &envelope, sink.place(self.peer.id, &envelope))
+                .map_err(refused)
         };
         let fetches = || self.pipe().and_then(Pipe::in_memory).is_some_and(|pipe| pipe.fetches());
         match (&receiver.phase, frame) {
@@ -318,6 +343,15 @@ impl Link {
             (Phase::Open, Frame::Credit { stream, limit }) => {
                 self.sender.with_outbox(|outbox| outbox.raise_limit(stream, limit));
             }
+            (Phase::Open, Frame::Receipt { received, asks })
+                if self.pipe().and_then(Pipe::as_tcp).is_some() =>
+            {
+                let confirm = |journal: &mut Journal| {
+                    journal.confirm(received, asks);
+                    journal.has_spent()
+                };
+                receiver.must_release = self.sender.with_journal(confirm) == Some(true);
+            }
             (_, Frame::Goodbye { failure }) => return Err(failure.map_or(End::Left, End::Failed)),
             (_, frame) => Err(Malformed(format!("{frame:?} is out of place")))?,
         }
@@ -331,7 +365,7 @@ impl Link {
         mut receiver: MutexGuard<'_, Receiver>,
         pipe: Option<&dyn Pipe>,
     ) {
-        let Receiver { inbox, phase } = &mut *receiver;
+        let Receiver { inbox, phase, .. } = &mut *receiver;
         self.unfetched_bytes.store(0, SeqCst);
         let (end, abandoned) = match phase {
             Phase::Ending(end) => {
@@ -343,7 +377,7 @@ impl Link {
         };
         // A peer that is given up stays connected, to be told the cause in this node's goodbye.
         let drains = matches!(end, None | Some(End::Lost(_) | End::Vanished(_)))
-            && self.pipe().is_some()
+            && self.live_pipe().is_some()
             && !matches!(phase, Phase::Draining);
         *phase = if drains { Phase::Draining } else { Phase::Ended };
         drop(receiver);

@@ -6,10 +6,10 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use socket2::{Domain, SockAddr, Socket};
 
-use super::channel::{Channel, new_socket};
+use super::channel::new_socket;
 use crate::config::{Config, Transport};
 use crate::error::{Error, ErrorKind as Kind, Result};
-use crate::log::{Log, list};
+use crate::log::Log;
 use crate::sys::{Guarded, interfaces, random};
 use crate::wire::control::{Endpoints, LocalEndpoint};
 
@@ -52,7 +52,7 @@ impl Listener {
     pub fn for_scheduler(config: &Config) -> Result<Self> {
         Self::tcp(literal_loopback(config), config.root_port).map_err(|cause| {
             let hint = if cause.kind() == ErrorKind::AddrInUse {
-                ". Is another job's scheduler using it?"
+                ". Is another job's scheduler using it? Stop that, or give this job another port"
             } else {
                 ""
             };
@@ -61,10 +61,35 @@ impl Listener {
         })
     }
 
+    fn port(&self) -> Option<u16> {
+        Some(self.0.local_addr().ok()?.as_socket()?.port())
+    }
+
+    /// Listens on a free port that the settings allow. Never on the scheduler's, which may start on this host later.
+    fn anywhere(only: Option<IpAddr>, config: &Config) -> io::Result<Self> {
+        let Some(range) = &config.port_range else {
+            let first = Self::tcp(only, 0)?;
+            return if first.port() == Some(config.root_port) { Self::tcp(only, 0) } else { Ok(first) };
+        };
+        let mut last = io::Error::other("it is the scheduler's");
+        for port in range.clone().filter(|&port| port != config.root_port) {
+            match Self::tcp(only, port) {
+                Ok(listener) => return Ok(listener),
+                Err(cause) => last = cause,
+            }
+        }
+        Err(io::Error::other(format!(
+            "no port of PS_PORT_RANGE={}-{} is free ({last}); it needs one for each worker and server on this host, \
+             besides DMLC_PS_ROOT_PORT",
+            range.start(),
+            range.end()
+        )))
+    }
+
     /// The next connection that waits, if there is one.
-    pub fn accept(&self) -> io::Result<Option<Channel>> {
+    pub fn accept(&self) -> io::Result<Option<Guarded<Socket>>> {
         match self.0.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK) {
-            Ok((socket, _)) => Ok(Some(Channel::new(Guarded::new(socket)))),
+            Ok((socket, _)) => Ok(Some(Guarded::new(socket))),
             Err(cause) if matches!(cause.kind(), ErrorKind::WouldBlock | ErrorKind::ConnectionAborted) => {
                 Ok(None)
             }
@@ -102,9 +127,9 @@ pub(crate) fn fixed_address(config: &Config) -> Result<Option<IpAddr>> {
     } else {
         return Ok(None);
     };
-    let offered = list(own()?.iter().map(|interface| format!("{} ({})", interface.name, interface.address)));
-    let found =
-        found.ok_or_else(|| Error::new(Kind::Config, format_args!("{problem}; this host has {offered}")))?;
+    let found = found.ok_or_else(|| {
+        Error::new(Kind::Config, format_args!("{problem}; this host has {}", interfaces::listing()))
+    })?;
     Ok(Some(found).filter(|address| !address.is_unspecified()))
 }
 
@@ -127,9 +152,7 @@ impl Listeners {
         let only = fixed.or(literal_loopback(config));
         let mut listeners = Self { sockets: Vec::new(), offer: Offer { only, ..Offer::default() } };
         if config.transport != Transport::Shm {
-            listeners
-                .open_tcp(config.port.unwrap_or(0), log)
-                .map_err(|cause| Error::system("listen for TCP", cause))?;
+            listeners.open_tcp(config, log).map_err(|cause| Error::system("listen for TCP", cause))?;
         }
         if config.transport != Transport::Tcp {
             match listeners.open_local() {
@@ -142,17 +165,17 @@ impl Listeners {
         Ok(listeners)
     }
 
-    fn open_tcp(&mut self, port: u16, log: &Log) -> io::Result<()> {
-        let listener = Listener::tcp(self.offer.only, port).or_else(|cause| {
-            if port == 0 {
-                return Err(cause);
-            }
-            log.warn(format_args!(
-                "using another port than {port}, which DMLC_PORT or PORT asks for: {cause}"
-            ));
-            Listener::tcp(self.offer.only, 0)
-        })?;
-        self.offer.port = listener.0.local_addr()?.as_socket().map(|address| address.port());
+    fn open_tcp(&mut self, config: &Config, log: &Log) -> io::Result<()> {
+        let asked = config.port.and_then(|port| {
+            let warn = |cause: &io::Error| {
+                log.warn(format_args!(
+                    "using another port than {port}, which DMLC_PORT or PORT asks for: {cause}"
+                ))
+            };
+            Listener::tcp(self.offer.only, port).inspect_err(warn).ok()
+        });
+        let listener = asked.map_or_else(|| Listener::anywhere(self.offer.only, config), Ok)?;
+        self.offer.port = listener.port();
         self.sockets.push(listener);
         Ok(())
     }
@@ -183,6 +206,6 @@ impl Offer {
         );
         let addresses =
             addresses.into_iter().filter_map(|address| Some(SocketAddr::new(address, self.port?)));
-        Endpoints { addresses: addresses.collect(), same_host: self.same_host }
+        Endpoints { addresses: addresses.collect(), is_fixed: self.only.is_some(), same_host: self.same_host }
     }
 }

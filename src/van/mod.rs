@@ -5,7 +5,9 @@ pub(crate) mod channel;
 pub(crate) mod connect;
 mod driver;
 mod duty;
+pub(crate) mod handshake;
 mod inbox;
+mod journal;
 mod leave;
 mod link;
 pub(crate) mod listen;
@@ -15,36 +17,40 @@ mod pipe;
 mod report;
 mod sender;
 mod shm;
+mod socket;
 mod tcp;
 #[cfg(all(test, not(feature = "loom-models")))]
 mod tests;
 
 use std::io;
+use std::os::fd::AsFd;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, OnceLock};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
 use self::driver::Driver;
 use self::inbox::Inbox;
+use self::journal::Journal;
 use self::link::Link;
 use self::outbox::Outbox;
 use self::pipe::Pipe;
 use crate::config::Role;
 use crate::error::{Error, Result};
 use crate::id::NodeId;
+use crate::latest::Latest;
 use crate::memory::{Lent, Place, Pool, Sections};
 use crate::sync::Mutex;
 use crate::sys::Poller;
-use crate::wire::frame::{Envelope, Meta, Stream};
+use crate::wire::control::{Holder, Incarnation};
+use crate::wire::frame::{Envelope, Meta};
 
 pub(crate) use leave::wait_until;
+pub(crate) use link::Break;
 pub(crate) use message::Message;
 pub(crate) use outbox::SMALL_BYTES;
-pub use pipe::Route;
-pub use report::{LinkInfo, Statistics};
+pub(crate) use tcp::read_some;
 
-pub(crate) const CLOSED_WITHOUT_GOODBYE: &str =
-    "its connection closed without a goodbye, so it was killed or crashed";
+pub(crate) const CLOSED_WITHOUT_GOODBYE: &str = "its connection closed without a goodbye, so it was killed or crashed. Read its log, and look in dmesg on its host for the out-of-memory killer";
 
 /// Why a link has ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -71,7 +77,10 @@ pub(crate) trait Sink {
     fn deliver(&self, message: Message) -> Option<Self::Spent>;
 
     /// Nothing more arrives from the peer, and what is sent to it is dropped.
-    fn link_ended(&self, peer: NodeId, end: End);
+    fn link_ended(&self, peer: Holder, end: End);
+
+    /// Runs under the link's lock.
+    fn link_broke(&self, peer: Holder, broken: Break);
 
     /// A message waits for a peer to which there is no link yet.
     fn needs_link(&self, peer: NodeId);
@@ -109,7 +118,9 @@ pub(crate) struct Van {
     max_message_bytes: u64,
     queue_capacity: usize,
     /// By node id.
-    links: Box<[OnceLock<Box<Link>>]>,
+    links: Box<[Latest<Link>]>,
+    /// By node id: the process that messages go to, or will once it is there.
+    incarnations: Box<[AtomicU32]>,
     /// The indices of the links that exist, in `..count`, so that polling skips the others.
     existing: Box<[AtomicUsize]>,
     count: AtomicUsize,
@@ -129,7 +140,8 @@ impl Van {
             pool,
             max_message_bytes,
             queue_capacity: (16_384 / peers.max(1) as usize).clamp(128, 1024),
-            links: (0..ids).map(|_| OnceLock::new()).collect(),
+            links: (0..ids).map(|_| Latest::new()).collect(),
+            incarnations: (0..ids).map(|_| 1.into()).collect(),
             existing: (0..ids).map(|_| 0.into()).collect(),
             count: 0.into(),
             is_closing: Mutex::new(false),
@@ -141,48 +153,116 @@ impl Van {
     }
 
     fn link(&self, index: usize) -> Option<&Link> {
-        self.links.get(index)?.get().map(|link| &**link)
+        self.links.get(index)?.get()
     }
 
     fn all_links(&self) -> impl Iterator<Item = &Link> {
         self.existing[..self.count.load(Acquire)].iter().filter_map(|index| self.link(index.load(Relaxed)))
     }
 
-    /// The link to a peer, and whether this call made it.
-    fn link_or_new(&self, peer: NodeId) -> Option<(&Link, bool)> {
-        if let Some(link) = self.link(peer.index()) {
-            return Some((link, false));
+    fn link_to(&self, peer: Holder) -> Option<&Link> {
+        self.link(peer.id.index()).filter(|link| link.peer == peer)
+    }
+
+    fn new_link(&self, peer: Holder) -> Link {
+        Link::new(peer, Outbox::new(self.pool.clone(), self.queue_capacity), Inbox::new(self.queue_capacity))
+    }
+
+    fn link_or_new(&self, id: NodeId) -> Option<&Link> {
+        self.link(id.index()).or_else(|| {
+            let is_closing = self.is_closing.lock();
+            let slot = self.links.get(id.index()).filter(|_| !*is_closing)?;
+            slot.get().or_else(|| {
+                let link = slot.set(self.new_link(Holder { id, incarnation: self.incarnation(id) }));
+                self.existing[self.count.load(Relaxed)].store(id.index(), Relaxed);
+                self.count.fetch_add(1, Release);
+                Some(link)
+            })
+        })
+    }
+
+    pub fn incarnation(&self, id: NodeId) -> Incarnation {
+        self.incarnations.get(id.index()).map_or(1, |incarnation| incarnation.load(Acquire))
+    }
+
+    /// Gives up the link to an earlier process of this rank, with all that is on its way. Messages then wait for
+    /// this one. Only one thread may call it.
+    pub fn renew(&self, sink: &impl Sink, peer: Holder) {
+        let index = peer.id.index();
+        let Some(incarnation) =
+            self.incarnations.get(index).filter(|own| own.load(Relaxed) < peer.incarnation)
+        else {
+            return;
+        };
+        let mut is_closing = self.is_closing.lock();
+        if let Some(old) = self.link(index) {
+            drop(is_closing);
+            old.abort(self, sink);
+            is_closing = self.is_closing.lock();
+            if !*is_closing {
+                let new = self.new_link(peer);
+                new.inherit(old);
+                self.links[index].set(new);
+            }
         }
-        let is_closing = self.is_closing.lock();
-        let slot = self.links.get(peer.index()).filter(|_| !*is_closing)?;
-        let is_new = slot.get().is_none();
-        let link = slot.get_or_init(|| {
-            let outbox = Outbox::new(self.pool.clone(), self.queue_capacity);
-            Box::new(Link::new(peer, outbox, Inbox::new(self.queue_capacity)))
-        });
-        if is_new {
-            self.existing[self.count.load(Relaxed)].store(peer.index(), Relaxed);
-            self.count.fetch_add(1, Release);
-        }
-        Some((link, is_new))
+        // Last, so that whoever sees it finds the new link.
+        incarnation.store(peer.incarnation, Release);
     }
 
     fn poller_of(&self, pipe: &dyn Pipe) -> &Poller {
         if pipe.in_memory().is_some() { &self.bells } else { &self.sockets }
     }
 
-    fn attach(&self, peer: NodeId, pipe: Box<dyn Pipe>) -> io::Result<()> {
-        let (link, _) = self.link_or_new(peer).ok_or_else(|| io::Error::other("this node is leaving"))?;
+    fn attach(&self, peer: Holder, pipe: Box<dyn Pipe>) -> io::Result<()> {
+        let link = self.link_or_new(peer.id).filter(|link| link.peer == peer);
+        let link = link.ok_or_else(|| io::Error::other("this node is leaving, or the peer has died"))?;
         self.has_sockets.fetch_or(pipe.in_memory().is_none(), SeqCst);
-        link.attach(pipe, |pipe| self.poller_of(pipe).add(pipe.descriptor(), peer.index() as u64))?;
+        link.attach(self, pipe)?;
         self.driver.kick();
         Ok(())
     }
 
+    fn start_watching(&self, link: &Link, pipe: &dyn Pipe) -> io::Result<()> {
+        let token = link.peer.id.index() as u64;
+        pipe.socket().with(|socket| self.poller_of(pipe).add(socket.as_fd(), token)).unwrap_or(Ok(()))
+    }
+
+    fn watch_room(&self, link: &Link, pipe: &dyn Pipe, wanted: bool) {
+        let token = link.peer.id.index() as u64;
+        pipe.socket().with(|socket| self.sockets.watch_writable(socket.as_fd(), token, wanted));
+    }
+
     fn unwatch(&self, link: &Link) {
         if let Some(pipe) = link.pipe() {
-            self.poller_of(pipe).remove(pipe.descriptor());
+            pipe.socket().with(|socket| self.poller_of(pipe).remove(socket.as_fd()));
         }
+    }
+
+    /// Whether the link still waits for a successor to this connection.
+    pub fn is_broken(&self, peer: Holder, connection: u64) -> bool {
+        self.link_to(peer).is_some_and(|link| {
+            link.is_broken.load(SeqCst)
+                && !link.has_ended.load(SeqCst)
+                && link.connection().is_some_and(|own| own.number == connection)
+        })
+    }
+
+    /// Breaks this connection, which the peer has found broken, unless it has a successor already.
+    pub fn interrupt(&self, sink: &impl Sink, peer: Holder, connection: u64) {
+        self.link_to(peer).and_then(|link| link.interrupt_before(self, sink, connection.saturating_add(1)));
+    }
+
+    /// Has each TCP link ask for a receipt, if it keeps something for which none has come.
+    pub fn ask_for_receipts(&self, sink: &impl Sink) {
+        for link in self.all_links().filter(|link| link.pipe().and_then(Pipe::as_tcp).is_some()) {
+            link.sender.with_journal(Journal::urge);
+            self.dispatch(sink, link, Urgency::Locked);
+        }
+    }
+
+    /// Whether a message waits for a link to this peer to be made.
+    pub fn is_wanted(&self, peer: NodeId) -> bool {
+        self.link(peer.index()).is_some_and(|link| link.is_wanted.load(SeqCst))
     }
 
     /// Whether the link to this peer has carried a frame each way, or has at least ended.
@@ -195,9 +275,9 @@ impl Van {
     }
 
     /// Ends the link to a peer that has left, unless it is connected and so will end in its own time.
-    pub fn forget(&self, sink: &impl Sink, peer: NodeId) {
-        match self.link(peer.index()) {
-            Some(link) if link.pipe().is_none() => link.end(self, sink, Some(End::Left)),
+    pub fn forget(&self, sink: &impl Sink, peer: Holder) {
+        match self.link_to(peer) {
+            Some(link) if link.live_pipe().is_none() => link.end(self, sink, Some(End::Left)),
             Some(_) => {}
             None => sink.link_ended(peer, End::Left),
         }
@@ -226,7 +306,7 @@ impl Van {
         let envelope = Envelope { meta, sizes: payload.sections().map(|section| section.len() as u64) };
         let total = envelope.total();
         self.check_size(total)?;
-        let Some((link, is_new)) = self.link_or_new(peer) else { return Ok(()) };
+        let Some(link) = self.link_or_new(peer).filter(|link| link.is_for(&meta)) else { return Ok(()) };
         // These outlive the lock, since their holds may not be dropped under it.
         let (small, mut large) = match payload {
             small if total <= SMALL_BYTES as u64 => (Some(small), None),
@@ -243,7 +323,7 @@ impl Van {
             link.sent.count(&meta, total);
             Ok(outbox.is_worth_a_write())
         });
-        if is_new {
+        if link.pipe().is_none() && !link.is_wanted.swap(true, SeqCst) {
             sink.needs_link(peer);
         }
         let is_worth_a_write = queued.transpose()?.unwrap_or(false);
@@ -265,26 +345,27 @@ impl Van {
     }
 
     fn flush(&self, sink: &impl Sink, link: &Link, pipe: &dyn Pipe) -> bool {
-        let watch_room = || self.sockets.watch_writable(pipe.descriptor(), link.peer.index() as u64, true);
+        let watch_room = || self.watch_room(link, pipe, true);
         link.sender.can_flush(pipe)
-            && link.sender.flush(pipe, watch_room).unwrap_or_else(|cause| {
-                // If the peer has closed, the reader says why, once it has read what the peer sent last.
-                if !matches!(cause.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) {
-                    let hint = if cause.raw_os_error() == Some(libc::EFAULT) {
-                        ". Was an array freed while it was being sent?"
-                    } else {
-                        ""
-                    };
-                    sink.link_ended(link.peer, End::Lost(format!("writing to it failed: {cause}{hint}")));
-                }
+            && link.sender.flush(pipe, &link.bytes_read, watch_room).unwrap_or_else(|cause| {
+                let hint = if cause.raw_os_error() == Some(libc::EFAULT) {
+                    ". Was an array freed while it was being sent?"
+                } else {
+                    ""
+                };
+                sink.link_ended(link.peer, End::Lost(format!("writing to it failed: {cause}{hint}")));
                 false
             })
     }
 
     /// Gives a peer the credit of a request back.
-    pub fn count_handled(&self, sink: &impl Sink, peer: NodeId, stream: Stream, cost: u64, urgency: Urgency) {
-        let Some(link) = self.link(peer.index()) else { return };
-        if link.sender.with_outbox(|outbox| outbox.count_handled(stream, cost)) == Some(true) {
+    pub fn count_handled(&self, sink: &impl Sink, request: &Message, urgency: Urgency) {
+        let Some(link) = self.link(request.sender.index()).filter(|link| link.is_for(&request.meta)) else {
+            return;
+        };
+        if link.sender.with_outbox(|outbox| outbox.count_handled(request.meta.stream, request.cost()))
+            == Some(true)
+        {
             self.dispatch(sink, link, urgency);
         }
     }

@@ -137,9 +137,13 @@ impl Outbox {
         flow.waiting.pop().inspect(|queued| flow.spent += cost(queued.envelope.total()))
     }
 
-    /// Puts what goes next into an empty batch.
+    /// Puts what goes next into a batch that has at most a receipt.
     pub fn fill(&mut self, batch: &mut Batch) {
-        std::mem::swap(&mut self.staged, &mut batch.frames);
+        if batch.frames.is_empty() {
+            std::mem::swap(&mut self.staged, &mut batch.frames);
+        } else {
+            batch.frames.append(&mut self.staged);
+        }
         while !batch.is_full() {
             match self.take_next(batch) {
                 Some(queued) => self.start(queued, batch),

@@ -1,27 +1,11 @@
 //! What a transport provides. Framing, order and flow control are written once, above it.
 
 use std::io::{self, IoSlice, IoSliceMut};
-use std::net::SocketAddr;
-use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
 
-/// The way that a link's bytes take.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Route {
-    /// A TCP connection.
-    Tcp {
-        /// This node's end.
-        local: SocketAddr,
-        /// The peer's end.
-        peer: SocketAddr,
-    },
-    /// Memory shared with a process on this host.
-    Shm {
-        /// Whether the peer reads large values straight from this process, and not through the ring.
-        direct: bool,
-    },
-}
+use super::socket::LinkSocket;
+use super::tcp::TcpPipe;
+use crate::status::Route;
 
 /// How many spans one fetch takes.
 pub(super) const MAX_SPANS: usize = 64;
@@ -53,7 +37,7 @@ pub(super) trait Pipe: Send + Sync {
     fn finish(&self);
 
     /// Readable when there is something to do.
-    fn descriptor(&self) -> BorrowedFd<'_>;
+    fn socket(&self) -> &LinkSocket;
 
     /// `lends` says whether the peer fetches from this process.
     fn route(&self, lends: bool) -> Route;
@@ -62,9 +46,14 @@ pub(super) trait Pipe: Send + Sync {
     fn in_memory(&self) -> Option<&dyn MemoryPipe> {
         None
     }
+
+    /// A pipe whose connection can break, and be made again.
+    fn as_tcp(&self) -> Option<&TcpPipe> {
+        None
+    }
 }
 
-/// A pipe that is polled without system calls. Its descriptor is only a bell, which rings when a write that
+/// A pipe that is polled without system calls. Its socket is only a bell, which rings when a write that
 /// found no room can go on, and for the next input after `arm`.
 pub(super) trait MemoryPipe {
     fn has_input(&self) -> bool;
@@ -85,4 +74,7 @@ pub(super) trait MemoryPipe {
 
     /// Makes the peer discard whatever it finishes fetching from now on.
     fn withdraw(&self);
+
+    /// Gives the memory back. The link has ended, and what a late thread reads or writes does not matter.
+    fn release(&self);
 }

@@ -1,52 +1,14 @@
 //! What the links can say about themselves.
 
+use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::Van;
 use super::link::Link;
-use super::{Route, Van};
 use crate::id::NodeId;
 use crate::log;
-use crate::sys::interfaces;
-
-/// A node's totals since it started. Bytes are those of keys, values, lengths and bodies.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Statistics {
-    /// Requests and replies given to links.
-    pub messages_sent: u64,
-    /// Requests and replies that have arrived whole.
-    pub messages_received: u64,
-    /// The bytes of the messages sent.
-    pub bytes_sent: u64,
-    /// The bytes of the messages received.
-    pub bytes_received: u64,
-    /// The address space of the node's pool, in use or not.
-    pub pool_bytes: u64,
-    /// How often a pool, queue or table has grown. It stands still once the node is warm.
-    pub growths: u64,
-}
-
-/// One data link.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct LinkInfo {
-    /// The node at the other end.
-    pub peer: NodeId,
-    /// The peer's host name, as it reports it.
-    pub peer_host: String,
-    /// The peer's process id, as it reports it.
-    pub peer_pid: u32,
-    /// The transport.
-    pub route: Route,
-    /// The network interface that has this end's address.
-    pub interface: Option<String>,
-    /// That interface's speed in Mbit/s, if its driver reports one.
-    pub rated_mbps: Option<u32>,
-    /// As in [`Statistics`].
-    pub bytes_sent: u64,
-    /// As in [`Statistics`].
-    pub bytes_received: u64,
-}
+use crate::status::{LinkInfo, Route, Statistics};
+use crate::sys::interfaces::{self, Interface};
 
 impl Link {
     fn route(&self) -> Option<Route> {
@@ -54,24 +16,24 @@ impl Link {
     }
 }
 
-fn interface_of(route: Route) -> Option<String> {
+fn interface_of(route: Route, own: &[Interface]) -> Option<&str> {
     match route {
-        Route::Tcp { local, .. } => interfaces::name_of(local.ip()),
+        Route::Tcp { local, .. } => interfaces::name_of(local.ip(), own),
         Route::Shm { .. } => None,
     }
 }
 
-fn name_of(route: Route) -> String {
-    match route {
-        Route::Tcp { local, .. } => {
-            format!("tcp on {}", interface_of(route).unwrap_or_else(|| local.ip().to_string()))
-        }
-        Route::Shm { direct: true } => "shm (direct)".into(),
-        Route::Shm { direct: false } => "shm (ring)".into(),
+fn name_of(route: Route, own: &[Interface]) -> String {
+    match (route, interface_of(route, own)) {
+        (Route::Tcp { .. }, Some(interface)) => format!("tcp on {interface}"),
+        (Route::Tcp { local, .. }, None) => format!("tcp on {}", local.ip()),
+        (Route::Shm { direct: true }, _) => "shm (direct)".into(),
+        (Route::Shm { direct: false }, _) => "shm (ring)".into(),
     }
 }
 
 impl Van {
+    /// All but the counts of requests.
     pub fn statistics(&self) -> Statistics {
         let sum = |of: fn(&Link) -> u64| self.all_links().map(of).sum();
         Statistics {
@@ -80,24 +42,32 @@ impl Van {
             bytes_sent: sum(|link| link.sent.bytes.load(Relaxed)),
             bytes_received: sum(|link| link.received.bytes.load(Relaxed)),
             pool_bytes: self.pool.mapped_bytes() as u64,
+            pool_used_bytes: self.pool.used_bytes() as u64,
             growths: self.pool.growths(),
+            reconnections: sum(|link| link.reconnections.load(Relaxed)),
+            ..Statistics::default()
         }
     }
 
     /// The connected links by peer. `process_of` gives a peer's host and pid.
     pub fn links(&self, process_of: impl Fn(NodeId) -> (String, u32)) -> Vec<LinkInfo> {
+        let (own, mut speeds) = (interfaces::usable().unwrap_or_default(), HashMap::new());
         let described = self.all_links().filter_map(|link| {
             let route = link.route()?;
-            let (interface, (peer_host, peer_pid)) = (interface_of(route), process_of(link.peer));
+            let (interface, (peer_host, peer_pid)) = (interface_of(route, &own), process_of(link.peer.id));
             Some(LinkInfo {
-                peer: link.peer,
+                peer: link.peer.id,
                 peer_host,
                 peer_pid,
                 route,
-                rated_mbps: interface.as_deref().and_then(interfaces::rated_mbps),
-                interface,
+                rated_mbps: interface
+                    .and_then(|name| *speeds.entry(name).or_insert_with(|| interfaces::rated_mbps(name))),
+                interface: interface.map(Into::into),
                 bytes_sent: link.sent.bytes.load(Relaxed),
                 bytes_received: link.received.bytes.load(Relaxed),
+                backlog: link.sender.with_outbox(|outbox| outbox.backlog() as u64).unwrap_or(0),
+                reconnections: link.reconnections.load(Relaxed),
+                is_broken: link.is_broken.load(Relaxed) && !link.has_ended.load(Relaxed),
             })
         });
         let mut links: Vec<_> = described.collect();
@@ -112,8 +82,9 @@ impl Van {
 
     /// The transports in use with their peers, such as "shm (direct) to server 0; tcp on eth0 to server 1".
     pub fn summary(&self) -> String {
+        let own = interfaces::usable().unwrap_or_default();
         let mut routes: Vec<_> =
-            self.all_links().filter_map(|link| Some((name_of(link.route()?), link.peer))).collect();
+            self.all_links().filter_map(|link| Some((name_of(link.route()?, &own), link.peer.id))).collect();
         routes.sort();
         let groups = routes.chunk_by(|one, other| one.0 == other.0);
         let texts = groups
@@ -126,7 +97,10 @@ impl Van {
         let Some((link, route)) = self.link(peer.index()).and_then(|link| Some((link, link.route()?))) else {
             return "The link to it is still being set up".into();
         };
-        let route = name_of(route);
+        let route = name_of(route, &interfaces::usable().unwrap_or_default());
+        if link.is_broken.load(Relaxed) {
+            return format!("The link to it ({route}) has broken, and is being made again");
+        }
         match link.sender.with_outbox(|outbox| (outbox.backlog(), outbox.lacks_credit())) {
             Some((backlog, true)) => {
                 format!("{backlog} messages wait here ({route}) for its handler to get through earlier ones")

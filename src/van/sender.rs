@@ -1,10 +1,11 @@
 //! The sending half of a link, shared by every thread that sends or polls.
 
-use std::io;
+use std::io::{self, ErrorKind};
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::batch::{Batch, Pieces};
+use super::journal::Journal;
 use super::outbox::Outbox;
 use super::pipe::Pipe;
 use crate::sync::{Mutex, MutexGuard};
@@ -17,6 +18,33 @@ struct State {
     batch: Option<Box<Batch>>,
     /// Set by `close`, for whoever has the batch: the last frame, if the peer still listens.
     closing: Option<Option<Frame>>,
+    /// Over TCP, for as long as there is an outbox.
+    journal: Option<Journal>,
+}
+
+impl State {
+    /// Whether there is something for a new batch.
+    fn has_more(&self) -> bool {
+        let has_output = || self.outbox.as_ref().is_some_and(Outbox::has_output);
+        self.journal
+            .as_ref()
+            .map_or_else(has_output, |journal| !journal.is_full() && has_output() || journal.is_receipt_due())
+    }
+
+    fn fill(&mut self, batch: &mut Batch, received: &AtomicU64) {
+        if self.journal.is_some() && !self.has_more() {
+            return;
+        }
+        // It goes first, so that the peer lets go of a request before it sees the reply.
+        if let Some(journal) = &mut self.journal {
+            journal.receipt(received.load(Relaxed)).encode(&mut batch.frames);
+        }
+        if let Some(outbox) =
+            self.outbox.as_mut().filter(|_| !self.journal.as_ref().is_some_and(Journal::is_full))
+        {
+            outbox.fill(batch);
+        }
+    }
 }
 
 pub(super) struct Sender {
@@ -30,19 +58,71 @@ pub(super) struct Sender {
 
 impl Sender {
     pub fn new(outbox: Outbox) -> Self {
-        let state = State { outbox: Some(outbox), batch: Some(Box::new(Batch::new())), closing: None };
+        let state =
+            State { outbox: Some(outbox), batch: Some(Box::new(Batch::new())), closing: None, journal: None };
         Self { state: Mutex::new(state), has_output: false.into(), is_blocked: false.into(), bytes: 0.into() }
+    }
+
+    /// Writes the link's first frame, before anything that was queued while dialling.
+    pub fn open(&self, pipe: &dyn Pipe, frame: &Frame, journal: Option<Journal>) -> io::Result<()> {
+        let mut bytes = Vec::new();
+        frame.encode(&mut bytes);
+        // An empty pipe has room for it.
+        if pipe.write(&[io::IoSlice::new(&bytes)])? != bytes.len() {
+            return Err(ErrorKind::ConnectionReset.into());
+        }
+        let mut state = self.state.lock();
+        state.journal = journal.filter(|_| state.outbox.is_some());
+        state.journal.iter_mut().for_each(|journal| journal.record(&bytes, std::iter::empty()));
+        Ok(())
+    }
+
+    fn change<R>(&self, change: impl FnOnce(&mut State) -> R) -> R {
+        let mut state = self.state.lock();
+        let result = change(&mut state);
+        if !self.has_output.load(Relaxed) && state.has_more() {
+            self.has_output.store(true, Release);
+        }
+        result
     }
 
     /// Uses the outbox, unless the link is closed. `change` must not drop a hold.
     pub fn with_outbox<R>(&self, change: impl FnOnce(&mut Outbox) -> R) -> Option<R> {
-        let mut state = self.state.lock();
-        let outbox = state.outbox.as_mut()?;
-        let result = change(outbox);
-        if !self.has_output.load(Relaxed) && outbox.has_output() {
-            self.has_output.store(true, Release);
+        self.change(|state| state.outbox.as_mut().map(change))
+    }
+
+    /// The same for the journal, if there is one.
+    pub fn with_journal<R>(&self, change: impl FnOnce(&mut Journal) -> R) -> Option<R> {
+        self.change(|state| state.journal.as_mut().map(change))
+    }
+
+    /// Lets go of the messages that the peer has confirmed. The caller must hold no lock.
+    pub fn release_confirmed(&self) {
+        let mut spent = Pieces::new();
+        while self.with_journal(|journal| journal.take_spent(&mut spent)).is_some() && spent.is_full() {
+            spent.clear();
         }
-        Some(result)
+    }
+
+    /// Goes on from what the peer has received, over the connection that `connect` puts in place.
+    pub fn resume(&self, received: u64, connect: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+        let mut state = self.state.lock();
+        let State { batch, journal: Some(journal), .. } = &mut *state else {
+            return Err(io::Error::other("the link has ended"));
+        };
+        // That thread would go on from the old place. It finds no socket, and is soon back.
+        let batch = batch
+            .as_mut()
+            .ok_or_else(|| io::Error::other("a thread is still writing to the old connection"))?;
+        if !journal.rewind(received, batch) {
+            return Err(io::Error::other(format!(
+                "the peer claims to have {received} bytes, which cannot be"
+            )));
+        }
+        connect()?;
+        self.is_blocked.store(false, SeqCst);
+        self.has_output.store(true, SeqCst);
+        Ok(())
     }
 
     pub fn has_output(&self) -> bool {
@@ -55,23 +135,34 @@ impl Sender {
             && pipe.in_memory().map_or_else(|| !self.is_blocked.load(SeqCst), |pipe| pipe.has_room())
     }
 
-    /// Writes one batch, or what the pipe takes of it. `watch_room` starts the poller's watch on a socket.
-    pub fn flush(&self, pipe: &dyn Pipe, watch_room: impl FnOnce()) -> io::Result<bool> {
+    /// Writes one batch, or what the pipe takes of it. `received` counts the bytes that the link has read, and
+    /// `watch_room` starts the poller's watch on a socket.
+    pub fn flush(
+        &self,
+        pipe: &dyn Pipe,
+        received: &AtomicU64,
+        watch_room: impl FnOnce(),
+    ) -> io::Result<bool> {
         let mut spent = Pieces::new();
         let mut state = self.state.lock();
         let Some(mut batch) = state.batch.take() else { return Ok(false) };
-        if let Some(outbox) = state.outbox.as_mut().filter(|_| batch.is_empty()) {
-            outbox.fill(&mut batch);
+        if batch.is_empty() {
+            state.fill(&mut batch, received);
         }
         drop(state);
 
-        let written = if batch.is_empty() { Ok(0) } else { batch.write(pipe, &mut spent) };
+        let written = if batch.is_empty() { Ok(0) } else { batch.write(pipe) };
 
         let mut state = self.state.lock();
         match &written {
             Ok(written) => self.bytes.store(self.bytes.load(Relaxed) + *written as u64, Relaxed),
             Err(_) => state.closing = Some(None),
         }
+        batch.clear_if_written(|frames, pieces| match &mut state.journal {
+            Some(journal) => journal.record(frames, pieces),
+            None => spent.extend(pieces),
+        });
+        let is_confirmed_already = state.journal.as_ref().is_some_and(Journal::has_spent);
         if pipe.in_memory().is_none()
             && written.is_ok()
             && !batch.is_empty()
@@ -80,6 +171,9 @@ impl Sender {
             watch_room();
         }
         self.put_back(state, batch, Some(pipe));
+        if is_confirmed_already {
+            self.release_confirmed();
+        }
         written.map(|written| written > 0)
     }
 
@@ -93,7 +187,7 @@ impl Sender {
     fn put_back(&self, mut state: MutexGuard<'_, State>, mut batch: Box<Batch>, pipe: Option<&dyn Pipe>) {
         let mut abandoned = None;
         if let Some(last_frame) = state.closing.take() {
-            let rest = last_frame.map_or_else(Batch::new, |frame| {
+            let rest = last_frame.map_or_else(Batch::default, |frame| {
                 let mut rest = batch.detached();
                 frame.encode(&mut rest.frames);
                 rest
@@ -101,7 +195,7 @@ impl Sender {
             abandoned =
                 Some((std::mem::replace(&mut batch, Box::new(rest)), Self::take_outbox(&mut state, pipe)));
         }
-        let has_output = !batch.is_empty() || state.outbox.as_ref().is_some_and(Outbox::has_output);
+        let has_output = !batch.is_empty() || state.has_more();
         if let Some(pipe) = pipe.filter(|_| state.outbox.is_none() && !has_output) {
             pipe.finish();
         }
@@ -111,11 +205,11 @@ impl Sender {
         drop(abandoned);
     }
 
-    fn take_outbox(state: &mut State, pipe: Option<&dyn Pipe>) -> Option<Outbox> {
+    fn take_outbox(state: &mut State, pipe: Option<&dyn Pipe>) -> Option<(Outbox, Option<Journal>)> {
         if let Some(pipe) = pipe.and_then(Pipe::in_memory) {
             pipe.withdraw();
         }
-        state.outbox.take()
+        Some((state.outbox.take()?, state.journal.take()))
     }
 
     /// Drops what has not been sent. With a last frame, what is in the batch still goes, as a copy.

@@ -1,39 +1,68 @@
 //! The pipe over a TCP connection.
 
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Read};
-use std::net::Shutdown;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::net::{Shutdown, SocketAddr};
 use std::time::Duration;
 
 use socket2::{Socket, TcpKeepalive};
 
 use super::channel::addresses_of;
-use super::pipe::{Pipe, Route};
+use super::pipe::Pipe;
+use super::socket::LinkSocket;
+use crate::status::Route;
+use crate::sync::Mutex;
 use crate::sys::Guarded;
 
 /// What the kernel has taken cannot be overtaken by a higher priority, so it gets little ahead of time.
 const UNSENT_BYTES: u32 = 512 << 10;
-const PROBES: u32 = 3;
+
+/// One of the connections that carry a link in turn.
+#[derive(Clone, Copy)]
+pub(super) struct Connection {
+    /// The dialler's number for it. Later ones have larger numbers.
+    pub number: u64,
+    pub is_dialled: bool,
+    pub local: SocketAddr,
+    pub peer: SocketAddr,
+}
+
+impl Connection {
+    /// Sets a socket up for a link.
+    pub fn over(
+        socket: &Socket,
+        number: u64,
+        is_dialled: bool,
+        peer_timeout: Option<Duration>,
+    ) -> io::Result<Self> {
+        socket.set_tcp_notsent_lowat(UNSENT_BYTES)?;
+        // Heartbeats take another connection, and so do not show that this one has been cut. The kernel gives it
+        // up after one to two thirds of the timeout, which leaves the rest for dialling again.
+        if let Some(timeout) = peer_timeout {
+            let interval = (timeout / 12).clamp(Duration::from_secs(1), Duration::from_secs(3600));
+            socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(interval).with_interval(interval))?;
+            // The least is above the kernel's first retransmissions, and the most is what it can store.
+            let limit = (timeout / 3).clamp(Duration::from_millis(500), Duration::from_secs(1 << 20));
+            socket.set_tcp_user_timeout(Some(limit))?;
+        }
+        let (local, peer) = addresses_of(socket)?;
+        Ok(Self { number, is_dialled, local, peer })
+    }
+}
 
 pub(super) struct TcpPipe {
-    socket: Guarded<Socket>,
-    route: Route,
+    socket: LinkSocket,
+    pub connection: Mutex<Connection>,
 }
 
 impl TcpPipe {
-    pub fn new(socket: Guarded<Socket>, peer_timeout: Option<Duration>) -> io::Result<Self> {
-        socket.set_tcp_notsent_lowat(UNSENT_BYTES)?;
-        // Heartbeats take another connection, and so do not show that this one has been cut.
-        if let Some(timeout) = peer_timeout {
-            let interval = (timeout / (PROBES + 1)).clamp(Duration::from_secs(1), Duration::from_secs(3600));
-            let probes = TcpKeepalive::new().with_time(interval).with_interval(interval).with_retries(PROBES);
-            socket.set_tcp_keepalive(&probes)?;
-            // Twice as long, so that a frozen peer is named by its silence first.
-            socket.set_tcp_user_timeout(Some(interval * (PROBES + 1) * 2))?;
-        }
-        let (local, peer) = addresses_of(&socket)?;
-        Ok(Self { socket, route: Route::Tcp { local, peer } })
+    pub fn new(socket: Guarded<Socket>, connection: Connection) -> Self {
+        Self { socket: LinkSocket::new(socket), connection: Mutex::new(connection) }
     }
+}
+
+/// Whether a call has failed for its connection, and not for the program's memory.
+pub(super) fn is_break(cause: &io::Error) -> bool {
+    cause.raw_os_error() != Some(libc::EFAULT)
 }
 
 /// Turns "try again" into no bytes.
@@ -45,7 +74,7 @@ pub(super) fn without_blocking(result: io::Result<usize>) -> io::Result<usize> {
 }
 
 /// Reads what has arrived, which may be nothing. The end of the stream is an error.
-pub(super) fn read_some(mut socket: &Socket, slices: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
+pub(crate) fn read_some(mut socket: &Socket, slices: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
     let read = match slices {
         [only] => socket.read(only),
         _ => socket.read_vectored(slices),
@@ -56,28 +85,45 @@ pub(super) fn read_some(mut socket: &Socket, slices: &mut [IoSliceMut<'_>]) -> i
     }
 }
 
+/// Between two connections it takes nothing, and has nothing.
 impl Pipe for TcpPipe {
     fn write(&self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        without_blocking(match slices {
-            [only] => self.socket.send_with_flags(only, libc::MSG_NOSIGNAL),
-            _ => self.socket.send_vectored_with_flags(slices, libc::MSG_NOSIGNAL),
-        })
+        let write = |socket: &Socket| {
+            let written = match slices {
+                [only] => socket.send_with_flags(only, libc::MSG_NOSIGNAL),
+                _ => socket.send_vectored_with_flags(slices, libc::MSG_NOSIGNAL),
+            };
+            match without_blocking(written) {
+                Err(cause) if is_break(&cause) => {
+                    // The reader deals with it, once it has read what the peer sent last.
+                    let _ = socket.shutdown(Shutdown::Both);
+                    Ok(0)
+                }
+                other => other,
+            }
+        };
+        self.socket.with(write).unwrap_or(Ok(0))
     }
 
     fn read(&self, slices: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
-        read_some(&self.socket, slices)
+        self.socket.with(|socket| read_some(socket, slices)).unwrap_or(Ok(0))
     }
 
     fn finish(&self) {
         // Fails only if the connection has ended already.
-        let _ = self.socket.shutdown(Shutdown::Write);
+        self.socket.with(|socket| socket.shutdown(Shutdown::Write));
     }
 
-    fn descriptor(&self) -> BorrowedFd<'_> {
-        self.socket.as_fd()
+    fn socket(&self) -> &LinkSocket {
+        &self.socket
     }
 
     fn route(&self, _lends: bool) -> Route {
-        self.route
+        let Connection { local, peer, .. } = *self.connection.lock();
+        Route::Tcp { local, peer }
+    }
+
+    fn as_tcp(&self) -> Option<&TcpPipe> {
+        Some(self)
     }
 }

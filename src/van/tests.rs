@@ -2,18 +2,21 @@
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice, IoSliceMut, Read};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::net::{TcpListener, TcpStream};
 
 use proptest::prelude::*;
 use socket2::{Domain, Socket, Type};
 
 use super::pipe::{FetchError, MemoryPipe, Span};
 use super::shm::{Remote, ShmPipe, segment_bytes};
+use super::socket::LinkSocket;
+use super::tcp::{Connection, TcpPipe};
 use super::*;
 use crate::memory::Segment;
-use crate::sys::{Doorbell, Guarded};
+use crate::status::Route;
+use crate::sys::Guarded;
 use crate::wire::control::Witness;
-use crate::wire::frame::{Frame, VALS};
+use crate::wire::frame::{Frame, Stream, VALS};
 
 const LIMIT: u64 = 32 << 20;
 
@@ -23,7 +26,7 @@ struct NarrowPipe {
     output: Bytes,
     input: Bytes,
     capacity: usize,
-    bell: Doorbell,
+    bell: LinkSocket,
 }
 
 impl Pipe for NarrowPipe {
@@ -43,8 +46,8 @@ impl Pipe for NarrowPipe {
 
     fn finish(&self) {}
 
-    fn descriptor(&self) -> BorrowedFd<'_> {
-        self.bell.as_fd()
+    fn socket(&self) -> &LinkSocket {
+        &self.bell
     }
 
     fn route(&self, lends: bool) -> Route {
@@ -78,6 +81,8 @@ impl MemoryPipe for NarrowPipe {
     }
 
     fn withdraw(&self) {}
+
+    fn release(&self) {}
 }
 
 struct Side {
@@ -98,9 +103,11 @@ impl Sink for Side {
         Some(())
     }
 
-    fn link_ended(&self, _: NodeId, end: End) {
+    fn link_ended(&self, _: Holder, end: End) {
         self.ends.lock().push(end);
     }
+
+    fn link_broke(&self, _: Holder, _: Break) {}
 
     fn needs_link(&self, _: NodeId) {}
 }
@@ -117,7 +124,7 @@ fn content(timestamp: i32, len: usize) -> Vec<u8> {
 impl Side {
     fn new(pipe: impl Pipe + 'static) -> Self {
         let van = Van::new(Pool::new(), 1, LIMIT).unwrap();
-        van.attach(PEER, Box::new(pipe)).unwrap();
+        van.attach(Holder { id: PEER, incarnation: 1 }, Box::new(pipe)).unwrap();
         Self { van, received: Mutex::default(), ends: Mutex::default() }
     }
 
@@ -146,7 +153,7 @@ fn narrow_pair(capacity: usize) -> (Side, Side, Bytes) {
         output: output.clone(),
         input: input.clone(),
         capacity,
-        bell: Doorbell::new().unwrap(),
+        bell: LinkSocket::new(Guarded::new(Socket::new(Domain::UNIX, Type::DGRAM, None).unwrap())),
     };
     let (one, other) = (Side::new(pipe(&there, &back)), Side::new(pipe(&back, &there)));
     run(&one, &other);
@@ -167,6 +174,28 @@ fn direct_pair() -> (Side, Side) {
         (side(one, segment, true), side(other, Segment::open(&file, segment_bytes(1)).unwrap(), false));
     run(&one, &other);
     (one, other)
+}
+
+/// The two ends of a new connection on loopback.
+fn connect(number: u64) -> [(Guarded<Socket>, Connection); 2] {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let dialled = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    [dialled, listener.accept().unwrap().0].map(Socket::from).map(|socket| {
+        socket.set_nonblocking(true).unwrap();
+        socket.set_tcp_nodelay(true).unwrap();
+        let connection = Connection::over(&socket, number, true, None).unwrap();
+        (Guarded::new(socket), connection)
+    })
+}
+
+/// Closes both ends, with whatever the kernel holds, and goes on over a new connection.
+fn reconnect(sides: &[Side; 2], number: u64) {
+    let links = sides.each_ref().map(|side| side.van.link(PEER.index()).unwrap());
+    let received =
+        [0, 1].map(|end| links[end].interrupt_before(&sides[end].van, &sides[end], number).unwrap());
+    for (end, (socket, connection)) in connect(number).into_iter().enumerate() {
+        links[end].resume(&sides[end].van, socket, connection, received[1 - end]).unwrap();
+    }
 }
 
 /// Polls both until nothing moves.
@@ -226,6 +255,39 @@ proptest! {
     }
 
     #[test]
+    fn a_broken_connection_loses_repeats_and_reorders_nothing(
+        steps in prop::collection::vec((prop_oneof![3 => 0..100usize, 2 => 4000..40_000usize, 1 => 250_000..1_500_000usize], -1..2i32, any::<[bool; 4]>()), 1..16),
+    ) {
+        let sides = connect(0).map(|(socket, connection)| Side::new(TcpPipe::new(socket, connection)));
+        for (timestamp, &(len, priority, [is_back, polls, other_polls, breaks])) in (0..).zip(&steps) {
+            // Replies need no credit.
+            sides[usize::from(is_back)].send(request(timestamp, priority).reply(), len);
+            sides.iter().zip([polls, other_polls]).filter(|&(_, polls)| polls).for_each(|(side, _)| side.poll());
+            if breaks {
+                reconnect(&sides, timestamp as u64 + 1);
+            }
+        }
+        let is_confirmed = |side: &Side| {
+            side.van.ask_for_receipts(side);
+            side.poll();
+            side.van.peers_with_backlog().is_empty()
+        };
+        prop_assert!(wait_until(Some(std::time::Duration::from_secs(50)), || (0..9).any(|_| sides.each_ref().map(is_confirmed) == [true; 2])));
+
+        for (side, is_back) in sides.iter().zip([true, false]) {
+            let mut expected: Vec<_> = (0..).zip(&steps).filter(|(_, step)| step.2[0] == is_back).map(|(timestamp, step)| (step.1, timestamp, step.0)).collect();
+            let mut received = std::mem::take(&mut *side.received.lock());
+            expected.sort();
+            received.sort_by_key(|message| message.meta.priority);
+            prop_assert_eq!(received.len(), expected.len());
+            for (message, (_, timestamp, len)) in received.iter().zip(expected) {
+                prop_assert!(message.meta.timestamp == timestamp && message.section(VALS) == content(timestamp, len));
+            }
+            prop_assert!(side.ends.lock().is_empty());
+        }
+    }
+
+    #[test]
     fn damaged_frames_end_the_link_at_worst(flips in prop::collection::vec((0..700usize, 1..=255u8), 1..4)) {
         let (sender, receiver, bytes) = narrow_pair(1 << 20);
         (0..6).for_each(|timestamp| sender.send(request(timestamp, 0), 40));
@@ -261,8 +323,7 @@ fn unhandled_requests_hold_back_their_own_stream_and_nothing_else() {
     assert_eq!(receiver.timestamps(), [3, 0, 2]);
     assert!(sender.van.whereabouts(PEER).starts_with("1 messages wait here"));
 
-    let cost = receiver.received.lock()[1].cost();
-    receiver.van.count_handled(&receiver, PEER, Stream::default(), cost, Urgency::Now);
+    receiver.van.count_handled(&receiver, &receiver.received.lock()[1], Urgency::Now);
     run(&sender, &receiver);
     assert_eq!(receiver.timestamps(), [3, 0, 2, 1]);
 }

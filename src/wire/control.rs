@@ -5,13 +5,20 @@ use std::sync::Arc;
 
 use borsh::{BorshDeserialize, BorshSerialize};
 
+use crate::config::{Nonce, Proof, Role};
 use crate::id::{Group, NodeId};
+use crate::status::{JobStatus, NodeReport};
+
+/// Counts the processes that have held one rank, from 1 on.
+pub(crate) type Incarnation = u32;
 
 /// Where a node accepts data links.
 #[derive(Clone, Debug, Default, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub(crate) struct Endpoints {
     /// In the order in which to try them.
     pub addresses: Vec<SocketAddr>,
+    /// Whether a setting allows no address but these.
+    pub is_fixed: bool,
     pub same_host: Option<LocalEndpoint>,
 }
 
@@ -35,8 +42,9 @@ pub(crate) struct Process {
 
 #[derive(Clone, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub(crate) struct Join {
-    /// The id of rank 0 in the role that the process asks for.
-    pub role: NodeId,
+    /// A random number by which the process is known when it dials again.
+    pub key: u64,
+    pub role: Role,
     pub rank: Option<u32>,
     pub workers: u32,
     pub servers: u32,
@@ -49,6 +57,9 @@ pub(crate) struct Join {
 pub(crate) struct Seat {
     /// A process with several customers holds several seats, and goes by the id of its first.
     pub owner: NodeId,
+    pub incarnation: Incarnation,
+    /// Whether the process has died, and a replacement is awaited.
+    pub is_dead: bool,
     pub process: Process,
 }
 
@@ -56,6 +67,8 @@ pub(crate) struct Seat {
 #[derive(Clone, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub(crate) struct Roster {
     pub job: u64,
+    /// Whether dead nodes are replaced.
+    pub recovers: bool,
     pub scheduler: Seat,
     pub servers: Vec<Seat>,
     pub workers: Vec<Seat>,
@@ -67,6 +80,8 @@ pub(crate) struct Activity {
     /// Changes whenever the node's links move bytes.
     pub movement: u64,
     pub awaits_reply: bool,
+    /// The first key of the request that has waited longest.
+    pub awaited_key: Option<u64>,
     pub runs_user_code: bool,
 }
 
@@ -77,40 +92,100 @@ pub(crate) struct Witness {
     pub value: u64,
 }
 
+/// One process in one rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
+pub(crate) struct Holder {
+    pub id: NodeId,
+    pub incarnation: Incarnation,
+}
+
+/// Asks for a link, or for a new connection under a TCP link that exists.
 #[derive(Clone, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub(crate) struct LinkRequest {
     pub job: u64,
-    pub from: NodeId,
-    pub to: NodeId,
+    pub from: Holder,
+    pub to: Holder,
+    /// Rises with each request of the dialler, so that one which was overtaken is known.
+    pub connection: u64,
+    /// The bytes of the link that the dialler has read.
+    pub received: u64,
     /// On a Unix socket, the listener's.
     pub nonce: Option<u64>,
     /// On a Unix socket, unless the dialler wants no direct reads.
     pub witness: Option<Witness>,
 }
 
-/// The first message on any connection.
-#[derive(Clone, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
-pub(crate) enum Greeting {
-    Join(Join),
-    Link(LinkRequest),
+/// All that a node with a token reads from a stranger. Encoded like the first variants of [`Greeting`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Credential {
+    Knock(Nonce),
+    Proof(Proof),
 }
 
+/// What a connection is for. Only credentials and echoes come before it.
 #[derive(Clone, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
-pub(crate) enum LinkAnswer {
-    /// Encoded like [`ToMember::Refused`], so that one refusal suits either greeting.
+pub(crate) enum Greeting {
+    Knock(Nonce),
+    Proof(Proof),
+    /// Shows whether a message of this size gets there and back.
+    Echo(Vec<u8>),
+    Join(Join),
+    /// From a member whose connection to the scheduler has broken.
+    Rejoin {
+        job: u64,
+        key: u64,
+    },
+    Link(LinkRequest),
+    Status,
+}
+
+/// What the dialled end of a connection says.
+#[derive(Clone, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
+pub(crate) enum Answer {
     Refused {
         reason: String,
     },
-    /// On a Unix socket, the segment's descriptor follows.
+    /// Like a refusal, except that the node should dial again.
+    Retry {
+        reason: String,
+    },
+    Challenge(Nonce),
+    Proof(Proof),
+    Echo(Vec<u8>),
+    /// Grants a link. On a Unix socket, the segment's descriptor follows.
     Accepted {
+        received: u64,
         witness: Option<Witness>,
     },
     Leaving,
+    Status(Box<JobStatus>),
+    Letter(Letter<ToMember>),
+}
+
+/// Encodes like [`Answer::Refused`], without a string of its own.
+pub(crate) fn refusal(reason: &str) -> impl BorshSerialize {
+    (0u8, reason)
+}
+
+/// A message between a member and the scheduler, which outlives the connection that it is first sent on.
+#[derive(Clone, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
+pub(crate) struct Letter<T> {
+    /// Rises from 1. A message that may be lost has 0.
+    pub number: u64,
+    /// The highest number that its sender has received.
+    pub heard: u64,
+    pub message: T,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub(crate) enum ToScheduler {
     Heartbeat(Activity),
+    /// Says only what the letter around it says.
+    Receipt,
+    /// Answers a roll call.
+    Present {
+        call: u64,
+    },
     /// Another customer of this process takes a seat.
     AddSeat,
     /// One of its further customers is done, and takes part in no more barriers.
@@ -125,11 +200,30 @@ pub(crate) enum ToScheduler {
         ticket: u64,
         group: Group,
     },
-    /// Asks `peer` to dial the sender.
+    /// Asks which workers wait for a reply about this key, and which do not.
+    ExplainKey {
+        key: u64,
+    },
+    AwaitsKey {
+        key: u64,
+        is_awaited: bool,
+    },
+    Report(Box<NodeReport>),
+    /// Asks `peer` to dial the sender: for the first time, or because this connection has broken.
     Introduce {
         peer: NodeId,
+        broken: Option<u64>,
+    },
+    /// The sender has no link to this peer. Unless the peer has died, the job fails for this cause.
+    Accuse {
+        peer: Holder,
+        cause: String,
     },
     Goodbye,
+    /// The sender is of no more use. The job goes on if it may be replaced.
+    Died {
+        cause: String,
+    },
     Failed {
         cause: String,
     },
@@ -137,24 +231,20 @@ pub(crate) enum ToScheduler {
 
 #[derive(Clone, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub(crate) enum ToMember {
-    Refused {
-        reason: String,
-    },
-    /// Like a refusal, except that the node should dial again.
-    Retry {
-        reason: String,
-    },
-    /// The job is incomplete. It answers a join, and each heartbeat until the roster.
+    /// The node has no rank yet. It answers a join, and each heartbeat until the roster.
     Waiting {
         heartbeat_ms: u32,
-        lacking: String,
+        reason: String,
+    },
+    RollCall {
+        call: u64,
     },
     Roster {
         you: NodeId,
         heartbeat_ms: u32,
         roster: Arc<Roster>,
     },
-    Heartbeat,
+    Receipt,
     Released {
         ticket: u64,
     },
@@ -168,11 +258,25 @@ pub(crate) enum ToMember {
         waited_ms: u64,
         text: String,
     },
+    AskKey {
+        key: u64,
+    },
+    KeyExplanation {
+        key: u64,
+        text: String,
+    },
+    AskReport,
     Dial {
         peer: NodeId,
+        broken: Option<u64>,
     },
     Left {
         peer: NodeId,
+    },
+    /// A process has died, or has taken the place of one that is gone.
+    Changed {
+        seat: Seat,
+        text: String,
     },
     Warning {
         text: String,

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::Malformed;
+use super::control::Incarnation;
 use crate::memory::SECTIONS;
 
 pub(crate) const KEYS: usize = 0;
@@ -13,6 +14,7 @@ pub(crate) const BODY: usize = 3;
 /// Longer causes are cut, so that a goodbye always fits the receiver's buffer.
 const MAX_CAUSE_BYTES: usize = 4096;
 const ENVELOPE_BYTES: usize = 66;
+pub(crate) const RECEIPT_BYTES: usize = 10;
 
 const OPEN: u8 = 1;
 const MESSAGE: u8 = 2;
@@ -22,6 +24,7 @@ const FETCHED: u8 = 5;
 const CREDIT: u8 = 6;
 const LEFT: u8 = 7;
 const FAILED: u8 = 8;
+const RECEIPT: u8 = 9;
 
 /// One app object on each node. Requests are admitted for each stream apart, so that one app's blocked
 /// handler does not hold up another app.
@@ -63,6 +66,9 @@ pub(crate) struct Meta {
     pub types: [u8; 3],
     /// The bytes that a pull has room for, if one server answers it.
     pub room: u64,
+    /// The process that it is from or for, or 0 for whichever holds the rank. It does not travel: a link sets it
+    /// on arrival, and takes no message that is for an earlier process.
+    pub incarnation: Incarnation,
 }
 
 impl Meta {
@@ -126,6 +132,7 @@ impl Envelope {
             arrays,
             types,
             room,
+            incarnation: 0,
         };
         Ok(Self { meta, sizes: input.per_section()? })
     }
@@ -145,6 +152,8 @@ pub(crate) enum Frame {
     Fetched { loan: u64 },
     /// Requests may start while the running total of their cost is below `limit`.
     Credit { stream: Stream, limit: u64 },
+    /// Over TCP: the sender has read this many bytes of the link. If it `asks`, it wants a receipt in return.
+    Receipt { received: u64, asks: bool },
     /// The last frame: the sender leaves in order, or because the job has failed for this cause.
     Goodbye { failure: Option<String> },
 }
@@ -199,6 +208,7 @@ impl Input<'_> {
             [LOAN] => Frame::Loan { envelope: Envelope::decode(self)?, addresses: self.per_section()? },
             [FETCHED] => Frame::Fetched { loan: self.u64()? },
             [CREDIT] => Frame::Credit { stream: self.stream()?, limit: self.u64()? },
+            [RECEIPT] => Frame::Receipt { received: self.u64()?, asks: self.array()? != [0] },
             [LEFT] => Frame::Goodbye { failure: None },
             [FAILED] => Frame::Goodbye { failure: Some(self.cause()?) },
             [tag] => return Err(Some(Malformed(format!("a frame has the unknown tag {tag:#04x}")))),
@@ -233,6 +243,11 @@ impl Frame {
                 out.extend([CREDIT, stream.instance]);
                 out.extend([stream.app, stream.customer].map(i32::to_le_bytes).as_flattened());
                 out.extend(limit.to_le_bytes());
+            }
+            Self::Receipt { received, asks } => {
+                out.push(RECEIPT);
+                out.extend(received.to_le_bytes());
+                out.push(u8::from(*asks));
             }
             Self::Goodbye { failure: None } => out.push(LEFT),
             Self::Goodbye { failure: Some(cause) } => {
@@ -280,6 +295,7 @@ mod tests {
                 arrays,
                 types,
                 room,
+                incarnation: 0,
             };
             Envelope { meta, sizes }
         })
@@ -297,6 +313,7 @@ mod tests {
                 stream: Stream { app, customer, instance },
                 limit
             }),
+            any::<(u64, bool)>().prop_map(|(received, asks)| Frame::Receipt { received, asks }),
             any::<Option<String>>().prop_map(|failure| Frame::Goodbye { failure }),
         ]
     }
@@ -317,7 +334,7 @@ mod tests {
         }
 
         #[test]
-        fn arbitrary_bytes_are_never_overrun(tag in 0..10u8, rest in prop::collection::vec(any::<u8>(), 0..200)) {
+        fn arbitrary_bytes_are_never_overrun(tag in 0..11u8, rest in prop::collection::vec(any::<u8>(), 0..200)) {
             let bytes = [&[tag], &rest[..]].concat();
             if let Ok(Some((_, len))) = Frame::decode(&bytes) {
                 prop_assert!((1..=bytes.len()).contains(&len));

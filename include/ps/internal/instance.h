@@ -81,6 +81,7 @@ struct Instance {
     view.meta.app = meta.app_id;
     view.meta.customer = meta.customer_id;
     view.meta.timestamp = meta.timestamp;
+    view.meta.incarnation = meta.incarnation;
     view.meta.head = meta.head;
     view.meta.priority = meta.priority;
     view.meta.request = meta.request;
@@ -108,6 +109,7 @@ struct Instance {
     meta.app_id = from.app;
     meta.customer_id = from.customer;
     meta.timestamp = from.timestamp;
+    meta.incarnation = from.incarnation;
     meta.head = from.head;
     meta.priority = from.priority;
     meta.request = from.request;

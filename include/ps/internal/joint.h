@@ -57,7 +57,7 @@ inline void StartJointly(const std::function<void()>& server, const std::functio
       failure = std::current_exception();
       // The other may be too early in its start to be failed.
       do {
-        pslite_node_fail(other.node().get(), error.what());
+        pslite_node_die(other.node().get(), error.what());
         std::this_thread::sleep_for(std::chrono::milliseconds(10));
       } while (starting > 0);
     }

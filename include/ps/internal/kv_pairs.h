@@ -41,6 +41,9 @@ struct KVMeta {
   /// Always 0: a worker's addresses are not given out.
   uint64_t addr = 0;
   int option = 0;
+
+  /// Which process of the sender's rank it is from. With it, a reply never reaches that one's replacement.
+  uint32_t incarnation = 0;
 };
 
 namespace ext {

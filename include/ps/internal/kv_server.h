@@ -61,6 +61,7 @@ class KVServer : public SimpleApp {
     reply.meta.customer = req.customer_id;
     reply.meta.instance = static_cast<uint8_t>(instance_idx_);
     reply.meta.timestamp = req.timestamp;
+    reply.meta.incarnation = req.incarnation;
     reply.meta.head = req.cmd;
     reply.meta.priority = req.priority;
     reply.meta.push = req.push;
@@ -114,6 +115,7 @@ class KVServer : public SimpleApp {
     meta.pull = from.pull;
     meta.sender = from.peer;
     meta.timestamp = from.timestamp;
+    meta.incarnation = from.incarnation;
     meta.customer_id = from.customer;
     meta.priority = from.priority;
     meta.key = data.keys.empty() ? 0 : data.keys[0];

@@ -33,6 +33,7 @@ struct Layout {
       self.role = static_cast<Node::Role>(identity.role);
       self.hostname = identity.host;
       self.port = identity.port;
+      self.is_recovery = identity.is_recovery;
       selves.push_back(self);
     }
     for (int server = 0; server < servers; ++server) {

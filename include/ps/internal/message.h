@@ -146,6 +146,8 @@ struct Meta : ext::detail::HasEmpty<Meta> {
   int head = kEmpty;
   /// Higher goes first.
   int priority = 0;
+  /// Which process of the sender's rank it is from. With it, a reply never reaches that one's replacement.
+  uint32_t incarnation = 0;
   bool request = false;
   bool push = false;
   bool pull = false;

@@ -133,7 +133,9 @@ class Postoffice {
   int num_workers() const { return layout().workers; }
   int num_servers() const { return layout().servers; }
   /// Among instances.
-  int my_rank() const { return IDtoRank(layout().ids.empty() ? 0 : instance_.self().id); }
+  int my_rank() const { return group_rank() * group_size() + (is_scheduler() ? 0 : instance_.index); }
+  /// Among nodes.
+  int group_rank() const { return layout().rank; }
   /// The rank given to `Start`, or -1.
   int preferred_rank() const { return Lead()->preferred_rank_; }
   bool is_worker() const { return layout().is(Node::WORKER); }
@@ -200,7 +202,8 @@ class Postoffice {
     verbose_ = GetEnv("PS_VERBOSE", 0);
     preferred_rank_ = options.rank;
     runtime_.Start(customer_id, options);
-    if (do_barrier) Barrier(customer_id, kScheduler + kServerGroup + kWorkerGroup);
+    // The others have long passed it when a replacement comes.
+    if (do_barrier && !is_recovery()) Barrier(customer_id, kScheduler + kServerGroup + kWorkerGroup);
   }
 
   Runtime& runtime_;

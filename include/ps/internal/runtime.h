@@ -193,7 +193,7 @@ class Runtime {
 [[noreturn]] inline void AbortFor(const char* where, const char* what) noexcept {
   const std::string reason = std::string(where) + " threw: " + what;
   Runtime& runtime = Runtime::Get().is_ready() ? Runtime::Get() : Runtime::OfJointWorker();
-  if (!runtime.is_ready() || pslite_node_fail(runtime.node().get(), reason.c_str()) != PSLITE_OK) {
+  if (!runtime.is_ready() || pslite_node_die(runtime.node().get(), reason.c_str()) != PSLITE_OK) {
     LOG(ERROR) << reason;
   }
   abort();

@@ -8,7 +8,9 @@ use super::reception::Reception;
 use crate::config::Role;
 use crate::customer::Wiring;
 use crate::error::{Error, ErrorKind, Result};
-use crate::id::Group;
+use crate::id::{Group, NodeId};
+use crate::log::list;
+use crate::postoffice::Scheduler;
 use crate::sync;
 use crate::van::wait_until;
 use crate::wire::control::ToScheduler;
@@ -46,7 +48,7 @@ impl Office {
 
     /// A further customer takes part in no more barriers.
     pub fn leave_seat(self: &Arc<Self>) {
-        self.act(|state| self.tell_scheduler(state, ToScheduler::LeaveSeat));
+        self.act(|state| state.member.send(ToScheduler::LeaveSeat));
     }
 
     /// Sends what is queued, says goodbye and ends the node's threads. Returns the job's failure, if any.
@@ -70,7 +72,10 @@ impl Office {
         let (exchange, limit) = (&*self.exchange, self.config.peer_timeout);
         if let Ok(Wiring { van, .. }) = exchange.ready() {
             van.rely_on_io_thread();
-            self.wait_for_peers("leaving, and still sending to", limit, || van.peers_with_backlog());
+            self.wait_for_peers("leaving, and still sending to", limit, || {
+                van.ask_for_receipts(exchange);
+                van.peers_with_backlog()
+            });
             self.stop_linking();
             if self.check().is_ok() {
                 van.say_goodbye(exchange, None);
@@ -82,14 +87,32 @@ impl Office {
         }
         if self.act(|state| state.member.leave()) {
             self.close(Error::new(ErrorKind::Abandoned, "the node was finalized before the answer came"));
+            self.await_confirmation(limit);
         } else {
-            wait_until(Some(BRIEFLY), || exchange.van().is_none_or(|van| van.connected_peers().is_empty()));
+            wait_until(Some(BRIEFLY), || {
+                exchange.van().is_none_or(|van| van.connected_peers().is_empty())
+                    && self.unconfirmed().is_empty()
+            });
         }
-        // Closing a socket that has unread heartbeats resets it, and would lose what is still to be sent.
-        wait_until(Some(BRIEFLY), || {
-            let state = self.state.lock();
-            state.uplink.is_none() && !state.reception.has_members()
-        });
+    }
+
+    /// Who may have missed this node's last word on the control connections.
+    fn unconfirmed(&self) -> Vec<NodeId> {
+        let state = self.state.lock();
+        let scheduler = state.member.is_parting().then_some(NodeId::SCHEDULER);
+        state.scheduler.iter().flat_map(Scheduler::unconfirmed).chain(scheduler).collect()
+    }
+
+    /// A goodbye that is lost with its connection would look like a death, so it may have to be said again.
+    fn await_confirmation(&self, limit: Option<Duration>) {
+        let is_confirmed = || self.unconfirmed().is_empty();
+        if !wait_until(Some(BRIEFLY), is_confirmed) && limit.is_some() {
+            let names = list(self.unconfirmed().into_iter().map(|peer| self.name_of(peer)));
+            self.exchange.log.warn(format_args!(
+                "leaving, and waiting for up to PS_PEER_TIMEOUT until that is confirmed by {names}"
+            ));
+            wait_until(limit, is_confirmed);
+        }
     }
 
     fn stop(&self) {

@@ -1,24 +1,43 @@
 //! Who dials whom. Workers dial every server at start. Any other link is made when a message needs it, by
 //! the node with the higher id.
 
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::{Chore, NEWS_GRACE, Office, State};
+use super::{Chore, Office, State};
 use crate::config::Role;
 use crate::customer::Wiring;
 use crate::error::Result;
 use crate::id::NodeId;
 use crate::van::channel::Channel;
-use crate::van::connect::Dialled;
+use crate::van::connect::Linked;
 use crate::van::wait_until;
-use crate::wire::control::{Endpoints, LinkAnswer, LinkRequest, ToScheduler};
+use crate::wire::control::{Answer, Endpoints, Holder, LinkRequest, ToScheduler};
 
-/// One piece of text, so that `grep` finds it in a program that has linked the library.
-const LIBRARY: &str = concat!("pslite_rs ", env!("CARGO_PKG_VERSION"));
+/// An address that leads nowhere takes seconds to show it, so several peers are dialled at once.
+const MOST_DIALLERS: usize = 8;
+/// A peer that cannot be dialled may have died or left. If so, that news is the better cause.
+const NEWS_WAIT: Duration = Duration::from_secs(1);
 
-pub(super) enum Dial {
-    InProgress,
-    Done,
+#[derive(Default)]
+pub(super) struct Dials {
+    /// Each process is dialled once.
+    begun: BTreeSet<Holder>,
+    waiting: VecDeque<Holder>,
+    under_way: Vec<Holder>,
+    threads: usize,
+}
+
+impl Dials {
+    /// For a dialler's thread, which ends when there is nobody.
+    fn next(&mut self, done: Option<Holder>) -> Option<Holder> {
+        self.under_way.retain(|&peer| Some(peer) != done);
+        let next = self.waiting.pop_front();
+        self.under_way.extend(next);
+        self.threads -= usize::from(next.is_none());
+        next
+    }
 }
 
 /// The peers to which a node has links from the start.
@@ -32,66 +51,63 @@ fn partners(Wiring { me, roster, .. }: &Wiring) -> Vec<NodeId> {
 }
 
 impl Office {
-    pub(super) fn link_up(self: &Arc<Self>) -> Result<()> {
-        let wiring = self.exchange.ready()?;
+    pub(super) fn dial_servers(self: &Arc<Self>, state: &mut State, wiring: &Wiring) {
         if wiring.me.role() == Role::Worker {
             let mut servers = partners(wiring);
             // Each worker starts elsewhere, so that they do not all queue at server 0.
             let first = wiring.me.rank() as usize % servers.len().max(1);
             servers.rotate_left(first);
-            for server in servers {
-                self.check()?;
-                self.dial(server);
-            }
+            servers.into_iter().for_each(|server| self.dial_in_background(state, wiring, server));
         }
-        self.await_links(wiring)?;
-        let (workers, servers, links) =
-            (self.config.num_workers, self.config.num_servers, wiring.van.summary());
-        let links = if links.is_empty() { "links are made on demand".into() } else { links };
-        self.exchange
-            .log
-            .info(format_args!("started (workers: {workers}, servers: {servers}); {links}; {LIBRARY}"));
-        Ok(())
     }
 
     pub(super) fn await_links(&self, wiring: &Wiring) -> Result<()> {
         let mut missing = partners(wiring);
         self.wait_for_peers("Start is waiting for its link with", None, || {
-            missing.retain(|&peer| !wiring.van.is_settled(peer) && !self.exchange.has_left(peer));
+            let roster = wiring.latest();
+            let is_there = |peer| roster.holder(peer).is_some() && !self.exchange.has_left(peer);
+            missing.retain(|&peer| !wiring.van.is_settled(peer) && is_there(peer));
             missing.clone()
         });
         self.check()
     }
 
-    fn dial(self: &Arc<Self>, peer: NodeId) {
+    fn dial(self: &Arc<Self>, peer: Holder) {
         let (Some(wiring), Some(connector)) = (self.exchange.wiring(), self.connector.get()) else { return };
-        let (Some(root), Some(seat)) = (self.state.lock().root, wiring.roster.seat(peer)) else { return };
+        let (root, roster) = (self.state.lock().root, wiring.latest());
+        let (Some(root), Some(seat)) = (root, roster.seat(peer.id)) else { return };
         let mut endpoints = seat.process.endpoints.clone();
-        if peer == NodeId::SCHEDULER {
-            endpoints = Endpoints { addresses: vec![root], same_host: None };
+        if peer.id == NodeId::SCHEDULER {
+            endpoints = Endpoints { addresses: vec![root], ..Endpoints::default() };
         }
         // A peer's loopback address is most likely this host's own, unless the scheduler is here too.
         endpoints.addresses.sort_by_key(|address| address.ip().is_loopback() && !root.ip().is_loopback());
-        let is_moot = || self.check().is_err() || self.exchange.has_left(peer);
+        let is_moot = || self.check().is_err() || self.exchange.has_left(peer.id) || !wiring.is_current(peer);
         match connector.dial(&wiring.van, peer, &endpoints, &is_moot, &self.exchange.log) {
-            Ok(Dialled::Linked) => {}
-            Ok(Dialled::Leaving) => wiring.van.forget(&*self.exchange, peer),
-            Err(_) if wait_until(Some(NEWS_GRACE), is_moot) => {}
-            Err(problem) => self.fail(&format!("cannot link to {}: {problem}", wiring.roster.describe(peer))),
+            Ok(Linked::Anew | Linked::Again(_)) => {}
+            Ok(Linked::Leaving) => wiring.van.forget(&*self.exchange, peer),
+            Err(_) if wait_until(Some(NEWS_WAIT), is_moot) => {}
+            Err(problem) => {
+                let cause =
+                    format!("{}: cannot link to {}: {problem}", self.own_name(), roster.describe(peer.id));
+                self.act(|state| state.member.blame(peer, cause));
+            }
         }
     }
 
-    pub(super) fn dial_in_background(self: &Arc<Self>, state: &mut State, peer: NodeId) {
-        if state.is_leaving || state.dialled.contains_key(&peer) {
-            return;
-        }
-        let dial = move |office: &Arc<Self>| {
-            office.dial(peer);
-            office.state.lock().dialled.insert(peer, Dial::Done);
-        };
-        match self.spawn(state, "ps-dial", dial) {
-            Ok(()) => drop(state.dialled.insert(peer, Dial::InProgress)),
-            Err(error) => state.member.fail(format!("{}: {error}", self.own_name())),
+    /// A dead peer is dialled once it has been replaced.
+    pub(super) fn dial_in_background(self: &Arc<Self>, state: &mut State, wiring: &Wiring, peer: NodeId) {
+        let (dials, peer) = (&mut state.dials, wiring.latest().holder(peer));
+        dials.waiting.extend(peer.filter(|&peer| !state.is_leaving && dials.begun.insert(peer)));
+        if dials.threads < MOST_DIALLERS.min(dials.waiting.len() + dials.under_way.len()) {
+            dials.threads += 1;
+            self.spawn_or_die(state, "ps-dial", |office| {
+                let mut done = None;
+                while let Some(peer) = { office.state.lock().dials.next(done) } {
+                    office.dial(peer);
+                    done = Some(peer);
+                }
+            });
         }
     }
 
@@ -99,50 +115,52 @@ impl Office {
     pub(super) fn stop_linking(&self) {
         self.state.lock().is_leaving = true;
         self.wait_for_peers("leaving, and still linking to", None, || {
-            let state = self.state.lock();
-            state
-                .dialled
-                .iter()
-                .filter(|(_, dial)| matches!(dial, Dial::InProgress))
-                .map(|(&peer, _)| peer)
-                .collect()
+            let dials = &self.state.lock().dials;
+            dials.under_way.iter().chain(&dials.waiting).map(|peer| peer.id).collect()
         });
     }
 
-    pub(super) fn provide_link(self: &Arc<Self>, state: &mut State, peer: NodeId) {
-        let Some(Wiring { me, van, .. }) = self.exchange.wiring() else { return };
-        match (me.role(), peer.role()) {
-            _ if self.exchange.has_left(peer) => self.chores.add(Chore::Forget(peer)),
-            _ if van.is_attached(peer) => {}
-            (Role::Worker, Role::Server) | (Role::Server, Role::Worker) => {}
+    pub(super) fn provide_link(self: &Arc<Self>, state: &mut State, wiring: &Wiring, peer: NodeId) {
+        match (wiring.me.role(), peer.role()) {
+            _ if self.exchange.has_left(peer) => self.chores.add(Chore::Left(peer)),
+            _ if wiring.van.is_attached(peer) => {}
+            (Role::Server, Role::Worker) => {}
+            (Role::Worker, Role::Server) => self.dial_in_background(state, wiring, peer),
             // Without a scheduler there is nobody to pass the wish on.
-            _ if *me > peer || state.member.is_orphaned() => self.dial_in_background(state, peer),
-            _ => self.tell_scheduler(state, ToScheduler::Introduce { peer }),
+            _ if wiring.me > peer || state.member.is_orphaned() => {
+                self.dial_in_background(state, wiring, peer)
+            }
+            _ => state.member.send(ToScheduler::Introduce { peer, broken: None }),
         }
     }
 
-    /// Answers a request for a link, or keeps it until this node knows its own place.
-    pub(super) fn accept_link(&self, state: &mut State, mut channel: Channel, request: LinkRequest) {
-        let (Some(wiring), Some(connector)) = (self.exchange.wiring(), self.connector.get()) else {
-            return state.reception.early_links.push((channel, request));
+    /// Answers the requests for links, except those that come before the scheduler's news of their senders.
+    pub(super) fn accept_links(&self, state: &mut State) {
+        let Some(wiring) = self.exchange.wiring() else { return };
+        let roster = wiring.latest();
+        let is_due = |LinkRequest { job, from, .. }: &LinkRequest| {
+            *job != roster.job || roster.seat(from.id).is_none_or(|seat| seat.incarnation >= from.incarnation)
         };
-        if state.is_leaving {
-            return channel.send(&LinkAnswer::Leaving);
+        while let Some((channel, request)) = state.reception.take_early(is_due) {
+            self.accept_link(state, wiring, channel, &request);
         }
-        let (from, log) = (request.from, &self.exchange.log);
-        let is_member = wiring.roster.owner_of(from) == Ok(from);
-        match connector.accept(&wiring.van, channel, &request, is_member, log) {
-            Ok(()) => log.verbose(1, format_args!("accepted a link from {from}")),
-            Err(cause) if self.check().is_ok() => {
-                log.warn(format_args!("refused a link from a {}: {cause}", from.role()))
+    }
+
+    fn accept_link(&self, state: &mut State, wiring: &Wiring, mut channel: Channel, request: &LinkRequest) {
+        let (connector, log) =
+            (self.connector.get().expect("it comes before the wiring"), &self.exchange.log);
+        let (from, is_misdirected) = (request.from, connector.misdirection(request).is_some());
+        if state.is_leaving && !is_misdirected && !wiring.van.is_attached(from.id) {
+            return channel.send(&Answer::Leaving);
+        }
+        let is_member = wiring.latest().holder(from.id) == Some(from);
+        match connector.accept(&wiring.van, &*self.exchange, channel, request, is_member, log) {
+            Ok(Linked::Again(connection)) => state.member.link_mended(from, connection, self.now()),
+            Ok(_) => log.verbose(1, format_args!("accepted a link from {}", from.id)),
+            Err(cause) if self.check().is_ok() && !state.is_leaving => {
+                log.warn(format_args!("refused a link from a {}: {cause}", from.id.role()))
             }
             Err(_) => {}
-        }
-    }
-
-    pub(super) fn accept_early_links(&self, state: &mut State) {
-        for (channel, request) in std::mem::take(&mut state.reception.early_links) {
-            self.accept_link(state, channel, request);
         }
     }
 }

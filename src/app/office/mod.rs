@@ -1,46 +1,49 @@
 //! Gives the post office's state machines their sockets, their clock and a thread of their own, so that a
 //! slow handler never looks like a death.
 
+mod denial;
+mod doorstep;
 mod leaving;
 mod linking;
 mod reception;
+mod relinking;
+mod reports;
 mod starting;
+mod uplink;
+mod visitors;
 mod watch;
 
 use std::collections::{HashMap, VecDeque};
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::AsFd;
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use self::linking::Dial;
+use self::linking::Dials;
 use self::reception::Reception;
+use self::uplink::UPLINK;
 use crate::config::Config;
 use crate::customer::{Event, Exchange};
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::{Group, NodeId};
-use crate::postoffice::{Effect, LOCAL, Member, Pacing, Scheduler};
+use crate::postoffice::{Effect, LOCAL, Member, Output, Pacing, Scheduler};
 use crate::sync::{Condvar, Mutex, MutexGuard};
 use crate::sys::{Doorbell, Poller};
 use crate::van::channel::Channel;
 use crate::van::connect::Connector;
 use crate::van::wait_until;
-use crate::wire::control::{LocalEndpoint, ToScheduler};
+use crate::wire::control::{Letter, LocalEndpoint, Roster, ToScheduler};
 
 pub(crate) use leaving::Haste;
 
 pub(crate) type FailureHook = Arc<dyn Fn(&Error) + Send + Sync>;
 
-/// The poller's token for the connection to the scheduler.
-const UPLINK: u64 = u64::MAX;
-/// A peer that vanishes or cannot be dialled may have failed or left. If so, that news is the better cause.
-const NEWS_GRACE: Duration = Duration::from_millis(300);
-
-/// Work for the control thread that may not be done where it arises.
+/// Work for the control thread that may not be done where it arises, or must keep its order with such work.
 enum Chore {
     Event(Event),
-    Forget(NodeId),
+    Dial { peer: NodeId, broken: Option<u64> },
+    Left(NodeId),
+    Changed { peer: NodeId, roster: Arc<Roster> },
     Fail(String),
 }
 
@@ -63,18 +66,17 @@ struct State {
     uplink: Option<Channel>,
     /// Where the scheduler was reached.
     root: Option<SocketAddr>,
+    is_redialling: bool,
     reception: Reception,
-    /// How many customers have asked for a seat.
-    seats: u32,
-    dialled: HashMap<NodeId, Dial>,
+    dials: Dials,
+    /// The peers that the scheduler says have left. Their links may have more to deliver.
+    departed: Vec<NodeId>,
     tickets: u64,
     /// Barriers that have ended, each with the reason if it failed.
     released: HashMap<u64, Option<String>>,
     request_reports: Pacing,
     program_reports: Pacing,
     threads: Vec<JoinHandle<()>>,
-    /// When a link vanished, and what to blame unless a better cause is heard of.
-    suspicion: Option<(Instant, String)>,
     is_leaving: bool,
     is_stopping: bool,
 }
@@ -83,6 +85,8 @@ pub(crate) struct Office {
     pub config: Config,
     exchange: Arc<Exchange>,
     born: Instant,
+    /// By which the scheduler knows this process when it dials again.
+    key: u64,
     fixed_address: Option<IpAddr>,
     same_host: Option<LocalEndpoint>,
     connector: OnceLock<Connector>,
@@ -118,44 +122,48 @@ impl Office {
         loop {
             if let Some(effect) = state.member.effects.pop_front() {
                 self.carry_out(state, effect);
-            } else if let Some((to, message)) =
-                state.scheduler.as_mut().and_then(|scheduler| scheduler.outbox.pop_front())
-            {
-                if to == LOCAL {
-                    state.member.receive(message, self.now());
-                } else {
-                    state.reception.send(&self.poller, to, &message);
-                }
-            } else {
-                return;
+                continue;
+            }
+            match state.scheduler.as_mut().and_then(|scheduler| scheduler.outbox.pop_front()) {
+                Some(Output::Send(LOCAL, answer)) => state.member.receive(answer, self.now()),
+                Some(Output::Send(to, answer)) => state.reception.send(&self.poller, to, &answer),
+                Some(Output::HangUp(connection)) => drop(state.reception.remove(&self.poller, connection)),
+                Some(Output::Rebind { new, member }) => state.reception.rebind(&self.poller, new, member),
+                None => return,
             }
         }
     }
 
-    fn tell_scheduler(&self, state: &mut State, message: ToScheduler) {
-        if !matches!(message, ToScheduler::Heartbeat(_) | ToScheduler::Explain { .. }) {
-            self.exchange.log.verbose(1, format_args!("telling the scheduler: {message:?}"));
+    fn post(&self, state: &mut State, letter: Letter<ToScheduler>) {
+        if letter.number > 0 {
+            self.exchange.log.verbose(1, format_args!("telling the scheduler: {:?}", letter.message));
         }
         if let Some(scheduler) = &mut state.scheduler {
-            scheduler.receive(LOCAL, message, self.now());
+            scheduler.receive(LOCAL, letter, self.now());
         } else if let Some(uplink) = &mut state.uplink {
-            // What the socket does not take goes with the next heartbeat.
-            uplink.send(&message);
+            uplink.send(&letter);
+            uplink.watch_room(&self.poller, UPLINK);
         }
     }
 
     fn carry_out(self: &Arc<Self>, state: &mut State, effect: Effect) {
         match effect {
-            Effect::Send(message) => return self.tell_scheduler(state, message),
-            Effect::HangUp => drop(state.uplink.take().inspect(|uplink| self.poller.remove(uplink.as_fd()))),
+            Effect::Send(letter) => return self.post(state, letter),
+            Effect::HangUp => self.hang_up(state),
+            Effect::Redial => self.redial_scheduler(state),
             Effect::Started { me, roster } => {
                 if let Err(error) = self.take_place(state, me, roster) {
-                    state.member.fail(format!("{} cannot start: {error}", self.own_name()));
+                    state.member.die(format!("{} cannot start: {error}", self.own_name()));
                 }
             }
             Effect::Released { ticket, failure } => drop(state.released.insert(ticket, failure)),
-            Effect::Dial(peer) => self.dial_in_background(state, peer),
-            Effect::Left(peer) => self.chores.add(Chore::Forget(peer)),
+            Effect::Dial { peer, broken } => self.chores.add(Chore::Dial { peer, broken }),
+            Effect::Left(peer) => self.chores.add(Chore::Left(peer)),
+            Effect::Changed { peer, roster } => self.chores.add(Chore::Changed { peer, roster }),
+            Effect::AskKey(key) => {
+                state.member.send(ToScheduler::AwaitsKey { key, is_awaited: self.exchange.awaits_key(key) })
+            }
+            Effect::AskReport => state.member.send(ToScheduler::Report(Box::new(self.report()))),
             Effect::Warn(text) => self.exchange.log.warn(text),
             Effect::Fail(cause) => self.chores.add(Chore::Fail(cause)),
         }
@@ -164,14 +172,23 @@ impl Office {
 
     fn own_name(&self) -> String {
         match self.exchange.wiring() {
-            Some(wiring) => wiring.roster.describe(wiring.me),
+            Some(wiring) => wiring.describe(wiring.me),
             None => format!("a {} ({})", self.config.role, self.own_process()),
         }
     }
 
     /// Fails the job for something that this node did or saw, and returns once its peers have been told.
     pub fn fail(self: &Arc<Self>, what: &str) {
-        self.act(|state| state.member.fail(format!("{}: {what}", self.own_name())));
+        self.end_with(Member::fail, what);
+    }
+
+    /// The same, except that a job which can replace this node goes on without it.
+    pub fn die(self: &Arc<Self>, what: &str) {
+        self.end_with(Member::die, what);
+    }
+
+    fn end_with(self: &Arc<Self>, end: fn(&mut Member, String), what: &str) {
+        self.act(|state| end(&mut state.member, format!("{}: {what}", self.own_name())));
         wait_until(Some(leaving::BRIEFLY), || self.check().is_err());
     }
 

@@ -1,33 +1,43 @@
-//! Accepted connections: strangers until they have greeted, then members, or links for the van.
+//! A node's listeners, and the connections that it has accepted and not yet given to the van.
 
 use std::collections::BTreeMap;
-use std::io::{self, ErrorKind};
+use std::io;
+use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use super::{Office, State};
+use super::denial::{Complaints, Denial, GREETING_LIMIT};
+use super::doorstep::{Caller, Doorstep};
+use crate::config::Config;
 use crate::log::Log;
 use crate::postoffice::Connection;
-use crate::sys::{Poller, Ready};
-use crate::van::CLOSED_WITHOUT_GOODBYE;
-use crate::van::channel::{Channel, GREETING_BYTES};
+use crate::sys::Poller;
+use crate::van::channel::{Channel, addresses_of};
 use crate::van::listen::Listener;
-use crate::wire::control::{Greeting, LinkRequest, ToMember, ToScheduler};
+use crate::wire::control::{Answer, LinkRequest};
 
-/// Listeners have the poller's tokens from here on, and connections those below.
-const FIRST_LISTENER: u64 = 1 << 62;
-const GREETING_LIMIT: Duration = Duration::from_secs(30);
-/// The longest message of a member. Only a failure's cause is of any length.
-const MEMBER_MESSAGE_BYTES: usize = 1 << 20;
+/// Listeners have the poller's tokens from here on, and visitors the lowest.
+pub(super) const FIRST_LISTENER: u64 = 1 << 62;
 /// Accepted or read in one turn, so that no connection keeps the others waiting.
 pub(super) const TURN: usize = 64;
 
-struct Visitor {
-    channel: Channel,
-    /// When it was accepted. `None` once it has joined.
-    stranger_since: Option<Duration>,
-    origin: String,
-    awaits_room: bool,
+pub(super) enum Standing {
+    /// It has sent no greeting.
+    Stranger,
+    /// It has asked for an echo or the status, and may ask again or go.
+    Guest,
+    /// It asks for a link that this node does not know of yet. Nothing more is read from it.
+    Early(LinkRequest),
+    /// It talks to the scheduler.
+    Member,
+}
+
+pub(super) struct Visitor {
+    pub channel: Channel,
+    pub origin: Option<SocketAddr>,
+    pub standing: Standing,
+    /// When it came, or last greeted.
+    pub since: Duration,
 }
 
 #[derive(Default)]
@@ -36,167 +46,146 @@ pub(super) struct Reception {
     /// Listeners that are not watched until the next tick, since accepting failed.
     resting: Vec<usize>,
     has_warned: bool,
-    visitors: BTreeMap<Connection, Visitor>,
+    /// If the job has a token.
+    doorstep: Option<Doorstep>,
+    complaints: Complaints,
+    pub visitors: BTreeMap<Connection, Visitor>,
     accepted: Connection,
-    /// From peers that learnt of the job's start before this node did.
-    pub early_links: Vec<(Channel, LinkRequest)>,
-}
-
-/// Why a control connection ended, with its other end as "it".
-pub(super) fn loss_of(cause: &io::Error) -> String {
-    match cause.kind() {
-        ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset => CLOSED_WITHOUT_GOODBYE.into(),
-        ErrorKind::InvalidData => cause.to_string(),
-        _ => format!("its connection failed: {cause}"),
-    }
 }
 
 impl Reception {
-    pub fn new(poller: &Poller, listeners: Vec<Listener>) -> io::Result<Self> {
+    pub fn new(poller: &Poller, listeners: Vec<Listener>, config: &Config) -> io::Result<Self> {
         listeners
             .iter()
             .zip(FIRST_LISTENER..)
             .try_for_each(|(listener, token)| poller.add(listener.as_fd(), token))?;
-        Ok(Self { listeners, ..Self::default() })
+        let doorstep =
+            config.token.clone().map(|token| Doorstep::new(token, config.num_workers + config.num_servers));
+        Ok(Self { resting: Vec::with_capacity(listeners.len()), listeners, doorstep, ..Self::default() })
     }
 
-    fn accept(&mut self, poller: &Poller, index: usize, now: Duration) -> io::Result<()> {
+    /// Accepts what waits at the listener with this token of the poller.
+    pub fn accept(&mut self, poller: &Poller, token: u64, now: Duration, log: &Log) {
+        let index = (token - FIRST_LISTENER) as usize;
+        if index < self.listeners.len()
+            && let Err(cause) = self.accept_some(poller, index, now, log)
+        {
+            poller.remove(self.listeners[index].as_fd());
+            self.resting.push(index);
+            if !std::mem::replace(&mut self.has_warned, true) {
+                log.warn(format_args!("cannot accept a connection, and will keep trying: {cause}"));
+            }
+        }
+    }
+
+    fn accept_some(&mut self, poller: &Poller, index: usize, now: Duration, log: &Log) -> io::Result<()> {
         for _ in 0..TURN {
-            let Some(channel) = self.listeners[index].accept()? else { break };
-            self.accepted += 1;
-            poller.add(channel.as_fd(), self.accepted)?;
-            let origin =
-                channel.addresses().map_or_else(|| "this host".into(), |(_, origin)| origin.to_string());
-            self.visitors.insert(
-                self.accepted,
-                Visitor { channel, stranger_since: Some(now), origin, awaits_room: false },
-            );
+            let Some(socket) = self.listeners[index].accept()? else { break };
+            let origin = addresses_of(&socket).ok().map(|(_, origin)| origin);
+            let caller = Caller::new(socket, origin, now);
+            let Some(doorstep) = &mut self.doorstep else {
+                self.let_in(poller, caller, now)?;
+                continue;
+            };
+            if let Some(displaced) = doorstep.add(poller, caller)? {
+                self.deny(displaced, Denial::Crowded, now, log);
+            }
         }
         Ok(())
     }
 
-    fn remove(&mut self, poller: &Poller, connection: Connection) -> Option<Visitor> {
+    fn let_in(
+        &mut self,
+        poller: &Poller,
+        Caller { socket, origin, .. }: Caller,
+        now: Duration,
+    ) -> io::Result<()> {
+        self.accepted += 1;
+        poller.add(socket.as_fd(), self.accepted)?;
+        let visitor =
+            Visitor { channel: Channel::new(socket), origin, standing: Standing::Stranger, since: now };
+        self.visitors.insert(self.accepted, visitor);
+        Ok(())
+    }
+
+    fn deny(&mut self, caller: Caller, denial: Denial, now: Duration, log: &Log) {
+        self.complaints.log(log, caller.origin, denial, now);
+        caller.turn_away(denial);
+    }
+
+    pub fn hear_caller(&mut self, poller: &Poller, token: u64, now: Duration, log: &Log) {
+        match self.doorstep.as_mut().and_then(|doorstep| doorstep.hear(poller, token)) {
+            // If there is no room for it, it dials again.
+            Some((caller, Ok(()))) => drop(self.let_in(poller, caller, now)),
+            Some((caller, Err(denial))) => self.deny(caller, denial, now, log),
+            None => {}
+        }
+    }
+
+    pub fn remove(&mut self, poller: &Poller, connection: Connection) -> Option<Visitor> {
         self.visitors.remove(&connection).inspect(|visitor| poller.remove(visitor.channel.as_fd()))
     }
 
-    fn watch_room(&mut self, poller: &Poller, connection: Connection) {
-        let Some(Visitor { channel, awaits_room, .. }) = self.visitors.get_mut(&connection) else { return };
-        if std::mem::replace(awaits_room, channel.has_output()) != channel.has_output() {
-            poller.watch_writable(channel.as_fd(), connection, *awaits_room);
+    /// Gives a new connection the name of a member's old one, which is closed.
+    pub fn rebind(&mut self, poller: &Poller, new: Connection, member: Connection) {
+        self.remove(poller, member);
+        let moved =
+            self.remove(poller, new).filter(|visitor| poller.add(visitor.channel.as_fd(), member).is_ok());
+        self.visitors.extend(moved.map(|visitor| (member, visitor)));
+    }
+
+    pub fn send(&mut self, poller: &Poller, to: Connection, answer: &Answer) {
+        if let Some(Visitor { channel, .. }) = self.visitors.get_mut(&to) {
+            channel.send(answer);
+            channel.watch_room(poller, to);
         }
     }
 
-    pub fn send(&mut self, poller: &Poller, to: Connection, message: &ToMember) {
-        let Some(visitor) = self.visitors.get_mut(&to) else { return };
-        visitor.channel.send(message);
-        if matches!(message, ToMember::Refused { .. } | ToMember::Retry { .. }) {
-            self.remove(poller, to);
-        }
-        self.watch_room(poller, to);
+    pub fn turn_away(
+        &mut self,
+        poller: &Poller,
+        connection: Connection,
+        denial: Denial,
+        now: Duration,
+        log: &Log,
+    ) {
+        let Some(Visitor { mut channel, origin, .. }) = self.remove(poller, connection) else { return };
+        self.complaints.log(log, origin, denial, now);
+        let reason = denial.to_string();
+        channel.send(&if matches!(denial, Denial::Mute) {
+            Answer::Retry { reason }
+        } else {
+            Answer::Refused { reason }
+        });
     }
 
-    fn turn_away(&mut self, poller: &Poller, connection: Connection, reason: String, log: &Log) {
-        log.warn(format_args!("closed a connection from {}: {reason}", self.visitors[&connection].origin));
-        self.send(poller, connection, &ToMember::Refused { reason });
-    }
-
-    pub fn has_members(&self) -> bool {
-        self.visitors.values().any(|visitor| visitor.stranger_since.is_none())
+    /// A request for a link that was too early, and for which `is_due` holds now.
+    pub fn take_early(&mut self, is_due: impl Fn(&LinkRequest) -> bool) -> Option<(Channel, LinkRequest)> {
+        let due = self.visitors.iter().find_map(|(&connection, visitor)| match &visitor.standing {
+            Standing::Early(request) if is_due(request) => Some((connection, request.clone())),
+            _ => None,
+        });
+        due.and_then(|(connection, request)| Some((self.visitors.remove(&connection)?.channel, request)))
     }
 
     pub fn tick(&mut self, poller: &Poller, now: Duration, log: &Log) {
         self.resting.retain(|&index| {
             poller.add(self.listeners[index].as_fd(), FIRST_LISTENER + index as u64).is_err()
         });
-        let is_overdue =
-            |visitor: &Visitor| visitor.stranger_since.is_some_and(|since| now - since > GREETING_LIMIT);
-        while let Some((&connection, _)) = self.visitors.iter().find(|(_, visitor)| is_overdue(visitor)) {
-            self.turn_away(
-                poller,
-                connection,
-                format!("it sent no greeting in {} s", GREETING_LIMIT.as_secs()),
-                log,
-            );
+        while let Some(caller) =
+            self.doorstep.as_mut().and_then(|doorstep| doorstep.take_overdue(poller, now))
+        {
+            self.deny(caller, Denial::Mute, now, log);
         }
-    }
-}
-
-impl Office {
-    pub(super) fn receive_visitors(&self, state: &mut State, Ready { token, writable, .. }: Ready) {
-        let (reception, poller) = (&mut state.reception, &self.poller);
-        if let Some(index) = token.checked_sub(FIRST_LISTENER).map(|index| index as usize) {
-            if index < reception.listeners.len()
-                && let Err(cause) = reception.accept(poller, index, self.now())
-            {
-                poller.remove(reception.listeners[index].as_fd());
-                reception.resting.push(index);
-                if !std::mem::replace(&mut reception.has_warned, true) {
-                    self.exchange
-                        .log
-                        .warn(format_args!("cannot accept a connection, and will keep trying: {cause}"));
-                }
-            }
-            return;
-        }
-        let Some(visitor) = reception.visitors.get_mut(&token) else { return };
-        let is_stranger = visitor.stranger_since.is_some();
-        if writable {
-            visitor.channel.flush();
-            reception.watch_room(poller, token);
-        }
-        if is_stranger { self.hear_stranger(state, token) } else { self.hear_member(state, token) }
-    }
-
-    fn hear_stranger(&self, state: &mut State, connection: Connection) {
-        let (reception, poller) = (&mut state.reception, &self.poller);
-        let Some(visitor) = reception.visitors.get_mut(&connection) else { return };
-        let reason = match (visitor.channel.receive(GREETING_BYTES), &mut state.scheduler) {
-            (Ok(None), _) => return,
-            (Ok(Some(Greeting::Join(join))), Some(scheduler)) => {
-                self.exchange
-                    .log
-                    .verbose(1, format_args!("a {} ({}) asks to join", join.role.role(), join.process));
-                visitor.stranger_since = None;
-                let origin = visitor.channel.addresses().map(|(_, origin)| origin.ip());
-                return scheduler.join(connection, join, origin, self.now());
-            }
-            (Ok(Some(Greeting::Join(_))), None) => {
-                format!(
-                    "it wants to join a job, and this port belongs to a {}, not a scheduler",
-                    self.config.role
-                )
-            }
-            (Ok(Some(Greeting::Link(request))), _) => {
-                let visitor = reception.remove(poller, connection).expect("it was just seen");
-                return self.accept_link(state, visitor.channel, request);
-            }
-            (Err(cause), _) if cause.kind() == ErrorKind::InvalidData => cause.to_string(),
-            (Err(_), _) if visitor.channel.is_between_messages() => "it hung up without a greeting".into(),
-            (Err(_), _) => "it hung up in the middle of its greeting".into(),
+        let is_overdue = |visitor: &Visitor| {
+            !matches!(visitor.standing, Standing::Member) && now - visitor.since > GREETING_LIMIT
         };
-        reception.turn_away(poller, connection, reason, &self.exchange.log);
-    }
-
-    fn hear_member(&self, state: &mut State, connection: Connection) {
-        let (Some(scheduler), Some(visitor)) =
-            (&mut state.scheduler, state.reception.visitors.get_mut(&connection))
-        else {
-            return;
-        };
-        for _ in 0..TURN {
-            match visitor.channel.receive(MEMBER_MESSAGE_BYTES) {
-                Ok(None) => return,
-                Ok(Some(last @ (ToScheduler::Goodbye | ToScheduler::Failed { .. }))) => {
-                    scheduler.receive(connection, last, self.now())
-                }
-                Ok(Some(message)) => {
-                    scheduler.receive(connection, message, self.now());
-                    continue;
-                }
-                Err(cause) => scheduler.lose(connection, &loss_of(&cause)),
+        while let Some((&connection, visitor)) = self.visitors.iter().find(|(_, visitor)| is_overdue(visitor))
+        {
+            match visitor.standing {
+                Standing::Stranger => self.turn_away(poller, connection, Denial::Mute, now, log),
+                _ => drop(self.remove(poller, connection)),
             }
-            state.reception.remove(&self.poller, connection);
-            return;
         }
     }
 }

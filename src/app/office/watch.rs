@@ -1,134 +1,109 @@
-//! The control thread: control messages, heartbeats, stall reports, and the end of a failed job.
+//! The control thread: control messages, heartbeats, chores, and the end of a failed job.
 
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::reception::{TURN, loss_of};
-use super::{Chore, NEWS_GRACE, Office, State, UPLINK};
-use crate::customer::{Event, Waits};
+use super::reception::TURN;
+use super::uplink::UPLINK;
+use super::{Chore, Office, State};
+use crate::customer::Event;
 use crate::error::{Error, ErrorKind};
 use crate::id::NodeId;
 use crate::log::{list, seconds};
 use crate::postoffice::{Pacing, has_passed};
 use crate::sys::wait_readable;
-use crate::van::{End, wait_until};
+use crate::van::wait_until;
 
-/// The longest message of the scheduler: the roster of the largest job.
-const SCHEDULER_MESSAGE_BYTES: usize = 1 << 30;
+impl State {
+    fn due(&self) -> Duration {
+        self.scheduler.iter().map(|scheduler| scheduler.due()).fold(self.member.due(), Duration::min)
+    }
+}
 
 impl Office {
     pub(super) fn watch(self: &Arc<Self>) {
-        let mut last_tick = Instant::now();
         loop {
             let mut state = self.state.lock();
-            for ready in self.poller.ready() {
-                if ready.token == UPLINK {
-                    self.hear_scheduler(&mut state);
-                } else {
-                    self.receive_visitors(&mut state, ready);
+            // What has arrived is read before any limit is judged.
+            let is_due = self.now() >= state.due();
+            for _ in 0..if is_due { TURN } else { 1 } {
+                if !self.hear_some(&mut state) {
+                    break;
                 }
+            }
+            if is_due {
+                self.tick(&mut state);
                 self.pump(&mut state);
             }
-            if last_tick.elapsed() >= state.member.heartbeat() {
-                last_tick = Instant::now();
-                self.tick(&mut state, last_tick);
-                self.pump(&mut state);
-            }
-            if let Some((_, cause)) = state.suspicion.take_if(|(since, _)| since.elapsed() >= NEWS_GRACE) {
-                state.member.fail(cause);
-                self.pump(&mut state);
-            }
-            let next_tick = state.member.heartbeat().saturating_sub(last_tick.elapsed());
-            let suspense =
-                state.suspicion.as_ref().map(|(since, _)| NEWS_GRACE.saturating_sub(since.elapsed()));
-            let (rest, is_stopping) = (next_tick.min(suspense.unwrap_or(next_tick)), state.is_stopping);
             drop(state);
 
             while let Some(chore) = { self.chores.queue.lock().pop_front() } {
                 self.do_chore(chore);
             }
-            if is_stopping {
+            let held = self.exchange.deliver_held(Some(Instant::now()));
+            let state = self.state.lock();
+            if state.is_stopping && self.chores.queue.lock().is_empty() {
                 return;
             }
+            let due = held.map_or(state.due(), |held| state.due().min(held - self.born));
+            drop(state);
             let descriptors = [self.chores.doorbell.as_fd(), self.poller.as_fd()];
-            if let [true, _] = wait_readable(descriptors, Some(rest)) {
+            if let [true, _] = wait_readable(descriptors, Some(due.saturating_sub(self.now()))) {
                 self.chores.doorbell.silence();
             }
         }
     }
 
-    fn hear_scheduler(self: &Arc<Self>, state: &mut State) {
-        for _ in 0..TURN {
-            let Some(uplink) = &mut state.uplink else { return };
-            match uplink.receive(SCHEDULER_MESSAGE_BYTES) {
-                Ok(Some(message)) => state.member.receive(message, self.now()),
-                Ok(None) => return,
-                Err(cause) => state.member.lose(&loss_of(&cause)),
+    /// Returns whether any connection was ready.
+    fn hear_some(self: &Arc<Self>, state: &mut State) -> bool {
+        let mut has_heard = false;
+        for ready in self.poller.ready() {
+            if ready.token == UPLINK {
+                self.hear_scheduler(state, ready.writable);
+            } else {
+                self.receive_visitors(state, ready);
             }
             self.pump(state);
+            has_heard = true;
         }
+        has_heard
     }
 
-    fn tick(&self, state: &mut State, instant: Instant) {
-        let now = self.now();
+    fn tick(&self, state: &mut State) {
+        let (instant, now) = (Instant::now(), self.now());
         let (activity, waits) = self.exchange.scan(instant);
         state.member.tick(activity, now);
         if let Some(scheduler) = &mut state.scheduler {
             scheduler.tick(now);
         }
         state.reception.tick(&self.poller, now, &self.exchange.log);
-        if self.check().is_ok() {
+        if let Some(wiring) = self.exchange.wiring().filter(|_| self.check().is_ok()) {
+            wiring.van.ask_for_receipts(&*self.exchange);
             self.report_stalls(state, waits, instant);
         }
     }
 
-    fn report_stalls(&self, state: &mut State, waits: Waits, instant: Instant) {
-        let (exchange, first) = (&self.exchange, self.config.stall_warning);
-        let waited = waits.request.unwrap_or_default();
-        let fails = has_passed(self.config.stall_timeout, waited);
-        if (state.request_reports.is_due(first, waited) || fails)
-            && let Some(text) = exchange.describe_oldest_request(instant)
-        {
-            if fails {
-                state.member.fail(format!("PS_STALL_TIMEOUT has passed on {}: {text}", self.own_name()));
-            } else {
-                exchange.log.warn(text);
-            }
-        }
-        if state.program_reports.is_due(first, waits.program.unwrap_or_default()) {
-            for text in exchange.describe_program_stalls(instant, first.unwrap_or_default()) {
-                exchange.log.warn(text);
-            }
-        }
-    }
-
     fn do_chore(self: &Arc<Self>, chore: Chore) {
-        let cause = match chore {
-            Chore::Fail(cause) => return self.conclude_failure(&cause),
-            Chore::Forget(peer) => {
-                return self.exchange.van().into_iter().for_each(|van| van.forget(&*self.exchange, peer));
+        match (chore, self.exchange.wiring()) {
+            (Chore::Fail(cause), _) => self.conclude_failure(&cause),
+            (_, None) | (Chore::Event(Event::HeldBack), _) => {}
+            (Chore::Dial { peer, broken }, Some(wiring)) => self.dial_back(wiring, peer, broken),
+            (Chore::Left(peer), Some(wiring)) => self.see_off(wiring, peer),
+            (Chore::Changed { peer, roster }, Some(wiring)) => self.reseat(wiring, peer, roster),
+            (Chore::Event(Event::NeedsLink(peer)), Some(wiring)) => {
+                self.act(|state| self.provide_link(state, wiring, peer))
             }
-            Chore::Event(Event::NeedsLink(peer)) => return self.act(|state| self.provide_link(state, peer)),
-            Chore::Event(Event::LinkEnded(peer, End::Left)) => {
-                return self.exchange.log.verbose(1, format_args!("{peer} has left"));
+            (Chore::Event(Event::LinkBroke(peer, broken)), Some(wiring)) => self.mend(wiring, peer, broken),
+            (Chore::Event(Event::LinkEnded(peer, end)), Some(wiring)) => self.note_end(wiring, peer, end),
+            (Chore::Event(Event::Fail(what)), _) => {
+                self.act(|state| state.member.die(format!("{}: {what}", self.own_name())))
             }
-            Chore::Event(Event::LinkEnded(_, End::Failed(cause))) => cause,
-            Chore::Event(Event::LinkEnded(peer, End::Lost(why))) => {
-                format!("{} was lost: {why}", self.name_of(peer))
-            }
-            Chore::Event(Event::LinkEnded(peer, End::Vanished(why))) => {
-                let cause = format!("{} was lost: {why}", self.name_of(peer));
-                self.state.lock().suspicion.get_or_insert((Instant::now(), cause));
-                return self.chores.doorbell.ring();
-            }
-            Chore::Event(Event::Fail(what)) => format!("{}: {what}", self.own_name()),
-        };
-        self.act(|state| state.member.fail(cause));
+        }
     }
 
-    fn name_of(&self, peer: NodeId) -> String {
-        self.exchange.wiring().map_or_else(|| peer.to_string(), |wiring| wiring.roster.describe(peer))
+    pub(super) fn name_of(&self, peer: NodeId) -> String {
+        self.exchange.wiring().map_or_else(|| peer.to_string(), |wiring| wiring.describe(peer))
     }
 
     /// Peers learn the cause before the program does. Were it to crash on the error first, they would blame it.

@@ -166,29 +166,48 @@ fn switches_decide_the_transport() {
 
 #[test]
 fn missing_features_are_errors() {
-    for change in [
-        "PS_TRANSPORT=rdma",
-        "PS_TRANSPORT=zmq",
-        "DMLC_PS_VAN_TYPE=zmq",
-        "PS_JOB_TOKEN=x",
-        "PS_RECOVERY_TIMEOUT=0.5",
-    ] {
+    for change in ["PS_TRANSPORT=rdma", "PS_TRANSPORT=zmq", "DMLC_PS_VAN_TYPE=zmq"] {
         assert!(only_problem(change).contains("which this version lacks"), "{change}");
     }
-    assert!(good("PS_RECOVERY_TIMEOUT=0").warnings.is_empty());
     assert!(only_problem("DMLC_ROLE=Joint").contains("start a worker and a server"));
 }
 
 #[test]
 fn the_token_is_never_shown() {
-    let error = read("PS_JOB_TOKEN=sesame").unwrap_err();
+    let config = good("PS_JOB_TOKEN=sesame");
+    assert!(config.token.is_some() && format!("{config:?}").contains("token: Some((not shown))"));
+    let error = read("PS_JOB_TOKEN=sesame DMLC_ROLE=").unwrap_err();
     assert!(!format!("{error} {error:?}").contains("sesame"));
 }
 
 #[test]
-fn harmless_gaps_are_warnings() {
-    assert!(only_warning("PS_HEARTBEAT_TIMEOUT=30").contains("not replaced"));
-    assert!(only_warning("PS_DROP_MSG=10").contains("no message will be dropped"));
+fn either_timeout_turns_recovery_on() {
+    let seconds = |seconds| Some(Duration::from_secs(seconds));
+    for (changes, recovers, limit, peer_timeout) in [
+        ("PS_HEARTBEAT_TIMEOUT=0 PS_HEARTBEAT_INTERVAL=5", false, None, seconds(60)),
+        ("PS_RECOVERY_TIMEOUT=5", true, seconds(5), seconds(60)),
+        ("PS_RECOVERY_TIMEOUT=0", true, None, seconds(60)),
+        ("PS_HEARTBEAT_TIMEOUT=3", true, None, seconds(60)),
+        ("PS_HEARTBEAT_TIMEOUT=300 PS_RECOVERY_TIMEOUT=5", true, seconds(5), seconds(300)),
+        ("PS_HEARTBEAT_TIMEOUT=300 PS_PEER_TIMEOUT=60", true, None, seconds(60)),
+    ] {
+        let config = good(changes);
+        assert_eq!((config.recovers, config.recovery_timeout), (recovers, limit), "{changes}");
+        assert_eq!((config.peer_timeout, config.warnings), (peer_timeout, vec![]), "{changes}");
+    }
+}
+
+#[test]
+fn the_port_range_wins_over_the_port() {
+    assert_eq!(good("PS_PORT_RANGE=80-82 PORT=81").port, Some(81));
+    assert_eq!(good("PS_PORT_RANGE=80-82 PORT=83").port, None);
+    assert!(only_warning("PS_PORT_RANGE=80-82 PORT=83").contains("excludes port 83"));
+}
+
+#[test]
+fn what_may_surprise_is_a_warning() {
+    assert!(only_warning("PS_DROP_MSG=10").contains("for good"));
     assert!(only_warning("DMLC_ENABLE_RDMA=fabric").contains("EFA"));
-    assert!(good("PS_HEARTBEAT_TIMEOUT=0 PS_DROP_MSG=0 PS_HEARTBEAT_INTERVAL=5").warnings.is_empty());
+    let resending = good("PS_DROP_MSG=10 PS_RESEND=1 PS_RESEND_TIMEOUT=20");
+    assert_eq!((resending.resend_after, resending.warnings), (Some(Duration::from_millis(20)), vec![]));
 }

@@ -19,39 +19,54 @@ pub(super) struct Standstill {
 }
 
 impl Scheduler {
-    /// Where a node is, if it has left or is in a barrier.
+    /// Where a node is, if it is gone or in a barrier.
     fn resting_place(&self, who: Connection, peer: &Peer) -> Option<String> {
         match self.barriers.whereabouts(who) {
-            _ if peer.has_left => Some("has left".into()),
+            _ if peer.has_left() => Some("has left".into()),
+            _ if peer.is_dead() => Some("has died and awaits its replacement".into()),
             Some((_, entry)) if entry.is_final => Some("is in Finalize".into()),
             other => other.map(|(group, _)| format!("is in a barrier of {group}")),
         }
     }
 
+    /// A node's name, and what it is doing instead of what others wait for.
+    pub(super) fn name_with_doings(&self, who: Connection, peer: &Peer) -> String {
+        let doings = self.resting_place(who, peer).or_else(|| match peer.activity.awaited_key {
+            Some(key) => Some(format!("has an unanswered request for key {key}")),
+            None => peer.activity.awaits_reply.then(|| "has an unanswered request".into()),
+        });
+        doings.map_or_else(|| peer.name(), |doings| format!("{}, which {doings}", peer.name()))
+    }
+
+    /// Those whom a barrier waits for, or has waited for.
+    pub(super) fn barrier_members(&self, group: Group) -> impl Iterator<Item = (Connection, &Peer)> {
+        let members = self
+            .peers
+            .iter()
+            .filter(move |(_, peer)| !peer.has_left() && group.contains(peer.applicant.role()));
+        members.map(|(&who, peer)| (who, peer))
+    }
+
+    /// Servers and the scheduler spend the whole job in Finalize. That is a wait only once a worker is done.
+    pub(super) fn final_wait_since(&self, group: Group, entered: Duration) -> Option<Duration> {
+        let workers = || self.barrier_members(group).filter(|(_, peer)| peer.is_worker());
+        let first =
+            workers().flat_map(|(who, _)| self.barriers.entries(group, who)).map(|entry| entry.since).min();
+        first.or(workers().next().is_none().then_some(entered)).map(|first| first.max(entered))
+    }
+
     pub(super) fn explain(&mut self, asker: Connection, ticket: u64, group: Group, now: Duration) {
-        let Some(entry) = self.barriers.entries(group, asker).find(|entry| entry.ticket == ticket) else {
+        let Some(entry) = self.barriers.entries(group, asker).find(|entry| entry.ticket == Some(ticket))
+        else {
             return;
         };
-        let members = || self.present().filter(|(_, peer)| group.contains(peer.applicant.role()));
-        // Servers and the scheduler spend the whole job in Finalize. That is a wait only once a worker is done.
-        let since = if entry.is_final && !self.peers[&asker].is_worker() {
-            let workers = members().filter(|(_, peer)| peer.is_worker());
-            let first =
-                workers.flat_map(|(who, _)| self.barriers.entries(group, who)).map(|entry| entry.since).min();
-            let is_any_left = members().any(|(_, peer)| peer.is_worker());
-            let Some(first) = first.or((!is_any_left).then_some(entry.since)) else { return };
-            first.max(entry.since)
-        } else {
-            entry.since
-        };
-        let is_in = |&(who, peer): &(Connection, &Peer)| {
-            self.barriers.entries(group, who).count() >= peer.applicant.seats as usize
-        };
-        let missing = members().filter(|member| !is_in(member)).map(|(who, peer)| {
-            let awaits = peer.activity.awaits_reply.then(|| "has an unanswered request".into());
-            let place = self.resting_place(who, peer).or(awaits);
-            place.map_or_else(|| peer.name(), |place| format!("{}, which {place}", peer.name()))
-        });
+        let is_serving = entry.is_final && !self.peers[&asker].is_worker();
+        let since = if is_serving { self.final_wait_since(group, entry.since) } else { Some(entry.since) };
+        let Some(since) = since else { return };
+        let (members, is_in) =
+            (|| self.barrier_members(group), |&(who, _): &(Connection, &Peer)| self.is_in(group, who));
+        let missing =
+            members().filter(|member| !is_in(member)).map(|(who, peer)| self.name_with_doings(who, peer));
         let what = if entry.is_final { "Finalize".into() } else { format!("the barrier of {group}") };
         let text = format!(
             "{what} has waited {} for {}; arrived: {}. Check that every node makes the same Barrier and Finalize calls",
@@ -60,22 +75,24 @@ impl Scheduler {
             list(members().filter(is_in).map(|(_, peer)| peer.id)),
         );
         let waited_ms = (now - since).as_millis() as u64;
-        self.outbox.push_back((asker, ToMember::Explanation { ticket, waited_ms, text }));
+        self.send(asker, ToMember::Explanation { ticket, waited_ms, text });
     }
 
     /// Some workers rest, each of the others waits for a reply, no handler runs and no byte moves: this is
     /// how a worker that has raised an exception, or run out of batches, looks from outside.
     pub(super) fn look_for_standstill(&mut self, now: Duration, pause: Duration) {
         let workers = || self.peers.iter().filter(|(_, peer)| peer.is_worker());
-        let rests =
-            |&(&who, peer): &(&Connection, &Peer)| peer.has_left || self.barriers.whereabouts(who).is_some();
+        let rests = |&(&who, peer): &(&Connection, &Peer)| {
+            peer.has_left() || self.barriers.whereabouts(who).is_some()
+        };
         let others = || workers().filter(|worker| !rests(worker)).map(|(_, peer)| peer);
         let movement = self.peers.values().fold(0, |sum: u64, peer| sum.wrapping_add(peer.activity.movement));
         let is_stuck = movement == self.standstill.movement
             && workers().any(|worker| rests(&worker))
             && others().next().is_some()
             && others().all(|peer| peer.activity.awaits_reply)
-            && self.present().all(|(_, peer)| !peer.activity.runs_user_code);
+            && self.present().all(|(_, peer)| !peer.activity.runs_user_code)
+            && !self.peers.values().any(Peer::is_dead);
         if !is_stuck {
             self.standstill = Standstill { movement, ..Standstill::default() };
             return;
@@ -94,7 +111,10 @@ impl Scheduler {
              for fewer batches than the others have",
             list(resting),
             seconds(now - since),
-            list(others().map(|peer| peer.id)),
+            list(others().map(|peer| match peer.activity.awaited_key {
+                Some(key) => format!("{} for key {key}", peer.id),
+                None => peer.id.to_string(),
+            })),
         );
         if fails {
             return self.fail(text);

@@ -7,16 +7,17 @@ mod ring;
 
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
 use std::net::Shutdown;
-use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use socket2::Socket;
 
 use self::ring::Rings;
-use super::pipe::{FetchError, MemoryPipe, Pipe, Route, Span};
+use super::pipe::{FetchError, MemoryPipe, Pipe, Span};
+use super::socket::LinkSocket;
 use super::tcp::read_some;
 use crate::memory::Segment;
+use crate::status::Route;
 use crate::sys::Guarded;
 
 pub(super) use remote::Remote;
@@ -28,7 +29,7 @@ pub(super) fn segment_bytes(peers: u32) -> usize {
 }
 
 pub(super) struct ShmPipe {
-    socket: Guarded<Socket>,
+    socket: LinkSocket,
     rings: Rings,
     remote: Option<Remote>,
     hung_up: AtomicBool,
@@ -36,12 +37,17 @@ pub(super) struct ShmPipe {
 
 impl ShmPipe {
     pub fn new(socket: Guarded<Socket>, segment: Segment, is_creator: bool, remote: Option<Remote>) -> Self {
-        Self { socket, rings: Rings::new(segment, is_creator), remote, hung_up: false.into() }
+        Self {
+            socket: LinkSocket::new(socket),
+            rings: Rings::new(segment, is_creator),
+            remote,
+            hung_up: false.into(),
+        }
     }
 
     fn ring_bell(&self) {
         // A full socket is ringing already, and a closed one has no listener.
-        let _ = self.socket.send_with_flags(&[0], libc::MSG_NOSIGNAL);
+        self.socket.with(|socket| socket.send_with_flags(&[0], libc::MSG_NOSIGNAL));
     }
 }
 
@@ -61,11 +67,11 @@ impl Pipe for ShmPipe {
 
     fn finish(&self) {
         // Fails only if the connection has ended already.
-        let _ = self.socket.shutdown(Shutdown::Write);
+        self.socket.with(|socket| socket.shutdown(Shutdown::Write));
     }
 
-    fn descriptor(&self) -> BorrowedFd<'_> {
-        self.socket.as_fd()
+    fn socket(&self) -> &LinkSocket {
+        &self.socket
     }
 
     fn route(&self, lends: bool) -> Route {
@@ -91,7 +97,9 @@ impl MemoryPipe for ShmPipe {
     }
 
     fn silence(&self) {
-        if read_some(&self.socket, &mut [IoSliceMut::new(&mut [0; 256])]).is_err() {
+        if let Some(Err(_)) =
+            self.socket.with(|socket| read_some(socket, &mut [IoSliceMut::new(&mut [0; 256])]))
+        {
             self.hung_up.store(true, Release);
         }
     }
@@ -109,5 +117,9 @@ impl MemoryPipe for ShmPipe {
 
     fn withdraw(&self) {
         self.rings.withdraw();
+    }
+
+    fn release(&self) {
+        self.rings.release();
     }
 }

@@ -43,6 +43,10 @@ impl Rings {
         Self { segment, capacity, outgoing: is_creator.into(), written: 0.into(), read: 0.into() }
     }
 
+    pub fn release(&self) {
+        self.segment.detach();
+    }
+
     fn header(&self, ring: usize) -> &Header {
         // SAFETY: the segment is page-aligned and starts with two headers, which consist of atomics.
         unsafe { self.segment.as_raw().cast::<Header>().add(ring).as_ref() }

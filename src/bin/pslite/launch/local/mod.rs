@@ -35,7 +35,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     let workers = arguments.workers.ok_or_else(|| Error::usage("a local job needs --workers"))?;
     if arguments.restarts > 0 && !library_awaits_replacements()? {
         return Err(Error::usage(
-            "--restarts needs PS_RECOVERY_TIMEOUT or PS_HEARTBEAT_TIMEOUT above 0, \
+            "--restarts needs PS_RECOVERY_TIMEOUT or PS_HEARTBEAT_TIMEOUT, \
              or the job fails before a replacement can join",
         ));
     }
@@ -48,9 +48,9 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
 }
 
 fn library_awaits_replacements() -> Result<bool> {
-    let is_on =
-        |name| Ok(environment::parsed::<f64>(name, "a number of seconds")?.is_some_and(|time| time > 0.0));
-    Ok(is_on("PS_RECOVERY_TIMEOUT")? || is_on("PS_HEARTBEAT_TIMEOUT")?)
+    let seconds = |name| environment::parsed::<f64>(name, "a number of seconds");
+    Ok(seconds("PS_RECOVERY_TIMEOUT")?.is_some()
+        || seconds("PS_HEARTBEAT_TIMEOUT")?.is_some_and(|time| time > 0.0))
 }
 
 fn reserve_root_port(arguments: &Arguments) -> Result<(Socket, u16)> {

@@ -1,0 +1,100 @@
+//! Links whose connections break, and links whose peers leave, die or are replaced.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::Office;
+use super::uplink::back_off;
+use crate::config::Role;
+use crate::customer::Wiring;
+use crate::id::NodeId;
+use crate::van::connect::Linked;
+use crate::van::{Break, End};
+use crate::wire::control::{Holder, Roster, ToScheduler};
+
+impl Office {
+    pub(super) fn mend(self: &Arc<Self>, wiring: &Wiring, peer: Holder, broken: Break) {
+        let Break { connection, address, symptom, silence } = broken;
+        if self.state.lock().departed.contains(&peer.id) {
+            // Only its goodbye can be missing.
+            return wiring.van.forget(&*self.exchange, peer);
+        }
+        self.act(|state| {
+            if !wiring.van.is_broken(peer, connection) {
+                return;
+            }
+            self.exchange.log.verbose(1, format_args!("the link with {} has broken ({symptom})", peer.id));
+            state.member.link_broke(peer, connection, symptom, silence, self.now());
+            match address {
+                Some(address) => self
+                    .spawn_or_die(state, "ps-redial", move |office| office.redial(peer, connection, address)),
+                // The dialler may not know yet.
+                None => state.member.send(ToScheduler::Introduce { peer: peer.id, broken: Some(connection) }),
+            }
+        });
+    }
+
+    fn redial(self: &Arc<Self>, peer: Holder, broken: u64, address: SocketAddr) {
+        let (Some(van), Some(connector)) = (self.exchange.van(), self.connector.get()) else { return };
+        let (began, is_moot) = (Instant::now(), || self.check().is_err() || !van.is_broken(peer, broken));
+        while !is_moot() {
+            match connector.redial(van, peer, address, &is_moot) {
+                Ok(Linked::Again(connection)) => {
+                    self.act(|state| state.member.link_mended(peer, connection, self.now()))
+                }
+                Ok(Linked::Anew | Linked::Leaving) => van.forget(&*self.exchange, peer),
+                Err(setback) => {
+                    self.state.lock().member.cannot_mend(peer, setback);
+                    back_off(began);
+                }
+            }
+        }
+    }
+
+    /// A peer has asked through the scheduler to be dialled.
+    pub(super) fn dial_back(self: &Arc<Self>, wiring: &Wiring, peer: NodeId, broken: Option<u64>) {
+        match (wiring.latest().holder(peer), broken) {
+            (Some(peer), Some(connection)) => wiring.van.interrupt(&*self.exchange, peer, connection),
+            _ => self.act(|state| self.dial_in_background(state, wiring, peer)),
+        }
+    }
+
+    pub(super) fn note_end(self: &Arc<Self>, wiring: &Wiring, peer: Holder, end: End) {
+        let lost = |why| format!("{} was lost: {why}", wiring.describe(peer.id));
+        self.act(|state| {
+            state.member.forget_outage(peer);
+            match end {
+                _ if !wiring.is_current(peer) => {}
+                End::Left => self.exchange.log.verbose(1, format_args!("{} has left", peer.id)),
+                End::Failed(cause) => state.member.blame(peer, cause),
+                End::Lost(why) => state.member.blame(peer, lost(why)),
+                End::Vanished(why) => state.member.link_vanished(peer, why, self.now()),
+            }
+        });
+    }
+
+    pub(super) fn see_off(&self, wiring: &Wiring, id: NodeId) {
+        self.state.lock().departed.push(id);
+        wiring.van.forget(&*self.exchange, Holder { id, incarnation: wiring.van.incarnation(id) });
+    }
+
+    /// A peer has died, or another process has taken its rank.
+    pub(super) fn reseat(self: &Arc<Self>, wiring: &Wiring, id: NodeId, roster: Arc<Roster>) {
+        let Some(addressee) = roster.seat(id).map(|seat| Holder { id, incarnation: seat.addressee() }) else {
+            return;
+        };
+        let renewed = self.exchange.renew(wiring, addressee, &wiring.describe(id));
+        *wiring.latest_roster.lock() = roster;
+        self.act(|state| {
+            if let Err(error) = renewed {
+                return state.member.die(format!("{}: {error}", self.own_name()));
+            }
+            state.departed.retain(|&peer| peer != id);
+            if wiring.van.is_wanted(id) || (wiring.me.role(), id.role()) == (Role::Worker, Role::Server) {
+                self.provide_link(state, wiring, id);
+            }
+            self.accept_links(state);
+        });
+    }
+}

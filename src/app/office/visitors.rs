@@ -1,0 +1,115 @@
+//! What an accepted connection says: its greeting, and on the scheduler a member's letters.
+
+use std::io::{self, ErrorKind};
+use std::os::fd::AsFd;
+
+use super::denial::Denial;
+use super::doorstep::FIRST_CALLER;
+use super::reception::{FIRST_LISTENER, Standing, TURN};
+use super::{Office, State};
+use crate::postoffice::Connection;
+use crate::sys::Ready;
+use crate::van::CLOSED_WITHOUT_GOODBYE;
+use crate::van::channel::{GREETING_BYTES, alien_of};
+use crate::wire::control::{Answer, Greeting};
+
+/// The longest message of a member: its report, or a failure's cause.
+const MEMBER_MESSAGE_BYTES: usize = 16 << 20;
+
+/// Why a control connection ended, with its other end as "it".
+pub(super) fn loss_of(cause: &io::Error) -> String {
+    match cause.kind() {
+        ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset => CLOSED_WITHOUT_GOODBYE.into(),
+        ErrorKind::InvalidData => cause.to_string(),
+        _ => format!("its connection failed: {cause}"),
+    }
+}
+
+impl Office {
+    pub(super) fn receive_visitors(&self, state: &mut State, Ready { token, writable, .. }: Ready) {
+        let (reception, poller, log) = (&mut state.reception, &self.poller, &self.exchange.log);
+        match token {
+            FIRST_LISTENER.. => return reception.accept(poller, token, self.now(), log),
+            FIRST_CALLER.. => return reception.hear_caller(poller, token, self.now(), log),
+            _ => {}
+        }
+        let Some(visitor) = reception.visitors.get_mut(&token) else { return };
+        if writable {
+            visitor.channel.flush();
+            visitor.channel.watch_room(poller, token);
+        }
+        match visitor.standing {
+            Standing::Member => self.hear_member(state, token),
+            Standing::Stranger | Standing::Guest => {
+                if let Err(denial) = self.hear_greeting(state, token) {
+                    state.reception.turn_away(poller, token, denial, self.now(), log);
+                }
+            }
+            Standing::Early(_) => {}
+        }
+    }
+
+    fn hear_greeting(&self, state: &mut State, connection: Connection) -> Result<(), Denial> {
+        let (reception, poller, now) = (&mut state.reception, &self.poller, self.now());
+        let visitor = reception.visitors.get_mut(&connection).expect("it was just seen");
+        let greeting = match visitor.channel.receive(GREETING_BYTES) {
+            Ok(None) => return Ok(()),
+            // Whoever asks faster than it reads would make the answers pile up.
+            Ok(Some(_)) if visitor.channel.has_output() => return Err(Denial::Malformed),
+            Ok(Some(greeting)) => greeting,
+            Err(cause) if cause.kind() == ErrorKind::InvalidData => {
+                return Err(alien_of(&cause).map_or(Denial::Malformed, Denial::Alien));
+            }
+            Err(_) if matches!(visitor.standing, Standing::Guest) => {
+                reception.remove(poller, connection);
+                return Ok(());
+            }
+            Err(_) => return Err(Denial::HungUp { is_mid_greeting: !visitor.channel.is_between_messages() }),
+        };
+        (visitor.standing, visitor.since) = (Standing::Guest, now);
+        match (greeting, &mut state.scheduler) {
+            (Greeting::Knock(_) | Greeting::Proof(_), _) => return Err(Denial::HasToken),
+            (Greeting::Echo(bytes), _) => reception.send(poller, connection, &Answer::Echo(bytes)),
+            (Greeting::Link(request), _) => {
+                poller.remove(visitor.channel.as_fd());
+                visitor.standing = Standing::Early(request);
+                self.accept_links(state);
+            }
+            (_, None) => return Err(Denial::NoScheduler(self.config.role)),
+            (Greeting::Status, Some(scheduler)) => scheduler.inspect(connection, now),
+            (Greeting::Join(join), Some(scheduler)) => {
+                self.exchange.log.verbose(1, format_args!("a {} ({}) asks to join", join.role, join.process));
+                visitor.standing = Standing::Member;
+                scheduler.join(connection, join, visitor.origin.map(|origin| origin.ip()), now);
+            }
+            (Greeting::Rejoin { job, key }, Some(scheduler)) => {
+                visitor.standing = Standing::Member;
+                scheduler.rejoin(connection, job, key, now);
+            }
+        }
+        Ok(())
+    }
+
+    fn hear_member(&self, state: &mut State, connection: Connection) {
+        let (Some(scheduler), Some(visitor)) =
+            (&mut state.scheduler, state.reception.visitors.get_mut(&connection))
+        else {
+            return;
+        };
+        for _ in 0..TURN {
+            match visitor.channel.receive(MEMBER_MESSAGE_BYTES) {
+                Ok(None) => return,
+                Ok(Some(letter)) => {
+                    scheduler.receive(connection, letter, self.now());
+                    continue;
+                }
+                Err(cause) if cause.kind() == ErrorKind::InvalidData => {
+                    scheduler.expel(connection, &loss_of(&cause), self.now())
+                }
+                Err(cause) => scheduler.lose(connection, &loss_of(&cause), self.now()),
+            }
+            state.reception.remove(&self.poller, connection);
+            return;
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! In a job that replaces dead nodes, a request keeps its messages. Those that a dead node has not answered go to
+//! its replacement, in their first order and before any new one.
+
+use std::sync::Arc;
+
+use super::exchange::{Exchange, Wiring};
+use super::mailbox::Mailbox;
+use super::request::{Purpose, Request};
+use crate::error::{Error, ErrorKind, Result};
+use crate::id::NodeId;
+use crate::memory::{Hold, Lent, PoolBox};
+use crate::van::{Payload, Urgency};
+use crate::wire::control::{Holder, Incarnation};
+use crate::wire::frame::Meta;
+
+pub(super) struct Kept {
+    /// Its incarnation is that of the process to which the message has gone, or 0 if it has not gone yet.
+    meta: Meta,
+    /// Counts the messages of one customer.
+    number: u64,
+    message: Lent,
+}
+
+impl Mailbox {
+    /// Keeps a request's message. Returns the process to send it to, unless that is left to [`Exchange::renew`].
+    ///
+    /// # Safety
+    /// A lent payload stays valid until the request's task is dropped.
+    pub(super) unsafe fn keep(
+        &self,
+        wiring: &Wiring,
+        peer: NodeId,
+        meta: Meta,
+        payload: &Payload<'_>,
+    ) -> Result<Option<Incarnation>> {
+        let message = match payload {
+            Payload::Borrowed(sections) => Lent::copy_of(&self.pool, *sections)?,
+            // SAFETY: as the caller promises, and it is read only under a hold on the request.
+            Payload::Lent(lent) => unsafe { Lent::new(lent.sections(), Hold::owning(&self.pool, ())?) },
+        };
+        let mut kept = PoolBox::new(&self.pool, Kept { meta, number: 0, message })?;
+        let mut table = self.table.lock();
+        let addressee = (table.renewing != Some(peer)).then(|| wiring.van.incarnation(peer));
+        table.messages_kept += 1;
+        (kept.number, kept.meta.incarnation) = (table.messages_kept, addressee.unwrap_or(0));
+        let parts = &mut table.waiting(meta.timestamp).expect("the issue holds it").parts;
+        if let Some(part) = parts.iter_mut().find(|part| part.peer == peer && part.kept.is_none()) {
+            part.kept = Some(kept);
+        }
+        Ok(addressee)
+    }
+
+    /// The messages that this process lacks, in order. Once there are none, new ones go straight to it.
+    fn take_unanswered(self: &Arc<Self>, peer: Holder) -> Vec<(u64, Meta, Lent)> {
+        let (mut table, mut messages) = (self.table.lock(), Vec::new());
+        for request in table.all_waiting().filter(|request| request.error.is_none()) {
+            for part in request.parts.iter_mut().filter(|part| part.peer == peer.id && !part.is_answered) {
+                let Some(kept) = part.kept.as_mut().filter(|kept| kept.meta.incarnation < peer.incarnation)
+                else {
+                    continue;
+                };
+                (kept.meta.incarnation, part.reply_bytes) = (peer.incarnation, None);
+                request.holds += 1;
+                // SAFETY: the hold keeps the request, and so its task and this part, from being dropped.
+                let lent = unsafe {
+                    Lent::new(kept.message.sections(), Hold::counted(self.clone(), request.timestamp))
+                };
+                messages.push((kept.number, kept.meta, lent));
+            }
+        }
+        table.renewing.take_if(|_| messages.is_empty());
+        drop(table);
+        messages.sort_by_key(|&(number, ..)| number);
+        messages
+    }
+}
+
+impl Exchange {
+    /// Turns from an earlier process of this rank, called `gone`, to this one. Only one thread may call it.
+    pub fn renew(&self, wiring: &Wiring, peer: Holder, gone: &str) -> Result<()> {
+        if wiring.van.incarnation(peer.id) >= peer.incarnation {
+            return Ok(());
+        }
+        self.mailboxes().for_each(|mailbox| mailbox.table.lock().renewing = Some(peer.id));
+        wiring.van.renew(self, peer);
+        self.deliver_held(None);
+        // The library never saw the messages of a program's own protocol as a request's.
+        let is_lost = |request: &Request| {
+            matches!(request.purpose, Purpose::Other) && request.unanswered().any(|owing| owing == peer.id)
+        };
+        let error = Error::new(ErrorKind::PeerLeft, format_args!("the request needs {gone}, which has died"));
+        for mailbox in self.mailboxes() {
+            mailbox.fail(|request| is_lost(request).then(|| error.clone()));
+            while let Some(messages) =
+                Some(mailbox.take_unanswered(peer)).filter(|messages| !messages.is_empty())
+            {
+                for (_, meta, lent) in messages {
+                    self.send(wiring, peer.id, meta, Payload::Lent(lent), Urgency::Soon)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,197 @@
+//! A node's counters, links and pending requests.
+
+use std::ffi::{c_char, c_void};
+
+use super::node::pslite_node;
+use super::status::{guard, pslite_status};
+use super::{c_text, null_argument, required, store};
+use crate::{LinkInfo, Route};
+
+/// A node's counters. Totals run from its start, and bytes are those of keys, values, lengths and bodies.
+#[repr(C)]
+pub struct pslite_statistics {
+    /// Requests and replies given to links.
+    pub messages_sent: u64,
+    /// Requests and replies that have arrived whole.
+    pub messages_received: u64,
+    /// The bytes of the messages sent.
+    pub bytes_sent: u64,
+    /// The bytes of the messages received.
+    pub bytes_received: u64,
+    /// The address space of the node's pool, in use or not.
+    pub pool_bytes: u64,
+    /// How much of the pool is in use, by the library or in arrays that the program keeps.
+    pub pool_used_bytes: u64,
+    /// How often a pool, queue or table has grown. It stands still once the node is warm.
+    pub growths: u64,
+    /// This node's requests that have not finished.
+    pub requests_pending: u64,
+    /// Requests that have arrived and wait for a handler.
+    pub requests_queued: u64,
+    /// How often a link's TCP connection has broken and been made again.
+    pub reconnections: u64,
+}
+
+/// One data link. A text that does not apply is empty.
+#[repr(C)]
+pub struct pslite_link {
+    /// The id of the node at the other end.
+    pub peer: i32,
+    /// The peer's process id, as it reports it.
+    pub peer_pid: i32,
+    /// The peer's host name, as it reports it.
+    pub peer_host: *const c_char,
+    /// "tcp" or "shm".
+    pub transport: *const c_char,
+    /// For shared memory, how large values go to the peer: "direct" or "ring".
+    pub path: *const c_char,
+    /// The network interface that has this end's address.
+    pub interface: *const c_char,
+    /// This end's address and port.
+    pub local_address: *const c_char,
+    /// The peer's address and port.
+    pub peer_address: *const c_char,
+    /// The interface's speed in Mbit/s, or 0 if its driver reports none.
+    pub rated_mbps: u32,
+    /// As in `pslite_statistics`.
+    pub bytes_sent: u64,
+    /// As in `pslite_statistics`.
+    pub bytes_received: u64,
+    /// Messages that wait to be sent or fetched.
+    pub backlog: u64,
+    /// As in `pslite_statistics`.
+    pub reconnections: u64,
+    /// Whether its connection has broken, and is being made again.
+    pub is_broken: bool,
+}
+
+/// Is shown one link, which is valid during the call.
+pub type pslite_link_visitor = Option<unsafe extern "C" fn(context: *mut c_void, link: *const pslite_link)>;
+
+/// A request that waits for replies.
+#[repr(C)]
+pub struct pslite_pending {
+    /// The id of the app that has made it.
+    pub app: i32,
+    /// That app's customer id.
+    pub customer: i32,
+    /// What that app can wait for.
+    pub timestamp: i32,
+    /// The request in words, such as "the push of key 7".
+    pub description: *const c_char,
+    /// How long it has waited, short by up to a second.
+    pub waited_ms: u64,
+    /// The ids of the nodes that owe a reply.
+    pub awaited: *const i32,
+    /// The length of `awaited`.
+    pub awaited_count: usize,
+}
+
+/// Is shown one request, which is valid during the call.
+pub type pslite_pending_visitor =
+    Option<unsafe extern "C" fn(context: *mut c_void, request: *const pslite_pending)>;
+
+/// The node's counters, which are 0 before it starts.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pslite_node_statistics(
+    node: *const pslite_node,
+    statistics: *mut pslite_statistics,
+) -> pslite_status {
+    guard(|| {
+        // SAFETY: the handle is live.
+        let own = unsafe { required(node, "node") }?.node.statistics();
+        let totals = pslite_statistics {
+            messages_sent: own.messages_sent,
+            messages_received: own.messages_received,
+            bytes_sent: own.bytes_sent,
+            bytes_received: own.bytes_received,
+            pool_bytes: own.pool_bytes,
+            pool_used_bytes: own.pool_used_bytes,
+            growths: own.growths,
+            requests_pending: own.requests_pending,
+            requests_queued: own.requests_queued,
+            reconnections: own.reconnections,
+        };
+        // SAFETY: the pointer is writable.
+        unsafe { store(statistics, totals) };
+        Ok(())
+    })
+}
+
+fn show(info: &LinkInfo, visit: impl FnOnce(&pslite_link)) {
+    let (transport, path, local, peer) = match info.route {
+        Route::Tcp { local, peer } => (c"tcp", c"", local.to_string(), peer.to_string()),
+        Route::Shm { direct } => {
+            (c"shm", if direct { c"direct" } else { c"ring" }, String::new(), String::new())
+        }
+    };
+    let [host, interface, local, peer] =
+        [&info.peer_host, info.interface.as_deref().unwrap_or_default(), &local, &peer].map(c_text);
+    visit(&pslite_link {
+        peer: info.peer.number(),
+        peer_pid: info.peer_pid as i32,
+        peer_host: host.as_ptr(),
+        transport: transport.as_ptr(),
+        path: path.as_ptr(),
+        interface: interface.as_ptr(),
+        local_address: local.as_ptr(),
+        peer_address: peer.as_ptr(),
+        rated_mbps: info.rated_mbps.unwrap_or(0),
+        bytes_sent: info.bytes_sent,
+        bytes_received: info.bytes_received,
+        backlog: info.backlog,
+        reconnections: info.reconnections,
+        is_broken: info.is_broken,
+    });
+}
+
+/// Shows each of the node's data links to `visit`, by peer, on the calling thread.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pslite_node_links(
+    node: *const pslite_node,
+    visit: pslite_link_visitor,
+    context: *mut c_void,
+) -> pslite_status {
+    guard(|| {
+        let visit = visit.ok_or_else(|| null_argument("visit"))?;
+        // SAFETY: the handle is live, and the visitor takes its context.
+        unsafe {
+            required(node, "node")?
+                .node
+                .links()
+                .iter()
+                .for_each(|info| show(info, |link| visit(context, link)))
+        };
+        Ok(())
+    })
+}
+
+/// Shows up to `limit` of the node's unanswered requests to `visit`, the oldest first, on the calling thread.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pslite_node_pending(
+    node: *const pslite_node,
+    limit: usize,
+    visit: pslite_pending_visitor,
+    context: *mut c_void,
+) -> pslite_status {
+    guard(|| {
+        let visit = visit.ok_or_else(|| null_argument("visit"))?;
+        // SAFETY: the handle is live.
+        for request in unsafe { required(node, "node") }?.node.pending_requests(limit) {
+            let description = c_text(&request.description);
+            let awaited: Vec<_> = request.awaited.iter().map(|peer| peer.number()).collect();
+            let shown = pslite_pending {
+                app: request.app,
+                customer: request.customer,
+                timestamp: request.timestamp,
+                description: description.as_ptr(),
+                waited_ms: request.waited_ms,
+                awaited: awaited.as_ptr(),
+                awaited_count: awaited.len(),
+            };
+            // SAFETY: the visitor takes its context.
+            unsafe { visit(context, &shown) };
+        }
+        Ok(())
+    })
+}

@@ -1,0 +1,137 @@
+//! Data links that are down, and how long each may stay so.
+
+use std::time::Duration;
+
+use super::{Effect, Member, Phase};
+use crate::log::seconds;
+use crate::postoffice::{Pacing, REDIAL_GRACE};
+use crate::wire::control::Holder;
+
+/// A peer that vanishes may have died or left. If so, the scheduler's news of it is the better cause.
+const NEWS_GRACE: Duration = REDIAL_GRACE.saturating_add(Duration::from_millis(150));
+/// Later than a killed peer takes to be known as such.
+const FIRST_REPORT: Duration = Duration::from_secs(2);
+
+pub(super) struct Outage {
+    peer: Holder,
+    /// The TCP connection that broke. `None` for a link that cannot be made again.
+    connection: Option<u64>,
+    since: Duration,
+    deadline: Option<Duration>,
+    /// What was seen, with the peer as "it".
+    symptom: String,
+    /// How the latest try at a new connection went, if this node is the one that dials.
+    setback: Option<String>,
+    pacing: Pacing,
+}
+
+impl Member {
+    fn begin_outage(
+        &mut self,
+        peer: Holder,
+        connection: Option<u64>,
+        symptom: String,
+        now: Duration,
+        limit: Option<Duration>,
+    ) {
+        if matches!(self.phase, Phase::Running | Phase::Orphaned) {
+            let (deadline, pacing) = (limit.map(|limit| now + limit), Pacing::default());
+            let outage = Outage { peer, connection, since: now, deadline, symptom, setback: None, pacing };
+            self.outages.insert(peer.id, outage);
+            self.hasten_outages(now);
+        }
+    }
+
+    /// A link has ended without a goodbye. `symptom` calls the peer "it".
+    pub fn link_vanished(&mut self, peer: Holder, symptom: String, now: Duration) {
+        self.begin_outage(peer, None, symptom, now, Some(NEWS_GRACE));
+    }
+
+    /// A link's connection has broken after this much silence. If the peer was killed, the scheduler will say so.
+    pub fn link_broke(
+        &mut self,
+        peer: Holder,
+        connection: u64,
+        symptom: String,
+        silence: Duration,
+        now: Duration,
+    ) {
+        // After a pause of this process the silence is long, and a new connection must still get its chance.
+        let rest = self.config.peer_timeout.map(|timeout| timeout.saturating_sub(silence).max(timeout / 4));
+        self.begin_outage(peer, Some(connection), symptom, now, rest);
+    }
+
+    /// Without a scheduler, a connection that cannot be made again at once is the only sign of a death.
+    pub(super) fn hasten_outages(&mut self, now: Duration) {
+        let latest = now + REDIAL_GRACE;
+        for outage in self.outages.values_mut().filter(|_| matches!(self.phase, Phase::Orphaned)) {
+            outage.deadline = Some(outage.deadline.map_or(latest, |deadline| deadline.min(latest)));
+        }
+    }
+
+    pub fn cannot_mend(&mut self, peer: Holder, setback: String) {
+        if let Some(outage) = self.outages.get_mut(&peer.id).filter(|outage| outage.peer == peer) {
+            outage.setback = Some(setback);
+        }
+    }
+
+    /// A link that has ended needs no new connection.
+    pub fn forget_outage(&mut self, peer: Holder) {
+        self.outages.retain(|_, outage| outage.peer != peer);
+    }
+
+    /// The link goes on over this connection.
+    pub fn link_mended(&mut self, peer: Holder, connection: u64, now: Duration) {
+        let is_over = |outage: &&Outage| {
+            outage.peer == peer && outage.connection.is_some_and(|broken| broken < connection)
+        };
+        let since = self.outages.get(&peer.id).filter(is_over).map(|outage| outage.since);
+        if since.is_some() {
+            self.outages.remove(&peer.id);
+        }
+        self.effects.push_back(Effect::Warn(format!(
+            "the link with {} broke, and has been made again after {}; nothing was lost",
+            self.describe(peer.id),
+            seconds(now - since.unwrap_or(now))
+        )));
+    }
+
+    pub(super) fn outage_deadline(&self) -> Option<Duration> {
+        self.outages.values().filter_map(|outage| outage.deadline).min()
+    }
+
+    fn explain_outage(&self, outage: &Outage, now: Duration) -> String {
+        let me = self.place.as_ref().map(|&(me, _)| self.describe(me)).unwrap_or_default();
+        let setback = outage.setback.as_ref().map_or(String::new(), |setback| format!(" ({setback})"));
+        format!(
+            "its link with {me} broke {} ago ({}), and has not been made again{setback}",
+            seconds(now - outage.since),
+            outage.symptom
+        )
+    }
+
+    pub(super) fn watch_outages(&mut self, now: Duration, pause: Duration) {
+        const ADVICE: &str = "Check that it runs, and the network and firewalls between the two";
+        for (id, mut outage) in std::mem::take(&mut self.outages) {
+            outage.deadline = outage.deadline.map(|deadline| deadline + pause);
+            if outage.deadline.is_some_and(|deadline| now >= deadline) {
+                let why = match outage.connection {
+                    None => outage.symptom,
+                    Some(_) if self.is_orphaned() => {
+                        format!("{}. {ADVICE}", self.explain_outage(&outage, now))
+                    }
+                    Some(_) => {
+                        format!("{} within PS_PEER_TIMEOUT. {ADVICE}", self.explain_outage(&outage, now))
+                    }
+                };
+                self.blame(outage.peer, format!("{} was lost: {why}", self.describe(id)));
+            } else if matches!(self.phase, Phase::Running | Phase::Orphaned) {
+                if outage.pacing.is_due(Some(FIRST_REPORT), now - outage.since) {
+                    let (name, state) = (self.describe(id), self.explain_outage(&outage, now));
+                    self.effects.push_back(Effect::Warn(format!("waiting for {name}: {state}. {ADVICE}")));
+                }
+                self.outages.insert(id, outage);
+            }
+        }
+    }
+}

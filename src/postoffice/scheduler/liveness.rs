@@ -1,0 +1,104 @@
+//! Members whose connections close or fall silent, and those that dial again.
+
+use std::time::Duration;
+
+use super::{Connection, LOCAL, Output, Peer, Phase, Scheduler, Standing};
+use crate::id::NodeId;
+use crate::postoffice::{REDIAL_GRACE, has_passed, silent_for};
+use crate::wire::control::{Answer, ToMember};
+
+impl Scheduler {
+    /// A member's connection has ended. `why` calls the member "it".
+    pub fn lose(&mut self, connection: Connection, why: &str, now: Duration) {
+        self.spares.remove(&connection);
+        let Some(peer) = self.peers.get_mut(&connection).filter(|peer| peer.is_present()) else { return };
+        if matches!(self.phase, Phase::Joining { .. }) {
+            return self.expel(connection, why, now);
+        }
+        let (since, _) = peer.closed.get_or_insert_with(|| (now, why.into()));
+        self.due = self.due.min(*since + REDIAL_GRACE);
+    }
+
+    /// The same where another connection would not help.
+    pub fn expel(&mut self, connection: Connection, why: &str, now: Duration) {
+        if self.spares.remove(&connection).is_some() {
+            return self.outbox.push_back(Output::HangUp(connection));
+        }
+        let Some(peer) = self.peers.get_mut(&connection).filter(|peer| peer.is_present()) else { return };
+        match self.phase {
+            Phase::Joining { .. } => self.free_place(connection, why, now),
+            Phase::Running => {
+                let cause = format!("{} was lost: {why}", peer.name());
+                self.bury(connection, cause, now);
+            }
+            Phase::Over { .. } => peer.standing = Standing::Left,
+        }
+    }
+
+    /// The member that has joined with this key.
+    pub(super) fn known_by(&self, key: u64) -> Option<Connection> {
+        let mut others = self.peers.iter().filter(|&(&connection, _)| connection != LOCAL);
+        others.find(|(_, peer)| peer.applicant.join.key == key).map(|(&connection, _)| connection)
+    }
+
+    /// A member of a running job has dialled again.
+    pub fn rejoin(&mut self, new: Connection, job: u64, key: u64, now: Duration) {
+        let member = self.known_by(key).filter(|_| job == self.job);
+        let reason = match member.and_then(|member| Some((member, self.peers.get_mut(&member)?))) {
+            Some((_, Peer { standing: Standing::Dead { cause, .. }, .. })) => {
+                format!("it was given up: {cause}")
+            }
+            Some((member, peer)) => {
+                (peer.closed, peer.last_heard) = (None, now);
+                self.outbox.push_back(Output::Rebind { new, member });
+                let letters = peer.session.unconfirmed().map(Answer::Letter);
+                self.outbox.extend(letters.map(|letter| Output::Send(member, letter)));
+                let has_left = peer.has_left();
+                self.send(member, ToMember::Receipt);
+                return self.outbox.extend(has_left.then_some(Output::HangUp(member)));
+            }
+            None if job == self.job => "it was given up, and another process has taken its place".into(),
+            None => format!(
+                "it belongs to job {job:016x}, and this is the scheduler of job {:016x}. Its own scheduler is gone: \
+                 stop what is left of the older job",
+                self.job
+            ),
+        };
+        self.warn(format!("refused a node that dialled again: {reason}"));
+        self.dismiss(new, Answer::Refused { reason });
+    }
+
+    pub(super) fn watch_peers(&mut self, now: Duration, pause: Duration) {
+        let (timeout, mut lost) = (self.config.peer_timeout, Vec::new());
+        let watched =
+            self.peers.iter_mut().filter(|(connection, peer)| **connection != LOCAL && peer.is_present());
+        for (&connection, peer) in watched {
+            let closed = peer.closed.as_mut().map(|(since, _)| since);
+            for moment in [&mut peer.last_heard].into_iter().chain(closed) {
+                *moment = (*moment + pause).min(now);
+            }
+            match &peer.closed {
+                Some((since, why)) if now >= *since + REDIAL_GRACE => {
+                    lost.push((*since, connection, why.clone()))
+                }
+                Some((since, _)) => self.due = self.due.min(*since + REDIAL_GRACE),
+                None if has_passed(timeout, now - peer.last_heard) => {
+                    lost.push((peer.last_heard, connection, silent_for(now - peer.last_heard)));
+                }
+                None => {
+                    self.due = timeout.map_or(self.due, |timeout| self.due.min(peer.last_heard + timeout))
+                }
+            }
+        }
+        // The earliest is the first cause.
+        lost.sort();
+        lost.into_iter().for_each(|(_, connection, why)| self.expel(connection, &why, now));
+    }
+
+    /// The nodes that have sent no heartbeat for `limit`. As in ps-lite, those that have left send none.
+    pub fn silent_nodes(&self, limit: Duration, now: Duration) -> Vec<NodeId> {
+        let is_silent = |peer: &Peer| self.roster.is_some() && now - peer.last_heard > limit + self.heartbeat;
+        let silent = self.peers.iter().filter(|&(&connection, peer)| connection != LOCAL && is_silent(peer));
+        silent.map(|(_, peer)| peer.id).collect()
+    }
+}

@@ -1,0 +1,229 @@
+//! Trying the ways to a peer until one carries a link.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::os::fd::AsFd;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use socket2::Domain;
+
+use super::{Connector, Linked, own_users_pid};
+use crate::config::{ShmCopy, Transport};
+use crate::id::NodeId;
+use crate::log::Log;
+use crate::memory::Segment;
+use crate::sys::{receive_descriptor, wait_readable};
+use crate::van::Van;
+use crate::van::channel::{Channel, GREETING_BYTES, Patience, new_socket};
+use crate::van::handshake::{Approach, Rebuff, out_of_place};
+use crate::van::listen::local_address;
+use crate::van::shm::ShmPipe;
+use crate::wire::control::{Answer, Endpoints, Greeting, Holder, LinkRequest, LocalEndpoint, Witness};
+
+/// How long an address gets to accept a connection: at first, which covers one lost packet, and once every other
+/// has had its turn.
+const CONNECT_LIMITS: [Duration; 2] = [Duration::from_millis(1500), Duration::from_secs(8)];
+
+/// A failed attempt at a link.
+enum Miss {
+    /// Another way may still work.
+    TryNext(Rebuff),
+    Fatal(Rebuff),
+    Leaving,
+}
+
+impl<T: Into<Rebuff>> From<T> for Miss {
+    fn from(rebuff: T) -> Self {
+        Self::TryNext(rebuff.into())
+    }
+}
+
+fn fatal(cause: io::Error) -> Miss {
+    Miss::Fatal(cause.into())
+}
+
+fn is_worth_another_try(rebuff: &Rebuff) -> bool {
+    use ErrorKind::{ConnectionAborted, ConnectionReset, NotConnected, UnexpectedEof};
+    match rebuff {
+        Rebuff::Failed(cause) => {
+            matches!(cause.kind(), ConnectionAborted | ConnectionReset | NotConnected | UnexpectedEof)
+        }
+        other => matches!(other, Rebuff::Unreached(_)),
+    }
+}
+
+impl Connector {
+    /// Links to a peer by the first way that works, or says what went wrong with each.
+    pub fn dial(
+        &self,
+        van: &Van,
+        peer: Holder,
+        endpoints: &Endpoints,
+        is_cancelled: &dyn Fn() -> bool,
+        log: &Log,
+    ) -> Result<Linked, String> {
+        let transport = if peer.id == NodeId::SCHEDULER { Transport::Tcp } else { self.config.transport };
+        let patience = Patience { limit: self.config.peer_timeout, is_cancelled };
+        // `None` is shared memory. Each way comes with how often it has been tried.
+        let local = (transport != Transport::Tcp).then_some(None);
+        let addresses = endpoints.addresses.iter().filter(|_| transport != Transport::Shm).copied().map(Some);
+        let mut ways: VecDeque<_> = local.into_iter().chain(addresses).map(|way| (way, 0)).collect();
+        let (mut misses, mut faults) = (Vec::new(), Vec::new());
+        while let Some((address, tries)) = ways.pop_front().filter(|_| !is_cancelled()) {
+            let way = address.map_or("shared memory".into(), |address| format!("TCP to {address}"));
+            let result = match address {
+                Some(address) => {
+                    let approach = self.approach(peer, address, CONNECT_LIMITS[tries], patience);
+                    approach
+                        .open_tested()
+                        .map_err(Miss::from)
+                        .and_then(|channel| self.link_tcp(van, peer, channel, patience))
+                }
+                None => self.dial_local(van, peer, endpoints.same_host, patience, log),
+            };
+            let rebuff = match result {
+                Ok(linked) => {
+                    log.verbose(1, format_args!("linked to {} by {way}", peer.id));
+                    if let Some((_, fault)) = faults.iter().find(|(faulty, _)| *faulty != address) {
+                        log.warn(format_args!(
+                            "linked to {} by {way}, since its first choice failed. {fault}",
+                            peer.id
+                        ));
+                    }
+                    return Ok(linked);
+                }
+                Err(Miss::Leaving) => return Ok(Linked::Leaving),
+                Err(Miss::Fatal(rebuff)) => return Err(format!("{way}: {rebuff}")),
+                Err(Miss::TryNext(rebuff)) => rebuff,
+            };
+            let miss = format!("{way}: {rebuff}");
+            log.verbose(1, format_args!("no link to {} by {miss}", peer.id));
+            if matches!(rebuff, Rebuff::Unreached(_) | Rebuff::DropsLargePackets(_)) {
+                faults.push((address, miss.clone()));
+            }
+            if address.is_some() && tries + 1 < CONNECT_LIMITS.len() && is_worth_another_try(&rebuff) {
+                // After a mere hiccup, the preferred address is still the best.
+                let place = if matches!(rebuff, Rebuff::Unreached(_)) { ways.len() } else { 0 };
+                ways.insert(place, (address, tries + 1));
+            } else {
+                misses.push((endpoints.addresses.iter().position(|&own| Some(own) == address), miss));
+            }
+        }
+        misses.sort_by_key(|&(preference, _)| preference.unwrap_or(usize::MAX));
+        let advice = match transport {
+            Transport::Shm => "PS_TRANSPORT=shm allows no other way",
+            _ if endpoints.addresses.is_empty() => {
+                "It accepts only shared memory; give every node the same PS_TRANSPORT"
+            }
+            _ => {
+                "Let its port through every firewall (PS_PORT_RANGE confines the ports), or choose a network with DMLC_INTERFACE"
+            }
+        };
+        Err(format!("{}. {advice}", misses.into_iter().map(|(_, miss)| miss).collect::<Vec<_>>().join("; ")))
+    }
+
+    /// One try at a new connection for a link whose last one has broken.
+    pub fn redial(
+        &self,
+        van: &Van,
+        peer: Holder,
+        address: SocketAddr,
+        is_cancelled: &dyn Fn() -> bool,
+    ) -> Result<Linked, String> {
+        // A connection that hangs must not use up all the time that the link has.
+        let patience = Patience { limit: self.config.peer_timeout.map(|timeout| timeout / 4), is_cancelled };
+        let opened = self.approach(peer, address, CONNECT_LIMITS[0], patience).open();
+        match opened.map_err(Miss::from).and_then(|channel| self.link_tcp(van, peer, channel, patience)) {
+            Ok(linked) => Ok(linked),
+            Err(Miss::Leaving) => Ok(Linked::Leaving),
+            Err(Miss::TryNext(rebuff) | Miss::Fatal(rebuff)) => Err(format!("dialling {address}: {rebuff}")),
+        }
+    }
+
+    fn approach<'a>(
+        &'a self,
+        peer: Holder,
+        address: SocketAddr,
+        connect_limit: Duration,
+        patience: Patience<'a>,
+    ) -> Approach<'a> {
+        let source = self.source.filter(|_| peer.id != NodeId::SCHEDULER);
+        Approach { address, source, token: self.config.token.as_ref(), connect_limit, patience }
+    }
+
+    /// Returns the connection's number, the bytes that the peer has received, and its witness.
+    fn request(
+        &self,
+        van: &Van,
+        channel: &mut Channel,
+        to: Holder,
+        nonce: Option<u64>,
+        patience: Patience<'_>,
+    ) -> Result<(u64, u64, Option<Witness>), Miss> {
+        let (connection, witness) = (self.requests.fetch_add(1, Relaxed), nonce.and(self.witness()));
+        // It stands still, since the link has no connection.
+        let received = van.link_to(to).map_or(0, |link| link.bytes_read.load(Relaxed));
+        let request = LinkRequest { job: self.job, from: self.me, to, connection, received, nonce, witness };
+        match channel.ask(&Greeting::Link(request), GREETING_BYTES, patience)? {
+            Answer::Accepted { received, witness } => Ok((connection, received, witness)),
+            Answer::Leaving => Err(Miss::Leaving),
+            _ => Err(out_of_place().into()),
+        }
+    }
+
+    fn link_tcp(
+        &self,
+        van: &Van,
+        peer: Holder,
+        mut channel: Channel,
+        patience: Patience<'_>,
+    ) -> Result<Linked, Miss> {
+        self.check_tcp(&channel, peer.id).map_err(fatal)?;
+        let (number, received, _) = self.request(van, &mut channel, peer, None, patience)?;
+        Ok(self.attach_tcp(van, peer, channel, number, true, received)?)
+    }
+
+    fn dial_local(
+        &self,
+        van: &Van,
+        peer: Holder,
+        endpoint: Option<LocalEndpoint>,
+        patience: Patience<'_>,
+        log: &Log,
+    ) -> Result<Linked, Miss> {
+        let endpoint = endpoint.ok_or_else(|| io::Error::other("its settings forbid that"))?;
+        let socket = new_socket(Domain::UNIX)?;
+        patience.retry(|step| match socket.connect(&local_address(endpoint)) {
+            Err(cause) if cause.kind() == ErrorKind::WouldBlock => {
+                std::thread::sleep(step);
+                Ok(None)
+            }
+            Err(cause) if cause.kind() == ErrorKind::ConnectionRefused => {
+                Err(io::Error::other("it is on another host, or in another network namespace"))
+            }
+            connected => connected.map(Some),
+        })?;
+        let pid = own_users_pid(&*socket)?;
+        let mut channel = Channel::new(socket);
+        channel.prove(self.config.token.as_ref(), patience)?;
+        let (_, _, witness) = self.request(van, &mut channel, peer, Some(endpoint.nonce), patience).map_err(
+            |miss| match miss {
+                Miss::TryNext(rebuff) if self.config.shm_copy == ShmCopy::Direct => Miss::Fatal(rebuff),
+                other => other,
+            },
+        )?;
+
+        let finish = || {
+            patience.retry(|step| Ok(wait_readable([channel.as_fd()], Some(step))[0].then_some(())))?;
+            let segment = Segment::open(&*receive_descriptor(channel.as_fd())?, self.segment_bytes())?;
+            let chosen = self.choose_copy(peer.id, pid, witness, log);
+            let remote = chosen.as_ref().ok().copied().flatten();
+            // Attached even so: dropping the pipe would look like a crash, and hide the cause.
+            van.attach(peer, Box::new(ShmPipe::new(channel.into_socket(), segment, false, remote)))?;
+            chosen.map(|_| Linked::Anew)
+        };
+        finish().map_err(fatal)
+    }
+}

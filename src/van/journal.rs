@@ -1,0 +1,167 @@
+//! What a TCP link has written and the peer has not yet confirmed, so that a new connection can go on where a broken
+//! one stopped. Frames are copied. A large message stays where it is, and is let go of with its receipt.
+
+use std::collections::VecDeque;
+
+use super::batch::{Batch, FRAME_BYTES, MAX_PIECES, Piece, Pieces};
+use crate::wire::frame::{Frame, RECEIPT_BYTES};
+
+/// The frames that may be unconfirmed, for each message that a link's queues have room for.
+const FRAME_BYTES_PER_SLOT: usize = 1 << 10;
+/// A program's memory is not kept waiting for a receipt beyond this.
+const ASK_FROM_BYTES: u64 = 16 << 20;
+
+/// Positions count the bytes of the link from its beginning.
+pub(super) struct Journal {
+    /// The bytes from `start` to `end`, except those of the pieces.
+    frames: VecDeque<u8>,
+    /// Each with its position.
+    pieces: VecDeque<(u64, Piece)>,
+    slots: usize,
+    start: u64,
+    end: u64,
+    confirmed: u64,
+    /// Only receipts have been written since. They need none themselves.
+    payload_end: u64,
+    /// Where the latest request for a receipt was made.
+    asked: u64,
+    is_urged: bool,
+    owes_receipt: bool,
+}
+
+impl Journal {
+    pub fn new(slots: usize) -> Self {
+        Self {
+            // A batch may begin just below each limit.
+            frames: VecDeque::with_capacity(slots * FRAME_BYTES_PER_SLOT + 2 * FRAME_BYTES),
+            pieces: VecDeque::with_capacity(slots + MAX_PIECES),
+            slots,
+            start: 0,
+            end: 0,
+            confirmed: 0,
+            payload_end: 0,
+            asked: 0,
+            is_urged: false,
+            owes_receipt: false,
+        }
+    }
+
+    fn fills(&self, slots: usize) -> bool {
+        self.frames.len() >= slots * FRAME_BYTES_PER_SLOT || self.pieces.len() >= slots
+    }
+
+    /// While it is, only receipts are written. So it never grows, and two full ends still free each other.
+    pub fn is_full(&self) -> bool {
+        self.fills(self.slots)
+    }
+
+    pub fn awaits_receipt(&self) -> bool {
+        self.confirmed < self.payload_end
+    }
+
+    /// Makes the next write ask for a receipt, although there is room.
+    pub fn urge(&mut self) {
+        self.is_urged = self.awaits_receipt();
+    }
+
+    fn should_ask(&self) -> bool {
+        self.awaits_receipt()
+            && self.asked <= self.confirmed
+            && (self.is_urged || self.fills(self.slots / 2) || self.end - self.start >= ASK_FROM_BYTES)
+    }
+
+    /// Whether a receipt is worth a write of its own. Otherwise they travel with other frames.
+    pub fn is_receipt_due(&self) -> bool {
+        self.owes_receipt || self.should_ask()
+    }
+
+    /// The frame that starts the next batch.
+    pub fn receipt(&mut self, received: u64) -> Frame {
+        let asks = self.should_ask();
+        if asks {
+            (self.asked, self.is_urged) = (self.end, false);
+        }
+        self.owes_receipt = false;
+        Frame::Receipt { received, asks }
+    }
+
+    /// Keeps a batch that has been written.
+    pub fn record(&mut self, frames: &[u8], pieces: impl Iterator<Item = Piece>) {
+        for piece in pieces {
+            let position = self.end + piece.after as u64;
+            self.end += piece.range.len() as u64;
+            self.pieces.push_back((position, piece));
+        }
+        self.frames.extend(frames);
+        self.end += frames.len() as u64;
+        if frames.len() > RECEIPT_BYTES {
+            self.payload_end = self.end;
+        }
+        // The receipt may have overtaken the thread that wrote.
+        self.drop_frames();
+    }
+
+    pub fn confirm(&mut self, received: u64, asks: bool) {
+        self.confirmed = self.confirmed.max(received);
+        self.owes_receipt |= asks;
+        self.drop_frames();
+    }
+
+    /// Forgets the confirmed frames before the first piece.
+    fn drop_frames(&mut self) {
+        let until = self.confirmed.min(self.pieces.front().map_or(self.end, |&(position, _)| position));
+        self.frames.drain(..until.saturating_sub(self.start) as usize);
+        self.start = self.start.max(until);
+        if self.frames.is_empty() {
+            // This goes back to the buffer's first bytes, which are cached.
+            self.frames.clear();
+        }
+    }
+
+    pub fn has_spent(&self) -> bool {
+        self.pieces
+            .front()
+            .is_some_and(|(position, piece)| position + piece.range.len() as u64 <= self.confirmed)
+    }
+
+    /// Hands over confirmed pieces, as many as fit.
+    pub fn take_spent(&mut self, spent: &mut Pieces) {
+        while self.has_spent() && !spent.is_full() {
+            let (position, piece) = self.pieces.pop_front().expect("it was just seen");
+            self.start = position + piece.range.len() as u64;
+            spent.push(piece);
+            self.drop_frames();
+        }
+    }
+
+    /// Has the batch go on from what the peer has received. Returns false if it cannot have received that much.
+    pub fn rewind(&mut self, received: u64, batch: &mut Batch) -> bool {
+        received >= self.confirmed
+            && batch.rewind(self.copy_from(received, batch), received.saturating_sub(self.end))
+    }
+
+    /// Reads nothing before `from`: the program may have reused what the peer is known to have.
+    fn copy_from(&self, from: u64, batch: &Batch) -> Vec<u8> {
+        let (mut copy, mut at, mut framed) = (Vec::new(), self.start, 0);
+        let known = |at: &mut u64, len: usize| {
+            let known = from.saturating_sub(*at).min(len as u64) as usize;
+            *at += len as u64;
+            known
+        };
+        let mut copy_frames = |copy: &mut Vec<u8>, known: usize, len: usize| {
+            copy.extend(self.frames.range(framed + known..framed + len));
+            framed += len;
+        };
+        for (index, (position, piece)) in self.pieces.iter().enumerate() {
+            let len = (position - at) as usize;
+            copy_frames(&mut copy, known(&mut at, len), len);
+            let later = self.pieces.range(index..).find_map(|(_, later)| later.message_of(piece));
+            for part in piece.parts(later.or(batch.message_of(piece)).expect("a piece has a message")) {
+                copy.extend_from_slice(&part[known(&mut at, part.len())..]);
+            }
+        }
+        let len = (self.end - at) as usize;
+        copy_frames(&mut copy, known(&mut at, len), len);
+        copy
+    }
+}
