@@ -56,7 +56,7 @@ struct Peer {
     last_heard: Duration,
     /// When and why its connection closed, until it dials again.
     closed: Option<(Duration, String)>,
-    /// The latest roll call that it has answered, or that came before it joined.
+    /// The latest roll call that it has answered.
     answered: u64,
     activity: Activity,
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::{Effect, Member, Phase};
 use crate::config::Role;
 use crate::id::NodeId;
+use crate::log::seconds;
 use crate::postoffice::session::Session;
 use crate::postoffice::{REDIAL_GRACE, has_passed, silent_for};
 use crate::wire::control::{Letter, ToMember, ToScheduler};
@@ -150,12 +151,19 @@ impl Member {
             self.distrust(&why, now);
         } else if has_passed(timeout, silence) {
             self.distrust(&silent_for(silence), now);
-        } else if self.place.is_some()
+        } else if has_passed(timeout.map(|timeout| timeout / 2), silence.min(now - self.uplink.dialled)) {
             // A firewall or NAT that has forgotten a connection says nothing, and may well pass a new one.
-            && has_passed(timeout.map(|timeout| timeout / 2), silence.min(now - self.uplink.dialled))
-            && !std::mem::replace(&mut self.uplink.is_suspect, true)
-        {
-            self.effects.push_back(Effect::Redial);
+            if self.place.is_none() {
+                self.lose(
+                    &format!(
+                        "something there has accepted the connection, and says nothing for {}",
+                        seconds(silence)
+                    ),
+                    now,
+                );
+            } else if !std::mem::replace(&mut self.uplink.is_suspect, true) {
+                self.effects.push_back(Effect::Redial);
+            }
         }
     }
 

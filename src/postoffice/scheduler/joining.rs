@@ -17,8 +17,8 @@ pub(super) struct Spare {
     pub applicant: Applicant,
     since: Duration,
     pub last_heard: Duration,
-    /// The roll call that its rivals must answer.
-    call: u64,
+    /// The roll call that its rivals must answer before it is refused.
+    call: Option<u64>,
 }
 
 /// A node behind NAT may be reachable only at the address that the scheduler sees.
@@ -106,9 +106,7 @@ impl Scheduler {
         }
         offer_origin(&mut join, origin);
         let applicant = Applicant { join, origin, seats: 1 };
-        let rivals: Vec<_> = self.rivals(&applicant.join).map(|(rival, _)| rival).collect();
-        let call = self.call_roll(rivals);
-        self.spares.insert(connection, Spare { applicant, since: now, last_heard: now, call });
+        self.spares.insert(connection, Spare { applicant, since: now, last_heard: now, call: None });
         self.review_spares(now);
         self.hear_spare(connection, ToScheduler::Receipt, now);
     }
@@ -153,7 +151,7 @@ impl Scheduler {
     /// Admits, or refuses, each spare for which that is decided.
     pub(super) fn review_spares(&mut self, now: Duration) {
         for connection in self.spares.keys().copied().collect::<Vec<_>>() {
-            let Some(spare) = self.spares.remove(&connection) else { continue };
+            let Some(mut spare) = self.spares.remove(&connection) else { continue };
             let join = &spare.applicant.join;
             // A replacement may come a little before the death that it is for, and a death can take long to show.
             let has_waited = !self.config.recovers || has_passed(self.config.peer_timeout, now - spare.since);
@@ -163,11 +161,15 @@ impl Scheduler {
                 self.admit(connection, spare.applicant, now);
             } else if let Some(vacancy) = self.vacancy_for(join, now) {
                 self.replace(vacancy, connection, spare.applicant, now);
-            } else if has_waited
-                && self.rivals(join).all(|(_, rival)| rival.answered >= spare.call || !rival.is_present())
-            {
+            } else if spare.call.is_some_and(|call| {
+                self.rivals(join).all(|(_, rival)| rival.answered >= call || !rival.is_present())
+            }) {
                 self.refuse(connection, join, self.objection(join));
             } else {
+                if has_waited && spare.call.is_none() {
+                    spare.call =
+                        Some(self.call_roll(self.rivals(join).map(|(rival, _)| rival).collect::<Vec<_>>()));
+                }
                 self.spares.insert(connection, spare);
             }
         }
@@ -205,17 +207,27 @@ impl Scheduler {
         self.heartbeat.as_millis() as u32
     }
 
-    pub(super) fn new_peer(&self, applicant: Applicant, id: NodeId, now: Duration) -> Peer {
-        Peer {
+    pub(super) fn add_peer(
+        &mut self,
+        connection: Connection,
+        applicant: Applicant,
+        id: NodeId,
+        now: Duration,
+    ) {
+        // It has waited as a spare, and may have died meanwhile.
+        let alike = self.spares.values_mut().filter(|spare| spare.applicant.role() == applicant.role());
+        alike.for_each(|spare| spare.call = None);
+        let peer = Peer {
             applicant,
             id,
             standing: Standing::Present,
             session: Session::new(),
             last_heard: now,
             closed: None,
-            answered: self.calls,
+            answered: 0,
             activity: Activity::default(),
-        }
+        };
+        self.peers.insert(connection, peer);
     }
 
     fn admit(&mut self, connection: Connection, mut applicant: Applicant, now: Duration) {
@@ -228,7 +240,7 @@ impl Scheduler {
         }
         let room = if role == Role::Worker { self.wanted(role) - self.joined(role) } else { 1 };
         applicant.seats = applicant.seats.min(room);
-        self.peers.insert(connection, self.new_peer(applicant, NodeId::new(role, 0), now));
+        self.add_peer(connection, applicant, NodeId::new(role, 0), now);
         self.lacking = None;
         self.say_what_lacks(connection, now);
         self.start_if_complete();

@@ -105,7 +105,7 @@ impl Scheduler {
         let roster = self.roster.clone().expect("the job has started");
         applicant.seats = roster.all_seats().filter(|seat| seat.owner == you).count() as u32;
         let seats = applicant.seats as usize;
-        self.peers.insert(heir, self.new_peer(applicant, you, now));
+        self.add_peer(heir, applicant, you, now);
         self.send(heir, ToMember::Roster { you, heartbeat_ms: self.heartbeat_ms(), roster });
         for peer in self.peers.values().filter(|peer| peer.has_left()).map(|peer| peer.id).collect::<Vec<_>>()
         {
