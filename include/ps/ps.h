@@ -25,7 +25,7 @@ inline int MyRank() { return Postoffice::Get()->group_rank(); }
 
 /// The role of this name. As in `DMLC_ROLE`, letter case and surrounding space do not matter.
 inline Node::Role GetRole(const std::string& role_str) {
-  const std::string name = ext::detail::RoleName(role_str);
+  const std::string name = ext::detail::Normalized(role_str);
   if (name == "worker") return Node::WORKER;
   if (name == "server") return Node::SERVER;
   if (name == "scheduler") return Node::SCHEDULER;

@@ -1,4 +1,7 @@
-// One node of a job that counts the heap allocations of its whole process while it pushes and pulls.
+// One node of a job that counts the heap allocations of its whole process while it pushes and pulls, or,
+// given an argument, while it is idle.
+#include <unistd.h>
+
 #include <atomic>
 #include <cerrno>
 #include <chrono>
@@ -183,10 +186,26 @@ long Serve() {
   return count.get();
 }
 
+/// Counts from now until a line comes on standard input, and leaves at the next.
+void Idle() {
+  const auto await_line = [] {
+    char newline = 0;
+    CHECK_EQ(read(STDIN_FILENO, &newline, 1), 1);
+  };
+  std::fputs("counting\n", stderr);
+  std::fprintf(stderr, "allocations while idle: %ld\n", AllocationsOf(await_line));
+  await_line();
+  ps::Finalize(0);
+}
+
 }  // namespace
 
-int main() {
+int main(int argc, char** /*argv*/) {
   ps::Start(0);
+  if (argc > 1) {
+    Idle();
+    return 0;
+  }
   if (ps::IsScheduler()) {
     ps::Finalize(0);
     return 0;

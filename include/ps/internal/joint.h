@@ -19,8 +19,8 @@ inline namespace rs {
 namespace ext {
 namespace detail {
 
-/// As in `DMLC_ROLE`, letter case and surrounding space do not matter.
-inline std::string RoleName(const std::string& text) {
+/// In lower case and without surrounding space, as settings are read.
+inline std::string Normalized(const std::string& text) {
   const char* const space = " \t\r\n";
   std::string name = text.substr(0, text.find_last_not_of(space) + 1);
   name.erase(0, name.find_first_not_of(space));
@@ -39,7 +39,7 @@ inline bool HasAnyStarted() { return Runtime::Get().has_started() || Runtime::Of
 
 /// Outside a job, whether `DMLC_ROLE` says so.
 inline bool IsJoint() {
-  return HasAnyStarted() ? WasJoint().load() : RoleName(GetEnv("DMLC_ROLE", "")) == "joint";
+  return HasAnyStarted() ? WasJoint().load() : Normalized(GetEnv("DMLC_ROLE", "")) == "joint";
 }
 
 /// Runs both starts at once, since each waits for the other. The first to fail ends the other, and is thrown.

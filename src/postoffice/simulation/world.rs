@@ -416,9 +416,8 @@ impl World {
             Effect::Started { me, roster } => self.take_place(pid, roster.job, roster.holder(me).unwrap()),
             Effect::Released { failure: Some(reason), .. } => process.member.die(reason),
             Effect::Released { .. } if process.is_finalizing => {
-                if process.member.leave() {
-                    self.end(pid, Ending::Done);
-                }
+                let has_left = process.member.leave();
+                has_left.then(|| self.end(pid, Ending::Done));
             }
             Effect::Released { .. } => self.pass_barrier(pid),
             Effect::Warn(text) => self.note(pid, text),

@@ -3,12 +3,12 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cctype>
 #include <climits>
 #include <cstdlib>
 #include <utility>
 
 #include "output.h"
+#include "ps/internal/joint.h"
 
 namespace benchmark {
 namespace {
@@ -18,14 +18,7 @@ constexpr int kMaxThreads = 256;
 constexpr int kMaxLocalNodes = 256;
 const char* const kModeNames[] = {"push_then_pull", "push_pull", "push_only", "pull_only"};
 
-/// In lower case, without surrounding space.
-std::string Normalized(std::string text) {
-  const char* const space = " \t\r\n";
-  text.erase(text.find_last_not_of(space) + 1);
-  text.erase(0, text.find_first_not_of(space));
-  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return text;
-}
+using ps::ext::detail::Normalized;
 
 /// Empty if it is unset or blank.
 std::string Variable(const char* name) {

@@ -213,6 +213,37 @@ CASE(enters_a_barrier_of_workers) {
   });
 }
 
+// The server answers a key once every worker has pushed it. The variant is this worker's number of batches.
+CASE(trains_in_step) {
+  std::map<ps::Key, std::vector<Meta>> arrivals;
+  RunNode(
+      [&](const Meta& meta, const Pairs& request, Server* server) {
+        std::vector<Meta>& waiting = arrivals[request.keys[0]];
+        waiting.push_back(meta);
+        if (static_cast<int>(waiting.size()) < ps::NumWorkers()) return;
+        for (const Meta& asker : waiting) server->Response(asker);
+      },
+      [](Worker& worker) {
+        for (int batch = 0; batch < std::stoi(Variant()); ++batch)
+          worker.Wait(worker.ZPush({KeyOf(0, 100 + batch)}, Bytes(1)));
+      });
+}
+
+CASE(sees_its_pending_requests) {
+  RunNode(Withhold, [](Worker& worker) {
+    const Ints timestamps = {worker.ZPush({KeyOf(0, 7)}, Bytes(kSmall)),
+                             worker.ZPush({KeyOf(0, 8)}, Bytes(kSmall))};
+    const std::vector<ps::ext::PendingRequest> pending = ps::ext::PendingRequests(1);
+    EXPECT_EQ(pending.size(), 1);
+    EXPECT_EQ(pending[0].timestamp, timestamps[0]);
+    EXPECT_EQ(pending[0].description, "the push of key 7");
+    EXPECT_SAME(pending[0].awaited, Ints{ServerId(0)});
+    const ps::ext::Statistics statistics = ps::ext::GetStatistics();
+    EXPECT_EQ(statistics.requests_pending, 2);
+    EXPECT(statistics.pool_used_bytes > 0 && statistics.pool_used_bytes <= statistics.pool_bytes);
+  });
+}
+
 // Memory after a failure.
 
 CASE(pushes_every_size) {

@@ -1,7 +1,8 @@
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
-use pslite_rs::{Batch, ErrorKind, Group, Node, Operation, Options, Pairs, Server, Worker};
+use pslite_rs::{Batch, ErrorKind, Group, JobStatus, Node, Operation, Options, Pairs, Server, Worker};
 
 use crate::job::{Job, WAYS};
 
@@ -21,6 +22,26 @@ fn finalize_lets_every_request_finish_first() {
         job.finalize();
         assert_eq!(finished.load(SeqCst), 60);
     }
+}
+
+#[test]
+fn a_stuck_job_describes_itself_inside_and_out() {
+    let job = Job::start(1, 1, WAYS[0]);
+    let worker = Worker::<u32>::new(&job.workers[0], 0, 0).unwrap();
+    let batch = Batch { keys: vec![7], vals: vec![1], lens: Vec::new() };
+    worker.submit(Operation::Push, batch, Options::default(), |_, _| {}).unwrap();
+    let pending = job.workers[0].pending_requests(8);
+    assert_eq!((pending.len(), pending[0].key), (1, Some(7)));
+    assert_eq!(pending[0].awaited, [job.servers[0].identity().unwrap().id]);
+    while job.servers[0].statistics().requests_queued == 0 {
+        std::thread::yield_now();
+    }
+
+    let status = JobStatus::query("127.0.0.1", job.port, None, Duration::from_secs(50)).unwrap();
+    let reports: Vec<_> = status.nodes.iter().map(|node| node.report.as_ref().unwrap()).collect();
+    assert_eq!(reports[1].statistics, job.servers[0].statistics());
+    assert_eq!(reports[2].oldest_requests[0].description, pending[0].description);
+    assert_eq!(reports[2].links, job.workers[0].links());
 }
 
 #[test]

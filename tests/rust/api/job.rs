@@ -20,6 +20,7 @@ pub const WAYS: [Way; 3] = [
 ];
 
 pub struct Job {
+    pub port: u16,
     pub scheduler: Node,
     pub servers: Vec<Node>,
     pub workers: Vec<Node>,
@@ -36,7 +37,7 @@ impl Job {
         let port = getsockname::<SockaddrIn>(reservation.as_raw_fd()).unwrap().port();
 
         let nodes = |count| (0..count).map(|_| Node::new()).collect();
-        let job = Self { scheduler: Node::new(), servers: nodes(servers), workers: nodes(workers) };
+        let job = Self { port, scheduler: Node::new(), servers: nodes(servers), workers: nodes(workers) };
         let roles = [
             (Role::Scheduler, std::slice::from_ref(&job.scheduler)),
             (Role::Server, &job.servers),

@@ -7,7 +7,16 @@ use crate::transport::Transport;
 over_every_transport!(warm_nodes_never_allocate);
 
 fn warm_nodes_never_allocate(transport: Transport) {
-    let mut job = Plan::new(transport, 1, 2, "").program("allocations").start();
+    expect_no_allocation(Plan::new(transport, 1, 2, ""));
+}
+
+#[test]
+fn nor_do_those_that_keep_their_requests_for_a_replacement() {
+    expect_no_allocation(Plan::new(Transport::Tcp, 1, 2, "").set("PS_RECOVERY_TIMEOUT", 50));
+}
+
+fn expect_no_allocation(plan: Plan) {
+    let mut job = plan.program("allocations").start();
     job.expect_success();
     for node in [Worker(0), Server(0), Server(1)] {
         assert_eq!(job[node].await_line("allocations once warm"), "allocations once warm: 0", "on {node}");

@@ -16,8 +16,9 @@ impl Job {
         Self { processes: BTreeMap::new(), plan }
     }
 
-    pub fn add(&mut self, node: Node) {
-        self.processes.insert(node, self.plan.spawn(node));
+    /// Returns the process that had this part before.
+    pub fn add(&mut self, node: Node) -> Option<Process> {
+        self.processes.insert(node, self.plan.spawn(node))
     }
 
     pub fn nodes(&self) -> Vec<Node> {

@@ -10,6 +10,7 @@ mod job;
 mod plan;
 mod process;
 
+mod access;
 mod allocations;
 mod awkward_moments;
 mod bad_input;
@@ -17,6 +18,9 @@ mod failures;
 mod guest;
 mod instances;
 mod leaving;
+mod manual;
+mod recovery;
+mod restarts;
 mod scripts;
 mod self_checking;
 mod stalls;

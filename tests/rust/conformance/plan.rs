@@ -134,7 +134,7 @@ impl Plan {
         let nodes: Vec<_> =
             self.parts.iter().filter(|(_, part)| !part.is_late).map(|(&node, _)| node).collect();
         let mut job = Job::new(self);
-        nodes.into_iter().for_each(|node| job.add(node));
+        nodes.into_iter().for_each(|node| drop(job.add(node)));
         job
     }
 }

@@ -112,14 +112,33 @@ fn a_standstill_is_reported_and_then_fails_the_job() {
 }
 
 #[test]
-fn a_start_that_lacks_a_node_is_reported_and_then_goes_on() {
-    let mut job = Plan::new(Transport::Tcp, 2, 1, "round_trips").without(Worker(1)).start();
-    for node in job.nodes() {
-        let texts =
-            ["warning: waiting to start for", "1 of 2 workers", &job.pid_of(Worker(0)), "1 of 1 servers"];
-        expect_line(&job[node], &texts);
+fn a_worker_with_fewer_batches_is_named_with_the_key() {
+    let plan = Plan::new(Transport::Tcp, 3, 1, "trains_in_step 3").cast(Worker(1), "trains_in_step 2");
+    let job = plan.set("PS_STALL_WARNING", SOON).start();
+    for node in [Worker(0), Worker(2)] {
+        let arrivals = "At key 102 have arrived: worker 0, worker 2; not arrived: worker 1 (";
+        let absent = format!("{}, which is in Finalize", job.pid_of(Worker(1)));
+        expect_line(&job[node], &[&absent, "warning: the push of key 102", arrivals]);
     }
-    job.add(Worker(1));
+}
+
+#[test]
+fn a_program_sees_its_pending_requests() {
+    Plan::new(Transport::Tcp, 1, 1, "sees_its_pending_requests").start().expect_success();
+}
+
+#[test]
+fn a_start_that_lacks_a_node_is_reported_and_then_goes_on() {
+    let plan = Plan::new(Transport::Tcp, 3, 1, "round_trips").set("DMLC_WORKER_ID", 1);
+    let mut job = plan.without(Worker(2)).without(Server(0)).start();
+    let worker = format!("pid {}, DMLC_WORKER_ID=1)", job[Worker(0)].pid());
+    for node in job.nodes() {
+        let counts = ["warning: waiting to start for", "2 of 3 workers and 0 of 1 servers", &worker];
+        let ids = ["DMLC_WORKER_ID is missing: 0, 2", "DMLC_WORKER_ID is repeated: (", "Check that"];
+        expect_line(&job[node], &[counts, ids].concat());
+    }
+    job.add(Worker(2));
+    job.add(Server(0));
     job.expect_success();
 }
 

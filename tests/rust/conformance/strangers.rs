@@ -1,7 +1,8 @@
 //! Garbage on a node's listening socket costs one log line, and harms nothing.
 
 use std::fs;
-use std::net::{Ipv4Addr, Shutdown};
+use std::io::Write;
+use std::net::{Ipv4Addr, Shutdown, TcpListener};
 
 use socket2::{SockAddr, Socket, Type};
 
@@ -12,8 +13,9 @@ use crate::transport::Transport;
 
 over_every_transport!(garbage_on_any_nodes_socket_costs_one_line);
 
-const GARBAGE: [(&[u8], &str); 6] = [
+const GARBAGE: [(&[u8], &str); 7] = [
     (b"GET / HTTP/1.1\r\n\r\n", "it is not a pslite_rs node"),
+    (b"\xff\0\0\0\0\0\0\0\x01\x7f", "as a stock ps-lite node does"),
     (b"", "hung up without a greeting"),
     (b"PSrs\x01\0", "in the middle of its greeting"),
     (b"PSrs\xe7\x03\0\0\0\0\0\0", "protocol version 999 and this node speaks 1"),
@@ -77,4 +79,14 @@ fn garbage_on_any_nodes_socket_costs_one_line(transport: Transport) {
     for (node, _) in sockets {
         assert_eq!(job[node].lines_with("a connection").len(), GARBAGE.len(), "on {node}");
     }
+}
+
+#[test]
+fn a_scheduler_of_another_version_is_refused_with_both_versions() {
+    let scheduler = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+    let plan = Plan::new(Transport::Tcp, 1, 1, "says_why_it_cannot_start");
+    let worker = plan.set("DMLC_PS_ROOT_PORT", scheduler.local_addr().unwrap().port()).spawn(Worker(0));
+    let mut connection = scheduler.accept().unwrap().0;
+    connection.write_all(b"PSrs\x07\0\0\0\0\0\0\0").unwrap();
+    expect_line(&worker, &["Start threw", "protocol version 7 and this node speaks 1"]);
 }
