@@ -71,6 +71,8 @@ enum Phase {
 
 pub(crate) struct Member {
     config: Config,
+    /// For messages, until it has a place.
+    own_name: String,
     heartbeat: Duration,
     born: Duration,
     phase: Phase,
@@ -80,6 +82,7 @@ pub(crate) struct Member {
     pub seats: u32,
     uplink: Uplink,
     barriers: BTreeMap<u64, Barrier>,
+    has_passed_finalize: bool,
     stalled_request: Option<StalledRequest>,
     outages: BTreeMap<NodeId, Outage>,
     pauses: PauseDetector,
@@ -89,6 +92,7 @@ pub(crate) struct Member {
 impl Member {
     pub fn new(config: Config, now: Duration) -> Self {
         let mut member = Self {
+            own_name: format!("a {}", config.role),
             heartbeat: heartbeat_of(&config),
             uplink: Uplink::new(config.role == Role::Scheduler, now),
             config,
@@ -97,6 +101,7 @@ impl Member {
             place: None,
             seats: 1,
             barriers: BTreeMap::new(),
+            has_passed_finalize: false,
             stalled_request: None,
             outages: BTreeMap::new(),
             pauses: PauseDetector { last_tick: now },
@@ -104,6 +109,11 @@ impl Member {
         };
         member.cannot_connect("no answer yet");
         member
+    }
+
+    pub fn set_own_name(&mut self, name: String) {
+        self.own_name = name;
+        self.cannot_connect("no answer yet");
     }
 
     /// When `tick` must next be called: after a heartbeat, or sooner if a limit passes.

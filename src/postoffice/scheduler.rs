@@ -54,8 +54,8 @@ struct Peer {
     standing: Standing,
     session: Session<ToMember>,
     last_heard: Duration,
-    /// When and why its connection closed, until it dials again.
-    closed: Option<(Duration, String)>,
+    /// When its connection closed, how long it has to dial again, and why it closed.
+    closed: Option<(Duration, Duration, String)>,
     /// The latest roll call that it has answered.
     answered: u64,
     activity: Activity,

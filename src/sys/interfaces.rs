@@ -53,14 +53,20 @@ pub(crate) fn rated_mbps(name: &str) -> Option<u32> {
     std::fs::read_to_string(Path::new("/sys/class/net").join(name).join("speed")).ok()?.trim().parse().ok()
 }
 
-/// The interfaces with their addresses, for a message.
+/// The interfaces with their addresses, for a message. Loopback comes last, since it is seldom the one wanted.
 pub(crate) fn listing() -> String {
-    list(
-        usable()
-            .unwrap_or_default()
-            .iter()
-            .map(|interface| format!("{} ({})", interface.name, interface.address)),
-    )
+    let mut own = usable().unwrap_or_default();
+    own.sort_by_key(|interface| interface.address.is_loopback());
+    list(own.iter().map(|interface| format!("{} ({})", interface.name, interface.address)))
+}
+
+/// Why an interface is not among the usable ones, for a message.
+pub(crate) fn fault_of(name: &str) -> &'static str {
+    match getifaddrs().into_iter().flatten().find(|entry| entry.interface_name == name) {
+        None => "does not exist on this host or in this container",
+        Some(entry) if !entry.flags.contains(InterfaceFlags::IFF_UP) => "is down",
+        Some(_) => "has no address that another host could dial",
+    }
 }
 
 /// The fastest interface that could carry data and is faster than all of `used`, with its speed and theirs.

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use borsh::{BorshDeserialize, BorshSerialize};
-use socket2::{Domain, SockAddr, Socket, Type};
+use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
 
 use super::tcp::{read_some, without_blocking};
 use crate::log::seconds;
@@ -49,13 +49,30 @@ pub(super) fn new_socket(domain: Domain) -> io::Result<Guarded<Socket>> {
     Socket::new(domain, Type::STREAM.nonblocking(), None).map(Guarded::new)
 }
 
-/// The local and the remote address of a TCP connection, with IPv4 ones written as such.
-pub(crate) fn addresses_of(socket: &Socket) -> io::Result<(SocketAddr, SocketAddr)> {
-    let plain = |address: SockAddr| {
-        let address = address.as_socket().ok_or(ErrorKind::AddrNotAvailable)?;
-        io::Result::Ok(SocketAddr::new(address.ip().to_canonical(), address.port()))
-    };
-    Ok((plain(socket.local_addr()?)?, plain(socket.peer_addr()?)?))
+/// Sets up a TCP socket for control messages. A listener passes this on to the connections that it accepts.
+pub(super) fn tune_tcp(socket: &Socket) -> io::Result<()> {
+    socket.set_tcp_nodelay(true)?;
+    // A reset may reach one end only, and the other would wait for an answer that never comes. The first probe shows
+    // that. The rest are spread over an hour, since judging silence is up to PS_PEER_TIMEOUT.
+    let probes = TcpKeepalive::new().with_time(Duration::from_secs(1));
+    socket.set_tcp_keepalive(&probes.with_interval(Duration::from_secs(30)).with_retries(120))
+}
+
+/// An IPv4 address is written as such, also where an IPv6 socket reports it. `None` for a Unix socket.
+pub(super) fn plain(address: &SockAddr) -> Option<SocketAddr> {
+    address.as_socket().map(|address| SocketAddr::new(address.ip().to_canonical(), address.port()))
+}
+
+/// The local and the remote address of a TCP connection.
+pub(super) fn addresses_of(socket: &Socket) -> io::Result<(SocketAddr, SocketAddr)> {
+    let both = plain(&socket.local_addr()?).zip(plain(&socket.peer_addr()?));
+    both.ok_or(ErrorKind::AddrNotAvailable.into())
+}
+
+/// Whether a connection that was there has broken, so that another may well work.
+pub(crate) fn is_hiccup(cause: &io::Error) -> bool {
+    use ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, NotConnected, UnexpectedEof};
+    matches!(cause.kind(), BrokenPipe | ConnectionAborted | ConnectionReset | NotConnected | UnexpectedEof)
 }
 
 fn invalid(cause: impl std::error::Error + Send + Sync + 'static) -> io::Error {
@@ -72,18 +89,21 @@ pub(crate) struct Channel {
     input: Vec<u8>,
     output: Vec<u8>,
     awaits_room: bool,
+    /// The kernel reports an error once. If that is to a write, a read finds only the end of the stream.
+    write_error: Option<io::Error>,
 }
 
 impl Channel {
     pub fn new(socket: Guarded<Socket>) -> Self {
         // Room for any heartbeat, so that none allocates.
-        Self { socket, input: Vec::with_capacity(256), output: Vec::with_capacity(256), awaits_room: false }
+        let (input, output) = (Vec::with_capacity(256), Vec::with_capacity(256));
+        Self { socket, input, output, awaits_room: false, write_error: None }
     }
 
     /// Opens a TCP connection, from `source` if that is given.
     pub fn dial(address: SocketAddr, source: Option<IpAddr>, patience: Patience<'_>) -> io::Result<Self> {
         let socket = new_socket(Domain::for_address(address))?;
-        socket.set_tcp_nodelay(true)?;
+        tune_tcp(&socket)?;
         if let Some(source) = source.filter(|source| source.is_ipv4() == address.is_ipv4()) {
             socket.bind(&SocketAddr::new(source, 0).into())?;
         }
@@ -118,6 +138,11 @@ impl Channel {
         addresses_of(&self.socket).ok()
     }
 
+    /// Unlike `addresses`, this does not change with a reset.
+    pub fn is_tcp(&self) -> bool {
+        self.socket.domain().is_ok_and(|domain| domain != Domain::UNIX)
+    }
+
     pub fn send(&mut self, message: &impl BorshSerialize) {
         packet::encode(message, &mut self.output);
         self.flush();
@@ -126,7 +151,11 @@ impl Channel {
     /// Writes what the socket takes. A broken connection shows when it is read.
     pub fn flush(&mut self) {
         let sent = without_blocking(self.socket.send_with_flags(&self.output, libc::MSG_NOSIGNAL));
-        self.output.drain(..sent.unwrap_or(self.output.len()));
+        self.output.drain(..*sent.as_ref().unwrap_or(&self.output.len()));
+        // A broken pipe follows the other end's close, or an error that has been reported.
+        if let Some(cause) = sent.err().filter(|cause| cause.kind() != ErrorKind::BrokenPipe) {
+            self.write_error = Some(cause);
+        }
     }
 
     pub fn has_output(&self) -> bool {
@@ -159,7 +188,7 @@ impl Channel {
             self.input.resize(had + missing.min(READ_BYTES), 0);
             let read = read_some(&self.socket, &mut [IoSliceMut::new(&mut self.input[had..])]);
             self.input.truncate(had + *read.as_ref().unwrap_or(&0));
-            if read? == 0 {
+            if read.map_err(|cause| self.write_error.take().unwrap_or(cause))? == 0 {
                 return Ok(None);
             }
         }

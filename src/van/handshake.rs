@@ -13,7 +13,7 @@ use crate::wire::packet::Alien;
 
 /// More than a jumbo frame, so that the path must carry packets of the full size.
 const LARGE_ECHO_BYTES: usize = 15_000;
-/// How long the large echo may take until a small one is tried, and again once that is back.
+/// How long the large echo may take at first, and on a connection that has just carried a small one.
 const LARGE_ECHO_WAITS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(4)];
 /// The longest answer of someone who has yet to prove the token.
 const UNPROVEN_BYTES: usize = 1 << 10;
@@ -109,6 +109,7 @@ pub(crate) fn reach<T>(
 ) -> Result<T, Rebuff> {
     let unresolved = |cause| io::Error::other(format!("the name does not resolve ({cause})"));
     let (mut misses, mut is_loopback) = (Vec::new(), true);
+    let mut drops_large_packets = false;
     for address in (host, port).to_socket_addrs().map_err(unresolved)? {
         let rebuff = match open(address) {
             Err(rebuff @ (Rebuff::Failed(_) | Rebuff::Unreached(_) | Rebuff::DropsLargePackets(_))) => rebuff,
@@ -116,6 +117,7 @@ pub(crate) fn reach<T>(
         };
         is_loopback &= address.ip().is_loopback()
             && matches!(&rebuff, Rebuff::Failed(cause) if cause.raw_os_error().is_some());
+        drops_large_packets |= matches!(rebuff, Rebuff::DropsLargePackets(_));
         let is_named = address.ip().to_string() != host;
         misses.push(if is_named { format!("at {}: {rebuff}", address.ip()) } else { rebuff.to_string() });
     }
@@ -123,11 +125,11 @@ pub(crate) fn reach<T>(
     if is_loopback {
         text += &format!(
             ". That is a loopback address, which leads only to this host or container. If the scheduler is elsewhere, \
-             give its address on a network that this host is on: {}",
+             give its address on a network that this host is on. This host has {}",
             interfaces::listing()
         );
     }
-    Err(io::Error::other(text).into())
+    Err(if drops_large_packets { Rebuff::DropsLargePackets(text) } else { io::Error::other(text).into() })
 }
 
 /// How to open TCP connections to one address.
@@ -162,18 +164,24 @@ impl Approach<'_> {
         let Some((local, _)) = channel.addresses().filter(|_| !self.address.ip().is_loopback()) else {
             return Ok(channel);
         };
-        channel.send(&Greeting::Echo(vec![0; LARGE_ECHO_BYTES]));
-        for (round, wait) in LARGE_ECHO_WAITS.into_iter().enumerate() {
-            match channel.hear(GREETING_BYTES, self.within(wait)) {
-                Ok(Answer::Echo(_)) => return Ok(channel),
-                Ok(_) => return Err(out_of_place()),
-                Err(Rebuff::Failed(cause)) if cause.kind() == ErrorKind::TimedOut => {}
-                Err(rebuff) => return Err(rebuff),
-            }
-            // The other end may just be busy, and then this takes as long.
-            if round == 0 {
-                self.open()?.ask(&Greeting::Echo(Vec::new()), GREETING_BYTES, self.patience)?;
-            }
+        let echoes_large = |channel: &mut Channel, wait| match channel.ask(
+            &Greeting::Echo(vec![0; LARGE_ECHO_BYTES]),
+            GREETING_BYTES,
+            self.within(wait),
+        ) {
+            Ok(Answer::Echo(_)) => Ok(true),
+            Ok(_) => Err(out_of_place()),
+            Err(Rebuff::Failed(cause)) if cause.kind() == ErrorKind::TimedOut => Ok(false),
+            Err(rebuff) => Err(rebuff),
+        };
+        if echoes_large(&mut channel, LARGE_ECHO_WAITS[0])? {
+            return Ok(channel);
+        }
+        // The other end may just be busy, and then this takes as long. Or only that connection was at fault.
+        let mut channel = self.open()?;
+        channel.ask(&Greeting::Echo(Vec::new()), GREETING_BYTES, self.patience)?;
+        if echoes_large(&mut channel, LARGE_ECHO_WAITS[1])? {
+            return Ok(channel);
         }
         Err(Rebuff::DropsLargePackets(format!(
             "the path between {} and {} drops large packets: a small message got there and back, and one of \

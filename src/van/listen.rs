@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use socket2::{Domain, SockAddr, Socket};
 
-use super::channel::new_socket;
+use super::channel::{new_socket, plain, tune_tcp};
 use crate::config::{Config, Transport};
 use crate::error::{Error, ErrorKind as Kind, Result};
 use crate::log::Log;
@@ -30,8 +30,7 @@ impl Listener {
         }
         if address.domain() != Domain::UNIX {
             socket.set_reuse_address(true)?;
-            // Accepted connections inherit it.
-            socket.set_tcp_nodelay(true)?;
+            tune_tcp(&socket)?;
         }
         socket.bind(address)?;
         socket.listen(BACKLOG)?;
@@ -79,17 +78,17 @@ impl Listener {
             }
         }
         Err(io::Error::other(format!(
-            "no port of PS_PORT_RANGE={}-{} is free ({last}); it needs one for each worker and server on this host, \
-             besides DMLC_PS_ROOT_PORT",
+            "no port of PS_PORT_RANGE={}-{} is free: {last}. Widen it: it needs a port for each worker and server on \
+             this host, besides DMLC_PS_ROOT_PORT",
             range.start(),
             range.end()
         )))
     }
 
-    /// The next connection that waits, if there is one.
-    pub fn accept(&self) -> io::Result<Option<Guarded<Socket>>> {
+    /// The next connection that waits, if there is one, and where it comes from unless that is a Unix socket.
+    pub fn accept(&self) -> io::Result<Option<(Guarded<Socket>, Option<SocketAddr>)>> {
         match self.0.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK) {
-            Ok((socket, _)) => Ok(Some(Guarded::new(socket))),
+            Ok((socket, origin)) => Ok(Some((Guarded::new(socket), plain(&origin)))),
             Err(cause) if matches!(cause.kind(), ErrorKind::WouldBlock | ErrorKind::ConnectionAborted) => {
                 Ok(None)
             }
@@ -123,12 +122,15 @@ pub(crate) fn fixed_address(config: &Config) -> Result<Option<IpAddr>> {
     } else if let Some(name) = &config.interface {
         let found =
             own()?.into_iter().find(|interface| interface.name == *name).map(|interface| interface.address);
-        (found, format!("DMLC_INTERFACE=\"{name}\" is no interface that is up and has an address"))
+        (found, format!("DMLC_INTERFACE=\"{name}\" {}", interfaces::fault_of(name)))
     } else {
         return Ok(None);
     };
     let found = found.ok_or_else(|| {
-        Error::new(Kind::Config, format_args!("{problem}; this host has {}", interfaces::listing()))
+        Error::new(
+            Kind::Config,
+            format_args!("{problem}. Unset it, or choose among {}", interfaces::listing()),
+        )
     })?;
     Ok(Some(found).filter(|address| !address.is_unspecified()))
 }

@@ -3,11 +3,13 @@
 use std::io::{self, ErrorKind};
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
 
 use super::batch::{Batch, Pieces};
 use super::journal::Journal;
 use super::outbox::Outbox;
 use super::pipe::Pipe;
+use super::wait_until;
 use crate::sync::{Mutex, MutexGuard};
 use crate::wire::frame::Frame;
 
@@ -106,14 +108,17 @@ impl Sender {
 
     /// Goes on from what the peer has received, over the connection that `connect` puts in place.
     pub fn resume(&self, received: u64, connect: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
-        let mut state = self.state.lock();
-        let State { batch, journal: Some(journal), .. } = &mut *state else {
+        // A thread that has the batch would go on from the old place. It finds no socket, and is soon back.
+        let mut idle = None;
+        wait_until(Some(Duration::from_secs(1)), || {
+            idle = Some(self.state.lock()).filter(|state| state.batch.is_some());
+            idle.is_some()
+        });
+        let mut state =
+            idle.ok_or_else(|| io::Error::other("a thread is still writing to the old connection"))?;
+        let State { batch: Some(batch), journal: Some(journal), .. } = &mut *state else {
             return Err(io::Error::other("the link has ended"));
         };
-        // That thread would go on from the old place. It finds no socket, and is soon back.
-        let batch = batch
-            .as_mut()
-            .ok_or_else(|| io::Error::other("a thread is still writing to the old connection"))?;
         if !journal.rewind(received, batch) {
             return Err(io::Error::other(format!(
                 "the peer claims to have {received} bytes, which cannot be"

@@ -43,6 +43,8 @@ impl Connection {
             // The least is above the kernel's first retransmissions, and the most is what it can store.
             let limit = (timeout / 3).clamp(Duration::from_millis(500), Duration::from_secs(1 << 20));
             socket.set_tcp_user_timeout(Some(limit))?;
+        } else {
+            socket.set_keepalive(false)?;
         }
         let (local, peer) = addresses_of(socket)?;
         Ok(Self { number, is_dialled, local, peer })

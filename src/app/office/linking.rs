@@ -10,7 +10,7 @@ use crate::config::Role;
 use crate::customer::Wiring;
 use crate::error::Result;
 use crate::id::NodeId;
-use crate::van::channel::Channel;
+use crate::van::channel::{Channel, is_hiccup};
 use crate::van::connect::Linked;
 use crate::van::wait_until;
 use crate::wire::control::{Answer, Endpoints, Holder, LinkRequest, ToScheduler};
@@ -80,8 +80,14 @@ impl Office {
         if peer.id == NodeId::SCHEDULER {
             endpoints = Endpoints { addresses: vec![root], ..Endpoints::default() };
         }
-        // A peer's loopback address is most likely this host's own, unless the scheduler is here too.
-        endpoints.addresses.sort_by_key(|address| address.ip().is_loopback() && !root.ip().is_loopback());
+        // A peer's loopback address is most likely this host's own, unless the scheduler is here too. And a peer that
+        // has reached the scheduler by loopback is best reached as the scheduler was.
+        let is_beside_scheduler = endpoints.addresses.first().is_some_and(|first| first.ip().is_loopback());
+        if !root.ip().is_loopback() {
+            endpoints.addresses.sort_by_key(|address| {
+                (address.ip().is_loopback(), is_beside_scheduler && address.ip() != root.ip())
+            });
+        }
         let is_moot = || self.check().is_err() || self.exchange.has_left(peer.id) || !wiring.is_current(peer);
         match connector.dial(&wiring.van, peer, &endpoints, &is_moot, &self.exchange.log) {
             Ok(Linked::Anew | Linked::Again(_)) => {}
@@ -157,6 +163,10 @@ impl Office {
         match connector.accept(&wiring.van, &*self.exchange, channel, request, is_member, log) {
             Ok(Linked::Again(connection)) => state.member.link_mended(from, connection, self.now()),
             Ok(_) => log.verbose(1, format_args!("accepted a link from {}", from.id)),
+            // Its sender dials again, or tries its next address: hosts can have some in common.
+            Err(cause) if is_hiccup(&cause) || is_misdirected && request.job == wiring.roster.job => {
+                log.verbose(1, format_args!("no link from {} by this connection: {cause}", from.id))
+            }
             Err(cause) if self.check().is_ok() && !state.is_leaving => {
                 log.warn(format_args!("refused a link from a {}: {cause}", from.id.role()))
             }

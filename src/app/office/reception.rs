@@ -12,7 +12,7 @@ use crate::config::Config;
 use crate::log::Log;
 use crate::postoffice::Connection;
 use crate::sys::Poller;
-use crate::van::channel::{Channel, addresses_of};
+use crate::van::channel::Channel;
 use crate::van::listen::Listener;
 use crate::wire::control::{Answer, LinkRequest};
 
@@ -80,8 +80,7 @@ impl Reception {
 
     fn accept_some(&mut self, poller: &Poller, index: usize, now: Duration, log: &Log) -> io::Result<()> {
         for _ in 0..TURN {
-            let Some(socket) = self.listeners[index].accept()? else { break };
-            let origin = addresses_of(&socket).ok().map(|(_, origin)| origin);
+            let Some((socket, origin)) = self.listeners[index].accept()? else { break };
             let caller = Caller::new(socket, origin, now);
             let Some(doorstep) = &mut self.doorstep else {
                 self.let_in(poller, caller, now)?;

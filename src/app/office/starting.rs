@@ -37,7 +37,9 @@ impl Office {
         exchange.log.set_verbosity(config.verbose);
         config.warnings.iter().for_each(|warning| exchange.log.warn(warning));
         let system = |cause: io::Error| Error::system("start the node", cause);
-        let fixed_address = fixed_address(&config)?;
+        let own_name = format!("a {} ({})", config.role, process_of(&config));
+        let named = |error: Error| Error::new(error.kind(), format_args!("{own_name}: {error}"));
+        let fixed_address = fixed_address(&config).map_err(named)?;
         let (listeners, scheduler) = if config.role == Role::Scheduler {
             let scheduler = Scheduler::new(
                 config.clone(),
@@ -50,11 +52,13 @@ impl Office {
                 Some(scheduler),
             )
         } else {
-            (Listeners::open(&config, fixed_address, &exchange.log)?, None)
+            (Listeners::open(&config, fixed_address, &exchange.log).map_err(named)?, None)
         };
         let poller = Poller::new().map_err(system)?;
+        let mut member = Member::new(config.clone(), Duration::ZERO);
+        member.set_own_name(own_name);
         let state = State {
-            member: Member::new(config.clone(), Duration::ZERO),
+            member,
             scheduler,
             uplink: None,
             root: None,

@@ -38,17 +38,24 @@ impl Office {
 
     /// Dials the scheduler, as often as it takes, until this node has a place in the job.
     pub(super) fn apply(self: &Arc<Self>, offer: &Offer) -> Result<()> {
-        let (began, mut is_first_try) = (Instant::now(), true);
+        let (mut began, mut is_first_try) = (Instant::now(), true);
         let (has_place, is_over) = (|| self.exchange.wiring().is_some(), || self.check().is_err());
         let must_dial =
             |state: &State| state.uplink.is_none() && state.scheduler.is_none() && state.member.is_joining();
         while !self.wait_for(self.state.lock(), |state| (has_place() || must_dial(state)).then(has_place))? {
+            // The job may have started as the connection broke, and then the scheduler does not wait long.
+            if self.state.lock().member.take_was_answered() {
+                began = Instant::now();
+            }
             if !std::mem::take(&mut is_first_try) {
                 back_off(began);
             }
             let Config { root_host, root_port, .. } = &self.config;
             let dialled =
                 reach(root_host, *root_port, |address| self.approach(address, &is_over).open_tested());
+            if let Err(rebuff) = &dialled {
+                self.exchange.log.verbose(1, format_args!("no connection to the scheduler yet: {rebuff}"));
+            }
             self.act(|state| {
                 let applied = dialled.and_then(|uplink| Ok(self.introduce_self(state, uplink, offer)?));
                 applied.unwrap_or_else(|rebuff| heed(state, rebuff));
@@ -136,6 +143,7 @@ fn heed(state: &mut State, rebuff: Rebuff) {
     match rebuff {
         Rebuff::Refused(reason) => state.member.refused(&reason),
         Rebuff::Unfit(reason) => state.member.refuse(&reason),
+        Rebuff::DropsLargePackets(fault) => state.member.cannot_use_path(&fault),
         setback => state.member.cannot_connect(&setback.to_string()),
     }
 }

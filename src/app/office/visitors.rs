@@ -106,7 +106,10 @@ impl Office {
                 Err(cause) if cause.kind() == ErrorKind::InvalidData => {
                     scheduler.expel(connection, &loss_of(&cause), self.now())
                 }
-                Err(cause) => scheduler.lose(connection, &loss_of(&cause), self.now()),
+                Err(cause) if cause.kind() == ErrorKind::UnexpectedEof => {
+                    scheduler.lose(connection, &loss_of(&cause), self.now())
+                }
+                Err(cause) => scheduler.lose_unnoticed(connection, &loss_of(&cause), self.now()),
             }
             state.reception.remove(&self.poller, connection);
             return;

@@ -111,24 +111,34 @@ impl Member {
     }
 
     pub(super) fn watch_outages(&mut self, now: Duration, pause: Duration) {
-        const ADVICE: &str = "Check that it runs, and the network and firewalls between the two";
+        let is_alone =
+            self.config.peer_timeout.is_some_and(|timeout| self.misses_scheduler(timeout / 2, now));
+        let advice = if is_alone {
+            "The scheduler is silent too, so first check this host's own network"
+        } else {
+            "Check that it runs, and the network and firewalls between the two"
+        };
         for (id, mut outage) in std::mem::take(&mut self.outages) {
             outage.deadline = outage.deadline.map(|deadline| deadline + pause);
-            if outage.deadline.is_some_and(|deadline| now >= deadline) {
+            let is_overdue = outage.deadline.is_some_and(|deadline| now >= deadline);
+            if is_overdue && self.has_passed_finalize && self.is_orphaned() && outage.connection.is_some() {
+                // Every request has been handled. Its goodbye is all that can be missing, and nobody can pass it on.
+                self.effects.push_back(Effect::Left(id));
+            } else if is_overdue {
                 let why = match outage.connection {
                     None => outage.symptom,
                     Some(_) if self.is_orphaned() => {
-                        format!("{}. {ADVICE}", self.explain_outage(&outage, now))
+                        format!("{}. {advice}", self.explain_outage(&outage, now))
                     }
                     Some(_) => {
-                        format!("{} within PS_PEER_TIMEOUT. {ADVICE}", self.explain_outage(&outage, now))
+                        format!("{} within PS_PEER_TIMEOUT. {advice}", self.explain_outage(&outage, now))
                     }
                 };
                 self.blame(outage.peer, format!("{} was lost: {why}", self.describe(id)));
             } else if matches!(self.phase, Phase::Running | Phase::Orphaned) {
                 if outage.pacing.is_due(Some(FIRST_REPORT), now - outage.since) {
                     let (name, state) = (self.describe(id), self.explain_outage(&outage, now));
-                    self.effects.push_back(Effect::Warn(format!("waiting for {name}: {state}. {ADVICE}")));
+                    self.effects.push_back(Effect::Warn(format!("waiting for {name}: {state}. {advice}")));
                 }
                 self.outages.insert(id, outage);
             }

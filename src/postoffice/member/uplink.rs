@@ -20,6 +20,9 @@ pub(super) struct Uplink {
     closed: Option<(Duration, String)>,
     /// Whether it has been silent for so long that another is worth a try.
     is_suspect: bool,
+    /// Whether one has been made for that reason, and the scheduler has not been heard since.
+    replaces_a_silent_one: bool,
+    was_answered: bool,
 }
 
 impl Uplink {
@@ -31,6 +34,8 @@ impl Uplink {
             dialled: now,
             closed: None,
             is_suspect: false,
+            replaces_a_silent_one: false,
+            was_answered: false,
         }
     }
 }
@@ -39,10 +44,25 @@ impl Member {
     /// Records why a node that is joining has no scheduler yet.
     pub fn cannot_connect(&mut self, why: &str) {
         let root = self.root();
+        self.cannot_join(&format!(
+            "no scheduler answers at {root}: {why}. Check that the scheduler runs, and can be reached"
+        ));
+    }
+
+    /// The same where the scheduler answers, and the network is at fault.
+    pub fn cannot_use_path(&mut self, fault: &str) {
+        self.cannot_join(&format!("its way to the scheduler at {} is faulty: {fault}", self.root()));
+    }
+
+    fn cannot_join(&mut self, why: &str) {
         if let Phase::Joining { status, .. } = &mut self.phase {
-            *status =
-                format!("no scheduler answers at {root}: {why}. Check that it runs, and can be reached");
+            *status = format!("{} has not joined, since {why}", self.own_name);
         }
+    }
+
+    /// Whether the scheduler has sent a letter since the last call.
+    pub fn take_was_answered(&mut self) -> bool {
+        std::mem::take(&mut self.uplink.was_answered)
     }
 
     /// The job to greet the scheduler with, once this node has a place in one.
@@ -59,6 +79,7 @@ impl Member {
     /// A new connection has carried the greeting.
     pub fn connected(&mut self, now: Duration) {
         let uplink = &mut self.uplink;
+        uplink.replaces_a_silent_one |= uplink.is_suspect;
         (uplink.is_up, uplink.is_suspect, uplink.dialled) = (true, false, now);
         if self.place.is_some() {
             return self.effects.extend(uplink.session.unconfirmed().map(Effect::Send));
@@ -70,10 +91,14 @@ impl Member {
     }
 
     pub(super) fn read(&mut self, letter: Letter<ToMember>, now: Duration) -> Option<ToMember> {
-        (self.uplink.last_heard, self.uplink.is_suspect) = (now, false);
-        if self.uplink.closed.take().is_some() && matches!(self.phase, Phase::Running) {
-            let text = "the connection to the scheduler broke, and has been made again; nothing was lost";
-            self.effects.push_back(Effect::Warn(text.into()));
+        let uplink = &mut self.uplink;
+        (uplink.last_heard, uplink.is_suspect, uplink.was_answered) = (now, false, true);
+        let silence = std::mem::take(&mut uplink.replaces_a_silent_one).then_some("fell silent");
+        if let (Some(fate), Phase::Running) = (uplink.closed.take().map(|_| "broke").or(silence), &self.phase)
+        {
+            let text =
+                format!("the connection to the scheduler {fate}, and has been made again; nothing was lost");
+            self.effects.push_back(Effect::Warn(text));
         }
         self.uplink.session.read(letter)
     }
@@ -165,6 +190,11 @@ impl Member {
                 self.effects.push_back(Effect::Redial);
             }
         }
+    }
+
+    /// Whether a scheduler that should be heard has not been for `limit`.
+    pub(super) fn misses_scheduler(&self, limit: Duration, now: Duration) -> bool {
+        self.watches_scheduler() && now - self.uplink.last_heard >= limit
     }
 
     /// Whether the scheduler has missed its heartbeats for `limit`.

@@ -48,7 +48,9 @@ impl Member {
     }
 
     pub(super) fn release(&mut self, ticket: u64, failure: Option<String>) {
-        self.effects.extend(self.barriers.remove(&ticket).map(|_| Effect::Released { ticket, failure }));
+        let Some(barrier) = self.barriers.remove(&ticket) else { return };
+        self.has_passed_finalize |= barrier.is_final;
+        self.effects.push_back(Effect::Released { ticket, failure });
     }
 
     pub(super) fn report_barrier(&mut self, ticket: u64, waited: Duration, text: String, now: Duration) {

@@ -10,13 +10,22 @@ use crate::wire::control::{Answer, ToMember};
 impl Scheduler {
     /// A member's connection has ended. `why` calls the member "it".
     pub fn lose(&mut self, connection: Connection, why: &str, now: Duration) {
+        self.await_redial(connection, why, now, REDIAL_GRACE);
+    }
+
+    /// The same where the member has not closed it, and may learn of the break only with its next heartbeat.
+    pub fn lose_unnoticed(&mut self, connection: Connection, why: &str, now: Duration) {
+        self.await_redial(connection, why, now, self.heartbeat + REDIAL_GRACE);
+    }
+
+    fn await_redial(&mut self, connection: Connection, why: &str, now: Duration, grace: Duration) {
         self.spares.remove(&connection);
         let Some(peer) = self.peers.get_mut(&connection).filter(|peer| peer.is_present()) else { return };
         if matches!(self.phase, Phase::Joining { .. }) {
             return self.expel(connection, why, now);
         }
-        let (since, _) = peer.closed.get_or_insert_with(|| (now, why.into()));
-        self.due = self.due.min(*since + REDIAL_GRACE);
+        let (since, grace, _) = peer.closed.get_or_insert_with(|| (now, grace, why.into()));
+        self.due = self.due.min(*since + *grace);
     }
 
     /// The same where another connection would not help.
@@ -73,15 +82,15 @@ impl Scheduler {
         let watched =
             self.peers.iter_mut().filter(|(connection, peer)| **connection != LOCAL && peer.is_present());
         for (&connection, peer) in watched {
-            let closed = peer.closed.as_mut().map(|(since, _)| since);
+            let closed = peer.closed.as_mut().map(|(since, ..)| since);
             for moment in [&mut peer.last_heard].into_iter().chain(closed) {
                 *moment = (*moment + pause).min(now);
             }
             match &peer.closed {
-                Some((since, why)) if now >= *since + REDIAL_GRACE => {
+                Some((since, grace, why)) if now >= *since + *grace => {
                     lost.push((*since, connection, why.clone()))
                 }
-                Some((since, _)) => self.due = self.due.min(*since + REDIAL_GRACE),
+                Some((since, grace, _)) => self.due = self.due.min(*since + *grace),
                 None if has_passed(timeout, now - peer.last_heard) => {
                     lost.push((peer.last_heard, connection, silent_for(now - peer.last_heard)));
                 }

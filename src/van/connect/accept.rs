@@ -36,7 +36,7 @@ impl Connector {
         is_member: bool,
         log: &Log,
     ) -> io::Result<Linked> {
-        let (from, is_tcp) = (request.from, channel.addresses().is_some());
+        let (from, is_tcp) = (request.from, channel.is_tcp());
         let check = || {
             if let Some(reason) = self.misdirection(request) {
                 return Err(io::Error::other(reason));

@@ -1,6 +1,7 @@
 //! Trying the ways to a peer until one carries a link.
 
 use std::collections::VecDeque;
+use std::fmt;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
@@ -16,7 +17,7 @@ use crate::log::Log;
 use crate::memory::Segment;
 use crate::sys::{receive_descriptor, wait_readable};
 use crate::van::Van;
-use crate::van::channel::{Channel, GREETING_BYTES, Patience, new_socket};
+use crate::van::channel::{Channel, GREETING_BYTES, Patience, is_hiccup, new_socket};
 use crate::van::handshake::{Approach, Rebuff, out_of_place};
 use crate::van::listen::local_address;
 use crate::van::shm::ShmPipe;
@@ -25,6 +26,8 @@ use crate::wire::control::{Answer, Endpoints, Greeting, Holder, LinkRequest, Loc
 /// How long an address gets to accept a connection: at first, which covers one lost packet, and once every other
 /// has had its turn.
 const CONNECT_LIMITS: [Duration; 2] = [Duration::from_millis(1500), Duration::from_secs(8)];
+/// How many connections to one address may break before they carry a link.
+const MOST_HICCUPS: usize = 20;
 
 /// A failed attempt at a link.
 enum Miss {
@@ -44,14 +47,55 @@ fn fatal(cause: io::Error) -> Miss {
     Miss::Fatal(cause.into())
 }
 
-fn is_worth_another_try(rebuff: &Rebuff) -> bool {
-    use ErrorKind::{ConnectionAborted, ConnectionReset, NotConnected, UnexpectedEof};
-    match rebuff {
-        Rebuff::Failed(cause) => {
-            matches!(cause.kind(), ConnectionAborted | ConnectionReset | NotConnected | UnexpectedEof)
+/// One way to a peer, and how it has fared.
+#[derive(Clone, Copy, Default)]
+struct Way {
+    /// `None` is shared memory.
+    address: Option<SocketAddr>,
+    silences: usize,
+    hiccups: usize,
+}
+
+impl fmt::Display for Way {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.address {
+            Some(address) => write!(f, "TCP to {address}"),
+            None => f.write_str("shared memory"),
         }
-        other => matches!(other, Rebuff::Unreached(_)),
     }
+}
+
+impl Way {
+    /// Whether this miss is what any peer on another host gives.
+    fn is_only_for_this_host(self, rebuff: &Rebuff) -> bool {
+        let is_refused =
+            matches!(rebuff, Rebuff::Failed(cause) if cause.kind() == ErrorKind::ConnectionRefused);
+        self.address.map_or(is_refused, |address| address.ip().is_loopback())
+    }
+}
+
+/// What went wrong with each way, in the order of preference, and what to try.
+fn explain(mut misses: Vec<(Way, Rebuff)>, endpoints: &Endpoints, transport: Transport) -> String {
+    let is_remote = |(way, rebuff): &(Way, Rebuff)| !way.is_only_for_this_host(rebuff);
+    if misses.iter().any(|miss| miss.0.address.is_some() && is_remote(miss)) {
+        misses.retain(is_remote);
+    }
+    let preference = |way: &Way| endpoints.addresses.iter().position(|&own| Some(own) == way.address);
+    misses.sort_by_key(|(way, _)| preference(way).unwrap_or(usize::MAX));
+    let advice = match transport {
+        Transport::Shm => "PS_TRANSPORT=shm allows no other way",
+        _ if endpoints.addresses.is_empty() => {
+            "It accepts only shared memory; give every node the same PS_TRANSPORT"
+        }
+        _ if misses.iter().all(|(_, rebuff)| matches!(rebuff, Rebuff::DropsLargePackets(_))) => {
+            "Or choose another network with DMLC_INTERFACE"
+        }
+        _ => {
+            "Let its port through every firewall (PS_PORT_RANGE confines the ports), or choose a network with DMLC_INTERFACE"
+        }
+    };
+    let misses: Vec<_> = misses.iter().map(|(way, rebuff)| format!("{way}: {rebuff}")).collect();
+    format!("{}. {advice}", misses.join("; "))
 }
 
 impl Connector {
@@ -66,17 +110,16 @@ impl Connector {
     ) -> Result<Linked, String> {
         let transport = if peer.id == NodeId::SCHEDULER { Transport::Tcp } else { self.config.transport };
         let patience = Patience { limit: self.config.peer_timeout, is_cancelled };
-        // `None` is shared memory. Each way comes with how often it has been tried.
         let local = (transport != Transport::Tcp).then_some(None);
         let addresses = endpoints.addresses.iter().filter(|_| transport != Transport::Shm).copied().map(Some);
-        let mut ways: VecDeque<_> = local.into_iter().chain(addresses).map(|way| (way, 0)).collect();
+        let mut ways: VecDeque<_> =
+            local.into_iter().chain(addresses).map(|address| Way { address, ..Way::default() }).collect();
         let (mut misses, mut faults) = (Vec::new(), Vec::new());
-        while let Some((address, tries)) = ways.pop_front().filter(|_| !is_cancelled()) {
-            let way = address.map_or("shared memory".into(), |address| format!("TCP to {address}"));
-            let result = match address {
+        while let Some(way) = ways.pop_front().filter(|_| !is_cancelled()) {
+            let result = match way.address {
                 Some(address) => {
-                    let approach = self.approach(peer, address, CONNECT_LIMITS[tries], patience);
-                    approach
+                    let limit = CONNECT_LIMITS[way.silences].min(patience.limit.unwrap_or(Duration::MAX));
+                    self.approach(peer, address, limit, patience)
                         .open_tested()
                         .map_err(Miss::from)
                         .and_then(|channel| self.link_tcp(van, peer, channel, patience))
@@ -86,7 +129,7 @@ impl Connector {
             let rebuff = match result {
                 Ok(linked) => {
                     log.verbose(1, format_args!("linked to {} by {way}", peer.id));
-                    if let Some((_, fault)) = faults.iter().find(|(faulty, _)| *faulty != address) {
+                    if let Some((_, fault)) = faults.iter().find(|(faulty, _)| *faulty != way.address) {
                         log.warn(format_args!(
                             "linked to {} by {way}, since its first choice failed. {fault}",
                             peer.id
@@ -98,30 +141,24 @@ impl Connector {
                 Err(Miss::Fatal(rebuff)) => return Err(format!("{way}: {rebuff}")),
                 Err(Miss::TryNext(rebuff)) => rebuff,
             };
-            let miss = format!("{way}: {rebuff}");
-            log.verbose(1, format_args!("no link to {} by {miss}", peer.id));
+            log.verbose(1, format_args!("no link to {} by {way}: {rebuff}", peer.id));
             if matches!(rebuff, Rebuff::Unreached(_) | Rebuff::DropsLargePackets(_)) {
-                faults.push((address, miss.clone()));
+                faults.push((way.address, format!("{way}: {rebuff}")));
             }
-            if address.is_some() && tries + 1 < CONNECT_LIMITS.len() && is_worth_another_try(&rebuff) {
-                // After a mere hiccup, the preferred address is still the best.
-                let place = if matches!(rebuff, Rebuff::Unreached(_)) { ways.len() } else { 0 };
-                ways.insert(place, (address, tries + 1));
-            } else {
-                misses.push((endpoints.addresses.iter().position(|&own| Some(own) == address), miss));
+            match &rebuff {
+                Rebuff::Unreached(_) if way.silences + 1 < CONNECT_LIMITS.len() => {
+                    ways.push_back(Way { silences: way.silences + 1, ..way })
+                }
+                // The preferred address is still the best.
+                Rebuff::Failed(cause)
+                    if way.address.is_some() && is_hiccup(cause) && way.hiccups < MOST_HICCUPS =>
+                {
+                    ways.push_front(Way { hiccups: way.hiccups + 1, ..way })
+                }
+                _ => misses.push((way, rebuff)),
             }
         }
-        misses.sort_by_key(|&(preference, _)| preference.unwrap_or(usize::MAX));
-        let advice = match transport {
-            Transport::Shm => "PS_TRANSPORT=shm allows no other way",
-            _ if endpoints.addresses.is_empty() => {
-                "It accepts only shared memory; give every node the same PS_TRANSPORT"
-            }
-            _ => {
-                "Let its port through every firewall (PS_PORT_RANGE confines the ports), or choose a network with DMLC_INTERFACE"
-            }
-        };
-        Err(format!("{}. {advice}", misses.into_iter().map(|(_, miss)| miss).collect::<Vec<_>>().join("; ")))
+        Err(explain(misses, endpoints, transport))
     }
 
     /// One try at a new connection for a link whose last one has broken.
@@ -201,7 +238,7 @@ impl Connector {
                 Ok(None)
             }
             Err(cause) if cause.kind() == ErrorKind::ConnectionRefused => {
-                Err(io::Error::other("it is on another host, or in another network namespace"))
+                Err(io::Error::new(cause.kind(), "it is on another host, or in another network namespace"))
             }
             connected => connected.map(Some),
         })?;
