@@ -137,7 +137,7 @@ fn a_rate_capped_link_is_marked_as_the_slowest() {
     // Counting both directions would double it. The bucket's burst adds a few percent.
     assert!(number(&capped["goodput_gbps"]["max"]) * 1e3 < CAP_MBPS * 1.2, "{capped}");
     match own_sys {
-        Ok(()) => assert_eq!(capped["worker"]["rated_gbps"], 10, "every veth claims that"),
+        Ok(_) => assert_eq!(capped["worker"]["rated_gbps"], 10, "every veth claims that"),
         Err(why) => say_skipped("the rated speed", &why),
     }
 }

@@ -29,7 +29,7 @@ impl Namespace {
     }
 
     fn hold(unshare: &mut Command) -> Result<Self, String> {
-        unshare.args(["--net", "--mount", "sh", "-c", "echo ready && exec cat"]);
+        unshare.args(["--net", "--mount", "--uts", "sh", "-c", "echo ready && exec cat"]);
         unshare.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut holder =
             unshare.spawn().map_err(|error| format!("cannot run unshare or nsenter: {error}"))?;
@@ -46,15 +46,16 @@ impl Namespace {
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new("nsenter");
         command.env_clear().env("PATH", PATH).arg(format!("--target={}", self.pid()));
-        command.args(["--user", "--preserve-credentials", "--net", "--mount"]).arg(program);
+        command.args(["--user", "--preserve-credentials", "--net", "--mount", "--uts"]).arg(program);
         command
     }
 
-    pub fn shell(&self, script: &str) -> Result<(), String> {
+    /// Returns what the script has printed.
+    pub fn shell(&self, script: &str) -> Result<String, String> {
         let output = self.command("sh").args(["-ec", script]).output();
         let output = output.map_err(|error| format!("cannot run nsenter: {error}"))?;
         if output.status.success() {
-            return Ok(());
+            return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
         }
         Err(format!("`{script}` failed: {}", String::from_utf8_lossy(&output.stderr)))
     }

@@ -19,6 +19,7 @@ mod guest;
 mod instances;
 mod leaving;
 mod manual;
+mod networks;
 mod recovery;
 mod restarts;
 mod scripts;

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 /// Every source file below a folder, with string literals that span lines joined.
-fn sources(folder: &Path) -> String {
+pub fn sources(folder: &Path) -> String {
     let read = |path: &Path| {
         if path.is_dir() {
             return sources(path);

@@ -1,8 +1,10 @@
 //! Which nodes a job has, what each one runs, and with which settings.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::process::Command;
 
 use socket2::{Domain, Socket, Type};
 use tempfile::TempDir;
@@ -51,6 +53,8 @@ struct Part {
     /// The case, and its variant if it has one.
     arguments: String,
     settings: BTreeMap<&'static str, String>,
+    /// The command line that runs the program, if another does.
+    wrapper: Vec<OsString>,
     is_late: bool,
 }
 
@@ -72,7 +76,7 @@ impl Plan {
             let (role, rank) = name.split_once(' ').unwrap_or((&name, ""));
             let own = [("DMLC_ROLE", role), ("DMLC_RANK", rank)].into_iter().chain(transport.settings());
             let settings = own.map(|(name, value)| (name, value.to_owned())).collect();
-            (node, Part { arguments: case.into(), settings, is_late: false })
+            (node, Part { arguments: case.into(), settings, wrapper: Vec::new(), is_late: false })
         });
         let (root, folder) = (ReservedPort::on(Ipv4Addr::LOCALHOST), TempDir::new().unwrap());
         let port = root.address().port();
@@ -112,6 +116,14 @@ impl Plan {
         self
     }
 
+    /// Has `wrapper` run one node's program, which becomes its last argument. Of its environment, `PATH` is kept.
+    pub fn through(mut self, node: Node, wrapper: &Command) -> Self {
+        let words = [wrapper.get_program()].into_iter().chain(wrapper.get_args());
+        self.part(node).wrapper = words.map(Into::into).collect();
+        let path = wrapper.get_envs().find_map(|(name, value)| value.filter(|_| name == "PATH"));
+        self.set_on(node, "PATH", path.unwrap_or_default().display())
+    }
+
     /// Leaves a node out at the start. `Job::add` can start it later.
     pub fn without(mut self, node: Node) -> Self {
         self.part(node).is_late = true;
@@ -125,6 +137,10 @@ impl Plan {
     pub fn spawn(&self, node: Node) -> Process {
         let (part, folder) = (&self.parts[&node], self.folder.path());
         let mut command = program(self.program);
+        if let [wrapper, arguments @ ..] = &part.wrapper[..] {
+            let wrapped = std::mem::replace(&mut command, Command::new(wrapper));
+            command.env_clear().args(arguments).arg(wrapped.get_program());
+        }
         command.args(part.arguments.split_whitespace()).envs(&part.settings);
         command.current_dir(folder).env("HOME", folder).env("TMPDIR", folder);
         Process::spawn(format!("{node}, running {}", part.arguments), command)

@@ -1,6 +1,5 @@
 //! Cases that make their own checks, and need little or nothing from outside.
 
-use std::fs;
 use std::path::Path;
 
 use crate::plan::Node::{Server, Worker};
@@ -141,8 +140,7 @@ fn one_value_may_have_int_max_bytes(transport: Transport) {
 #[test]
 fn some_test_names_every_case() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join(file!()).with_file_name("");
-    let files = fs::read_dir(folder).unwrap();
-    let sources: String = files.map(|file| fs::read_to_string(file.unwrap().path()).unwrap()).collect();
+    let sources = crate::manual::sources(&folder);
     let words: Vec<_> = sources.split(|letter: char| !letter.is_alphanumeric() && letter != '_').collect();
     let mut list = Process::spawn("the list of cases".into(), program("conformance"));
     list.expect_exit(0);

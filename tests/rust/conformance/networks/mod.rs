@@ -1,0 +1,15 @@
+//! Jobs on awkward networks. Each host is a network namespace that the test makes, without privileges.
+
+#[path = "../../benchmark/namespace.rs"]
+mod namespace;
+#[macro_use]
+mod lan;
+
+mod addresses;
+mod breaks;
+mod containers;
+mod cuts;
+mod firewalls;
+mod interfaces;
+mod mistakes;
+mod pauses;
