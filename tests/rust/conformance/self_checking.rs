@@ -1,5 +1,6 @@
 //! Cases that make their own checks, and need little or nothing from outside.
 
+use std::fs;
 use std::path::Path;
 
 use crate::plan::Node::{Server, Worker};
