@@ -74,6 +74,8 @@ impl Scheduler {
             Standing::Left => NodeState::Left,
             Standing::Dead { .. } => NodeState::Dead,
         };
+        // It may have reported, and then left or died.
+        let report = report.filter(|_| state == NodeState::Running);
         let (id, incarnation) = (seat.map(|seat| seat.owner), seat.map_or(1, |seat| seat.incarnation));
         NodeStatus { id, incarnation, report, ..unranked(&peer.applicant, state, now - peer.last_heard) }
     }
