@@ -33,6 +33,9 @@
 mod app;
 mod config;
 mod customer;
+#[cfg(feature = "tool")]
+#[doc(hidden)]
+pub mod doctor;
 mod error;
 mod ffi;
 mod id;

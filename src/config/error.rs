@@ -5,7 +5,7 @@ use std::fmt;
 /// Every setting that is bad or missing, a line each, with its value and what is allowed.
 #[derive(Clone, Debug)]
 pub struct ConfigError {
-    pub(super) problems: Vec<String>,
+    pub(crate) problems: Vec<String>,
 }
 
 impl fmt::Display for ConfigError {

@@ -6,7 +6,7 @@ mod load;
 mod parse;
 mod reader;
 mod switches;
-mod table;
+pub(crate) mod table;
 #[cfg(test)]
 mod tests;
 mod token;

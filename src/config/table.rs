@@ -1,7 +1,7 @@
 //! Every setting, with its default and the words that messages use for it.
 
 /// One environment variable.
-pub(super) struct Setting {
+pub(crate) struct Setting {
     pub name: &'static str,
     pub default: Fallback,
     pub allowed: &'static str,
@@ -9,7 +9,7 @@ pub(super) struct Setting {
 }
 
 /// What holds when a variable is unset.
-pub(super) enum Fallback {
+pub(crate) enum Fallback {
     Required,
     Unset,
     /// Parsed like a user's value, so the documented default is the one in force.
@@ -19,7 +19,7 @@ pub(super) enum Fallback {
 use Fallback::{Required, Unset, Value};
 
 /// The most workers, and the most servers, in one job.
-pub(super) const MAX_NODES: u32 = 1_000_000;
+pub(crate) const MAX_NODES: u32 = 1_000_000;
 
 const BOOLEAN: &str = "0, 1, false, true, off, on, no or yes";
 const HOST: &str = "a host name, or an IPv4 or IPv6 address, without a port";
@@ -28,11 +28,11 @@ const SECONDS: &str = "seconds up to 1e9, or 0 for never";
 
 macro_rules! settings {
     ($($name:ident: $default:expr, $allowed:expr, $meaning:expr;)*) => {
-        $(pub(super) const $name: &Setting =
+        $(pub(crate) const $name: &Setting =
             &Setting { name: stringify!($name), default: $default, allowed: $allowed, meaning: $meaning };)*
 
-        #[cfg(test)]
-        pub(super) const ALL: &[&Setting] = &[$($name),*];
+        #[cfg(any(test, feature = "tool"))]
+        pub(crate) const ALL: &[&Setting] = &[$($name),*];
     };
 }
 
@@ -83,8 +83,8 @@ settings! {
 }
 
 /// The tuning knobs that are accepted and never read.
-#[cfg(test)]
-pub(super) const WITHOUT_EFFECT: &[&str] = &[
+#[cfg(any(test, feature = "tool"))]
+pub(crate) const WITHOUT_EFFECT: &[&str] = &[
     "BYTEPS_ADDRESS_POOL_SIZE",
     "BYTEPS_IPC_COPY_NUM_THREADS",
     "BYTEPS_IPC_ENABLE_ASYNC_COPY",

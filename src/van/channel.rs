@@ -45,7 +45,7 @@ impl Patience<'_> {
     }
 }
 
-pub(super) fn new_socket(domain: Domain) -> io::Result<Guarded<Socket>> {
+pub(crate) fn new_socket(domain: Domain) -> io::Result<Guarded<Socket>> {
     Socket::new(domain, Type::STREAM.nonblocking(), None).map(Guarded::new)
 }
 

@@ -16,7 +16,7 @@ use crate::wire::control::{Endpoints, LocalEndpoint};
 /// The kernel lowers it to its own limit.
 const BACKLOG: i32 = 65_535;
 
-pub(super) fn local_address(endpoint: LocalEndpoint) -> SockAddr {
+pub(crate) fn local_address(endpoint: LocalEndpoint) -> SockAddr {
     SockAddr::unix(format!("\0pslite-{:016x}", endpoint.name)).expect("the name is short")
 }
 
@@ -38,7 +38,7 @@ impl Listener {
     }
 
     /// Listens on one address, or on all of both families.
-    fn tcp(only: Option<IpAddr>, port: u16) -> io::Result<Self> {
+    pub fn tcp(only: Option<IpAddr>, port: u16) -> io::Result<Self> {
         let on = |address: IpAddr| Self::on(&SocketAddr::new(address, port).into());
         match on(only.unwrap_or(Ipv6Addr::UNSPECIFIED.into())) {
             Err(cause) if only.is_none() && cause.kind() != ErrorKind::AddrInUse => {
@@ -103,7 +103,7 @@ impl AsFd for Listener {
     }
 }
 
-fn literal_loopback(config: &Config) -> Option<IpAddr> {
+pub(crate) fn literal_loopback(config: &Config) -> Option<IpAddr> {
     config.root_host.parse().ok().filter(IpAddr::is_loopback)
 }
 

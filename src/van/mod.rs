@@ -16,7 +16,7 @@ mod outbox;
 mod pipe;
 mod report;
 mod sender;
-mod shm;
+pub(crate) mod shm;
 mod socket;
 mod tcp;
 #[cfg(all(test, not(feature = "loom-models")))]

@@ -1,7 +1,13 @@
 //! The operator's tool.
 
+mod doctor;
+mod environment;
 mod error;
 mod launch;
+mod output;
+mod root;
+mod status;
+mod words;
 
 use std::process::ExitCode;
 
@@ -19,11 +25,17 @@ struct Arguments {
 enum Action {
     /// Run a job on this host, or one node of it under mpirun, srun or an indexed Kubernetes job
     Launch(launch::Arguments),
+    /// Check this host and its settings before a job
+    Doctor(doctor::Arguments),
+    /// Ask a running job about its nodes, its links, and who waits for whom
+    Status(status::Arguments),
 }
 
 fn main() -> ExitCode {
     let outcome = match Arguments::parse().action {
         Action::Launch(arguments) => launch::run(&arguments),
+        Action::Doctor(arguments) => doctor::run(&arguments),
+        Action::Status(arguments) => status::run(&arguments),
     };
     ExitCode::from(outcome.unwrap_or_else(|error| error.report()))
 }

@@ -20,10 +20,10 @@ use crate::memory::Segment;
 use crate::status::Route;
 use crate::sys::Guarded;
 
-pub(super) use remote::Remote;
+pub(crate) use remote::Remote;
 
 /// The length of a link's segment. Rings shrink as the job grows, since every pair has two.
-pub(super) fn segment_bytes(peers: u32) -> usize {
+pub(crate) fn segment_bytes(peers: u32) -> usize {
     let share = (8 << 20) / peers.max(1).next_power_of_two() as usize;
     Rings::segment_bytes(share.clamp(64 << 10, 1 << 20))
 }

@@ -9,7 +9,7 @@ use crate::wire::control::Witness;
 
 /// A process that has proved to be the peer.
 #[derive(Clone, Copy)]
-pub(in crate::van) struct Remote {
+pub(crate) struct Remote {
     pid: libc::pid_t,
     witness: Witness,
 }

@@ -1,4 +1,7 @@
 //! `build/pslite`, as an operator runs it.
 
+mod doctor;
+mod job;
 mod launch;
 mod process;
+mod status;

@@ -116,6 +116,14 @@ impl Process {
         });
     }
 
+    /// Standard output has a line that holds all the texts.
+    #[track_caller]
+    pub fn expect_line(&self, texts: &[&str]) {
+        let stdout = self.text("stdout");
+        let has_all = |line: &str| texts.iter().all(|text| line.contains(text));
+        assert!(stdout.lines().any(has_all), "no line has {texts:?}:\n{stdout}");
+    }
+
     /// The tool has printed one error, which holds all the texts.
     #[track_caller]
     pub fn expect_error(&self, texts: &[&str]) {

@@ -10,6 +10,7 @@ use nix::errno::Errno;
 use pslite_rs::{NodeId, Role};
 
 use crate::error::Error;
+use crate::words::counted;
 
 /// The library's limit.
 pub const MAX_NODES_OF_A_ROLE: u32 = 1_000_000;
@@ -69,10 +70,6 @@ impl Job<'_> {
         };
         Error { status, message: format!("cannot run {program:?}: {why}") }
     }
-}
-
-pub fn counted(count: u32, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 impl fmt::Display for Job<'_> {

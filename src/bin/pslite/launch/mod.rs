@@ -1,11 +1,9 @@
 //! `pslite launch`: a whole job on this host, or the one node that another launcher's rank stands for.
 
-mod environment;
 mod job;
 mod local;
 mod placement;
 mod ranked;
-mod root;
 
 use std::ffi::OsString;
 use std::time::Duration;
@@ -13,9 +11,10 @@ use std::time::Duration;
 use clap::{Args, value_parser};
 
 use crate::error::Result;
+use crate::root::Root;
+use crate::words::seconds_from;
 use job::MAX_NODES_OF_A_ROLE;
 use placement::Placement;
-use root::Root;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -44,18 +43,12 @@ pub struct Arguments {
     restarts: u32,
 
     /// How long the nodes of a local job get from a failure to SIGTERM, and from SIGTERM to SIGKILL
-    #[arg(long, value_name = "SECONDS", default_value = "3", value_parser = seconds)]
+    #[arg(long, value_name = "SECONDS", default_value = "3", value_parser = seconds_from(0.0))]
     grace: Duration,
 
     /// The program that every node runs, and its arguments. No shell reads them
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
-}
-
-fn seconds(text: &str) -> std::result::Result<Duration, &'static str> {
-    // The ceiling is the library's, and keeps a deadline from overflowing.
-    let seconds = text.parse().ok().filter(|seconds| (0.0..=1e9).contains(seconds));
-    seconds.map(Duration::from_secs_f64).ok_or("expected a number of seconds from 0 to 1e9")
 }
 
 /// Returns the exit status.

@@ -1,6 +1,6 @@
 //! What another launcher has told this process through its environment.
 
-use super::environment::{count, text};
+use crate::environment::{count, text};
 use crate::error::Result;
 
 const LOOPBACK: &str = "127.0.0.1";

@@ -5,11 +5,13 @@ use std::os::unix::process::CommandExt;
 
 use pslite_rs::NodeId;
 
-use super::job::{Job, counted};
+use super::Arguments;
+use super::job::Job;
 use super::placement::Placement;
-use super::root::is_loopback;
-use super::{Arguments, environment};
+use crate::environment;
 use crate::error::{Error, Result, say};
+use crate::root::{self, is_loopback};
+use crate::words::counted;
 
 const OR_LOCAL: &str = "or pass --local to run the whole job on this host";
 
@@ -78,13 +80,9 @@ fn root_host(arguments: &Arguments, placement: &Placement) -> Result<String> {
 }
 
 fn root_port(arguments: &Arguments, placement: &Placement) -> Result<u16> {
-    match (arguments.root.as_ref().and_then(|root| root.port), arguments.port) {
-        (Some(root), Some(port)) if root != port => {
-            Err(Error::usage(format!("--root names port {root}, but --port names {port}")))
-        }
-        (Some(port), _) | (_, Some(port)) => Ok(port),
-        (None, None) => environment::root_port()?.or(placement.root_port).ok_or_else(|| {
-            Error::usage("the ranks have no way to agree on the scheduler's port: pass --port or set DMLC_PS_ROOT_PORT")
-        }),
-    }
+    root::port(arguments.root.as_ref(), arguments.port)?.or(placement.root_port).ok_or_else(|| {
+        Error::usage(
+            "the ranks have no way to agree on the scheduler's port: pass --port or set DMLC_PS_ROOT_PORT",
+        )
+    })
 }

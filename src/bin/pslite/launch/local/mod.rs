@@ -18,8 +18,9 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use socket2::{Domain, Socket, Type};
 
+use super::Arguments;
 use super::job::Job;
-use super::{Arguments, environment};
+use crate::environment;
 use crate::error::{Error, Result};
 use signals::Signals;
 use supervisor::Supervisor;

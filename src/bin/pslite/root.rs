@@ -6,6 +6,9 @@ use std::str::FromStr;
 
 use pslite_rs::Config;
 
+use crate::environment;
+use crate::error::{self, Error};
+
 #[derive(Clone)]
 pub struct Root {
     pub host: String,
@@ -40,6 +43,17 @@ fn is_host(text: &str) -> bool {
         ("DMLC_PS_ROOT_URI", text),
     ])
     .is_ok()
+}
+
+/// The port that `--root`, `--port` or else `DMLC_PS_ROOT_PORT` names.
+pub fn port(root: Option<&Root>, port: Option<u16>) -> error::Result<Option<u16>> {
+    match (root.and_then(|root| root.port), port) {
+        (Some(root), Some(port)) if root != port => {
+            Err(Error::usage(format!("--root names port {root}, but --port names {port}")))
+        }
+        (Some(port), _) | (_, Some(port)) => Ok(Some(port)),
+        (None, None) => environment::root_port(),
+    }
 }
 
 pub fn is_loopback(host: &str) -> bool {

@@ -1,0 +1,65 @@
+//! The words that both forms of a report use.
+
+use pslite_rs::{JobPhase, NodeId, NodeState, Role, Route};
+
+/// Of ranks in a row, for each role.
+const SHOWN_RUNS: usize = 8;
+
+/// Such as "servers 0-3, 7 and worker 2".
+pub fn nodes(ids: &[NodeId]) -> String {
+    let of_role = |role| {
+        let mut ranks: Vec<_> = ids.iter().filter(|id| id.role() == role).map(|id| id.rank()).collect();
+        ranks.sort_unstable();
+        match ranks[..] {
+            [] => None,
+            [rank] => Some(NodeId::new(role, rank).to_string()),
+            _ => Some(format!("{role}s {}", runs(&ranks))),
+        }
+    };
+    let parts: Vec<_> =
+        [Role::Scheduler, Role::Server, Role::Worker].into_iter().filter_map(of_role).collect();
+    if parts.is_empty() { "none".into() } else { parts.join(" and ") }
+}
+
+fn runs(ranks: &[u32]) -> String {
+    let mut runs = ranks.chunk_by(|one, next| one + 1 == *next);
+    let shown = runs.by_ref().take(SHOWN_RUNS).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    let shown = shown.collect::<Vec<_>>().join(", ");
+    match runs.flatten().count() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
+
+pub fn phase(phase: JobPhase) -> &'static str {
+    match phase {
+        JobPhase::Starting => "starting",
+        JobPhase::Running => "running",
+        JobPhase::Ending => "ending",
+        JobPhase::Failed => "failed",
+        _ => "unknown",
+    }
+}
+
+pub fn state(state: NodeState) -> &'static str {
+    match state {
+        NodeState::Joined => "joined",
+        NodeState::Spare => "spare",
+        NodeState::Running => "running",
+        NodeState::Left => "left",
+        NodeState::Dead => "dead",
+        _ => "unknown",
+    }
+}
+
+/// The transport, and for shared memory the way of large values.
+pub fn route(route: Route) -> (&'static str, Option<&'static str>) {
+    match route {
+        Route::Tcp { .. } => ("tcp", None),
+        Route::Shm { direct } => ("shm", Some(if direct { "direct" } else { "ring" })),
+        _ => ("unknown", None),
+    }
+}

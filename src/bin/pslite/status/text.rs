@@ -1,0 +1,261 @@
+//! A report for people. Its length does not grow with the job.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use pslite_rs::doctor::binary_size;
+use pslite_rs::{JobPhase, JobStatus, LinkInfo, NodeId, NodeState, NodeStatus, Role, Statistics};
+
+use super::sample::{Rates, Sample};
+use super::{names, waits};
+use crate::output::Page;
+use crate::words::{counted, duration, rate};
+
+/// A longer table gives way to totals and the rows that stand out.
+const FULL_TABLE: usize = 20;
+/// Of those rows, and of the lines of any list.
+const SHOWN: usize = 8;
+const UNKNOWN: &str = "-";
+
+pub fn describe(sample: &Sample) -> String {
+    let (status, mut page) = (&sample.status, Page::default());
+    let (servers, workers) = (counted(status.servers, "server"), counted(status.workers, "worker"));
+    page.line(format_args!(
+        "job {:016x}, {servers} and {workers}: {}",
+        status.job,
+        names::phase(status.phase)
+    ));
+    some_of(&mut page, status.notes.iter().cloned());
+    if status.phase == JobPhase::Running {
+        who_waits(&mut page, status);
+    }
+    nodes(&mut page, sample);
+    links(&mut page, sample);
+    requests(&mut page, sample);
+    barriers(&mut page, status);
+    page.0
+}
+
+fn some_of(page: &mut Page, mut lines: impl Iterator<Item = String>) {
+    lines.by_ref().take(SHOWN).for_each(|line| page.item(line));
+    more(page, lines.count());
+}
+
+fn more(page: &mut Page, count: usize) {
+    if count > 0 {
+        page.item(format_args!("and {count} more, which --json lists"));
+    }
+}
+
+fn who_waits(page: &mut Page, status: &JobStatus) {
+    let waits = waits::waits(status);
+    page.heading("who waits for whom");
+    if waits.is_empty() {
+        page.item("nobody reports a wait of a second or more");
+    }
+    let sentences = waits.iter().map(|wait| {
+        let (waiting, awaited) = (names::nodes(&wait.waiting), names::nodes(&wait.awaited));
+        let verb = if wait.waiting.len() == 1 { "waits" } else { "wait" };
+        format!("{waiting} {verb} for {awaited}: {} ({})", wait.what, duration(wait.waited_ms))
+    });
+    some_of(page, sentences);
+    let holdups = waits::holdups(status, &waits).into_iter();
+    some_of(page, holdups.map(|holdup| format!("{}: {}", names::nodes(&holdup.nodes), holdup.reason)));
+}
+
+fn nodes(page: &mut Page, sample: &Sample) {
+    let (all, mut rows) = (&sample.status.nodes, Vec::new());
+    let mut shown: Vec<_> = all.iter().collect();
+    if all.len() > FULL_TABLE {
+        rows.extend([Role::Server, Role::Worker].into_iter().filter_map(|role| role_row(sample, role)));
+        shown = outstanding(&sample.status);
+    }
+    let omitted = all.len() - shown.len();
+    rows.extend(shown.into_iter().map(|node| node_row(sample, node)));
+    page.heading("nodes");
+    page.table(["NODE", "HOST", "PID", "STATE", "SENDS", "RECEIVES", "POOL USED", "PENDING", "QUEUED"], rows);
+    more(page, omitted);
+}
+
+/// Those in trouble, then those that hold others up, and then any other that is out of the ordinary.
+fn outstanding(status: &JobStatus) -> Vec<&NodeStatus> {
+    let holdups = waits::holdups(status, &waits::waits(status));
+    let place = |node: &NodeStatus| {
+        let is_odd = node.incarnation > 1 || !matches!(node.state, NodeState::Running | NodeState::Joined);
+        let holdup = node.id.and_then(|id| holdups.iter().position(|holdup| holdup.nodes.contains(&id)));
+        holdup.or((is_odd || node.role == Role::Scheduler).then_some(usize::MAX))
+    };
+    let mut placed: Vec<_> = status.nodes.iter().filter_map(|node| Some((place(node)?, node))).collect();
+    placed.sort_by_key(|&(place, _)| place);
+    placed.into_iter().take(SHOWN).map(|(_, node)| node).collect()
+}
+
+fn node_row(sample: &Sample, node: &NodeStatus) -> [String; 9] {
+    let mut state = names::state(node.state).to_owned();
+    if node.state == NodeState::Running && node.report.is_none() {
+        state = format!("silent for {}", duration(node.silence_ms));
+    }
+    if node.incarnation > 1 {
+        state += &format!(", incarnation {}", node.incarnation);
+    }
+    let name = node.id.map_or_else(|| node.role.to_string(), |id| id.to_string());
+    row(sample, [name, node.host.clone(), node.pid.to_string(), state], &[node])
+}
+
+fn role_row(sample: &Sample, role: Role) -> Option<[String; 9]> {
+    let nodes: Vec<_> = sample.status.nodes.iter().filter(|node| node.role == role).collect();
+    let (mut states, mut hosts) = (BTreeMap::<_, u32>::new(), Vec::new());
+    for node in &nodes {
+        let is_silent = node.state == NodeState::Running && node.report.is_none();
+        *states.entry(if is_silent { "silent" } else { names::state(node.state) }).or_default() += 1;
+        hosts.push(&node.host);
+    }
+    hosts.sort();
+    hosts.dedup();
+    let states =
+        states.into_iter().map(|(state, count)| format!("{count} {state}")).collect::<Vec<_>>().join(", ");
+    let start = [format!("all {role}s"), counted(hosts.len() as u32, "host"), String::new(), states];
+    (!nodes.is_empty()).then(|| row(sample, start, &nodes))
+}
+
+/// Completes a row with the totals of these nodes.
+fn row(sample: &Sample, [name, host, pid, state]: [String; 4], nodes: &[&NodeStatus]) -> [String; 9] {
+    let speed = |of: fn(Rates) -> u64| {
+        nodes.iter().filter_map(|node| sample.rates(node).map(of)).reduce(u64::saturating_add).map(rate)
+    };
+    let total = |of: fn(Statistics) -> u64| {
+        nodes.iter().filter_map(|node| Some(of(node.report.as_ref()?.statistics))).reduce(u64::saturating_add)
+    };
+    let pool = total(|counters| counters.pool_used_bytes).zip(total(|counters| counters.pool_bytes));
+    let [sends, receives, pool, pending, queued] = [
+        speed(|rates| rates.sent),
+        speed(|rates| rates.received),
+        pool.map(|(used, size)| format!("{} of {}", binary_size(used), binary_size(size))),
+        total(|counters| counters.requests_pending).map(|count| count.to_string()),
+        total(|counters| counters.requests_queued).map(|count| count.to_string()),
+    ]
+    .map(|cell| cell.unwrap_or_else(|| UNKNOWN.into()));
+    [name, host, pid, state, sends, receives, pool, pending, queued]
+}
+
+/// One direction of a link, as its sender reports it.
+struct Flow<'a> {
+    from: NodeId,
+    link: &'a LinkInfo,
+    rate: Option<u64>,
+}
+
+impl Flow<'_> {
+    fn transport(&self) -> String {
+        match (names::route(self.link.route), &self.link.interface) {
+            ((transport, Some(path)), _) => format!("{transport} ({path})"),
+            ((transport, None), Some(interface)) => format!("{transport} on {interface}"),
+            ((transport, None), None) => transport.into(),
+        }
+    }
+
+    fn row(&self) -> [String; 6] {
+        let state = match self.link {
+            LinkInfo { is_broken: true, .. } => "broken".into(),
+            LinkInfo { reconnections: 0, .. } => "up".into(),
+            LinkInfo { reconnections, .. } => format!("up, reconnections: {reconnections}"),
+        };
+        let (from, to, backlog) =
+            (self.from.to_string(), self.link.peer.to_string(), self.link.backlog.to_string());
+        [from, to, self.transport(), self.rate.map_or(UNKNOWN.into(), rate), backlog, state]
+    }
+}
+
+fn links(page: &mut Page, sample: &Sample) {
+    let flows = sample.reports().flat_map(|(from, node, report)| {
+        report.links.iter().map(move |link| Flow {
+            from,
+            link,
+            rate: sample.link_rates(node, link).map(|rates| rates.sent),
+        })
+    });
+    let mut flows: Vec<_> = flows.collect();
+    let count = flows.len();
+    if count == 0 {
+        return;
+    }
+    page.heading("links, in each direction");
+    if count > FULL_TABLE {
+        transports(page, &flows);
+        keep_outstanding(&mut flows);
+        if !flows.is_empty() {
+            page.line("");
+        }
+    }
+    if !flows.is_empty() {
+        page.table(["FROM", "TO", "TRANSPORT", "RATE", "BACKLOG", "STATE"], flows.iter().map(Flow::row));
+        more(page, count - flows.len());
+    }
+    match sample.reports().map(|(_, _, report)| u64::from(report.links_omitted)).sum() {
+        0 => {}
+        omitted => page.item(format_args!("the nodes have left {omitted} out of their reports")),
+    }
+}
+
+/// Those that are or were broken, have a backlog, or have less than half of the median rate.
+fn keep_outstanding(flows: &mut Vec<Flow>) {
+    let mut rates: Vec<_> = flows.iter().filter_map(|flow| flow.rate).collect();
+    rates.sort_unstable();
+    let slow = rates.get(rates.len() / 2).map_or(0, |median| median / 2);
+    let trouble = |Flow { link, .. }: &Flow| (link.is_broken, link.reconnections, link.backlog);
+    flows.retain(|flow| trouble(flow) != (false, 0, 0) || flow.rate.is_some_and(|rate| rate < slow));
+    flows.sort_by_key(|flow| (Reverse(trouble(flow)), flow.rate));
+    flows.truncate(SHOWN);
+}
+
+fn transports(page: &mut Page, flows: &[Flow]) {
+    let mut by_transport = BTreeMap::<_, Vec<_>>::new();
+    flows.iter().for_each(|flow| by_transport.entry(flow.transport()).or_default().push(flow));
+    let omitted = by_transport.len().saturating_sub(SHOWN);
+    let rows = by_transport.into_iter().take(SHOWN).map(|(transport, flows)| {
+        let mut rates: Vec<_> = flows.iter().filter_map(|flow| flow.rate).collect();
+        rates.sort_unstable();
+        let [slowest, median, fastest] = [rates.first(), rates.get(rates.len() / 2), rates.last()]
+            .map(|found| found.map_or(UNKNOWN.into(), |&found| rate(found)));
+        let broken = flows.iter().filter(|flow| flow.link.is_broken).count();
+        [transport, flows.len().to_string(), broken.to_string(), slowest, median, fastest]
+    });
+    page.table(["TRANSPORT", "COUNT", "BROKEN", "SLOWEST", "MEDIAN", "FASTEST"], rows);
+    more(page, omitted);
+}
+
+fn requests(page: &mut Page, sample: &Sample) {
+    let all = sample
+        .reports()
+        .flat_map(|(id, _, report)| report.oldest_requests.iter().map(move |request| (id, request)));
+    let mut oldest: Vec<_> = all.collect();
+    if oldest.is_empty() {
+        return;
+    }
+    oldest.sort_by_key(|(_, request)| Reverse(request.waited_ms));
+    let rows = oldest.into_iter().take(SHOWN).map(|(id, request)| {
+        let (waited, awaited) = (duration(request.waited_ms), names::nodes(&request.awaited));
+        [
+            id.to_string(),
+            waited,
+            request.app.to_string(),
+            request.timestamp.to_string(),
+            request.description.clone(),
+            awaited,
+        ]
+    });
+    page.heading("oldest requests");
+    page.table(["NODE", "WAITED", "APP", "TIMESTAMP", "REQUEST", "AWAITS"], rows);
+}
+
+fn barriers(page: &mut Page, status: &JobStatus) {
+    let rows = status.barriers.iter().filter_map(|barrier| {
+        let [arrived, missing] = [&barrier.arrived, &barrier.missing].map(|ids| names::nodes(ids));
+        Some([waits::barrier_name(barrier), duration(barrier.waited_ms?), arrived, missing])
+    });
+    let rows: Vec<_> = rows.collect();
+    if !rows.is_empty() {
+        page.heading("barriers");
+        page.table(["BARRIER", "WAITED", "ARRIVED", "MISSING"], rows);
+    }
+}

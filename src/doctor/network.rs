@@ -1,0 +1,134 @@
+//! This host's interfaces, the addresses that a node would offer its peers, and its port.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+
+use super::findings::{Findings, Level};
+use super::kernel_text;
+use super::settings::Subject;
+use crate::config::{Config, Transport};
+use crate::log::{Log, list};
+use crate::sys::interfaces::{self, Interface};
+use crate::van::listen::{Listener, Listeners, fixed_address, literal_loopback};
+
+/// More nodes than one host runs.
+const PLENTY_OF_PORTS: usize = 256;
+
+pub(super) fn examine(subject: &Subject, towards_scheduler: Option<IpAddr>, findings: &mut Findings) {
+    let (config, own) = (&subject.config, interfaces::usable().unwrap_or_default());
+    list_interfaces(&own, findings);
+    if subject.is_scheduler() {
+        let only = literal_loopback(config).map_or("every address".into(), |only| only.to_string());
+        return findings.ok("choice", format_args!("the scheduler listens on {only}"));
+    }
+    let fixed = match fixed_address(config) {
+        Ok(fixed) => fixed,
+        Err(error) => {
+            return findings.error("choice", error, "name an interface or address that this host has");
+        }
+    };
+    if config.transport == Transport::Shm {
+        return findings
+            .note("choice", "the settings allow only shared memory, so every peer must be on this host");
+    }
+    check_choice(config, fixed, towards_scheduler, &own, findings);
+    check_ports(subject, fixed.or(literal_loopback(config)), findings);
+}
+
+fn list_interfaces(own: &[Interface], findings: &mut Findings) {
+    let mut by_name = BTreeMap::<_, Vec<_>>::new();
+    own.iter().for_each(|interface| by_name.entry(&interface.name).or_default().push(interface));
+    for (name, entries) in by_name {
+        let traits = [
+            Some(list(entries.iter().map(|entry| entry.address))),
+            interfaces::rated_mbps(name).map(|speed| format!("{speed} Mbit/s")),
+            kernel_text(format!("/sys/class/net/{name}/mtu")).map(|mtu| format!("MTU {mtu}")),
+            interfaces::is_bridge(name).then(|| "a bridge".into()),
+            (!entries[0].is_running).then(|| "no carrier".into()),
+        ];
+        let traits: Vec<_> = traits.into_iter().flatten().collect();
+        findings.note("interface", format_args!("{name}: {}", traits.join("; ")));
+    }
+}
+
+fn check_choice(
+    config: &Config,
+    fixed: Option<IpAddr>,
+    towards_scheduler: Option<IpAddr>,
+    own: &[Interface],
+    findings: &mut Findings,
+) {
+    // The ports have a check of their own.
+    let any_port = Config { transport: Transport::Tcp, port: None, port_range: None, ..config.clone() };
+    let offer = match Listeners::open(&any_port, fixed, &Log::default()) {
+        Ok(listeners) => listeners.offer,
+        Err(error) => return findings.error("choice", error, "allow this process to listen on TCP ports"),
+    };
+    let endpoints = offer.endpoints(towards_scheduler.unwrap_or(Ipv4Addr::UNSPECIFIED.into()));
+    let offered: Vec<_> = endpoints.addresses.iter().map(SocketAddr::ip).collect();
+    let describe = |&address: &IpAddr| match interfaces::name_of(address, own) {
+        _ if address.is_unspecified() => "the address that reaches the scheduler".into(),
+        Some(name) => format!("{address} ({name})"),
+        None => address.to_string(),
+    };
+    let Some((first, others)) = offered.split_first() else { return };
+    let others = match others {
+        [] => String::new(),
+        _ => format!(", and failing that over {}", list(others.iter().map(describe))),
+    };
+    findings.ok("choice", format_args!("TCP links go over {}{others}", describe(first)));
+
+    let Some(name) = interfaces::name_of(*first, own) else { return };
+    if first.is_loopback() && towards_scheduler.is_some_and(|towards| !towards.is_loopback()) {
+        let text = format!("no peer on another host can reach {first}");
+        findings.warn(
+            "choice",
+            text,
+            "unset DMLC_NODE_HOST and DMLC_INTERFACE, or name a network that all nodes are on",
+        );
+    } else if own.iter().any(|interface| interface.name == name && !interface.is_running) {
+        findings.warn(
+            "choice",
+            format_args!("{name} has no carrier"),
+            "connect it, or name another in DMLC_INTERFACE",
+        );
+    } else if let (None, Some((faster, speed, ours))) = (fixed, interfaces::faster_than(&[name.into()])) {
+        let text = format!("{name} has {ours} Mbit/s, and {faster} is up and unused at {speed} Mbit/s");
+        findings.warn(
+            "choice",
+            text,
+            format_args!("if the other nodes are on its network too, set DMLC_INTERFACE={faster}"),
+        );
+    }
+}
+
+/// `only` is the one address that the node listens on.
+fn check_ports(subject: &Subject, only: Option<IpAddr>, findings: &mut Findings) {
+    let config = &subject.config;
+    match config.port.map(|port| (port, Listener::tcp(only, port))) {
+        Some((port, Ok(_))) => findings.ok("port", format_args!("port {port} is free")),
+        Some((port, Err(cause))) => findings.warn(
+            "port",
+            format_args!(
+                "a node would take another port than {port}, which DMLC_PORT or PORT asks for: {cause}"
+            ),
+            "free that port, or set DMLC_PORT=0",
+        ),
+        None => {}
+    }
+    let Some(range) = &config.port_range else { return };
+    let name = format!("PS_PORT_RANGE={}-{}", range.start(), range.end());
+    let wanted = subject.members().map_or(PLENTY_OF_PORTS, |members| PLENTY_OF_PORTS.min(members as usize));
+    let is_free = |&port: &u16| port != config.root_port && Listener::tcp(only, port).is_ok();
+    let free = range.clone().filter(is_free).take(wanted.max(subject.roles.len())).count();
+    if free >= wanted {
+        return findings.ok("port_range", format_args!("free ports in {name}: at least {free}"));
+    }
+    findings.add(
+        // How many of the job's nodes this host runs is not known.
+        if free < subject.roles.len().max(1) { Level::Error } else { Level::Note },
+        "port_range",
+        format_args!("free ports in {name}: {free}"),
+        "make the range hold a free port for each worker and server on this host, besides DMLC_PS_ROOT_PORT",
+    );
+}

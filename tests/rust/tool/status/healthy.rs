@@ -1,0 +1,72 @@
+//! Jobs that work, and go on working while they are watched.
+
+use serde_json::{Value, json};
+
+use super::{await_report, items, node, text_of, watch};
+use crate::job::{Plan, cue};
+use crate::process::state_of;
+
+/// The worker checks every value that comes back, and exits at the first that is wrong.
+fn expect_a_busy_link(setting: (&'static str, &str), route: Value, in_words: &str) {
+    let plan = Plan::new(1, 1).set(setting.0, setting.1);
+    let nodes = plan.start_all(&["streams_large_values"], &["streams_large_values"]);
+    let watch = watch(&plan);
+    let is_busy = |status: &Value| {
+        let link = &node(status, "worker 0")["report"]["links"][0];
+        link["bytes_sent_per_second"].as_u64() > Some(0)
+            && link["bytes_received_per_second"].as_u64() > Some(0)
+    };
+    let status = await_report(&watch, is_busy);
+    let (worker, server) = (node(&status, "worker 0"), node(&status, "server 0"));
+    let link = &worker["report"]["links"][0];
+    assert_eq!(json!([link["transport"], link["path"], link["interface"]]), route);
+    assert!(link["peer"] == "server 0" && link["broken"] == false, "{link}");
+    assert_eq!([&server["pid"], &worker["pid"]], [nodes[1].child.id(), nodes[2].child.id()]);
+    assert!(server["report"]["pool_bytes"].as_u64() > Some(0));
+    text_of(&plan).expect_line(&["worker 0  server 0", in_words, "bit/s", "up"]);
+
+    watch.await_text("stdout", "\n", 12);
+    let sent = |status: &Value| node(status, "worker 0")["report"]["messages_sent"].as_u64();
+    await_report(&watch, |later| sent(later) > sent(&status).map(|before| before + 5));
+    assert!(
+        nodes.iter().all(|node| state_of(node.pid()).is_some() && !node.text("stderr").contains("warning"))
+    );
+}
+
+#[test]
+fn a_link_over_tcp_has_its_interface_and_rate() {
+    expect_a_busy_link(("PS_TRANSPORT", "tcp"), json!(["tcp", null, "lo"]), "tcp on lo");
+}
+
+#[test]
+fn a_link_over_shared_memory_has_its_path_and_rate() {
+    expect_a_busy_link(("PS_SHM_COPY", "ring"), json!(["shm", "ring", null]), "shm (ring)");
+}
+
+#[test]
+fn a_rate_is_the_difference_of_two_reports_by_the_nodes_clock() {
+    let plan = Plan::new(1, 1);
+    let _nodes = plan.start_all(&["streams_large_values"], &["streams_large_values"]);
+    let watch = watch(&plan);
+    let field = |status: &Value, name: &str| node(status, "worker 0")["report"][name].as_u64();
+    let earlier = await_report(&watch, |status| field(status, "bytes_sent_per_second").is_some());
+    let later = await_report(&watch, |status| field(status, "uptime_ms") > field(&earlier, "uptime_ms"));
+    let [bytes, time] =
+        ["bytes_sent", "uptime_ms"].map(|name| field(&later, name).unwrap() - field(&earlier, name).unwrap());
+    // There is none if the node was too late for a report between the two.
+    assert!(field(&later, "bytes_sent_per_second").is_none_or(|rate| rate == bytes * 1000 / time), "{later}");
+}
+
+#[test]
+fn a_watched_job_succeeds_and_the_watch_ends_with_it() {
+    let plan = Plan::new(2, 2);
+    let mut nodes = plan.start_all(&["round_trips"; 2], &["round_trips_on_cue"; 2]);
+    let mut watch = watch(&plan);
+    let status =
+        await_report(&watch, |status| items(&status["nodes"]).iter().all(|node| node["report"].is_object()));
+    assert_eq!(json!([status["phase"], status["waits"], status["holdups"]]), json!(["running", [], []]));
+    nodes[3..].iter_mut().for_each(cue);
+    nodes.iter_mut().for_each(|node| node.expect_exit(0));
+    watch.expect_exit(0);
+    assert_eq!(watch.text("stderr"), "pslite: the job's scheduler has ended\n");
+}
