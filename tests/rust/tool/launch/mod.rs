@@ -4,6 +4,7 @@ mod endings;
 mod failures;
 mod output;
 mod ranks;
+mod recovery;
 mod starting;
 
 use std::process::Command;
