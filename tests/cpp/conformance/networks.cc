@@ -7,6 +7,7 @@
 #include <atomic>
 #include <cstdio>
 #include <deque>
+#include <utility>
 
 #include "job.h"
 
@@ -67,24 +68,41 @@ class StreamChecker {
   std::map<int, uint64_t> next_;
 };
 
+/// A request finishes only once its link has let go of its arrays, so only small ones show the order of
+/// replies.
+class ReplyChecker {
+ public:
+  void Note(uint64_t number, bool is_small) {
+    EXPECT(answered_.insert(number).second);
+    if (is_small) EXPECT(std::exchange(after_latest_small_, number + 1) <= number);
+  }
+
+ private:
+  std::set<uint64_t> answered_;
+  uint64_t after_latest_small_ = 0;
+};
+
 void Stream(Worker& worker, const std::function<bool(uint64_t)>& is_last) {
   const int me = MyId();
-  std::vector<uint64_t> answered(ps::NumServers());
+  std::vector<ReplyChecker> checkers(ps::NumServers());
   std::deque<int> in_flight;
   Counter callbacks;
   uint64_t number = 0;
   for (bool is_over = false; !is_over; ++number) {
     is_over = is_last(number);
     for (int server = 0; server < ps::NumServers(); ++server) {
+      const Bytes request = ContentOf(me, number, false);
       const Bytes expected = ContentOf(me, number, true);
+      const bool is_small = std::max(request.size(), expected.size()) < kMedium;
       const auto reply = std::make_shared<Bytes>(expected.size());
-      const auto check = [&answered, &callbacks, server, number, expected, reply] {
-        EXPECT_EQ(number, answered[server]++);
+      const auto check = [&checkers, &callbacks, server, number, is_small, expected, reply] {
+        checkers[server].Note(number, is_small);
         EXPECT_SAME(*reply, expected);
         callbacks.Add();
       };
-      in_flight.push_back(worker.ZPushPull({KeyOf(server, number)}, ContentOf(me, number, false), reply.get(),
-                                           nullptr, is_over ? kLastMessage : 0, check));
+      const int command = is_over ? kLastMessage : 0;
+      in_flight.push_back(
+          worker.ZPushPull({KeyOf(server, number)}, request, reply.get(), nullptr, command, check));
     }
     if (number == kInFlight / ps::NumServers() - 1) Say("streaming");
     for (; in_flight.size() > kInFlight; in_flight.pop_front()) worker.Wait(in_flight.front());
