@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::*;
 use crate::config::Role;
 use crate::id::{Group, NodeId};
-use crate::wire::control::{Activity, Join, Process};
+use crate::wire::control::{Activity, Holder, Join, Process};
 
 struct Simulated {
     member: Member,
@@ -359,4 +359,22 @@ fn a_standstill_fails_the_job_unless_something_still_happens() {
         moving.run(500);
     }
     moving.assert_healthy();
+}
+
+#[test]
+fn a_link_that_breaks_without_a_scheduler_fails_only_a_job_that_has_not_finished() {
+    for has_finished in [true, false] {
+        let (mut job, server, worker) = (Job::running(1, 1, &[]), 1, 2);
+        for node in [LOCAL, server, worker].into_iter().filter(|_| has_finished) {
+            job.enter(node, 1, Group::ALL, true);
+        }
+        job.leave(LOCAL);
+        let (id, now) = (NodeId::new(Role::Worker, 0), job.now);
+        let peer = Holder { id, incarnation: 1 };
+        job.node(server).member.link_broke(peer, 1, "reset".into(), Duration::ZERO, now);
+        job.run(1);
+        let seen = &job.node(server).seen;
+        assert_eq!(seen.contains(&Effect::Left(id)), has_finished, "{seen:?}");
+        assert_eq!(seen.iter().any(|effect| matches!(effect, Effect::Fail(_))), !has_finished, "{seen:?}");
+    }
 }

@@ -37,14 +37,13 @@ impl Connection {
         socket.set_tcp_notsent_lowat(UNSENT_BYTES)?;
         // Heartbeats take another connection, and so do not show that this one has been cut. The kernel gives it
         // up after one to two thirds of the timeout, which leaves the rest for dialling again.
+        let interval = peer_timeout.map_or(Duration::from_secs(60), |timeout| timeout / 12);
+        let interval = interval.clamp(Duration::from_secs(1), Duration::from_secs(3600));
+        socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(interval).with_interval(interval))?;
         if let Some(timeout) = peer_timeout {
-            let interval = (timeout / 12).clamp(Duration::from_secs(1), Duration::from_secs(3600));
-            socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(interval).with_interval(interval))?;
             // The least is above the kernel's first retransmissions, and the most is what it can store.
             let limit = (timeout / 3).clamp(Duration::from_millis(500), Duration::from_secs(1 << 20));
             socket.set_tcp_user_timeout(Some(limit))?;
-        } else {
-            socket.set_keepalive(false)?;
         }
         let (local, peer) = addresses_of(socket)?;
         Ok(Self { number, is_dialled, local, peer })
@@ -54,11 +53,17 @@ impl Connection {
 pub(super) struct TcpPipe {
     socket: LinkSocket,
     pub connection: Mutex<Connection>,
+    /// The kernel reports an error once. If that is to a write, a read finds only the end of the stream.
+    pub write_error: Mutex<Option<io::Error>>,
 }
 
 impl TcpPipe {
     pub fn new(socket: Guarded<Socket>, connection: Connection) -> Self {
-        Self { socket: LinkSocket::new(socket), connection: Mutex::new(connection) }
+        Self {
+            socket: LinkSocket::new(socket),
+            connection: Mutex::new(connection),
+            write_error: Mutex::new(None),
+        }
     }
 }
 
@@ -97,6 +102,9 @@ impl Pipe for TcpPipe {
             };
             match without_blocking(written) {
                 Err(cause) if is_break(&cause) => {
+                    if cause.kind() != ErrorKind::BrokenPipe {
+                        *self.write_error.lock() = Some(cause);
+                    }
                     // The reader deals with it, once it has read what the peer sent last.
                     let _ = socket.shutdown(Shutdown::Both);
                     Ok(0)

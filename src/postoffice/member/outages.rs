@@ -100,11 +100,13 @@ impl Member {
         self.outages.values().filter_map(|outage| outage.deadline).min()
     }
 
+    /// It begins with the peer, although the fault may lie anywhere between the two.
     fn explain_outage(&self, outage: &Outage, now: Duration) -> String {
         let me = self.place.as_ref().map(|&(me, _)| self.describe(me)).unwrap_or_default();
         let setback = outage.setback.as_ref().map_or(String::new(), |setback| format!(" ({setback})"));
         format!(
-            "its link with {me} broke {} ago ({}), and has not been made again{setback}",
+            "{} cannot be reached from {me}: their link broke {} ago ({}), and has not been made again{setback}",
+            self.describe(outage.peer.id),
             seconds(now - outage.since),
             outage.symptom
         )
@@ -116,7 +118,7 @@ impl Member {
         let advice = if is_alone {
             "The scheduler is silent too, so first check this host's own network"
         } else {
-            "Check that it runs, and the network and firewalls between the two"
+            "Check that both run, and the network and firewalls between the two"
         };
         for (id, mut outage) in std::mem::take(&mut self.outages) {
             outage.deadline = outage.deadline.map(|deadline| deadline + pause);
@@ -125,20 +127,16 @@ impl Member {
                 // Every request has been handled. Its goodbye is all that can be missing, and nobody can pass it on.
                 self.effects.push_back(Effect::Left(id));
             } else if is_overdue {
-                let why = match outage.connection {
-                    None => outage.symptom,
-                    Some(_) if self.is_orphaned() => {
-                        format!("{}. {advice}", self.explain_outage(&outage, now))
-                    }
-                    Some(_) => {
-                        format!("{} within PS_PEER_TIMEOUT. {advice}", self.explain_outage(&outage, now))
-                    }
+                let limit = if self.is_orphaned() { "" } else { " within PS_PEER_TIMEOUT" };
+                let cause = match outage.connection {
+                    None => format!("{} was lost: {}", self.describe(id), outage.symptom),
+                    Some(_) => format!("{}{limit}. {advice}", self.explain_outage(&outage, now)),
                 };
-                self.blame(outage.peer, format!("{} was lost: {why}", self.describe(id)));
+                self.blame(outage.peer, cause);
             } else if matches!(self.phase, Phase::Running | Phase::Orphaned) {
                 if outage.pacing.is_due(Some(FIRST_REPORT), now - outage.since) {
-                    let (name, state) = (self.describe(id), self.explain_outage(&outage, now));
-                    self.effects.push_back(Effect::Warn(format!("waiting for {name}: {state}. {advice}")));
+                    let state = self.explain_outage(&outage, now);
+                    self.effects.push_back(Effect::Warn(format!("still waiting: {state}. {advice}")));
                 }
                 self.outages.insert(id, outage);
             }

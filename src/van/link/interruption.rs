@@ -45,6 +45,8 @@ impl Link {
         };
         let silence = pipe.socket().with(|socket| silence_of(socket.as_fd())).unwrap_or_default();
         self.close_socket(van, receiver);
+        let write_error = pipe.as_tcp().and_then(|pipe| pipe.write_error.lock().take());
+        let cause = write_error.as_ref().unwrap_or(cause);
         let what = if cause.kind() == ErrorKind::UnexpectedEof { "closed".into() } else { cause.to_string() };
         let symptom = format!("TCP from {local} to {peer}: {what}");
         sink.link_broke(

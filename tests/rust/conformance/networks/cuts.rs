@@ -35,7 +35,7 @@ fn a_host_that_is_cut_off_is_named_by_all_others_and_ends_too() {
         expect_prompt_failure(&job);
         let others: Vec<_> = CODES.into_iter().filter(|&(node, _)| node != victim).collect();
         let name = name_of(&job, victim);
-        job.expect_failure(&others, &[&format!("has failed: {name} was lost"), "PS_PEER_TIMEOUT"]);
+        job.expect_failure(&others, &[&format!("has failed: {name} "), "PS_PEER_TIMEOUT"]);
         // Whichever limit passes first there, it must not put all the blame on one peer.
         job.expect_failure(&[(victim, code)], &["PS_PEER_TIMEOUT"]);
         let error = &job[victim].errors()[0];

@@ -1,34 +1,50 @@
-//! Peers that do not read for a while. The kernel gives up a connection after a third of `PS_PEER_TIMEOUT` without
-//! progress, so these pauses last longer than that.
+//! Peers and networks that stand still for a while. The kernel gives up a link's connection after a third of
+//! `PS_PEER_TIMEOUT` without progress, so these pauses last longer than that.
 
 use std::thread;
 use std::time::Duration;
 
 use super::breaks::expect_whole_streams;
 use super::lan::{Lan, side_by_side};
-use crate::plan::Node::{Server, Worker};
+use crate::plan::Node::{self, Server, Worker};
 
-const PEER_TIMEOUT_SECONDS: u64 = 6;
-const PAUSE: Duration = Duration::from_millis(3200);
+const PEER_TIMEOUT_SECONDS: u64 = 8;
+const PAUSE: Duration = Duration::from_millis(3500);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Pause {
+    BlockedHandler,
+    Frozen(Node),
+    InterfaceDown(Node),
+}
 
 #[test]
-fn a_peer_that_pauses_loses_nothing() {
+fn a_pause_within_the_timeout_loses_nothing() {
+    use Pause::{BlockedHandler, Frozen, InterfaceDown};
     require_namespaces!();
-    side_by_side([None, Some(Server(0)), Some(Worker(0))], |frozen| {
+    side_by_side([BlockedHandler, Frozen(Server(0)), Frozen(Worker(0)), InterfaceDown(Worker(0))], |pause| {
         let lan = Lan::new(1, 1);
         // Small enough that what is in flight closes the window.
         for node in [Worker(0), Server(0)] {
             lan[node].run("echo 4096 65536 65536 >/proc/sys/net/ipv4/tcp_rmem");
         }
-        let variant = if frozen.is_none() { "with_a_blocked_handler" } else { "" };
+        let variant = if pause == BlockedHandler { "with_a_blocked_handler" } else { "" };
         let plan = lan.plan(&format!("streams_until_the_cue {variant}"));
         let mut job = plan.set("PS_PEER_TIMEOUT", PEER_TIMEOUT_SECONDS).start().joined();
         job[Worker(0)].await_line("streaming");
-        frozen.inspect(|&node| job[node].freeze());
+        match pause {
+            BlockedHandler => {}
+            Frozen(node) => job[node].freeze(),
+            InterfaceDown(node) => drop(lan[node].run("ip link set eth0 down")),
+        }
         thread::sleep(PAUSE);
-        frozen.map_or_else(|| job[Server(0)].cue(), |node| job[node].thaw());
+        match pause {
+            BlockedHandler => job[Server(0)].cue(),
+            Frozen(node) => job[node].thaw(),
+            InterfaceDown(node) => drop(lan[node].run("ip link set eth0 up")),
+        }
         expect_whole_streams(&mut job);
-        if frozen.is_none() {
+        if pause == BlockedHandler {
             assert_eq!(job[Worker(0)].lines_with("reconnection"), [""; 0]);
         }
     });
