@@ -15,7 +15,9 @@ impl Scheduler {
 
     /// The same where the member has not closed it, and may learn of the break only with its next heartbeat.
     pub fn lose_unnoticed(&mut self, connection: Connection, why: &str, now: Duration) {
-        self.await_redial(connection, why, now, self.heartbeat + REDIAL_GRACE);
+        // One that is overdue has most likely stopped before it was killed, which is how it left something unread.
+        let next_heartbeat = self.peers.get(&connection).map_or(now, |peer| peer.last_heard + self.heartbeat);
+        self.await_redial(connection, why, now, next_heartbeat.saturating_sub(now) + REDIAL_GRACE);
     }
 
     fn await_redial(&mut self, connection: Connection, why: &str, now: Duration, grace: Duration) {
