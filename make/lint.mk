@@ -4,7 +4,10 @@ TEST_FILES := $(sort $(shell find tests/cpp -name '*.cc' -o -name '*.c' -o -name
 # cbindgen lays out c_api.h.
 FORMATTED := $(filter-out include/ps/c_api.h,$(HEADERS)) $(TEST_FILES) $(BYTEPS_STAND_INS) $(EXAMPLE_SOURCES)
 SCRIPTS := .ci/run tests/test_ipc_benchmark $(wildcard scripts/*.sh tests/*.sh tests/byteps/*.sh)
-TIDY_STAMPS := $(patsubst %,build/lint/%.ok,build/lint/headers.cc $(filter %.cc,$(TEST_FILES)) $(EXAMPLE_SOURCES))
+JOINED_PARTS := $(foreach name,$(JOINED),$(call parts_of,$(name)))
+TIDY_UNITS := $(JOINED:%=build/obj/%.cc) build/lint/headers.cc $(filter-out $(JOINED_PARTS) %.c %.h,$(TEST_FILES)) \
+  $(EXAMPLE_SOURCES)
+TIDY_STAMPS := $(TIDY_UNITS:%=build/lint/%.ok)
 
 PYTHON_LINTERS := build/lint/venv/bin
 
@@ -45,5 +48,6 @@ build/lint/headers.cc: $(HEADERS)
 	@printf '#include "%s"\n' $(HEADERS:include/%=%) >$@
 
 build/lint/%.ok: % $(HEADERS) $(filter %.h,$(TEST_FILES)) .clang-tidy
-	clang-tidy --quiet $< -- -std=$(if $(filter %.c,$<),c99,c++17) -Iinclude -Wall -Wextra -fno-caret-diagnostics
+	clang-tidy --quiet $< -- -std=$(if $(filter %.c,$<),c99,c++17) -Iinclude -Wall -Wextra -fno-caret-diagnostics \
+	  $(patsubst build/obj/%.cc,-iquote tests/cpp/%,$(filter build/obj/%,$<))
 	@mkdir -p $(@D) && touch $@

@@ -1,20 +1,20 @@
 # The C++ programs: the benchmark, and those that the tests run.
 
-objects = $(patsubst tests/cpp/%.cc,build/obj/%.o,$(sort $(wildcard $(1))))
-BENCHMARK_OBJECTS := $(call objects,tests/cpp/benchmark/*.cc)
-CONFORMANCE_OBJECTS := $(call objects,tests/cpp/conformance/*.cc)
-OBJECTS := $(BENCHMARK_OBJECTS) $(CONFORMANCE_OBJECTS) build/obj/allocations.o
+# Each of these folders of tests/cpp is compiled and linted as one unit, since most of the time goes to the
+# standard library. So the private names of a folder's files must differ.
+JOINED := benchmark conformance
+OBJECTS := $(patsubst %,build/obj/%.o,$(JOINED) allocations)
+parts_of = $(sort $(wildcard tests/cpp/$(1)/*.cc))
 
 # The benchmark is part of every user's build, so neither an old compiler nor a new warning may stop it.
 DIALECT := -std=c++17 -Wall -Wextra -Werror
-$(BENCHMARK_OBJECTS): DIALECT := -std=c++14 -Wall -Wextra
+build/obj/benchmark.o: DIALECT := -std=c++14 -Wall -Wextra
 
 .PHONY: test-programs
 test-programs: tests/test_benchmark build/tests/conformance build/tests/allocations
 
-# A folder is a prerequisite so that removing a source links again.
-tests/test_benchmark: $(BENCHMARK_OBJECTS) tests/cpp/benchmark
-build/tests/conformance: $(CONFORMANCE_OBJECTS) tests/cpp/conformance
+tests/test_benchmark: build/obj/benchmark.o
+build/tests/conformance: build/obj/conformance.o
 build/tests/allocations: build/obj/allocations.o
 
 tests/test_benchmark build/tests/conformance build/tests/allocations: build/libpslite_rs.a
@@ -24,8 +24,18 @@ tests/test_benchmark build/tests/conformance build/tests/allocations: build/libp
 build/obj/cxx.settings: FORCE
 	$(call remember,$(CXX) $(CPPFLAGS) $(CXXFLAGS) $(LDFLAGS))
 
-build/obj/%.o: tests/cpp/%.cc build/obj/cxx.settings make/programs.mk
+# Copied, not included: some warnings and lints apply only to the main file. The folder is a prerequisite so that
+# removing a source is noticed.
+$(foreach name,$(JOINED),$(eval build/obj/$(name).cc: tests/cpp/$(name) $(call parts_of,$(name))))
+$(JOINED:%=build/obj/%.cc):
 	@mkdir -p $(@D)
-	$(CXX) $(DIALECT) -Iinclude $(CPPFLAGS) $(CXXFLAGS) -pthread -MMD -MP -c $< -o $@
+	@awk 'FNR == 1 { print "#line 1 \"" FILENAME "\"" } { print }' $(filter %.cc,$^) >$@
+
+$(JOINED:%=build/obj/%.o): %.o: %.cc
+build/obj/allocations.o: tests/cpp/allocations.cc
+
+$(OBJECTS): build/obj/%.o: build/obj/cxx.settings make/programs.mk
+	$(CXX) $(DIALECT) -Iinclude -iquote tests/cpp/$* $(CPPFLAGS) $(CXXFLAGS) -pthread -MMD -MP \
+	  -c $(filter %/$*.cc,$^) -o $@
 
 -include $(OBJECTS:.o=.d)

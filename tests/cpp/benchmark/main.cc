@@ -78,7 +78,7 @@ int StatusOf(const Task& task) {
   }
 }
 
-int Run(const Options& options) {
+int Main(const Options& options) {
   if (options.help) {
     Print(stdout, HelpText());
     return 0;
@@ -91,5 +91,5 @@ int Run(const Options& options) {
 }  // namespace benchmark
 
 int main(int argc, char** argv) {
-  return benchmark::StatusOf([&] { return benchmark::Run(benchmark::ReadOptions({argv + 1, argv + argc})); });
+  return benchmark::StatusOf([&] { return benchmark::Main(benchmark::ReadOptions({argv + 1, argv + argc})); });
 }
