@@ -1,30 +1,25 @@
 //! A job whose nodes are started one by one, each with its role.
 
-use std::net::SocketAddr;
+use std::net::Ipv4Addr;
 use std::process::Command;
 
-use socket2::{Domain, Socket, Type};
-
+use crate::port::ReservedPort;
 use crate::process::{Running, tool};
 
 pub struct Job {
     workers: usize,
     servers: usize,
-    /// Bound but not listening, which keeps the port for the scheduler.
-    reservation: Socket,
+    root: ReservedPort,
 }
 
 impl Job {
     pub fn new(workers: usize, servers: usize) -> Self {
-        let reservation = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
-        reservation.set_reuse_address(true).unwrap();
-        reservation.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
-        Self { workers, servers, reservation }
+        Self { workers, servers, root: ReservedPort::on(Ipv4Addr::LOCALHOST) }
     }
 
     /// Makes a command a node of this job.
     pub fn enrol(&self, mut command: Command, role: &str, rank: usize) -> Command {
-        let port = self.reservation.local_addr().unwrap().as_socket().unwrap().port();
+        let port = self.root.address().port();
         command
             .env("DMLC_ROLE", role)
             .env("DMLC_RANK", rank.to_string())

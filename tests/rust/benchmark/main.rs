@@ -5,6 +5,8 @@ mod ending;
 mod job;
 mod links;
 mod namespace;
+#[path = "../port.rs"]
+mod port;
 mod process;
 mod runs;
 mod wrong_byte;

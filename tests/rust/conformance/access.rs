@@ -6,7 +6,8 @@ use std::sync::mpsc;
 use std::thread;
 
 use crate::plan::Node::{Scheduler, Server, Worker};
-use crate::plan::{Plan, ReservedPort};
+use crate::plan::Plan;
+use crate::port::ReservedPort;
 use crate::process::expect_line;
 use crate::transport::Transport;
 

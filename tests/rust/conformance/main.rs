@@ -8,6 +8,8 @@ mod transport;
 
 mod job;
 mod plan;
+#[path = "../port.rs"]
+mod port;
 mod process;
 
 mod access;

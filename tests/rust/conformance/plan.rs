@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr};
 use std::process::Command;
 
-use socket2::{Domain, Socket, Type};
 use tempfile::TempDir;
 
 use crate::job::Job;
+use crate::port::ReservedPort;
 use crate::process::{Process, program};
 use crate::transport::Transport;
 
@@ -28,24 +28,6 @@ impl fmt::Display for Node {
             Self::Server(rank) => write!(f, "server {rank}"),
             Self::Worker(rank) => write!(f, "worker {rank}"),
         }
-    }
-}
-
-/// A port that is bound but not listened on. The kernel gives it to nobody who asks for any port, and lets a
-/// node that names it listen there, so no other test can take it in between.
-pub struct ReservedPort(Socket);
-
-impl ReservedPort {
-    pub fn on(host: impl Into<IpAddr>) -> Self {
-        let address = SocketAddr::new(host.into(), 0);
-        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None).unwrap();
-        socket.set_reuse_address(true).unwrap();
-        socket.bind(&address.into()).unwrap();
-        Self(socket)
-    }
-
-    pub fn address(&self) -> SocketAddr {
-        self.0.local_addr().unwrap().as_socket().unwrap()
     }
 }
 

@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 use std::path::Path;
 use std::process::Command;
 
-use crate::plan::ReservedPort;
+use crate::port::ReservedPort;
 use crate::process::Process;
 
 const CONFORMANCE: &str = "build/tests/conformance";

@@ -7,7 +7,8 @@ use std::net::{Ipv4Addr, Shutdown, TcpListener};
 use socket2::{SockAddr, Socket, Type};
 
 use crate::plan::Node::{self, Scheduler, Server, Worker};
-use crate::plan::{Plan, ReservedPort};
+use crate::plan::Plan;
+use crate::port::ReservedPort;
 use crate::process::{Process, expect_line};
 use crate::transport::Transport;
 

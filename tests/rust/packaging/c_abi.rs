@@ -1,9 +1,10 @@
 //! The C ABI, from C.
 
 use std::fs;
+use std::net::Ipv4Addr;
 use std::process::Command;
 
-use crate::job::reserve_port;
+use crate::port::ReservedPort;
 use crate::tools::{ROOT, STRICT, built, compiler, refusal, run, source};
 
 #[test]
@@ -16,7 +17,8 @@ fn a_c_program_runs_a_whole_job_and_is_handed_every_error() {
         .args([source("c_job.c"), built("build/libpslite_rs.a")])
         .args(["-pthread", "-ldl", "-o"])
         .arg(&program));
-    let (_reservation, port) = reserve_port();
+    let root = ReservedPort::on(Ipv4Addr::LOCALHOST);
+    let port = root.address().port();
     let expected = "a later header: 2\n\
                     pulled 100000 values, the last 42\n\
                     null keys: 2 `keys` cannot be an array of 1 elements at 0x0\n\

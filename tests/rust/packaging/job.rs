@@ -1,25 +1,17 @@
 //! Runs a program as every node of a job on loopback.
 
 use std::iter::repeat_n;
-use std::net::SocketAddr;
+use std::net::Ipv4Addr;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use socket2::{Domain, Socket, Type};
-
-/// Bound but not listening: the kernel gives the port to nobody else, yet the scheduler can bind it.
-pub fn reserve_port() -> (Socket, u16) {
-    let reservation = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
-    reservation.set_reuse_address(true).unwrap();
-    reservation.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
-    let port = reservation.local_addr().unwrap().as_socket().unwrap().port();
-    (reservation, port)
-}
+use crate::port::ReservedPort;
 
 /// What the nodes print: the servers first, then the workers.
 #[track_caller]
 pub fn run_job(program: &Path, servers: usize, workers: usize) -> String {
-    let (_reservation, port) = reserve_port();
+    let root = ReservedPort::on(Ipv4Addr::LOCALHOST);
+    let port = root.address().port();
     let start = |role| {
         // An empty environment, so that cargo's library path cannot stand in for a missing run path.
         Command::new("timeout")

@@ -11,6 +11,8 @@ mod install;
 mod job;
 mod libraries;
 mod parent;
+#[path = "../port.rs"]
+mod port;
 mod sarray;
 mod sarray_model;
 mod tools;

@@ -1,28 +1,25 @@
 //! Real jobs on loopback, whose nodes a test starts one by one.
 
 use std::io::Write;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::Ipv4Addr;
 use std::process::{Command, Stdio};
 use std::thread;
 
 use pslite_rs::{Config, Node, Role};
-use socket2::{Domain, Socket, Type};
 
+use crate::port::ReservedPort;
 use crate::process::{Process, built, isolated, pslite};
 
 pub struct Plan {
     pub port: u16,
     settings: Vec<(&'static str, String)>,
-    _reservation: Socket,
+    _reservation: ReservedPort,
 }
 
 impl Plan {
     pub fn new(servers: u32, workers: u32) -> Self {
-        // Bound but not listening: the scheduler may share the port, and the kernel gives it to nobody else.
-        let reservation = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
-        reservation.set_reuse_address(true).unwrap();
-        reservation.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into()).unwrap();
-        let port = reservation.local_addr().unwrap().as_socket().unwrap().port();
+        let reservation = ReservedPort::on(Ipv4Addr::LOCALHOST);
+        let port = reservation.address().port();
         Self { port, settings: Vec::new(), _reservation: reservation }
             .set("DMLC_NUM_SERVER", servers)
             .set("DMLC_NUM_WORKER", workers)

@@ -3,5 +3,7 @@
 mod doctor;
 mod job;
 mod launch;
+#[path = "../port.rs"]
+mod port;
 mod process;
 mod status;
