@@ -307,7 +307,10 @@ impl Sink for Exchange {
 
     fn link_ended(&self, holder: Holder, end: End) {
         let peer = holder.id;
-        if end == End::Left && !self.has_left(peer) {
+        if end == End::Left {
+            if self.has_left(peer) {
+                return;
+            }
             self.deliver_held(None);
             self.left.lock().push(holder);
             self.has_any_left.store(true, SeqCst);

@@ -277,9 +277,14 @@ impl Van {
     /// Ends the link to a peer that has left, unless it is connected and so will end in its own time.
     pub fn forget(&self, sink: &impl Sink, peer: Holder) {
         match self.link_to(peer) {
-            Some(link) if link.live_pipe().is_none() => link.end(self, sink, Some(End::Left)),
-            Some(_) => {}
-            None => sink.link_ended(peer, End::Left),
+            Some(link) if link.is_delivering() => {
+                if link.live_pipe().is_none() {
+                    link.end(self, sink, Some(End::Left));
+                }
+            }
+            Some(_) if *self.is_closing.lock() => {}
+            // A link that was lost has not said so, and requests would wait for the peer for ever.
+            _ => sink.link_ended(peer, End::Left),
         }
     }
 

@@ -355,6 +355,18 @@ fn a_goodbye_lets_go_of_lent_memory_and_follows_a_half_written_piece() {
 }
 
 #[test]
+fn a_peer_can_still_leave_after_its_link_was_lost() {
+    let (_sender, receiver, bytes) = narrow_pair(1000);
+    let mut encoded = Vec::new();
+    Frame::More { piece: 1 }.encode(&mut encoded);
+    bytes.lock().extend(encoded);
+    receiver.poll();
+    receiver.van.forget(&receiver, Holder { id: PEER, incarnation: 1 });
+    let ends = receiver.ends.lock();
+    assert!(matches!(&ends[..], [End::Lost(_), End::Left]), "{ends:?}");
+}
+
+#[test]
 fn each_kind_of_malformed_frame_ends_the_link_with_its_reason() {
     let envelope = |bytes| {
         let mut sizes = [0; 4];

@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::Office;
 use super::uplink::back_off;
+use super::{Chore, Office};
 use crate::config::Role;
 use crate::customer::Wiring;
 use crate::id::NodeId;
@@ -67,6 +67,10 @@ impl Office {
             match end {
                 _ if !wiring.is_current(peer) => {}
                 End::Left => self.exchange.log.verbose(1, format_args!("{} has left", peer.id)),
+                // The scheduler would ignore an accusation of a node that has left.
+                _ if wiring.roster.recovers && state.departed.contains(&peer.id) => {
+                    self.chores.add(Chore::Left(peer.id))
+                }
                 End::Failed(cause) => state.member.blame(peer, cause),
                 End::Lost(why) => state.member.blame(peer, lost(why)),
                 End::Vanished(why) => state.member.link_vanished(peer, why, self.now()),

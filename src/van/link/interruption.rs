@@ -31,6 +31,11 @@ impl Link {
         Some(*self.pipe()?.as_tcp()?.connection.lock())
     }
 
+    /// Whether messages may still come from it.
+    pub fn is_delivering(&self) -> bool {
+        matches!(self.receiver.lock().phase, Phase::Greeting | Phase::Open)
+    }
+
     fn close_socket(&self, van: &Van, _: &Receiver) {
         self.is_broken.store(true, SeqCst);
         van.unwatch(self);
