@@ -73,6 +73,8 @@ pub(crate) struct Exchange {
     closed: OnceLock<Error>,
     left: Mutex<Vec<Holder>>,
     has_any_left: AtomicBool,
+    /// How often a peer has been exchanged for its replacement. Locked meanwhile.
+    pub(super) renewals: Mutex<u64>,
 }
 
 impl Exchange {
@@ -86,6 +88,7 @@ impl Exchange {
             closed: OnceLock::new(),
             left: Mutex::default(),
             has_any_left: false.into(),
+            renewals: Mutex::default(),
         })
     }
 

@@ -76,11 +76,18 @@ impl Mailbox {
 }
 
 impl Exchange {
+    /// Changes with each [`renew`](Self::renew), and waits for one that is under way.
+    pub fn renewals(&self) -> u64 {
+        *self.renewals.lock()
+    }
+
     /// Turns from an earlier process of this rank, called `gone`, to this one. Only one thread may call it.
     pub fn renew(&self, wiring: &Wiring, peer: Holder, gone: &str) -> Result<()> {
         if wiring.van.incarnation(peer.id) >= peer.incarnation {
             return Ok(());
         }
+        let mut renewals = self.renewals.lock();
+        *renewals += 1;
         self.mailboxes().for_each(|mailbox| mailbox.table.lock().renewing = Some(peer.id));
         wiring.van.renew(self, peer);
         self.deliver_held(None);

@@ -43,8 +43,13 @@ impl Van {
         Ok(())
     }
 
+    /// A link that has ended with requests unanswered counts too, since its peer may yet be replaced.
     pub fn peers_owing_fences(&self) -> Vec<NodeId> {
-        self.live_peers(|link| link.fences.load(SeqCst) > 0)
+        let owes = |link: &&Link| {
+            let owes_fence = link.sender.with_outbox(|_| link.fences.load(SeqCst) > 0);
+            owes_fence.unwrap_or_else(|| link.unanswered.load(Relaxed) > 0)
+        };
+        self.all_links().filter(owes).map(|link| link.peer.id).collect()
     }
 
     /// The peers for which something is not yet written, fetched or confirmed, or to which a goodbye could not be sent.

@@ -32,10 +32,17 @@ impl Office {
     pub fn final_barrier(self: &Arc<Self>) -> Result<()> {
         let van = &self.exchange.ready()?.van;
         self.exchange.park_calling_handler();
-        van.send_fences(&*self.exchange)?;
-        self.wait_for_peers("Finalize is waiting for its requests to be handled by", None, || {
-            van.peers_owing_fences()
-        });
+        // A fence ends with its link, so a replacement needs its own, behind the requests that it is sent.
+        loop {
+            let renewals = self.exchange.renewals();
+            van.send_fences(&*self.exchange)?;
+            self.wait_for_peers("Finalize is waiting for its requests to be handled by", None, || {
+                van.peers_owing_fences().into_iter().filter(|&peer| !self.exchange.has_left(peer)).collect()
+            });
+            if self.exchange.renewals() == renewals {
+                break;
+            }
+        }
         self.barrier(Group::ALL, true)?;
         if self.config.role == Role::Server && self.state.lock().member.is_orphaned() {
             // Nobody is left to run the barrier, and a server serves the job from inside it.

@@ -2,7 +2,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use pslite_rs::{Batch, ErrorKind, Group, JobStatus, Node, Operation, Options, Pairs, Server, Worker};
+use pslite_rs::{Batch, ErrorKind, Group, JobStatus, Node, Operation, Options, Pairs, Role, Server, Worker};
 
 use crate::job::{Job, WAYS};
 
@@ -21,6 +21,35 @@ fn finalize_lets_every_request_finish_first() {
         }
         job.finalize();
         assert_eq!(finished.load(SeqCst), 60);
+    }
+}
+
+#[test]
+fn finalize_waits_for_the_replacement_of_a_server_that_dies_meanwhile() {
+    for way in WAYS {
+        let more = [("PS_RECOVERY_TIMEOUT", "50"), ("PS_START_TIMEOUT", "20")];
+        let (job, heir) = (Job::start_with(1, 1, way, &more), Node::new());
+        let [doomed, heirs] = [&job.servers[0], &heir].map(|node| Server::<u8>::new(node, 0).unwrap());
+        let (_unblock, blocked) = mpsc::channel::<()>();
+        doomed.set_handler(move |_, _| _ = blocked.recv());
+        heirs.set_handler(|request, responder| {
+            responder.respond(&request.origin(), Pairs::default()).unwrap()
+        });
+        let (worker, (done, result)) = (Worker::<u8>::new(&job.workers[0], 0, 0).unwrap(), mpsc::channel());
+        let batch = Batch { keys: vec![1], vals: vec![1], lens: Vec::new() };
+        let report = move |result, _| done.send(result).unwrap();
+        worker.submit(Operation::Push, batch, Options::default(), report).unwrap();
+
+        std::thread::scope(|scope| {
+            job.nodes().for_each(|node| _ = scope.spawn(|| node.finalize()));
+            // The server and the scheduler are in the final barrier, and the worker waits for its fence.
+            let status = || JobStatus::query("127.0.0.1", job.port, None, Duration::from_secs(50)).unwrap();
+            while status().barriers.iter().all(|barrier| barrier.arrived.len() < 2) {}
+            job.servers[0].die("it has had enough");
+            heir.start(&job.config(Role::Server, 0)).unwrap();
+            heir.finalize().unwrap();
+        });
+        assert_eq!(result.try_recv(), Ok(Ok(())));
     }
 }
 

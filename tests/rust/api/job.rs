@@ -21,13 +21,23 @@ pub const WAYS: [Way; 3] = [
 
 pub struct Job {
     pub port: u16,
+    settings: Vec<(&'static str, &'static str)>,
     pub scheduler: Node,
     pub servers: Vec<Node>,
     pub workers: Vec<Node>,
 }
 
 impl Job {
-    pub fn start(workers: usize, servers: usize, (settings, is_expected): Way) -> Self {
+    pub fn start(workers: usize, servers: usize, way: Way) -> Self {
+        Self::start_with(workers, servers, way, &[])
+    }
+
+    pub fn start_with(
+        workers: usize,
+        servers: usize,
+        (settings, is_expected): Way,
+        more: &[(&'static str, &'static str)],
+    ) -> Self {
         // Bound but not listening: the scheduler may share the port, and the kernel gives it to nobody else.
         let reservation =
             socket(AddressFamily::Inet, SockType::Stream, SockFlag::SOCK_CLOEXEC, None).unwrap();
@@ -37,7 +47,13 @@ impl Job {
         let port = getsockname::<SockaddrIn>(reservation.as_raw_fd()).unwrap().port();
 
         let nodes = |count| (0..count).map(|_| Node::new()).collect();
-        let job = Self { port, scheduler: Node::new(), servers: nodes(servers), workers: nodes(workers) };
+        let job = Self {
+            port,
+            settings: [settings, more].concat(),
+            scheduler: Node::new(),
+            servers: nodes(servers),
+            workers: nodes(workers),
+        };
         let roles = [
             (Role::Scheduler, std::slice::from_ref(&job.scheduler)),
             (Role::Server, &job.servers),
@@ -46,17 +62,7 @@ impl Job {
         thread::scope(|scope| {
             for (role, nodes) in roles {
                 for (rank, node) in nodes.iter().enumerate() {
-                    let place = [
-                        ("DMLC_ROLE", role.to_string()),
-                        ("DMLC_RANK", rank.to_string()),
-                        ("DMLC_NUM_WORKER", workers.to_string()),
-                        ("DMLC_NUM_SERVER", servers.to_string()),
-                        ("DMLC_PS_ROOT_URI", "127.0.0.1".into()),
-                        ("DMLC_PS_ROOT_PORT", port.to_string()),
-                        ("PS_STALL_TIMEOUT", "120".into()),
-                    ];
-                    let more = settings.iter().map(|&(name, value)| (name, value.to_owned()));
-                    let config = Config::from_pairs(place.into_iter().chain(more)).unwrap();
+                    let config = job.config(role, rank);
                     scope.spawn(move || assert_eq!(node.start(&config).unwrap().id.rank() as usize, rank));
                 }
             }
@@ -65,6 +71,20 @@ impl Job {
             assert!(links.len() == servers && links.iter().all(|link| is_expected(link.route)), "{links:?}");
         }
         job
+    }
+
+    pub fn config(&self, role: Role, rank: usize) -> Config {
+        let place = [
+            ("DMLC_ROLE", role.to_string()),
+            ("DMLC_RANK", rank.to_string()),
+            ("DMLC_NUM_WORKER", self.workers.len().to_string()),
+            ("DMLC_NUM_SERVER", self.servers.len().to_string()),
+            ("DMLC_PS_ROOT_URI", "127.0.0.1".into()),
+            ("DMLC_PS_ROOT_PORT", self.port.to_string()),
+            ("PS_STALL_TIMEOUT", "120".into()),
+        ];
+        let more = self.settings.iter().map(|&(name, value)| (name, value.to_owned()));
+        Config::from_pairs(place.into_iter().chain(more)).unwrap()
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = &Node> {
