@@ -88,11 +88,16 @@ impl Office {
         let Some(addressee) = roster.seat(id).map(|seat| Holder { id, incarnation: seat.addressee() }) else {
             return;
         };
+        let earlier = Holder { id, incarnation: wiring.van.incarnation(id) };
         let renewed = self.exchange.renew(wiring, addressee, &wiring.describe(id));
         *wiring.latest_roster.lock() = roster;
         self.act(|state| {
             if let Err(error) = renewed {
                 return state.member.die(format!("{}: {error}", self.own_name()));
+            }
+            if earlier != addressee {
+                // Its break may have been dealt with between the scheduler's news and this chore.
+                state.member.forget_outage(earlier);
             }
             state.departed.retain(|&peer| peer != id);
             if wiring.van.is_wanted(id) || (wiring.me.role(), id.role()) == (Role::Worker, Role::Server) {
