@@ -378,3 +378,16 @@ fn a_link_that_breaks_without_a_scheduler_fails_only_a_job_that_has_not_finished
         assert_eq!(seen.iter().any(|effect| matches!(effect, Effect::Fail(_))), !has_finished, "{seen:?}");
     }
 }
+
+#[test]
+fn a_peer_is_asked_to_dial_again_only_once_its_death_would_have_shown() {
+    let (mut job, server, worker) = (Job::running(1, 1, &[]), 1, 2);
+    let (peer, now) = (Holder { id: NodeId::new(Role::Worker, 0), incarnation: 1 }, job.now);
+    job.node(server).member.link_broke(peer, 7, "closed".into(), Duration::ZERO, now);
+    job.node(server).member.await_redial(peer, now);
+    let asked = Effect::Dial { peer: NodeId::new(Role::Server, 0), broken: Some(7) };
+    job.run(0);
+    assert!(!job.node(worker).seen.contains(&asked));
+    job.run(1);
+    assert_eq!(job.node(worker).seen.iter().filter(|&effect| *effect == asked).count(), 1);
+}

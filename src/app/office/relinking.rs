@@ -11,7 +11,7 @@ use crate::customer::Wiring;
 use crate::id::NodeId;
 use crate::van::connect::Linked;
 use crate::van::{Break, End};
-use crate::wire::control::{Holder, Roster, ToScheduler};
+use crate::wire::control::{Holder, Roster};
 
 impl Office {
     pub(super) fn mend(self: &Arc<Self>, wiring: &Wiring, peer: Holder, broken: Break) {
@@ -29,8 +29,7 @@ impl Office {
             match address {
                 Some(address) => self
                     .spawn_or_die(state, "ps-redial", move |office| office.redial(peer, connection, address)),
-                // The dialler may not know yet.
-                None => state.member.send(ToScheduler::Introduce { peer: peer.id, broken: Some(connection) }),
+                None => state.member.await_redial(peer, self.now()),
             }
         });
     }

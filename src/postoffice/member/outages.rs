@@ -5,10 +5,13 @@ use std::time::Duration;
 use super::{Effect, Member, Phase};
 use crate::log::seconds;
 use crate::postoffice::{Pacing, REDIAL_GRACE};
-use crate::wire::control::Holder;
+use crate::wire::control::{Holder, ToScheduler};
 
 /// A peer that vanishes may have died or left. If so, the scheduler's news of it is the better cause.
 const NEWS_GRACE: Duration = REDIAL_GRACE.saturating_add(Duration::from_millis(150));
+/// The dialler may not know of a break. But it may be dying, and a message that it leaves unread makes its death look
+/// like a reset, which the scheduler is slower to believe.
+const ASK_DELAY: Duration = Duration::from_millis(100);
 /// Later than a killed peer takes to be known as such.
 const FIRST_REPORT: Duration = Duration::from_secs(2);
 
@@ -18,6 +21,8 @@ pub(super) struct Outage {
     connection: Option<u64>,
     since: Duration,
     deadline: Option<Duration>,
+    /// When to ask the peer, through the scheduler, to dial again.
+    asks_at: Option<Duration>,
     /// What was seen, with the peer as "it".
     symptom: String,
     /// How the latest try at a new connection went, if this node is the one that dials.
@@ -36,7 +41,7 @@ impl Member {
     ) {
         if matches!(self.phase, Phase::Running | Phase::Orphaned) {
             let (deadline, pacing) = (limit.map(|limit| now + limit), Pacing::default());
-            let outage = Outage { peer, connection, since: now, deadline, symptom, setback: None, pacing };
+            let outage = Outage { peer, connection, since: now, deadline, asks_at: None, symptom, setback: None, pacing };
             self.outages.insert(peer.id, outage);
             self.hasten_outages(now);
         }
@@ -59,6 +64,13 @@ impl Member {
         // After a pause of this process the silence is long, and a new connection must still get its chance.
         let rest = self.config.peer_timeout.map(|timeout| timeout.saturating_sub(silence).max(timeout / 4));
         self.begin_outage(peer, Some(connection), symptom, now, rest);
+    }
+
+    /// Follows `link_broke` where it is the peer that dials.
+    pub fn await_redial(&mut self, peer: Holder, now: Duration) {
+        if let Some(outage) = self.outages.get_mut(&peer.id) {
+            outage.asks_at = Some(now + ASK_DELAY);
+        }
     }
 
     /// Without a scheduler, a connection that cannot be made again at once is the only sign of a death.
@@ -97,7 +109,7 @@ impl Member {
     }
 
     pub(super) fn outage_deadline(&self) -> Option<Duration> {
-        self.outages.values().filter_map(|outage| outage.deadline).min()
+        self.outages.values().flat_map(|outage| [outage.deadline, outage.asks_at]).flatten().min()
     }
 
     /// It begins with the peer, although the fault may lie anywhere between the two.
@@ -134,6 +146,9 @@ impl Member {
                 };
                 self.blame(outage.peer, cause);
             } else if matches!(self.phase, Phase::Running | Phase::Orphaned) {
+                if outage.asks_at.take_if(|due| now >= *due).is_some() {
+                    self.send(ToScheduler::Introduce { peer: id, broken: outage.connection });
+                }
                 if outage.pacing.is_due(Some(FIRST_REPORT), now - outage.since) {
                     let state = self.explain_outage(&outage, now);
                     self.effects.push_back(Effect::Warn(format!("still waiting: {state}. {advice}")));
