@@ -91,5 +91,7 @@ int Main(const Options& options) {
 }  // namespace benchmark
 
 int main(int argc, char** argv) {
-  return benchmark::StatusOf([&] { return benchmark::Main(benchmark::ReadOptions({argv + 1, argv + argc})); });
+  return benchmark::StatusOf([&] {
+    return benchmark::Main(benchmark::ReadOptions({argv + 1, argv + argc}));
+  });
 }
