@@ -7,7 +7,7 @@ use std::process::Command;
 
 use crate::dist::{make_in, unpack_source};
 use crate::examples::assert_sum_adds;
-use crate::tools::{ROOT, refusal, run};
+use crate::tools::{QUICK_CARGO, ROOT, refusal, run};
 
 #[test]
 fn the_rust_example_builds_with_the_crate_as_a_git_dependency() {
@@ -25,8 +25,7 @@ fn the_rust_example_builds_with_the_crate_as_a_git_dependency() {
     let manifest = format!(
         r#"package = {{ name = "user", edition = "2024" }}
            lib.crate-type = ["cdylib"]
-           dependencies.pslite_rs.git = "file://{}"
-           profile.dev.debug = false"#,
+           dependencies.pslite_rs.git = "file://{}""#,
         repository.display().to_string().replace(' ', "%20")
     );
     fs::create_dir_all(user.join("src")).unwrap();
@@ -38,6 +37,7 @@ fn the_rust_example_builds_with_the_crate_as_a_git_dependency() {
         .args(["build", "--target-dir=target", "--config"])
         .arg(repository.join(".cargo/config.toml"))
         .env("CARGO_HOME", folder.path().join("home"))
+        .envs(QUICK_CARGO)
         .current_dir(&user));
 
     assert_sum_adds(&user.join("target/debug/user"));

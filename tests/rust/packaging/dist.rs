@@ -4,30 +4,26 @@ use std::env;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::OnceLock;
+use std::sync::LazyLock;
 
 use crate::conda;
 use crate::examples::{assert_regression_converges, assert_sum_adds};
 use crate::job::assert_job_sums;
-use crate::tools::{ROOT, STRICT, defined_symbols, make, refusal, run, source};
+use crate::tools::{QUICK_CARGO, ROOT, STRICT, defined_symbols, make, refusal, run, source};
 
 const NAME: &str = concat!("pslite_rs-", env!("CARGO_PKG_VERSION"));
 
-/// Packed once. The binary archive is there if conda-forge's sysroot can be had.
-fn archives() -> &'static Path {
-    static FOLDER: OnceLock<PathBuf> = OnceLock::new();
-    FOLDER.get_or_init(|| {
-        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("dist");
-        run(Command::new("rm").arg("-rf").arg(&folder));
-        let target = if conda::is_available("packing the binary archive") { "dist" } else { "dist-source" };
-        run(make().arg(target).arg(format!("DIST_DIR={}", folder.display())));
-        folder
-    })
+/// The folder into which `target` has packed.
+fn pack(target: &str) -> PathBuf {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(target);
+    run(Command::new("rm").arg("-rf").arg(&folder));
+    run(make().arg(target).arg(format!("DIST_DIR={}", folder.display())));
+    folder
 }
 
 /// Moved to where a consumer keeps it, below a folder with a space in its name.
-fn unpack(name: &str, into: &Path) -> PathBuf {
-    run(Command::new("tar").arg("-xf").arg(archives().join(format!("{name}.tar.gz"))).current_dir(into));
+fn unpack(folder: &Path, name: &str, into: &Path) -> PathBuf {
+    run(Command::new("tar").arg("-xf").arg(folder.join(format!("{name}.tar.gz"))).current_dir(into));
     let root = into.join("third party/ps-lite");
     fs::create_dir_all(root.parent().unwrap()).unwrap();
     fs::rename(into.join(name), &root).unwrap();
@@ -35,11 +31,13 @@ fn unpack(name: &str, into: &Path) -> PathBuf {
 }
 
 pub fn unpack_source(into: &Path) -> PathBuf {
-    unpack(NAME, into)
+    static PACKED: LazyLock<PathBuf> = LazyLock::new(|| pack("dist-source"));
+    unpack(&PACKED, NAME, into)
 }
 
 fn unpack_binary(into: &Path) -> PathBuf {
-    unpack(&format!("{NAME}-linux-x86_64"), into)
+    static PACKED: LazyLock<PathBuf> = LazyLock::new(|| pack("dist"));
+    unpack(&PACKED, &format!("{NAME}-linux-x86_64"), into)
 }
 
 /// With none of the settings of the make that runs the tests.
@@ -57,7 +55,8 @@ fn assert_source_archive_builds_offline(toolchain: &Path, profile: &str) {
         .args(["build/examples/sum", &format!("PROFILE={profile}")])
         .envs([("CARGO", toolchain.join("bin/cargo")), ("RUSTC", toolchain.join("bin/rustc"))])
         .env("CARGO_HOME", folder.path().join("empty"))
-        .envs([("CARGO_NET_OFFLINE", "true"), ("CARGO_PROFILE_DEV_DEBUG", "false")]));
+        .env("CARGO_NET_OFFLINE", "true")
+        .envs(QUICK_CARGO));
     assert_sum_adds(&root.join("build/examples/sum"));
 }
 

@@ -9,9 +9,22 @@ use std::process::Command;
 use nix::fcntl::{Flock, FlockArg};
 use tempfile::TempDir;
 
-use crate::tools::{ROOT, run, source};
+use crate::tools::{QUICK_CARGO, ROOT, built, run, source};
 
 pub struct Parent(TempDir);
+
+/// Copies the other crates that the checkout's `pslite` was built from. Cargo rebuilds any that do not fit.
+fn seed_tool_dependencies(folder: &Path) {
+    if folder.exists() {
+        return;
+    }
+    built("build/pslite");
+    let original = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("make/tool");
+    fs::create_dir(folder).unwrap();
+    let copy =
+        r#"tar -c --format=posix --exclude='*pslite*' -C "$0" .fingerprint build deps | tar -x -C "$1""#;
+    run(Command::new("sh").args(["-c", copy]).arg(original).arg(folder));
+}
 
 impl Parent {
     /// The copy has nothing built in it, as in BytePS's source package.
@@ -42,7 +55,7 @@ impl Parent {
     /// A program to run in the parent's folder, untouched by the make and cargo that run the tests.
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
-        command.current_dir(self.0.path()).env("CARGO_PROFILE_DEV_DEBUG", "0");
+        command.current_dir(self.0.path()).envs(QUICK_CARGO);
         for inherited in ["MAKEFLAGS", "MFLAGS", "MAKELEVEL", "CARGO_TARGET_DIR", "PROFILE"] {
             command.env_remove(inherited);
         }
@@ -62,6 +75,7 @@ impl Parent {
         let shared = Path::new(env!("CARGO_TARGET_TMPDIR")).join("parents");
         fs::create_dir_all(&shared).unwrap();
         let lock = Flock::lock(File::open(&shared).unwrap(), FlockArg::LockExclusive).unwrap();
+        seed_tool_dependencies(&shared.join("tool"));
         fs::create_dir_all(self.path(folder).parent().unwrap()).unwrap();
         symlink(shared, self.path(folder)).unwrap();
         lock

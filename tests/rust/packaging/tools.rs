@@ -6,6 +6,8 @@ use std::sync::OnceLock;
 
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 pub const STRICT: [&str; 3] = ["-Wall", "-Wextra", "-Werror"];
+/// The environment for a build that is used once.
+pub const QUICK_CARGO: [(&str, &str); 2] = [("CARGO_PROFILE_DEV_DEBUG", "0"), ("CARGO_INCREMENTAL", "0")];
 
 /// The command's output. Panics, showing both streams, unless it succeeds.
 #[track_caller]
