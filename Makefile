@@ -25,11 +25,13 @@ CARGO ?= cargo
 CARGO_TARGET_DIR ?= target
 # Compilers or linters at once in `benchmark`, `test` and `check`, unless make was given -j.
 JOBS ?= 2
+# More targets for `test` to make while its tests wait.
+BESIDE_TESTS ?=
 
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:
 .SUFFIXES:
-.PHONY: all ps benchmark test test-cargo header clean FORCE
+.PHONY: all ps benchmark test beside-tests build-cargo-tests test-cargo header clean FORCE
 
 # Cargo, and any make that a test runs, would warn about a job server that they cannot reach.
 RUN_CARGO = env -u MAKEFLAGS -u MFLAGS $(CARGO)
@@ -55,11 +57,20 @@ benchmark:
 
 test:
 	@scripts/setup.sh test
-	@$(MAKE) $(IN_PARALLEL) all test-programs
 	@scripts/setup.sh byteps
-	@$(MAKE) $(IN_PARALLEL) test-cargo build-byteps
+	@$(MAKE) $(IN_PARALLEL) all build-cargo-tests test-programs
+	@$(MAKE) $(IN_PARALLEL) test-cargo beside-tests
 	@$(MAKE) --no-print-directory test-byteps
 
+# At the lowest priority, so that it gets only the time in which the tests sleep.
+beside-tests:
+	@nice -n 19 $(MAKE) --no-print-directory build-byteps $(BESIDE_TESTS)
+
+build-cargo-tests:
+	$(RUN_CARGO) test --locked --no-run
+
+# Many tests mostly wait for a timer.
+test-cargo: export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) + 2)))
 test-cargo:
 	$(RUN_CARGO) test --locked
 	$(RUN_CARGO) test --locked --features loom-models --lib loom

@@ -19,7 +19,7 @@ check:
 	shellcheck $(SCRIPTS)
 	@$(MAKE) --no-print-directory check-python
 	$(RUN_CARGO) clippy --locked --all-targets --features tool -- -D warnings
-	$(RUN_CARGO) clippy --locked --features loom-models --lib --profile test -- -D warnings
+	$(RUN_CARGO) clippy --locked --features tool,loom-models --lib --profile test -- -D warnings
 	$(RUN_CARGO) test --locked --test c_header
 	@$(MAKE) $(IN_PARALLEL) --keep-going --output-sync tidy
 
