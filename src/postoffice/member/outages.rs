@@ -41,7 +41,16 @@ impl Member {
     ) {
         if matches!(self.phase, Phase::Running | Phase::Orphaned) {
             let (deadline, pacing) = (limit.map(|limit| now + limit), Pacing::default());
-            let outage = Outage { peer, connection, since: now, deadline, asks_at: None, symptom, setback: None, pacing };
+            let outage = Outage {
+                peer,
+                connection,
+                since: now,
+                deadline,
+                asks_at: None,
+                symptom,
+                setback: None,
+                pacing,
+            };
             self.outages.insert(peer.id, outage);
             self.hasten_outages(now);
         }
