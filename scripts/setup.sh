@@ -57,6 +57,9 @@ done
 if [[ $1 == byteps || $1 == check ]]; then
   python3 -c 'import ensurepip' 2>/dev/null || packages+=(python3-venv)
 fi
+if [[ $1 == test || $1 == check ]]; then
+  g++ -E -include infiniband/verbs.h -x c++ /dev/null >/dev/null 2>&1 || packages+=(libibverbs-dev)
+fi
 if [[ $1 == byteps ]]; then
   python_headers=$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))' 2>/dev/null) || true
   [[ -e $python_headers/Python.h ]] || packages+=(python3-dev)
