@@ -8,6 +8,7 @@
 # make benchmark-byteps   BytePS's step time with this library, and with the ps-lite that it bundles
 # make test            every test but those of test-dist
 # make test-byteps     the tests of BytePS from PyPI alone
+# make test-rdma       the tests that need an RDMA device alone, in a virtual machine if the host has none
 # make test-dist       the tests of those archives, also an optimised build with the oldest Rust
 # make test-programs   the C++ programs that the tests run
 # make check           formatting, lints, and that include/ps/c_api.h is current
@@ -44,7 +45,7 @@ remember = @mkdir -p $(@D); text='$(subst ','\'',$(1))'; \
   [ "$$text" = "$$(cat $@ 2>/dev/null)" ] || printf '%s\n' "$$text" >$@
 
 include make/ps.mk make/library.mk make/tool.mk make/programs.mk make/byteps.mk make/examples.mk \
-  make/install.mk make/dist.mk make/lint.mk
+  make/install.mk make/dist.mk make/lint.mk make/rdma.mk
 
 all: libs build/pslite tests/test_benchmark
 
@@ -61,6 +62,7 @@ test:
 	@$(MAKE) $(IN_PARALLEL) all build-cargo-tests test-programs
 	@$(MAKE) $(IN_PARALLEL) test-cargo beside-tests
 	@$(MAKE) --no-print-directory test-byteps
+	@$(MAKE) --no-print-directory test-rdma
 
 # At the lowest priority, so that it gets only the time in which the tests sleep.
 beside-tests:

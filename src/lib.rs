@@ -48,6 +48,7 @@ mod status;
 mod sync;
 mod sys;
 mod van;
+mod verbs;
 mod wire;
 
 pub use app::{

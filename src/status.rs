@@ -31,6 +31,12 @@ pub struct Statistics {
     pub requests_queued: u64,
     /// How often a link's TCP connection has broken and been made again.
     pub reconnections: u64,
+    /// The memory that is registered with RDMA devices, counted once for each. Their queues take some more.
+    pub registered_bytes: u64,
+    /// How often memory has been registered besides the staging memory. It stands still once the node is warm.
+    pub registrations: u64,
+    /// The bytes that RDMA links have copied to or from staging memory, frames too. The others moved in place.
+    pub staged_bytes: u64,
 }
 
 /// The way that a link's bytes take.
@@ -40,6 +46,13 @@ pub enum Route {
     /// A TCP connection.
     Tcp {
         /// This node's end.
+        local: SocketAddr,
+        /// The peer's end.
+        peer: SocketAddr,
+    },
+    /// Queue pairs, with the TCP connection that has set them up.
+    Rdma {
+        /// This node's end of that connection.
         local: SocketAddr,
         /// The peer's end.
         peer: SocketAddr,
@@ -65,7 +78,9 @@ pub struct LinkInfo {
     pub route: Route,
     /// The network interface that has this end's address.
     pub interface: Option<String>,
-    /// That interface's speed in Mbit/s, if its driver reports one.
+    /// This end's RDMA ports, such as "mlx5_0:1".
+    pub devices: Vec<String>,
+    /// The interface's speed in Mbit/s, if its driver reports one.
     pub rated_mbps: Option<u32>,
     /// As in [`Statistics`].
     pub bytes_sent: u64,

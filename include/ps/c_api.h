@@ -119,6 +119,8 @@ typedef struct pslite_received {
   void *block;
   // Holds the values instead, unless it is null.
   void *vals_block;
+  // If the values are in a buffer of `pslite_customer_receive_into`, its context. Else null.
+  void *vals_context;
 } pslite_received;
 
 // Is given a message, and must free its blocks sooner or later.
@@ -254,6 +256,12 @@ typedef struct pslite_statistics {
   uint64_t requests_queued;
   // How often a link's TCP connection has broken and been made again.
   uint64_t reconnections;
+  // The memory that is registered with RDMA devices, counted once for each. Their queues take some more.
+  uint64_t registered_bytes;
+  // How often memory has been registered besides the staging memory. It stands still once the node is warm.
+  uint64_t registrations;
+  // The bytes that RDMA links have copied to or from staging memory, frames too. The others moved in place.
+  uint64_t staged_bytes;
 } pslite_statistics;
 
 // One data link. A text that does not apply is empty.
@@ -264,9 +272,10 @@ typedef struct pslite_link {
   int32_t peer_pid;
   // The peer's host name, as it reports it.
   const char *peer_host;
-  // "tcp" or "shm".
+  // "tcp", "rdma" or "shm".
   const char *transport;
-  // For shared memory, how large values go to the peer: "direct" or "ring".
+  // For shared memory, how large values go to the peer: "direct" or "ring". For RDMA, this end's ports, such as
+  // "mlx5_0:1,mlx5_1:1".
   const char *path;
   // The network interface that has this end's address.
   const char *interface;
@@ -418,6 +427,24 @@ pslite_status pslite_alloc(struct pslite_customer *customer, size_t bytes, void 
 
 // Frees a block from `pslite_alloc` or of a received message, on any thread and even after its node is freed.
 void pslite_free(void *block);
+
+// Pins memory, so that RDMA sends from it and pulls into it without a copy, or undoes that. Without RDMA it has no
+// effect. What cannot be registered is copied, with one warning.
+pslite_status pslite_node_set_pinned(struct pslite_node *node,
+                                     const void *data,
+                                     size_t bytes,
+                                     bool is_pinned);
+
+// From now on, the handler finds in these bytes the values that the worker with this id pushes with this first key,
+// and `context` in `pslite_received`. They are pinned, and must stay valid until `release` is called. A longer push
+// fails the job.
+pslite_status pslite_customer_receive_into(struct pslite_customer *customer,
+                                           int32_t worker,
+                                           uint64_t key,
+                                           void *data,
+                                           size_t bytes,
+                                           void *context,
+                                           pslite_release release);
 
 // Makes a node that has not started. Pass `PSLITE_ABI_VERSION`: a header that the library does not know is
 // refused.

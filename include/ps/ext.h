@@ -53,6 +53,11 @@ inline std::vector<LinkInfo> Links(Postoffice* postoffice = Postoffice::Get()) {
   return links;
 }
 
+/// Undoes `Van::PinMemory`, so that the pages can be freed.
+inline void UnpinMemory(const void* addr, size_t length, Postoffice* postoffice = Postoffice::Get()) {
+  detail::Check(pslite_node_set_pinned(postoffice->c_handle().get(), addr, length, false));
+}
+
 /// A request that waits for replies. `pslite_pending` in `ps/c_api.h` describes the fields.
 struct PendingRequest {
   int app;

@@ -203,6 +203,27 @@ impl Node {
         self.office().map(|office| office.silent_nodes(limit)).unwrap_or_default()
     }
 
+    /// Lets RDMA send from this memory, and pull into it, without a copy. Its pages stay pinned until
+    /// [`unpin`](Self::unpin) or the node's leave. Without RDMA it has no effect.
+    pub fn pin<T>(&self, memory: &[T]) {
+        let start = memory.as_ptr().expose_provenance();
+        self.set_pinned(start..start + size_of_val(memory), true);
+    }
+
+    /// Undoes [`pin`](Self::pin).
+    pub fn unpin<T>(&self, memory: &[T]) {
+        let start = memory.as_ptr().addr();
+        self.set_pinned(start..start + size_of_val(memory), false);
+    }
+
+    pub(crate) fn set_pinned(&self, addresses: std::ops::Range<usize>, is_pinned: bool) {
+        match &self.exchange.pool.registry {
+            _ if self.exchange.birth.is_inherited() => {}
+            registry if is_pinned => registry.pin(addresses),
+            registry => registry.unpin(addresses),
+        }
+    }
+
     /// The node's data links, by peer.
     pub fn links(&self) -> Vec<LinkInfo> {
         self.exchange.birth.check().ok().and(self.exchange.wiring()).map(Wiring::links).unwrap_or_default()

@@ -29,10 +29,12 @@ impl fmt::Display for Role {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Transport {
-    /// For each peer, shared memory if that works, else TCP.
+    /// For each peer, the first that works of shared memory, RDMA and TCP.
     Auto,
     /// Shared memory for every peer.
     Shm,
+    /// RDMA for every peer.
+    Rdma,
     /// TCP for every peer.
     Tcp,
 }

@@ -7,7 +7,7 @@ use super::error::printable;
 use super::parse::{self, Parsed, Refusal};
 use super::reader::{Lookup, Reader};
 use super::table::{self, MAX_NODES};
-use super::{Config, ConfigError, Role, ShmCopy, Token, switches};
+use super::{Config, ConfigError, Role, ShmCopy, Token, rdma, switches};
 
 pub(super) fn config(lookup: Lookup) -> Result<Config, ConfigError> {
     let mut reader = Reader::new(lookup);
@@ -55,6 +55,9 @@ pub(super) fn config(lookup: Lookup) -> Result<Config, ConfigError> {
         ordered_hosts: rank_order.hosts,
         mixed_mode: rank_order.mixed_mode,
         transport: choice.transport,
+        allows_shm: choice.allows_shm,
+        allows_rdma: choice.allows_rdma,
+        rdma: rdma::read(&mut reader),
         rdma_required_by: choice.rdma_required_by,
         shm_copy: reader.get(table::PS_SHM_COPY, shm_copy).unwrap_or(ShmCopy::Auto),
         start_timeout: reader.get(table::PS_START_TIMEOUT, parse::seconds).flatten(),

@@ -4,6 +4,7 @@ mod choices;
 mod error;
 mod load;
 mod parse;
+mod rdma;
 mod reader;
 mod switches;
 pub(crate) mod table;
@@ -17,6 +18,7 @@ use std::time::Duration;
 
 pub use choices::{Role, ShmCopy, Transport};
 pub use error::ConfigError;
+pub(crate) use rdma::Rdma;
 pub(crate) use token::{Nonce, Proof, Prover, Token};
 
 /// The checked settings of one node.
@@ -48,6 +50,10 @@ pub struct Config {
     pub(crate) ordered_hosts: Vec<String>,
     pub(crate) mixed_mode: bool,
     pub(crate) transport: Transport,
+    /// Whether the transport, and the switches, let it be tried.
+    pub(crate) allows_shm: bool,
+    pub(crate) allows_rdma: bool,
+    pub(crate) rdma: Rdma,
     /// The setting, as `NAME=value`, that makes RDMA obligatory between hosts.
     pub(crate) rdma_required_by: Option<String>,
     pub(crate) shm_copy: ShmCopy,

@@ -46,12 +46,16 @@ pub(super) fn seconds(text: &str) -> Parsed<Option<Duration>> {
 }
 
 pub(super) fn bytes(text: &str) -> Parsed<u64> {
+    Some(bytes_or_none(text)?).filter(|&bytes| bytes > 0).ok_or(Refusal::Invalid)
+}
+
+pub(super) fn bytes_or_none(text: &str) -> Parsed<u64> {
     let text = text.to_ascii_lowercase();
     let (number, unit) = [("kib", 1 << 10), ("mib", 1 << 20), ("gib", 1 << 30)]
         .into_iter()
         .find_map(|(suffix, unit)| Some((text.strip_suffix(suffix)?.trim_end(), unit)))
         .unwrap_or((&text, 1));
-    Ok(integer(number, 1..=u64::MAX / unit)? * unit)
+    Ok(integer(number, 0..=u64::MAX / unit)? * unit)
 }
 
 /// A port to listen on, where 0 leaves the choice to the system.

@@ -11,6 +11,8 @@ const ZMQ: Refusal = Refusal::Lacks("ps-lite's ZeroMQ wire format");
 
 pub(super) struct Choice {
     pub transport: Transport,
+    pub allows_shm: bool,
+    pub allows_rdma: bool,
     pub rdma_required_by: Option<String>,
 }
 
@@ -18,6 +20,7 @@ pub(super) struct Choice {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Network {
     Any,
+    NoRdma,
     Rdma,
     Fabric,
 }
@@ -36,7 +39,9 @@ pub(super) fn choose(reader: &mut Reader) -> Choice {
     let shm_forbidden = reader.get(BYTEPS_ENABLE_IPC, parse::boolean) == Some(false);
     let local = reader.get(DMLC_LOCAL, parse::boolean) == Some(true);
     if overridden {
-        return Choice { transport: named.unwrap_or(Transport::Auto), rdma_required_by: None };
+        let transport = named.unwrap_or(Transport::Auto);
+        let (allows_shm, allows_rdma) = (transport == Transport::Shm, transport == Transport::Rdma);
+        return Choice { transport, allows_shm, allows_rdma, rdma_required_by: None };
     }
 
     let asking_for = |network| requests.iter().find(|(_, request)| *request == Some(network));
@@ -45,17 +50,14 @@ pub(super) fn choose(reader: &mut Reader) -> Choice {
     });
     let fabric = asking_for(Network::Fabric);
     if let (Some((setting, _)), None) = (fabric, &rdma_required_by) {
-        reader.warn(setting, "asks for EFA, which is not supported: data between hosts travels over TCP");
+        reader.warn(setting, "asks for EFA, which is not supported: the transport is chosen as usual");
     }
 
     // ps-lite looks at `DMLC_LOCAL` only on its default transport.
-    let local = local && rdma_required_by.is_none() && fabric.is_none();
-    let transport = match (shm_forbidden, local) {
-        (true, _) => Transport::Tcp,
-        (false, true) => Transport::Shm,
-        (false, false) => Transport::Auto,
-    };
-    Choice { transport, rdma_required_by }
+    let local = local && rdma_required_by.is_none() && fabric.is_none() && !shm_forbidden;
+    let allows_rdma = !local && (rdma_required_by.is_some() || asking_for(Network::NoRdma).is_none());
+    let transport = if local { Transport::Shm } else { Transport::Auto };
+    Choice { transport, allows_shm: !shm_forbidden, allows_rdma, rdma_required_by }
 }
 
 fn transport(text: &str) -> Parsed<Transport> {
@@ -63,7 +65,7 @@ fn transport(text: &str) -> Parsed<Transport> {
         "auto" => Ok(Transport::Auto),
         "shm" => Ok(Transport::Shm),
         "tcp" => Ok(Transport::Tcp),
-        "rdma" => Err(Refusal::Lacks("RDMA")),
+        "rdma" => Ok(Transport::Rdma),
         "zmq" => Err(ZMQ),
         _ => Err(Refusal::Invalid),
     }
@@ -78,8 +80,8 @@ fn enable_rdma(text: &str) -> Parsed<Network> {
         "ibverbs" | "ucx" | "multivan" => Ok(Network::Rdma),
         "fabric" => Ok(Network::Fabric),
         // Here the word means "no RDMA", and says nothing of the wire format.
-        "zmq" => Ok(Network::Any),
-        _ => rdma_if_true(text),
+        "zmq" => Ok(Network::NoRdma),
+        _ => Ok(if parse::boolean(text)? { Network::Rdma } else { Network::NoRdma }),
     }
 }
 

@@ -22,6 +22,8 @@ use Fallback::{Required, Unset, Value};
 pub(crate) const MAX_NODES: u32 = 1_000_000;
 
 const BOOLEAN: &str = "0, 1, false, true, off, on, no or yes";
+const BYTES: &str = "a whole number above 0, of bytes or with KiB, MiB or GiB";
+const DEPTH: &str = "a whole number above 0";
 const HOST: &str = "a host name, or an IPv4 or IPv6 address, without a port";
 const NODE_PORT: &str = "1 to 65535, or 0 for any free port";
 const SECONDS: &str = "seconds up to 1e9, or 0 for never";
@@ -56,14 +58,25 @@ settings! {
         "the hosts in the order of their ranks";
     BYTEPS_ENABLE_MIXED_MODE: Value("0"), BOOLEAN, "lowest ranks for servers on hosts without a worker";
 
-    PS_TRANSPORT: Value("auto"), "auto, shm or tcp", "what carries data";
+    PS_TRANSPORT: Value("auto"), "auto, shm, rdma or tcp", "what carries data";
     PS_SHM_COPY: Value("auto"), "auto, direct or ring", "how large values travel within a host";
-    PS_MAX_MESSAGE_BYTES: Value("64 GiB"), "a whole number above 0, of bytes or with KiB, MiB or GiB",
-        "the size of the largest message";
+    PS_MAX_MESSAGE_BYTES: Value("64 GiB"), BYTES, "the size of the largest message";
+
+    PS_RDMA_DEVICE: Unset, "devices separated by commas, each with an optional :port, as in mlx5_0,mlx5_1:1",
+        "the RDMA devices to use";
+    PS_RDMA_GID_INDEX: Unset, "0 to 255", "the address of each RDMA port";
+    PS_RDMA_MTU: Unset, "256, 512, 1024, 2048 or 4096", "the largest RDMA packet";
+    PS_RDMA_TRAFFIC_CLASS: Value("0"), "0 to 255", "the traffic class of RDMA packets";
+    PS_RDMA_SERVICE_LEVEL: Value("0"), "0 to 15", "the service level of RDMA packets";
+    PS_RDMA_POOL_BYTES: Value("1 GiB"), "a whole number of bytes, or with KiB, MiB or GiB",
+        "how much of the pool may be registered";
+    PS_STABLE_BUFFERS: Value("0"), BOOLEAN, "whether the program never unmaps what it has sent or pulled into";
+    BYTEPS_RDMA_RX_DEPTH: Value("2048"), DEPTH, "the receive buffers of each RDMA device";
+    BYTEPS_RDMA_START_DEPTH: Value("128"), DEPTH, "the transfers under way on each RDMA connection";
 
     DMLC_ENABLE_RDMA: Unset, "a boolean, zmq, ibverbs, ucx, multivan or fabric", "whether RDMA is obligatory";
     DMLC_ENABLE_UCX: Value("0"), BOOLEAN, "whether RDMA is obligatory";
-    DMLC_PS_VAN_TYPE: Unset, "p3 or ibverbs; zmq if PS_TRANSPORT is shm or tcp", "ps-lite's transport";
+    DMLC_PS_VAN_TYPE: Unset, "p3 or ibverbs; zmq unless PS_TRANSPORT is auto", "ps-lite's transport";
     BYTEPS_ENABLE_IPC: Value("1"), BOOLEAN, "whether shared memory may be used";
     DMLC_LOCAL: Value("0"), BOOLEAN, "whether all data stays on this host";
 
@@ -93,8 +106,6 @@ pub(crate) const WITHOUT_EFFECT: &[&str] = &[
     "BYTEPS_PCIE_SWITCH_SIZE",
     "BYTEPS_PRINT_RDMA_LOG",
     "BYTEPS_RDMA_MAX_CONCURR_WR",
-    "BYTEPS_RDMA_RX_DEPTH",
-    "BYTEPS_RDMA_START_DEPTH",
     "BYTEPS_UCX_ERRH_ENABLE",
     "BYTEPS_UCX_FORCE_REQ_ORDER",
     "BYTEPS_UCX_QUEUE_SENDS",
@@ -113,6 +124,5 @@ pub(crate) const WITHOUT_EFFECT: &[&str] = &[
     "PROFILE_PATH",
     "PSLITE_UCX_*",
     "PS_HEARTBEAT_INTERVAL",
-    "PS_STABLE_BUFFERS",
     "UCX_*",
 ];

@@ -10,6 +10,7 @@ use super::mailbox::{Completion, Handler, Incoming, Mailbox, RequestHandlers};
 use crate::error::{ErrorKind, panic_text};
 use crate::sync::ThreadId;
 use crate::van::{Message, Urgency};
+use crate::wire::frame::{KEYS, VALS};
 
 /// How long after an app is made its commands wait for a handler, before they are only acknowledged.
 const HANDLER_GRACE: Duration = Duration::from_millis(500);
@@ -64,15 +65,31 @@ impl Exchange {
             }
             let Incoming { message, is_credited } = lane.begin(&mut state, me).expect("it was just seen");
             drop(state);
+            let is_unclaimed = !message.is_claimed();
             if !is_credited {
                 self.give_credit(&message, Urgency::Now);
             }
             match verdict {
-                Verdict::Handle(handler) => self.run_guarded("a request handler", move || handler(message)),
+                Verdict::Handle(handler) => self.handle(mailbox, handler, message),
                 _ => self.acknowledge(&message, Urgency::Now),
             }
             (state, may_spin) = (lane.lock(), true);
             state.running = None;
+            state.handlers.unclaimed -= usize::from(is_unclaimed);
+        }
+    }
+
+    fn handle(&self, mailbox: &Mailbox, handler: Handler, mut request: Message) {
+        // Its buffer may have been given since it arrived.
+        mailbox.landings.claim(&mut request, || false);
+        match request.settle() {
+            Ok(_claim) => self.run_guarded("a request handler", move || handler(request)),
+            Err(room) => self.notify(Event::Fail(format!(
+                "{} pushed {} bytes for key {}, whose receive buffer has room for {room}",
+                request.sender,
+                request.size(VALS),
+                request.section(KEYS).first_chunk().map_or(0, |&key| u64::from_ne_bytes(key))
+            ))),
         }
     }
 

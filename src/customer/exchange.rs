@@ -233,7 +233,8 @@ impl Exchange {
     }
 
     /// `is_credited` says that the sender is owed nothing for it.
-    pub(super) fn take_request(&self, mailbox: &Mailbox, message: Message, is_credited: bool) {
+    pub(super) fn take_request(&self, mailbox: &Mailbox, mut message: Message, is_credited: bool) {
+        mailbox.landings.claim(&mut message, || false);
         let mut lane = mailbox.requests.lock();
         self.queue_request(&mut lane, message, is_credited);
         mailbox.requests.publish(lane);
@@ -242,6 +243,7 @@ impl Exchange {
     /// Queues a lane's requests afresh, once no handler is going to get to them.
     pub(super) fn park(&self, lane: &mut LaneState<Incoming, RequestHandlers>) {
         for incoming in lane.queue.take_all() {
+            lane.handlers.unclaimed -= usize::from(!incoming.message.is_claimed());
             self.queue_request(lane, incoming.message, incoming.is_credited);
         }
     }
@@ -279,6 +281,7 @@ impl Exchange {
         if is_parked && meta.fence {
             return self.acknowledge(&message, Urgency::Locked);
         }
+        lane.handlers.unclaimed += usize::from(!message.is_claimed());
         let incoming = Incoming { message, is_credited: is_credited || is_parked };
         self.pool.count_growth(lane.queue.push(meta.priority, incoming));
     }
@@ -291,6 +294,13 @@ impl Sink for Exchange {
         let len =
             Some(sizes[VALS] as usize).filter(|&len| len > SMALL_BYTES && !meta.request && !meta.command)?;
         self.existing_mailbox(meta.stream)?.place(meta.timestamp, from, len)
+    }
+
+    fn prepare(&self, message: &mut Message, may_move: bool) {
+        if message.meta.request {
+            let mailbox = self.mailbox(self.recipient(message.meta.stream));
+            mailbox.landings.claim(message, || may_move && mailbox.requests.lock().handlers.unclaimed == 0);
+        }
     }
 
     fn deliver(&self, message: Message) -> Option<Self::Spent> {

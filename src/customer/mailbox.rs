@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release as Publish};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::Instant;
 
+use super::landings::Landings;
 use super::lane::Lane;
 use super::request::Request;
 use super::table::Table;
@@ -35,6 +36,8 @@ pub(super) struct RequestHandlers {
     pub lacks_data_handler: bool,
     /// Whether a handler has called `Finalize`, and so will not get to what is queued.
     pub is_finalizing: bool,
+    /// The requests, queued or being handled, that are in line for no receive buffer, and so may read any.
+    pub unclaimed: usize,
     /// When a scan for stalls first saw requests wait for an app or a handler.
     pub parked_seen: Option<Instant>,
 }
@@ -58,6 +61,7 @@ pub(super) struct Mailbox {
     pub callbacks_owed: AtomicUsize,
     /// Whether the response handler sees every reply, and not only those to commands.
     pub is_bare: AtomicBool,
+    pub landings: Landings,
 }
 
 impl Mailbox {
@@ -72,6 +76,7 @@ impl Mailbox {
             completions: Lane::new(),
             callbacks_owed: 0.into(),
             is_bare: false.into(),
+            landings: Landings::default(),
         })
     }
 

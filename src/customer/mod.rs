@@ -2,6 +2,7 @@
 
 mod dispatch;
 mod exchange;
+mod landings;
 mod lane;
 mod losses;
 mod mailbox;
@@ -19,6 +20,8 @@ use std::time::Instant;
 use self::mailbox::Mailbox;
 use self::table::State;
 use crate::error::{Error, ErrorKind, Result};
+use crate::id::NodeId;
+use crate::memory::Landing;
 use crate::sync::{self, Mutex, ThreadId};
 use crate::van::{Message, wait_until};
 use crate::wire::frame::Stream;
@@ -97,6 +100,13 @@ impl Customer {
             Handles::Replies => self.mailbox.completions.lock().handlers.replace(handler),
         };
         self.mailbox.requests.publish(lane);
+    }
+
+    /// From now on, the handler finds in this buffer the values that the worker pushes with this first key.
+    pub fn receive_into(&self, worker: NodeId, key: u64, landing: Arc<Landing>) -> Result<()> {
+        self.exchange.birth.check()?;
+        self.mailbox.landings.add(&self.exchange.pool, worker, key, landing);
+        Ok(())
     }
 
     /// Blocks until a request has finished, and its callback too.
@@ -212,6 +222,7 @@ impl Customer {
         mailbox.completions.publish(lane);
         sync::join(callback_thread);
         mailbox.requests.lock().handlers.claimed = None;
+        mailbox.landings.clear(&self.exchange.pool);
         drop((handlers, reply_handler));
     }
 }

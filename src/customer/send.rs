@@ -31,7 +31,10 @@ impl Replier {
             ready => ready?,
         };
         let urgency = if self.mailbox.requests.is_empty() { Urgency::Now } else { Urgency::Soon };
-        self.exchange.send(wiring, wiring.roster.owner_of(to)?, meta, payload, urgency)
+        let to = wiring.roster.owner_of(to)?;
+        let payload =
+            self.mailbox.landings.protect(&self.exchange.pool, payload, || wiring.van.is_rdma(to))?;
+        self.exchange.send(wiring, to, meta, payload, urgency)
     }
 }
 

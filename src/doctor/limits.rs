@@ -8,7 +8,7 @@ use nix::sys::resource::{Resource, getrlimit};
 use super::findings::{Findings, Level, binary_size};
 use super::kernel_text;
 use super::settings::Subject;
-use crate::config::{Role, Transport};
+use crate::config::Role;
 use crate::sync;
 use crate::van::shm::segment_bytes;
 
@@ -125,7 +125,7 @@ fn check_memory(subject: &Subject, findings: &mut Findings) {
     let known = bounds.into_iter().filter_map(|(bytes, what, fix)| Some((bytes?, what, fix)));
     let Some((bytes, what, fix)) = known.min().filter(|&(bytes, ..)| bytes < u64::MAX) else { return };
 
-    let may_share = !subject.is_scheduler() && subject.config.transport != Transport::Tcp;
+    let may_share = !subject.is_scheduler() && subject.config.allows_shm;
     let most = subject.workers.zip(subject.servers).map(|(workers, servers)| workers.max(servers));
     let links = over_roles(subject, |role| if role == Role::Scheduler { most } else { peers(subject, role) });
     let segments =

@@ -5,6 +5,7 @@
 mod findings;
 mod limits;
 mod network;
+mod rdma;
 mod same_host;
 mod scheduler;
 mod settings;
@@ -23,6 +24,7 @@ pub fn examine(neighbour: Command) -> Vec<Finding> {
     let subject = settings::examine(findings.section("settings"));
     let towards_scheduler = scheduler::examine(&subject, findings.section("scheduler"));
     network::examine(&subject, towards_scheduler, findings.section("network"));
+    rdma::examine(&subject, towards_scheduler, findings.section("rdma"));
     same_host::examine(&subject, neighbour, findings.section("same_host"));
     limits::examine(&subject, findings.section("limits"));
     findings.all

@@ -59,7 +59,13 @@ fn check_choice(
     findings: &mut Findings,
 ) {
     // The ports have a check of their own.
-    let any_port = Config { transport: Transport::Tcp, port: None, port_range: None, ..config.clone() };
+    let any_port = Config {
+        transport: Transport::Tcp,
+        allows_shm: false,
+        port: None,
+        port_range: None,
+        ..config.clone()
+    };
     let offer = match Listeners::open(&any_port, fixed, &Log::default()) {
         Ok(listeners) => listeners.offer,
         Err(error) => return findings.error("choice", error, "allow this process to listen on TCP ports"),

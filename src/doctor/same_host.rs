@@ -27,8 +27,8 @@ type Obstacle = (&'static str, String, &'static str);
 
 pub(super) fn examine(subject: &Subject, neighbour: Command, findings: &mut Findings) {
     let config = &subject.config;
-    if subject.is_scheduler() || config.transport == Transport::Tcp {
-        return findings.note("shared_memory", "not checked, since this node uses only TCP");
+    if subject.is_scheduler() || !config.allows_shm {
+        return findings.note("shared_memory", "not checked, since this node does not use it");
     }
     let level = |is_required| if is_required { Level::Error } else { Level::Warning };
     let refusal = match meet(config, neighbour) {
@@ -97,7 +97,7 @@ fn meet(config: &Config, mut neighbour: Command) -> Result<Option<String>, Obsta
 
 /// Both ends of a connection to a node's abstract socket.
 fn connect(config: &Config) -> io::Result<(OwnedFd, OwnedFd)> {
-    let config = Config { transport: Transport::Shm, ..config.clone() };
+    let config = Config { transport: Transport::Shm, allows_shm: true, ..config.clone() };
     let Listeners { sockets, offer } =
         Listeners::open(&config, None, &Log::default()).map_err(io::Error::other)?;
     let dialled = new_socket(Domain::UNIX)?;

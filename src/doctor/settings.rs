@@ -140,9 +140,4 @@ fn check_effects(config: &Config, findings: &mut Findings) {
         let name = subject_of(warning).map_or("it", |setting| setting.name);
         findings.warn("effects", warning, format_args!("change or unset {name}"));
     }
-    if let Some(setting) = &config.rdma_required_by {
-        let text =
-            format!("{setting} asks for RDMA, which this version lacks, so links between hosts will fail");
-        findings.warn("effects", text, "unset it, or set PS_TRANSPORT=tcp");
-    }
 }

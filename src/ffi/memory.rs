@@ -1,13 +1,15 @@
-//! Blocks of a node's pool.
+//! Blocks of a node's pool, and a program's own memory.
 
 use std::ffi::c_void;
 use std::ptr::NonNull;
 
 use super::customer::pslite_customer;
+use super::node::pslite_node;
 use super::status::{guard, pslite_status};
-use super::{Context, null_argument, required};
-use crate::memory::{ALIGNMENT, Buffer, SCRATCH_BYTES};
+use super::{Context, check_array, null_argument, required};
+use crate::memory::{ALIGNMENT, Buffer, Landing, SCRATCH_BYTES};
 use crate::van::SMALL_BYTES;
+use crate::{Error, NodeId};
 
 /// Every block, and every received array, starts at a multiple of this.
 pub const PSLITE_ALIGNMENT: usize = 64;
@@ -83,4 +85,54 @@ pub unsafe extern "C" fn pslite_free(block: *mut c_void) {
         // SAFETY: the block came from `Buffer::into_raw`, and is not used again.
         unsafe { Buffer::free_raw(block.cast()) };
     }
+}
+
+/// Pins memory, so that RDMA sends from it and pulls into it without a copy, or undoes that. Without RDMA it has no
+/// effect. What cannot be registered is copied, with one warning.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pslite_node_set_pinned(
+    node: *mut pslite_node,
+    data: *const c_void,
+    bytes: usize,
+    is_pinned: bool,
+) -> pslite_status {
+    guard(|| {
+        if bytes > 0 {
+            check_array(data.cast::<u8>(), bytes, "the memory to pin")?;
+        }
+        let start = data.expose_provenance();
+        // SAFETY: the handle is live.
+        unsafe { required(node, "node") }?.node.set_pinned(start..start.saturating_add(bytes), is_pinned);
+        Ok(())
+    })
+}
+
+/// From now on, the handler finds in these bytes the values that the worker with this id pushes with this first key,
+/// and `context` in `pslite_received`. They are pinned, and must stay valid until `release` is called. A longer push
+/// fails the job.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pslite_customer_receive_into(
+    customer: *mut pslite_customer,
+    worker: i32,
+    key: u64,
+    data: *mut c_void,
+    bytes: usize,
+    context: *mut c_void,
+    release: pslite_release,
+) -> pslite_status {
+    // SAFETY: the header says that the context is released.
+    let owner = Box::new(unsafe { Owned::new(context, release) });
+    guard(|| {
+        let worker = NodeId::from_number(worker)
+            .ok_or_else(|| Error::misuse(format_args!("{worker} is not a node's id")))?;
+        if bytes > 0 {
+            check_array(data.cast::<u8>(), bytes, "the receive buffer")?;
+        }
+        let start = NonNull::new(data.cast()).unwrap_or(NonNull::dangling());
+        // SAFETY: the handle is live, and the bytes are valid until the context is released.
+        unsafe {
+            let landing = Landing::new(NonNull::slice_from_raw_parts(start, bytes), owner);
+            required(customer, "customer")?.customer.receive_into(worker, key, landing)
+        }
+    })
 }

@@ -81,6 +81,8 @@ pub struct pslite_received {
     pub block: *mut c_void,
     /// Holds the values instead, unless it is null.
     pub vals_block: *mut c_void,
+    /// If the values are in a buffer of `pslite_customer_receive_into`, its context. Else null.
+    pub vals_context: *mut c_void,
 }
 
 impl From<Message> for pslite_received {
@@ -122,6 +124,8 @@ impl From<Message> for pslite_received {
             let bytes = received.raw(section);
             pslite_bytes { data: bytes.as_ptr().cast(), size: bytes.len() }
         });
+        let owner = received.landing().and_then(|landing| landing.owner.downcast_ref::<Owned>());
+        let vals_context = owner.map_or(std::ptr::null_mut(), Owned::context);
         let (block, vals_block) = received.into_blocks();
         let raw = |block: Option<Buffer>| {
             block.map_or(std::ptr::null_mut(), |block| block.into_raw().as_ptr().cast())
@@ -130,6 +134,7 @@ impl From<Message> for pslite_received {
             message: pslite_message { meta, keys, vals, lens, body },
             block: raw(block),
             vals_block: raw(vals_block),
+            vals_context,
         }
     }
 }

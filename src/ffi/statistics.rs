@@ -30,6 +30,12 @@ pub struct pslite_statistics {
     pub requests_queued: u64,
     /// How often a link's TCP connection has broken and been made again.
     pub reconnections: u64,
+    /// The memory that is registered with RDMA devices, counted once for each. Their queues take some more.
+    pub registered_bytes: u64,
+    /// How often memory has been registered besides the staging memory. It stands still once the node is warm.
+    pub registrations: u64,
+    /// The bytes that RDMA links have copied to or from staging memory, frames too. The others moved in place.
+    pub staged_bytes: u64,
 }
 
 /// One data link. A text that does not apply is empty.
@@ -41,9 +47,10 @@ pub struct pslite_link {
     pub peer_pid: i32,
     /// The peer's host name, as it reports it.
     pub peer_host: *const c_char,
-    /// "tcp" or "shm".
+    /// "tcp", "rdma" or "shm".
     pub transport: *const c_char,
-    /// For shared memory, how large values go to the peer: "direct" or "ring".
+    /// For shared memory, how large values go to the peer: "direct" or "ring". For RDMA, this end's ports, such as
+    /// "mlx5_0:1,mlx5_1:1".
     pub path: *const c_char,
     /// The network interface that has this end's address.
     pub interface: *const c_char,
@@ -111,6 +118,9 @@ pub unsafe extern "C" fn pslite_node_statistics(
             requests_pending: own.requests_pending,
             requests_queued: own.requests_queued,
             reconnections: own.reconnections,
+            registered_bytes: own.registered_bytes,
+            registrations: own.registrations,
+            staged_bytes: own.staged_bytes,
         };
         // SAFETY: the pointer is writable.
         unsafe { store(statistics, totals) };
@@ -120,13 +130,14 @@ pub unsafe extern "C" fn pslite_node_statistics(
 
 fn show(info: &LinkInfo, visit: impl FnOnce(&pslite_link)) {
     let (transport, path, local, peer) = match info.route {
-        Route::Tcp { local, peer } => (c"tcp", c"", local.to_string(), peer.to_string()),
+        Route::Tcp { local, peer } => (c"tcp", String::new(), local.to_string(), peer.to_string()),
+        Route::Rdma { local, peer } => (c"rdma", info.devices.join(","), local.to_string(), peer.to_string()),
         Route::Shm { direct } => {
-            (c"shm", if direct { c"direct" } else { c"ring" }, String::new(), String::new())
+            (c"shm", if direct { "direct" } else { "ring" }.into(), String::new(), String::new())
         }
     };
-    let [host, interface, local, peer] =
-        [&info.peer_host, info.interface.as_deref().unwrap_or_default(), &local, &peer].map(c_text);
+    let [path, host, interface, local, peer] =
+        [&path, &info.peer_host, info.interface.as_deref().unwrap_or_default(), &local, &peer].map(c_text);
     visit(&pslite_link {
         peer: info.peer.number(),
         peer_pid: info.peer_pid as i32,

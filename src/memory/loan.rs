@@ -95,6 +95,11 @@ impl Lent {
         self.sections.map(|section| unsafe { section.as_ref() })
     }
 
+    /// The same, which also keeps `companion` until it is dropped.
+    pub fn with(self, pool: &Arc<Pool>, companion: impl Send + 'static) -> Result<Self> {
+        Ok(Self { sections: self.sections, hold: Hold::owning(pool, (self.hold, companion))? })
+    }
+
     pub fn into_hold(self) -> Hold {
         self.hold
     }

@@ -1,14 +1,21 @@
-//! Memory for the hot path: pools, the buffers and boxes cut from them, loans of a caller's memory, and
-//! segments shared with another process.
+//! Memory for the hot path: pools, the buffers and boxes cut from them, loans of a caller's memory,
+//! segments shared with another process, and what is registered with RDMA devices.
 
+mod arenas;
 mod boxed;
 mod few;
+mod landing;
 mod loan;
 mod pool;
+mod registration;
+mod registry;
 mod segment;
 
 pub(crate) use boxed::PoolBox;
 pub(crate) use few::Few;
+pub(crate) use landing::{Claim, Landing};
 pub(crate) use loan::{Hold, Lent, Place, Release, SECTIONS, Sections};
-pub(crate) use pool::{ALIGNMENT, Buffer, Pool, SCRATCH_BYTES};
+pub(crate) use pool::{ALIGNMENT, Buffer, Pool, REGISTERED_FROM, SCRATCH_BYTES};
+pub(crate) use registration::Registration;
+pub(crate) use registry::Registry;
 pub(crate) use segment::Segment;

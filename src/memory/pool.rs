@@ -6,6 +6,8 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
+use super::Registry;
+use super::arenas::Arenas;
 use crate::error::{Error, Result};
 use crate::sync::Mutex;
 use crate::sys::Birth;
@@ -14,6 +16,9 @@ use crate::sys::Birth;
 pub(crate) const ALIGNMENT: usize = 64;
 /// The bytes just before a buffer that its owner may use, as C++ does for a `shared_ptr`'s counts.
 pub(crate) const SCRATCH_BYTES: usize = 48;
+
+/// Smaller values are quicker copied than read in place, so their memory is not registered.
+pub(crate) const REGISTERED_FROM: usize = 32 << 10;
 
 const SMALLEST: usize = 256;
 const LARGEST: usize = 1 << 47;
@@ -79,6 +84,8 @@ impl List {
 pub(crate) struct Pool {
     free: [Mutex<List>; CLASSES],
     slabs: Mutex<List>,
+    pub registry: Registry,
+    arenas: Mutex<Arenas>,
     mapped: AtomicUsize,
     singles_idle: AtomicUsize,
     singles_in_use: AtomicUsize,
@@ -92,6 +99,8 @@ impl Pool {
         Arc::new(Self {
             free: std::array::from_fn(|_| Mutex::new(List::EMPTY)),
             slabs: Mutex::new(List::EMPTY),
+            registry: Registry::default(),
+            arenas: Mutex::default(),
             mapped: AtomicUsize::new(0),
             singles_idle: AtomicUsize::new(0),
             singles_in_use: AtomicUsize::new(0),
@@ -138,10 +147,22 @@ impl Pool {
         Ok(buffer)
     }
 
+    /// From now on, new blocks for large values are registered, up to `limit` bytes of them.
+    pub fn register_blocks(&self, limit: usize) {
+        if self.registry.takes_blocks() {
+            self.arenas.lock().open(&self.registry, limit);
+        }
+    }
+
     #[cold]
     fn grow(&self, class: usize) -> Result<NonNull<Header>> {
         self.count_growth(true);
         let block = ALIGNMENT + capacity_of(class);
+        let is_large = capacity_of(class) >= REGISTERED_FROM;
+        if let Some(registered) = is_large.then(|| self.arenas.lock().cut(&self.registry, block)).flatten() {
+            self.mapped.fetch_add(block, Relaxed);
+            return Ok(registered.cast());
+        }
         if capacity_of(class) >= SINGLE_FROM {
             if self.singles_idle.load(Relaxed) > IDLE_ALLOWANCE.max(self.singles_peak.load(Relaxed)) {
                 self.trim();
@@ -174,17 +195,24 @@ impl Pool {
     /// # Safety
     /// The range came from `map`, and nothing uses it.
     unsafe fn unmap(&self, start: NonNull<Header>, len: usize) {
+        self.registry.forget(start.addr().get()..start.addr().get() + len);
         // SAFETY: as the caller promises.
         unsafe { libc::munmap(start.as_ptr().cast(), len) };
         self.mapped.fetch_sub(len, Relaxed);
     }
 
-    /// Gives idle single blocks back to the kernel.
+    /// Gives idle single blocks back to the kernel, except those of the arenas.
     pub fn trim(&self) {
         for class in class_of(SINGLE_FROM)..CLASSES {
-            while let Some(header) = self.free[class].lock().pop() {
+            let mut idle = std::mem::replace(&mut *self.free[class].lock(), List::EMPTY);
+            while let Some(header) = idle.pop() {
+                if self.arenas.lock().hold(header.as_ptr().cast()) {
+                    // SAFETY: it was free.
+                    unsafe { self.free[class].lock().push(header) };
+                    continue;
+                }
                 self.singles_idle.fetch_sub(capacity_of(class), Relaxed);
-                // SAFETY: a block of this class is a mapping of its own, and it was free.
+                // SAFETY: such a block is a mapping of its own, and it was free.
                 unsafe { self.unmap(header, ALIGNMENT + capacity_of(class)) };
             }
         }

@@ -3,6 +3,7 @@
 pub(crate) mod exit;
 mod fork;
 pub(crate) mod interfaces;
+pub(crate) mod locked;
 mod passing;
 mod poll;
 mod tcp;

@@ -9,7 +9,7 @@ use arrayvec::ArrayVec;
 use super::message::cut;
 use super::pipe::Pipe;
 use crate::memory::{Lent, SECTIONS};
-use crate::wire::frame::{Envelope, Frame};
+use crate::wire::frame::{Envelope, Frame, Grant};
 
 /// How much of a large message is written before a higher priority gets its turn.
 const PIECE_BYTES: usize = 256 << 10;
@@ -91,16 +91,15 @@ impl Batch {
         !self.unfinished.is_full() && self.unfinished.last().is_none_or(|latest| rank > latest.rank)
     }
 
-    pub fn start(&mut self, envelope: Envelope, lent: Lent) {
+    /// With a grant, `lent` lacks the values.
+    pub fn start(&mut self, envelope: Envelope, lent: Lent, grant: Option<Grant>) {
         self.messages += 1;
-        let sending = Sending {
-            number: self.messages,
-            rank: envelope.meta.rank(),
-            lent,
-            total: envelope.total() as usize,
-            sent: 0,
-        };
-        self.add_piece(sending, |piece| Frame::Message { envelope, piece });
+        let total = lent.sections().iter().map(|section| section.len()).sum();
+        let sending = Sending { number: self.messages, rank: envelope.meta.rank(), lent, total, sent: 0 };
+        self.add_piece(sending, |piece| match grant {
+            Some(grant) => Frame::Offer { envelope, piece, grant },
+            None => Frame::Message { envelope, piece },
+        });
     }
 
     /// Adds a piece of the latest unfinished message, if there is one.

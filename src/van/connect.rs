@@ -2,11 +2,12 @@
 
 mod accept;
 mod dial;
+mod rails;
 
 use std::io;
 use std::net::IpAddr;
 use std::os::fd::AsFd;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 
@@ -19,6 +20,8 @@ use crate::id::NodeId;
 use crate::log::Log;
 use crate::sys::random;
 use crate::wire::control::{Holder, LocalEndpoint, Witness};
+
+pub(crate) use rails::Rails;
 
 pub(crate) enum Linked {
     Anew,
@@ -38,10 +41,11 @@ pub(crate) struct Connector {
     /// Boxed, since peers know its address.
     witness: Box<u64>,
     requests: AtomicU64,
+    has_explained_tcp: AtomicBool,
 }
 
 /// The pid of the process at the other end of a Unix socket, if it belongs to this user.
-fn own_users_pid(socket: &impl AsFd) -> io::Result<libc::pid_t> {
+pub(super) fn own_users_pid(socket: &impl AsFd) -> io::Result<libc::pid_t> {
     let (peer, own) = (getsockopt(socket, PeerCredentials)?, nix::unistd::geteuid().as_raw());
     if peer.uid() != own {
         return Err(io::Error::other(format!(
@@ -60,7 +64,16 @@ impl Connector {
         same_host: Option<LocalEndpoint>,
         source: Option<IpAddr>,
     ) -> io::Result<Self> {
-        Ok(Self { config, job, me, same_host, source, witness: Box::new(random()?), requests: 1.into() })
+        Ok(Self {
+            config,
+            job,
+            me,
+            same_host,
+            source,
+            witness: Box::new(random()?),
+            requests: 1.into(),
+            has_explained_tcp: false.into(),
+        })
     }
 
     fn witness(&self) -> Option<Witness> {
@@ -92,20 +105,6 @@ impl Connector {
             log.verbose(1, format_args!("large values come through the ring, since {problem}"));
             Ok(None)
         })
-    }
-
-    fn check_tcp(&self, channel: &Channel, peer: NodeId) -> io::Result<()> {
-        let is_remote = channel
-            .addresses()
-            .is_some_and(|(here, there)| here.ip() != there.ip() && !there.ip().is_loopback());
-        match &self.config.rdma_required_by {
-            Some(setting) if is_remote && peer != NodeId::SCHEDULER && self.me.id != NodeId::SCHEDULER => {
-                Err(io::Error::other(format!(
-                    "{setting} asks for RDMA between hosts, which this version lacks; set PS_TRANSPORT=tcp"
-                )))
-            }
-            _ => Ok(()),
-        }
     }
 
     /// Makes a link of a TCP connection, or gives it to the link that lacks one.

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::{Duration, Instant};
 
 use super::duty::Duty;
+use super::rdma::{Fabric, NoRdma};
 use super::{Sink, Van};
 use crate::sys::{Doorbell, Timer, wait_readable};
 
@@ -23,6 +24,9 @@ const DEFERRAL: Duration = Duration::from_micros(50);
 const STANDBY_TICK: Duration = Duration::from_millis(1);
 /// The I/O thread fetches beside a spinning thread while this much is waiting.
 const SHARED_FETCH_BYTES: usize = 512 << 10;
+
+/// The bells of RDMA devices have the tokens from here on, and those of links the ids of their peers.
+const FIRST_DEVICE_BELL: u64 = 1 << 32;
 
 pub(super) struct Driver {
     duty: Duty,
@@ -89,9 +93,34 @@ impl Driver {
 }
 
 impl Van {
+    pub(super) fn fabric(&self) -> Option<&Fabric> {
+        self.fabric.get()?.as_ref().ok()
+    }
+
+    /// Calls `open` the first time, and has the I/O thread watch those devices.
+    pub(super) fn open_fabric(
+        &self,
+        open: impl FnOnce() -> Result<Fabric, NoRdma>,
+    ) -> Result<&Fabric, &NoRdma> {
+        let watched = self.fabric.get_or_init(|| {
+            let fabric = open()?;
+            let watching = fabric
+                .bells()
+                .zip(FIRST_DEVICE_BELL..)
+                .try_for_each(|(bell, token)| self.bells.add(bell, token));
+            watching.map_err(|cause| NoRdma {
+                why: format!("its devices cannot be watched: {cause}"),
+                is_absent: false,
+            })?;
+            Ok(fabric)
+        });
+        watched.as_ref()
+    }
+
     /// Gives every link a turn, and returns whether bytes moved.
     fn poll(&self, sink: &impl Sink) -> bool {
         let mut moved = false;
+        self.fabric().inspect(|fabric| fabric.poll());
         for link in self.all_links() {
             let Some(pipe) = link.live_pipe() else { continue };
             moved |= self.flush(sink, link, pipe);
@@ -192,6 +221,9 @@ impl Van {
         };
         while !driver.is_stopped.load(SeqCst) {
             for ready in self.bells.ready() {
+                if let Some((bell, fabric)) = ready.token.checked_sub(FIRST_DEVICE_BELL).zip(self.fabric()) {
+                    fabric.silence(bell as usize);
+                }
                 let pipe = self.link(ready.token as usize).and_then(|link| link.pipe()?.in_memory());
                 pipe.inspect(|pipe| pipe.silence());
             }
@@ -226,6 +258,7 @@ impl Van {
     fn watch(&self) -> (bool, bool) {
         let in_memory = || self.all_links().filter_map(|link| link.live_pipe()?.in_memory());
         in_memory().for_each(|pipe| pipe.arm());
+        self.fabric().inspect(|fabric| fabric.arm());
         let has_work = in_memory().any(|pipe| pipe.has_input()) || self.has_chores();
         if has_work {
             // Another thread may be in the middle of that work, and need this core to finish it.

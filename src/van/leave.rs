@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 
 use super::link::Link;
+use super::pipe::Pipe;
 use super::{Payload, Sink, Urgency, Van};
 use crate::error::Result;
 use crate::id::NodeId;
@@ -59,6 +60,7 @@ impl Van {
                 || link.sender.has_output()
                 || link.sender.with_journal(|journal| journal.awaits_receipt()) == Some(true)
                 || link.is_broken.load(SeqCst)
+                || link.pipe().and_then(Pipe::as_rdma).is_some_and(|pipe| pipe.awaits_confirmation())
         })
     }
 

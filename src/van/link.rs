@@ -1,6 +1,7 @@
 //! A link to one peer: its two halves, and what each frame does to them.
 
 mod interruption;
+mod offers;
 
 use std::io::{self, ErrorKind};
 use std::sync::OnceLock;
@@ -86,6 +87,10 @@ impl From<Malformed> for End {
 
 impl From<io::Error> for End {
     fn from(cause: io::Error) -> Self {
+        let cause = match cause.downcast() {
+            Ok(end) => return end,
+            Err(cause) => cause,
+        };
         match cause.kind() {
             ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset => {
                 Self::Vanished(super::CLOSED_WITHOUT_GOODBYE.into())
@@ -267,7 +272,8 @@ impl Link {
         pipe: Option<&dyn Pipe>,
         leftovers: &mut Leftovers<S>,
     ) -> Result<(), End> {
-        let mut reads_left = READS_PER_TURN;
+        let (mut reads_left, rdma) = (READS_PER_TURN, pipe.and_then(Pipe::as_rdma));
+        rdma.inspect(|rdma| self.finish_reads(&mut receiver.inbox, rdma));
         while !leftovers.is_full() && !receiver.must_release {
             if let Some(message) = receiver.inbox.next_message() {
                 reads_left = 0;
@@ -288,6 +294,9 @@ impl Link {
                 break;
             }
         }
+        self.pipe()
+            .and_then(Pipe::as_rdma)
+            .inspect(|rdma| self.start_reads(van, sink, &mut receiver.inbox, rdma));
         Ok(())
     }
 
@@ -330,6 +339,14 @@ impl Link {
             (Phase::Open, Frame::Message { envelope, piece }) => {
                 receiver.inbox.begin_message(land(envelope)?, piece)?
             }
+            (Phase::Open, Frame::Offer { envelope, piece, grant })
+                if self
+                    .pipe()
+                    .and_then(Pipe::as_rdma)
+                    .is_some_and(|pipe| usize::from(grant.lane) < pipe.lanes()) =>
+            {
+                receiver.inbox.begin_offer(land(envelope)?, piece, grant)?
+            }
             (Phase::Open, Frame::More { piece }) => receiver.inbox.begin_piece(piece)?,
             (Phase::Open, Frame::Loan { envelope, addresses }) if fetches() => {
                 receiver.inbox.begin_loan(land(envelope)?, addresses)?;
@@ -369,6 +386,7 @@ impl Link {
         self.unfetched_bytes.store(0, SeqCst);
         let (end, abandoned) = match phase {
             Phase::Ending(end) => {
+                self.pipe().and_then(Pipe::as_rdma).inspect(|pipe| pipe.halt());
                 let Some(abandoned) = inbox.abandon() else { return };
                 (end.take(), abandoned)
             }

@@ -7,6 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use socket2::{Domain, SockAddr, Socket};
 
 use super::channel::{new_socket, plain, tune_tcp};
+use super::connect::own_users_pid;
 use crate::config::{Config, Transport};
 use crate::error::{Error, ErrorKind as Kind, Result};
 use crate::log::Log;
@@ -88,6 +89,8 @@ impl Listener {
     /// The next connection that waits, if there is one, and where it comes from unless that is a Unix socket.
     pub fn accept(&self) -> io::Result<Option<(Guarded<Socket>, Option<SocketAddr>)>> {
         match self.0.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK) {
+            // A node of another user finds that out by itself, and goes on to the network.
+            Ok((socket, origin)) if origin.is_unix() && own_users_pid(&socket).is_err() => Ok(None),
             Ok((socket, origin)) => Ok(Some((Guarded::new(socket), plain(&origin)))),
             Err(cause) if matches!(cause.kind(), ErrorKind::WouldBlock | ErrorKind::ConnectionAborted) => {
                 Ok(None)
@@ -156,7 +159,7 @@ impl Listeners {
         if config.transport != Transport::Shm {
             listeners.open_tcp(config, log).map_err(|cause| Error::system("listen for TCP", cause))?;
         }
-        if config.transport != Transport::Tcp {
+        if config.allows_shm {
             match listeners.open_local() {
                 Err(cause) if config.transport == Transport::Auto => {
                     log.warn(format_args!("shared memory is off, since there is no Unix socket: {cause}"));

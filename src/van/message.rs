@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::error::Result;
 use crate::id::NodeId;
-use crate::memory::{ALIGNMENT, Buffer, Place, Pool, SECTIONS, Sections};
+use crate::memory::{ALIGNMENT, Buffer, Claim, Landing, Place, Pool, SECTIONS, Sections};
 use crate::wire::frame::{Envelope, Meta, VALS};
 
 /// Larger values get a block of their own, so that a program that keeps only the keys does not keep them.
@@ -36,6 +36,7 @@ enum Vals {
     InBlock,
     Own(Buffer),
     Placed(Place),
+    Landed(Arc<Landing>),
 }
 
 pub(crate) struct Message {
@@ -45,6 +46,8 @@ pub(crate) struct Message {
     /// Holds the sections, each aligned. `None` if they are all empty.
     block: Option<Buffer>,
     vals: Vals,
+    /// Its place in line for a server's own buffer.
+    claim: Option<Claim>,
 }
 
 impl Message {
@@ -64,7 +67,7 @@ impl Message {
             None if sizes[VALS] > SHARED_VALS_BYTES => Vals::Own(pool.buffer(sizes[VALS])?),
             None => Vals::InBlock,
         };
-        let mut message = Self { sender, meta: envelope.meta, sizes, block: None, vals };
+        let mut message = Self { sender, meta: envelope.meta, sizes, block: None, vals, claim: None };
         let len = message.offset(SECTIONS);
         if len > 0 {
             message.block = Some(pool.buffer(len)?);
@@ -96,6 +99,7 @@ impl Message {
         let start = match (&self.vals, &self.block) {
             (Vals::Own(buffer), _) if section == VALS => buffer.as_raw(),
             (Vals::Placed(place), _) if section == VALS => place.as_raw().cast(),
+            (Vals::Landed(landing), _) if section == VALS => landing.as_raw().cast(),
             // SAFETY: the block was sized by the same offsets.
             (_, Some(block)) => unsafe { block.as_raw().add(self.offset(section)) },
             (_, None) => {
@@ -115,28 +119,85 @@ impl Message {
         unsafe { self.raw(section).as_mut() }
     }
 
-    /// The bytes `range` of the concatenated sections, without borrowing them.
+    /// The bytes `range` of the concatenated sections, with or without the values. They are not borrowed.
     pub(super) fn raw_parts(
         &self,
         range: Range<usize>,
+        has_vals: bool,
     ) -> impl Iterator<Item = (usize, usize, NonNull<[u8]>)> {
-        cut(self.sizes, range).map(|(section, part)| {
+        let mut sizes = self.sizes;
+        sizes[VALS] *= usize::from(has_vals);
+        cut(sizes, range).map(|(section, part)| {
             // SAFETY: `cut` keeps the part inside its section.
             let start = unsafe { self.raw(section).cast::<u8>().add(part.start) };
             (section, part.start, NonNull::slice_from_raw_parts(start, part.len()))
         })
     }
 
-    pub(super) fn parts_mut(&mut self, range: Range<usize>) -> impl Iterator<Item = &mut [u8]> {
+    pub(super) fn parts_mut(
+        &mut self,
+        range: Range<usize>,
+        has_vals: bool,
+    ) -> impl Iterator<Item = &mut [u8]> {
         // SAFETY: the parts do not overlap, and the message is borrowed exclusively.
-        self.raw_parts(range).map(|(_, _, mut part)| unsafe { part.as_mut() })
+        self.raw_parts(range, has_vals).map(|(_, _, mut part)| unsafe { part.as_mut() })
     }
 
     /// Copies bytes to their position in the concatenated sections.
-    pub(super) fn fill(&mut self, at: usize, mut bytes: &[u8]) {
-        for part in self.parts_mut(at..at + bytes.len()) {
+    fn fill(&mut self, at: usize, mut bytes: &[u8]) {
+        for part in self.parts_mut(at..at + bytes.len(), true) {
             part.copy_from_slice(bytes.split_off(..part.len()).expect("the parts add up to the bytes"));
         }
+    }
+
+    /// The values from this offset on, unless there are none.
+    pub(super) fn vals_from(&self, offset: usize) -> Option<NonNull<[u8]>> {
+        let start = self.sizes[..VALS].iter().sum::<usize>();
+        self.raw_parts(start + offset..start + self.sizes[VALS], true).next().map(|(_, _, part)| part)
+    }
+
+    pub fn is_claimed(&self) -> bool {
+        self.claim.is_some()
+    }
+
+    /// Gets in line for a buffer. If `is_unread` and the buffer is free, the values will be read straight into it.
+    pub fn claim(&mut self, landing: &Arc<Landing>, is_unread: bool) {
+        let fits = self.sizes[VALS] <= landing.as_raw().len();
+        let claim = landing.claim(is_unread && fits && matches!(self.vals, Vals::Own(_)));
+        if claim.has_it() {
+            self.vals = Vals::Landed(landing.clone());
+        }
+        self.claim = Some(claim);
+    }
+
+    /// Copies the values to the buffer that they are in line for, unless they are there. Keep the result until they
+    /// have been handled. The error is the size of a buffer that is too small.
+    pub fn settle(&mut self) -> std::result::Result<Option<Claim>, usize> {
+        let Some(mut claim) = self.claim.take() else { return Ok(None) };
+        if !self.meta.push {
+            return Ok(Some(claim));
+        }
+        let (into, vals) = (claim.landing.as_raw(), self.raw(VALS));
+        if vals.len() > into.len() {
+            return Err(into.len());
+        }
+        if !claim.has_it() && claim.take() {
+            // SAFETY: they fit, and the claim has the buffer.
+            unsafe { into.cast::<u8>().copy_from_nonoverlapping(vals.cast(), vals.len()) };
+            if matches!(self.vals, Vals::InBlock) {
+                // The later sections follow the values, unless those are elsewhere.
+                let (start, end) = (self.offset(VALS + 1), self.offset(SECTIONS));
+                let to = self.offset(VALS);
+                self.block.iter_mut().for_each(|block| block.copy_within(start..end, to));
+            }
+            self.vals = Vals::Landed(claim.landing.clone());
+        }
+        Ok(Some(claim))
+    }
+
+    /// The server's own buffer, if the values are in one.
+    pub fn landing(&self) -> Option<&Landing> {
+        if let Vals::Landed(landing) = &self.vals { Some(landing) } else { None }
     }
 
     pub fn size(&self, section: usize) -> usize {

@@ -14,6 +14,7 @@ pub(crate) mod listen;
 mod message;
 mod outbox;
 mod pipe;
+pub(crate) mod rdma;
 mod report;
 mod sender;
 pub(crate) mod shm;
@@ -24,25 +25,26 @@ mod tests;
 
 use std::io;
 use std::os::fd::AsFd;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use std::sync::{Arc, OnceLock};
 
 use self::driver::Driver;
 use self::inbox::Inbox;
 use self::journal::Journal;
 use self::link::Link;
-use self::outbox::Outbox;
+use self::outbox::{Body, Offered, Outbox};
 use self::pipe::Pipe;
+use self::rdma::{Fabric, NoRdma};
 use crate::config::Role;
 use crate::error::{Error, Result};
 use crate::id::NodeId;
 use crate::latest::Latest;
-use crate::memory::{Lent, Place, Pool, Sections};
+use crate::memory::{Lent, Place, Pool, PoolBox, Sections};
 use crate::sync::Mutex;
 use crate::sys::Poller;
 use crate::wire::control::{Holder, Incarnation};
-use crate::wire::frame::{Envelope, Meta};
+use crate::wire::frame::{Envelope, Meta, VALS};
 
 pub(crate) use leave::wait_until;
 pub(crate) use link::Break;
@@ -65,6 +67,15 @@ pub(crate) enum End {
     Vanished(String),
 }
 
+/// So that a pipe can give it as the error of a read.
+impl std::error::Error for End {}
+
+impl std::fmt::Display for End {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        std::fmt::Debug::fmt(self, f)
+    }
+}
+
 /// The layer above. `place` and `deliver` run under a link's lock, so they must be quick, run no user code,
 /// and send only with [`Urgency::Locked`].
 pub(crate) trait Sink {
@@ -73,6 +84,10 @@ pub(crate) trait Sink {
 
     /// The caller's memory into which the values of this message may go.
     fn place(&self, from: NodeId, envelope: &Envelope) -> Option<Place>;
+
+    /// The same once the keys have come. If `may_move`, the values are still to be read, and every earlier request
+    /// that is yet to be delivered is in line for a buffer.
+    fn prepare(&self, _message: &mut Message, _may_move: bool) {}
 
     fn deliver(&self, message: Message) -> Option<Self::Spent>;
 
@@ -130,6 +145,8 @@ pub(crate) struct Van {
     has_sockets: AtomicBool,
     bells: Poller,
     driver: Driver,
+    /// Opened for the first link that may use it.
+    fabric: OnceLock<std::result::Result<Fabric, NoRdma>>,
 }
 
 impl Van {
@@ -149,6 +166,7 @@ impl Van {
             has_sockets: false.into(),
             bells: Poller::new()?,
             driver: Driver::new()?,
+            fabric: OnceLock::new(),
         })
     }
 
@@ -315,15 +333,17 @@ impl Van {
         // These outlive the lock, since their holds may not be dropped under it.
         let (small, mut large) = match payload {
             small if total <= SMALL_BYTES as u64 => (Some(small), None),
-            Payload::Borrowed(sections) => (None, Some(Lent::copy_of(&self.pool, sections)?)),
-            Payload::Lent(lent) => (None, Some(lent)),
+            Payload::Borrowed(sections) => {
+                (None, Some(self.body_of(link, Lent::copy_of(&self.pool, sections)?)?))
+            }
+            Payload::Lent(lent) => (None, Some(self.body_of(link, lent)?)),
         };
         let is_first = meta.request && !meta.fence && link.unanswered.fetch_add(1, Relaxed) <= 0;
         let queued = link.sender.with_outbox(|outbox| -> Result<bool> {
             if let Some(small) = &small {
                 outbox.push_small(envelope, small.sections())?;
             } else if let Some(large) = large.take() {
-                outbox.push_large(envelope, large);
+                outbox.enqueue(envelope, large);
             }
             link.sent.count(&meta, total);
             Ok(outbox.is_worth_a_write())
@@ -337,14 +357,30 @@ impl Van {
         Ok(())
     }
 
+    fn body_of(&self, link: &Link, lent: Lent) -> Result<Body> {
+        let (pool, mut sections) = (&self.pool, lent.sections());
+        let granted = link.pipe().and_then(Pipe::as_rdma).and_then(|pipe| pipe.grant(pool, sections[VALS]));
+        let Some((grant, registration)) = granted else { return Ok(Body::Large(lent)) };
+        sections[VALS] = &[];
+        let rest = Some(Lent::copy_of(pool, sections)?);
+        let hold = Some(lent.with(pool, registration)?.into_hold());
+        Ok(Body::Offered(PoolBox::new(pool, Offered { grant, hold, rest })?))
+    }
+
+    pub fn is_rdma(&self, peer: NodeId) -> bool {
+        self.link(peer.index()).and_then(|link| link.pipe()?.as_rdma()).is_some()
+    }
+
     /// Sees to it that a link's output is written.
     fn dispatch(&self, sink: &impl Sink, link: &Link, urgency: Urgency) {
         let Some(pipe) = link.live_pipe() else { return };
-        let writes = urgency == Urgency::Now || urgency != Urgency::Locked && pipe.in_memory().is_some();
+        let is_write_free = pipe.in_memory().is_some() && pipe.as_rdma().is_none();
+        let writes = urgency == Urgency::Now || urgency != Urgency::Locked && is_write_free;
         if writes {
             self.flush(sink, link, pipe);
         }
-        if link.sender.can_flush(pipe) {
+        // Work that a device has refused completes nothing, and so wakes nobody.
+        if link.sender.can_flush(pipe) || pipe.as_rdma().is_some_and(|pipe| pipe.has_failed()) {
             self.driver.see_to_it();
         }
     }

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use super::batch::{Batch, FRAME_BYTES, frame_buffer};
 use super::message::cost;
 use crate::error::Result;
-use crate::memory::{Buffer, Hold, Lent, Pool, Sections};
+use crate::memory::{Buffer, Hold, Lent, Pool, PoolBox, Sections};
 use crate::queue::PriorityQueue;
-use crate::wire::frame::{Envelope, Frame, Stream};
+use crate::wire::frame::{Envelope, Frame, Grant, Stream};
 
 /// Messages up to this size are copied when they are sent, which costs less than keeping track of them.
 pub(crate) const SMALL_BYTES: usize = 4 << 10;
@@ -18,9 +18,19 @@ const LOAN_FROM_BYTES: u64 = 32 << 10;
 /// The cost of the requests of one stream that may be received and not yet handled. Part of the protocol.
 const WINDOW: u64 = 8 << 20;
 
-enum Body {
+/// A message whose values the peer reads by RDMA.
+pub(super) struct Offered {
+    pub grant: Grant,
+    /// Keeps the values, and their registration.
+    pub hold: Option<Hold>,
+    /// A copy of its other sections.
+    pub rest: Option<Lent>,
+}
+
+pub(super) enum Body {
     Small(Buffer),
     Large(Lent),
+    Offered(PoolBox<Offered>),
 }
 
 struct Queued {
@@ -94,10 +104,6 @@ impl Outbox {
         Ok(())
     }
 
-    pub fn push_large(&mut self, envelope: Envelope, lent: Lent) {
-        self.enqueue(envelope, Body::Large(lent));
-    }
-
     /// Whether a small message overtakes nothing by being staged. If so, its credit is spent.
     fn admits_at_once(&mut self, envelope: &Envelope) -> bool {
         if self.is_mid_message || self.staged.len() >= FRAME_BYTES {
@@ -114,7 +120,7 @@ impl Outbox {
         admits
     }
 
-    fn enqueue(&mut self, envelope: Envelope, body: Body) {
+    pub fn enqueue(&mut self, envelope: Envelope, body: Body) {
         self.queued += 1;
         let (meta, queued) = (envelope.meta, Queued { envelope, number: self.queued, body });
         let queue = if meta.request { &mut self.flow(meta.stream).waiting } else { &mut self.replies };
@@ -163,11 +169,19 @@ impl Outbox {
             Body::Large(lent) if self.lends && envelope.total() >= LOAN_FROM_BYTES => {
                 let addresses = lent.sections().map(|section| section.as_ptr().expose_provenance() as u64);
                 Frame::Loan { envelope, addresses }.encode(&mut batch.frames);
-                self.pool.count_growth(self.loans.len() == self.loans.capacity());
-                self.loans.push_back(Some(lent.into_hold()));
+                self.lend(Some(lent.into_hold()));
             }
-            Body::Large(lent) => batch.start(envelope, lent),
+            Body::Large(lent) => batch.start(envelope, lent, None),
+            Body::Offered(mut offered) => {
+                batch.start(envelope, offered.rest.take().expect("it starts once"), Some(offered.grant));
+                self.lend(offered.hold.take());
+            }
         }
+    }
+
+    fn lend(&mut self, hold: Option<Hold>) {
+        self.pool.count_growth(self.loans.len() == self.loans.capacity());
+        self.loans.push_back(hold);
     }
 
     /// Whether `fill` would find anything.

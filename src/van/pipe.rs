@@ -3,6 +3,7 @@
 use std::io::{self, IoSlice, IoSliceMut};
 use std::ptr::NonNull;
 
+use super::rdma::RdmaPipe;
 use super::socket::LinkSocket;
 use super::tcp::TcpPipe;
 use crate::status::Route;
@@ -49,6 +50,11 @@ pub(super) trait Pipe: Send + Sync {
 
     /// A pipe whose connection can break, and be made again.
     fn as_tcp(&self) -> Option<&TcpPipe> {
+        None
+    }
+
+    /// A pipe whose device reads large values by itself.
+    fn as_rdma(&self) -> Option<&RdmaPipe> {
         None
     }
 }

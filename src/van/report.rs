@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Van;
 use super::link::Link;
+use super::pipe::Pipe;
 use crate::id::NodeId;
 use crate::log;
 use crate::status::{LinkInfo, Route, Statistics};
@@ -14,22 +15,28 @@ impl Link {
     fn route(&self) -> Option<Route> {
         Some(self.pipe()?.route(self.lends.load(Relaxed)))
     }
+
+    fn devices(&self) -> Vec<String> {
+        self.pipe().and_then(Pipe::as_rdma).map(|pipe| pipe.ports()).unwrap_or_default()
+    }
 }
 
 fn interface_of(route: Route, own: &[Interface]) -> Option<&str> {
     match route {
         Route::Tcp { local, .. } => interfaces::name_of(local.ip(), own),
-        Route::Shm { .. } => None,
+        Route::Rdma { .. } | Route::Shm { .. } => None,
     }
 }
 
-fn name_of(route: Route, own: &[Interface]) -> String {
-    match (route, interface_of(route, own)) {
+fn name_of(link: &Link, own: &[Interface]) -> Option<String> {
+    let route = link.route()?;
+    Some(match (route, interface_of(route, own)) {
+        (Route::Rdma { .. }, _) => format!("rdma on {}", link.devices().join(" and ")),
         (Route::Tcp { .. }, Some(interface)) => format!("tcp on {interface}"),
         (Route::Tcp { local, .. }, None) => format!("tcp on {}", local.ip()),
         (Route::Shm { direct: true }, _) => "shm (direct)".into(),
         (Route::Shm { direct: false }, _) => "shm (ring)".into(),
-    }
+    })
 }
 
 impl Van {
@@ -45,6 +52,12 @@ impl Van {
             pool_used_bytes: self.pool.used_bytes() as u64,
             growths: self.pool.growths(),
             reconnections: sum(|link| link.reconnections.load(Relaxed)),
+            registered_bytes: self.pool.registry.registered_bytes()
+                + self.fabric().map_or(0, |fabric| fabric.staging_bytes()),
+            registrations: self.pool.registry.registrations(),
+            staged_bytes: sum(|link| {
+                link.pipe().and_then(Pipe::as_rdma).map_or(0, |pipe| pipe.copied.load(Relaxed))
+            }),
             ..Statistics::default()
         }
     }
@@ -60,6 +73,7 @@ impl Van {
                 peer_host,
                 peer_pid,
                 route,
+                devices: link.devices(),
                 rated_mbps: interface
                     .and_then(|name| *speeds.entry(name).or_insert_with(|| interfaces::rated_mbps(name))),
                 interface: interface.map(Into::into),
@@ -84,7 +98,7 @@ impl Van {
     pub fn summary(&self) -> String {
         let own = interfaces::usable().unwrap_or_default();
         let mut routes: Vec<_> =
-            self.all_links().filter_map(|link| Some((name_of(link.route()?, &own), link.peer.id))).collect();
+            self.all_links().filter_map(|link| Some((name_of(link, &own)?, link.peer.id))).collect();
         routes.sort();
         let groups = routes.chunk_by(|one, other| one.0 == other.0);
         let texts = groups
@@ -94,10 +108,11 @@ impl Van {
 
     /// Where this node's messages to a peer are, for a report about a stall.
     pub fn whereabouts(&self, peer: NodeId) -> String {
-        let Some((link, route)) = self.link(peer.index()).and_then(|link| Some((link, link.route()?))) else {
+        let own = interfaces::usable().unwrap_or_default();
+        let Some((link, route)) = self.link(peer.index()).and_then(|link| Some((link, name_of(link, &own)?)))
+        else {
             return "The link to it is still being set up".into();
         };
-        let route = name_of(route, &interfaces::usable().unwrap_or_default());
         if link.is_broken.load(Relaxed) {
             return format!("The link to it ({route}) has broken, and is being made again");
         }

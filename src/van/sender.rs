@@ -218,7 +218,12 @@ impl Sender {
     }
 
     /// Drops what has not been sent. With a last frame, what is in the batch still goes, as a copy.
-    pub fn close(&self, pipe: Option<&dyn Pipe>, last_frame: Option<Frame>) {
+    pub fn close(&self, pipe: Option<&dyn Pipe>, mut last_frame: Option<Frame>) {
+        if let Some((pipe, goodbye)) =
+            pipe.and_then(Pipe::as_rdma).and_then(|pipe| Some((pipe, last_frame.take()?)))
+        {
+            pipe.say_goodbye(&goodbye);
+        }
         let mut state = self.state.lock();
         let outbox = Self::take_outbox(&mut state, pipe);
         if outbox.is_some() || last_frame.is_none() {

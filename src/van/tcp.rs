@@ -16,6 +16,18 @@ use crate::sys::Guarded;
 /// What the kernel has taken cannot be overtaken by a higher priority, so it gets little ahead of time.
 const UNSENT_BYTES: u32 = 512 << 10;
 
+/// Has the kernel give a connection up when it has been dead for one of so many `shares` of the timeout.
+pub(super) fn keep_alive(socket: &Socket, peer_timeout: Option<Duration>, shares: u32) -> io::Result<()> {
+    let interval = peer_timeout.map_or(Duration::from_secs(60), |timeout| timeout / 12);
+    let interval = interval.clamp(Duration::from_secs(1), Duration::from_secs(3600));
+    socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(interval).with_interval(interval))?;
+    // The least is above the kernel's first retransmissions, and the most is what it can store.
+    let limit = |timeout: Duration| {
+        (timeout / shares).clamp(Duration::from_millis(500), Duration::from_secs(1 << 20))
+    };
+    socket.set_tcp_user_timeout(peer_timeout.map(limit))
+}
+
 /// One of the connections that carry a link in turn.
 #[derive(Clone, Copy)]
 pub(super) struct Connection {
@@ -37,14 +49,7 @@ impl Connection {
         socket.set_tcp_notsent_lowat(UNSENT_BYTES)?;
         // Heartbeats take another connection, and so do not show that this one has been cut. The kernel gives it
         // up after one to two thirds of the timeout, which leaves the rest for dialling again.
-        let interval = peer_timeout.map_or(Duration::from_secs(60), |timeout| timeout / 12);
-        let interval = interval.clamp(Duration::from_secs(1), Duration::from_secs(3600));
-        socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(interval).with_interval(interval))?;
-        if let Some(timeout) = peer_timeout {
-            // The least is above the kernel's first retransmissions, and the most is what it can store.
-            let limit = (timeout / 3).clamp(Duration::from_millis(500), Duration::from_secs(1 << 20));
-            socket.set_tcp_user_timeout(Some(limit))?;
-        }
+        keep_alive(socket, peer_timeout, 3)?;
         let (local, peer) = addresses_of(socket)?;
         Ok(Self { number, is_dialled, local, peer })
     }

@@ -392,6 +392,6 @@ fn each_kind_of_malformed_frame_ends_the_link_with_its_reason() {
         run(&sender, &receiver);
         let ends = receiver.ends.lock();
         assert!(matches!(&ends[..], [End::Lost(why)] if why.contains(reason)), "{ends:?}");
-        assert_eq!(receiver.timestamps(), []);
+        assert_eq!(receiver.timestamps(), [0; 0]);
     }
 }

@@ -1,6 +1,6 @@
 //! Control messages. The order of variants and fields is the format: changing it needs a new version.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
 use borsh::{BorshDeserialize, BorshSerialize};
@@ -8,6 +8,7 @@ use borsh::{BorshDeserialize, BorshSerialize};
 use crate::config::{Nonce, Proof, Role};
 use crate::id::{Group, NodeId};
 use crate::status::{JobStatus, NodeReport};
+use crate::verbs::GidKind;
 
 /// Counts the processes that have held one rank, from 1 on.
 pub(crate) type Incarnation = u32;
@@ -99,6 +100,25 @@ pub(crate) struct Holder {
     pub incarnation: Incarnation,
 }
 
+/// One end of a queue pair, and what it can take.
+#[derive(Clone, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
+pub(crate) struct RailOffer {
+    /// The device and the port.
+    pub name: String,
+    pub kind: GidKind,
+    pub gid: Ipv6Addr,
+    pub lid: u16,
+    pub needs_header: bool,
+    pub mtu: u32,
+    pub queue_pair: u32,
+    pub first_packet: u32,
+    pub reads: u8,
+    pub buffer_bytes: u32,
+    pub max_message_bytes: u32,
+    /// The address and key of bytes that the other end may read and write.
+    pub probe: (u64, u32),
+}
+
 /// Asks for a link, or for a new connection under a TCP link that exists.
 #[derive(Clone, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub(crate) struct LinkRequest {
@@ -113,6 +133,8 @@ pub(crate) struct LinkRequest {
     pub nonce: Option<u64>,
     /// On a Unix socket, unless the dialler wants no direct reads.
     pub witness: Option<Witness>,
+    /// The dialler's queue pairs, or why it has none. `None` where RDMA is not in question.
+    pub rails: Option<Result<Vec<RailOffer>, String>>,
 }
 
 /// All that a node with a token reads from a stranger. Encoded like the first variants of [`Greeting`].
@@ -137,6 +159,8 @@ pub(crate) enum Greeting {
     },
     Link(LinkRequest),
     Status,
+    /// Follows [`Answer::Rails`]: which of those work, or why none does.
+    Verdict(Result<Vec<bool>, String>),
 }
 
 /// What the dialled end of a connection says.
@@ -160,6 +184,8 @@ pub(crate) enum Answer {
     Leaving,
     Status(Box<JobStatus>),
     Letter(Letter<ToMember>),
+    /// Queue pairs that are connected to the offers with these indices, or why there are none.
+    Rails(Result<Vec<(u8, RailOffer)>, String>),
 }
 
 /// Encodes like [`Answer::Refused`], without a string of its own.

@@ -25,6 +25,7 @@ const CREDIT: u8 = 6;
 const LEFT: u8 = 7;
 const FAILED: u8 = 8;
 const RECEIPT: u8 = 9;
+const OFFER: u8 = 10;
 
 /// One app object on each node. Requests are admitted for each stream apart, so that one app's blocked
 /// handler does not hold up another app.
@@ -81,6 +82,14 @@ impl Meta {
     pub fn reply(&self) -> Self {
         Self { request: false, arrays: 0, types: [0; 3], room: 0, ..*self }
     }
+}
+
+/// Where a peer can read a message's values by RDMA, and over which of the link's queue pairs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Grant {
+    pub address: u64,
+    pub key: u32,
+    pub lane: u8,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -150,6 +159,8 @@ pub(crate) enum Frame {
     Loan { envelope: Envelope, addresses: [u64; SECTIONS] },
     /// The receiver has finished reading this loan.
     Fetched { loan: u64 },
+    /// Like `Message`, except that the values are left out. They are a loan, numbered like the others.
+    Offer { envelope: Envelope, piece: u32, grant: Grant },
     /// Requests may start while the running total of their cost is below `limit`.
     Credit { stream: Stream, limit: u64 },
     /// Over TCP: the sender has read this many bytes of the link. If it `asks`, it wants a receipt in return.
@@ -206,6 +217,15 @@ impl Input<'_> {
             [MESSAGE] => Frame::Message { envelope: Envelope::decode(self)?, piece: self.u32()? },
             [MORE] => Frame::More { piece: self.u32()? },
             [LOAN] => Frame::Loan { envelope: Envelope::decode(self)?, addresses: self.per_section()? },
+            [OFFER] => Frame::Offer {
+                envelope: Envelope::decode(self)?,
+                piece: u32::from_le_bytes(self.array()?),
+                grant: Grant {
+                    address: self.u64()?,
+                    key: u32::from_le_bytes(self.array()?),
+                    lane: u8::from_le_bytes(self.array()?),
+                },
+            },
             [FETCHED] => Frame::Fetched { loan: self.u64()? },
             [CREDIT] => Frame::Credit { stream: self.stream()?, limit: self.u64()? },
             [RECEIPT] => Frame::Receipt { received: self.u64()?, asks: self.array()? != [0] },
@@ -243,6 +263,14 @@ impl Frame {
                 out.extend([CREDIT, stream.instance]);
                 out.extend([stream.app, stream.customer].map(i32::to_le_bytes).as_flattened());
                 out.extend(limit.to_le_bytes());
+            }
+            Self::Offer { envelope, piece, grant } => {
+                out.push(OFFER);
+                envelope.encode(out);
+                out.extend(piece.to_le_bytes());
+                out.extend(grant.address.to_le_bytes());
+                out.extend(grant.key.to_le_bytes());
+                out.push(grant.lane);
             }
             Self::Receipt { received, asks } => {
                 out.push(RECEIPT);
@@ -313,6 +341,11 @@ mod tests {
                 stream: Stream { app, customer, instance },
                 limit
             }),
+            (envelopes(), any::<(u32, u64, u32, u8)>()).prop_map(
+                |(envelope, (piece, address, key, lane))| {
+                    Frame::Offer { envelope, piece, grant: Grant { address, key, lane } }
+                }
+            ),
             any::<(u64, bool)>().prop_map(|(received, asks)| Frame::Receipt { received, asks }),
             any::<Option<String>>().prop_map(|failure| Frame::Goodbye { failure }),
         ]
@@ -334,7 +367,7 @@ mod tests {
         }
 
         #[test]
-        fn arbitrary_bytes_are_never_overrun(tag in 0..11u8, rest in prop::collection::vec(any::<u8>(), 0..200)) {
+        fn arbitrary_bytes_are_never_overrun(tag in 0..12u8, rest in prop::collection::vec(any::<u8>(), 0..200)) {
             let bytes = [&[tag], &rest[..]].concat();
             if let Ok(Some((_, len))) = Frame::decode(&bytes) {
                 prop_assert!((1..=bytes.len()).contains(&len));

@@ -1,4 +1,4 @@
-"""A BytePS job of real processes, in a network namespace that vanishes with it."""
+"""A BytePS job of real processes, in network namespaces that vanish with it."""
 
 import os
 import subprocess
@@ -42,10 +42,40 @@ class Process:
         return self._log.read_text(errors="replace")
 
 
+class Host:
+    """A network namespace, which lasts until it is closed."""
+
+    def __init__(self, unshare: list[str]) -> None:
+        self._holder = subprocess.Popen(
+            [*unshare, "sh", "-c", "ip link set lo up && echo && exec cat"],
+            env={"PATH": PATH},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
+        if not (self._holder.stdout and self._holder.stdout.readline()):
+            raise JobError("cannot make a network namespace with a loopback interface")
+        self.pid = self._holder.pid
+        self.enter = ["nsenter", f"--target={self.pid}", "--user", "--preserve-credentials", "--net"]
+
+    def run(self, script: str) -> None:
+        subprocess.run([*self.enter, "sh", "-c", script], env={"PATH": PATH}, check=True)
+
+    def close(self) -> None:
+        self._holder.communicate()
+
+
 class Job:
     """Starts nodes from the named build of BytePS, and kills those that are left when its `with` ends."""
 
-    def __init__(self, build: str, settings: Mapping[str, str], patience: int = PATIENCE_SECONDS) -> None:
+    def __init__(
+        self,
+        build: str,
+        settings: Mapping[str, str],
+        patience: int = PATIENCE_SECONDS,
+        *,
+        apart: bool = False,
+    ) -> None:
+        """With `apart`, the workers are on another host than the rest."""
         site = BUILDS / build / "site"
         if not site.is_dir():
             raise JobError(
@@ -57,9 +87,9 @@ class Job:
         self._environment = {
             "PATH": PATH,
             "PYTHONPATH": str(site),
-            "DMLC_PS_ROOT_URI": "127.0.0.1",
+            "DMLC_PS_ROOT_URI": "10.0.0.1" if apart else "127.0.0.1",
             "DMLC_PS_ROOT_PORT": "9000",
-            "DMLC_NODE_HOST": "127.0.0.1",
+            **({} if apart else {"DMLC_NODE_HOST": "127.0.0.1"}),
             "BYTEPS_FORCE_DISTRIBUTED": "1",
             "BYTEPS_LOCAL_RANK": "0",
             "BYTEPS_LOCAL_SIZE": "1",
@@ -68,23 +98,14 @@ class Job:
             "BYTEPS_THREADPOOL_SIZE": "2",
             **settings,
         }
-        # Keeps the namespace until its input closes.
-        self._holder = subprocess.Popen(
-            [
-                "unshare",
-                "--user",
-                "--map-root-user",
-                "--net",
-                "sh",
-                "-c",
-                "ip link set lo up && echo && exec cat",
-            ],
-            env={"PATH": PATH},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-        )
-        if not (self._holder.stdout and self._holder.stdout.readline()):
-            raise JobError("cannot make a network namespace with a loopback interface")
+        self._servers_host = self._workers_host = Host(["unshare", "--user", "--map-root-user", "--net"])
+        if apart:
+            self._workers_host = Host([*self._servers_host.enter, "unshare", "--net"])
+            self._servers_host.run(
+                f"ip link add eth0 type veth peer name eth0 netns {self._workers_host.pid}"
+            )
+            for number, host in enumerate([self._servers_host, self._workers_host], 1):
+                host.run(f"ip address add 10.0.0.{number}/24 dev eth0 && ip link set eth0 up")
 
     def __enter__(self) -> "Job":
         return self
@@ -93,7 +114,8 @@ class Job:
         for process in self.processes:
             process.child.kill()
             process.child.wait()
-        self._holder.communicate()
+        for host in {self._servers_host, self._workers_host}:
+            host.close()
         self._logs.cleanup()
 
     def start_servers(self, *, workers: int, servers: int) -> list[Process]:
@@ -136,7 +158,7 @@ class Job:
 
     def _start(self, name: str, command: list[str], place: dict[str, str]) -> Process:
         # Each of these replaces itself with the next, so the child's pid is the node's.
-        enter = ["nsenter", f"--target={self._holder.pid}", "--user", "--preserve-credentials", "--net"]
+        enter = (self._workers_host if place["DMLC_ROLE"] == "worker" else self._servers_host).enter
         die_with_us = ["setpriv", "--pdeathsig=KILL"]
         log = Path(self._logs.name) / str(len(self.processes))
         self.processes.append(Process(name, enter + die_with_us + command, self._environment | place, log))

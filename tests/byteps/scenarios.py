@@ -24,6 +24,10 @@ def sum_resnet50() -> None:
         model.step(step)
 
 
+def sum_once() -> None:
+    start(MIXED_LENGTHS).step(0)
+
+
 def time_resnet50() -> None:
     model = start(resnet50.tensor_lengths())
     warm_up = 2

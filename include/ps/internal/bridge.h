@@ -102,7 +102,10 @@ struct ScratchAllocator {
 class Arrival {
  public:
   explicit Arrival(const pslite_received& received)
-      : message_(received.message), block_(Own(received.block)), vals_block_(Own(received.vals_block)) {}
+      : message_(received.message), block_(Own(received.block)), vals_block_(Own(received.vals_block)) {
+    if (received.vals_context != nullptr)
+      vals_block_ = static_cast<SArray<char>*>(received.vals_context)->ptr();
+  }
 
   const pslite_meta& meta() const { return message_.meta; }
   SArray<Key> keys() const { return Share<Key>(block_, message_.keys); }

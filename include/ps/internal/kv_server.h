@@ -8,7 +8,6 @@
 #include <unordered_map>
 
 #include "ps/internal/kv_pairs.h"
-#include "ps/internal/recv_buffers.h"
 #include "ps/simple_app.h"
 
 namespace ps {
@@ -45,7 +44,6 @@ class KVServer : public SimpleApp {
       data.vals = arrival.vals<Val>();
       data.lens = arrival.lens();
       data.priority = arrival.meta().priority;
-      if (arrival.meta().push) recv_buffers_.Land(arrival.meta().peer, &data);
       request_handle(MetaOf(arrival.meta(), data), data, this);
     };
     ext::detail::SetHandler(obj_->c_handle(), PSLITE_HANDLES_DATA, handle);
@@ -76,7 +74,7 @@ class KVServer : public SimpleApp {
       reply.keys = BytesOf(res.keys);
       reply.vals = BytesOf(res.vals);
       reply.lens = BytesOf(res.lens);
-      if (!IsCopied(PairsOf(res.keys, res.vals, res.lens)) && !recv_buffers_.MayOverwrite(res.vals))
+      if (!IsCopied(PairsOf(res.keys, res.vals, res.lens)))
         kept = Create<KVPairs<Val>>(obj_->c_handle(), res);
     }
     const pslite_release release = Destroy<KVPairs<Val>>;
@@ -88,13 +86,19 @@ class KVServer : public SimpleApp {
 #endif
 
   /// From now on, the handler finds in `vals` the values that this worker pushes with `keys[0]` as the first
-  /// key. They may be fewer than it has room for, and stay until just before the next such call.
+  /// key. They may be fewer than it has room for, and stay until the handler has returned and the next
+  /// such push arrives.
   void RegisterRecvBufferWithRank(int worker_rank, const SArray<Key>& keys, const SArray<Val>& vals,
                                   const SArray<int>& /*lens*/ = {}, int /*cmd*/ = 0) {
     const int workers = postoffice_->num_workers();
     ext::detail::Require(worker_rank >= 0 && (workers == 0 || worker_rank < workers),
                          "the job has no such worker");
-    recv_buffers_.Add(Postoffice::WorkerRankToID(worker_rank), keys, vals);
+    ext::detail::Require(!keys.empty(), "a receive buffer needs a key");
+    ext::detail::RequireHostMemory(vals);
+    auto* const kept = new SArray<char>(vals);
+    ext::detail::Check(pslite_customer_receive_into(obj_->c_handle(), Postoffice::WorkerRankToID(worker_rank),
+                                                    keys[0], kept->data(), kept->size(), kept,
+                                                    ext::detail::Delete<SArray<char>>));
   }
 
   /// The same by the worker's id.
@@ -123,8 +127,6 @@ class KVServer : public SimpleApp {
     meta.val_len = static_cast<int>(std::min<uint64_t>(bytes, std::numeric_limits<int>::max()));
     return meta;
   }
-
-  ext::detail::RecvBuffers<Val> recv_buffers_;
 };
 
 /// A handle that keeps one value for each key, and adds what is pushed to it.

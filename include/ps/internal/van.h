@@ -53,11 +53,11 @@ class Van {
     return type.empty() ? "none" : type;
   }
 
-  /// Announces memory that will be sent or pulled into. Shared memory and TCP use any memory as it is, so
-  /// this only checks the arguments.
+  /// Lets RDMA send from this memory, and pull into it, without a copy. `ext::UnpinMemory` undoes it.
   void PinMemory(void* addr, size_t length, bool gpu, int /*numa_or_gpu_index*/ = 0) {
     ext::detail::Require(addr != nullptr || length == 0, "the memory to pin is null");
     ext::detail::Require(!gpu, "this version cannot send or fill GPU memory, and so cannot pin it");
+    ext::detail::Check(pslite_node_set_pinned(instance_.runtime.node().get(), addr, length, true));
   }
 
   /// `ext::SetErrorHandler` in another form, so there is one for the process. `data` is this van.

@@ -133,6 +133,8 @@ impl Office {
 
         let mut state = self.state.lock();
         (state.reception, state.uplink) = (Reception::default(), None);
+        self.report_copies();
+        self.exchange.pool.registry.clear();
         self.exchange.pool.trim();
     }
 }

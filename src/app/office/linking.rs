@@ -11,7 +11,7 @@ use crate::customer::Wiring;
 use crate::error::Result;
 use crate::id::NodeId;
 use crate::van::channel::{Channel, is_hiccup};
-use crate::van::connect::Linked;
+use crate::van::connect::{Linked, Rails};
 use crate::van::wait_until;
 use crate::wire::control::{Answer, Endpoints, Holder, LinkRequest, ToScheduler};
 
@@ -141,18 +141,55 @@ impl Office {
     }
 
     /// Answers the requests for links, except those that come before the scheduler's news of their senders.
-    pub(super) fn accept_links(&self, state: &mut State) {
+    pub(super) fn accept_links(self: &Arc<Self>, state: &mut State) {
         let Some(wiring) = self.exchange.wiring() else { return };
         let roster = wiring.latest();
         let is_due = |LinkRequest { job, from, .. }: &LinkRequest| {
             *job != roster.job || roster.seat(from.id).is_none_or(|seat| seat.incarnation >= from.incarnation)
         };
         while let Some((channel, request)) = state.reception.take_early(is_due) {
-            self.accept_link(state, wiring, channel, &request);
+            let is_member = request.job == roster.job && roster.holder(request.from.id) == Some(request.from);
+            match &request.rails {
+                Some(Ok(_)) if is_member && !state.is_leaving => {
+                    self.spawn_or_die(state, "ps-accept", move |office| {
+                        office.agree_on_rails(channel, &request)
+                    })
+                }
+                Some(Err(why)) => {
+                    self.accept_link(state, wiring, (channel, Rails::lacking(request.from.id, why)), &request)
+                }
+                _ => self.accept_link(state, wiring, (channel, Rails::default()), &request),
+            }
         }
     }
 
-    fn accept_link(&self, state: &mut State, wiring: &Wiring, mut channel: Channel, request: &LinkRequest) {
+    fn agree_on_rails(self: &Arc<Self>, mut channel: Channel, request: &LinkRequest) {
+        let (Some(wiring), Some(connector), Some(Ok(offers))) =
+            (self.exchange.wiring(), self.connector.get(), &request.rails)
+        else {
+            return;
+        };
+        let (from, log) = (request.from, &self.exchange.log);
+        if connector.misdirection(request).is_some() {
+            return self.act(|state| self.accept_link(state, wiring, (channel, Rails::default()), request));
+        }
+        let is_moot = || self.check().is_err() || !wiring.is_current(from);
+        match connector.answer_rails(&wiring.van, &mut channel, offers, from.id, &is_moot, log) {
+            Ok(rails) => self.act(|state| self.accept_link(state, wiring, (channel, rails), request)),
+            // The dialler says why, or tries again.
+            Err(cause) => {
+                log.verbose(1, format_args!("no link from {} by this connection: {cause}", from.id))
+            }
+        }
+    }
+
+    fn accept_link(
+        &self,
+        state: &mut State,
+        wiring: &Wiring,
+        (mut channel, rails): (Channel, Rails),
+        request: &LinkRequest,
+    ) {
         let (connector, log) =
             (self.connector.get().expect("it comes before the wiring"), &self.exchange.log);
         let (from, is_misdirected) = (request.from, connector.misdirection(request).is_some());
@@ -160,7 +197,7 @@ impl Office {
             return channel.send(&Answer::Leaving);
         }
         let is_member = wiring.latest().holder(from.id) == Some(from);
-        match connector.accept(&wiring.van, &*self.exchange, channel, request, is_member, log) {
+        match connector.accept(&wiring.van, &*self.exchange, (channel, rails), request, is_member, log) {
             Ok(Linked::Again(connection)) => state.member.link_mended(from, connection, self.now()),
             Ok(_) => log.verbose(1, format_args!("accepted a link from {}", from.id)),
             // Its sender dials again, or tries its next address: hosts can have some in common.

@@ -38,7 +38,7 @@ impl Office {
         let (Some(van), Some(connector)) = (self.exchange.van(), self.connector.get()) else { return };
         let (began, is_moot) = (Instant::now(), || self.check().is_err() || !van.is_broken(peer, broken));
         while !is_moot() {
-            match connector.redial(van, peer, address, &is_moot) {
+            match connector.redial(van, peer, address, &is_moot, &self.exchange.log) {
                 Ok(Linked::Again(connection)) => {
                     self.act(|state| state.member.link_mended(peer, connection, self.now()))
                 }

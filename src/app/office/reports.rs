@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::{Office, State};
 use crate::customer::{Waits, Wiring};
 use crate::postoffice::has_passed;
-use crate::status::{LinkInfo, NodeReport};
+use crate::status::{LinkInfo, NodeReport, Route};
 use crate::sys::interfaces::faster_than;
 
 /// One piece of text, so that `grep` finds it in a program that has linked the library.
@@ -36,7 +36,12 @@ impl Office {
         let summary = summary.as_deref().unwrap_or("links are made on demand");
         log.info(format_args!("started{how} (workers: {workers}, servers: {servers}); {summary}; {LIBRARY}"));
 
-        let mut used: Vec<_> = wiring.links().into_iter().filter_map(|link| link.interface).collect();
+        let mut used: Vec<_> = wiring
+            .links()
+            .into_iter()
+            .filter(|link| matches!(link.route, Route::Tcp { .. }))
+            .filter_map(|link| link.interface)
+            .collect();
         used.sort();
         used.dedup();
         if let Some((name, speed, ours)) = self.fixed_address.is_none().then(|| faster_than(&used)).flatten()

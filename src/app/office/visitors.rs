@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
+use std::sync::Arc;
 
 use super::denial::Denial;
 use super::doorstep::FIRST_CALLER;
@@ -26,7 +27,11 @@ pub(super) fn loss_of(cause: &io::Error) -> String {
 }
 
 impl Office {
-    pub(super) fn receive_visitors(&self, state: &mut State, Ready { token, writable, .. }: Ready) {
+    pub(super) fn receive_visitors(
+        self: &Arc<Self>,
+        state: &mut State,
+        Ready { token, writable, .. }: Ready,
+    ) {
         let (reception, poller, log) = (&mut state.reception, &self.poller, &self.exchange.log);
         match token {
             FIRST_LISTENER.. => return reception.accept(poller, token, self.now(), log),
@@ -49,7 +54,7 @@ impl Office {
         }
     }
 
-    fn hear_greeting(&self, state: &mut State, connection: Connection) -> Result<(), Denial> {
+    fn hear_greeting(self: &Arc<Self>, state: &mut State, connection: Connection) -> Result<(), Denial> {
         let (reception, poller, now) = (&mut state.reception, &self.poller, self.now());
         let visitor = reception.visitors.get_mut(&connection).expect("it was just seen");
         let greeting = match visitor.channel.receive(GREETING_BYTES) {
@@ -69,6 +74,7 @@ impl Office {
         (visitor.standing, visitor.since) = (Standing::Guest, now);
         match (greeting, &mut state.scheduler) {
             (Greeting::Knock(_) | Greeting::Proof(_), _) => return Err(Denial::HasToken),
+            (Greeting::Verdict(_), _) => return Err(Denial::Malformed),
             (Greeting::Echo(bytes), _) => reception.send(poller, connection, &Answer::Echo(bytes)),
             (Greeting::Link(request), _) => {
                 poller.remove(visitor.channel.as_fd());

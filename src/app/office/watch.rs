@@ -81,6 +81,15 @@ impl Office {
         if let Some(wiring) = self.exchange.wiring().filter(|_| self.check().is_ok()) {
             wiring.van.ask_for_receipts(&*self.exchange);
             self.report_stalls(state, waits, instant);
+            self.report_copies();
+        }
+    }
+
+    pub(super) fn report_copies(&self) {
+        if let Some(why) = self.exchange.pool.registry.take_refusal() {
+            self.exchange.log.warn(format_args!(
+                "some large values will be copied for RDMA, since their memory cannot be registered: {why}"
+            ));
         }
     }
 

@@ -72,12 +72,12 @@ fn roles_read_back_as_they_print() {
 
 #[test]
 fn all_problems_come_in_one_message() {
-    let error = read("DMLC_ROLE= DMLC_NUM_WORKER=1000001 PS_TRANSPORT=rdma PS_VERBOSE=\x07").unwrap_err();
+    let error = read("DMLC_ROLE= DMLC_NUM_WORKER=1000001 PS_TRANSPORT=zmq PS_VERBOSE=\x07").unwrap_err();
     let expected = [
         "4 settings are bad or missing:",
         "  DMLC_ROLE (this node's role) is not set; allowed: worker, server or scheduler",
         r#"  DMLC_NUM_WORKER="1000001" is not valid; allowed: 1 to 1000000"#,
-        r#"  PS_TRANSPORT="rdma" needs RDMA, which this version lacks; allowed: auto, shm or tcp"#,
+        r#"  PS_TRANSPORT="zmq" needs ps-lite's ZeroMQ wire format, which this version lacks; allowed: auto, shm, rdma or tcp"#,
         r#"  PS_VERBOSE="\u{7}" is not valid; allowed: 0 to 255"#,
     ];
     assert_eq!(error.to_string(), expected.join("\n"));
@@ -140,24 +140,29 @@ fn the_scheduler_takes_one_order_of_ranks() {
 
 #[test]
 fn switches_decide_the_transport() {
-    use Transport::{Auto, Shm, Tcp};
-    for (changes, transport, rdma_required_by) in [
-        ("DMLC_ENABLE_RDMA=0 DMLC_PS_VAN_TYPE=p3 BYTEPS_ENABLE_IPC=1", Auto, None),
-        ("DMLC_ENABLE_RDMA=zmq", Auto, None),
-        ("DMLC_ENABLE_RDMA=fabric DMLC_LOCAL=1", Auto, None),
-        ("DMLC_ENABLE_RDMA=1 DMLC_LOCAL=1", Auto, Some("DMLC_ENABLE_RDMA=1")),
-        ("DMLC_ENABLE_RDMA=IBverbs PS_TRANSPORT=auto", Auto, Some("DMLC_ENABLE_RDMA=ibverbs")),
-        ("DMLC_ENABLE_RDMA=multivan", Auto, Some("DMLC_ENABLE_RDMA=multivan")),
-        ("DMLC_ENABLE_RDMA=ucx BYTEPS_ENABLE_IPC=0", Tcp, Some("DMLC_ENABLE_RDMA=ucx")),
-        ("DMLC_ENABLE_RDMA=0 DMLC_ENABLE_UCX=1", Auto, Some("DMLC_ENABLE_UCX=1")),
-        ("DMLC_PS_VAN_TYPE=ibverbs", Auto, Some("DMLC_PS_VAN_TYPE=ibverbs")),
-        ("DMLC_LOCAL=1", Shm, None),
-        ("DMLC_LOCAL=1 BYTEPS_ENABLE_IPC=0", Tcp, None),
-        ("PS_TRANSPORT=shm BYTEPS_ENABLE_IPC=0 DMLC_ENABLE_RDMA=1", Shm, None),
-        ("PS_TRANSPORT=TCP DMLC_LOCAL=1 DMLC_PS_VAN_TYPE=zmq", Tcp, None),
+    for (changes, allowed, rdma_required_by) in [
+        ("DMLC_PS_VAN_TYPE=p3 BYTEPS_ENABLE_IPC=1 DMLC_ENABLE_UCX=0", "shm rdma tcp", None),
+        ("DMLC_ENABLE_RDMA=0", "shm tcp", None),
+        ("DMLC_ENABLE_RDMA=zmq", "shm tcp", None),
+        ("DMLC_ENABLE_RDMA=fabric DMLC_LOCAL=1", "shm rdma tcp", None),
+        ("DMLC_ENABLE_RDMA=1 DMLC_LOCAL=1", "shm rdma tcp", Some("DMLC_ENABLE_RDMA=1")),
+        ("DMLC_ENABLE_RDMA=IBverbs PS_TRANSPORT=auto", "shm rdma tcp", Some("DMLC_ENABLE_RDMA=ibverbs")),
+        ("DMLC_ENABLE_RDMA=multivan", "shm rdma tcp", Some("DMLC_ENABLE_RDMA=multivan")),
+        ("DMLC_ENABLE_RDMA=ucx BYTEPS_ENABLE_IPC=0", "rdma tcp", Some("DMLC_ENABLE_RDMA=ucx")),
+        ("DMLC_ENABLE_RDMA=0 DMLC_ENABLE_UCX=1", "shm rdma tcp", Some("DMLC_ENABLE_UCX=1")),
+        ("DMLC_PS_VAN_TYPE=ibverbs", "shm rdma tcp", Some("DMLC_PS_VAN_TYPE=ibverbs")),
+        ("DMLC_LOCAL=1", "shm", None),
+        ("DMLC_LOCAL=1 BYTEPS_ENABLE_IPC=0", "rdma tcp", None),
+        ("PS_TRANSPORT=shm BYTEPS_ENABLE_IPC=0 DMLC_ENABLE_RDMA=1", "shm", None),
+        ("PS_TRANSPORT=rdma DMLC_ENABLE_RDMA=0", "rdma", None),
+        ("PS_TRANSPORT=TCP DMLC_LOCAL=1 DMLC_PS_VAN_TYPE=zmq", "tcp", None),
     ] {
         let config = good(changes);
-        assert_eq!(config.transport, transport, "{changes}");
+        let allows_tcp = matches!(config.transport, Transport::Auto | Transport::Tcp);
+        let ways = [("shm", config.allows_shm), ("rdma", config.allows_rdma), ("tcp", allows_tcp)];
+        let ways: Vec<_> =
+            ways.into_iter().filter_map(|(way, is_allowed)| is_allowed.then_some(way)).collect();
+        assert_eq!(ways.join(" "), allowed, "{changes}");
         assert_eq!(config.rdma_required_by.as_deref(), rdma_required_by, "{changes}");
     }
     assert!(only_problem("PS_TRANSPORT=tcp DMLC_ENABLE_RDMA=ibverb").starts_with("DMLC_ENABLE_RDMA"));
@@ -166,7 +171,7 @@ fn switches_decide_the_transport() {
 
 #[test]
 fn missing_features_are_errors() {
-    for change in ["PS_TRANSPORT=rdma", "PS_TRANSPORT=zmq", "DMLC_PS_VAN_TYPE=zmq"] {
+    for change in ["PS_TRANSPORT=zmq", "DMLC_PS_VAN_TYPE=zmq"] {
         assert!(only_problem(change).contains("which this version lacks"), "{change}");
     }
     assert!(only_problem("DMLC_ROLE=Joint").contains("start a worker and a server"));
@@ -210,4 +215,21 @@ fn what_may_surprise_is_a_warning() {
     assert!(only_warning("DMLC_ENABLE_RDMA=fabric").contains("EFA"));
     let resending = good("PS_DROP_MSG=10 PS_RESEND=1 PS_RESEND_TIMEOUT=20");
     assert_eq!((resending.resend_after, resending.warnings), (Some(Duration::from_millis(20)), vec![]));
+}
+
+#[test]
+fn rdma_ports_and_depths_are_read_as_people_write_them() {
+    let rdma =
+        good("PS_RDMA_DEVICE=mlx5_0,mlx5_1:2, BYTEPS_RDMA_RX_DEPTH=99999999999999999999 PS_RDMA_MTU=1024")
+            .rdma;
+    assert_eq!(rdma.ports, [("mlx5_0".into(), None), ("mlx5_1".into(), Some(2))]);
+    assert_eq!((rdma.receive_depth, rdma.send_depth, rdma.mtu), (u32::MAX, 128, Some(1024)));
+    for change in [
+        "PS_RDMA_DEVICE=mlx5_0:0",
+        "PS_RDMA_MTU=1500",
+        "BYTEPS_RDMA_START_DEPTH=0",
+        "PS_RDMA_SERVICE_LEVEL=16",
+    ] {
+        assert!(only_problem(change).contains("is not valid"), "{change}");
+    }
 }

@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::AsFd;
 
-use super::{Connector, Linked, own_users_pid};
+use super::{Connector, Linked, Rails, own_users_pid};
 use crate::log::Log;
 use crate::memory::Segment;
 use crate::sys::send_descriptor;
@@ -31,7 +31,7 @@ impl Connector {
         &self,
         van: &Van,
         sink: &impl Sink,
-        mut channel: Channel,
+        (mut channel, rails): (Channel, Rails),
         request: &LinkRequest,
         is_member: bool,
         log: &Log,
@@ -45,7 +45,7 @@ impl Connector {
             if !is_member || from.id == self.me.id {
                 return Err(unexpected());
             }
-            self.check_tcp(&channel, from.id)?;
+            self.check_rails(&channel, &rails, from.id, log)?;
             let Some(link) = van.link_to(from).filter(|link| link.pipe().is_some()) else { return Ok(0) };
             let may_resume = is_tcp && link.connection().is_some_and(|connection| !connection.is_dialled);
             may_resume
@@ -58,7 +58,10 @@ impl Connector {
             return self.accept_local(van, channel, request, log).map(|()| Linked::Anew);
         }
         channel.send(&Answer::Accepted { received, witness: None });
-        self.attach_tcp(van, from, channel, request.connection, false, request.received)
+        match rails.0 {
+            Some(Ok(lanes)) => self.attach_rdma(van, from, channel, lanes, false, log),
+            _ => self.attach_tcp(van, from, channel, request.connection, false, request.received),
+        }
     }
 
     fn accept_local(

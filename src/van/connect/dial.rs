@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use socket2::Domain;
 
-use super::{Connector, Linked, own_users_pid};
+use super::{Connector, Linked, Rails, own_users_pid};
 use crate::config::{ShmCopy, Transport};
 use crate::id::NodeId;
 use crate::log::Log;
@@ -45,6 +45,15 @@ impl<T: Into<Rebuff>> From<T> for Miss {
 
 fn fatal(cause: io::Error) -> Miss {
     Miss::Fatal(cause.into())
+}
+
+/// The bytes that the peer has received, and its witness.
+fn acceptance(answer: Answer) -> Result<(u64, Option<Witness>), Miss> {
+    match answer {
+        Answer::Accepted { received, witness } => Ok((received, witness)),
+        Answer::Leaving => Err(Miss::Leaving),
+        _ => Err(out_of_place().into()),
+    }
 }
 
 /// One way to a peer, and how it has fared.
@@ -87,6 +96,12 @@ fn explain(mut misses: Vec<(Way, Rebuff)>, endpoints: &Endpoints, transport: Tra
         _ if endpoints.addresses.is_empty() => {
             "It accepts only shared memory; give every node the same PS_TRANSPORT"
         }
+        _ if misses
+            .iter()
+            .any(|(_, rebuff)| matches!(rebuff, Rebuff::Refused(why) if why.contains("no RDMA"))) =>
+        {
+            "Run pslite doctor on both hosts"
+        }
         _ if misses.iter().all(|(_, rebuff)| matches!(rebuff, Rebuff::DropsLargePackets(_))) => {
             "Or choose another network with DMLC_INTERFACE"
         }
@@ -110,7 +125,7 @@ impl Connector {
     ) -> Result<Linked, String> {
         let transport = if peer.id == NodeId::SCHEDULER { Transport::Tcp } else { self.config.transport };
         let patience = Patience { limit: self.config.peer_timeout, is_cancelled };
-        let local = (transport != Transport::Tcp).then_some(None);
+        let local = (self.config.allows_shm && peer.id != NodeId::SCHEDULER).then_some(None);
         let addresses = endpoints.addresses.iter().filter(|_| transport != Transport::Shm).copied().map(Some);
         let mut ways: VecDeque<_> =
             local.into_iter().chain(addresses).map(|address| Way { address, ..Way::default() }).collect();
@@ -122,7 +137,7 @@ impl Connector {
                     self.approach(peer, address, limit, patience)
                         .open_tested()
                         .map_err(Miss::from)
-                        .and_then(|channel| self.link_tcp(van, peer, channel, patience))
+                        .and_then(|channel| self.link_over(van, peer, channel, patience, log))
                 }
                 None => self.dial_local(van, peer, endpoints.same_host, patience, log),
             };
@@ -168,11 +183,13 @@ impl Connector {
         peer: Holder,
         address: SocketAddr,
         is_cancelled: &dyn Fn() -> bool,
+        log: &Log,
     ) -> Result<Linked, String> {
         // A connection that hangs must not use up all the time that the link has.
         let patience = Patience { limit: self.config.peer_timeout.map(|timeout| timeout / 4), is_cancelled };
         let opened = self.approach(peer, address, CONNECT_LIMITS[0], patience).open();
-        match opened.map_err(Miss::from).and_then(|channel| self.link_tcp(van, peer, channel, patience)) {
+        match opened.map_err(Miss::from).and_then(|channel| self.link_over(van, peer, channel, patience, log))
+        {
             Ok(linked) => Ok(linked),
             Err(Miss::Leaving) => Ok(Linked::Leaving),
             Err(Miss::TryNext(rebuff) | Miss::Fatal(rebuff)) => Err(format!("dialling {address}: {rebuff}")),
@@ -190,36 +207,47 @@ impl Connector {
         Approach { address, source, token: self.config.token.as_ref(), connect_limit, patience }
     }
 
-    /// Returns the connection's number, the bytes that the peer has received, and its witness.
-    fn request(
-        &self,
-        van: &Van,
-        channel: &mut Channel,
-        to: Holder,
-        nonce: Option<u64>,
-        patience: Patience<'_>,
-    ) -> Result<(u64, u64, Option<Witness>), Miss> {
+    fn request(&self, van: &Van, to: Holder, nonce: Option<u64>, rails: &Rails) -> LinkRequest {
         let (connection, witness) = (self.requests.fetch_add(1, Relaxed), nonce.and(self.witness()));
         // It stands still, since the link has no connection.
         let received = van.link_to(to).map_or(0, |link| link.bytes_read.load(Relaxed));
-        let request = LinkRequest { job: self.job, from: self.me, to, connection, received, nonce, witness };
-        match channel.ask(&Greeting::Link(request), GREETING_BYTES, patience)? {
-            Answer::Accepted { received, witness } => Ok((connection, received, witness)),
-            Answer::Leaving => Err(Miss::Leaving),
-            _ => Err(out_of_place().into()),
+        LinkRequest {
+            job: self.job,
+            from: self.me,
+            to,
+            connection,
+            received,
+            nonce,
+            witness,
+            rails: rails.offers(),
         }
     }
 
-    fn link_tcp(
+    /// Makes an RDMA link by way of a TCP connection, or else a link of that.
+    fn link_over(
         &self,
         van: &Van,
         peer: Holder,
         mut channel: Channel,
         patience: Patience<'_>,
+        log: &Log,
     ) -> Result<Linked, Miss> {
-        self.check_tcp(&channel, peer.id).map_err(fatal)?;
-        let (number, received, _) = self.request(van, &mut channel, peer, None, patience)?;
-        Ok(self.attach_tcp(van, peer, channel, number, true, received)?)
+        let mut rails = self.new_rails(van, &channel, peer.id, log);
+        self.check_rails(&channel, &rails, peer.id, log).map_err(fatal)?;
+        let request = self.request(van, peer, None, &rails);
+        let number = request.connection;
+        let mut answer = channel.ask(&Greeting::Link(request), GREETING_BYTES, patience)?;
+        if let Answer::Rails(theirs) = answer {
+            let verdict;
+            (rails, verdict) = self.try_rails(van, rails, theirs, peer.id, patience, log);
+            self.check_rails(&channel, &rails, peer.id, log).map_err(fatal)?;
+            answer = channel.ask(&verdict, GREETING_BYTES, patience)?;
+        }
+        let (received, _) = acceptance(answer)?;
+        match rails.0 {
+            Some(Ok(lanes)) => self.attach_rdma(van, peer, channel, lanes, true, log).map_err(fatal),
+            _ => Ok(self.attach_tcp(van, peer, channel, number, true, received)?),
+        }
     }
 
     fn dial_local(
@@ -245,12 +273,12 @@ impl Connector {
         let pid = own_users_pid(&*socket)?;
         let mut channel = Channel::new(socket);
         channel.prove(self.config.token.as_ref(), patience)?;
-        let (_, _, witness) = self.request(van, &mut channel, peer, Some(endpoint.nonce), patience).map_err(
-            |miss| match miss {
-                Miss::TryNext(rebuff) if self.config.shm_copy == ShmCopy::Direct => Miss::Fatal(rebuff),
-                other => other,
-            },
-        )?;
+        let request = Greeting::Link(self.request(van, peer, Some(endpoint.nonce), &Rails::default()));
+        let answer = channel.ask(&request, GREETING_BYTES, patience).map_err(Miss::from);
+        let (_, witness) = answer.and_then(acceptance).map_err(|miss| match miss {
+            Miss::TryNext(rebuff) if self.config.shm_copy == ShmCopy::Direct => Miss::Fatal(rebuff),
+            other => other,
+        })?;
 
         let finish = || {
             patience.retry(|step| Ok(wait_readable([channel.as_fd()], Some(step))[0].then_some(())))?;

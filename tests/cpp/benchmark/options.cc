@@ -48,6 +48,15 @@ class Reader {
     return text.empty() ? unset : Count(name, text, most);
   }
 
+  bool SwitchVariable(const char* name) {
+    const std::string text = Variable(name);
+    const std::string word = Normalized(text);
+    if (word == "1" || word == "true" || word == "on" || word == "yes") return true;
+    if (!word.empty() && word != "0" && word != "false" && word != "off" && word != "no")
+      Reject(name, text, "0 or 1");
+    return false;
+  }
+
   /// A key's length is an `int` in ps-lite's API, hence the limit.
   int Bytes(const std::string& text) {
     const std::pair<const char*, int> units[] = {{"", 0}, {"b", 0}, {"kib", 10}, {"mib", 20}, {"gib", 30}};
@@ -124,6 +133,8 @@ void ReadVariables(Reader* reader, Options* options) {
   options->rounds = reader->CountVariable("TOTAL_DURATION", 0, INT_MAX);
   if (options->rounds == 0) options->rounds = int64_t{options->repeat} * options->rounds_per_report;
 
+  options->receive_buffers = reader->SwitchVariable("ENABLE_RECV_BUFFER");
+
   // Ignoring these would pass figures for host memory off as a GPU's.
   for (const char* name : {"TEST_NUM_GPU_WORKER", "TEST_NUM_GPU_SERVER"}) {
     const std::string text = Variable(name);
@@ -171,11 +182,11 @@ void RequireMemory(const Options& options, int64_t copies) {
 }
 
 std::string Describe(const Options& options) {
-  return Format("mode %s, %s%d bytes, %s per server, %s, %s, a report every %s", NameOf(options.mode),
+  return Format("mode %s, %s%d bytes, %s per server, %s, %s, a report every %s%s", NameOf(options.mode),
                 options.sweep ? "sweep up to " : "", options.bytes,
                 Counted(options.keys_per_server, "key").c_str(), Counted(options.threads, "thread").c_str(),
-                Counted(options.rounds, "round").c_str(),
-                Counted(options.rounds_per_report, "round").c_str());
+                Counted(options.rounds, "round").c_str(), Counted(options.rounds_per_report, "round").c_str(),
+                options.receive_buffers ? ", into receive buffers" : "");
 }
 
 const char* HelpText() {
@@ -203,9 +214,10 @@ Variables:
   BENCHMARK_NTHREAD    threads in each worker (default 1)
   LOG_DURATION         rounds in each report (default 10)
   TOTAL_DURATION       rounds in all (default repeat * LOG_DURATION)
+  ENABLE_RECV_BUFFER   1: servers receive into buffers that they have registered (default 0)
   DMLC_NUM_WORKER      workers in the job (default 1 without DMLC_ROLE)
   DMLC_NUM_SERVER      servers in the job (default 1 without DMLC_ROLE)
-  PS_TRANSPORT         auto, shm or tcp (default auto)
+  PS_TRANSPORT         auto, shm, rdma or tcp (default auto)
 
 Exit status: 0 if every byte was right, 1 for a wrong byte or a failed job, 2 for bad input.
 )";

@@ -26,6 +26,8 @@ struct Options {
   int rounds_per_report = 10;
   /// For each size, and in `kPushThenPull` for each direction.
   int64_t rounds = 0;
+  /// Whether servers receive into buffers of their own.
+  bool receive_buffers = false;
   bool sweep = false;
   bool json = false;
   bool help = false;

@@ -43,6 +43,8 @@ class Server {
       case kFill:
       case kCheck:
         return FillOrCheck(command);
+      case kRegisterBuffers:
+        return RegisterBuffers(command);
       case kReadClocks: {
         const Clocks clocks = Clocks::Read();
         return Pack(clocks.wall, clocks.cpu);
@@ -56,17 +58,35 @@ class Server {
     }
   }
 
+  static ps::Key FirstKey() { return ps::Postoffice::Get()->GetServerKeyRanges()[ps::MyRank()].begin(); }
+
+  std::string RegisterBuffers(const ps::SimpleData& command) {
+    ps::Key first = 0;
+    ps::Key count = 0;
+    size_t bytes = 0;
+    Unpack(command.body, &first, &count, &bytes);
+    for (ps::Key index = first; index < first + count; ++index) {
+      app_.RegisterRecvBuffer(command.sender, ps::SArray<ps::Key>(1, FirstKey() + index),
+                              ps::SArray<char>(bytes));
+    }
+    return "";
+  }
+
   std::string FillOrCheck(const ps::SimpleData& command) {
     ps::Key first = 0;
     ps::Key count = 0;
     size_t bytes = 0;
     uint64_t round = 0;
     Unpack(command.body, &first, &count, &bytes, &round);
-    first += ps::Postoffice::Get()->GetServerKeyRanges()[ps::MyRank()].begin();
+    first += FirstKey();
     for (ps::Key key = first; key < first + count; ++key) {
       ps::SArray<char>& value = values_[key];
       if (command.head == kFill) {
-        value.resize(bytes);
+        if (value.size() != bytes) {
+          ps::ext::UnpinMemory(value.data(), value.size());
+          value = ps::SArray<char>(bytes);
+          Pin(value);
+        }
         Pattern(key, round).Fill(value.data(), bytes);
         continue;
       }

@@ -23,9 +23,13 @@ class Traffic::Stream {
         tensors_.push_back({server, ps::SArray<ps::Key>(1, key), ps::SArray<int>(1),
                             ps::SArray<char>(push_bytes), ps::SArray<char>(pull_bytes), ps::SArray<char>(),
                             ps::SArray<char>()});
+        Pin(tensors_.back().push_buffer);
+        Pin(tensors_.back().pull_buffer);
       }
     }
     pending_.reserve(2 * tensors_.size());
+    // No tensor has these, or a ping would land in its receive buffer.
+    for (const ps::Range& range : ranges) ping_keys_.emplace_back(1, range.end() - 1);
   }
 
   void Prepare(const Round& round) {
@@ -65,7 +69,7 @@ class Traffic::Stream {
 
   double Ping(int server) {
     const double start = Now();
-    app_.Wait(app_.ZPush(tensors_[server].key, ping_value_, {}, kPing));
+    app_.Wait(app_.ZPush(ping_keys_[server], ping_value_, {}, kPing));
     return Now() - start;
   }
 
@@ -101,6 +105,7 @@ class Traffic::Stream {
 
   bool one_at_a_time_;
   std::vector<Tensor> tensors_;
+  std::vector<ps::SArray<ps::Key>> ping_keys_;
   ps::SArray<char> ping_value_ = ps::SArray<char>(8);
   std::vector<int> pending_;
   double start_ = 0;
@@ -115,6 +120,9 @@ Traffic::Traffic(const Options& options, Caller* caller)
   for (int thread = 0; thread < options.threads; ++thread) {
     streams_.push_back(
         std::make_unique<Stream>(options, thread, first_index_ + thread * options.keys_per_server));
+  }
+  if (options.receive_buffers) {
+    caller_->Call(ps::kServerGroup, kRegisterBuffers, Pack(first_index_, key_count_, options.bytes));
   }
 }
 

@@ -131,7 +131,7 @@ CASE(a_bare_customer_sends_its_own_messages) {
   Join();
   EXPECT(van.IsReady());
   if (!ps::IsWorker()) return ps::Finalize(0);
-  EXPECT_EQ(van.GetType(), getenv("PS_TRANSPORT"));
+  EXPECT_EQ(van.GetType(), getenv("DMLC_ENABLE_RDMA") != nullptr ? "rdma" : getenv("PS_TRANSPORT"));
   for (const int size : kSizes) {
     ps::Message request;
     request.meta.app_id = request.meta.customer_id = kApp;

@@ -117,7 +117,7 @@ CASE(nothing_in_use_has_a_name_in_the_file_system) {
       // Event and poll descriptors have a count of links, and no path.
       char path[2] = {};
       EXPECT(readlink(("/proc/self/fd/" + std::to_string(descriptor)).c_str(), path, 1) == 1);
-      EXPECT(path[0] != '/' || file.st_nlink == 0);
+      EXPECT(path[0] != '/' || file.st_nlink == 0 || S_ISCHR(file.st_mode));
       sockaddr_un address{};
       socklen_t size = sizeof address;
       getsockname(descriptor, reinterpret_cast<sockaddr*>(&address), &size);
@@ -125,7 +125,8 @@ CASE(nothing_in_use_has_a_name_in_the_file_system) {
     }
     std::ifstream maps("/proc/self/maps");
     for (std::string line; std::getline(maps, line);) {
-      if (line.find(" rw-s ") != std::string::npos) EXPECT(line.find(" /memfd:") != std::string::npos);
+      const auto has = [&](const char* text) { return line.find(text) != std::string::npos; };
+      EXPECT(!has(" rw-s ") || has(" /memfd:") || has(" /dev/infiniband/"));
     }
     Barrier();
   });
@@ -179,8 +180,9 @@ CASE(an_idle_node_is_small) {
     std::ifstream sizes("/proc/self/statm");
     long mapped_pages = 0;
     long resident_pages = 0;
+    const auto registered = static_cast<long>(ps::ext::GetStatistics().registered_bytes);
     EXPECT(static_cast<bool>(sizes >> mapped_pages >> resident_pages));
-    EXPECT(resident_pages * sysconf(_SC_PAGESIZE) <= 32 << 20);
+    EXPECT(resident_pages * sysconf(_SC_PAGESIZE) <= (32 << 20) + registered);
   });
 }
 

@@ -228,7 +228,8 @@ CASE(lists_dead_nodes) {
 CASE(environment_init_overrides_the_process_environment) {
   std::unordered_map<std::string, std::string> settings;
   for (const char* name : {"DMLC_ROLE", "DMLC_NUM_WORKER", "DMLC_PS_ROOT_PORT", "PS_TRANSPORT"}) {
-    settings[name] = getenv(name);
+    const char* value = getenv(name);
+    settings[name] = value != nullptr ? value : "";
     setenv(name, "nonsense", 1);
   }
   settings["DMLC_NUM_SERVER"] = getenv("DMLC_NUM_SERVER");

@@ -29,8 +29,7 @@ fn goodput_counts_one_direction() {
     assert!((bytes_per_key / 50000.0 - 1.0).abs() < 0.02, "{line}");
 }
 
-#[test]
-fn every_mode_runs_over_every_transport() {
+fn expect_every_mode_to_run(transport: &str) {
     let modes = [
         ("0", json!(["push", "pull"])),
         ("1", json!(["push_pull"])),
@@ -38,14 +37,25 @@ fn every_mode_runs_over_every_transport() {
         ("3", json!(["pull"])),
     ];
     for (mode, operations) in modes {
-        for transport in ["shm", "tcp"] {
-            let variables = [("PS_TRANSPORT", transport), ("NUM_KEY_PER_SERVER", "3")];
-            let results = run(tool(&["100003", "2", mode, "--json"]).envs(variables)).with_status(0).json();
-            assert_eq!(column(&results["job"], "operation"), operations);
-            assert_eq!(results["verified"], true);
-            assert_eq!(results["links"][0]["transport"], transport);
-        }
+        let variables = [("PS_TRANSPORT", transport), ("NUM_KEY_PER_SERVER", "3"), ("LOG_DURATION", "2")];
+        let buffers = ("ENABLE_RECV_BUFFER", if mode == "2" { "0" } else { "1" });
+        let mut command = tool(&["100003", "2", mode, "--json"]);
+        let results = run(command.envs(variables).envs([buffers])).with_status(0).json();
+        assert_eq!(column(&results["job"], "operation"), operations);
+        assert_eq!(results["verified"], true);
+        assert_eq!(results["links"][0]["transport"], transport);
     }
+}
+
+#[test]
+fn every_mode_runs_over_shared_memory_and_tcp() {
+    ["shm", "tcp"].into_iter().for_each(expect_every_mode_to_run);
+}
+
+#[test]
+#[ignore = "`make test-rdma` runs it"]
+fn every_mode_runs_over_rdma() {
+    expect_every_mode_to_run("rdma");
 }
 
 #[test]

@@ -3,7 +3,6 @@
 use std::thread;
 use std::time::Duration;
 
-use crate::failures::PEER_TIMEOUT_SECONDS;
 use crate::plan::Node::{Scheduler, Server, Worker};
 use crate::plan::Plan;
 use crate::transport::Transport;
@@ -17,31 +16,34 @@ over_every_transport!(
     other_threads_do_not_turn_an_exit_into_an_abort,
 );
 
-const TRIES: usize = 5;
+/// A job takes a second in the virtual machine, where each test also runs twice.
+fn tries(transport: Transport) -> usize {
+    if transport.is_rdma() { 1 } else { 5 }
+}
 
 fn a_start_that_timed_out_has_no_hold_on_the_next(transport: Transport) {
     let plan = Plan::new(transport, 1, 1, "round_trips_on_cue")
-        .set("PS_PEER_TIMEOUT", PEER_TIMEOUT_SECONDS)
+        .set("PS_PEER_TIMEOUT", transport.peer_timeout_seconds())
         .cast(Server(0), "starts_again_after_a_timeout")
         .set_on(Server(0), "PS_START_TIMEOUT", 0.2);
     let mut job = plan.without(Scheduler).start();
     job[Server(0)].await_line("trying again");
     job.add(Scheduler);
     // A failed server that is outside any call is ended after this long.
-    thread::sleep(Duration::from_secs(PEER_TIMEOUT_SECONDS + 1));
+    thread::sleep(Duration::from_secs(transport.peer_timeout_seconds() + 1));
     job[Worker(0)].cue();
     job.nodes().into_iter().for_each(|node| job[node].expect_exit(0));
 }
 
 fn a_callback_may_be_pending_at_finalize(transport: Transport) {
-    for _ in 0..TRIES {
+    for _ in 0..tries(transport) {
         let plan = Plan::new(transport, 1, 1, "withholds_replies");
         plan.cast(Worker(0), "finalizes_with_a_callback_pending").start().expect_success();
     }
 }
 
 fn a_command_to_a_leaving_node_fails_only_itself(transport: Transport) {
-    for _ in 0..TRIES {
+    for _ in 0..tries(transport) {
         let plan = Plan::new(transport, 2, 1, "round_trips").cast(Worker(1), "leaves finalize");
         plan.cast(Worker(0), "commands_worker_1_until_it_has_left").start().expect_success();
     }
@@ -53,14 +55,14 @@ fn a_handler_may_finalize(transport: Transport) {
 }
 
 fn a_signal_handler_may_exit(transport: Transport) {
-    for _ in 0..TRIES {
+    for _ in 0..tries(transport) {
         let plan = Plan::new(transport, 1, 1, "withholds_replies");
         plan.cast(Worker(0), "exits_in_a_signal_handler").start().expect_success();
     }
 }
 
 fn other_threads_do_not_turn_an_exit_into_an_abort(transport: Transport) {
-    for status in [0, 3].repeat(TRIES) {
+    for status in [0, 3].repeat(tries(transport)) {
         let case = format!("exits_while_other_threads_make_requests {status}");
         let mut job = Plan::new(transport, 1, 1, "withholds_replies").cast(Worker(0), &case).start();
         job[Worker(0)].expect_exit(status);

@@ -44,7 +44,7 @@ fn case_and_space_in_settings_do_not_matter(transport: Transport) {
         .set_on(Worker(0), "DMLC_ROLE", " Worker ")
         .set_on(Scheduler, "DMLC_ROLE", "SCHEDULER\n");
     let shout = |plan: Plan, (name, value): (_, &str)| plan.set(name, format!(" {} ", value.to_uppercase()));
-    transport.settings().into_iter().fold(plan, shout).start().expect_success();
+    transport.settings().iter().copied().fold(plan, shout).start().expect_success();
 }
 
 /// A node with this setting is refused, and the job then starts with the right one.

@@ -79,7 +79,7 @@ fn a_kill_in_mid_transfer_fails_the_job(transport: Transport) {
 }
 
 fn expect_silence_to_fail_the_job(transport: Transport, victim: Node) {
-    let mut job = blocked(blocked_plan(transport).set("PS_PEER_TIMEOUT", PEER_TIMEOUT_SECONDS));
+    let mut job = blocked(blocked_plan(transport).set("PS_PEER_TIMEOUT", transport.peer_timeout_seconds()));
     job[victim].freeze();
     expect_blocked_nodes_to_blame(&mut job, victim, "(PS_PEER_TIMEOUT)");
 }
@@ -136,7 +136,7 @@ fn only_nodes_that_would_hang_are_ended_later(transport: Transport) {
     let (outside, outside_with_handler, in_finalize_with_handler) = (Server(0), Server(1), Server(2));
     let (taker, pending_with_handler, idle) = (Worker(0), Worker(1), Worker(2));
     let plan = Plan::new(transport, 3, 3, "waits_outside_the_library")
-        .set("PS_PEER_TIMEOUT", PEER_TIMEOUT_SECONDS)
+        .set("PS_PEER_TIMEOUT", transport.peer_timeout_seconds())
         .cast(outside_with_handler, "waits_outside_the_library with_error_handler")
         .cast(in_finalize_with_handler, "withholds_replies with_error_handler")
         .cast(taker, "takes_the_error_with_a_callback_pending")
@@ -151,7 +151,7 @@ fn only_nodes_that_would_hang_are_ended_later(transport: Transport) {
     job[taker].await_line("Wait threw");
     for node in [taker, outside] {
         job.expect_blame(&[(node, 1)], Scheduler, CRASH);
-        assert!(failed.elapsed().as_secs() >= PEER_TIMEOUT_SECONDS, "{node} was ended early");
+        assert!(failed.elapsed().as_secs() >= transport.peer_timeout_seconds(), "{node} was ended early");
     }
 
     // Were the others to be ended too, it would be about now.

@@ -5,6 +5,7 @@ use std::ops::{Index, IndexMut};
 
 use crate::plan::{Node, Plan};
 use crate::process::Process;
+use crate::transport::Transport;
 
 pub struct Job {
     processes: BTreeMap<Node, Process>,
@@ -35,6 +36,12 @@ impl Job {
         for (node, process) in self.processes.iter().filter(|(node, _)| **node != Node::Scheduler) {
             let mut reports = process.lines_with("linked by ");
             reports.dedup();
+            // The two nodes of one process share memory, unless another transport is named.
+            let is_joint = !process.lines_with("pslite server").is_empty() && matches!(node, Node::Worker(_));
+            if is_joint && self.plan.transport == Transport::RdmaEnabled {
+                reports.retain(|report| !report.contains("shm"));
+                reports.dedup();
+            }
             assert_eq!(reports, [self.plan.transport.report()], "on {node}");
         }
     }

@@ -22,6 +22,7 @@ mod instances;
 mod leaving;
 mod manual;
 mod networks;
+mod rdma;
 mod recovery;
 mod restarts;
 mod scripts;

@@ -3,15 +3,20 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt;
+use std::fs::{self, Permissions};
 use std::net::{IpAddr, Ipv4Addr};
+use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use tempfile::TempDir;
 
 use crate::job::Job;
 use crate::port::ReservedPort;
-use crate::process::{Process, program};
+use crate::process::{Process, program, run_by};
 use crate::transport::Transport;
+
+const FIRST_USER: u32 = 61_000;
+const ORDINARY_LOCKED_BYTES: u64 = 8 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Node {
@@ -38,6 +43,8 @@ struct Part {
     /// The command line that runs the program, if another does.
     wrapper: Vec<OsString>,
     is_late: bool,
+    /// Who runs it, with how many bytes of locked memory, if that is not the test's own user.
+    user: Option<(u32, u64)>,
 }
 
 pub struct Plan {
@@ -53,12 +60,15 @@ impl Plan {
     /// Every node runs `case`, and asks for the rank in its name.
     pub fn new(transport: Transport, workers: u32, servers: u32, case: &str) -> Self {
         let nodes = (0..workers).map(Node::Worker).chain((0..servers).map(Node::Server));
-        let parts = nodes.chain([Node::Scheduler]).map(|node| {
+        let parts = nodes.chain([Node::Scheduler]).zip(FIRST_USER..).map(|(node, user)| {
+            let user = (transport == Transport::RdmaEnabled).then_some((user, ORDINARY_LOCKED_BYTES));
             let name = node.to_string();
             let (role, rank) = name.split_once(' ').unwrap_or((&name, ""));
-            let own = [("DMLC_ROLE", role), ("DMLC_RANK", rank)].into_iter().chain(transport.settings());
+            let own = [("DMLC_ROLE", role), ("DMLC_RANK", rank)]
+                .into_iter()
+                .chain(transport.settings().iter().copied());
             let settings = own.map(|(name, value)| (name, value.to_owned())).collect();
-            (node, Part { arguments: case.into(), settings, wrapper: Vec::new(), is_late: false })
+            (node, Part { arguments: case.into(), settings, wrapper: Vec::new(), is_late: false, user })
         });
         let (root, folder) = (ReservedPort::on(Ipv4Addr::LOCALHOST), TempDir::new().unwrap());
         let port = root.address().port();
@@ -106,6 +116,12 @@ impl Plan {
         self.set_on(node, "PATH", path.unwrap_or_default().display())
     }
 
+    /// Has one node run as this one of the users that no host has, with so much locked memory.
+    pub fn run_by(mut self, node: Node, user: u32, locked_bytes: u64) -> Self {
+        self.part(node).user = Some((FIRST_USER + user, locked_bytes));
+        self
+    }
+
     /// Leaves a node out at the start. `Job::add` can start it later.
     pub fn without(mut self, node: Node) -> Self {
         self.part(node).is_late = true;
@@ -119,6 +135,10 @@ impl Plan {
     pub fn spawn(&self, node: Node) -> Process {
         let (part, folder) = (&self.parts[&node], self.folder.path());
         let mut command = program(self.program);
+        if let Some((user, locked_bytes)) = part.user {
+            fs::set_permissions(folder, Permissions::from_mode(0o777)).unwrap();
+            command = run_by(&command, user, locked_bytes);
+        }
         if let [wrapper, arguments @ ..] = &part.wrapper[..] {
             let wrapped = std::mem::replace(&mut command, Command::new(wrapper));
             command.env_clear().args(arguments).arg(wrapped.get_program());

@@ -1,6 +1,8 @@
 //! One child process: what it has said, and how it ends.
 
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, ChildStdin, Command, ExitStatus, Stdio};
@@ -8,6 +10,7 @@ use std::sync::{Arc, Condvar, Mutex};
 use std::thread;
 use std::time::Duration;
 
+use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
@@ -21,6 +24,20 @@ pub fn program(name: &str) -> Command {
     assert!(path.exists(), "{} is missing: run `make test-programs`", path.display());
     let mut command = Command::new(path);
     command.env_clear();
+    command
+}
+
+/// The same program for another user, who need not be able to reach its folder.
+pub fn run_by(program: &Command, user: u32, locked_bytes: u64) -> Command {
+    let file = File::open(program.get_program()).unwrap();
+    let mut command = Command::new(format!("/proc/self/fd/{}", file.as_raw_fd()));
+    command.env_clear().uid(user).gid(user);
+    let limit = move || {
+        let _kept_open = &file;
+        Ok(setrlimit(Resource::RLIMIT_MEMLOCK, locked_bytes, locked_bytes)?)
+    };
+    // SAFETY: it makes only a system call.
+    unsafe { command.pre_exec(limit) };
     command
 }
 

@@ -37,8 +37,8 @@ fn a_missing_server_object_or_handler_is_reported(transport: Transport) {
 
 fn a_long_handler_is_reported_and_is_no_death(transport: Transport) {
     let mut job = Plan::new(transport, 1, 1, "round_trips")
-        .set("PS_PEER_TIMEOUT", PEER_TIMEOUT_SECONDS)
-        .set("PS_STALL_WARNING", PEER_TIMEOUT_SECONDS + 1)
+        .set("PS_PEER_TIMEOUT", transport.peer_timeout_seconds())
+        .set("PS_STALL_WARNING", transport.peer_timeout_seconds() + 1)
         .cast(Server(0), "blocks_in_its_handler_until_the_cue")
         .start();
     expect_line(&job[Server(0)], &["warning: a handler of app 0", "has been running for"]);

@@ -67,7 +67,7 @@ fn garbage_on_any_nodes_socket_costs_one_line(transport: Transport) {
         .joined();
     let mut sockets: Vec<(Node, SockAddr)> = vec![(Scheduler, job.plan.root.address().into())];
     for (node, port) in [(Server(0), &server_port), (Worker(0), &worker_port)] {
-        let is_tcp = transport == Transport::Tcp;
+        let is_tcp = !matches!(transport, Transport::ShmDirect | Transport::ShmRing);
         sockets.push((node, if is_tcp { port.address().into() } else { local_address_of(&job[node]) }));
     }
     // These say nothing, and must hold up neither the other strangers nor the job's end.

@@ -10,15 +10,30 @@ pub enum Transport {
     Tcp,
     ShmDirect,
     ShmRing,
+    /// Named by `PS_TRANSPORT`.
+    Rdma,
+    /// As BytePS users get it. Each node is another user, so none can share memory, and has 8 MiB of locked memory.
+    RdmaEnabled,
 }
 
 impl Transport {
-    pub fn settings(self) -> [(&'static str, &'static str); 2] {
+    pub fn settings(self) -> &'static [(&'static str, &'static str)] {
         match self {
-            Self::Tcp => [("PS_TRANSPORT", "tcp"), ("PS_SHM_COPY", "auto")],
-            Self::ShmDirect => [("PS_TRANSPORT", "shm"), ("PS_SHM_COPY", "direct")],
-            Self::ShmRing => [("PS_TRANSPORT", "shm"), ("PS_SHM_COPY", "ring")],
+            Self::Tcp => &[("PS_TRANSPORT", "tcp")],
+            Self::ShmDirect => &[("PS_TRANSPORT", "shm"), ("PS_SHM_COPY", "direct")],
+            Self::ShmRing => &[("PS_TRANSPORT", "shm"), ("PS_SHM_COPY", "ring")],
+            Self::Rdma => &[("PS_TRANSPORT", "rdma")],
+            Self::RdmaEnabled => &[("DMLC_ENABLE_RDMA", "1")],
         }
+    }
+
+    pub fn is_rdma(self) -> bool {
+        matches!(self, Self::Rdma | Self::RdmaEnabled)
+    }
+
+    /// Longer where the host may be an emulated one.
+    pub fn peer_timeout_seconds(self) -> u64 {
+        crate::failures::PEER_TIMEOUT_SECONDS * if self.is_rdma() { 2 } else { 1 }
     }
 
     /// What a node says whose links use it.
@@ -27,6 +42,7 @@ impl Transport {
             Self::Tcp => "linked by tcp",
             Self::ShmDirect => "linked by shm direct",
             Self::ShmRing => "linked by shm ring",
+            Self::Rdma | Self::RdmaEnabled => "linked by rdma",
         }
     }
 
@@ -44,8 +60,21 @@ impl Transport {
                 *SIBLING_READS
             ));
         }
+        if self == Self::RdmaEnabled && !can_change_user() {
+            return;
+        }
+        let _devices = crate::rdma::share_devices();
         test(self);
     }
+}
+
+/// If not, says that the running test is skipped.
+pub fn can_change_user() -> bool {
+    let is_root = nix::unistd::geteuid().is_root();
+    if !is_root {
+        skip("only root can run each node as another user");
+    }
+    is_root
 }
 
 /// Says why the running test checks nothing. Unlike `eprintln!`, this shows when the test passes.
@@ -54,7 +83,7 @@ pub fn skip(why: &str) {
     io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
-/// Makes three tests of each function that takes a `Transport`.
+/// Makes a test for each transport of each function that takes one.
 macro_rules! over_every_transport {
     ($($test:ident),+ $(,)?) => {$(
         mod $test {
@@ -73,6 +102,18 @@ macro_rules! over_every_transport {
             #[test]
             fn shm_ring() {
                 Transport::ShmRing.run(super::$test);
+            }
+
+            #[test]
+            #[ignore = "`make test-rdma` runs it"]
+            fn rdma() {
+                Transport::Rdma.run(super::$test);
+            }
+
+            #[test]
+            #[ignore = "`make test-rdma` runs it"]
+            fn rdma_enabled() {
+                Transport::RdmaEnabled.run(super::$test);
             }
         }
     )+};

@@ -56,6 +56,9 @@ fn report(sample: &Sample, node: &NodeStatus, report: &NodeReport) -> Value {
         "bytes_received_per_second": rates.map(|rates| rates.received),
         "pool_bytes": statistics.pool_bytes,
         "pool_used_bytes": statistics.pool_used_bytes,
+        "registered_bytes": statistics.registered_bytes,
+        "registrations": statistics.registrations,
+        "staged_bytes": statistics.staged_bytes,
         "growths": statistics.growths,
         "reconnections": statistics.reconnections,
         "requests_pending": statistics.requests_pending,
@@ -70,7 +73,9 @@ fn report(sample: &Sample, node: &NodeStatus, report: &NodeReport) -> Value {
 fn link(sample: &Sample, node: &NodeStatus, link: &LinkInfo) -> Value {
     let (rates, (transport, path)) = (sample.link_rates(node, link), names::route(link.route));
     let (local_address, peer_address) = match link.route {
-        Route::Tcp { local, peer } => (Some(local.to_string()), Some(peer.to_string())),
+        Route::Tcp { local, peer } | Route::Rdma { local, peer } => {
+            (Some(local.to_string()), Some(peer.to_string()))
+        }
         _ => (None, None),
     };
     json!({
@@ -80,6 +85,7 @@ fn link(sample: &Sample, node: &NodeStatus, link: &LinkInfo) -> Value {
         "local_address": local_address,
         "peer_address": peer_address,
         "interface": link.interface,
+        "devices": link.devices,
         "rated_mbps": link.rated_mbps,
         "bytes_sent": link.bytes_sent,
         "bytes_received": link.bytes_received,

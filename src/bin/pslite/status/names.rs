@@ -59,6 +59,7 @@ pub fn state(state: NodeState) -> &'static str {
 pub fn route(route: Route) -> (&'static str, Option<&'static str>) {
     match route {
         Route::Tcp { .. } => ("tcp", None),
+        Route::Rdma { .. } => ("rdma", None),
         Route::Shm { direct } => ("shm", Some(if direct { "direct" } else { "ring" })),
         _ => ("unknown", None),
     }

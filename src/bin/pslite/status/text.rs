@@ -150,7 +150,8 @@ impl Flow<'_> {
         match (names::route(self.link.route), &self.link.interface) {
             ((transport, Some(path)), _) => format!("{transport} ({path})"),
             ((transport, None), Some(interface)) => format!("{transport} on {interface}"),
-            ((transport, None), None) => transport.into(),
+            ((transport, None), None) if self.link.devices.is_empty() => transport.into(),
+            ((transport, None), None) => format!("{transport} on {}", self.link.devices.join(" and ")),
         }
     }
 

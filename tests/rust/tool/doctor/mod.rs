@@ -1,6 +1,7 @@
 //! `pslite doctor`.
 
 mod host;
+mod rdma;
 mod scheduler;
 mod settings;
 

@@ -39,6 +39,12 @@ fn a_link_over_tcp_has_its_interface_and_rate() {
 }
 
 #[test]
+#[ignore = "`make test-rdma` runs it"]
+fn a_link_over_rdma_has_its_devices_and_rate() {
+    expect_a_busy_link(("PS_TRANSPORT", "rdma"), json!(["rdma", null, null]), "rdma on ");
+}
+
+#[test]
 fn a_link_over_shared_memory_has_its_path_and_rate() {
     expect_a_busy_link(("PS_SHM_COPY", "ring"), json!(["shm", "ring", null]), "shm (ring)");
 }

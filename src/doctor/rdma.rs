@@ -1,0 +1,107 @@
+//! This host's RDMA devices, the locked memory that they need, and a transfer through each port.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use super::findings::{Findings, Level, binary_size};
+use super::settings::Subject;
+use crate::config::{Config, Transport};
+use crate::log::{Log, list};
+use crate::memory::Pool;
+use crate::sys::locked;
+use crate::van::listen::fixed_address;
+use crate::van::rdma::{Fabric, NoRdma};
+use crate::verbs::{Device, Forks, Gid, GidKind, Library, Port};
+
+/// From here on, the staging memory has its full size and the pool can grow for a while.
+const AMPLE_LOCKED_BYTES: u64 = 256 << 20;
+
+pub(super) fn examine(subject: &Subject, towards_scheduler: Option<IpAddr>, findings: &mut Findings) {
+    // Counts that are not set stand at their maximum, which no device has room for.
+    let (num_workers, num_servers) = (subject.workers.unwrap_or(1), subject.servers.unwrap_or(1));
+    let config = &Config { num_workers, num_servers, ..subject.config.clone() };
+    if subject.is_scheduler() || !config.allows_rdma {
+        return findings.note("devices", "not checked, since this node does not use RDMA");
+    }
+    let is_required = config.transport == Transport::Rdma || config.rdma_required_by.is_some();
+    let level = if is_required { Level::Error } else { Level::Warning };
+    if Library::get().is_ok_and(|library| list_devices(library, findings)) {
+        check_locked_memory(findings);
+    }
+    let (fixed, pool) = (fixed_address(config).ok().flatten(), Pool::new());
+    let fabric = match Fabric::open(config, fixed, &pool, &Log::default()) {
+        Ok(fabric) => fabric,
+        Err(NoRdma { why, is_absent: true }) if !is_required => {
+            return findings.note("devices", format_args!("links between hosts will use TCP: {why}"));
+        }
+        Err(NoRdma { why, .. }) => {
+            return findings.add(level, "devices", why, "mend that, or set PS_TRANSPORT=tcp");
+        }
+    };
+    let own = fixed.or(towards_scheduler).unwrap_or(Ipv4Addr::UNSPECIFIED.into());
+    for transfer in fabric.try_loopback(own).unwrap_or_else(|why| vec![Err(why)]) {
+        match transfer {
+            Ok(port) => {
+                findings.ok("loopback", format_args!("{port} has written to itself, and read it back"))
+            }
+            Err(why) => findings.add(
+                level,
+                "loopback",
+                format_args!("a transfer within this host has failed, {why}"),
+                "choose another port or address with PS_RDMA_DEVICE and PS_RDMA_GID_INDEX",
+            ),
+        }
+    }
+}
+
+/// Returns whether there are any.
+fn list_devices(library: &'static Library, findings: &mut Findings) -> bool {
+    let devices = Device::open_all(library, |_| true);
+    for (name, device) in devices.iter().filter_map(|(name, device)| Some((name, device.as_ref()?))) {
+        let ports = device.as_ref().map_err(ToString::to_string);
+        match ports.and_then(|device| device.ports().map_err(|cause| cause.to_string())) {
+            Ok(ports) => ports.iter().for_each(|port| describe_port(name, port, findings)),
+            Err(cause) => findings.add(
+                Level::Note,
+                "port",
+                format_args!("{name} cannot be used: {cause}"),
+                "check its driver, and the permissions of /dev/infiniband",
+            ),
+        }
+    }
+    if !devices.is_empty() && library.forks != Forks::CopyPages {
+        let text =
+            "this kernel or libibverbs cannot keep registered pages over a fork, so more values are copied";
+        findings.add(Level::Note, "fork", text, "use Linux 5.12 and rdma-core 35, or later ones");
+    }
+    !devices.is_empty()
+}
+
+fn describe_port(device: &str, port: &Port, findings: &mut Findings) {
+    let name = format!("{device}:{}", port.number);
+    if !port.is_active {
+        let fix = "check its cable and interface, and for InfiniBand that a subnet manager runs";
+        return findings.add(Level::Note, "port", format_args!("{name} is not active"), fix);
+    }
+    let describe = |Gid { index, address, kind, interface }: &Gid| match kind {
+        GidKind::InfiniBand => format!("{index} is {address} ({kind}, LID {})", port.lid),
+        _ => format!(
+            "{index} is {} ({kind} on {})",
+            address.to_canonical(),
+            interface.as_deref().unwrap_or("?")
+        ),
+    };
+    let gids = list(port.gids.iter().map(describe));
+    findings.note("port", format_args!("{name} is active, with MTU {}. Its GIDs: {gids}", port.mtu));
+}
+
+fn check_locked_memory(findings: &mut Findings) {
+    let Some(limit) = locked::limit() else {
+        return findings.ok("locked_memory", "locked memory is not limited");
+    };
+    let text = format!("{} of memory may be locked", binary_size(limit));
+    if limit >= AMPLE_LOCKED_BYTES {
+        return findings.ok("locked_memory", text);
+    }
+    let text = format_args!("{text}, so the queues will be short and most large values copied");
+    findings.warn("locked_memory", text, locked::HOW_TO_RAISE);
+}

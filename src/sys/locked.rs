@@ -1,0 +1,105 @@
+//! Locked memory: its limit, and locks as marks that vanish with a mapping.
+
+use std::ffi::c_void;
+use std::io;
+use std::ops::Range;
+
+use memmap2::{Advice, MmapOptions, MmapRaw};
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
+
+pub(crate) const HOW_TO_RAISE: &str = "`ulimit -l unlimited`, memlock in /etc/security/limits.conf, \
+    LimitMEMLOCK=infinity under systemd, or --ulimit memlock=-1 in Docker";
+
+pub(crate) fn page_bytes() -> usize {
+    // SAFETY: it only reads a setting.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// The pages that hold any of these addresses.
+pub(crate) fn pages_around(addresses: &Range<usize>) -> Range<usize> {
+    addresses.start / page_bytes() * page_bytes()
+        ..addresses.end.saturating_add(page_bytes() - 1) / page_bytes() * page_bytes()
+}
+
+/// The pages that hold nothing else.
+pub(crate) fn pages_within(addresses: &Range<usize>) -> Range<usize> {
+    addresses.start.next_multiple_of(page_bytes())..addresses.end / page_bytes() * page_bytes()
+}
+
+/// In huge pages where the kernel has them: they are pinned sooner, and take less of an adapter's tables.
+pub(crate) fn map_for_pinning(len: usize) -> io::Result<MmapRaw> {
+    let memory = MmapRaw::from(MmapOptions::new().len(len).map_anon()?);
+    let _ = memory.advise(Advice::HugePage);
+    Ok(memory)
+}
+
+fn pointer(address: usize) -> *mut c_void {
+    std::ptr::without_provenance_mut(address)
+}
+
+/// A lock goes with its mapping, and keeps an allocator from exchanging the pages under it by `MADV_DONTNEED`.
+/// Returns whether it shows, which it does not on huge pages of hugetlbfs.
+pub(crate) fn lock(addresses: &Range<usize>) -> bool {
+    // SAFETY: it changes no contents, and the kernel checks the addresses.
+    let status = unsafe { libc::mlock(pointer(addresses.start), addresses.len()) };
+    status == 0 && are_ends_locked(addresses)
+}
+
+pub(crate) fn unlock(pages: &Range<usize>) {
+    // SAFETY: as above.
+    unsafe { libc::munlock(pointer(pages.start), pages.len()) };
+}
+
+/// Whether the pages of the first and the last address are mapped and locked.
+pub(crate) fn are_ends_locked(addresses: &Range<usize>) -> bool {
+    [addresses.start, addresses.end - 1].into_iter().all(|address| {
+        // SAFETY: on Linux this does nothing, except that it refuses a locked page.
+        let status =
+            unsafe { libc::msync(pointer(address / page_bytes() * page_bytes()), 1, libc::MS_INVALIDATE) };
+        nix::Error::result(status) == Err(nix::Error::EBUSY)
+    })
+}
+
+/// Whether the program has every new mapping locked, by `mlockall`.
+pub(crate) fn is_everything_locked() -> bool {
+    let Ok(page) = MmapOptions::new().len(page_bytes()).map_anon() else { return true };
+    are_ends_locked(&(page.as_ptr().addr()..page.as_ptr().addr() + 1))
+}
+
+fn status_field(name: &str) -> Option<String> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    Some(status.lines().find_map(|line| line.strip_prefix(name))?.trim().into())
+}
+
+/// The bytes that devices have pinned for this process.
+pub(crate) fn pinned_bytes() -> u64 {
+    status_field("VmPin:").and_then(|text| text.strip_suffix(" kB")?.parse().ok()).unwrap_or(0u64) << 10
+}
+
+/// `RLIMIT_MEMLOCK`, if it binds this process.
+pub(crate) fn limit() -> Option<u64> {
+    const CAP_IPC_LOCK: u64 = 1 << 14;
+    let capabilities =
+        status_field("CapEff:").and_then(|text| u64::from_str_radix(&text, 16).ok()).unwrap_or(0);
+    // The capability counts only outside user namespaces, where every id maps to itself.
+    let is_contained =
+        std::fs::read_to_string("/proc/self/uid_map").is_ok_and(|map| !map.contains("4294967295"));
+    let (limit, _) = getrlimit(Resource::RLIMIT_MEMLOCK).ok()?;
+    (limit != RLIM_INFINITY && (capabilities & CAP_IPC_LOCK == 0 || is_contained)).then_some(limit)
+}
+
+/// Why so many more bytes could not be pinned, and what to do.
+pub(crate) fn explain_refusal(wanted: u64, cause: &io::Error) -> String {
+    let pinned = pinned_bytes();
+    // A registration takes whole pages.
+    match limit().filter(|&limit| pinned + wanted + 2 * page_bytes() as u64 > limit) {
+        Some(limit) => format!(
+            "{wanted} bytes are wanted, and the limit of locked memory is {limit} bytes, of which {pinned} are in use \
+             ({cause}). Raise it: {HOW_TO_RAISE}"
+        ),
+        None => format!(
+            "the adapter refuses {wanted} bytes ({cause}), and the limit of locked memory is not the cause. Its \
+             translation table may be full: for mlx4_core, raise log_num_mtt. Read dmesg"
+        ),
+    }
+}

@@ -1,0 +1,108 @@
+//! RDMA that does not work: at the start, where TCP may stand in, and later. `preload/faulty_verbs.cc` injects errors.
+
+use super::{pair, rdma_tests};
+use crate::plan::Node::{self, Scheduler, Server, Worker};
+use crate::plan::Plan;
+use crate::process::{expect_line, program};
+use crate::transport::Transport::{Rdma, RdmaEnabled, Tcp};
+use crate::transport::can_change_user;
+
+rdma_tests!(share_devices:
+    tcp_stands_in_and_each_node_says_why_once,
+    a_start_that_asks_for_rdma_fails_with_the_reason,
+    too_little_locked_memory_is_named_with_its_limit,
+    an_adapter_with_little_memory_gets_a_smaller_pool,
+    a_failed_queue_pair_fails_the_job_with_its_status,
+    a_reply_that_the_device_refuses_fails_the_job,
+    forks_are_guarded_where_the_kernel_does_not_copy_pinned_pages,
+);
+
+fn with_fault(plan: Plan, node: Node, fault: &str) -> Plan {
+    let preload = program("faulty_verbs.so");
+    plan.set_on(node, "LD_PRELOAD", preload.get_program().display()).set_on(node, "VERBS_FAULT", fault)
+}
+
+fn tcp_stands_in_and_each_node_says_why_once() {
+    for (node, fault, why) in [
+        (Worker(0), "absent", "libibverbs cannot be loaded"),
+        (Server(0), "no_memory", "log_num_mtt"),
+        (Worker(0), "astray", "retry counter exceeded"),
+    ] {
+        let plan = Plan::new(Tcp, 1, 2, "round_trips").set("PS_TRANSPORT", "").set("BYTEPS_ENABLE_IPC", 0);
+        // With it, a packet is soon given up.
+        let mut plan = with_fault(plan.set("PS_PEER_TIMEOUT", 8), node, fault);
+        if node == Server(0) {
+            plan = with_fault(plan, Server(1), fault);
+        }
+        let mut job = plan.start();
+        job.expect_success();
+        for node in [Worker(0), Server(0), Server(1)] {
+            expect_line(&job[node], &["since there is no RDMA", why]);
+            assert_eq!(job[node].lines_with("no RDMA").len(), 1, "on {node}");
+        }
+    }
+}
+
+#[track_caller]
+fn expect_no_start(plan: Plan, texts: &[&str]) {
+    let job = plan.start();
+    for node in [Worker(0), Server(0)] {
+        expect_line(&job[node], &[&["Start threw"], texts].concat());
+    }
+}
+
+fn a_start_that_asks_for_rdma_fails_with_the_reason() {
+    let plan = || pair(Rdma, "says_why_it_cannot_start");
+    let refusal =
+        ["not even the smallest pool fits", "the limit of locked memory is not the cause", "log_num_mtt"];
+    expect_no_start(with_fault(plan(), Server(0), "no_memory"), &refusal);
+    expect_no_start(
+        plan().set("PS_RDMA_DEVICE", "mlx9_9"),
+        &["names mlx9_9, and the devices of this host are"],
+    );
+    expect_no_start(plan().set("PS_RDMA_GID_INDEX", 255), &["has no address at PS_RDMA_GID_INDEX=255"]);
+
+    // The switch binds only between hosts, which these addresses stand for.
+    let apart = plan().set("PS_TRANSPORT", "").set("BYTEPS_ENABLE_IPC", 0).set("DMLC_ENABLE_RDMA", 1);
+    let apart = apart.set_on(Worker(0), "DMLC_NODE_HOST", "127.0.0.2");
+    let Ok(address) = std::env::var("RDMA_LAB_ADDR") else { return };
+    let apart = apart.root_at(address.parse().unwrap()).set_on(Server(0), "DMLC_NODE_HOST", address);
+    let texts = ["DMLC_ENABLE_RDMA=1", "libibverbs cannot be loaded"];
+    expect_no_start(with_fault(apart, Worker(0), "absent"), &texts);
+}
+
+fn too_little_locked_memory_is_named_with_its_limit() {
+    if can_change_user() {
+        let plan = pair(RdmaEnabled, "says_why_it_cannot_start").set("PS_TRANSPORT", "rdma");
+        let texts = ["bytes are wanted", "the limit of locked memory is 16384 bytes", "ulimit -l unlimited"];
+        expect_no_start(plan.run_by(Worker(0), 0, 16 << 10), &texts);
+    }
+}
+
+fn an_adapter_with_little_memory_gets_a_smaller_pool() {
+    let plan = with_fault(pair(Rdma, "round_trips"), Worker(0), "little_memory");
+    with_fault(plan, Server(0), "little_memory").start().expect_success();
+}
+
+fn a_failed_queue_pair_fails_the_job_with_its_status() {
+    let plan = pair(Rdma, "streams_large_values").set("PS_STABLE_BUFFERS", 1);
+    let mut job = with_fault(plan, Worker(0), "wrong_key").start();
+    let codes = [(Worker(0), 0), (Server(0), 1), (Scheduler, 1)];
+    job.expect_failure(&codes, &["RDMA from ", "has failed: remote access error (status 10"]);
+}
+
+fn a_reply_that_the_device_refuses_fails_the_job() {
+    let mut job =
+        with_fault(pair(Rdma, "is_answered_by_a_thread_that_never_polls"), Server(0), "no_sends").start();
+    let codes = [(Worker(0), 0), (Server(0), 1), (Scheduler, 1)];
+    job.expect_failure(&codes, &["RDMA from ", "has failed: ibv_post_send"]);
+}
+
+fn forks_are_guarded_where_the_kernel_does_not_copy_pinned_pages() {
+    let plan = pair(Rdma, "moves_large_values_and_says_what_was_copied pinned");
+    let mut job = with_fault(with_fault(plan, Worker(0), "old_kernel"), Server(0), "old_kernel").start();
+    job.expect_success();
+    expect_line(&job[Worker(0)], &["ibv_fork_init was called"]);
+    // The pool is not registered.
+    expect_line(&job[Server(0)], &["copies of each value: 2"]);
+}
