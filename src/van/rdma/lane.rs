@@ -18,8 +18,10 @@ use crate::van::wait_until;
 use crate::verbs::{Gid, GidKind, Path, Port, QueuePair, Slice, Work};
 use crate::wire::control::RailOffer;
 
-/// How much one read takes. A message of a higher priority waits for those that are under way.
-const READ_BYTES: usize = 256 << 10;
+/// How much one read takes. Each may cost a wake-up.
+const READ_BYTES: usize = 1 << 20;
+/// How much is read at once. Frames that go the other way wait behind it, and it lasts 40 µs at 400 Gbps.
+const READ_WINDOW_BYTES: usize = 2 * READ_BYTES;
 /// How long a halted queue pair has to give its work back.
 const FLUSH_LIMIT: Duration = Duration::from_secs(5);
 
@@ -37,6 +39,7 @@ struct Queue {
     pair: Option<QueuePair>,
     tasks: VecDeque<Task>,
     reads: u32,
+    read_bytes: usize,
     /// The slot that is this lane's alone, while it is not in use.
     own_slot: Option<u32>,
     /// The bytes of the stream that the peer's device has confirmed.
@@ -91,7 +94,15 @@ impl Lane {
         };
         let (mail, own) = nic.enrol(pair.number)?;
         let (pair, tasks) = (Some(pair), VecDeque::with_capacity(depth as usize));
-        let queue = Queue { pair, tasks, reads: 0, own_slot: Some(own), confirmed: 0, is_halted: false };
+        let queue = Queue {
+            pair,
+            tasks,
+            reads: 0,
+            read_bytes: 0,
+            own_slot: Some(own),
+            confirmed: 0,
+            is_halted: false,
+        };
         Ok(Self {
             nic: nic.clone(),
             port: port.number,
@@ -158,7 +169,9 @@ impl Lane {
     }
 
     fn finish(&self, queue: &mut Queue, task: &Task) {
-        queue.reads -= u32::from(matches!(task, Task::Read { .. }));
+        if let Task::Read { into, .. } = task {
+            (queue.reads, queue.read_bytes) = (queue.reads - 1, queue.read_bytes - into.len());
+        }
         if let Task::Send { slot, .. } | Task::Read { slot: Some(slot), .. } = *task {
             queue.own_slot.replace(slot).into_iter().for_each(|other| self.nic.return_shared_slot(other));
         }
@@ -168,7 +181,9 @@ impl Lane {
     /// As for [`QueuePair::post`], until the task is retired.
     unsafe fn post(&self, queue: &mut Queue, task: Task, work: Work, local: Slice) {
         let id = self.retired.load(Relaxed) + queue.tasks.len() as u64 + 1;
-        queue.reads += u32::from(matches!(task, Task::Read { .. }));
+        if let Task::Read { into, .. } = task {
+            (queue.reads, queue.read_bytes) = (queue.reads + 1, queue.read_bytes + into.len());
+        }
         // SAFETY: as the caller promises.
         match unsafe { queue.pair.as_ref().expect("it has not been halted").post(id, work, local) } {
             Ok(()) => queue.tasks.push_back(task),
@@ -241,11 +256,12 @@ impl Lane {
         let mut queue = self.queue.lock();
         // A place is left for frames, which would otherwise wait for every loan.
         let most_reads = self.agreed(|end| end.reads.into()).min(self.depth.saturating_sub(1).max(1));
-        if !self.has_place(&queue) || queue.reads as usize >= most_reads {
-            return 0;
-        }
         let most = if registration.is_some() { READ_BYTES } else { self.nic.plan.slot_bytes };
         let len = into.len().min(most).min(self.agreed(|end| end.max_message_bytes));
+        let is_full = queue.reads as usize >= most_reads || queue.read_bytes + len > READ_WINDOW_BYTES;
+        if is_full || !self.has_place(&queue) {
+            return 0;
+        }
         let into = NonNull::slice_from_raw_parts(into.cast(), len);
         let (slot, local) = match registration {
             Some(registration) => (None, Slice(into, registration.regions[self.nic.index].local_key)),
