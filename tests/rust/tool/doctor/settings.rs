@@ -8,8 +8,7 @@ use crate::process::{Process, pslite};
 fn every_bad_value_is_reported_and_the_other_checks_go_on() {
     let plan =
         Plan::new(1, 2).set("DMLC_NUM_SERVER", "four").set("PS_TRANSPORT", "pigeon").set("DMLC_RANK", 2);
-    let report =
-        Report::of(&mut doctor_of(&plan.set("PS_DROP_MSG", 5).set("DMLC_ENABLE_RDMA", 1), "worker"), 1);
+    let report = Report::of(&mut doctor_of(&plan.set("PS_DROP_MSG", 5), "worker"), 1);
     report
         .expect("settings.values", "error", &["DMLC_NUM_SERVER=\"four\"", "0 to 1000000"])
         .expect("settings.values", "error", &["PS_TRANSPORT=\"pigeon\"", "shm"])

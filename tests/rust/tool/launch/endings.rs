@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::process::CommandExt;
 
-use nix::sys::signal::{Signal, kill, killpg};
+use nix::sys::signal::{SigHandler, Signal, kill, killpg, signal};
 use nix::unistd::Pid;
 
 use super::{await_pids, launch, living};
@@ -17,7 +17,10 @@ const FAMILY: &str = "(setsid sh -c 'echo $$ >>pids; exec sleep 600' &)
 /// Two nodes, each with its family.
 fn start_families(grace: &str, trap: &str) -> (Process, Vec<Pid>) {
     let script = format!("{trap}; echo $PPID >supervisor; {FAMILY}; wait");
-    let job = Process::start(launch(&format!("-s 0 -w 1 --grace {grace}"), &script).process_group(0));
+    let mut command = launch(&format!("-s 0 -w 1 --grace {grace}"), &script);
+    // SAFETY: `signal` may be called after a fork. It undoes a `nohup` around the tests themselves.
+    unsafe { command.pre_exec(|| Ok(signal(Signal::SIGHUP, SigHandler::SigDfl).map(drop)?)) };
+    let job = Process::start(command.process_group(0));
     let pids = await_pids(&job, 6);
     assert_eq!(living(&pids), pids);
     (job, pids)
