@@ -45,9 +45,14 @@ impl<T> PriorityQueue<T> {
     }
 
     /// Adds an item, and returns whether the queue had to grow for it.
+    #[inline(always)]
     pub fn push(&mut self, priority: i32, item: T) -> bool {
         if priority == 0 {
             let grows = self.plain.len() == self.plain.capacity();
+            if self.plain.is_empty() {
+                // This goes back to the first slots, which are cached.
+                self.plain.clear();
+            }
             self.plain.push_back(item);
             return grows;
         }
@@ -65,6 +70,7 @@ impl<T> PriorityQueue<T> {
         if self.ranked_is_next() { self.ranked.peek().map(|top| &top.item) } else { self.plain.front() }
     }
 
+    #[inline(always)]
     pub fn pop(&mut self) -> Option<T> {
         if self.ranked_is_next() { self.ranked.pop().map(|top| top.item) } else { self.plain.pop_front() }
     }

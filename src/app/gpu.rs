@@ -10,16 +10,17 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use super::join::{Output, Shape, join};
+use super::join::Output;
+use super::owning::{Owning, wanted};
 use super::slice::Share;
 use super::submit::{Order, submit};
 use super::worker::shape_of;
 use super::{Key, Operation, Options, Origin, Received, Responder, Server, Worker};
 use crate::cuda::{Event, Events, GpuSpan};
-use crate::customer::{Part, Room, Task};
+use crate::customer::Room;
 use crate::error::{Error, Result};
 use crate::id::NodeId;
-use crate::memory::{Extent, Landing, Lent, Pool, Values};
+use crate::memory::{Extent, Landing, Lent, Values};
 use crate::van::Payload;
 
 /// Values in the memory of a GPU, which the host never touches. Clones and segments share them.
@@ -134,22 +135,7 @@ unsafe impl<T> Output for GpuBatch<T> {
     }
 
     fn lens(&mut self, _count: usize) -> Result<Option<&mut [i32]>> {
-        Ok(Some(&mut self.lens[..]).filter(|lens| !lens.is_empty()))
-    }
-}
-
-struct Owning<T, F>(Shape, Option<(GpuBatch<T>, F)>);
-
-impl<T: Pod, F: FnOnce(Result<()>, GpuBatch<T>) + Send + 'static> Task for Owning<T, F> {
-    fn join(&mut self, pool: &Arc<Pool>, parts: &mut [Part]) -> Result<()> {
-        let (batch, _) = self.1.as_mut().expect("the callback comes last");
-        batch.vals.span.len = join(pool, parts, self.0, batch)?;
-        Ok(())
-    }
-
-    fn call_back(&mut self, result: Result<()>) {
-        let (batch, done) = self.1.take().expect("the callback runs once");
-        done(result, batch);
+        wanted(&mut self.lens)
     }
 }
 
@@ -169,6 +155,10 @@ impl<T: Pod + Send> Worker<T> {
         let customer = &self.commands().customer;
         let GpuArray { span, ready, .. } = batch.vals;
         customer.replier.pool()?.gpu.prepare(span.gpu);
+        let done = move |pulled: Result<Option<usize>>, mut batch: GpuBatch<T>| {
+            let cut = |pulled: usize| batch.vals.span.len = pulled * size_of::<T>();
+            done(pulled.map(|pulled| pulled.map_or((), cut)), batch)
+        };
         // SAFETY: the task owns the batch, whose elements do not move with it, until its callback.
         unsafe {
             let (keys, lens) = (&*std::ptr::from_ref(&batch.keys[..]), &*std::ptr::from_ref(&batch.lens[..]));
@@ -177,7 +167,7 @@ impl<T: Pod + Send> Worker<T> {
                 operation.pulls().then_some((Room::new(Extent::Gpu(span), ready), lens.len())).unzip();
             let order =
                 Order { room, lens_room, has_callback: true, ..Self::order(operation, options, share) };
-            submit(customer, &order, Owning(shape_of::<T>(keys), Some((batch, done))))
+            submit(customer, &order, Owning::new(shape_of::<T>(keys), batch, done))
         }
     }
 }

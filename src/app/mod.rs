@@ -6,6 +6,7 @@ mod gpu;
 pub(crate) mod join;
 mod node;
 pub(crate) mod office;
+mod owning;
 mod query;
 mod server;
 pub(crate) mod slice;

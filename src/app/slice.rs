@@ -133,6 +133,7 @@ fn sum(lens: &[i32]) -> usize {
 }
 
 /// The shares of the servers that get any keys. `value_bytes` is not 0.
+#[inline]
 pub(crate) fn slice<'a>(
     pool: &Arc<Pool>,
     all: Share<'a>,
@@ -143,6 +144,13 @@ pub(crate) fn slice<'a>(
         return Ok(Few::One(None));
     }
     check(all, value_bytes)?;
+    // BytePS's and most of MXNet's requests have one key, and should not cost more with more servers.
+    if let ([key], Some(share)) = (all.keys, Key::MAX.checked_div(servers.into()))
+        && let Some(rank) = u32::try_from(key / share).ok().filter(|&rank| rank < servers)
+    {
+        let bytes = all.lens.first().map_or(all.vals.len() / value_bytes, |&len| len as usize) * value_bytes;
+        return Ok(Few::One(Some((rank, Share { vals: all.vals.part(0..bytes), ..all }))));
+    }
     let (mut rest, values_per_key) = (all, all.vals.len() / value_bytes / all.keys.len());
     let shares = (0..servers).map(|rank| {
         let count = lower_bound(rest.keys, key_range(rank, servers).end);
@@ -207,6 +215,19 @@ mod tests {
         fn no_input_loses_a_key_or_panics(keys: Vec<Key>, vals: Vec<u8>, lens in prop::collection::vec(-1..3i32, 0..4), servers in 0..5u32) {
             if let Ok(slices) = slice(&Pool::new(), Pairs { keys: &keys, vals: &vals, lens: &lens }.into(), 1, servers) {
                 prop_assert_eq!(slices.iter().flat_map(|(_, share)| share.keys).copied().collect::<Vec<_>>(), &keys[..]);
+            }
+        }
+    }
+
+    #[test]
+    fn one_key_at_either_end_of_a_range_goes_to_its_owner() {
+        for (rank, servers) in [(0, 1), (0, 3), (1, 3), (2, 3), (9_999, 10_000)] {
+            let range = key_range(rank, servers);
+            for (key, lens, bytes) in [(range.start, &[][..], 6), (range.end - 1, &[2], 4)] {
+                let pairs = Pairs { keys: &[key], vals: &[0u16; 3], lens };
+                let slices = slice(&Pool::new(), pairs.into(), 2, servers).unwrap();
+                let found: Vec<_> = slices.iter().map(|(rank, share)| (*rank, share.vals.len())).collect();
+                assert_eq!(found, [(rank, bytes)]);
             }
         }
     }

@@ -2,17 +2,16 @@
 
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
-use std::sync::Arc;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
-use super::join::{Output, Shape, join};
+use super::join::Output;
+use super::owning::{Owning, wanted};
 use super::submit::{Order, submit};
 use super::worker::shape_of;
 use super::{Key, Node, Operation, Options, Worker};
-use crate::customer::{Part, Task};
 use crate::error::{Error, Result};
-use crate::memory::{ALIGNMENT, Extent, Pool, TensorMemory};
+use crate::memory::{ALIGNMENT, Extent, TensorMemory};
 
 /// A slice that peers on this host copy with a plain `memcpy`, and that RDMA uses in place. It may outlive its node.
 ///
@@ -79,26 +78,7 @@ unsafe impl<T> Output for TensorBatch<T> {
     }
 
     fn lens(&mut self, _count: usize) -> Result<Option<&mut [i32]>> {
-        Ok(Some(&mut self.lens[..]).filter(|lens| !lens.is_empty()))
-    }
-}
-
-struct Owning<T, F> {
-    shape: Shape,
-    received: usize,
-    rest: Option<(TensorBatch<T>, F)>,
-}
-
-impl<T: Pod + Send, F: FnOnce(Result<usize>, TensorBatch<T>) + Send + 'static> Task for Owning<T, F> {
-    fn join(&mut self, pool: &Arc<Pool>, parts: &mut [Part]) -> Result<()> {
-        let (batch, _) = self.rest.as_mut().expect("the callback comes last");
-        self.received = join(pool, parts, self.shape, batch)? / size_of::<T>();
-        Ok(())
-    }
-
-    fn call_back(&mut self, result: Result<()>) {
-        let (batch, done) = self.rest.take().expect("the callback runs once");
-        done(result.map(|()| self.received), batch);
+        wanted(&mut self.lens)
     }
 }
 
@@ -120,7 +100,8 @@ impl<T: Pod + Send> Worker<T> {
         // SAFETY: the task owns the arrays, whose elements do not move with it, until its callback.
         unsafe {
             let order = Self::order_in_place(operation, options, keys.into(), vals.into(), lens.into());
-            let task = Owning { shape, received: 0, rest: Some((batch, done)) };
+            let task =
+                Owning::new(shape, batch, |pulled, batch| done(pulled.map(Option::unwrap_or_default), batch));
             submit(&self.commands().customer, &Order { has_callback: true, ..order }, task)
         }
     }

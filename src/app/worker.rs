@@ -7,6 +7,7 @@ use std::sync::Arc;
 use bytemuck::{Pod, cast_slice_mut};
 
 use super::join::{Output, Shape, join};
+use super::owning::{Owning, wanted};
 use super::slice::Share;
 use super::submit::{Order, submit};
 use super::{Key, Node, Operation, Options, Pairs, SimpleApp};
@@ -39,28 +40,12 @@ unsafe impl<T: Pod> Output for Batch<T> {
     }
 
     fn lens(&mut self, _count: usize) -> Result<Option<&mut [i32]>> {
-        Ok(Some(&mut self.lens[..]).filter(|lens| !lens.is_empty()))
+        wanted(&mut self.lens)
     }
 }
 
 pub(super) fn shape_of<T>(keys: &[Key]) -> Shape {
     Shape { keys: keys.len(), value_bytes: size_of::<T>(), is_custom: false }
-}
-
-struct Owning<T, F>(Option<(Batch<T>, F)>);
-
-impl<T: Pod + Send, F: FnOnce(Result<()>, Batch<T>) + Send + 'static> Task for Owning<T, F> {
-    fn join(&mut self, pool: &Arc<Pool>, parts: &mut [Part]) -> Result<()> {
-        let (batch, _) = self.0.as_mut().expect("the callback comes last");
-        let bytes = join(pool, parts, shape_of::<T>(&batch.keys), batch)?;
-        batch.vals.truncate(bytes / size_of::<T>());
-        Ok(())
-    }
-
-    fn call_back(&mut self, result: Result<()>) {
-        let (batch, done) = self.0.take().expect("the callback runs once");
-        done(result, batch);
-    }
 }
 
 /// The outputs of a caller that waits for the request.
@@ -82,7 +67,7 @@ unsafe impl Output for Borrowing {
 
     fn lens(&mut self, _count: usize) -> Result<Option<&mut [i32]>> {
         // SAFETY: as above.
-        Ok(Some(unsafe { self.lens.as_mut() }).filter(|lens| !lens.is_empty()))
+        wanted(unsafe { self.lens.as_mut() })
     }
 }
 
@@ -231,10 +216,18 @@ impl<T: Pod + Send> Worker<T> {
         done: impl FnOnce(Result<()>, Batch<T>) + Send + 'static,
     ) -> Result<i32> {
         let (keys, vals, lens) = (&batch.keys[..], cast_slice_mut(&mut batch.vals), &mut batch.lens[..]);
+        let shape = shape_of::<T>(keys);
+        let done = move |pulled: Result<Option<usize>>, mut batch: Batch<T>| {
+            done(pulled.map(|pulled| batch.vals.truncate(pulled.unwrap_or(usize::MAX))), batch)
+        };
         // SAFETY: the task owns the vectors, whose elements do not move with it, until its callback.
         unsafe {
             let order = Self::order_in_place(operation, options, keys.into(), vals.into(), lens.into());
-            submit(&self.app.customer, &Order { has_callback: true, ..order }, Owning(Some((batch, done))))
+            submit(
+                &self.app.customer,
+                &Order { has_callback: true, ..order },
+                Owning::new(shape, batch, done),
+            )
         }
     }
 

@@ -145,6 +145,7 @@ impl Exchange {
     }
 
     /// The wiring, if the node can send.
+    #[inline]
     pub fn ready(&self) -> Result<&Wiring> {
         self.birth.check()?;
         match (self.closed(), self.wiring()) {
@@ -236,7 +237,7 @@ impl Exchange {
 
     /// Sends to a node of the job, which may be this one, once the events have completed. They stay valid for as long as
     /// the payload does.
-    #[inline]
+    #[inline(always)]
     pub fn send(
         &self,
         wiring: &Wiring,
@@ -264,6 +265,7 @@ impl Exchange {
         self.hold(peer, meta, payload, events)
     }
 
+    #[inline]
     pub(super) fn send_now(
         &self,
         wiring: &Wiring,
@@ -297,6 +299,7 @@ impl Exchange {
     }
 
     /// Gives a message that has arrived to its app.
+    #[inline(always)]
     pub(super) fn hand_over(&self, message: Message) -> Option<PoolBox<Request>> {
         if let Some(trace) = self.trace() {
             let contents = Contents { bytes: message.total(), first_key: message.first_key() };
@@ -342,6 +345,7 @@ impl Exchange {
 
     /// Queues a request for its handler. If it has none yet, the sender is not held up: it may have to get
     /// past a barrier before the program sets one.
+    #[inline(always)]
     pub(super) fn queue_request(
         &self,
         lane: &mut LaneState<Incoming, RequestHandlers>,
@@ -382,6 +386,7 @@ impl Sink for Exchange {
         }
     }
 
+    #[inline(always)]
     fn deliver(&self, message: Message) -> Option<Self::Spent> {
         if self.log.shows(2) {
             self.log.info(format_args!(
@@ -392,7 +397,7 @@ impl Sink for Exchange {
             ));
         }
         match self.wiring().and_then(|wiring| wiring.losses.as_ref()) {
-            Some(losses) => self.hand_over(self.expose_to(losses, message)?),
+            Some(losses) => self.expose_to(losses, message).and_then(|message| self.hand_over(message)),
             None => self.hand_over(message),
         }
     }

@@ -52,6 +52,7 @@ impl<T, H: Default> Lane<T, H> {
     }
 
     /// Takes the next item for the thread `me`, which counts as running until it locks the lane again.
+    #[inline(always)]
     pub fn begin(&self, state: &mut LaneState<T, H>, me: ThreadId) -> Option<T> {
         let item = state.queue.pop()?;
         self.len.store(state.queue.len(), Relaxed);

@@ -137,6 +137,7 @@ pub(crate) struct Request<T: ?Sized = dyn Task> {
 }
 
 impl Request {
+    #[inline(always)]
     pub fn new(
         pool: &Arc<Pool>,
         purpose: Purpose,
@@ -146,7 +147,7 @@ impl Request {
         task: impl Task,
     ) -> Result<PoolBox<Self>> {
         let missing = parts.len();
-        let request = Request {
+        let request = || Request {
             purpose,
             parts,
             room,
@@ -158,7 +159,7 @@ impl Request {
             seen: None,
             task,
         };
-        Ok(PoolBox::new(pool, request)?.unsize(|request| request as &mut Self))
+        Ok(PoolBox::new_with(pool, request)?.unsize(|request| request as &mut Self))
     }
 
     /// Whether it cannot finish without its customer's callback thread.

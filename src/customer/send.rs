@@ -124,6 +124,7 @@ impl Issue<'_> {
 
     /// # Safety
     /// A lent payload stays valid until the request's task is dropped.
+    #[inline(always)]
     unsafe fn send_payload(&self, peer: NodeId, meta: Meta, payload: Payload<'_>, events: Events) {
         let (Customer { exchange, mailbox, .. }, wiring) = (self.customer, self.wiring);
         let mut meta = Meta { stream: mailbox.stream, timestamp: self.timestamp, request: true, ..meta };

@@ -14,10 +14,16 @@ unsafe impl<T: ?Sized + Send> Send for PoolBox<T> {}
 
 impl<T> PoolBox<T> {
     pub fn new(pool: &Arc<Pool>, value: T) -> Result<Self> {
+        Self::new_with(pool, || value)
+    }
+
+    /// The same for a large value, which can then be built in its place.
+    #[inline(always)]
+    pub fn new_with(pool: &Arc<Pool>, make: impl FnOnce() -> T) -> Result<Self> {
         const { assert!(align_of::<T>() <= ALIGNMENT) };
         let place = pool.buffer(size_of::<T>())?.into_raw().cast::<T>();
         // SAFETY: the buffer is ours, large enough and aligned.
-        unsafe { place.write(value) };
+        unsafe { place.write(make()) };
         Ok(Self(place))
     }
 }
@@ -39,7 +45,8 @@ impl<T> PoolBox<[T]> {
 
 impl<T: ?Sized> PoolBox<T> {
     /// Turns the box into one of a trait object. Pass `|value| value`.
-    pub fn unsize<U: ?Sized>(self, coerce: fn(&mut T) -> &mut U) -> PoolBox<U> {
+    #[inline]
+    pub fn unsize<U: ?Sized>(self, coerce: impl FnOnce(&mut T) -> &mut U) -> PoolBox<U> {
         let mut raw = self.into_raw();
         // SAFETY: the value is ours, and is reached only through the result from now on.
         let wide = NonNull::from(coerce(unsafe { raw.as_mut() }));

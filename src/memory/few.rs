@@ -13,6 +13,7 @@ pub(crate) enum Few<T> {
 
 impl<T> Few<T> {
     /// Takes up to `limit` items.
+    #[inline(always)]
     pub fn collect(pool: &Arc<Pool>, limit: usize, items: impl Iterator<Item = T>) -> Result<Self> {
         Ok(if limit <= 1 {
             Self::One(items.take(limit).next())

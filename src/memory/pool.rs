@@ -12,7 +12,7 @@ use super::gpu::GpuMemory;
 use super::tensor::Tensors;
 use crate::error::{Error, Result};
 use crate::sync::Mutex;
-use crate::sys::Birth;
+use crate::sys::{Birth, LINE_BYTES, prefetch_to_write};
 
 /// Every buffer starts at a multiple of this.
 pub(crate) const ALIGNMENT: usize = 64;
@@ -23,6 +23,7 @@ pub(crate) const SCRATCH_BYTES: usize = 48;
 pub(crate) const REGISTERED_FROM: usize = 32 << 10;
 
 const SMALLEST: usize = 256;
+const PREFETCHED_BYTES: usize = 1 << 10;
 const LARGEST: usize = 1 << 47;
 const CLASSES: usize = class_of(LARGEST) + 1;
 /// Smaller blocks are cut from slabs that stay. Larger ones are mapped singly and can be given back.
@@ -73,6 +74,14 @@ impl List {
         (self.top, self.len) = (header.as_ptr(), self.len + 1);
     }
 
+    /// Small blocks are taken in bursts, and the lock after the first write to one would wait for its lines.
+    fn prefetch(&self, len: usize) {
+        if !self.top.is_null() && len <= PREFETCHED_BYTES {
+            let lines = (0..ALIGNMENT + len).step_by(LINE_BYTES);
+            lines.for_each(|offset| prefetch_to_write(self.top.wrapping_byte_add(offset).cast()));
+        }
+    }
+
     fn pop(&mut self) -> Option<NonNull<Header>> {
         let header = NonNull::new(self.top)?;
         // SAFETY: the list owns the header.
@@ -82,9 +91,16 @@ impl List {
     }
 }
 
+/// The blocks of one size.
+struct Class {
+    free: List,
+    /// How many are out. While any is, the class has one count of the pool, which spares each block its own.
+    out: usize,
+}
+
 /// A node's pool. It lives until the node and the last of its buffers are gone.
 pub(crate) struct Pool {
-    free: [Mutex<List>; CLASSES],
+    classes: [Mutex<Class>; CLASSES],
     slabs: Mutex<List>,
     pub registry: Registry,
     pub gpu: GpuMemory,
@@ -101,7 +117,7 @@ pub(crate) struct Pool {
 impl Pool {
     pub fn new() -> Arc<Self> {
         Arc::new(Self {
-            free: std::array::from_fn(|_| Mutex::new(List::EMPTY)),
+            classes: std::array::from_fn(|_| Mutex::new(Class { free: List::EMPTY, out: 0 })),
             slabs: Mutex::new(List::EMPTY),
             registry: Registry::default(),
             gpu: GpuMemory::default(),
@@ -125,11 +141,23 @@ impl Pool {
             ));
         }
         let class = class_of(len);
-        let reused = self.free[class].lock().pop();
+        let mut blocks = self.classes[class].lock();
+        let reused = blocks.free.pop();
         let header = match reused {
             Some(header) => header,
-            None => self.grow(class)?,
+            None => {
+                drop(blocks);
+                let header = self.grow(class)?;
+                blocks = self.classes[class].lock();
+                header
+            }
         };
+        blocks.free.prefetch(len);
+        blocks.out += 1;
+        if blocks.out == 1 {
+            std::mem::forget(self.clone());
+        }
+        drop(blocks);
         if capacity_of(class) >= SINGLE_FROM {
             let in_use = self.singles_in_use.fetch_add(capacity_of(class), Relaxed) + capacity_of(class);
             self.singles_peak.fetch_max(in_use, Relaxed);
@@ -137,7 +165,7 @@ impl Pool {
         }
         // SAFETY: the block is mapped and on no list, and its data follows its header.
         unsafe {
-            (*header.as_ptr()).link = Arc::into_raw(self.clone()).cast_mut().cast();
+            (*header.as_ptr()).link = Arc::as_ptr(self).cast_mut().cast();
             (*header.as_ptr()).size = class;
             Ok(Buffer { data: header.add(1).cast(), len })
         }
@@ -181,7 +209,7 @@ impl Pool {
         unsafe {
             (*slab.as_ptr()).size = ALIGNMENT + blocks * block;
             self.slabs.lock().push(slab);
-            let mut free = self.free[class].lock();
+            let free = &mut self.classes[class].lock().free;
             (1..blocks).rev().for_each(|index| free.push(slab.add(1).byte_add(index * block)));
             Ok(slab.add(1))
         }
@@ -210,11 +238,11 @@ impl Pool {
     /// Gives idle single blocks back to the kernel, except those of the arenas.
     pub fn trim(&self) {
         for class in class_of(SINGLE_FROM)..CLASSES {
-            let mut idle = std::mem::replace(&mut *self.free[class].lock(), List::EMPTY);
+            let mut idle = std::mem::replace(&mut self.classes[class].lock().free, List::EMPTY);
             while let Some(header) = idle.pop() {
                 if self.arenas.lock().hold(header.as_ptr().cast()) {
                     // SAFETY: it was free.
-                    unsafe { self.free[class].lock().push(header) };
+                    unsafe { self.classes[class].lock().free.push(header) };
                     continue;
                 }
                 self.singles_idle.fetch_sub(capacity_of(class), Relaxed);
@@ -241,7 +269,8 @@ impl Pool {
 
     /// The bytes of the blocks that are out, with their headers. Only roughly so while threads use the pool.
     pub fn used_bytes(&self) -> usize {
-        let free = (0..CLASSES).map(|class| self.free[class].lock().len * (ALIGNMENT + capacity_of(class)));
+        let free =
+            (0..CLASSES).map(|class| self.classes[class].lock().free.len * (ALIGNMENT + capacity_of(class)));
         self.mapped_bytes().saturating_sub(free.sum::<usize>() + self.slabs.lock().len * ALIGNMENT)
     }
 }
@@ -305,11 +334,13 @@ impl DerefMut for Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        // SAFETY: `Pool::buffer` wrote the header before the data, with a count of the pool that we take.
+        // SAFETY: `Pool::buffer` wrote the header before the data, and the class keeps the pool alive.
         let (header, class, pool) = unsafe {
             let header = self.data.cast::<Header>().sub(1);
-            (header, (*header.as_ptr()).size, Arc::from_raw((*header.as_ptr()).link.cast::<Pool>()))
+            (header, (*header.as_ptr()).size, (*header.as_ptr()).link.cast::<Pool>())
         };
+        // SAFETY: it lives until this block is counted as back, and the lock is released before it can go.
+        let (raw, pool) = (pool, unsafe { &*pool });
         if pool.birth.is_inherited() {
             return;
         }
@@ -317,8 +348,16 @@ impl Drop for Buffer {
             pool.singles_in_use.fetch_sub(capacity_of(class), Relaxed);
             pool.singles_idle.fetch_add(capacity_of(class), Relaxed);
         }
+        let mut blocks = pool.classes[class].lock();
         // SAFETY: the block is not used after this.
-        unsafe { pool.free[class].lock().push(header) };
+        unsafe { blocks.free.push(header) };
+        blocks.out -= 1;
+        let was_last = blocks.out == 0;
+        drop(blocks);
+        if was_last {
+            // SAFETY: this is the count that the class took for its first block.
+            drop(unsafe { Arc::from_raw(raw) });
+        }
     }
 }
 
@@ -353,6 +392,19 @@ mod tests {
             assert_eq!(buffer.as_ptr() as usize % ALIGNMENT, 0);
             assert!(buffer.iter().all(|&byte| byte == index as u8));
         }
+    }
+
+    #[test]
+    fn a_pool_goes_with_the_last_buffer_of_any_class() {
+        let pool = Pool::new();
+        let (alive, mut buffers) = (Arc::downgrade(&pool), vec![]);
+        drop(pool.buffer(1));
+        buffers.extend([1, 1, 5000, 1 << 20].map(|len| pool.buffer(len).unwrap()));
+        drop(pool);
+        while let Some(_buffer) = buffers.pop() {
+            assert!(alive.strong_count() > 0);
+        }
+        assert_eq!(alive.strong_count(), 0);
     }
 
     #[test]

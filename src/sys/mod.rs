@@ -1,5 +1,6 @@
 //! What the library needs from the process and the host.
 
+mod cache;
 pub(crate) mod exit;
 mod file_lock;
 mod fork;
@@ -12,6 +13,7 @@ mod tcp;
 
 use nix::sys::signal::{SigSet, Signal};
 
+pub(crate) use cache::{LINE_BYTES, prefetch_to_write};
 pub(crate) use file_lock::FileLock;
 pub(crate) use fork::{Birth, Guarded};
 pub(crate) use limits::{advice_for_descriptors, descriptor_limits, naming_the_limit, open_descriptors};

@@ -12,7 +12,7 @@ use super::pipe::{MAX_SPANS, Span};
 use crate::cuda::{Copying, GpuSpan};
 use crate::error::Result;
 use crate::memory::gpu::Path;
-use crate::memory::{PeerShelf, Registration, SECTIONS};
+use crate::memory::{PeerShelf, Pool, Registration, SECTIONS};
 use crate::wire::Malformed;
 use crate::wire::frame::{KEYS, VALS, Way};
 
@@ -45,17 +45,18 @@ pub(super) struct Offer {
     pub started: usize,
 }
 
+/// Where in the peer's memory a loan is.
+#[derive(Clone, Copy)]
+enum Origin {
+    /// The address of each section in its process.
+    Process([u64; SECTIONS]),
+    /// That of the values in its shelf. The rest has come in frames.
+    Shelf(usize),
+}
+
 enum Source {
-    /// Every section is copied from the peer's process.
-    Process {
-        addresses: [u64; SECTIONS],
-        claimed: usize,
-    },
-    /// The values are copied from this address in the peer's shelf.
-    Shelf {
-        address: usize,
-        claimed: usize,
-    },
+    /// With the bytes of the message that no thread has claimed.
+    Host(Origin, Range<usize>),
     Device(Offer),
 }
 
@@ -80,6 +81,19 @@ pub(super) struct Chunk {
 }
 
 impl Chunk {
+    fn add_spans(&mut self, origin: Origin, message: &Message, part: Range<usize>) {
+        for (section, offset, into) in message.raw_parts(part, true) {
+            match origin {
+                Origin::Process(addresses) => {
+                    self.spans.push(Span { address: addresses[section].wrapping_add(offset as u64), into })
+                }
+                Origin::Shelf(address) => {
+                    self.shelved.push(Span { address: (address + offset) as u64, into })
+                }
+            }
+        }
+    }
+
     /// # Safety
     /// It has not been returned.
     pub unsafe fn copy_from_shelf(&self) {
@@ -147,7 +161,8 @@ impl Arrivals {
         if let Way::Shelf { offset } = way {
             let address = self.shelf.as_mut().and_then(|shelf| shelf.address_of(offset, message.size(VALS)));
             let address = address.ok_or_else(|| Malformed(format!("no tensor has the offset {offset}")))?;
-            return self.next_loan(Source::Shelf { address, claimed: 0 }, message.size(VALS));
+            let vals = message.size(KEYS)..message.size(KEYS) + message.size(VALS);
+            return self.next_loan(Source::Host(Origin::Shelf(address), vals), message.size(VALS));
         }
         let offer = Offer { loan: self.loans, way, step: Step::New, started: 0 };
         self.next_loan(Source::Device(offer), message.size(VALS))
@@ -158,21 +173,26 @@ impl Arrivals {
         message: Message,
         addresses: [u64; SECTIONS],
     ) -> std::result::Result<(), Malformed> {
-        let fetch = self.next_loan(Source::Process { addresses, claimed: 0 }, message.total())?;
+        let fetch =
+            self.next_loan(Source::Host(Origin::Process(addresses), 0..message.total()), message.total())?;
         self.add(message, Some(fetch));
         Ok(())
     }
 
     pub fn add(&mut self, message: Message, fetch: Option<Fetch>) {
-        if let Some(Fetch { source: Source::Process { .. } | Source::Shelf { .. }, missing, .. }) = fetch {
+        if let Some(Fetch { source: Source::Host(..), missing, .. }) = fetch {
             self.unclaimed_bytes += missing;
         }
         let rank = message.meta.rank();
-        let overtaken = self.queue.iter().rev().take_while(|(earlier, _)| earlier.meta.rank() < rank).count();
+        let index = self.queue.partition_point(|(earlier, _)| earlier.meta.rank() >= rank);
         self.has_new_shares |=
             matches!(fetch, Some(Fetch { source: Source::Device(Offer { way: Way::Ipc { .. }, .. }), .. }));
         self.growths += u64::from(self.queue.len() == self.queue.capacity());
-        self.queue.insert(self.queue.len() - overtaken, (message, fetch));
+        self.queue.insert(index, (message, fetch));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.queue.is_empty()
     }
 
     pub fn next_message(&mut self) -> Option<Message> {
@@ -249,16 +269,15 @@ impl Arrivals {
         self.unclaimed_bytes
     }
 
-    pub fn claim_chunk(&mut self) -> Result<Option<Chunk>> {
+    pub fn claim_chunk(&mut self, pool: &Arc<Pool>) -> Result<Option<Chunk>> {
         // Half is left for another thread.
         let room = CHUNK_BYTES.min(self.unclaimed_bytes / 2);
         let mut chunk = Chunk::default();
         for (message, fetch) in &mut self.queue {
             let Some(Fetch { loan, source, .. }) = fetch else { continue };
             let rest = match source {
-                Source::Process { claimed, .. } => message.total() - *claimed,
-                Source::Shelf { claimed: started, .. }
-                | Source::Device(Offer { step: Step::Copying(_), started, .. }) => {
+                Source::Host(_, unclaimed) => unclaimed.len(),
+                Source::Device(Offer { step: Step::Copying(_), started, .. }) => {
                     message.size(VALS) - *started
                 }
                 Source::Device(_) => 0,
@@ -271,22 +290,13 @@ impl Arrivals {
             }
             let len = if rest < CHUNK_BYTES + CHUNK_BYTES / 4 { rest } else { CHUNK_BYTES };
             let part = match source {
-                Source::Shelf { address, claimed } => {
-                    let start = message.size(KEYS) + *claimed;
-                    let Some(part) = message.make_room(start..start + len)? else { break };
-                    let span = |(_, offset, into)| Span { address: (*address + offset) as u64, into };
-                    chunk.shelved.extend(message.raw_parts(part.clone(), true).map(span));
-                    *claimed += part.len();
-                    part
-                }
-                Source::Process { addresses, claimed } => {
-                    let Some(part) = message.make_room(*claimed..*claimed + len)? else { break };
-                    let span = |(section, offset, into): (usize, usize, _)| Span {
-                        address: addresses[section].wrapping_add(offset as u64),
-                        into,
+                Source::Host(origin, unclaimed) => {
+                    message.provide(pool)?;
+                    let Some(part) = message.make_room(unclaimed.start..unclaimed.start + len)? else {
+                        break;
                     };
-                    chunk.spans.extend(message.raw_parts(part.clone(), true).map(span));
-                    *claimed = part.end;
+                    chunk.add_spans(*origin, message, part.clone());
+                    unclaimed.start = part.end;
                     part
                 }
                 Source::Device(Offer { step: Step::Copying(import), started, .. }) => {

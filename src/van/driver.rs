@@ -13,6 +13,7 @@ use super::pipe::Pipe;
 use super::rdma::{Fabric, NoRdma};
 use super::tcp::IDLE_FLOW;
 use super::{Sink, Van};
+use crate::sync::Mutex;
 use crate::sys::{Doorbell, Timer, wait_readable};
 
 /// How long a waiting thread polls in vain before it sleeps.
@@ -23,6 +24,8 @@ const POLITE_AFTER: Duration = Duration::from_micros(5);
 const MAX_MISSES: u32 = 6;
 /// How long deferred output, or a sleeper whose poller has left, waits for the I/O thread.
 const DEFERRAL: Duration = Duration::from_micros(50);
+/// The same for output that closely follows deferred output. Its sender is in a burst, which each wake-up interrupts.
+const DEFERRAL_IN_BURST: Duration = Duration::from_micros(200);
 /// How often the I/O thread checks that the threads which it stands by for are still polling.
 const STANDBY_TICK: Duration = Duration::from_millis(1);
 /// The I/O thread fetches beside a spinning thread while this much is waiting.
@@ -37,6 +40,7 @@ pub(super) struct Driver {
     skips: AtomicU32,
     doorbell: Doorbell,
     timer: Timer,
+    last_expiry: Mutex<Option<Instant>>,
     is_stopped: AtomicBool,
 }
 
@@ -48,6 +52,7 @@ impl Driver {
             skips: 0.into(),
             doorbell: Doorbell::new()?,
             timer: Timer::new()?,
+            last_expiry: Mutex::default(),
             is_stopped: false.into(),
         })
     }
@@ -66,8 +71,9 @@ impl Driver {
 
     /// Makes sure that some thread polls soon. A spinner looks for work once more as it leaves.
     pub fn see_to_it(&self) {
-        if self.duty.lacks_poller() {
-            self.nudge();
+        if self.duty.lacks_poller() && self.duty.claim_timer() {
+            let is_burst = self.last_expiry.lock().is_some_and(|expiry| expiry.elapsed() < DEFERRAL_IN_BURST);
+            self.timer.ring_after(if is_burst { DEFERRAL_IN_BURST } else { DEFERRAL });
         }
     }
 
@@ -257,6 +263,7 @@ impl Van {
             }
             if expired {
                 driver.timer.silence();
+                *driver.last_expiry.lock() = Some(Instant::now());
                 driver.duty.note_expiry();
             }
         }

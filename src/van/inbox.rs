@@ -5,14 +5,14 @@ use std::ops::Range;
 
 use arrayvec::ArrayVec;
 
-use super::End;
 use super::arrivals::{Arrivals, Fetch, is_in_line};
 use super::batch::MAX_UNFINISHED;
 use super::message::Message;
 use super::pipe::Pipe;
+use super::{End, SMALL_BYTES};
 use crate::memory::SECTIONS;
 use crate::wire::Malformed;
-use crate::wire::frame::{Frame, KEYS, VALS, Way};
+use crate::wire::frame::{Envelope, Frame, KEYS, VALS, Way};
 
 const STAGING_BYTES: usize = 64 << 10;
 /// After a piece this long, another is likely, and only its header should pass through the staging buffer.
@@ -103,11 +103,24 @@ impl Inbox {
         pipe.read(&mut [IoSliceMut::new(&mut self.staging)])
     }
 
+    #[inline]
     pub fn next_frame(&mut self) -> Result<Option<Frame>, Malformed> {
         // While a piece lacks bytes, none are staged.
         let Some((frame, len)) = Frame::decode(&self.staging[self.staged.clone()])? else { return Ok(None) };
         self.staged.start += len;
         Ok(Some(frame))
+    }
+
+    /// The bytes of a small message that begins here, if all have come and nothing is before it. It then needs no
+    /// place in any queue.
+    #[inline]
+    pub fn take_small(&mut self, envelope: &Envelope, piece: u32) -> Option<&[u8]> {
+        let (start, len) = (self.staged.start, piece as usize);
+        let is_whole = len <= SMALL_BYTES.min(self.staged.len()) && envelope.total() == len as u64;
+        (is_whole && self.unfinished.is_empty() && self.arrivals.is_empty()).then(|| {
+            (self.staged.start, self.read_ahead) = (start + len, STAGING_BYTES);
+            &self.staging[start..start + len]
+        })
     }
 
     /// Gives a message that is about to begin its first key, if that has come, and all before it are in line for

@@ -14,6 +14,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize};
 
 use arrayvec::ArrayVec;
 
+use self::frames::refused;
 use super::inbox::Inbox;
 use super::journal::Journal;
 use super::message::Message;
@@ -268,6 +269,16 @@ impl Link {
                 }
                 leftovers.extend(self.deliver(sink, message).map(Leftover::Delivered));
             } else if let Some(frame) = receiver.inbox.next_frame()? {
+                if let (Phase::Open, Frame::Message { envelope, piece }) = (&receiver.phase, &frame)
+                    && u64::from(*piece) <= van.max_message_bytes
+                    && let Some(bytes) = receiver.inbox.take_small(envelope, *piece)
+                {
+                    reads_left = 0;
+                    let message =
+                        Message::small(&van.pool, self.peer.id, envelope, bytes).map_err(refused)?;
+                    leftovers.extend(self.deliver(sink, message).map(Leftover::Delivered));
+                    continue;
+                }
                 leftovers.extend(self.obey(van, sink, receiver, frame)?.map(Leftover::Loan));
             } else if let Some(pipe) = pipe.filter(|_| reads_left > 0) {
                 let (read, may_have_more) = match receiver.inbox.read(pipe) {
@@ -299,6 +310,7 @@ impl Link {
         }
     }
 
+    #[inline(always)]
     fn deliver<S: Sink>(&self, sink: &S, mut message: Message) -> Option<S::Spent> {
         message.meta.incarnation = self.peer.incarnation;
         if message.meta.fence && !message.meta.request {

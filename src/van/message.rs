@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
+use super::SMALL_BYTES;
 use crate::error::{Error, Result};
 use crate::id::NodeId;
 use crate::memory::gpu::{Path, Upload};
@@ -33,8 +34,14 @@ pub(super) fn cut(
     })
 }
 
+fn padded(size: usize) -> usize {
+    size.saturating_add(ALIGNMENT - 1) & !(ALIGNMENT - 1)
+}
+
 enum Vals {
     InBlock,
+    /// They get their block only when they are fetched. It is then one that has just been used, and so is cached.
+    Due,
     Own(Buffer),
     Placed(Place),
     Landed(Arc<Landing>),
@@ -80,6 +87,19 @@ impl Message {
         envelope: &Envelope,
         place: Option<Place>,
     ) -> Result<Self> {
+        let mut message = Self::expect(pool, sender, envelope, place)?;
+        message.provide(pool)?;
+        Ok(message)
+    }
+
+    /// The same, except that nothing may touch the values before `provide`.
+    #[inline(always)]
+    pub(super) fn expect(
+        pool: &Arc<Pool>,
+        sender: NodeId,
+        envelope: &Envelope,
+        place: Option<Place>,
+    ) -> Result<Self> {
         let mut message = Self::empty(sender, envelope.meta);
         message.sizes = envelope.sizes.map(|size| size as usize);
         if let Some(place) = place {
@@ -88,13 +108,42 @@ impl Message {
             message.upload = unsafe { upload_to(pool, place.bytes()) }?;
             message.vals = Vals::Placed(place);
         } else if message.sizes[VALS] > SHARED_VALS_BYTES {
-            message.vals = Vals::Own(pool.buffer(message.sizes[VALS])?);
+            message.vals = Vals::Due;
         }
         let len = message.offset(SECTIONS);
         if len > 0 {
             message.block = Some(pool.buffer(len)?);
         }
         Ok(message)
+    }
+
+    pub(super) fn provide(&mut self, pool: &Arc<Pool>) -> Result<()> {
+        if matches!(self.vals, Vals::Due) {
+            self.vals = Vals::Own(pool.buffer(self.sizes[VALS])?);
+        }
+        Ok(())
+    }
+
+    /// A copy of a small message's concatenated sections.
+    #[inline(always)]
+    pub(super) fn small(
+        pool: &Arc<Pool>,
+        sender: NodeId,
+        envelope: &Envelope,
+        mut bytes: &[u8],
+    ) -> Result<Self> {
+        const { assert!(SMALL_BYTES <= SHARED_VALS_BYTES) };
+        let sizes = envelope.sizes.map(|size| size as usize);
+        let mut block = None;
+        if !bytes.is_empty() {
+            let mut rest = &mut **block.insert(pool.buffer(sizes.map(padded).iter().sum())?);
+            for size in sizes.into_iter().filter(|&size| size > 0) {
+                let (into, from) = (rest.split_off_mut(..padded(size)), bytes.split_off(..size));
+                into.expect("the block has room")[..size]
+                    .copy_from_slice(from.expect("the message is whole"));
+            }
+        }
+        Ok(Self { sizes, block, ..Self::empty(sender, envelope.meta) })
     }
 
     /// A copy in host memory, as if it had arrived.
@@ -127,15 +176,14 @@ impl Message {
 
     fn offset(&self, section: usize) -> usize {
         let in_block = (0..section).filter(|&earlier| earlier != VALS || matches!(self.vals, Vals::InBlock));
-        let padded =
-            in_block.map(|earlier| self.sizes[earlier].saturating_add(ALIGNMENT - 1) & !(ALIGNMENT - 1));
-        padded.fold(0, usize::saturating_add)
+        in_block.map(|earlier| padded(self.sizes[earlier])).fold(0, usize::saturating_add)
     }
 
     /// Where a section is, which stays so when the message moves. Empty ones are aligned too.
     #[inline]
     pub fn extent(&self, section: usize) -> Extent {
         let start = match (&self.vals, &self.block) {
+            (Vals::Due, _) if section == VALS => unreachable!("the values have no memory yet"),
             (Vals::Own(buffer), _) if section == VALS => buffer.as_raw(),
             (Vals::Placed(place), _) if section == VALS => return place.bytes(),
             (Vals::Landed(landing), _) if section == VALS => return landing.bytes.part(0..self.sizes[VALS]),
@@ -331,16 +379,12 @@ impl Message {
 
     /// Gives up the caller's memory that the values were put in, if they were. They then read as empty.
     pub fn take_place(&mut self) -> Option<Place> {
-        match std::mem::replace(&mut self.vals, Vals::InBlock) {
-            Vals::Placed(place) => {
-                self.sizes[VALS] = 0;
-                Some(place)
-            }
-            other => {
-                self.vals = other;
-                None
-            }
+        if !matches!(self.vals, Vals::Placed(_)) {
+            return None;
         }
+        self.sizes[VALS] = 0;
+        let Vals::Placed(place) = std::mem::replace(&mut self.vals, Vals::InBlock) else { return None };
+        Some(place)
     }
 
     /// The block of the sections, and that of the values if they have their own.

@@ -226,15 +226,18 @@ impl Van {
     }
 
     fn link_or_new(&self, id: NodeId) -> Option<&Link> {
-        self.link(id.index()).or_else(|| {
-            let is_closing = self.is_closing.lock();
-            let slot = self.links.get(id.index()).filter(|_| !*is_closing)?;
-            slot.get().or_else(|| {
-                let link = slot.set(self.new_link(Holder { id, incarnation: self.incarnation(id) }));
-                self.existing[self.count.load(Relaxed)].store(id.index(), Relaxed);
-                self.count.fetch_add(1, Release);
-                Some(link)
-            })
+        self.link(id.index()).or_else(|| self.add_link(id))
+    }
+
+    #[cold]
+    fn add_link(&self, id: NodeId) -> Option<&Link> {
+        let is_closing = self.is_closing.lock();
+        let slot = self.links.get(id.index()).filter(|_| !*is_closing)?;
+        slot.get().or_else(|| {
+            let link = slot.set(self.new_link(Holder { id, incarnation: self.incarnation(id) }));
+            self.existing[self.count.load(Relaxed)].store(id.index(), Relaxed);
+            self.count.fetch_add(1, Release);
+            Some(link)
         })
     }
 
@@ -360,21 +363,27 @@ impl Van {
         let total = envelope.total();
         check_size(total, self.max_message_bytes)?;
         let Some(link) = self.link_or_new(peer).filter(|link| link.is_for(&meta)) else { return Ok(()) };
-        // These outlive the lock, since their holds may not be dropped under it.
-        let (small, mut large) = match payload {
-            small if total <= SMALL_BYTES as u64 && small.content().gpu.is_none() => (Some(small), None),
-            large => (None, Some(self.body_of(link, envelope, large.into_lent(&self.pool)?)?)),
-        };
-        let is_first = meta.request && !meta.fence && link.unanswered.fetch_add(1, Relaxed) <= 0;
-        let queued = link.sender.with_outbox(|outbox| -> Result<bool> {
-            if let Some(small) = &small {
-                outbox.push_small(envelope, small.content().host)?;
-            } else if let Some(large) = large.take() {
-                outbox.enqueue(envelope, large);
-            }
+        let ask = || meta.request && !meta.fence && link.unanswered.fetch_add(1, Relaxed) <= 0;
+        let count = |outbox: &Outbox| {
             link.sent.count(&meta, total);
-            Ok(outbox.is_worth_a_write())
-        });
+            outbox.is_worth_a_write()
+        };
+        // A payload outlives the lock, since its hold may not be dropped under it.
+        let (is_first, queued) = if total <= SMALL_BYTES as u64 && payload.content().gpu.is_none() {
+            let sections = payload.content().host;
+            let push = |outbox: &mut Outbox| outbox.push_small(envelope, sections).map(|()| count(outbox));
+            match link.live_pipe().and_then(Pipe::as_shm).filter(|_| urgency != Urgency::Locked) {
+                Some(ring) => (ask(), link.sender.write_through(ring, push)),
+                None => (ask(), link.sender.with_outbox(push)),
+            }
+        } else {
+            let mut body = Some(self.body_of(link, envelope, payload.into_lent(&self.pool)?)?);
+            let push = |outbox: &mut Outbox| {
+                outbox.enqueue(envelope, body.take().expect("it is queued once"));
+                Ok(count(outbox))
+            };
+            (ask(), link.sender.with_outbox(push))
+        };
         if link.pipe().is_none() && !link.is_wanted.swap(true, SeqCst) {
             sink.needs_link(peer);
         }

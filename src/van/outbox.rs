@@ -161,15 +161,28 @@ impl Outbox {
         frame.encode(&mut self.staged);
     }
 
+    #[inline]
     pub fn push_small(&mut self, envelope: Envelope, sections: Sections<'_>) -> Result<()> {
         if self.admits_at_once(&envelope) {
-            self.stage(&Frame::Message { envelope, piece: envelope.total() as u32 });
-            sections.iter().for_each(|section| self.staged.extend_from_slice(section));
+            Frame::encode_message(&envelope, envelope.total() as u32, &mut self.staged);
+            for section in sections.into_iter().filter(|section| !section.is_empty()) {
+                self.staged.extend_from_slice(section);
+            }
             self.departures.iter_mut().for_each(|departures| departures.stage(&envelope.meta));
         } else {
             self.enqueue(envelope, Body::Small(self.pool.concatenate(&sections)?));
         }
         Ok(())
+    }
+
+    /// Offers the staged frames to `write`, and returns how many bytes that has taken: all or none.
+    pub fn write_staged(&mut self, write: impl FnOnce(&[u8]) -> bool) -> usize {
+        let len = self.staged.len();
+        if len == 0 || self.departures.is_some() || !write(&self.staged) {
+            return 0;
+        }
+        self.staged.clear();
+        len
     }
 
     /// Whether a small message overtakes nothing by being staged. If so, its credit is spent.

@@ -9,6 +9,7 @@ use super::batch::{Batch, Pieces};
 use super::journal::Journal;
 use super::outbox::Outbox;
 use super::pipe::Pipe;
+use super::shm::ShmPipe;
 use super::wait_until;
 use crate::sync::{Mutex, MutexGuard};
 use crate::wire::frame::Frame;
@@ -91,6 +92,22 @@ impl Sender {
     /// Uses the outbox, unless the link is closed. `change` must not drop a hold.
     pub fn with_outbox<R>(&self, change: impl FnOnce(&mut Outbox) -> R) -> Option<R> {
         self.change(|state| state.outbox.as_mut().map(change))
+    }
+
+    /// The same for a `change` that adds one small message. If nothing else waits, that goes straight into the ring,
+    /// and is spared the trip through a batch.
+    #[inline]
+    pub fn write_through<R>(&self, ring: &ShmPipe, change: impl FnOnce(&mut Outbox) -> R) -> Option<R> {
+        let mut state = self.state.lock();
+        let is_idle = !self.has_output.load(Relaxed) && state.batch.is_some();
+        let outbox = state.outbox.as_mut()?;
+        let result = change(outbox);
+        let written = if is_idle { outbox.write_staged(|bytes| ring.write_whole(bytes)) } else { 0 };
+        self.bytes.store(self.bytes.load(Relaxed) + written as u64, Relaxed);
+        if written == 0 && state.has_more() {
+            self.has_output.store(true, Release);
+        }
+        Some(result)
     }
 
     /// The same for the journal, if there is one.

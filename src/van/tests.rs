@@ -245,6 +245,37 @@ fn loans_that_share_a_fetch_each_get_their_own_bytes() {
     assert_eq!(sender.van.peers_with_backlog(), []);
 }
 
+#[test]
+fn a_loan_takes_no_memory_until_it_is_fetched() {
+    let (sender, receiver) = direct_pair();
+    (0..7).for_each(|timestamp| sender.send(request(timestamp, 0), 1 << 20));
+    receiver.poll();
+    assert!((1 << 20..2 << 20).contains(&receiver.van.pool.used_bytes()));
+    run(&sender, &receiver);
+    assert_eq!(receiver.timestamps(), Vec::from_iter(0..7));
+}
+
+#[test]
+fn small_messages_stay_whole_and_in_order_while_a_ring_wraps_and_fills() {
+    let (sender, receiver) = direct_pair();
+    let len = |timestamp: i32| timestamp as usize * 37 % 4000;
+    for timestamp in 0..3000 {
+        sender.send(request(timestamp, 0), len(timestamp));
+        // The ring is full after some 500.
+        if timestamp % 1100 < 400 {
+            receiver.poll();
+            sender.poll();
+        }
+    }
+    run(&sender, &receiver);
+    assert_eq!(receiver.timestamps(), Vec::from_iter(0..3000));
+    for (timestamp, message) in (0..).zip(receiver.received.lock().iter()) {
+        let expected = [&[1; 8][..], &content(timestamp, len(timestamp)), &[], b"body"];
+        assert!([0, 1, 2, 3].map(|section| message.section(section)) == expected, "of message {timestamp}");
+    }
+    assert_eq!(sender.van.statistics().bytes_sent, receiver.van.statistics().bytes_received);
+}
+
 proptest! {
     #![proptest_config(crate::seeded_cases())]
 

@@ -145,6 +145,7 @@ impl Envelope {
         out.extend_from_slice(&bytes);
     }
 
+    #[inline(always)]
     fn decode(input: &mut Input<'_>) -> Decoded<Self> {
         let [flags, arrays] = input.array()?;
         if flags >> 5 != 0 || arrays > 3 {
@@ -241,6 +242,7 @@ impl Input<'_> {
         Ok(Stream { instance, app: self.i32()?, customer: self.i32()? })
     }
 
+    #[inline(always)]
     fn per_section(&mut self) -> Decoded<[u64; SECTIONS]> {
         Ok([self.u64()?, self.u64()?, self.u64()?, self.u64()?])
     }
@@ -254,6 +256,7 @@ impl Input<'_> {
         Ok(String::from_utf8_lossy(text).into_owned())
     }
 
+    #[inline(always)]
     fn frame(&mut self) -> Decoded<Frame> {
         Ok(match self.array()? {
             [OPEN] => Frame::Open { fetches: self.array()? != [0] },
@@ -297,15 +300,18 @@ impl Input<'_> {
 }
 
 impl Frame {
+    /// [`Frame::Message`] alone, for the path of small messages.
     #[inline]
+    pub fn encode_message(envelope: &Envelope, piece: u32, out: &mut Vec<u8>) {
+        out.push(MESSAGE);
+        envelope.encode(out);
+        out.extend(piece.to_le_bytes());
+    }
+
     pub fn encode(&self, out: &mut Vec<u8>) {
         match self {
             Self::Open { fetches } => out.extend([OPEN, u8::from(*fetches)]),
-            Self::Message { envelope, piece } => {
-                out.push(MESSAGE);
-                envelope.encode(out);
-                out.extend(piece.to_le_bytes());
-            }
+            Self::Message { envelope, piece } => Self::encode_message(envelope, *piece, out),
             Self::More { piece } => {
                 out.push(MORE);
                 out.extend(piece.to_le_bytes());
@@ -384,7 +390,7 @@ impl Frame {
     }
 
     /// The frame at the start of `bytes` and its length, or `None` if it is not all there yet.
-    #[inline]
+    #[inline(always)]
     pub fn decode(bytes: &[u8]) -> Result<Option<(Self, usize)>, Malformed> {
         let mut input = Input(bytes);
         match input.frame() {

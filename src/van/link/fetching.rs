@@ -52,7 +52,7 @@ impl Link {
         let Some(pipe) = self.pipe().and_then(Pipe::in_memory) else { return false };
         let mut receiver = self.receiver.lock();
         let claimed = if matches!(receiver.phase, Phase::Open) {
-            receiver.inbox.arrivals.claim_chunk()
+            receiver.inbox.arrivals.claim_chunk(&van.pool)
         } else {
             Ok(None)
         };

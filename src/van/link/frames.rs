@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::{Link, Phase, Receiver};
+use crate::error::Error;
 use crate::memory::gpu::Path;
 use crate::van::journal::Journal;
 use crate::van::outbox::Loan;
@@ -10,6 +11,10 @@ use crate::van::pipe::Pipe;
 use crate::van::{End, Message, Sink, Van, check_size};
 use crate::wire::Malformed;
 use crate::wire::frame::{Envelope, Frame, Way};
+
+pub(super) fn refused(error: Error) -> End {
+    End::Lost(format!("its message cannot be received: {error}"))
+}
 
 impl Link {
     /// Whether a peer on this link may make such an offer.
@@ -22,6 +27,7 @@ impl Link {
         }
     }
 
+    #[inline(never)]
     pub(super) fn obey(
         &self,
         van: &Van,
@@ -29,11 +35,14 @@ impl Link {
         receiver: &mut Receiver,
         frame: Frame,
     ) -> Result<Option<Loan>, End> {
-        let land = |envelope: Envelope| {
-            let refused = |error| End::Lost(format!("its message cannot be received: {error}"));
+        let expect = |envelope: Envelope| {
             check_size(envelope.total(), van.max_message_bytes).map_err(refused)?;
-            Message::land(&van.pool, self.peer.id, &envelope, sink.place(self.peer.id, &envelope))
+            Message::expect(&van.pool, self.peer.id, &envelope, sink.place(self.peer.id, &envelope))
                 .map_err(refused)
+        };
+        let land = |envelope| {
+            let mut message = expect(envelope)?;
+            message.provide(&van.pool).map_err(refused).map(|()| message)
         };
         let fetches = || self.pipe().and_then(Pipe::in_memory).is_some_and(|pipe| pipe.fetches());
         match (&receiver.phase, frame) {
@@ -56,11 +65,13 @@ impl Link {
                 receiver.inbox.begin_message(message, piece)?
             }
             (Phase::Open, Frame::Offer { envelope, piece, way }) if self.allows(way) => {
-                receiver.inbox.begin_offer(land(envelope)?, piece, way)?
+                let message =
+                    if matches!(way, Way::Shelf { .. }) { expect(envelope) } else { land(envelope) };
+                receiver.inbox.begin_offer(message?, piece, way)?
             }
             (Phase::Open, Frame::More { piece }) => receiver.inbox.begin_piece(piece)?,
             (Phase::Open, Frame::Loan { envelope, addresses }) if fetches() => {
-                receiver.inbox.arrivals.add_loan(land(envelope)?, addresses)?;
+                receiver.inbox.arrivals.add_loan(expect(envelope)?, addresses)?;
             }
             (Phase::Open, Frame::Fetched { loan }) => {
                 match self.sender.with_outbox(|outbox| outbox.end_loan(loan)) {

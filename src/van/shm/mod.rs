@@ -55,6 +55,11 @@ impl ShmPipe {
         }
     }
 
+    /// Writes all the bytes or none, and returns which. Only the link's one writer may.
+    pub fn write_whole(&self, bytes: &[u8]) -> bool {
+        self.rings.write_whole(bytes, || self.ring_bell())
+    }
+
     /// Gives the peer a file, unless it has been given one or the socket is full. Returns whether it has.
     pub fn pass_once(&self, file: BorrowedFd<'_>) -> bool {
         let mut has_passed = self.has_passed.lock();

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, fence};
 
 use super::cursors::Cursor;
 use crate::memory::Segment;
+use crate::sys::{LINE_BYTES, prefetch_to_write};
 
 const HEADER_BYTES: usize = 4096;
 /// Progress is published this often, so that both sides copy at once.
@@ -20,14 +21,6 @@ struct Header {
 }
 
 static_assertions::const_assert!(2 * size_of::<Header>() <= HEADER_BYTES);
-
-fn prefetch_to_write(_byte: NonNull<u8>) {
-    // SAFETY: it is only a hint, which processors that lack it skip.
-    #[cfg(target_arch = "x86_64")]
-    unsafe {
-        std::arch::asm!("prefetchw [{}]", in(reg) _byte.as_ptr(), options(nostack, readonly, preserves_flags));
-    }
-}
 
 /// One side's view of both rings.
 pub(super) struct Rings {
@@ -163,9 +156,31 @@ impl Rings {
         if room == 0 {
             self.room_or_bell()?;
         }
-        // The peer's core has the lines that the next frames go to, and the fence would wait for them.
-        (1..=4).for_each(|line| prefetch_to_write(self.at(self.outgoing, total + 64 * line).0));
+        self.prefetch_after(total);
         Ok((total - first) as usize)
+    }
+
+    /// Writes the bytes if there is room for them before the ring wraps, and returns whether there is.
+    pub fn write_whole(&self, bytes: &[u8], ring_bell: impl Fn()) -> bool {
+        let first = self.written.load(Relaxed);
+        let ((start, contiguous), total) = (self.at(self.outgoing, first), first + bytes.len() as u64);
+        // A ring that is corrupt or left full is for `write` to deal with.
+        let fits = bytes.len() <= contiguous && self.room().is_ok_and(|room| bytes.len() < room);
+        if fits {
+            // SAFETY: the bytes lie in the ring, to which no reference exists.
+            unsafe { start.as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+            self.written.store(total, Relaxed);
+            self.sending().written.advance(total).then(ring_bell);
+            self.prefetch_after(total);
+        }
+        fits
+    }
+
+    /// The peer's core has the lines that the next frames go to, and the fence would wait for them.
+    fn prefetch_after(&self, total: u64) {
+        (1..=4).for_each(|line| {
+            prefetch_to_write(self.at(self.outgoing, total + LINE_BYTES as u64 * line).0.as_ptr())
+        });
     }
 
     /// Reads what has arrived.

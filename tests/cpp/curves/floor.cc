@@ -1,4 +1,4 @@
-// Usage: floor BYTES memcpy|socket
+// Usage: floor BYTES memcpy|relay|socket
 //
 // The work of stream.cc without any library, and without requests or replies.
 #include <netinet/in.h>
@@ -6,7 +6,9 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cstring>
+#include <map>
 #include <thread>
 #include <vector>
 
@@ -38,6 +40,36 @@ void ByMemcpy(const Workload& workload) {
     std::thread other(serve, 1);
     serve(0);
     other.join();
+  });
+}
+
+/// The same in the order of a job. One thread adds, as the handler does, while the other copies pushes for
+/// it. The pulls are behind all pushes, and so find the store cold.
+void ByRelay(const Workload& workload) {
+  const size_t floats = workload.floats, slots = std::max<size_t>(2, (2 << 20) / workload.bytes);
+  const Floats pushed(workload.tensors * floats, 1);
+  Floats pulled(pushed), store(pushed), landings(slots * floats);
+  alignas(128) std::atomic<size_t> copied{0}, added{0};
+  const auto pull = [&](size_t half) {
+    while (added < workload.tensors) continue;
+    for (size_t at = half * floats; at < store.size(); at += 2 * floats)
+      std::memcpy(&pulled[at], &store[at], workload.bytes);
+  };
+  workload.Measure([&] {
+    copied = added = 0;
+    std::thread copier([&] {
+      for (size_t next = 0; next < workload.tensors; copied = ++next) {
+        while (next >= added + slots) continue;
+        std::memcpy(&landings[next % slots * floats], &pushed[next * floats], workload.bytes);
+      }
+      pull(1);
+    });
+    for (size_t next = 0; next < workload.tensors; added = ++next) {
+      while (copied <= next) continue;
+      workload.Add(&store[next * floats], &landings[next % slots * floats]);
+    }
+    pull(0);
+    copier.join();
   });
 }
 
@@ -75,6 +107,9 @@ void BySocket(const Workload& workload) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  if (argc != 3) return std::fputs("usage: floor BYTES memcpy|socket\n", stderr), 2;
-  (std::strcmp(argv[2], "memcpy") == 0 ? ByMemcpy : BySocket)(Workload(argv[1]));
+  const std::map<std::string, void (*)(const Workload&)> floors{
+      {"memcpy", ByMemcpy}, {"relay", ByRelay}, {"socket", BySocket}};
+  if (argc != 3 || floors.count(argv[2]) == 0)
+    return std::fputs("usage: floor BYTES memcpy|relay|socket\n", stderr), 2;
+  floors.at(argv[2])(Workload(argv[1]));
 }
