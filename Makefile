@@ -96,7 +96,7 @@ test-cargo:
 	$(RUN_CARGO) test --locked --no-default-features --features loom-models --lib loom
 
 header:
-	UPDATE_C_HEADER=1 $(RUN_CARGO) test $(FEATURES) --test c_header
+	UPDATE_C_HEADER=1 $(CARGO_TEST) --test c_header
 
 clean:
 	rm -rf build deps tests/test_benchmark '$(RUST_TARGET_DIR)'

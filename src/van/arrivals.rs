@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 
+use super::End;
 use super::imports::{Import, Imports};
 use super::message::Message;
 use super::pipe::{MAX_SPANS, Span};
@@ -269,7 +270,7 @@ impl Arrivals {
         self.unclaimed_bytes
     }
 
-    pub fn claim_chunk(&mut self, pool: &Arc<Pool>) -> Result<Option<Chunk>> {
+    pub fn claim_chunk(&mut self, pool: &Arc<Pool>) -> std::result::Result<Option<Chunk>, End> {
         // Half is left for another thread.
         let room = CHUNK_BYTES.min(self.unclaimed_bytes / 2);
         let mut chunk = Chunk::default();
@@ -291,7 +292,7 @@ impl Arrivals {
             let len = if rest < CHUNK_BYTES + CHUNK_BYTES / 4 { rest } else { CHUNK_BYTES };
             let part = match source {
                 Source::Host(origin, unclaimed) => {
-                    message.provide(pool)?;
+                    message.provide(pool).map_err(End::refusal)?;
                     let Some(part) = message.make_room(unclaimed.start..unclaimed.start + len)? else {
                         break;
                     };

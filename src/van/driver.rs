@@ -25,6 +25,7 @@ const MAX_MISSES: u32 = 6;
 /// How long deferred output, or a sleeper whose poller has left, waits for the I/O thread.
 const DEFERRAL: Duration = Duration::from_micros(50);
 /// The same for output that closely follows deferred output. Its sender is in a burst, which each wake-up interrupts.
+/// There is one timer, so others may then wait as long.
 const DEFERRAL_IN_BURST: Duration = Duration::from_micros(200);
 /// How often the I/O thread checks that the threads which it stands by for are still polling.
 const STANDBY_TICK: Duration = Duration::from_millis(1);
@@ -40,7 +41,8 @@ pub(super) struct Driver {
     skips: AtomicU32,
     doorbell: Doorbell,
     timer: Timer,
-    last_expiry: Mutex<Option<Instant>>,
+    /// When the latest deferral of output ends.
+    deferred_until: Mutex<Option<Instant>>,
     is_stopped: AtomicBool,
 }
 
@@ -52,7 +54,7 @@ impl Driver {
             skips: 0.into(),
             doorbell: Doorbell::new()?,
             timer: Timer::new()?,
-            last_expiry: Mutex::default(),
+            deferred_until: Mutex::default(),
             is_stopped: false.into(),
         })
     }
@@ -72,8 +74,12 @@ impl Driver {
     /// Makes sure that some thread polls soon. A spinner looks for work once more as it leaves.
     pub fn see_to_it(&self) {
         if self.duty.lacks_poller() && self.duty.claim_timer() {
-            let is_burst = self.last_expiry.lock().is_some_and(|expiry| expiry.elapsed() < DEFERRAL_IN_BURST);
-            self.timer.ring_after(if is_burst { DEFERRAL_IN_BURST } else { DEFERRAL });
+            let (mut until, now) = (self.deferred_until.lock(), Instant::now());
+            let is_burst = until.is_some_and(|until| now < until + DEFERRAL_IN_BURST);
+            let deferral = if is_burst { DEFERRAL_IN_BURST } else { DEFERRAL };
+            *until = Some(now + deferral);
+            drop(until);
+            self.timer.ring_after(deferral);
         }
     }
 
@@ -263,7 +269,6 @@ impl Van {
             }
             if expired {
                 driver.timer.silence();
-                *driver.last_expiry.lock() = Some(Instant::now());
                 driver.duty.note_expiry();
             }
         }

@@ -7,14 +7,13 @@ mod offers;
 mod sharing;
 mod shelves;
 
-use std::io::{self, ErrorKind};
+use std::io;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize};
 
 use arrayvec::ArrayVec;
 
-use self::frames::refused;
 use super::inbox::Inbox;
 use super::journal::Journal;
 use super::message::Message;
@@ -23,11 +22,9 @@ use super::pipe::Pipe;
 use super::sender::Sender;
 use super::tcp::is_break;
 use super::{End, Sink, Van};
-use crate::error::Error;
 use crate::memory::gpu::{Blocks, Path};
 use crate::memory::{Place, REGISTERED_FROM};
 use crate::sync::{Mutex, MutexGuard};
-use crate::wire::Malformed;
 use crate::wire::control::Holder;
 use crate::wire::frame::{Frame, Meta, VALS};
 
@@ -89,33 +86,6 @@ pub(super) struct Link {
     pub received: Traffic,
     /// Frames and fetched bytes too.
     pub bytes_read: AtomicU64,
-}
-
-impl From<Malformed> for End {
-    fn from(malformed: Malformed) -> Self {
-        Self::Lost(format!("it sent a malformed frame: {malformed}"))
-    }
-}
-
-impl From<Error> for End {
-    fn from(error: Error) -> Self {
-        Self::OwnFault(error.to_string())
-    }
-}
-
-impl From<io::Error> for End {
-    fn from(cause: io::Error) -> Self {
-        let cause = match cause.downcast() {
-            Ok(end) => return end,
-            Err(cause) => cause,
-        };
-        match cause.kind() {
-            ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset => {
-                Self::Vanished(super::CLOSED_WITHOUT_GOODBYE.into())
-            }
-            _ => Self::Lost(format!("its connection failed: {cause}")),
-        }
-    }
 }
 
 /// Adds to a counter that only the holder of a lock changes.
@@ -275,7 +245,7 @@ impl Link {
                 {
                     reads_left = 0;
                     let message =
-                        Message::small(&van.pool, self.peer.id, envelope, bytes).map_err(refused)?;
+                        Message::small(&van.pool, self.peer.id, envelope, bytes).map_err(End::refusal)?;
                     leftovers.extend(self.deliver(sink, message).map(Leftover::Delivered));
                     continue;
                 }

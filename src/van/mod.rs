@@ -9,6 +9,7 @@ mod crew;
 mod downloads;
 mod driver;
 mod duty;
+mod end;
 #[cfg(fuzzing)]
 pub(crate) mod fuzzing;
 pub(crate) mod handshake;
@@ -56,37 +57,12 @@ use crate::wire::control::{Holder, Incarnation};
 use crate::wire::frame::{Envelope, Meta};
 
 pub(crate) use crew::crew_size;
+pub(crate) use end::{CLOSED_WITHOUT_GOODBYE, End};
 pub(crate) use leave::wait_until;
 pub(crate) use link::Break;
 pub(crate) use message::Message;
 pub(crate) use outbox::SMALL_BYTES;
 pub(crate) use tcp::read_some;
-
-pub(crate) const CLOSED_WITHOUT_GOODBYE: &str = "its connection closed without a goodbye, so it was killed or crashed. Read its log, and look in dmesg on its host for the out-of-memory killer";
-
-/// Why a link has ended.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum End {
-    /// The peer has left in order.
-    Left,
-    /// The peer says that the job has failed for this cause.
-    Failed(String),
-    /// What went wrong, with the peer as "it".
-    Lost(String),
-    /// The same, where this node sees only a symptom, and others may know the cause.
-    Vanished(String),
-    /// What went wrong on this node, such as a copy on a GPU.
-    OwnFault(String),
-}
-
-/// So that a pipe can give it as the error of a read.
-impl std::error::Error for End {}
-
-impl std::fmt::Display for End {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        std::fmt::Debug::fmt(self, f)
-    }
-}
 
 /// The layer above. `place` and `deliver` run under a link's lock, so they must be quick, run no user code,
 /// and send only with [`Urgency::Locked`].

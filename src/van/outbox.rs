@@ -175,14 +175,13 @@ impl Outbox {
         Ok(())
     }
 
-    /// Offers the staged frames to `write`, and returns how many bytes that has taken: all or none.
-    pub fn write_staged(&mut self, write: impl FnOnce(&[u8]) -> bool) -> usize {
-        let len = self.staged.len();
-        if len == 0 || self.departures.is_some() || !write(&self.staged) {
-            return 0;
+    /// Offers the staged frames to `write`, which takes all of them or returns `None`.
+    pub fn write_staged<R>(&mut self, write: impl FnOnce(&[u8]) -> Option<R>) -> Option<R> {
+        // A trace learns of departures from a batch.
+        if self.staged.is_empty() || self.departures.is_some() {
+            return None;
         }
-        self.staged.clear();
-        len
+        write(&self.staged).inspect(|_| self.staged.clear())
     }
 
     /// Whether a small message overtakes nothing by being staged. If so, its credit is spent.

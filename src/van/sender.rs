@@ -102,10 +102,16 @@ impl Sender {
         let is_idle = !self.has_output.load(Relaxed) && state.batch.is_some();
         let outbox = state.outbox.as_mut()?;
         let result = change(outbox);
-        let written = if is_idle { outbox.write_staged(|bytes| ring.write_whole(bytes)) } else { 0 };
-        self.bytes.store(self.bytes.load(Relaxed) + written as u64, Relaxed);
-        if written == 0 && state.has_more() {
-            self.has_output.store(true, Release);
+        let write = |bytes: &[u8]| Some((bytes.len() as u64, ring.write_whole(bytes)?));
+        match is_idle.then(|| outbox.write_staged(write)).flatten() {
+            Some((written, needs_bell)) => {
+                self.bytes.store(self.bytes.load(Relaxed) + written, Relaxed);
+                // No system call under the lock: a signal that comes with its return may call `exit`, which needs that.
+                drop(state);
+                needs_bell.then(|| ring.ring_bell());
+            }
+            None if state.has_more() => self.has_output.store(true, Release),
+            None => {}
         }
         Some(result)
     }

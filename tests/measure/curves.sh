@@ -9,7 +9,7 @@ folder=$1 upstream=${2:-}
 launch=$(dirname "$0")/../local.sh
 export DMLC_NODE_HOST=127.0.0.1
 
-curves=('memcpy floor' 'Pool tensors' 'Shared memory, direct' 'Shared memory, ring' 'Socket floor' TCP ZeroMQ)
+curves=('memcpy floor' 'Relay floor' 'Pool tensors' 'Shared memory, direct' 'Shared memory, ring' 'Socket floor' TCP ZeroMQ)
 [[ -z $upstream ]] || curves+=(dmlc/ps-lite)
 
 job() {
@@ -20,6 +20,7 @@ job() {
 goodput() {
   case $1 in
     'memcpy floor') "$folder/floor" "$2" memcpy ;;
+    'Relay floor') "$folder/floor" "$2" relay ;;
     'Socket floor') "$folder/floor" "$2" socket ;;
     'Pool tensors') PS_TRANSPORT=shm job "$folder/stream" "$2" pool ;;
     'Shared memory, '*) PS_TRANSPORT=shm PS_SHM_COPY=${1##* } job "$folder/stream" "$2" ;;
@@ -51,12 +52,12 @@ set logscale x 2; set logscale y
 set format x '%.0b %BB'; set xtics 64, 4; set grid
 set xlabel 'Message size'; set ylabel 'Goodput in one direction, Gbps'
 set key bottom right autotitle columnhead
-colours = '#555555 #009e73 #0072b2 #56b4e9 #aaaaaa #e69f00 #cc79a7 #d55e00'
+colours = '#000000 #777777 #009e73 #0072b2 #56b4e9 #aaaaaa #e69f00 #cc79a7 #d55e00'
 stats 'goodput.dat' using 2 nooutput
-do for [curve = 1:8] {
+do for [curve = 1:9] {
   set style line curve linecolor rgb word(colours, curve) linewidth 2 pointtype curve + 3
 }
-set style line 1 dashtype 2; set style line 5 dashtype 2
+set style line 1 dashtype 2; set style line 2 dashtype 2; set style line 6 dashtype 2
 plot for [curve = 1:STATS_columns - 1] 'goodput.dat' using 1:(column(curve + 1)) \
   title columnhead(curve + 1) with linespoints linestyle curve
 END

@@ -1,6 +1,7 @@
 import signal
 import time
 
+import pytest
 from mixed_job import OURS, STOCK, MixedJob
 
 SCHEDULER = 1
@@ -24,18 +25,14 @@ def check_dead_lists(job, scheduler, worker):
         job.await_dead(watcher, SILENCE, [])
 
 
-def test_our_scheduler_and_a_stock_worker_watch_each_other():
+@pytest.mark.parametrize(
+    ("scheduler_make", "worker_make"), [(OURS, STOCK), (STOCK, OURS)], ids=["our_scheduler", "our_worker"]
+)
+def test_a_scheduler_and_a_worker_of_the_other_make_watch_each_other(scheduler_make, worker_make):
     with MixedJob({"PS_HEARTBEAT_INTERVAL": "1"}, workers=1) as job:
-        scheduler, _, worker = job.add(OURS, "scheduler"), job.add(OURS, "server"), job.add(STOCK, "worker")
-        job.train([worker], [0])
-        check_dead_lists(job, scheduler, worker)
-        job.train([worker], [1])
-        job.finish()
-
-
-def test_a_stock_scheduler_and_our_worker_watch_each_other():
-    with MixedJob({"PS_HEARTBEAT_INTERVAL": "1"}, workers=1) as job:
-        scheduler, _, worker = job.add(STOCK, "scheduler"), job.add(OURS, "server"), job.add(OURS, "worker")
+        scheduler = job.add(scheduler_make, "scheduler")
+        job.add(OURS, "server")
+        worker = job.add(worker_make, "worker")
         job.train([worker], [0])
         check_dead_lists(job, scheduler, worker)
         job.train([worker], [1])

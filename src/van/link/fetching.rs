@@ -73,7 +73,7 @@ impl Link {
                 }
                 fetched.err().flatten().or(completed.err().map(End::from))
             }
-            Err(error) => Some(error.into()),
+            Err(end) => Some(end),
         };
         if let (Some(end), Phase::Open) = (end, &receiver.phase) {
             receiver.phase = Phase::Ending(Some(end));

@@ -3,7 +3,6 @@
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::{Link, Phase, Receiver};
-use crate::error::Error;
 use crate::memory::gpu::Path;
 use crate::van::journal::Journal;
 use crate::van::outbox::Loan;
@@ -11,10 +10,6 @@ use crate::van::pipe::Pipe;
 use crate::van::{End, Message, Sink, Van, check_size};
 use crate::wire::Malformed;
 use crate::wire::frame::{Envelope, Frame, Way};
-
-pub(super) fn refused(error: Error) -> End {
-    End::Lost(format!("its message cannot be received: {error}"))
-}
 
 impl Link {
     /// Whether a peer on this link may make such an offer.
@@ -36,13 +31,13 @@ impl Link {
         frame: Frame,
     ) -> Result<Option<Loan>, End> {
         let expect = |envelope: Envelope| {
-            check_size(envelope.total(), van.max_message_bytes).map_err(refused)?;
+            check_size(envelope.total(), van.max_message_bytes).map_err(End::refusal)?;
             Message::expect(&van.pool, self.peer.id, &envelope, sink.place(self.peer.id, &envelope))
-                .map_err(refused)
+                .map_err(End::refusal)
         };
         let land = |envelope| {
             let mut message = expect(envelope)?;
-            message.provide(&van.pool).map_err(refused).map(|()| message)
+            message.provide(&van.pool).map_err(End::refusal).map(|()| message)
         };
         let fetches = || self.pipe().and_then(Pipe::in_memory).is_some_and(|pipe| pipe.fetches());
         match (&receiver.phase, frame) {

@@ -55,9 +55,10 @@ impl ShmPipe {
         }
     }
 
-    /// Writes all the bytes or none, and returns which. Only the link's one writer may.
-    pub fn write_whole(&self, bytes: &[u8]) -> bool {
-        self.rings.write_whole(bytes, || self.ring_bell())
+    /// Writes all the bytes or none, without a system call. If all, returns whether the caller must ring the bell. Only
+    /// the link's one writer may call it.
+    pub fn write_whole(&self, bytes: &[u8]) -> Option<bool> {
+        self.rings.write_whole(bytes)
     }
 
     /// Gives the peer a file, unless it has been given one or the socket is full. Returns whether it has.
@@ -87,7 +88,7 @@ impl ShmPipe {
         false
     }
 
-    fn ring_bell(&self) {
+    pub fn ring_bell(&self) {
         // A full socket is ringing already, and a closed one has no listener.
         self.socket.with(|socket| socket.send_with_flags(&[0], libc::MSG_NOSIGNAL));
     }

@@ -160,20 +160,18 @@ impl Rings {
         Ok((total - first) as usize)
     }
 
-    /// Writes the bytes if there is room for them before the ring wraps, and returns whether there is.
-    pub fn write_whole(&self, bytes: &[u8], ring_bell: impl Fn()) -> bool {
+    /// Writes the bytes if there is room for them before the ring wraps, and then returns whether the peer needs its bell.
+    pub fn write_whole(&self, bytes: &[u8]) -> Option<bool> {
         let first = self.written.load(Relaxed);
         let ((start, contiguous), total) = (self.at(self.outgoing, first), first + bytes.len() as u64);
         // A ring that is corrupt or left full is for `write` to deal with.
-        let fits = bytes.len() <= contiguous && self.room().is_ok_and(|room| bytes.len() < room);
-        if fits {
-            // SAFETY: the bytes lie in the ring, to which no reference exists.
-            unsafe { start.as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
-            self.written.store(total, Relaxed);
-            self.sending().written.advance(total).then(ring_bell);
-            self.prefetch_after(total);
-        }
-        fits
+        self.room().ok().filter(|&room| bytes.len() < room && bytes.len() <= contiguous)?;
+        // SAFETY: the bytes lie in the ring, to which no reference exists.
+        unsafe { start.as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        self.written.store(total, Relaxed);
+        let needs_bell = self.sending().written.advance(total);
+        self.prefetch_after(total);
+        Some(needs_bell)
     }
 
     /// The peer's core has the lines that the next frames go to, and the fence would wait for them.
