@@ -65,7 +65,7 @@ pub use app::{
     Batch, Command, GpuArray, GpuBatch, Identity, Key, Node, Operation, Options, Origin, Pairs, Received,
     Responder, Server, SimpleApp, Tensor, TensorBatch, Worker, key_range,
 };
-pub use config::{Config, ConfigError, Role, ShmCopy, Transport};
+pub use config::{Config, ConfigError, Role};
 pub use error::{Error, ErrorKind, Result};
 pub use id::{Group, NodeId, Target};
 pub use status::{

@@ -1,4 +1,5 @@
-//! What a node, and a whole job, can say about itself.
+//! What a node, and a whole job, can say about itself. These types travel in control messages, so a new field or variant
+//! needs a new version of the protocol.
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -37,7 +38,7 @@ pub struct Statistics {
     /// How often memory has been registered besides the staging memory. It stands still once the node is warm.
     pub registrations: u64,
     /// The bytes that RDMA links have copied to or from staging memory, frames too. The others moved in place.
-    pub staged_bytes: u64,
+    pub rdma_staged_bytes: u64,
     /// The values that have left or reached this node's GPU memory by [`GpuPath::Ipc`].
     pub gpu_ipc_bytes: u64,
     /// The same for [`GpuPath::Rdma`].

@@ -304,7 +304,7 @@ typedef struct pslite_statistics {
   // How often memory has been registered besides the staging memory. It stands still once the node is warm.
   uint64_t registrations;
   // The bytes that RDMA links have copied to or from staging memory, frames too. The others moved in place.
-  uint64_t staged_bytes;
+  uint64_t rdma_staged_bytes;
   // The values that have left or reached this node's GPU memory by CUDA IPC. `pslite_node_gpu_paths` says why.
   uint64_t gpu_ipc_bytes;
   // The same for those that an RDMA adapter has read or written in place.
@@ -342,6 +342,8 @@ typedef struct pslite_link {
   const char *peer_address;
   // The interface's speed in Mbit/s, or 0 if its driver reports none.
   uint32_t rated_mbps;
+  // How many TCP connections carry it side by side. 1 for any other transport.
+  uint32_t flows;
   // As in `pslite_statistics`.
   uint64_t bytes_sent;
   // As in `pslite_statistics`.
@@ -508,24 +510,15 @@ pslite_status pslite_node_set_pinned(struct pslite_node *node,
 
 // From now on, the handler finds in these bytes the values that the worker with this id pushes with this first key,
 // and `context` in `pslite_received`. They are pinned, and must stay valid until `release` is called. A longer push
-// fails the job.
+// fails the job. `memory` is all zeros for the host's, and cannot have an event.
 pslite_status pslite_customer_receive_into(struct pslite_customer *customer,
                                            int32_t worker,
                                            uint64_t key,
                                            void *data,
                                            size_t bytes,
+                                           struct pslite_memory memory,
                                            void *context,
                                            pslite_release release);
-
-// The same for bytes that may be on a GPU. They cannot have an event.
-pslite_status pslite_customer_receive_into_memory(struct pslite_customer *customer,
-                                                  int32_t worker,
-                                                  uint64_t key,
-                                                  void *data,
-                                                  size_t bytes,
-                                                  struct pslite_memory memory,
-                                                  void *context,
-                                                  pslite_release release);
 
 // Makes a node that has not started. Pass `PSLITE_ABI_VERSION`: a header that the library does not know is
 // refused.
@@ -566,8 +559,11 @@ pslite_status pslite_node_fail(struct pslite_node *node, const char *reason);
 // Ends this node as a crash would, but with a reason. That fails the job, unless it waits for replacements.
 pslite_status pslite_node_die(struct pslite_node *node, const char *reason);
 
-// Sets what is called, once and on a thread of the library, if the job fails from now on.
-pslite_status pslite_node_on_failure(struct pslite_node *node, pslite_error_handler handler, void *context);
+// Sets what is called, once and on a thread of the library, if the job fails from now on. A node that governs the process
+// refuses it: use `pslite_set_process_error_handler` there.
+pslite_status pslite_node_on_failure(struct pslite_node *node,
+                                     pslite_error_handler handler,
+                                     void *context);
 
 // Whether `exit` has made a node leave that governs the process. Errors are then no news.
 bool pslite_process_is_exiting(void);
@@ -577,6 +573,8 @@ bool pslite_process_is_exiting(void);
 // `exit(0)` then leaves the job in order, and another status is its death. A callback runs only if its request
 // has succeeded. Unless `pslite_set_process_error_handler` has set a handler, a failure ends the process
 // where the program could not otherwise notice it; `docs/failures.md` has the table.
+//
+// It replaces the handler of `pslite_node_on_failure`.
 pslite_status pslite_node_govern_process(struct pslite_node *node);
 
 // Sets, or with null removes, what hears of the errors of each node that governs the process: once of the

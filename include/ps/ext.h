@@ -34,6 +34,7 @@ struct LinkInfo {
   std::string local_address;
   std::string peer_address;
   uint32_t rated_mbps;
+  uint32_t flows;
   uint64_t bytes_sent;
   uint64_t bytes_received;
   uint64_t backlog;
@@ -47,8 +48,8 @@ inline std::vector<LinkInfo> Links(Postoffice* postoffice = Postoffice::Get()) {
   const auto note = [](void* found, const pslite_link* link) noexcept {
     static_cast<std::vector<LinkInfo>*>(found)->push_back(
         {link->peer, link->peer_pid, link->peer_host, link->transport, link->path, link->interface,
-         link->local_address, link->peer_address, link->rated_mbps, link->bytes_sent, link->bytes_received,
-         link->backlog, link->reconnections, link->is_broken});
+         link->local_address, link->peer_address, link->rated_mbps, link->flows, link->bytes_sent,
+         link->bytes_received, link->backlog, link->reconnections, link->is_broken});
   };
   detail::Check(pslite_node_links(postoffice->c_handle().get(), note, &links));
   return links;

@@ -4,13 +4,12 @@
 use crate::config::{Config, Role, Transport};
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::{advice_for_descriptors, descriptor_limits, open_descriptors};
+use crate::van::connect::FLOWS_PER_NODE;
 
 /// Listeners, pollers, timers, devices, the trace, and the segments of dials under way.
 const OWN: u64 = 24;
 /// A connection each way, and a bell for each of a line's three sockets.
 const PER_ZMQ_PEER: u64 = 5;
-/// Unless `PS_TCP_FLOWS` is set, links have further flows only while the node has fewer than this in all.
-const DEFAULT_FLOWS: u64 = 16;
 
 /// The nodes to which one of this role is connected from the start.
 fn peers_of(role: Role, workers: u32, servers: u32) -> u64 {
@@ -27,7 +26,7 @@ pub(crate) fn needed(config: &Config, peers: u64) -> u64 {
         _ if config.role == Role::Scheduler => peers,
         (Transport::Shm | Transport::Rdma, _) => peers,
         (_, Some(flows)) => peers * u64::from(flows),
-        (_, None) => peers.max(DEFAULT_FLOWS),
+        (_, None) => peers.max(FLOWS_PER_NODE as u64),
     }
 }
 

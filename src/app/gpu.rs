@@ -198,7 +198,7 @@ impl<T: Pod> Server<T> {
     /// # Errors
     ///
     /// If the buffer has an event.
-    pub fn receive_into(&self, worker: NodeId, key: Key, buffer: GpuArray<T>) -> Result<()> {
+    pub fn receive_into_gpu(&self, worker: NodeId, key: Key, buffer: GpuArray<T>) -> Result<()> {
         if buffer.ready.is_some() {
             return Err(Error::misuse("a receive buffer cannot wait for a CUDA event"));
         }
@@ -211,7 +211,7 @@ impl<T: Pod> Server<T> {
 }
 
 impl<T: Pod> Received<T> {
-    /// The values, if they have gone to a buffer of [`Server::receive_into`]. [`pairs`](Self::pairs) then has none.
+    /// The values, if they have gone to a buffer of [`Server::receive_into_gpu`]. [`pairs`](Self::pairs) then has none.
     pub fn gpu_vals(&self) -> Option<GpuArray<T>> {
         let (span, owner) = (self.message.vals().gpu()?, self.message.landing()?.clone());
         Some(GpuArray { span, ready: None, _owner: owner, values: PhantomData })

@@ -52,6 +52,11 @@ impl Options {
     }
 }
 
+/// ps-lite's `DataType` of the keys, the values and the lengths.
+pub(crate) const fn types_with(value_type: u8) -> [u8; 3] {
+    [8, value_type, 3]
+}
+
 pub(crate) struct Order<'a> {
     pub operation: Operation,
     pub options: Options,

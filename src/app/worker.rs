@@ -9,14 +9,14 @@ use bytemuck::{Pod, cast_slice_mut};
 use super::join::{Output, Shape, join};
 use super::owning::{Owning, wanted};
 use super::slice::Share;
-use super::submit::{Order, submit};
+use super::submit::{Order, submit, types_with};
 use super::{Key, Node, Operation, Options, Pairs, SimpleApp};
 use crate::customer::{Part, Room, Task};
 use crate::error::Result;
 use crate::memory::{Extent, Pool};
 
-/// ps-lite's tags for keys, values of a type that it does not know, and lengths.
-pub(super) const TYPES: [u8; 3] = [8, 11, 3];
+/// With ps-lite's tag for values of a type that it does not know.
+pub(super) const TYPES: [u8; 3] = types_with(11);
 
 /// The arrays of a request that runs in the background. They come back with its result, to be used again.
 #[derive(Clone, Debug, Default, PartialEq)]

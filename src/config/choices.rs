@@ -27,8 +27,7 @@ impl fmt::Display for Role {
 
 /// What carries data between nodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Transport {
+pub(crate) enum Transport {
     /// For each peer, the first that works of shared memory, RDMA and TCP.
     Auto,
     /// Shared memory for every peer.
@@ -43,8 +42,7 @@ pub enum Transport {
 
 /// How large values travel between two nodes on one host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum ShmCopy {
+pub(crate) enum ShmCopy {
     /// `Direct` where the system allows it, else `Ring`.
     Auto,
     /// One copy: the receiver reads the sender's memory.

@@ -17,8 +17,8 @@ use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-pub(crate) use choices::ZmqWire;
-pub use choices::{Role, ShmCopy, Transport};
+pub use choices::Role;
+pub(crate) use choices::{ShmCopy, Transport, ZmqWire};
 pub use error::ConfigError;
 pub(crate) use gpu::GpuSettings;
 pub(crate) use rdma::Rdma;

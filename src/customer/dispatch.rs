@@ -5,8 +5,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::exchange::{Event, Exchange};
 use super::mailbox::{Completion, Handler, Incoming, Mailbox, RequestHandlers};
+use super::{Event, Exchange};
 use crate::error::{ErrorKind, panic_text};
 use crate::sync::ThreadId;
 use crate::trace::Step;

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::{Duration, Instant};
 
-use super::exchange::{Event, Exchange, Wiring};
+use super::{Event, Exchange, Wiring};
 use crate::cuda::Events;
 use crate::error::Result;
 use crate::id::NodeId;

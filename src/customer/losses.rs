@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::exchange::{Event, Exchange};
+use super::{Event, Exchange};
 use crate::config::Config;
 use crate::sync::Mutex;
 use crate::sys::random;

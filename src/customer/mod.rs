@@ -4,6 +4,7 @@ mod carrier;
 mod dispatch;
 mod exchange;
 mod gate;
+mod intake;
 mod landings;
 mod lane;
 mod losses;
@@ -13,6 +14,7 @@ mod request;
 mod send;
 mod stall;
 mod table;
+mod wiring;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
@@ -29,12 +31,13 @@ use crate::van::{Message, wait_until};
 use crate::wire::frame::Stream;
 
 pub(crate) use carrier::Carrier;
-pub(crate) use exchange::{Event, Exchange, Wiring};
+pub(crate) use exchange::Exchange;
 pub(crate) use losses::Losses;
 pub(crate) use mailbox::Handler;
 pub(crate) use request::{Part, Purpose, Request, Room, Task};
 pub(crate) use send::{Replier, is_copied};
 pub(crate) use stall::Waits;
+pub(crate) use wiring::{Event, Wiring};
 
 /// Which messages a handler is for.
 #[derive(Clone, Copy)]

@@ -3,9 +3,9 @@
 
 use std::sync::Arc;
 
-use super::exchange::{Exchange, Wiring};
 use super::mailbox::Mailbox;
 use super::request::{Purpose, Request};
+use super::{Exchange, Wiring};
 use crate::cuda::Events;
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::NodeId;

@@ -9,13 +9,75 @@ use crate::cuda::Events;
 use crate::error::Result;
 use crate::id::{NodeId, Target};
 use crate::memory::{Content, Few, Hold, Lent, Pool, PoolBox, Release};
-use crate::van::{Payload, SMALL_BYTES, Urgency};
+use crate::trace::Step;
+use crate::van::{Message, Payload, SMALL_BYTES, Sink, Urgency};
 use crate::wire::frame::Meta;
 
 /// Whether a message is quicker copied than lent, and can be at once.
 #[inline]
 pub(crate) fn is_copied(content: &Content<'_>, events: Events) -> bool {
     content.total() <= SMALL_BYTES && content.gpu.is_none() && events.is_empty()
+}
+
+impl Exchange {
+    /// Sends to a node of the job, which may be this one, once the events have completed. They stay valid for as long as
+    /// the payload does.
+    #[inline(always)]
+    pub fn send(
+        &self,
+        wiring: &Wiring,
+        peer: NodeId,
+        meta: Meta,
+        (payload, events): (Payload<'_>, Events),
+        urgency: Urgency,
+    ) -> Result<()> {
+        wiring.note_queued(peer, &meta, &payload);
+        if self.pool.gpu.is_used() {
+            // Now, since starting it allocates, and the next tick may find the node warm.
+            self.need_gpu_thread();
+        }
+        if events.is_empty() && self.gate.is_empty() {
+            return self.send_now(wiring, peer, meta, payload, urgency);
+        }
+        wiring.check_size(payload.content().total() as u64)?;
+        let events = match payload {
+            Payload::Lent(_) => events,
+            Payload::Borrowed(_) => events.wait().map(|()| Events::default())?,
+        };
+        if events.is_empty() && !self.gate.holds_back(peer, &meta) {
+            return self.send_now(wiring, peer, meta, payload, urgency);
+        }
+        self.hold(peer, meta, payload, events)
+    }
+
+    #[inline]
+    pub(super) fn send_now(
+        &self,
+        wiring: &Wiring,
+        peer: NodeId,
+        meta: Meta,
+        payload: Payload<'_>,
+        urgency: Urgency,
+    ) -> Result<()> {
+        if self.log.shows(2) {
+            let bytes = payload.content().total();
+            self.log.info(format_args!("sending {bytes} bytes to {peer}: {meta:?}"));
+        }
+        if peer != wiring.me {
+            return wiring.van.send(self, peer, meta, payload, urgency);
+        }
+        wiring.check_size(payload.content().total() as u64)?;
+        self.trace().inspect(|trace| trace.note(Step::Sent, peer, &meta));
+        self.deliver(Message::copy_of(&self.pool, peer, meta, payload.content())?);
+        Ok(())
+    }
+
+    pub(super) fn send_empty_reply(&self, request: &Message, urgency: Urgency) -> Result<()> {
+        let (meta, payload) = (request.meta.reply(), Payload::EMPTY);
+        let Some(wiring) = self.wiring() else { return Ok(()) };
+        wiring.note_queued(request.sender, &meta, &payload);
+        self.send_now(wiring, request.sender, meta, payload, urgency)
+    }
 }
 
 /// Answers a customer's requests, without keeping the customer.

@@ -6,11 +6,12 @@ use std::ptr::NonNull;
 use super::customer::pslite_customer;
 use super::gpu::pslite_memory;
 use super::node::pslite_node;
+use super::report::node_of;
 use super::status::{guard, pslite_status};
 use super::{Context, check_array, null_argument, required};
+use crate::Error;
 use crate::memory::{ALIGNMENT, Buffer, Landing, SCRATCH_BYTES};
 use crate::van::SMALL_BYTES;
-use crate::{Error, NodeId};
 
 /// Every block, and every received array, starts at a multiple of this.
 pub const PSLITE_ALIGNMENT: usize = 64;
@@ -111,25 +112,9 @@ pub unsafe extern "C" fn pslite_node_set_pinned(
 
 /// From now on, the handler finds in these bytes the values that the worker with this id pushes with this first key,
 /// and `context` in `pslite_received`. They are pinned, and must stay valid until `release` is called. A longer push
-/// fails the job.
+/// fails the job. `memory` is all zeros for the host's, and cannot have an event.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pslite_customer_receive_into(
-    customer: *mut pslite_customer,
-    worker: i32,
-    key: u64,
-    data: *mut c_void,
-    bytes: usize,
-    context: *mut c_void,
-    release: pslite_release,
-) -> pslite_status {
-    let host = pslite_memory::of(None);
-    // SAFETY: the conditions are the same.
-    unsafe { pslite_customer_receive_into_memory(customer, worker, key, data, bytes, host, context, release) }
-}
-
-/// The same for bytes that may be on a GPU. They cannot have an event.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn pslite_customer_receive_into_memory(
     customer: *mut pslite_customer,
     worker: i32,
     key: u64,
@@ -142,8 +127,7 @@ pub unsafe extern "C" fn pslite_customer_receive_into_memory(
     // SAFETY: the header says that the context is released.
     let owner = Box::new(unsafe { Owned::new(context, release) });
     guard(|| {
-        let worker = NodeId::from_number(worker)
-            .ok_or_else(|| Error::misuse(format_args!("{worker} is not a node's id")))?;
+        let worker = node_of(worker)?;
         if !memory.ready.is_null() {
             return Err(Error::misuse("a receive buffer cannot wait for a CUDA event"));
         }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::array;
 use super::gpu::pslite_memory;
 use super::memory::{Owned, pslite_release};
+use super::report::node_of;
 use crate::cuda::Events;
 use crate::customer::is_copied;
 use crate::memory::{Buffer, Content, Hold, Lent, Pool};
@@ -175,8 +176,7 @@ impl pslite_message {
             room,
             incarnation,
         } = self.meta;
-        let peer = NodeId::from_number(peer)
-            .ok_or_else(|| Error::misuse(format_args!("{peer} is not a node's id")))?;
+        let peer = node_of(peer)?;
         if arrays > 3 {
             return Err(Error::misuse(format_args!("a message has at most 3 arrays, not {arrays}")));
         }

@@ -192,7 +192,8 @@ pub unsafe extern "C" fn pslite_node_die(node: *mut pslite_node, reason: *const 
     unsafe { end_for(node, reason, Node::die) }
 }
 
-/// Sets what is called, once and on a thread of the library, if the job fails from now on.
+/// Sets what is called, once and on a thread of the library, if the job fails from now on. A node that governs the process
+/// refuses it: use `pslite_set_process_error_handler` there.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pslite_node_on_failure(
     node: *mut pslite_node,
@@ -202,10 +203,13 @@ pub unsafe extern "C" fn pslite_node_on_failure(
     let context = Context(context);
     guard(|| {
         let handler = handler.ok_or_else(|| null_argument("handler"))?;
-        // SAFETY: the handle is live, and the handler takes its context.
-        unsafe {
-            required(node, "node")?.node.on_failure(move |error| handler(context.get(), report(error)))
-        };
+        // SAFETY: the handle is live.
+        let handle = unsafe { required(node, "node") }?;
+        if handle.fate.is_governed() {
+            return Err(Error::misuse("the node governs the process; use pslite_set_process_error_handler"));
+        }
+        // SAFETY: the handler takes its context.
+        handle.node.on_failure(move |error| unsafe { handler(context.get(), report(error)) });
         Ok(())
     })
 }

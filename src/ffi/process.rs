@@ -202,6 +202,8 @@ extern "C" fn at_exit(status: c_int, _: *mut c_void) {
 /// `exit(0)` then leaves the job in order, and another status is its death. A callback runs only if its request
 /// has succeeded. Unless `pslite_set_process_error_handler` has set a handler, a failure ends the process
 /// where the program could not otherwise notice it; `docs/failures.md` has the table.
+///
+/// It replaces the handler of `pslite_node_on_failure`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pslite_node_govern_process(node: *mut pslite_node) -> pslite_status {
     static HOOK: Once = Once::new();

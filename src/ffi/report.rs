@@ -38,6 +38,10 @@ pub struct pslite_identity {
     pub host: [c_char; 256],
 }
 
+pub(super) fn node_of(number: i32) -> Result<NodeId> {
+    NodeId::from_number(number).ok_or_else(|| Error::misuse(format_args!("{number} is not a node's id")))
+}
+
 pub(super) fn target_of(number: i32) -> Result<Target> {
     Target::from_number(number)
         .ok_or_else(|| Error::misuse(format_args!("{number} is neither a node's id nor a group")))

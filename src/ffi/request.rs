@@ -11,14 +11,10 @@ use super::status::{PSLITE_OK, pslite_status, report};
 use super::{array, required, store, writable};
 use crate::app::join::{Output, Shape, join};
 use crate::app::slice::Share;
-use crate::app::submit::{Order, submit};
+use crate::app::submit::{Order, submit, types_with};
 use crate::customer::{Part, Room, Task};
 use crate::memory::{Extent, Pool};
 use crate::{Error, Operation, Options, Result};
-
-/// ps-lite's `DataType` of keys and of lengths.
-const KEY_TYPE: u8 = 8;
-const LEN_TYPE: u8 = 3;
 
 const VALS_NAME: &str = "the output for vals";
 const LENS_NAME: &str = "the output for lens";
@@ -244,7 +240,7 @@ unsafe fn submit_foreign(handle: &pslite_customer, request: &pslite_request, own
             options: Options { cmd: request.cmd, priority: request.priority },
             pairs,
             value_bytes,
-            types: [KEY_TYPE, request.value_type, LEN_TYPE],
+            types: types_with(request.value_type),
             slices: is_sliced.then_some(&slices),
             bound_for: (request.dst_device_type, request.dst_device_id),
             room: pull.then(|| Room::new(vals, memory.event())),

@@ -35,7 +35,7 @@ pub struct pslite_statistics {
     /// How often memory has been registered besides the staging memory. It stands still once the node is warm.
     pub registrations: u64,
     /// The bytes that RDMA links have copied to or from staging memory, frames too. The others moved in place.
-    pub staged_bytes: u64,
+    pub rdma_staged_bytes: u64,
     /// The values that have left or reached this node's GPU memory by CUDA IPC. `pslite_node_gpu_paths` says why.
     pub gpu_ipc_bytes: u64,
     /// The same for those that an RDMA adapter has read or written in place.
@@ -74,6 +74,8 @@ pub struct pslite_link {
     pub peer_address: *const c_char,
     /// The interface's speed in Mbit/s, or 0 if its driver reports none.
     pub rated_mbps: u32,
+    /// How many TCP connections carry it side by side. 1 for any other transport.
+    pub flows: u32,
     /// As in `pslite_statistics`.
     pub bytes_sent: u64,
     /// As in `pslite_statistics`.
@@ -134,7 +136,7 @@ pub unsafe extern "C" fn pslite_node_statistics(
             reconnections: own.reconnections,
             registered_bytes: own.registered_bytes,
             registrations: own.registrations,
-            staged_bytes: own.staged_bytes,
+            rdma_staged_bytes: own.rdma_staged_bytes,
             gpu_ipc_bytes: own.gpu_ipc_bytes,
             gpu_rdma_bytes: own.gpu_rdma_bytes,
             gpu_staged_bytes: own.gpu_staged_bytes,
@@ -170,6 +172,7 @@ fn show(info: &LinkInfo, visit: impl FnOnce(&pslite_link)) {
         local_address: local.as_ptr(),
         peer_address: peer.as_ptr(),
         rated_mbps: info.rated_mbps.unwrap_or(0),
+        flows: info.flows.into(),
         bytes_sent: info.bytes_sent,
         bytes_received: info.bytes_received,
         backlog: info.backlog,

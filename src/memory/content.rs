@@ -11,7 +11,10 @@ use crate::error::Result;
 
 /// A message has keys, values, lengths and a body.
 pub(crate) const SECTIONS: usize = 4;
+pub(crate) const KEYS: usize = 0;
 pub(crate) const VALS: usize = 1;
+pub(crate) const LENS: usize = 2;
+pub(crate) const BODY: usize = 3;
 pub(crate) type Sections<'a> = [&'a [u8]; SECTIONS];
 
 fn addresses_of(bytes: NonNull<[u8]>) -> Range<usize> {

@@ -19,8 +19,8 @@ pub(crate) const ALIGNMENT: usize = 64;
 /// The bytes just before a buffer that its owner may use, as C++ does for a `shared_ptr`'s counts.
 pub(crate) const SCRATCH_BYTES: usize = 48;
 
-/// Smaller values are quicker copied than read in place, so their memory is not registered.
-pub(crate) const REGISTERED_FROM: usize = 32 << 10;
+/// Smaller values are quicker copied than read in place, be that by RDMA, by CUDA IPC or from a shelf.
+pub(crate) const IN_PLACE_FROM: usize = 32 << 10;
 
 const SMALLEST: usize = 256;
 const PREFETCHED_BYTES: usize = 1 << 10;
@@ -192,7 +192,7 @@ impl Pool {
     fn grow(&self, class: usize) -> Result<NonNull<Header>> {
         self.count_growth(true);
         let block = ALIGNMENT + capacity_of(class);
-        let is_large = capacity_of(class) >= REGISTERED_FROM;
+        let is_large = capacity_of(class) >= IN_PLACE_FROM;
         if let Some(registered) = is_large.then(|| self.arenas.lock().cut(&self.registry, block)).flatten() {
             self.mapped.fetch_add(block, Relaxed);
             return Ok(registered.cast());

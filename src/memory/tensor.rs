@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use super::shelf::Shelf;
-use super::{Buffer, Extent, Pool, REGISTERED_FROM};
+use super::{Buffer, Extent, IN_PLACE_FROM, Pool};
 use crate::error::Result;
 use crate::sys::Birth;
 
@@ -47,7 +47,7 @@ impl TensorMemory {
     /// The first call's `budget` sizes the shelf. What finds no place there is private, and as good as any other memory.
     pub fn new(pool: &Arc<Pool>, len: usize, budget: u64) -> Result<Self> {
         let shelf = || pool.tensors.shelf.get_or_init(|| Shelf::new(budget).ok()).as_ref();
-        let Some(bytes) = (len >= REGISTERED_FROM && budget > 0).then(|| shelf()?.take(len)).flatten() else {
+        let Some(bytes) = (len >= IN_PLACE_FROM && budget > 0).then(|| shelf()?.take(len)).flatten() else {
             let mut buffer = pool.buffer(len)?;
             buffer.fill(0);
             let bytes = NonNull::slice_from_raw_parts(buffer.as_raw(), len);

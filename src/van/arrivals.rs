@@ -7,10 +7,10 @@ use std::sync::Arc;
 use arrayvec::ArrayVec;
 
 use super::End;
+use super::chunk::{Chunk, MAX_PARTS, Origin};
 use super::imports::{Import, Imports};
 use super::message::Message;
-use super::pipe::{MAX_SPANS, Span};
-use crate::cuda::{Copying, GpuSpan};
+use crate::cuda::GpuSpan;
 use crate::error::Result;
 use crate::memory::gpu::Path;
 use crate::memory::{PeerShelf, Pool, Registration, SECTIONS};
@@ -21,7 +21,6 @@ use crate::wire::frame::{KEYS, VALS, Way};
 const CHUNK_BYTES: usize = 512 << 10;
 /// The same between GPUs, which are up to a hundred times as fast.
 const GPU_CHUNK_BYTES: usize = 64 << 20;
-const MAX_SHARES: usize = MAX_SPANS / SECTIONS;
 
 /// How far an offer has come.
 pub(super) enum Step {
@@ -46,15 +45,6 @@ pub(super) struct Offer {
     pub started: usize,
 }
 
-/// Where in the peer's memory a loan is.
-#[derive(Clone, Copy)]
-enum Origin {
-    /// The address of each section in its process.
-    Process([u64; SECTIONS]),
-    /// That of the values in its shelf. The rest has come in frames.
-    Shelf(usize),
-}
-
 enum Source {
     /// With the bytes of the message that no thread has claimed.
     Host(Origin, Range<usize>),
@@ -67,61 +57,13 @@ pub(super) struct Fetch {
     missing: usize,
 }
 
-/// What one thread fetches at once: a part of a loan, or several small ones. Their messages stay until the chunk is
-/// returned.
-#[derive(Default)]
-pub(super) struct Chunk {
-    /// Each loan, and which bytes of its message.
-    shares: ArrayVec<(u64, Range<usize>), MAX_SHARES>,
-    pub len: usize,
-    pub spans: ArrayVec<Span, MAX_SPANS>,
-    /// From addresses in the peer's shelf.
-    pub shelved: ArrayVec<Span, MAX_SHARES>,
-    /// From addresses on a GPU.
-    pub copies: ArrayVec<(usize, GpuSpan), MAX_SHARES>,
-}
-
-impl Chunk {
-    fn add_spans(&mut self, origin: Origin, message: &Message, part: Range<usize>) {
-        for (section, offset, into) in message.raw_parts(part, true) {
-            match origin {
-                Origin::Process(addresses) => {
-                    self.spans.push(Span { address: addresses[section].wrapping_add(offset as u64), into })
-                }
-                Origin::Shelf(address) => {
-                    self.shelved.push(Span { address: (address + offset) as u64, into })
-                }
-            }
-        }
-    }
-
-    /// # Safety
-    /// It has not been returned.
-    pub unsafe fn copy_from_shelf(&self) {
-        for Span { address, into } in &self.shelved {
-            let from = std::ptr::with_exposed_provenance(*address as usize);
-            // SAFETY: the messages and the shelf are kept until then, and each byte is claimed once. If the peer changes
-            // the values, only the copy is wrong.
-            unsafe { into.cast::<u8>().as_ptr().copy_from_nonoverlapping(from, into.len()) };
-        }
-    }
-
-    /// # Safety
-    /// It has not been returned.
-    pub unsafe fn copy_between_gpus(&self) -> Result<()> {
-        // SAFETY: the messages and their mappings are kept until then, and each byte is claimed once.
-        let started = self.copies.iter().map(|&(from, into)| unsafe { into.start_copy(from) });
-        started.collect::<Result<ArrayVec<_, MAX_SHARES>>>()?.into_iter().try_for_each(Copying::wait)
-    }
-}
-
 pub(super) struct Arrivals {
     /// A loan holds back what follows it.
     queue: VecDeque<(Message, Option<Fetch>)>,
     pub imports: Imports,
     pub shelf: Option<PeerShelf>,
     loans: u64,
-    has_new_shares: bool,
+    has_new_ipc_offers: bool,
     unclaimed_bytes: usize,
     chunks_out: usize,
     pub growths: u64,
@@ -139,7 +81,7 @@ impl Arrivals {
             imports: Imports::default(),
             shelf: None,
             loans: 0,
-            has_new_shares: false,
+            has_new_ipc_offers: false,
             unclaimed_bytes: 0,
             chunks_out: 0,
             growths: 0,
@@ -186,7 +128,7 @@ impl Arrivals {
         }
         let rank = message.meta.rank();
         let index = self.queue.partition_point(|(earlier, _)| earlier.meta.rank() >= rank);
-        self.has_new_shares |=
+        self.has_new_ipc_offers |=
             matches!(fetch, Some(Fetch { source: Source::Device(Offer { way: Way::Ipc { .. }, .. }), .. }));
         self.growths += u64::from(self.queue.len() == self.queue.capacity());
         self.queue.insert(index, (message, fetch));
@@ -217,7 +159,7 @@ impl Arrivals {
 
     /// Has `answer` take or decline each new offer by CUDA IPC, given its loan, its block and address, and its place
     /// if that is on a GPU.
-    pub fn answer_shares(
+    pub fn answer_ipc_offers(
         &mut self,
         prepare: impl FnMut(&mut Message, bool),
         mut answer: impl FnMut(
@@ -227,7 +169,7 @@ impl Arrivals {
             Option<GpuSpan>,
         ) -> std::result::Result<Import, Path>,
     ) {
-        if !std::mem::take(&mut self.has_new_shares) {
+        if !std::mem::take(&mut self.has_new_ipc_offers) {
             return;
         }
         let visited = visit_offers(&mut self.queue, prepare, |message, offer| {
@@ -286,7 +228,7 @@ impl Arrivals {
             if rest == 0 {
                 continue;
             }
-            if chunk.shares.is_full() || chunk.len > 0 && chunk.len + rest > room {
+            if chunk.parts.is_full() || chunk.len > 0 && chunk.len + rest > room {
                 break;
             }
             let len = if rest < CHUNK_BYTES + CHUNK_BYTES / 4 { rest } else { CHUNK_BYTES };
@@ -310,7 +252,7 @@ impl Arrivals {
                 Source::Device(_) => unreachable!("it has nothing to claim"),
             };
             chunk.len += part.len();
-            chunk.shares.push((*loan, part));
+            chunk.parts.push((*loan, part));
         }
         self.unclaimed_bytes -= chunk.len;
         self.chunks_out += usize::from(chunk.len > 0);
@@ -318,10 +260,10 @@ impl Arrivals {
     }
 
     /// Returns the numbers of the loans that this chunk completes.
-    pub fn return_chunk(&mut self, chunk: &Chunk, is_fetched: bool) -> Result<ArrayVec<u64, MAX_SHARES>> {
+    pub fn return_chunk(&mut self, chunk: &Chunk, is_fetched: bool) -> Result<ArrayVec<u64, MAX_PARTS>> {
         self.chunks_out -= 1;
         let mut completed = ArrayVec::new();
-        for (loan, part) in chunk.shares.iter().filter(|_| is_fetched) {
+        for (loan, part) in chunk.parts.iter().filter(|_| is_fetched) {
             completed.extend(self.note_fetched(*loan, |_, _| part.clone())?.then_some(*loan));
         }
         Ok(completed)

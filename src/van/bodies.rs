@@ -9,7 +9,7 @@ use super::{Sink, Urgency, Van};
 use crate::cuda::GpuSpan;
 use crate::error::Result;
 use crate::memory::gpu::Path;
-use crate::memory::{Lent, PoolBox, REGISTERED_FROM, Registration, Values};
+use crate::memory::{IN_PLACE_FROM, Lent, PoolBox, Registration, Values};
 use crate::wire::frame::{Envelope, VALS, Way};
 
 /// With the registration that it needs, if any.
@@ -33,7 +33,7 @@ impl Van {
         if let Some(way) = link.way_from_shelf(self, vals) {
             return Some((way, None));
         }
-        let pipe = link.pipe().and_then(Pipe::as_rdma).filter(|_| vals.len() >= REGISTERED_FROM)?;
+        let pipe = link.pipe().and_then(Pipe::as_rdma).filter(|_| vals.len() >= IN_PLACE_FROM)?;
         let registration = self.pool.registry.find(vals.addresses())?;
         Some((Way::Rdma(pipe.grant(vals.addresses().start, &registration)), Some(registration)))
     }

@@ -22,6 +22,7 @@ use crate::log::Log;
 use crate::sys::random;
 use crate::wire::control::{Holder, LocalEndpoint, Witness};
 
+pub(crate) use flows::FLOWS_PER_NODE;
 pub(crate) use rails::Rails;
 
 pub(crate) enum Linked {

@@ -13,7 +13,7 @@ use super::*;
 use crate::memory::{SECTIONS, Segment};
 use crate::sys::Guarded;
 use crate::wire::control::Witness;
-use crate::wire::frame::Frame;
+use crate::wire::frame::{Frame, Meta};
 
 const PEER: NodeId = NodeId::SCHEDULER;
 /// A job of this size has the shortest queues, which are quick to make and to fill.

@@ -23,7 +23,7 @@ use super::sender::Sender;
 use super::tcp::is_break;
 use super::{End, Sink, Van};
 use crate::memory::gpu::{Blocks, Path};
-use crate::memory::{Place, REGISTERED_FROM};
+use crate::memory::{IN_PLACE_FROM, Place};
 use crate::sync::{Mutex, MutexGuard};
 use crate::wire::control::Holder;
 use crate::wire::frame::{Frame, Meta, VALS};
@@ -267,7 +267,7 @@ impl Link {
         let arrivals = &mut receiver.inbox.arrivals;
         match self.pipe().and_then(Pipe::as_rdma) {
             Some(rdma) => self.start_reads(van, sink, arrivals, rdma)?,
-            None => self.answer_shares(van, sink, arrivals),
+            None => self.answer_ipc_offers(van, sink, arrivals),
         }
         Ok(())
     }
@@ -276,7 +276,7 @@ impl Link {
     pub fn lacks_direct_path(&self, bytes: usize) -> Option<Path> {
         match self.pipe() {
             Some(pipe) if pipe.as_tcp().is_some() => Some(Path::Tcp),
-            _ => (bytes < REGISTERED_FROM).then_some(Path::Small),
+            _ => (bytes < IN_PLACE_FROM).then_some(Path::Small),
         }
     }
 

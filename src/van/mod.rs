@@ -4,6 +4,7 @@ mod arrivals;
 mod batch;
 mod bodies;
 pub(crate) mod channel;
+mod chunk;
 pub(crate) mod connect;
 mod crew;
 mod downloads;
@@ -25,6 +26,7 @@ mod pipe;
 pub(crate) mod rdma;
 mod report;
 mod sender;
+mod sending;
 pub(crate) mod shm;
 mod socket;
 mod tcp;
@@ -46,15 +48,14 @@ use self::outbox::Outbox;
 use self::pipe::Pipe;
 use self::rdma::{Fabric, NoRdma};
 use crate::config::Role;
-use crate::error::{Error, Result};
 use crate::id::NodeId;
 use crate::latest::Latest;
-use crate::memory::{Content, Lent, Place, Pool};
+use crate::memory::{Place, Pool};
 use crate::sync::Mutex;
 use crate::sys::Poller;
 use crate::trace::{Departures, Trace};
 use crate::wire::control::{Holder, Incarnation};
-use crate::wire::frame::{Envelope, Meta};
+use crate::wire::frame::Envelope;
 
 pub(crate) use crew::crew_size;
 pub(crate) use end::{CLOSED_WITHOUT_GOODBYE, End};
@@ -62,6 +63,7 @@ pub(crate) use leave::wait_until;
 pub(crate) use link::Break;
 pub(crate) use message::Message;
 pub(crate) use outbox::SMALL_BYTES;
+pub(crate) use sending::{Payload, Urgency, check_size};
 pub(crate) use tcp::read_some;
 
 /// The layer above. `place` and `deliver` run under a link's lock, so they must be quick, run no user code,
@@ -87,51 +89,6 @@ pub(crate) trait Sink {
 
     /// A message waits for a peer to which there is no link yet.
     fn needs_link(&self, peer: NodeId);
-}
-
-pub(crate) enum Payload<'a> {
-    /// Copied before the call returns.
-    Borrowed(Content<'a>),
-    Lent(Lent),
-}
-
-impl Payload<'_> {
-    pub const EMPTY: Self = Self::Borrowed(Content { host: [&[], &[], &[], &[]], gpu: None });
-
-    pub fn content(&self) -> Content<'_> {
-        match self {
-            Self::Borrowed(content) => *content,
-            Self::Lent(lent) => lent.content(),
-        }
-    }
-
-    pub fn into_lent(self, pool: &Arc<Pool>) -> Result<Lent> {
-        match self {
-            Self::Borrowed(content) => Lent::copy_of(pool, content),
-            Self::Lent(lent) => Ok(lent),
-        }
-    }
-}
-
-/// Whether the calling thread should write a message itself.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Urgency {
-    Now,
-    /// More messages are likely, and may share a system call.
-    Soon,
-    /// Now if nothing is unanswered on the link, else soon.
-    Request,
-    /// The caller holds a lock, so another thread writes.
-    Locked,
-}
-
-pub(crate) fn check_size(bytes: u64, limit: u64) -> Result<()> {
-    if bytes > limit {
-        return Err(Error::misuse(format_args!(
-            "a message of {bytes} bytes exceeds PS_MAX_MESSAGE_BYTES={limit}"
-        )));
-    }
-    Ok(())
 }
 
 pub(crate) struct Van {
@@ -322,99 +279,6 @@ impl Van {
             Some(_) if *self.is_closing.lock() => {}
             // A link that was lost has not said so, and requests would wait for the peer for ever.
             _ => sink.link_ended(peer, End::Left),
-        }
-    }
-
-    /// Queues a message, and never waits for the peer. If the link has ended, the message is dropped, and
-    /// the sink has been or will be told.
-    pub fn send(
-        &self,
-        sink: &impl Sink,
-        peer: NodeId,
-        meta: Meta,
-        payload: Payload<'_>,
-        urgency: Urgency,
-    ) -> Result<()> {
-        let envelope = Envelope { meta, sizes: payload.content().sizes().map(|size| size as u64) };
-        let total = envelope.total();
-        check_size(total, self.max_message_bytes)?;
-        let Some(link) = self.link_or_new(peer).filter(|link| link.is_for(&meta)) else { return Ok(()) };
-        let ask = || meta.request && !meta.fence && link.unanswered.fetch_add(1, Relaxed) <= 0;
-        let count = |outbox: &Outbox| {
-            link.sent.count(&meta, total);
-            outbox.is_worth_a_write()
-        };
-        // A payload outlives the lock, since its hold may not be dropped under it.
-        let (is_first, queued) = if total <= SMALL_BYTES as u64 && payload.content().gpu.is_none() {
-            let sections = payload.content().host;
-            let push = |outbox: &mut Outbox| outbox.push_small(envelope, sections).map(|()| count(outbox));
-            match link.live_pipe().and_then(Pipe::as_shm).filter(|_| urgency != Urgency::Locked) {
-                Some(ring) => (ask(), link.sender.write_through(ring, push)),
-                None => (ask(), link.sender.with_outbox(push)),
-            }
-        } else {
-            let mut body = Some(self.body_of(link, envelope, payload.into_lent(&self.pool)?)?);
-            let push = |outbox: &mut Outbox| {
-                outbox.enqueue(envelope, body.take().expect("it is queued once"));
-                Ok(count(outbox))
-            };
-            (ask(), link.sender.with_outbox(push))
-        };
-        if link.pipe().is_none() && !link.is_wanted.swap(true, SeqCst) {
-            sink.needs_link(peer);
-        }
-        let is_worth_a_write = queued.transpose()?.unwrap_or(false);
-        let is_due = is_worth_a_write || urgency == Urgency::Request && is_first;
-        self.dispatch(sink, link, if is_due && urgency != Urgency::Locked { Urgency::Now } else { urgency });
-        Ok(())
-    }
-
-    pub fn is_rdma(&self, peer: NodeId) -> bool {
-        self.link(peer.index()).and_then(|link| link.pipe()?.as_rdma()).is_some()
-    }
-
-    /// Sees to it that a link's output is written.
-    fn dispatch(&self, sink: &impl Sink, link: &Link, urgency: Urgency) {
-        let Some(pipe) = link.live_pipe() else { return };
-        let is_write_free = pipe.in_memory().is_some() && pipe.as_rdma().is_none();
-        let writes = urgency == Urgency::Now || urgency != Urgency::Locked && is_write_free;
-        if writes {
-            self.flush(sink, link, pipe);
-        }
-        // Work that a device has refused completes nothing, and so wakes nobody.
-        if link.sender.can_flush(pipe) || pipe.as_rdma().is_some_and(|pipe| pipe.has_failed()) {
-            self.driver.see_to_it();
-        }
-    }
-
-    fn flush(&self, sink: &impl Sink, link: &Link, pipe: &dyn Pipe) -> bool {
-        let watch_room = || pipe.as_tcp().into_iter().for_each(|pipe| pipe.watch_room(true));
-        link.sender.can_flush(pipe)
-            && link.sender.flush(pipe, &link.bytes_read, watch_room).unwrap_or_else(|cause| {
-                let hint = if cause.raw_os_error() == Some(libc::EFAULT) {
-                    ". Was an array freed while it was being sent?"
-                } else {
-                    ""
-                };
-                let lost = |cause| End::Lost(format!("writing to it failed: {cause}{hint}"));
-                sink.link_ended(link.peer, cause.downcast().unwrap_or_else(lost));
-                false
-            })
-    }
-
-    /// Gives a peer the credit of a request back.
-    pub fn count_handled(&self, sink: &impl Sink, request: &Message, urgency: Urgency) {
-        let Some(link) = self.link(request.sender.index()).filter(|link| link.is_for(&request.meta)) else {
-            return;
-        };
-        if link.sender.with_outbox(|outbox| outbox.count_handled(request.meta.stream, request.cost()))
-            == Some(true)
-        {
-            // A ring holds little, so what the grant lets in must not wait for the handler to run out of work.
-            if link.is_on_this_host() {
-                self.driver.expect_bulk();
-            }
-            self.dispatch(sink, link, urgency);
         }
     }
 }

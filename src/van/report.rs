@@ -6,11 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::Van;
 use super::link::Link;
 use super::pipe::Pipe;
-use crate::cuda::PinnedPool;
 use crate::id::NodeId;
 use crate::log;
-use crate::memory::Pool;
-use crate::status::{GpuPath, LinkInfo, Route, Statistics};
+use crate::status::{LinkInfo, Route, Statistics};
 use crate::sys::interfaces::{self, Interface};
 use crate::wire::control::Roster;
 
@@ -48,24 +46,6 @@ fn name_of(link: &Link, own: &[Interface]) -> Option<String> {
     Some(if link.flows() > 1 { format!("{name} ({} flows)", link.flows()) } else { name })
 }
 
-impl Pool {
-    /// The counters of memory that do not depend on the transport.
-    pub fn statistics(&self) -> Statistics {
-        Statistics {
-            pool_bytes: self.mapped_bytes() as u64,
-            pool_used_bytes: self.used_bytes() as u64,
-            growths: self.growths(),
-            gpu_ipc_bytes: self.gpu.tally.total(GpuPath::Ipc),
-            gpu_rdma_bytes: self.gpu.tally.total(GpuPath::Rdma),
-            gpu_staged_bytes: self.gpu.tally.total(GpuPath::Staged),
-            gpu_pinned_bytes: PinnedPool::bytes() as u64,
-            tensor_shared_bytes: self.tensors.shelved_bytes.load(Relaxed),
-            tensor_copied_bytes: self.tensors.offered_bytes.load(Relaxed),
-            ..Statistics::default()
-        }
-    }
-}
-
 impl Van {
     /// All but the counts of requests.
     pub fn statistics(&self) -> Statistics {
@@ -79,7 +59,7 @@ impl Van {
             registered_bytes: self.pool.registry.registered_bytes()
                 + self.fabric().map_or(0, |fabric| fabric.staging_bytes()),
             registrations: self.pool.registry.registrations(),
-            staged_bytes: sum(|link| {
+            rdma_staged_bytes: sum(|link| {
                 link.pipe().and_then(Pipe::as_rdma).map_or(0, |pipe| pipe.copied.load(Relaxed))
             }),
             ..self.pool.statistics()

@@ -15,11 +15,11 @@ use super::shm::{Remote, ShmPipe, segment_bytes};
 use super::socket::LinkSocket;
 use super::tcp::{Connection, TcpPipe};
 use super::*;
-use crate::memory::Segment;
+use crate::memory::{Lent, Segment};
 use crate::status::Route;
 use crate::sys::Guarded;
 use crate::wire::control::Witness;
-use crate::wire::frame::{Frame, Stream, VALS};
+use crate::wire::frame::{Frame, Meta, Stream, VALS};
 
 const LIMIT: u64 = 32 << 20;
 

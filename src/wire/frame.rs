@@ -6,11 +6,7 @@ use super::Malformed;
 use super::control::Incarnation;
 use crate::cuda::Handle;
 use crate::memory::SECTIONS;
-pub(crate) use crate::memory::VALS;
-
-pub(crate) const KEYS: usize = 0;
-pub(crate) const LENS: usize = 2;
-pub(crate) const BODY: usize = 3;
+pub(crate) use crate::memory::{BODY, KEYS, LENS, VALS};
 
 /// Longer causes are cut, so that a goodbye always fits the receiver's buffer.
 const MAX_CAUSE_BYTES: usize = 4096;

@@ -2,6 +2,7 @@ import signal
 import time
 
 import pytest
+
 from mixed_job import OURS, STOCK, MixedJob
 
 SCHEDULER = 1

@@ -97,9 +97,9 @@ class KVServer : public SimpleApp {
     ext::detail::Require(!keys.empty(), "a receive buffer needs a key");
     ext::detail::RequirePlain(keys);
     auto* const kept = new SArray<char>(vals);
-    ext::detail::Check(pslite_customer_receive_into_memory(
-        obj_->c_handle(), Postoffice::WorkerRankToID(worker_rank), keys[0], kept->data(), kept->size(),
-        MemoryOfBuffer(vals), kept, ext::detail::Delete<SArray<char>>));
+    ext::detail::Check(pslite_customer_receive_into(obj_->c_handle(), Postoffice::WorkerRankToID(worker_rank),
+                                                    keys[0], kept->data(), kept->size(), MemoryOfBuffer(vals),
+                                                    kept, ext::detail::Delete<SArray<char>>));
   }
 
   /// The same by the worker's id.

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::{Office, State, Way};
 use crate::customer::{Waits, Wiring};
 use crate::postoffice::has_passed;
-use crate::status::{LinkInfo, NodeReport, Route};
+use crate::status::{NodeReport, Route};
 use crate::sys::interfaces::faster_than;
 
 /// One piece of text, so that `grep` finds it in a program that has linked the library.
@@ -14,16 +14,6 @@ const REPORTED_LINKS: usize = 256;
 const REPORTED_REQUESTS: usize = 8;
 /// A handler that has run for less is not worth a mention.
 const REPORTED_WAIT: Duration = Duration::from_secs(1);
-
-impl Wiring {
-    pub fn links(&self) -> Vec<LinkInfo> {
-        self.van.links(&self.latest())
-    }
-
-    pub fn is_recovery(&self) -> bool {
-        self.roster.holder(self.me).is_some_and(|own| own.incarnation > 1)
-    }
-}
 
 impl<W: Way> Office<W> {
     pub(super) fn announce_start(&self, wiring: &Wiring) {

@@ -46,7 +46,7 @@ impl Upload {
     /// # Safety
     /// `into` is as long as they are, and nothing else uses it during the call.
     pub unsafe fn copy(pool: &Arc<Pool>, into: GpuSpan, bytes: &[u8]) -> Result<()> {
-        let path = if bytes.len() < crate::memory::REGISTERED_FROM { Path::Small } else { Path::NoPlace };
+        let path = if bytes.len() < crate::memory::IN_PLACE_FROM { Path::Small } else { Path::NoPlace };
         // SAFETY: as the caller promises.
         let mut upload = unsafe { Self::new(pool, into, path) };
         for start in (0..bytes.len()).step_by(SLOT_BYTES) {

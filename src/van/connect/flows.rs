@@ -10,7 +10,7 @@ use crate::van::channel::Channel;
 const CORES_PER_FLOW: usize = 4;
 const MOST_FLOWS: usize = 8;
 /// So many flows fill a host's port, be they to one peer or to many.
-const FLOWS_PER_NODE: usize = 16;
+pub(crate) const FLOWS_PER_NODE: usize = 16;
 /// Flows leave the program all but one in so many of its descriptors.
 const DESCRIPTORS_PER_FLOW: usize = 16;
 

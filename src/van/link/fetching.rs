@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::{Link, Phase, add};
-use crate::van::arrivals::Chunk;
+use crate::van::chunk::Chunk;
 use crate::van::pipe::{FetchError, MemoryPipe, Pipe};
 use crate::van::{End, Sink, Van};
 use crate::wire::frame::Frame;

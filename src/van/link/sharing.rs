@@ -67,10 +67,10 @@ impl Link {
     }
 
     /// Takes or declines each new offer. It runs under the receiver's lock.
-    pub(super) fn answer_shares(&self, van: &Van, sink: &impl Sink, arrivals: &mut Arrivals) {
+    pub(super) fn answer_ipc_offers(&self, van: &Van, sink: &impl Sink, arrivals: &mut Arrivals) {
         let (memory, is_own) =
             (&van.pool.gpu, || self.pipe().and_then(Pipe::as_shm).is_some_and(|pipe| pipe.is_own_process));
-        arrivals.answer_shares(
+        arrivals.answer_ipc_offers(
             |message, may_move| sink.prepare(message, may_move),
             |imports, loan, from, into| {
                 let import = match into {

@@ -3,14 +3,14 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Link;
-use crate::memory::{PeerShelf, REGISTERED_FROM, Values};
+use crate::memory::{IN_PLACE_FROM, PeerShelf, Values};
 use crate::van::Van;
 use crate::van::arrivals::Arrivals;
 use crate::wire::frame::{Frame, Way};
 
 impl Link {
     pub fn way_from_shelf(&self, van: &Van, vals: Values<'_>) -> Option<Way> {
-        let shelf = van.pool.tensors.shelf().filter(|_| vals.len() >= REGISTERED_FROM)?;
+        let shelf = van.pool.tensors.shelf().filter(|_| vals.len() >= IN_PLACE_FROM)?;
         let (offset, pipe) = (shelf.offset_of(vals.addresses())?, self.pipe()?.as_shm()?);
         if self.has_mapped_shelf.load(Relaxed) {
             van.pool.tensors.offered_bytes.fetch_add(vals.len() as u64, Relaxed);

@@ -123,6 +123,9 @@ CASE(withholds_replies) {
 
 CASE(waits_for_a_reply) {
   RunNode(nullptr, [](Worker& worker) {
+    const auto usurper = [](void* /*context*/, pslite_status /*status*/) {};
+    EXPECT_EQ(pslite_node_on_failure(ps::Postoffice::Get()->c_handle().get(), usurper, nullptr),
+              PSLITE_ERROR_MISUSE);
     if (Variant() == "on_cue") AwaitCue();
     SayFailureOf("Wait", [&] { worker.Wait(worker.ZPush(KeyOnEachServer(5), Bytes(kLarge))); });
     ExpectEveryCallToThrow(worker);

@@ -44,6 +44,7 @@ inline void SayLinks() {
   std::set<std::string> kinds;
   for (const ps::ext::LinkInfo& link : ps::ext::Links()) {
     kinds.insert(link.transport == "shm" ? "shm " + link.path : link.transport);
+    if (link.flows != 1) Say("flows of a link: " + std::to_string(link.flows));
   }
   for (const std::string& kind : kinds) Say("linked by " + kind);
 }

@@ -14,7 +14,7 @@ constexpr int kMebibyte = 1 << 20;
 
 void Pin(const Bytes& bytes) { ps::Postoffice::Get()->van()->PinMemory(bytes.data(), bytes.size(), false); }
 
-uint64_t StagedBytes() { return ps::ext::GetStatistics().staged_bytes; }
+uint64_t StagedBytes() { return ps::ext::GetStatistics().rdma_staged_bytes; }
 
 void Fill(Bytes& bytes, uint64_t seed) {
   std::memcpy(bytes.data(), Pattern(bytes.size(), seed).data(), bytes.size());
@@ -60,7 +60,7 @@ CASE(moves_large_values_and_says_what_was_copied) {
   const ps::ext::Statistics later = run(kRounds);
   EXPECT_EQ(later.registrations, warm.registrations);
   Say("copies of each value: " +
-      std::to_string((later.staged_bytes - warm.staged_bytes) / kRounds / kMebibyte));
+      std::to_string((later.rdma_staged_bytes - warm.rdma_staged_bytes) / kRounds / kMebibyte));
   ps::Finalize(0);
 }
 

@@ -30,7 +30,7 @@ CASE(tensors_from_the_pool_go_there_and_back) {
       const ps::ext::Statistics after = ps::ext::GetStatistics();
       if (size != kLarge) continue;
       Say("shared " + std::to_string((after.tensor_copied_bytes - before.tensor_copied_bytes) / size) +
-          ", staged " + std::to_string((after.staged_bytes - before.staged_bytes) / size));
+          ", staged " + std::to_string((after.rdma_staged_bytes - before.rdma_staged_bytes) / size));
     }
 
     Bytes inherited = TensorHolding(Pattern(kLarge, 1));

@@ -48,7 +48,7 @@ int main(int argc, char** argv) {
 
   Job job;
   start_job(&job, argv[argc - 1], echo);
-  must(pslite_customer_receive_into_memory(job.server, 9, key, allocate(), kBytes, on_gpu, NULL, NULL));
+  must(pslite_customer_receive_into(job.server, 9, key, allocate(), kBytes, on_gpu, NULL, NULL));
   int32_t timestamp = 0;
   pslite_request request = {.push = true, .pull = true, .value_bytes = sizeof(int), .vals_memory = on_gpu};
   request.pairs =

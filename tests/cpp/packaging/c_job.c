@@ -60,7 +60,10 @@ int main(int argc, char** argv) {
   Job job;
   printf("a later header: %d\n", pslite_node_new(PSLITE_ABI_VERSION + 1, &job.members[0].node));
   start_job(&job, argv[argc - 1], handle);
+  pslite_status heard = PSLITE_OK;
+  must(pslite_node_on_failure(job.members[0].node, note_status, &heard));
   work(job.members, job.worker);
   end_job(&job);
+  printf("the handler has heard %d\n", heard);
   return 0;
 }

@@ -110,7 +110,7 @@ fn a_server_receives_into_a_gpu_and_answers_from_there() {
         let (server, worker) =
             (Server::<u32>::new(&job.servers[0], 0).unwrap(), Worker::new(&job.workers[0], 0, 0).unwrap());
         let (pushed, buffer) = ((0..300_000).collect::<Vec<u32>>(), holding(&[0; 400_000]));
-        server.receive_into(job.workers[0].identity().unwrap().id, 5, buffer.clone()).unwrap();
+        server.receive_into_gpu(job.workers[0].identity().unwrap().id, 5, buffer.clone()).unwrap();
         server.set_handler(move |request, responder| {
             let (vals, pairs) = (request.gpu_vals().unwrap(), request.pairs());
             assert_eq!(
@@ -196,7 +196,7 @@ fn a_pull_that_overtakes_a_push_sees_all_of_it_or_none() {
             (Server::<u32>::new(&job.servers[0], 0).unwrap(), Worker::new(&job.workers[0], 0, 0).unwrap());
         let (buffer, output) = (holding(&vec![0; COUNT]), holding(&vec![0; COUNT]));
         let batch = |vals| GpuBatch { keys: vec![5], vals, lens: Vec::new() };
-        server.receive_into(job.workers[0].identity().unwrap().id, 5, buffer.clone()).unwrap();
+        server.receive_into_gpu(job.workers[0].identity().unwrap().id, 5, buffer.clone()).unwrap();
         server.set_handler(move |request, responder| {
             let vals = buffer.segment(0..if request.gpu_vals().is_some() { 0 } else { COUNT });
             responder.respond_gpu(&request.origin(), Arc::new(batch(vals))).unwrap();

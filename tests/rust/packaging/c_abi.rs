@@ -32,7 +32,8 @@ fn a_c_program_runs_a_whole_job_and_is_handed_every_error() {
                     null keys: 2 `keys` cannot be an array of 1 elements at 0x0\n\
                     null handle: 2 the argument `customer` is null\n\
                     released 2 times\n\
-                    failed: 3 3 enough\n";
+                    failed: 3 3 enough\n\
+                    the handler has heard 3\n";
     assert_eq!(output_of("c_job.c", &[]), expected);
 }
 

@@ -60,7 +60,7 @@ fn report(sample: &Sample, node: &NodeStatus, report: &NodeReport) -> Value {
         "pool_used_bytes": statistics.pool_used_bytes,
         "registered_bytes": statistics.registered_bytes,
         "registrations": statistics.registrations,
-        "staged_bytes": statistics.staged_bytes,
+        "rdma_staged_bytes": statistics.rdma_staged_bytes,
         "gpu_ipc_bytes": statistics.gpu_ipc_bytes,
         "gpu_rdma_bytes": statistics.gpu_rdma_bytes,
         "gpu_staged_bytes": statistics.gpu_staged_bytes,

@@ -140,13 +140,13 @@ fn row(sample: &Sample, [name, host, pid, state]: [String; 4], nodes: &[&NodeSta
 }
 
 /// One direction of a link, as its sender reports it.
-struct Flow<'a> {
+struct Direction<'a> {
     from: NodeId,
     link: &'a LinkInfo,
     rate: Option<u64>,
 }
 
-impl Flow<'_> {
+impl Direction<'_> {
     fn transport(&self) -> String {
         let name = match (names::route(self.link.route), &self.link.interface) {
             ((transport, Some(path)), _) => format!("{transport} ({path})"),
@@ -170,29 +170,32 @@ impl Flow<'_> {
 }
 
 fn links(page: &mut Page, sample: &Sample) {
-    let flows = sample.reports().flat_map(|(from, node, report)| {
-        report.links.iter().map(move |link| Flow {
+    let directions = sample.reports().flat_map(|(from, node, report)| {
+        report.links.iter().map(move |link| Direction {
             from,
             link,
             rate: sample.link_rates(node, link).map(|rates| rates.sent),
         })
     });
-    let mut flows: Vec<_> = flows.collect();
-    let count = flows.len();
+    let mut directions: Vec<_> = directions.collect();
+    let count = directions.len();
     if count == 0 {
         return;
     }
     page.heading("links, in each direction");
     if count > FULL_TABLE {
-        transports(page, &flows);
-        keep_outstanding(&mut flows);
-        if !flows.is_empty() {
+        transports(page, &directions);
+        keep_outstanding(&mut directions);
+        if !directions.is_empty() {
             page.line("");
         }
     }
-    if !flows.is_empty() {
-        page.table(["FROM", "TO", "TRANSPORT", "RATE", "BACKLOG", "STATE"], flows.iter().map(Flow::row));
-        more(page, count - flows.len());
+    if !directions.is_empty() {
+        page.table(
+            ["FROM", "TO", "TRANSPORT", "RATE", "BACKLOG", "STATE"],
+            directions.iter().map(Direction::row),
+        );
+        more(page, count - directions.len());
     }
     match sample.reports().map(|(_, _, report)| u64::from(report.links_omitted)).sum() {
         0 => {}
@@ -201,27 +204,31 @@ fn links(page: &mut Page, sample: &Sample) {
 }
 
 /// Those that are or were broken, have a backlog, or have less than half of the median rate.
-fn keep_outstanding(flows: &mut Vec<Flow>) {
-    let mut rates: Vec<_> = flows.iter().filter_map(|flow| flow.rate).collect();
+fn keep_outstanding(directions: &mut Vec<Direction>) {
+    let mut rates: Vec<_> = directions.iter().filter_map(|direction| direction.rate).collect();
     rates.sort_unstable();
     let slow = rates.get(rates.len() / 2).map_or(0, |median| median / 2);
-    let trouble = |Flow { link, .. }: &Flow| (link.is_broken, link.reconnections, link.backlog);
-    flows.retain(|flow| trouble(flow) != (false, 0, 0) || flow.rate.is_some_and(|rate| rate < slow));
-    flows.sort_by_key(|flow| (Reverse(trouble(flow)), flow.rate));
-    flows.truncate(SHOWN);
+    let trouble = |Direction { link, .. }: &Direction| (link.is_broken, link.reconnections, link.backlog);
+    directions.retain(|direction| {
+        trouble(direction) != (false, 0, 0) || direction.rate.is_some_and(|rate| rate < slow)
+    });
+    directions.sort_by_key(|direction| (Reverse(trouble(direction)), direction.rate));
+    directions.truncate(SHOWN);
 }
 
-fn transports(page: &mut Page, flows: &[Flow]) {
+fn transports(page: &mut Page, directions: &[Direction]) {
     let mut by_transport = BTreeMap::<_, Vec<_>>::new();
-    flows.iter().for_each(|flow| by_transport.entry(flow.transport()).or_default().push(flow));
+    directions
+        .iter()
+        .for_each(|direction| by_transport.entry(direction.transport()).or_default().push(direction));
     let omitted = by_transport.len().saturating_sub(SHOWN);
-    let rows = by_transport.into_iter().take(SHOWN).map(|(transport, flows)| {
-        let mut rates: Vec<_> = flows.iter().filter_map(|flow| flow.rate).collect();
+    let rows = by_transport.into_iter().take(SHOWN).map(|(transport, directions)| {
+        let mut rates: Vec<_> = directions.iter().filter_map(|direction| direction.rate).collect();
         rates.sort_unstable();
         let [slowest, median, fastest] = [rates.first(), rates.get(rates.len() / 2), rates.last()]
             .map(|found| found.map_or(UNKNOWN.into(), |&found| rate(found)));
-        let broken = flows.iter().filter(|flow| flow.link.is_broken).count();
-        [transport, flows.len().to_string(), broken.to_string(), slowest, median, fastest]
+        let broken = directions.iter().filter(|direction| direction.link.is_broken).count();
+        [transport, directions.len().to_string(), broken.to_string(), slowest, median, fastest]
     });
     page.table(["TRANSPORT", "COUNT", "BROKEN", "SLOWEST", "MEDIAN", "FASTEST"], rows);
     more(page, omitted);

@@ -21,6 +21,8 @@ fn the_end_that_dials_decides_how_many_flows_a_link_has() {
     assert_eq!([Worker(0), Worker(1)].map(|worker| flows_of(&lan, worker).len()), [16, 1]);
     expect_line(&job[Worker(0)], &["] started", "tcp on eth0 (16 flows) to server 0"]);
     expect_line(&job[Server(0)], &["] started", "eth0 to worker 1", "eth0 (16 flows) to worker 0"]);
+    let said = [Worker(0), Worker(1)].map(|worker| job[worker].lines_with("flows of a link"));
+    assert_eq!(said, [vec!["flows of a link: 16"], vec![]]);
     expect_whole_streams(&mut job);
 }
 
