@@ -118,6 +118,14 @@ impl Driver {
     }
 }
 
+/// For an I/O thread that has seen work, and so will not sleep. Another thread may be in the middle of that work, and
+/// need this core to finish it.
+fn give_way_if(has_work: bool) {
+    if has_work {
+        std::thread::yield_now();
+    }
+}
+
 impl Van {
     pub(super) fn fabric(&self) -> Option<&Fabric> {
         self.fabric.get()?.as_ref().ok()
@@ -282,6 +290,7 @@ impl Van {
             return None;
         }
         let has_work = !duty.is_spinning() && self.has_chores();
+        give_way_if(has_work);
         let limit = if has_work { Duration::ZERO } else { STANDBY_TICK };
         let [rang, expired] = wait_readable([doorbell.as_fd(), timer.as_fd()], Some(limit));
         duty.end_standby(!(has_work || rang || expired));
@@ -294,10 +303,7 @@ impl Van {
         in_memory().for_each(|pipe| pipe.arm());
         self.fabric().inspect(|fabric| fabric.arm());
         let has_work = in_memory().any(|pipe| pipe.has_input()) || self.has_chores();
-        if has_work {
-            // Another thread may be in the middle of that work, and need this core to finish it.
-            std::thread::yield_now();
-        }
+        give_way_if(has_work);
         let Driver { doorbell, timer, .. } = &self.driver;
         let descriptors = [doorbell.as_fd(), timer.as_fd(), self.sockets.as_fd(), self.bells.as_fd()];
         let [rang, expired, ..] = wait_readable(descriptors, has_work.then_some(Duration::ZERO));
