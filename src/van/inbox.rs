@@ -17,6 +17,8 @@ use crate::wire::frame::{Envelope, Frame, KEYS, VALS, Way};
 const STAGING_BYTES: usize = 64 << 10;
 /// After a piece this long, another is likely, and only its header should pass through the staging buffer.
 const LARGE_PIECE_BYTES: usize = 16 << 10;
+/// The same for a socket, where the further read costs as much as copying this.
+const LARGE_PIECE_BYTES_OF_SOCKET: usize = 40 << 10;
 const HEADER_READ_BYTES: usize = 512;
 
 /// Which sections of a message its pieces bring.
@@ -54,7 +56,7 @@ impl Unfinished {
 pub(super) struct Inbox {
     staging: Box<[u8]>,
     staged: Range<usize>,
-    read_ahead: usize,
+    latest_piece_bytes: usize,
     unfinished: ArrayVec<Unfinished, MAX_UNFINISHED>,
     /// What is left of the current piece, which belongs to the last of `unfinished`.
     piece_left: usize,
@@ -66,7 +68,7 @@ impl Inbox {
         Self {
             staging: vec![0; STAGING_BYTES].into(),
             staged: 0..0,
-            read_ahead: STAGING_BYTES,
+            latest_piece_bytes: 0,
             unfinished: ArrayVec::new(),
             piece_left: 0,
             arrivals: Arrivals::new(queue_capacity),
@@ -78,14 +80,15 @@ impl Inbox {
     pub fn read(&mut self, pipe: &dyn Pipe) -> io::Result<(usize, bool)> {
         self.staging.copy_within(self.staged.clone(), 0);
         self.staged = 0..self.staged.len();
+        let large = if pipe.in_memory().is_some() { LARGE_PIECE_BYTES } else { LARGE_PIECE_BYTES_OF_SOCKET };
+        let read_ahead = if self.latest_piece_bytes >= large { HEADER_READ_BYTES } else { STAGING_BYTES };
         let (mut slices, mut room) = (ArrayVec::<_, { SECTIONS + 1 }>::new(), 0);
         if let Some(latest) = self.unfinished.last_mut() {
             let (len, parts) = latest.next_parts(self.piece_left).map_err(io::Error::other)?;
             room = len;
             slices.extend(parts.map(IoSliceMut::new));
         }
-        let ahead =
-            if room < self.piece_left { 0 } else { self.read_ahead.min(STAGING_BYTES - self.staged.end) };
+        let ahead = if room < self.piece_left { 0 } else { read_ahead.min(STAGING_BYTES - self.staged.end) };
         slices.push(IoSliceMut::new(&mut self.staging[self.staged.end..][..ahead]));
         let read = pipe.read(&mut slices)?;
         drop(slices);
@@ -118,7 +121,7 @@ impl Inbox {
         let (start, len) = (self.staged.start, piece as usize);
         let is_whole = len <= SMALL_BYTES.min(self.staged.len()) && envelope.total() == len as u64;
         (is_whole && self.unfinished.is_empty() && self.arrivals.is_empty()).then(|| {
-            (self.staged.start, self.read_ahead) = (start + len, STAGING_BYTES);
+            (self.staged.start, self.latest_piece_bytes) = (start + len, len);
             &self.staging[start..start + len]
         })
     }
@@ -160,8 +163,7 @@ impl Inbox {
         if self.unfinished.last().is_none_or(|latest| piece > latest.missing.len()) {
             Err(Malformed(format!("a piece of {piece} bytes fits no message")))?;
         }
-        self.read_ahead = if piece >= LARGE_PIECE_BYTES { HEADER_READ_BYTES } else { STAGING_BYTES };
-        self.piece_left = piece;
+        (self.piece_left, self.latest_piece_bytes) = (piece, piece);
         loop {
             let mut bytes = &self.staging[self.staged.clone()];
             let latest = self.unfinished.last_mut().expect("a piece has a message");
