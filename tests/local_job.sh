@@ -43,7 +43,8 @@ end_nodes() {
 await_nodes() {
   local index failure=0 status deadline
   while ((${#pids[@]} > 0)); do
-    sleep 0.02
+    # Each sleep is a process, and many of them would cost a small host a fifth of its goodput.
+    sleep 0.2
     for index in "${!pids[@]}"; do
       kill -0 "${pids[index]}" 2>/dev/null && continue
       wait "${pids[index]}"

@@ -51,7 +51,7 @@ void ByRelay(const Workload& workload) {
   Floats pulled(pushed), store(pushed), landings(slots * floats);
   alignas(128) std::atomic<size_t> copied{0}, added{0};
   const auto pull = [&](size_t half) {
-    while (added < workload.tensors) continue;
+    while (added < workload.tensors) std::this_thread::yield();
     for (size_t at = half * floats; at < store.size(); at += 2 * floats)
       std::memcpy(&pulled[at], &store[at], workload.bytes);
   };
@@ -59,13 +59,13 @@ void ByRelay(const Workload& workload) {
     copied = added = 0;
     std::thread copier([&] {
       for (size_t next = 0; next < workload.tensors; copied = ++next) {
-        while (next >= added + slots) continue;
+        while (next >= added + slots) std::this_thread::yield();
         std::memcpy(&landings[next % slots * floats], &pushed[next * floats], workload.bytes);
       }
       pull(1);
     });
     for (size_t next = 0; next < workload.tensors; added = ++next) {
-      while (copied <= next) continue;
+      while (copied <= next) std::this_thread::yield();
       workload.Add(&store[next * floats], &landings[next % slots * floats]);
     }
     pull(0);
