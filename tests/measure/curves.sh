@@ -48,8 +48,8 @@ gnuplot <<'END'
 set terminal svg size 860, 480 font 'sans-serif,13' background 'white'
 set output 'goodput.svg'
 set datafile separator tab
-set logscale x 2; set logscale y
-set format x '%.0b %BB'; set xtics 64, 4; set grid
+set logscale x 2; set logscale y; set xrange [2**5.7:2**24.3]
+set xtics ('64 B' 2**6, '512 B' 2**9, '4 KiB' 2**12, '64 KiB' 2**16, '1 MiB' 2**20, '16 MiB' 2**24); set grid
 set xlabel 'Message size'; set ylabel 'Goodput in one direction, Gbps'
 set key bottom right autotitle columnhead
 colours = '#000000 #777777 #009e73 #0072b2 #56b4e9 #aaaaaa #e69f00 #cc79a7 #d55e00'
