@@ -117,6 +117,8 @@ pub(crate) struct Scheduler {
     /// The same for each group's barrier. It is forgotten at each tick, and when a barrier changes.
     findings: [Findings; 8],
     has_passed_a_barrier: bool,
+    /// Replacements that have come before anybody was in the barrier of `Start`.
+    early_heirs: Vec<Connection>,
     has_passed_finalize: bool,
     accusations: Vec<Accusation>,
     standstill: Standstill,
@@ -145,6 +147,7 @@ impl Scheduler {
             barriers: Barriers::default(),
             findings: Default::default(),
             has_passed_a_barrier: false,
+            early_heirs: Vec::new(),
             has_passed_finalize: false,
             accusations: Vec::new(),
             standstill: Standstill::default(),
@@ -258,6 +261,9 @@ impl Scheduler {
             }
             ToScheduler::Barrier { ticket, group, is_final } => {
                 self.barriers.enter(group, from, Entry { ticket: Some(ticket), is_final, since: now });
+                if group == Group::ALL && !is_final {
+                    self.excuse_early_heirs(now);
+                }
                 if is_final { self.release_if_complete(group) } else { self.settle(group) }
             }
             ToScheduler::Explain { ticket, group } => self.explain(from, ticket, group, now),
@@ -338,6 +344,7 @@ impl Scheduler {
         let is_final = released.iter().any(|(_, entry)| entry.is_final);
         self.answer_entries(released, |ticket| ToMember::Released { ticket });
         self.has_passed_a_barrier = true;
+        self.early_heirs.clear();
         if is_final {
             self.has_passed_finalize = true;
             self.write_off_the_dead();

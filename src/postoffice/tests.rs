@@ -266,6 +266,29 @@ fn a_leaver_breaks_other_barriers_and_counts_at_the_final_one() {
     job.assert_healthy();
 }
 
+/// A server goes straight to `Finalize`, and serves from there. Were it released early, it would leave the job.
+#[test]
+fn no_earlier_barrier_releases_a_replacement_from_the_final_one() {
+    let (server, worker) = (1, 2);
+    // How many barriers have passed, and who is in the next when the server dies.
+    for (passed, early) in [(0, &[][..]), (0, &[LOCAL]), (0, &[LOCAL, server]), (1, &[server])] {
+        let mut job = Job::running(1, 1, &[("PS_RECOVERY_TIMEOUT", "30")]);
+        (0..passed).for_each(|_| (0..3).for_each(|node| job.enter(node, 0, Group::ALL, false)));
+        early.iter().for_each(|&node| job.enter(node, 1, Group::ALL, false));
+        job.node(server).member.die("killed".into());
+        job.settle();
+        let heir = job.join(Role::Server, 1, None);
+        job.enter(heir, 1, Group::ALL, true);
+        for late in [LOCAL, worker].into_iter().filter(|node| !early.contains(node)) {
+            job.enter(late, 1, Group::ALL, false);
+        }
+        let releases = |job: &Job| [LOCAL, worker, heir].map(|node| job.released(node).len());
+        assert_eq!(releases(&job), [passed + 1, passed + 1, 0], "{passed} {early:?}");
+        [LOCAL, worker].into_iter().for_each(|node| job.enter(node, 2, Group::ALL, true));
+        assert_eq!(releases(&job), [passed + 2, passed + 2, 1], "{passed} {early:?}");
+    }
+}
+
 #[test]
 fn without_a_scheduler_only_the_final_barrier_passes() {
     let mut job = Job::running(1, 1, &[]);
