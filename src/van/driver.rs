@@ -35,6 +35,14 @@ const SHARED_FETCH_BYTES: usize = 512 << 10;
 /// The bells of RDMA devices have the tokens from here on, and those of links the ids of their peers.
 const FIRST_DEVICE_BELL: u64 = 1 << 32;
 
+/// What has ended the I/O thread's sleep.
+#[derive(Default)]
+struct Waking {
+    rang: bool,
+    expired: bool,
+    has_socket: bool,
+}
+
 pub(super) struct Driver {
     duty: Duty,
     misses: AtomicU32,
@@ -261,6 +269,7 @@ impl Van {
             !driver.duty.is_spinning()
                 || self.all_links().any(|link| link.unfetched_bytes() >= SHARED_FETCH_BYTES)
         };
+        let mut waking = Waking::default();
         while !driver.is_stopped() {
             for ready in self.bells.ready() {
                 if let Some((bell, fabric)) = ready.token.checked_sub(FIRST_DEVICE_BELL).zip(self.fabric()) {
@@ -270,12 +279,14 @@ impl Van {
                 pipe.inspect(|pipe| pipe.silence());
             }
             let patience = Instant::now() + STANDBY_TICK;
-            while is_needed() && self.poll(sink) && Instant::now() < patience {}
-            let (rang, expired) = self.stand_by().unwrap_or_else(|| self.watch());
-            if rang {
+            let has_moved = is_needed() && self.poll(sink);
+            while has_moved && Instant::now() < patience && is_needed() && self.poll(sink) {}
+            give_way_if(waking.has_socket && !has_moved);
+            waking = self.stand_by().unwrap_or_else(|| self.watch());
+            if waking.rang {
                 driver.doorbell.silence();
             }
-            if expired {
+            if waking.expired {
                 driver.timer.silence();
                 driver.duty.note_expiry();
             }
@@ -283,7 +294,7 @@ impl Van {
     }
 
     /// Sleeps for a tick without watching the links, unless no spinner covers them.
-    fn stand_by(&self) -> Option<(bool, bool)> {
+    fn stand_by(&self) -> Option<Waking> {
         let Driver { duty, doorbell, timer, .. } = &self.driver;
         if !duty.begin_standby() {
             duty.end_standby(false);
@@ -294,11 +305,11 @@ impl Van {
         let limit = if has_work { Duration::ZERO } else { STANDBY_TICK };
         let [rang, expired] = wait_readable([doorbell.as_fd(), timer.as_fd()], Some(limit));
         duty.end_standby(!(has_work || rang || expired));
-        Some((rang, expired))
+        Some(Waking { rang, expired, has_socket: false })
     }
 
     /// Sleeps until a link has something to do.
-    fn watch(&self) -> (bool, bool) {
+    fn watch(&self) -> Waking {
         let in_memory = || self.all_links().filter_map(|link| link.live_pipe()?.in_memory());
         in_memory().for_each(|pipe| pipe.arm());
         self.fabric().inspect(|fabric| fabric.arm());
@@ -306,7 +317,7 @@ impl Van {
         give_way_if(has_work);
         let Driver { doorbell, timer, .. } = &self.driver;
         let descriptors = [doorbell.as_fd(), timer.as_fd(), self.sockets.as_fd(), self.bells.as_fd()];
-        let [rang, expired, ..] = wait_readable(descriptors, has_work.then_some(Duration::ZERO));
-        (rang, expired)
+        let [rang, expired, has_socket, _] = wait_readable(descriptors, has_work.then_some(Duration::ZERO));
+        Waking { rang, expired, has_socket }
     }
 }
