@@ -22,8 +22,7 @@ pub(super) struct Barriers(BTreeMap<Group, BTreeMap<Connection, VecDeque<Entry>>
 impl Barriers {
     pub fn enter(&mut self, group: Group, who: Connection, entry: Entry) {
         let entries = self.0.entry(group).or_default().entry(who).or_default();
-        // `Finalize` is never the barrier that it has inherited. Released with that, a server would leave the job.
-        match entries.iter_mut().find(|earlier| earlier.ticket.is_none() && !entry.is_final) {
+        match entries.iter_mut().find(|earlier| earlier.ticket.is_none()) {
             Some(inherited) => *inherited = entry,
             None => entries.push_back(entry),
         }
@@ -38,12 +37,10 @@ impl Barriers {
         }
     }
 
-    /// Counts a process as having arrived for all its seats, ahead of its `Finalize`.
-    pub fn excuse(&mut self, group: Group, who: Connection, seats: usize, now: Duration) {
+    /// Counts a process as having arrived for all its seats.
+    pub fn excuse(&mut self, group: Group, who: Connection, seats: usize, entry: Entry) {
         let entries = self.0.entry(group).or_default().entry(who).or_default();
-        for _ in entries.iter().filter(|entry| !entry.is_final).count()..seats {
-            entries.push_front(Entry { ticket: None, is_final: false, since: now });
-        }
+        entries.resize(seats.max(entries.len()), entry);
     }
 
     pub fn groups(&self) -> Vec<Group> {

@@ -54,6 +54,7 @@ struct Peer {
     /// Meaningless until the job has started.
     id: NodeId,
     standing: Standing,
+    is_replacement: bool,
     session: Session<ToMember>,
     last_heard: Duration,
     /// When its connection closed, how long it has to dial again, and why it closed.
@@ -117,8 +118,6 @@ pub(crate) struct Scheduler {
     /// The same for each group's barrier. It is forgotten at each tick, and when a barrier changes.
     findings: [Findings; 8],
     has_passed_a_barrier: bool,
-    /// Replacements that have come before anybody was in the barrier of `Start`.
-    early_heirs: Vec<Connection>,
     has_passed_finalize: bool,
     accusations: Vec<Accusation>,
     standstill: Standstill,
@@ -147,7 +146,6 @@ impl Scheduler {
             barriers: Barriers::default(),
             findings: Default::default(),
             has_passed_a_barrier: false,
-            early_heirs: Vec::new(),
             has_passed_finalize: false,
             accusations: Vec::new(),
             standstill: Standstill::default(),
@@ -261,9 +259,6 @@ impl Scheduler {
             }
             ToScheduler::Barrier { ticket, group, is_final } => {
                 self.barriers.enter(group, from, Entry { ticket: Some(ticket), is_final, since: now });
-                if group == Group::ALL && !is_final {
-                    self.excuse_early_heirs(now);
-                }
                 if is_final { self.release_if_complete(group) } else { self.settle(group) }
             }
             ToScheduler::Explain { ticket, group } => self.explain(from, ticket, group, now),
@@ -339,12 +334,15 @@ impl Scheduler {
         {
             return;
         }
-        let released =
-            self.barriers.take(group, |who, place, _| place < self.peers[&who].applicant.seats as usize);
+        // A replacement skips barriers, so its `Finalize` is no partner of an earlier one. It counts there, and stays.
+        let is_earlier = self.barriers.all_entries(group).any(|entry| !entry.is_final);
+        let released = self.barriers.take(group, |who, place, entry| {
+            let peer = &self.peers[&who];
+            place < peer.applicant.seats as usize && !(is_earlier && entry.is_final && peer.is_replacement)
+        });
         let is_final = released.iter().any(|(_, entry)| entry.is_final);
         self.answer_entries(released, |ticket| ToMember::Released { ticket });
         self.has_passed_a_barrier = true;
-        self.early_heirs.clear();
         if is_final {
             self.has_passed_finalize = true;
             self.write_off_the_dead();

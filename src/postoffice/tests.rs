@@ -290,6 +290,23 @@ fn no_earlier_barrier_releases_a_replacement_from_the_final_one() {
 }
 
 #[test]
+fn a_replacement_in_the_final_barrier_counts_at_each_earlier_one_and_may_die_there() {
+    let mut job = Job::running(1, 1, &[("PS_RECOVERY_TIMEOUT", "30")]);
+    let (mut server, worker) = (1, 2);
+    for ticket in 1..=3 {
+        job.node(server).member.die("killed".into());
+        job.settle();
+        server = job.join(Role::Server, 1, None);
+        job.enter(server, 1, Group::ALL, true);
+        [LOCAL, worker].into_iter().for_each(|node| job.enter(node, ticket, Group::ALL, false));
+        assert_eq!([worker, server].map(|node| job.released(node).len() as u64), [ticket, 0]);
+    }
+    job.leave(worker);
+    job.enter(LOCAL, 4, Group::ALL, true);
+    assert_eq!(job.released(server), [None]);
+}
+
+#[test]
 fn without_a_scheduler_only_the_final_barrier_passes() {
     let mut job = Job::running(1, 1, &[]);
     job.enter(1, 1, Group::ALL, true);

@@ -231,6 +231,7 @@ impl Scheduler {
             applicant,
             id,
             standing: Standing::Present,
+            is_replacement: !self.is_joining(),
             session: Session::new(),
             last_heard: now,
             closed: None,

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::{Connection, LOCAL, Output, Peer, Phase, Scheduler, Standing};
 use crate::id::{Group, NodeId};
 use crate::log::seconds;
+use crate::postoffice::barriers::Entry;
 use crate::postoffice::ranks::Applicant;
 use crate::postoffice::{Pacing, has_passed};
 use crate::wire::control::{Answer, Holder, Join, Seat, ToMember};
@@ -104,6 +105,7 @@ impl Scheduler {
 
         let roster = self.roster.clone().expect("the job has started");
         applicant.seats = roster.all_seats().filter(|seat| seat.owner == you).count() as u32;
+        let seats = applicant.seats as usize;
         self.add_peer(heir, applicant, you, now);
         self.send(heir, ToMember::Roster { you, heartbeat_ms: self.heartbeat_ms(), roster });
         for peer in self.peers.values().filter(|peer| peer.has_left()).map(|peer| peer.id).collect::<Vec<_>>()
@@ -112,21 +114,19 @@ impl Scheduler {
         }
         self.barriers.bequeath(vacancy, heir);
         self.findings = Default::default();
-        if !self.has_passed_a_barrier {
-            self.early_heirs.push(heir);
-            if self.barriers.all_entries(Group::ALL).any(|entry| !entry.is_final) {
-                self.excuse_early_heirs(now);
-                self.settle(Group::ALL);
-            }
-        }
+        self.excuse_from_the_start_barrier(heir, seats, now);
     }
 
     /// A replacement skips the barrier of `Start`, so those who wait there must not wait for it.
-    pub(super) fn excuse_early_heirs(&mut self, now: Duration) {
-        for heir in std::mem::take(&mut self.early_heirs) {
-            if let Some(peer) = self.peers.get(&heir).filter(|peer| peer.is_present()) {
-                self.barriers.excuse(Group::ALL, heir, peer.applicant.seats as usize, now);
-            }
+    fn excuse_from_the_start_barrier(&mut self, heir: Connection, seats: usize, now: Duration) {
+        if !self.has_passed_a_barrier && self.barriers.all_entries(Group::ALL).any(|entry| !entry.is_final) {
+            self.barriers.excuse(
+                Group::ALL,
+                heir,
+                seats,
+                Entry { ticket: None, is_final: false, since: now },
+            );
+            self.settle(Group::ALL);
         }
     }
 
