@@ -4,6 +4,7 @@
 #include <future>
 #include <iostream>
 #include <map>
+#include <sstream>
 #include <string>
 #include <vector>
 
@@ -20,9 +21,12 @@ constexpr int kLengths[] = {1, 1000, 1000001};
 constexpr int kSplitFrom = 1000000;
 constexpr int kEveryone = ps::kScheduler + ps::kServerGroup + ps::kWorkerGroup;
 
+// In one piece, since a handler may speak at the same time as the main thread.
 template <typename... Words>
 void Say(const Words&... words) {
-  (std::cout << ... << words) << std::endl;
+  std::ostringstream line;
+  (line << ... << words) << '\n';
+  std::cout << line.str() << std::flush;
 }
 
 ps::SArray<char> BytesOf(const std::vector<float>& values) {
