@@ -32,6 +32,7 @@ pub(super) fn config(lookup: Lookup) -> Result<Config, ConfigError> {
     }
     let heartbeat_timeout = reader.get(table::PS_HEARTBEAT_TIMEOUT, parse::seconds).flatten();
     let recovery_timeout = reader.get(table::PS_RECOVERY_TIMEOUT, parse::seconds);
+    let stall_timeout = reader.get(table::PS_STALL_TIMEOUT, parse::seconds);
     let resend_after = resend_after(&mut reader);
     let drop_percent = reader.get(table::PS_DROP_MSG, |text| parse::integer(text, 0..=100)).unwrap_or(0);
     if drop_percent > 0 && resend_after.is_none() {
@@ -75,13 +76,17 @@ pub(super) fn config(lookup: Lookup) -> Result<Config, ConfigError> {
         start_timeout: reader.get(table::PS_START_TIMEOUT, parse::seconds).flatten(),
         peer_timeout: peer_timeout(&mut reader, heartbeat_timeout),
         stall_warning: reader.get(table::PS_STALL_WARNING, parse::seconds).flatten(),
-        stall_timeout: reader.get(table::PS_STALL_TIMEOUT, parse::seconds).flatten(),
+        stall_timeout: stall_timeout.flatten(),
         heartbeat_timeout,
         recovery_timeout: recovery_timeout.flatten(),
+        reconnect_timeout: reader.get(table::PS_RECONNECT_TIMEOUT, parse::seconds).flatten(),
+        stall_rule_is_off: stall_timeout == Some(None),
         recovers: recovery_timeout.is_some() || heartbeat_timeout.is_some(),
         drop_percent,
         resend_after,
         max_message_bytes: reader.get(table::PS_MAX_MESSAGE_BYTES, parse::bytes).unwrap_or_default(),
+        send_queue_bytes: reader.get(table::PS_SEND_QUEUE_BYTES, parse::bytes_or_none).unwrap_or_default(),
+        unclaimed_bytes: reader.get(table::PS_UNCLAIMED_BYTES, parse::bytes_or_none).unwrap_or_default(),
         verbose: reader.get(table::PS_VERBOSE, |text| parse::integer(text, 0..=u8::MAX)).unwrap_or_default(),
         trace: reader.text(table::PS_TRACE),
         warnings: reader.finish()?,

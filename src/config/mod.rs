@@ -70,19 +70,27 @@ pub struct Config {
     #[cfg_attr(not(feature = "zmq"), allow(dead_code))]
     pub(crate) zmq_is_local: bool,
     pub(crate) gpu: GpuSettings,
-    /// `None` is never, for all six times. None of them is under a millisecond.
+    /// `None` is never, for each of these times. None of them is under a millisecond.
     pub(crate) start_timeout: Option<Duration>,
     pub(crate) peer_timeout: Option<Duration>,
     pub(crate) stall_warning: Option<Duration>,
     pub(crate) stall_timeout: Option<Duration>,
     pub(crate) heartbeat_timeout: Option<Duration>,
     pub(crate) recovery_timeout: Option<Duration>,
+    /// How long a lost connection to the scheduler is tried again. `None` is no limit.
+    pub(crate) reconnect_timeout: Option<Duration>,
+    /// Whether `PS_STALL_TIMEOUT` is set to 0, which turns off the rule of ten times `peer_timeout`.
+    pub(crate) stall_rule_is_off: bool,
     /// Whether dead nodes are replaced. Only the scheduler's counts.
     pub(crate) recovers: bool,
     pub(crate) drop_percent: u8,
     /// `None` without `PS_RESEND`.
     pub(crate) resend_after: Option<Duration>,
     pub(crate) max_message_bytes: u64,
+    /// The memory that unsent messages may keep alive before their senders are slowed. 0 is no bound.
+    pub(crate) send_queue_bytes: u64,
+    /// The requests that are kept for apps that do not exist or have no handler. 0 is no limit.
+    pub(crate) unclaimed_bytes: u64,
     pub(crate) verbose: u8,
     pub(crate) trace: Option<String>,
     /// To be logged once, at start.

@@ -64,6 +64,8 @@ settings! {
     PS_SHM_COPY: Value("auto"), "auto, direct or ring", "how large values travel within a host";
     PS_MAX_MESSAGE_BYTES: Value("64 GiB"), BYTES, "the size of the largest message";
     PS_SHM_POOL_BYTES: Value("16 GiB"), BYTES_OR_NONE, "how much of the tensors may be shared within a host";
+    PS_SEND_QUEUE_BYTES: Value("128 MiB"), BYTES_OR_NONE, "the memory that unsent messages may keep alive";
+    PS_UNCLAIMED_BYTES: Value("1 GiB"), BYTES_OR_NONE, "the requests kept for apps that cannot take them yet";
     PS_TCP_FLOWS: Value("auto"), "auto, or 1 to 16", "the connections of each TCP link";
     PS_IO_THREADS: Value("auto"), "auto, or 1 to 64", "the threads that move data";
 
@@ -90,8 +92,9 @@ settings! {
 
     PS_START_TIMEOUT: Value("1800"), SECONDS, "the time until an incomplete job gives up";
     PS_PEER_TIMEOUT: Value("60"), SECONDS, "the silence after which a peer counts as dead";
+    PS_RECONNECT_TIMEOUT: Value("10"), SECONDS, "how long a lost connection to the scheduler is tried again";
     PS_STALL_WARNING: Value("60"), SECONDS, "the time until a stall is reported";
-    PS_STALL_TIMEOUT: Value("0"), SECONDS, "the time until a stall fails the job";
+    PS_STALL_TIMEOUT: Unset, SECONDS, "the time until a stall fails the job";
     PS_VERBOSE: Value("0"), "0 to 255", "how much is logged";
     PS_TRACE: Unset, "the name of a file", "where to write a timeline of requests";
 

@@ -45,6 +45,8 @@ fn five_settings_are_enough() {
     assert_eq!((config.start_timeout, config.stall_timeout), (Some(Duration::from_secs(1800)), None));
     assert_eq!((config.peer_timeout, config.stall_warning), (minute, minute));
     assert_eq!((config.max_message_bytes, config.verbose), (64 << 30, 0));
+    assert_eq!(config.reconnect_timeout, Some(Duration::from_secs(10)));
+    assert_eq!((config.send_queue_bytes, config.unclaimed_bytes), (128 << 20, 1 << 30));
     assert!(config.warnings.is_empty());
 }
 
@@ -224,6 +226,12 @@ fn either_timeout_turns_recovery_on() {
         assert_eq!((config.recovers, config.recovery_timeout), (recovers, limit), "{changes}");
         assert_eq!((config.peer_timeout, config.warnings), (peer_timeout, vec![]), "{changes}");
     }
+}
+
+#[test]
+fn only_an_explicit_zero_turns_the_stall_rule_off() {
+    assert!(good("PS_STALL_TIMEOUT=0").stall_rule_is_off);
+    assert!(!good("").stall_rule_is_off && !good("PS_STALL_TIMEOUT=5").stall_rule_is_off);
 }
 
 #[test]
