@@ -15,7 +15,7 @@ use crate::id::NodeId;
 use crate::memory::{Hold, Place, Pool, PoolBox, Release};
 use crate::sync::{Condvar, Mutex, MutexGuard};
 use crate::van::Message;
-use crate::wire::frame::{Stream, VALS};
+use crate::wire::frame::Stream;
 
 pub(crate) type Handler = Arc<dyn Fn(Message) + Send + Sync>;
 
@@ -59,6 +59,8 @@ pub(super) struct Mailbox {
     pub completions: Lane<Completion, Option<Handler>>,
     /// Requests with a callback that has not yet finished.
     pub callbacks_owed: AtomicUsize,
+    /// The threads that sleep in `Wait`.
+    pub sleepers: AtomicUsize,
     /// Whether the response handler sees every reply, and not only those to commands.
     pub is_bare: AtomicBool,
     pub landings: Landings,
@@ -75,9 +77,15 @@ impl Mailbox {
             requests: Lane::new(),
             completions: Lane::new(),
             callbacks_owed: 0.into(),
+            sleepers: 0.into(),
             is_bare: false.into(),
             landings: Landings::default(),
         })
+    }
+
+    /// Whether the program waits for one of these requests, in `Wait` or by a callback.
+    pub fn is_waited_on(&self) -> bool {
+        self.sleepers.load(Relaxed) > 0 || self.callbacks_owed.load(Relaxed) > 0
     }
 
     pub fn place(self: &Arc<Self>, timestamp: i32, peer: NodeId, len: usize) -> Option<Place> {
@@ -91,7 +99,7 @@ impl Mailbox {
     }
 
     pub fn take_reply(&self, mut reply: Message) -> Option<PoolBox<Request>> {
-        let (timestamp, bytes) = (reply.meta.timestamp, reply.size(VALS));
+        let timestamp = reply.meta.timestamp;
         let is_placed = reply.take_place().is_some();
         let is_for_handler = reply.meta.command || self.is_bare.load(Relaxed);
         let mut table = self.table.lock();
@@ -108,13 +116,9 @@ impl Mailbox {
         }
         // A second reply, or one to a request that has failed meanwhile, has nobody to go to.
         let (index, request) = found.filter(|(_, request)| !request.is_counted())?;
-        let part = &mut request.parts[index];
-        // Offsets were given out by the size of the reply that began to arrive first.
-        if *part.reply_bytes.get_or_insert(bytes) != bytes {
+        if !request.take_reply(index, reply, is_placed) {
             return None;
         }
-        (part.is_answered, part.is_placed) = (true, is_placed);
-        part.reply = request.purpose.pulls().then_some(reply);
         self.count(table, timestamp, 1)
     }
 
@@ -151,7 +155,7 @@ impl Mailbox {
             self.complete_later(Completion::Callback(request));
             return None;
         }
-        if request.purpose.pulls() {
+        if request.needs_join() {
             drop(table);
             request.join(&self.pool);
             table = self.table.lock();

@@ -146,7 +146,9 @@ impl Customer {
         while let Some(slot) = table.busy_slot(timestamp) {
             slot.is_awaited = true;
             self.exchange.van().inspect(|van| van.expect_more_now());
+            mailbox.sleepers.fetch_add(1, Relaxed);
             table = mailbox.retired.wait(table);
+            mailbox.sleepers.fetch_sub(1, Relaxed);
             self.exchange.van().inspect(|van| van.expect_less());
         }
         table.failure(timestamp).cloned().map_or(Ok(()), Err)

@@ -11,6 +11,7 @@ use crate::error::{Error, Result};
 use crate::id::NodeId;
 use crate::memory::{Content, Extent, Few, Pool, PoolBox};
 use crate::van::Message;
+use crate::wire::frame::VALS;
 
 /// The share of a request that one node answers.
 pub(crate) struct Part {
@@ -172,8 +173,26 @@ impl Request {
         !matches!(self.purpose, Purpose::Data { .. })
     }
 
+    /// Gives a part of a push or pull its reply, and returns whether the reply counts. `is_placed` says that its values
+    /// are in the output already. It runs under the table's lock.
+    pub(super) fn take_reply(&mut self, index: usize, reply: Message, is_placed: bool) -> bool {
+        let part = &mut self.parts[index];
+        // Offsets were given out by the size of the reply that began to arrive first.
+        if !is_placed && *part.reply_bytes.get_or_insert(reply.size(VALS)) != reply.size(VALS) {
+            return false;
+        }
+        (part.is_answered, part.is_placed) = (true, is_placed);
+        part.reply = self.purpose.pulls().then_some(reply);
+        true
+    }
+
+    /// Whether [`join`](Self::join) has anything to do. It may run the program's code, so no lock is held for it.
+    pub(super) fn needs_join(&self) -> bool {
+        self.error.is_none() && self.purpose.pulls()
+    }
+
     pub(super) fn join(&mut self, pool: &Arc<Pool>) {
-        if self.error.is_none() && self.purpose.pulls() {
+        if self.needs_join() {
             self.error = self
                 .task
                 .join(pool, &mut self.parts)
