@@ -23,6 +23,8 @@ pub enum ErrorKind {
     Abandoned,
     /// The operating system refused memory, a thread or a descriptor.
     System,
+    /// The node that was asked has answered with an error, and the message has its reason. The job goes on.
+    Rejected,
 }
 
 /// An error whose message names the cause. Cloning it does not allocate.

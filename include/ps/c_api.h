@@ -34,6 +34,33 @@
 // its values are on a GPU or have an event.
 #define PSLITE_COPIED_BYTES 4096
 
+// Values of no stated type. Like any tag of ps-lite's `DataType` that is not listed here, they match every type.
+#define PSLITE_TYPE_BYTES 0
+
+// Values of type `int16_t`.
+#define PSLITE_TYPE_INT16 2
+
+// Values of type `int32_t`.
+#define PSLITE_TYPE_INT32 3
+
+// Values of type `int64_t`.
+#define PSLITE_TYPE_INT64 4
+
+// Values of type `uint16_t`.
+#define PSLITE_TYPE_UINT16 6
+
+// Values of type `uint32_t`.
+#define PSLITE_TYPE_UINT32 7
+
+// Values of type `uint64_t`.
+#define PSLITE_TYPE_UINT64 8
+
+// Values of type `float`.
+#define PSLITE_TYPE_FLOAT 9
+
+// Values of type `double`.
+#define PSLITE_TYPE_DOUBLE 10
+
 // The version of the functions and structures in this header. A library serves its own and all earlier ones.
 #define PSLITE_ABI_VERSION 1
 
@@ -85,7 +112,7 @@ typedef struct pslite_meta {
   bool command;
   // How many of keys, values and lengths the sender names, empty or not. Only carried.
   uint8_t arrays;
-  // ps-lite's `DataType` of each of those. Only carried.
+  // The `PSLITE_TYPE_*` of each of those. Only that of the values is checked.
   uint8_t types[3];
   // ps-lite's `DeviceType` of the device that the sender means the values for, or 0. Only carried.
   uint8_t dst_device_type;
@@ -243,7 +270,7 @@ typedef struct pslite_request {
   bool pull;
   // Whether `slices` says what each server gets. Otherwise the keys' ranges do.
   bool is_sliced;
-  // ps-lite's `DataType` of the values. Only carried.
+  // A `PSLITE_TYPE_*`. The request fails if the server's values are of another numeric type.
   uint8_t value_type;
   // As in `pslite_meta`.
   uint8_t dst_device_type;
@@ -404,6 +431,9 @@ typedef void (*pslite_pending_visitor)(void *context, const struct pslite_pendin
 // The operating system refused memory, a thread or a descriptor.
 #define PSLITE_ERROR_SYSTEM 7
 
+// The node that was asked has answered with an error, and the message has its reason. The job goes on.
+#define PSLITE_ERROR_REJECTED 8
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -439,6 +469,16 @@ pslite_status pslite_customer_set_handler(struct pslite_customer *customer,
                                           void *context,
                                           pslite_release release);
 
+// Sets or replaces the handler for `PSLITE_HANDLES_DATA`, for values of a `PSLITE_TYPE_*` that have `value_bytes`
+// each. A request whose values are of another numeric type, or whose arrays have no whole number of elements, is
+// rejected and does not reach the handler.
+pslite_status pslite_customer_set_typed_handler(struct pslite_customer *customer,
+                                                uint8_t value_type,
+                                                size_t value_bytes,
+                                                pslite_handler handler,
+                                                void *context,
+                                                pslite_release release);
+
 // Sends a command to `target`, an id or a group. The body is copied.
 pslite_status pslite_command(struct pslite_customer *customer,
                              int32_t head,
@@ -454,6 +494,12 @@ pslite_status pslite_respond(struct pslite_customer *customer,
                              const struct pslite_message *reply,
                              void *context,
                              pslite_release release);
+
+// Answers a push, pull or command with an error, in place of `pslite_respond`. That request fails with
+// `PSLITE_ERROR_REJECTED` and a message that has the reason, and the job goes on.
+pslite_status pslite_reject(struct pslite_customer *customer,
+                            const struct pslite_meta *request,
+                            const char *reason);
 
 // Blocks until a request has finished, and its callback too. Returns the request's status.
 pslite_status pslite_wait(struct pslite_customer *customer, int32_t timestamp);
@@ -472,8 +518,10 @@ pslite_status pslite_customer_add_responses(struct pslite_customer *customer,
                                             int32_t timestamp,
                                             uint32_t count);
 
-// Hands the customer a copy of a message, as if it had arrived from `meta.peer`.
-pslite_status pslite_customer_accept(struct pslite_customer *customer, const struct pslite_message *message);
+// Hands the customer a copy of a message, as if it had arrived from `meta.peer`. It is an error if the job has
+// no such node.
+pslite_status pslite_customer_accept(struct pslite_customer *customer,
+                                     const struct pslite_message *message);
 
 // Sends any message as it is. `context` and `release` are as for `pslite_respond`.
 pslite_status pslite_node_send(struct pslite_node *node,

@@ -1,5 +1,6 @@
 // What pslite_rs offers beyond ps-lite. `Error` and `SetErrorHandler` come with
-// `ps/internal/error_handler.h`, and `ReadyAfter` with `ps/sarray.h`.
+// `ps/internal/error_handler.h`, `ReadyAfter` with `ps/sarray.h`, and `Reject` with the class of the app that
+// answers.
 #ifndef PS_EXT_H_
 #define PS_EXT_H_
 

@@ -24,6 +24,16 @@ struct SimpleData {
   uint32_t incarnation;
 };
 
+class SimpleApp;
+
+namespace ext {
+
+/// Answers a command with an error, in place of `Response`. That request fails with `ErrorKind::kRejected`
+/// and this reason, and the job goes on.
+inline void Reject(SimpleApp* app, const SimpleData& req, const std::string& reason);
+
+}  // namespace ext
+
 class SimpleApp {
  public:
   using Handle = std::function<void(const SimpleData& recved, SimpleApp* app)>;
@@ -55,13 +65,7 @@ class SimpleApp {
   /// Answers a command, at any time and from any thread.
   virtual void Response(const SimpleData& recv_req, const std::string& res_body = "") {
     pslite_message reply{};
-    postoffice_->instance().Address(recv_req.sender, false, &reply.meta);
-    reply.meta.app = obj_->app_id();
-    reply.meta.customer = recv_req.customer_id;
-    reply.meta.timestamp = recv_req.timestamp;
-    reply.meta.incarnation = recv_req.incarnation;
-    reply.meta.head = recv_req.head;
-    reply.meta.command = true;
+    reply.meta = CommandReplyMeta(recv_req);
     reply.body = ext::detail::BytesOf(res_body);
     ext::detail::Check(pslite_respond(obj_->c_handle(), &reply, nullptr, nullptr));
   }
@@ -106,6 +110,20 @@ class SimpleApp {
   Postoffice* postoffice_ = Postoffice::Get();
 
  private:
+  friend void ext::Reject(SimpleApp* app, const SimpleData& req, const std::string& reason);
+
+  pslite_meta CommandReplyMeta(const SimpleData& req) const {
+    pslite_meta meta{};
+    postoffice_->instance().Address(req.sender, false, &meta);
+    meta.app = obj_->app_id();
+    meta.customer = req.customer_id;
+    meta.timestamp = req.timestamp;
+    meta.incarnation = req.incarnation;
+    meta.head = req.head;
+    meta.command = true;
+    return meta;
+  }
+
   void SetHandle(std::shared_ptr<Handle>* slot, const Handle& handle, int handles) {
     ext::detail::Require(handle != nullptr, "the handle is empty");
     std::shared_ptr<Handle> replaced = std::make_shared<Handle>(handle);
@@ -125,6 +143,11 @@ class SimpleApp {
   std::shared_ptr<Handle> request_handle_;
   std::shared_ptr<Handle> response_handle_;
 };
+
+inline void ext::Reject(SimpleApp* app, const SimpleData& req, const std::string& reason) {
+  const pslite_meta meta = app->CommandReplyMeta(req);
+  detail::Check(pslite_reject(app->obj_->c_handle(), &meta, reason.c_str()));
+}
 
 }  // namespace rs
 }  // namespace ps

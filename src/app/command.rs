@@ -40,15 +40,28 @@ impl Command {
     ///
     /// If this is a reply, or the body is over `PS_MAX_MESSAGE_BYTES`.
     pub fn respond(self, body: &[u8]) -> Result<()> {
-        if !self.message.meta.request {
-            return Err(Error::misuse("a reply cannot be answered"));
-        }
+        self.check_is_request()?;
         self.replier.respond(
             self.sender(),
             self.message.meta.reply(),
             Payload::Borrowed([&[], &[], &[], body].into()),
             Default::default(),
         )
+    }
+
+    /// Answers a request with an error. It fails with [`ErrorKind::Rejected`](crate::ErrorKind::Rejected) and this
+    /// reason, and the job goes on.
+    ///
+    /// # Errors
+    ///
+    /// If this is a reply.
+    pub fn reject(self, reason: &str) -> Result<()> {
+        self.check_is_request()?;
+        self.replier.reject(self.sender(), &self.message.meta, reason)
+    }
+
+    fn check_is_request(&self) -> Result<()> {
+        if self.message.meta.request { Ok(()) } else { Err(Error::misuse("a reply cannot be answered")) }
     }
 }
 

@@ -182,7 +182,7 @@ impl<T: Pod> Responder<T> {
         let (pool, mut meta, mut events) = (self.replier.pool()?, to.meta, Events::default());
         let lent = Lent::owning(pool, batch, |batch| {
             let share = batch.borrow().share();
-            (meta, events.0[0]) = (to.reply_with(share), share.ready);
+            (meta, events.0[0]) = (to.reply_with::<T>(share), share.ready);
             share.content()
         })?;
         lent.content().gpu.inspect(|span| pool.gpu.prepare(span.gpu));

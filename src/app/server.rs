@@ -5,10 +5,10 @@ use std::marker::PhantomData;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use super::slice::Share;
-use super::worker::TYPES;
-use super::{Key, Node, Operation, Options, Pairs, SimpleApp, handler_from};
+use super::value_type::ValueType;
+use super::{Node, Operation, Options, Pairs, SimpleApp, handler_from};
 use crate::cuda::Events;
-use crate::customer::{Event, Handles, Replier};
+use crate::customer::{Handles, Replier};
 use crate::error::Result;
 use crate::id::NodeId;
 use crate::memory::{ALIGNMENT, Lent};
@@ -42,8 +42,8 @@ impl Origin {
         Options { cmd: self.meta.head, priority: self.meta.priority }
     }
 
-    pub(super) fn reply_with(&self, pairs: Share<'_>) -> Meta {
-        Meta { arrays: pairs.arrays(), types: TYPES, ..self.meta.reply() }
+    pub(super) fn reply_with<T: Pod>(&self, pairs: Share<'_>) -> Meta {
+        Meta { arrays: pairs.arrays(), types: ValueType::of::<T>().tags(), ..self.meta.reply() }
     }
 }
 
@@ -93,7 +93,7 @@ impl<T: Pod> Responder<T> {
         let pairs = Share::from(pairs);
         self.replier.respond(
             to.sender,
-            to.reply_with(pairs),
+            to.reply_with::<T>(pairs),
             Payload::Borrowed(pairs.content()),
             Events::default(),
         )
@@ -113,10 +113,20 @@ impl<T: Pod> Responder<T> {
         let mut meta = to.meta;
         let lent = Lent::owning(self.replier.pool()?, owner, |owner| {
             let pairs = Share::from(view(owner));
-            meta = to.reply_with(pairs);
+            meta = to.reply_with::<T>(pairs);
             pairs.content()
         })?;
         self.replier.respond(to.sender, meta, Payload::Lent(lent), Events::default())
+    }
+
+    /// Answers with an error. That request fails with [`ErrorKind::Rejected`](crate::ErrorKind::Rejected) and
+    /// this reason, and the job goes on.
+    ///
+    /// # Errors
+    ///
+    /// In a forked child.
+    pub fn reject(&self, to: &Origin, reason: &str) -> Result<()> {
+        self.replier.reject(to.sender, &to.meta, reason)
     }
 }
 
@@ -149,19 +159,13 @@ impl<T: Pod> Server<T> {
 
     /// Sets what is called for each request, one at a time, on the server's own thread. Each must be answered
     /// once, sooner or later. A panic fails the job.
+    ///
+    /// A request whose values are of another numeric type, or are no whole number of `T`, is rejected instead.
     pub fn set_handler(&self, mut handle: impl FnMut(Received<T>, &Responder<T>) + Send + 'static) {
-        let (responder, exchange) = (self.responder(), self.app.customer.exchange.clone());
-        let handler = handler_from(move |message| {
-            let sizes = [(KEYS, size_of::<Key>()), (VALS, size_of::<T>()), (LENS, size_of::<i32>())];
-            match sizes.into_iter().find(|&(section, element)| !message.size(section).is_multiple_of(element))
-            {
-                None => handle(Received { message, values: PhantomData }, &responder),
-                Some((section, element)) => exchange.notify(Event::Fail(format!(
-                    "{} sent an array of {} bytes, where elements of {element} bytes are expected",
-                    message.sender,
-                    message.size(section)
-                ))),
-            }
+        let responder = self.responder();
+        let handler = handler_from(move |message| match ValueType::of::<T>().objection_to(&message) {
+            None => handle(Received { message, values: PhantomData }, &responder),
+            Some(reason) => responder.replier.reject_unhandled(&message, &reason),
         });
         self.app.customer.set_handler(Handles::Data, handler);
     }

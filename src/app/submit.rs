@@ -1,6 +1,7 @@
 //! Sending one push or pull.
 
 use super::slice::{Share, Slice, slice};
+use super::value_type::ValueType;
 use crate::config::Role;
 use crate::cuda::Events;
 use crate::customer::{Customer, Part, Purpose, Request, Room, Task};
@@ -52,19 +53,12 @@ impl Options {
     }
 }
 
-/// ps-lite's `DataType` of the keys, the values and the lengths.
-pub(crate) const fn types_with(value_type: u8) -> [u8; 3] {
-    [8, value_type, 3]
-}
-
 pub(crate) struct Order<'a> {
     pub operation: Operation,
     pub options: Options,
     /// A pull has keys only.
     pub pairs: Share<'a>,
-    pub value_bytes: usize,
-    /// ps-lite's `DataType` of each array.
-    pub types: [u8; 3],
+    pub value_type: ValueType,
     /// As in [`Meta`].
     pub bound_for: (u8, i8),
     /// What a program's own slicer has made of the pairs.
@@ -83,7 +77,7 @@ impl Order<'_> {
                 "only a worker can push or pull, and this node is a {role}"
             )));
         }
-        if self.value_bytes == 0 {
+        if self.value_type.bytes == 0 {
             return Err(Error::misuse("a value cannot have a size of 0 bytes"));
         }
         match (self.lens_room, self.pairs.keys.len()) {
@@ -108,7 +102,7 @@ pub(crate) unsafe fn submit(customer: &Customer, order: &Order<'_>, mut task: im
     let slices = match order.slices {
         Some(slices) => slices,
         None => {
-            by_range = slice(pool, order.pairs, order.value_bytes, servers)?;
+            by_range = slice(pool, order.pairs, order.value_type.bytes, servers)?;
             &*by_range
         }
     };
@@ -150,7 +144,7 @@ pub(crate) unsafe fn submit(customer: &Customer, order: &Order<'_>, mut task: im
             push,
             pull,
             arrays: share.arrays(),
-            types: order.types,
+            types: order.value_type.tags(),
             bound_for: order.bound_for,
             room,
             ..Meta::default()

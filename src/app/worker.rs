@@ -9,14 +9,12 @@ use bytemuck::{Pod, cast_slice_mut};
 use super::join::{Output, Shape, join};
 use super::owning::{Owning, wanted};
 use super::slice::Share;
-use super::submit::{Order, submit, types_with};
+use super::submit::{Order, submit};
+use super::value_type::ValueType;
 use super::{Key, Node, Operation, Options, Pairs, SimpleApp};
 use crate::customer::{Part, Room, Task};
 use crate::error::Result;
 use crate::memory::{Extent, Pool};
-
-/// With ps-lite's tag for values of a type that it does not know.
-pub(super) const TYPES: [u8; 3] = types_with(11);
 
 /// The arrays of a request that runs in the background. They come back with its result, to be used again.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -105,14 +103,11 @@ impl<T: Pod + Send> Worker<T> {
     }
 
     pub(super) fn order<'a>(operation: Operation, options: Options, pairs: Share<'a>) -> Order<'a> {
-        let (pairs, value_bytes) =
-            (if operation.pushes() { pairs } else { Share::of_keys(pairs.keys) }, size_of::<T>());
         Order {
             operation,
             options,
-            pairs,
-            value_bytes,
-            types: TYPES,
+            pairs: if operation.pushes() { pairs } else { Share::of_keys(pairs.keys) },
+            value_type: ValueType::of::<T>(),
             bound_for: (0, 0),
             slices: None,
             room: None,

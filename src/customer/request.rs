@@ -1,5 +1,7 @@
 //! One request in flight: whom it waits for, and what happens when they have answered.
 
+mod rejection;
+
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
@@ -23,7 +25,7 @@ pub(crate) struct Part {
     /// Whether those values went straight to the output.
     pub is_placed: bool,
     pub is_answered: bool,
-    /// Kept if the request pulls.
+    /// Kept if the request pulls, or the reply rejects it.
     pub reply: Option<Message>,
     /// What was sent, if a replacement may need it.
     pub(super) kept: Option<PoolBox<Kept>>,
@@ -132,6 +134,8 @@ pub(crate) struct Request<T: ?Sized = dyn Task> {
     /// Sends and landings that use the request's memory. It finishes only when there are none.
     pub(super) holds: usize,
     pub(super) error: Option<Error>,
+    /// Whether a reply carries an error. That becomes the request's once the other replies are in too.
+    is_rejected: bool,
     /// When a scan for stalls first saw it, which spares each request a look at the clock.
     pub(super) seen: Option<Instant>,
     pub(super) task: T,
@@ -157,6 +161,7 @@ impl Request {
             missing,
             holds: 0,
             error: None,
+            is_rejected: false,
             seen: None,
             task,
         };
@@ -173,8 +178,8 @@ impl Request {
         !matches!(self.purpose, Purpose::Data { .. })
     }
 
-    /// Gives a part of a push or pull its reply, and returns whether the reply counts. `is_placed` says that its values
-    /// are in the output already. It runs under the table's lock.
+    /// Gives a part its reply, and returns whether the reply counts. `is_placed` says that its values are in the output
+    /// already. It runs under the table's lock.
     pub(super) fn take_reply(&mut self, index: usize, reply: Message, is_placed: bool) -> bool {
         let part = &mut self.parts[index];
         // Offsets were given out by the size of the reply that began to arrive first.
@@ -182,22 +187,25 @@ impl Request {
             return false;
         }
         (part.is_answered, part.is_placed) = (true, is_placed);
-        part.reply = self.purpose.pulls().then_some(reply);
+        self.is_rejected |= reply.meta.error;
+        if self.purpose.pulls() || reply.meta.error {
+            part.reply = Some(reply);
+        }
         true
     }
 
     /// Whether [`join`](Self::join) has anything to do. It may run the program's code, so no lock is held for it.
     pub(super) fn needs_join(&self) -> bool {
-        self.error.is_none() && self.purpose.pulls()
+        self.error.is_none() && (self.purpose.pulls() || self.is_rejected)
     }
 
     pub(super) fn join(&mut self, pool: &Arc<Pool>) {
-        if self.needs_join() {
-            self.error = self
-                .task
-                .join(pool, &mut self.parts)
-                .err()
-                .map(|error| Error::new(error.kind(), format_args!("{} failed: {error}", self.purpose)));
+        if !self.needs_join() {
+            return;
+        }
+        let rejection = self.parts.iter().find_map(|part| rejection::error_in(part.reply.as_ref()?));
+        if let Some(error) = rejection.or_else(|| self.task.join(pool, &mut self.parts).err()) {
+            self.error = Some(Error::new(error.kind(), format_args!("{} failed: {error}", self.purpose)));
         }
     }
 
@@ -217,7 +225,7 @@ impl Request {
     pub(super) fn place(&mut self, peer: NodeId, len: usize) -> Option<Extent> {
         let index = self.unanswered_part(peer).filter(|&index| self.parts[index].reply_bytes.is_none())?;
         self.parts[index].reply_bytes = Some(len);
-        let room = self.room.filter(|_| self.error.is_none())?.bytes;
+        let room = self.room.filter(|_| self.error.is_none() && !self.is_rejected)?.bytes;
         // A reply that has begun to arrive is as good as there, unless its sender may die and be replaced.
         let is_final = self.parts[index].kept.is_none();
         let settled_bytes = |part: &Part| part.reply_bytes.filter(|_| is_final || part.is_answered);

@@ -1,14 +1,15 @@
 //! App objects: their handlers, commands, replies and waits.
 
-use std::ffi::c_void;
+use std::ffi::{CStr, c_char, c_void};
 use std::sync::Arc;
 
 use super::memory::{Owned, pslite_release};
-use super::message::{Loan, pslite_message, pslite_received};
+use super::message::{Loan, pslite_message, pslite_meta, pslite_received};
 use super::node::pslite_node;
 use super::report::target_of;
 use super::status::{guard, pslite_status};
 use super::{array, null_argument, required, store};
+use crate::app::value_type::ValueType;
 use crate::customer::{Customer, Handles, Purpose};
 use crate::van::{Message, Urgency};
 use crate::wire::frame::{Meta, Stream};
@@ -115,6 +116,13 @@ pub unsafe extern "C" fn pslite_customer_free(customer: *mut pslite_customer) {
     }
 }
 
+/// A program's handler, which keeps its context.
+fn foreign_handler(handler: pslite_handler, owned: Owned) -> Result<impl Fn(Message) + Send + Sync> {
+    let handler = handler.ok_or_else(|| null_argument("handler"))?;
+    // SAFETY: the handler takes its context, and the message's blocks.
+    Ok(move |message: Message| unsafe { handler(owned.context(), &pslite_received::from(message)) })
+}
+
 /// Sets or replaces the handler for a `PSLITE_HANDLES_*`. `release` may be null.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pslite_customer_set_handler(
@@ -127,17 +135,42 @@ pub unsafe extern "C" fn pslite_customer_set_handler(
     // SAFETY: the header says that the context is released.
     let owned = unsafe { Owned::new(context, release) };
     let set = |handle: &pslite_customer| {
-        let handler = handler.ok_or_else(|| null_argument("handler"))?;
+        let call = foreign_handler(handler, owned)?;
         let handles = match handles {
             PSLITE_HANDLES_DATA => Handles::Data,
             PSLITE_HANDLES_COMMANDS => Handles::Commands,
             PSLITE_HANDLES_REPLIES => Handles::Replies,
             _ => return Err(Error::misuse(format_args!("{handles} is not a kind of handler"))),
         };
-        // SAFETY: the handler takes its context, and the message's blocks.
-        let call =
-            move |message: Message| unsafe { handler(owned.context(), &pslite_received::from(message)) };
         handle.customer.set_handler(handles, Arc::new(call));
+        Ok(())
+    };
+    // SAFETY: the handle is live.
+    unsafe { pslite_customer::call(customer, set) }
+}
+
+/// Sets or replaces the handler for `PSLITE_HANDLES_DATA`, for values of a `PSLITE_TYPE_*` that have `value_bytes`
+/// each. A request whose values are of another numeric type, or whose arrays have no whole number of elements, is
+/// rejected and does not reach the handler.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pslite_customer_set_typed_handler(
+    customer: *mut pslite_customer,
+    value_type: u8,
+    value_bytes: usize,
+    handler: pslite_handler,
+    context: *mut c_void,
+    release: pslite_release,
+) -> pslite_status {
+    // SAFETY: the header says that the context is released.
+    let owned = unsafe { Owned::new(context, release) };
+    let set = |handle: &pslite_customer| {
+        let (call, value_type) = (foreign_handler(handler, owned)?, ValueType::new(value_type, value_bytes)?);
+        let replier = handle.customer.replier.clone();
+        let checked = move |request: Message| match value_type.objection_to(&request) {
+            None => call(request),
+            Some(reason) => replier.reject_unhandled(&request, &reason),
+        };
+        handle.customer.set_handler(Handles::Data, Arc::new(checked));
         Ok(())
     };
     // SAFETY: the handle is live.
@@ -189,6 +222,26 @@ pub unsafe extern "C" fn pslite_respond(
                 loan.payload(pool, content, events)?,
                 events,
             )
+        })
+    }
+}
+
+/// Answers a push, pull or command with an error, in place of `pslite_respond`. That request fails with
+/// `PSLITE_ERROR_REJECTED` and a message that has the reason, and the job goes on.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pslite_reject(
+    customer: *mut pslite_customer,
+    request: *const pslite_meta,
+    reason: *const c_char,
+) -> pslite_status {
+    // SAFETY: the handle is live, the meta readable, and the reason null or a C string.
+    unsafe {
+        pslite_customer::call(customer, |handle| {
+            let (peer, meta) = required(request, "request")?.open()?;
+            if reason.is_null() {
+                return Err(null_argument("reason"));
+            }
+            handle.customer.replier.reject(peer, &meta, &CStr::from_ptr(reason).to_string_lossy())
         })
     }
 }
@@ -245,7 +298,8 @@ pub unsafe extern "C" fn pslite_customer_add_responses(
     }
 }
 
-/// Hands the customer a copy of a message, as if it had arrived from `meta.peer`.
+/// Hands the customer a copy of a message, as if it had arrived from `meta.peer`. It is an error if the job has
+/// no such node.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pslite_customer_accept(
     customer: *mut pslite_customer,
@@ -256,6 +310,10 @@ pub unsafe extern "C" fn pslite_customer_accept(
         pslite_customer::call(customer, |handle| {
             let pool = handle.customer.replier.pool()?;
             let (sender, meta, content, events) = required(message, "message")?.open(pool)?;
+            let sender = match handle.customer.exchange.wiring() {
+                Some(wiring) => wiring.roster.owner_of(sender)?,
+                None => sender,
+            };
             events.wait()?;
             handle.customer.accept(Message::copy_of(pool, sender, meta, content)?)
         })

@@ -7,12 +7,44 @@ use super::array;
 use super::gpu::pslite_memory;
 use super::memory::{Owned, pslite_release};
 use super::report::node_of;
+use crate::app::value_type;
 use crate::cuda::Events;
 use crate::customer::is_copied;
 use crate::memory::{Buffer, Content, Hold, Lent, Pool};
 use crate::van::{Message, Payload};
 use crate::wire::frame::{BODY, KEYS, LENS, Meta, Stream, VALS};
 use crate::{Error, NodeId, Result};
+
+/// Values of no stated type. Like any tag of ps-lite's `DataType` that is not listed here, they match every type.
+pub const PSLITE_TYPE_BYTES: u8 = 0;
+/// Values of type `int16_t`.
+pub const PSLITE_TYPE_INT16: u8 = 2;
+/// Values of type `int32_t`.
+pub const PSLITE_TYPE_INT32: u8 = 3;
+/// Values of type `int64_t`.
+pub const PSLITE_TYPE_INT64: u8 = 4;
+/// Values of type `uint16_t`.
+pub const PSLITE_TYPE_UINT16: u8 = 6;
+/// Values of type `uint32_t`.
+pub const PSLITE_TYPE_UINT32: u8 = 7;
+/// Values of type `uint64_t`.
+pub const PSLITE_TYPE_UINT64: u8 = 8;
+/// Values of type `float`.
+pub const PSLITE_TYPE_FLOAT: u8 = 9;
+/// Values of type `double`.
+pub const PSLITE_TYPE_DOUBLE: u8 = 10;
+
+static_assertions::const_assert!(
+    PSLITE_TYPE_BYTES == value_type::CHAR
+        && PSLITE_TYPE_INT16 == value_type::INT16
+        && PSLITE_TYPE_INT32 == value_type::INT32
+        && PSLITE_TYPE_INT64 == value_type::INT64
+        && PSLITE_TYPE_UINT16 == value_type::UINT16
+        && PSLITE_TYPE_UINT32 == value_type::UINT32
+        && PSLITE_TYPE_UINT64 == value_type::UINT64
+        && PSLITE_TYPE_FLOAT == value_type::FLOAT
+        && PSLITE_TYPE_DOUBLE == value_type::DOUBLE
+);
 
 /// What a message says about itself.
 #[repr(C)]
@@ -42,7 +74,7 @@ pub struct pslite_meta {
     pub command: bool,
     /// How many of keys, values and lengths the sender names, empty or not. Only carried.
     pub arrays: u8,
-    /// ps-lite's `DataType` of each of those. Only carried.
+    /// The `PSLITE_TYPE_*` of each of those. Only that of the values is checked.
     pub types: [u8; 3],
     /// ps-lite's `DeviceType` of the device that the sender means the values for, or 0. Only carried.
     pub dst_device_type: u8,
@@ -153,10 +185,10 @@ impl From<Message> for pslite_received {
     }
 }
 
-impl pslite_message {
-    /// # Safety
-    /// The arrays and the event are valid for `'a`.
-    pub(super) unsafe fn open<'a>(&self, pool: &Pool) -> Result<(NodeId, Meta, Content<'a>, Events)> {
+impl pslite_meta {
+    /// The other node, and the rest.
+    #[inline]
+    pub(super) fn open(&self) -> Result<(NodeId, Meta)> {
         let pslite_meta {
             peer,
             app,
@@ -175,7 +207,7 @@ impl pslite_message {
             dst_device_id,
             room,
             incarnation,
-        } = self.meta;
+        } = *self;
         let peer = node_of(peer)?;
         if arrays > 3 {
             return Err(Error::misuse(format_args!("a message has at most 3 arrays, not {arrays}")));
@@ -191,12 +223,22 @@ impl pslite_message {
             pull,
             command,
             fence: false,
+            error: false,
             arrays,
             types,
             bound_for: (dst_device_type, dst_device_id),
             room,
             incarnation,
         };
+        Ok((peer, meta))
+    }
+}
+
+impl pslite_message {
+    /// # Safety
+    /// The arrays and the event are valid for `'a`.
+    pub(super) unsafe fn open<'a>(&self, pool: &Pool) -> Result<(NodeId, Meta, Content<'a>, Events)> {
+        let (peer, meta) = self.meta.open()?;
         // SAFETY: as the caller promises.
         let section = |bytes: pslite_bytes, name| unsafe { array(bytes.data.cast::<u8>(), bytes.size, name) };
         let (keys, lens, body) =

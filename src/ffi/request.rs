@@ -11,7 +11,8 @@ use super::status::{PSLITE_OK, pslite_status, report};
 use super::{array, required, store, writable};
 use crate::app::join::{Output, Shape, join};
 use crate::app::slice::Share;
-use crate::app::submit::{Order, submit, types_with};
+use crate::app::submit::{Order, submit};
+use crate::app::value_type::ValueType;
 use crate::customer::{Part, Room, Task};
 use crate::memory::{Extent, Pool};
 use crate::{Error, Operation, Options, Result};
@@ -76,7 +77,7 @@ pub struct pslite_request {
     pub pull: bool,
     /// Whether `slices` says what each server gets. Otherwise the keys' ranges do.
     pub is_sliced: bool,
-    /// ps-lite's `DataType` of the values. Only carried.
+    /// A `PSLITE_TYPE_*`. The request fails if the server's values are of another numeric type.
     pub value_type: u8,
     /// As in `pslite_meta`.
     pub dst_device_type: u8,
@@ -239,8 +240,7 @@ unsafe fn submit_foreign(handle: &pslite_customer, request: &pslite_request, own
             operation,
             options: Options { cmd: request.cmd, priority: request.priority },
             pairs,
-            value_bytes,
-            types: types_with(request.value_type),
+            value_type: ValueType::new(request.value_type, value_bytes)?,
             slices: is_sliced.then_some(&slices),
             bound_for: (request.dst_device_type, request.dst_device_id),
             room: pull.then(|| Room::new(vals, memory.event())),

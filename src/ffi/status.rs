@@ -25,6 +25,8 @@ pub const PSLITE_ERROR_BAD_REPLY: pslite_status = 5;
 pub const PSLITE_ERROR_ABANDONED: pslite_status = 6;
 /// The operating system refused memory, a thread or a descriptor.
 pub const PSLITE_ERROR_SYSTEM: pslite_status = 7;
+/// The node that was asked has answered with an error, and the message has its reason. The job goes on.
+pub const PSLITE_ERROR_REJECTED: pslite_status = 8;
 
 /// Keeps the message for `pslite_last_error`.
 pub(super) fn report(error: &Error) -> pslite_status {
@@ -37,6 +39,7 @@ pub(super) fn report(error: &Error) -> pslite_status {
         ErrorKind::BadReply => PSLITE_ERROR_BAD_REPLY,
         ErrorKind::Abandoned => PSLITE_ERROR_ABANDONED,
         ErrorKind::System => PSLITE_ERROR_SYSTEM,
+        ErrorKind::Rejected => PSLITE_ERROR_REJECTED,
     }
 }
 

@@ -66,9 +66,11 @@ pub(crate) struct Meta {
     pub command: bool,
     /// Answered by the library once the requests before it have been handled.
     pub fence: bool,
+    /// A reply that rejects its request. Its body is the reason, and it has no arrays.
+    pub error: bool,
     /// How many of keys, values and lengths the sender named, empty or not.
     pub arrays: u8,
-    /// ps-lite's `DataType` of each array. Only carried.
+    /// ps-lite's `DataType` of each array.
     pub types: [u8; 3],
     /// ps-lite's `DeviceType` and number of the device that the values are meant for. Only carried.
     pub bound_for: (u8, i8),
@@ -88,6 +90,11 @@ impl Meta {
     /// The meta of an answer that carries nothing.
     pub fn reply(&self) -> Self {
         Self { request: false, arrays: 0, types: [0; 3], bound_for: (0, 0), room: 0, ..*self }
+    }
+
+    /// The meta of an answer that fails the request, for the reason in its body.
+    pub fn error_reply(&self) -> Self {
+        Self { error: true, ..self.reply() }
     }
 }
 
@@ -128,7 +135,7 @@ impl Envelope {
 
     fn encode(&self, out: &mut Vec<u8>) {
         let meta = &self.meta;
-        let flags = [meta.request, meta.push, meta.pull, meta.command, meta.fence];
+        let flags = [meta.request, meta.push, meta.pull, meta.command, meta.fence, meta.error];
         let mut bytes = [0; ENVELOPE_BYTES];
         bytes[0] = flags.iter().enumerate().map(|(bit, &set)| u8::from(set) << bit).sum();
         bytes[1] = meta.arrays;
@@ -144,10 +151,11 @@ impl Envelope {
     #[inline(always)]
     fn decode(input: &mut Input<'_>) -> Decoded<Self> {
         let [flags, arrays] = input.array()?;
-        if flags >> 5 != 0 || arrays > 3 {
+        if flags >> 6 != 0 || arrays > 3 {
             return Err(Some(Malformed(format!("a message has the flags {flags:#04x} and {arrays} arrays"))));
         }
-        let [request, push, pull, command, fence] = [0, 1, 2, 3, 4].map(|bit| flags >> bit & 1 != 0);
+        let [request, push, pull, command, fence, error] =
+            [0, 1, 2, 3, 4, 5].map(|bit| flags >> bit & 1 != 0);
         let (types, [kind, number]) = (input.array()?, input.array()?);
         let stream = input.stream()?;
         let (timestamp, head, priority, room) = (input.i32()?, input.i32()?, input.i32()?, input.u64()?);
@@ -161,6 +169,7 @@ impl Envelope {
             pull,
             command,
             fence,
+            error,
             arrays,
             types,
             bound_for: (kind, number as i8),

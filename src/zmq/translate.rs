@@ -43,7 +43,7 @@ pub(super) fn header_of(meta: &Meta, sizes: [usize; SECTIONS]) -> (Header, Note)
         control: None,
         annex: None,
     };
-    (header, Note::Data { pull, priority, bound_for, room })
+    (header, if meta.error { Note::Rejection } else { Note::Data { pull, priority, bound_for, room } })
 }
 
 pub(super) fn meta_of(header: &Header, note: Option<&Note>, arrays: usize) -> Meta {
@@ -65,6 +65,7 @@ pub(super) fn meta_of(header: &Header, note: Option<&Note>, arrays: usize) -> Me
         pull,
         command,
         fence: note == Some(&Note::Fence),
+        error: note == Some(&Note::Rejection),
         arrays: arrays as u8,
         types: std::array::from_fn(|index| header.types.get(index).copied().unwrap_or(0)),
         bound_for,

@@ -23,7 +23,8 @@ enum class ErrorKind : pslite_status {
   kPeerLeft = PSLITE_ERROR_PEER_LEFT,
   kBadReply = PSLITE_ERROR_BAD_REPLY,
   kAbandoned = PSLITE_ERROR_ABANDONED,
-  kSystem = PSLITE_ERROR_SYSTEM
+  kSystem = PSLITE_ERROR_SYSTEM,
+  kRejected = PSLITE_ERROR_REJECTED
 };
 
 /// What the library's calls throw.

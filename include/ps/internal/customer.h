@@ -15,13 +15,23 @@ inline namespace rs {
 namespace ext {
 namespace detail {
 
+template <typename Handle>
+void CallHandler(void* handle, const pslite_received* received) noexcept {
+  RunForLibrary("a handler", [&] { (*static_cast<Handle*>(handle))(Arrival(*received)); });
+}
+
 /// Makes a copy of `handle` the handler for a `PSLITE_HANDLES_*`. It takes a `const Arrival&`.
 template <typename Handle>
 void SetHandler(pslite_customer* customer, int handles, const Handle& handle) {
-  const auto call = [](void* context, const pslite_received* received) noexcept {
-    RunForLibrary("a handler", [&] { (*static_cast<Handle*>(context))(Arrival(*received)); });
-  };
-  Check(pslite_customer_set_handler(customer, handles, call, new Handle(handle), Delete<Handle>));
+  Check(pslite_customer_set_handler(customer, handles, CallHandler<Handle>, new Handle(handle),
+                                    Delete<Handle>));
+}
+
+/// Makes a copy of `handle` the handler for the pushes and pulls that fit values of type `Val`.
+template <typename Val, typename Handle>
+void SetTypedHandler(pslite_customer* customer, const Handle& handle) {
+  Check(pslite_customer_set_typed_handler(customer, ValueTypeOf<Val>(), sizeof(Val), CallHandler<Handle>,
+                                          new Handle(handle), Delete<Handle>));
 }
 
 /// Asks for a customer whose app sets handlers for itself.
@@ -88,7 +98,7 @@ class Customer {
     ext::detail::Check(pslite_customer_add_responses(handle_, timestamp, static_cast<uint32_t>(num)));
   }
 
-  /// Queues a copy of a message, as if it had arrived.
+  /// Queues a copy of a message, as if it had arrived. Throws if its sender is no node of the job.
   void Accept(const Message& recved) {
     const pslite_message view = instance_.ViewOf(recved, recved.meta.sender);
     ext::detail::Check(pslite_customer_accept(handle_, &view));

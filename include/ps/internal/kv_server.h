@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <functional>
 #include <limits>
+#include <string>
 #include <unordered_map>
 
 #include "ps/internal/kv_pairs.h"
@@ -12,6 +13,27 @@
 
 namespace ps {
 inline namespace rs {
+
+namespace ext {
+namespace detail {
+
+inline pslite_meta ReplyMeta(const KVMeta& req, int app_id, int instance_idx) {
+  pslite_meta meta{};
+  meta.peer = req.sender;
+  meta.app = app_id;
+  meta.customer = req.customer_id;
+  meta.instance = static_cast<uint8_t>(instance_idx);
+  meta.timestamp = req.timestamp;
+  meta.incarnation = req.incarnation;
+  meta.head = req.cmd;
+  meta.priority = req.priority;
+  meta.push = req.push;
+  meta.pull = req.pull;
+  return meta;
+}
+
+}  // namespace detail
+}  // namespace ext
 
 template <typename Val>
 class KVServer : public SimpleApp {
@@ -35,7 +57,8 @@ class KVServer : public SimpleApp {
 #endif
 
   /// Sets what is called for each request, one at a time and never at once with the handle for commands.
-  /// Requests wait for it.
+  /// Requests wait for it. One whose values are of another numeric type, or are no whole number of `Val`, is
+  /// rejected instead.
   void set_request_handle(const ReqHandle& request_handle) {
     ext::detail::Require(request_handle != nullptr, "the handle is empty");
     const auto handle = [this, request_handle](const ext::detail::Arrival& arrival) {
@@ -46,7 +69,7 @@ class KVServer : public SimpleApp {
       data.priority = arrival.meta().priority;
       request_handle(MetaOf(arrival.meta(), data), data, this);
     };
-    ext::detail::SetHandler(obj_->c_handle(), PSLITE_HANDLES_DATA, handle);
+    ext::detail::SetTypedHandler<Val>(obj_->c_handle(), handle);
   }
 
   /// Answers a request, at any time and from any thread, without waiting for the worker. Large arrays are
@@ -54,23 +77,14 @@ class KVServer : public SimpleApp {
   void Response(const KVMeta& req, const KVPairs<Val>& res = KVPairs<Val>()) {
     using namespace ext::detail;
     pslite_message reply{};
-    reply.meta.peer = req.sender;
-    reply.meta.app = obj_->app_id();
-    reply.meta.customer = req.customer_id;
-    reply.meta.instance = static_cast<uint8_t>(instance_idx_);
-    reply.meta.timestamp = req.timestamp;
-    reply.meta.incarnation = req.incarnation;
-    reply.meta.head = req.cmd;
-    reply.meta.priority = req.priority;
-    reply.meta.push = req.push;
-    reply.meta.pull = req.pull;
+    reply.meta = ReplyMeta(req, obj_->app_id(), instance_idx_);
     KVPairs<Val>* kept = nullptr;
     if (!res.keys.empty()) {
       TellDestination(res.vals, &reply.meta);
       reply.memory = MemoryOf(res.vals);
       reply.meta.arrays = res.lens.empty() ? 2 : 3;
       reply.meta.types[0] = GetDataType<Key>();
-      reply.meta.types[1] = GetDataType<Val>();
+      reply.meta.types[1] = ValueTypeOf<Val>();
       reply.meta.types[2] = GetDataType<int>();
       reply.keys = BytesOf(res.keys);
       reply.vals = BytesOf(res.vals);
@@ -142,6 +156,19 @@ class KVServer : public SimpleApp {
   }
 };
 
+namespace ext {
+
+/// Answers a push or pull with an error, in place of `Response`. That request fails with
+/// `ErrorKind::kRejected` and this reason, and the job goes on.
+template <typename Val>
+void Reject(KVServer<Val>* server, const KVMeta& req, const std::string& reason) {
+  Customer* const customer = server->get_customer();
+  const pslite_meta meta = detail::ReplyMeta(req, customer->app_id(), server->instance_idx_);
+  detail::Check(pslite_reject(customer->c_handle(), &meta, reason.c_str()));
+}
+
+}  // namespace ext
+
 /// A handle that keeps one value for each key, and adds what is pushed to it.
 template <typename Val>
 struct KVServerDefaultHandle {
@@ -149,9 +176,11 @@ struct KVServerDefaultHandle {
     const SArray<Key>& keys = req_data.keys;
     KVPairs<Val> reply;
     if (req_meta.push) {
-      CHECK(req_data.vals.size() == keys.size())
-          << "the default handle takes one value for each key, and got " << req_data.vals.size() << " for "
-          << keys.size();
+      if (req_data.vals.size() != keys.size()) {
+        return ext::Reject(server, req_meta,
+                           "the default handle takes one value for each key, and got " +
+                               std::to_string(req_data.vals.size()) + " for " + std::to_string(keys.size()));
+      }
       for (size_t index = 0; index < keys.size(); ++index) store[keys[index]] += req_data.vals[index];
     }
     if (req_meta.pull) {

@@ -135,7 +135,7 @@ class KVWorker : public SimpleApp {
     request.pull = call.out_vals != nullptr;
     request.cmd = call.cmd;
     request.priority = call.priority;
-    request.value_type = GetDataType<Val>();
+    request.value_type = ValueTypeOf<Val>();
     request.value_bytes = sizeof(Val);
     request.pairs = PairsOf(call.keys, call.vals, call.lens);
     TellDestination(call.vals, &request);

@@ -61,6 +61,18 @@ constexpr DataType GetDataType() {
                                                              uint16_t, uint32_t, uint64_t, float, double>());
 }
 
+namespace ext {
+namespace detail {
+
+/// The tag that values of type `V` travel with. Unlike `GetDataType`, it knows `long long` as a number.
+template <typename V>
+constexpr DataType ValueTypeOf() {
+  return SameType<V, long long>() ? INT64 : SameType<V, unsigned long long>() ? UINT64 : GetDataType<V>();
+}
+
+}  // namespace detail
+}  // namespace ext
+
 /// One member of a job.
 struct Node : ext::detail::HasEmpty<Node> {
   enum Role { SERVER, WORKER, SCHEDULER, JOINT };

@@ -3,9 +3,9 @@ use proptest::prelude::*;
 use super::*;
 
 fn envelopes() -> impl Strategy<Value = Envelope> {
-    (any::<([i32; 5], [bool; 5], [u8; 3], u64, [u64; 4])>(), 0..4u8).prop_map(|(fields, arrays)| {
+    (any::<([i32; 5], [bool; 6], [u8; 3], u64, [u64; 4])>(), 0..4u8).prop_map(|(fields, arrays)| {
         let ([app, customer, timestamp, head, priority], flags, types, room, sizes) = fields;
-        let ([request, push, pull, command, fence], stream) =
+        let ([request, push, pull, command, fence, error], stream) =
             (flags, Stream { app, customer, instance: types[0] ^ arrays });
         let meta = Meta {
             stream,
@@ -17,6 +17,7 @@ fn envelopes() -> impl Strategy<Value = Envelope> {
             pull,
             command,
             fence,
+            error,
             arrays,
             types,
             bound_for: (types[1], types[2] as i8),

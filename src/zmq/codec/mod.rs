@@ -149,6 +149,8 @@ pub(super) enum Note {
     },
     /// Answers a goodbye.
     Farewell,
+    /// On a reply that rejects its request, for the reason in its body.
+    Rejection,
 }
 
 /// ps-lite's `Meta`.

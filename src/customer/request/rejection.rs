@@ -1,0 +1,48 @@
+//! A reply that carries an error, and fails its request alone.
+
+use std::sync::LazyLock;
+use std::time::Instant;
+
+use crate::cuda::Events;
+use crate::customer::{Event, Replier};
+use crate::error::{Error, ErrorKind, Result};
+use crate::id::NodeId;
+use crate::log::Throttle;
+use crate::sync::Mutex;
+use crate::van::{Message, Payload, SMALL_BYTES};
+use crate::wire::frame::{BODY, Meta};
+
+static WARNINGS: LazyLock<(Instant, Mutex<Throttle>)> = LazyLock::new(|| (Instant::now(), Mutex::default()));
+
+impl Replier {
+    /// Answers a request with an error. A reason that is too long for a small message is cut.
+    pub fn reject(&self, to: NodeId, request: &Meta, reason: &str) -> Result<()> {
+        let limit = self.exchange.wiring().map_or(0, |wiring| wiring.max_message_bytes);
+        let body = &reason.as_bytes()[..reason.len().min(SMALL_BYTES).min(limit as usize)];
+        let payload = Payload::Borrowed([&[], &[], &[], body].into());
+        self.respond(to, request.error_reply(), payload, Events::default())?;
+
+        // The sender may never wait for this request, and then only this line shows that it was not carried out.
+        let (began, throttle) = &*WARNINGS;
+        let (app, reason) = (request.stream.app, String::from_utf8_lossy(body));
+        let line = format!("rejected a request of {to} for app {app}: {reason}");
+        throttle.lock().warn(&self.exchange.log, began.elapsed(), line);
+        Ok(())
+    }
+
+    /// Rejects a request in its handler's place. With no caller to return an error to, one fails the job.
+    pub fn reject_unhandled(&self, request: &Message, reason: &str) {
+        if let Err(error) = self.reject(request.sender, &request.meta, reason) {
+            self.exchange.notify(Event::Fail(error.to_string()));
+        }
+    }
+}
+
+/// The error that a reply carries, if it rejects its request.
+pub(super) fn error_in(reply: &Message) -> Option<Error> {
+    if !reply.meta.error {
+        return None;
+    }
+    let reason = String::from_utf8_lossy(reply.section(BODY));
+    Some(Error::new(ErrorKind::Rejected, format_args!("{} rejected it: {reason}", reply.sender)))
+}
