@@ -656,6 +656,14 @@ pslite_status pslite_submit(struct pslite_customer *customer,
                             const struct pslite_request *request,
                             int32_t *timestamp);
 
+// Writes the plain spelling of a value of `DMLC_ROLE`, `DMLC_GROUP_SIZE` or `PS_VERBOSE`, as a node would read it:
+// `worker` for `"Worker" # GPU host`, and `2` for `2.0`. The text is empty if the value counts as unset. It fails if
+// the value is a bad number, or the text and its NUL take more than `capacity` bytes.
+pslite_status pslite_setting_canonical(const char *name,
+                                       const char *value,
+                                       char *text,
+                                       size_t capacity);
+
 // The node's counters, which are 0 before it starts.
 pslite_status pslite_node_statistics(const struct pslite_node *node, struct pslite_statistics *statistics);
 

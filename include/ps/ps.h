@@ -23,9 +23,9 @@ inline bool IsScheduler() { return Postoffice::Get()->is_scheduler(); }
 /// Counts from 0 within each role.
 inline int MyRank() { return Postoffice::Get()->group_rank(); }
 
-/// The role of this name. As in `DMLC_ROLE`, letter case and surrounding space do not matter.
+/// The role of this name. As in `DMLC_ROLE`, letter case, space, quotes and a comment do not matter.
 inline Node::Role GetRole(const std::string& role_str) {
-  const std::string name = ext::detail::Normalized(role_str);
+  const std::string name = ext::detail::Canonical("DMLC_ROLE", role_str.c_str());
   if (name == "worker") return Node::WORKER;
   if (name == "server") return Node::SERVER;
   if (name == "scheduler") return Node::SCHEDULER;

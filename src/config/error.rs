@@ -8,6 +8,14 @@ pub struct ConfigError {
     pub(crate) problems: Vec<String>,
 }
 
+impl ConfigError {
+    /// A line for each setting.
+    #[doc(hidden)]
+    pub fn problems(&self) -> &[String] {
+        &self.problems
+    }
+}
+
 impl fmt::Display for ConfigError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.problems.len() {

@@ -7,15 +7,14 @@ use super::error::printable;
 use super::parse::{self, Parsed, Refusal};
 use super::reader::{Lookup, Reader};
 use super::table::{self, MAX_NODES};
-use super::{Config, ConfigError, Role, ShmCopy, Token, Transport, gpu, rdma, switches};
+use super::{Config, ConfigError, Role, ShmCopy, Token, Transport, address, gpu, rdma, switches};
 
 pub(super) fn config(lookup: Lookup) -> Result<Config, ConfigError> {
     let mut reader = Reader::new(lookup);
     let role = reader.get(table::DMLC_ROLE, role);
     let num_workers = reader.get(table::DMLC_NUM_WORKER, |text| parse::integer(text, 1..=MAX_NODES));
     let num_servers = reader.get(table::DMLC_NUM_SERVER, |text| num_servers(text, role));
-    let root_host = reader.get(table::DMLC_PS_ROOT_URI, parse::host);
-    let root_port = reader.get(table::DMLC_PS_ROOT_PORT, |text| parse::integer(text, 1..=u16::MAX));
+    let (root_host, root_port) = (root_host(&mut reader), root_port(&mut reader));
 
     // Launchers export one environment to every role, so another role's settings must not stop this one.
     let (placement, rank_order) = match role {
@@ -26,15 +25,17 @@ pub(super) fn config(lookup: Lookup) -> Result<Config, ConfigError> {
     };
     let worker_id = reader.text(table::DMLC_WORKER_ID).filter(|_| role == Some(Role::Worker));
     let choice = switches::choose(&mut reader);
-    if choice.transport == Transport::Zmq && reader.text(table::PS_JOB_TOKEN).is_some() {
+    // Quotes and a `#` may be part of a secret.
+    let token = reader.verbatim(table::PS_JOB_TOKEN).as_deref().and_then(Token::new);
+    if choice.transport == Transport::Zmq && token.is_some() {
         let complaint = "PS_JOB_TOKEN is set, and over ZeroMQ no node can prove it. Unset it, or choose another transport";
         reader.object(complaint);
     }
-    let heartbeat_timeout = reader.get(table::PS_HEARTBEAT_TIMEOUT, parse::seconds).flatten();
-    let recovery_timeout = reader.get(table::PS_RECOVERY_TIMEOUT, parse::seconds);
+    let heartbeat_timeout = heartbeat_timeout(&mut reader);
+    let recovery_timeout = recovery_timeout(&mut reader);
     let stall_timeout = reader.get(table::PS_STALL_TIMEOUT, parse::seconds);
     let resend_after = resend_after(&mut reader);
-    let drop_percent = reader.get(table::PS_DROP_MSG, |text| parse::integer(text, 0..=100)).unwrap_or(0);
+    let drop_percent = reader.get(table::PS_DROP_MSG, drop_percent).unwrap_or(0);
     if drop_percent > 0 && resend_after.is_none() {
         reader.warn(
             table::PS_DROP_MSG,
@@ -56,7 +57,7 @@ pub(super) fn config(lookup: Lookup) -> Result<Config, ConfigError> {
         interface: placement.interface,
         port: placement.port,
         port_range: placement.port_range,
-        token: reader.text(table::PS_JOB_TOKEN).as_deref().and_then(Token::new),
+        token,
         rank: placement.rank,
         worker_id: worker_id.as_deref().map(printable),
         ordered_hosts: rank_order.hosts,
@@ -87,10 +88,24 @@ pub(super) fn config(lookup: Lookup) -> Result<Config, ConfigError> {
         max_message_bytes: reader.get(table::PS_MAX_MESSAGE_BYTES, parse::bytes).unwrap_or_default(),
         send_queue_bytes: reader.get(table::PS_SEND_QUEUE_BYTES, parse::bytes_or_none).unwrap_or_default(),
         unclaimed_bytes: reader.get(table::PS_UNCLAIMED_BYTES, parse::bytes_or_none).unwrap_or_default(),
-        verbose: reader.get(table::PS_VERBOSE, |text| parse::integer(text, 0..=u8::MAX)).unwrap_or_default(),
-        trace: reader.text(table::PS_TRACE),
+        verbose: verbosity(&mut reader),
+        trace: reader.path(table::PS_TRACE),
         warnings: reader.finish()?,
     })
+}
+
+pub(super) fn root_host(reader: &mut Reader) -> Option<String> {
+    let own_port = reader.text(table::DMLC_PS_ROOT_PORT).and_then(|text| address::root_port(&text).ok());
+    reader.get(table::DMLC_PS_ROOT_URI, |text| match (address::root(text)?, own_port) {
+        ((_, Some(port)), Some(own)) if port != own => {
+            Err(Refusal::Because(format!("names port {port}, and DMLC_PS_ROOT_PORT names {own}")))
+        }
+        ((host, _), _) => Ok(host),
+    })
+}
+
+pub(super) fn root_port(reader: &mut Reader) -> Option<u16> {
+    reader.get(table::DMLC_PS_ROOT_PORT, address::root_port)
 }
 
 /// Where a worker or a server listens, and the rank that it asks for.
@@ -105,9 +120,9 @@ struct Placement {
 
 /// `count` is the number of nodes of this role, if that is known.
 fn placement(reader: &mut Reader, count: Option<u32>) -> Placement {
-    let host = reader.get(table::DMLC_NODE_HOST, parse::host);
-    let interface = if host.is_some() { None } else { reader.get(table::DMLC_INTERFACE, parse::interface) };
-    let (mut port, port_range) = (port(reader), reader.get(table::PS_PORT_RANGE, parse::port_range));
+    let host = reader.get(table::DMLC_NODE_HOST, address::host);
+    let interface = if host.is_some() { None } else { reader.get(table::DMLC_INTERFACE, address::interface) };
+    let (mut port, port_range) = (port(reader), reader.get(table::PS_PORT_RANGE, address::port_range));
     if let Some(outside) = port.take_if(|port| port_range.as_ref().is_some_and(|range| !range.contains(port)))
     {
         reader
@@ -117,15 +132,10 @@ fn placement(reader: &mut Reader, count: Option<u32>) -> Placement {
     Placement { host, interface, port, port_range, rank }
 }
 
+/// Other software sets both names: Kubernetes gives `DMLC_PORT` the URL of a service that is named `dmlc`.
 fn port(reader: &mut Reader) -> Option<u16> {
-    if reader.text(table::DMLC_PORT).is_some() {
-        return reader.get(table::DMLC_PORT, parse::node_port).flatten();
-    }
-    // Other software uses the name `PORT` too, so a strange value may not be meant for this library.
-    parse::node_port(&reader.text(table::PORT)?).unwrap_or_else(|_| {
-        reader.warn(table::PORT, &format!("is not valid and is ignored; allowed: {}", table::PORT.allowed));
-        None
-    })
+    let mut read = |setting| reader.get_or_ignore(setting, address::node_port);
+    read(table::DMLC_PORT).or_else(|| read(table::PORT)).flatten()
 }
 
 /// How the scheduler orders nodes when it hands out ranks.
@@ -136,7 +146,7 @@ struct RankOrder {
 }
 
 fn rank_order(reader: &mut Reader) -> RankOrder {
-    let hosts = reader.get(table::BYTEPS_ORDERED_HOSTS, parse::host_list).unwrap_or_default();
+    let hosts = reader.get(table::BYTEPS_ORDERED_HOSTS, address::host_list).unwrap_or_default();
     let mixed_mode = reader.get(table::BYTEPS_ENABLE_MIXED_MODE, |text| match parse::boolean(text)? {
         true if !hosts.is_empty() => Err(Refusal::Because(format!(
             "conflicts with {}: both set the order of ranks, so unset one",
@@ -153,13 +163,39 @@ fn peer_timeout(reader: &mut Reader, heartbeat_timeout: Option<Duration>) -> Opt
     if reader.text(table::PS_PEER_TIMEOUT).is_some() { timeout } else { timeout.max(heartbeat_timeout) }
 }
 
+/// A job runs in ps-lite with a negative one, which people use for "off".
+pub(super) fn heartbeat_timeout(reader: &mut Reader) -> Option<Duration> {
+    let is_negative = |text: &str| parse::any_integer(text).is_ok_and(|number| number < 0);
+    reader.get(table::PS_HEARTBEAT_TIMEOUT, |text| {
+        if is_negative(text) { Ok(None) } else { parse::seconds(text) }
+    })?
+}
+
+/// `None` if it does not turn recovery on. Here `off` differs from `0`, which waits for ever.
+pub(super) fn recovery_timeout(reader: &mut Reader) -> Option<Option<Duration>> {
+    reader.get(table::PS_RECOVERY_TIMEOUT, |text| match text.to_ascii_lowercase().as_str() {
+        "never" => Err(Refusal::Because("could mean no recovery (off) or no limit (0)".into())),
+        _ if parse::yes_or_no(text) == Some(false) => Ok(None),
+        _ => parse::seconds(text).map(Some),
+    })?
+}
+
+/// No job is stopped over how much it logs.
+pub(super) fn verbosity(reader: &mut Reader) -> u8 {
+    let level = |text: &str| match parse::yes_or_no(text) {
+        Some(is_on) => Ok(is_on.into()),
+        None => Ok(parse::any_integer(text)?.clamp(0, u8::MAX.into()) as u8),
+    };
+    reader.get_or_ignore(table::PS_VERBOSE, level).unwrap_or(0)
+}
+
 fn resend_after(reader: &mut Reader) -> Option<Duration> {
-    let milliseconds = reader.get(table::PS_RESEND_TIMEOUT, |text| parse::integer(text, 1..=1_000_000_000));
-    reader
-        .get(table::PS_RESEND, parse::boolean)
-        .filter(|&resends| resends)
-        .and(milliseconds)
-        .map(Duration::from_millis)
+    let timeout = reader.get(table::PS_RESEND_TIMEOUT, parse::milliseconds);
+    if reader.get(table::PS_RESEND, parse::boolean)? { timeout } else { None }
+}
+
+fn drop_percent(text: &str) -> Parsed<u8> {
+    if parse::yes_or_no(text) == Some(false) { Ok(0) } else { parse::integer(text, 0..=100) }
 }
 
 fn role(text: &str) -> Parsed<Role> {
@@ -191,7 +227,7 @@ fn group_size(text: &str, transport: Transport) -> Parsed<u8> {
 }
 
 fn rank(text: &str, count: Option<u32>) -> Parsed<Option<u32>> {
-    if text == "-1" {
+    if parse::any_integer(text) == Ok(-1) {
         return Ok(None);
     }
     let rank = parse::integer(text, 0..=u32::MAX)?;

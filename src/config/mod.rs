@@ -1,9 +1,12 @@
 //! A node's settings, read once per start. `docs/settings.md` describes them.
 
+mod address;
+mod canonical;
 mod choices;
 mod error;
 mod gpu;
 mod load;
+mod number;
 mod parse;
 mod rdma;
 mod reader;
@@ -11,6 +14,7 @@ mod switches;
 pub(crate) mod table;
 #[cfg(test)]
 mod tests;
+pub(crate) mod tidy;
 mod token;
 
 use std::collections::HashMap;
@@ -130,6 +134,15 @@ impl Config {
             .map(|(name, value)| (name.as_ref().to_owned(), value.as_ref().to_owned()))
             .collect();
         Config::from_lookup(|name| values.get(name).cloned())
+    }
+
+    /// One setting in its plain spelling, such as `2` for `"2.0"`. `None` if it counts as unset. Not for the token.
+    #[doc(hidden)]
+    pub fn canonical(
+        name: &str,
+        lookup: impl Fn(&str) -> Option<String>,
+    ) -> Result<Option<String>, ConfigError> {
+        canonical::setting(name, &lookup)
     }
 
     /// Whether the settings suggest stock nodes, which may be ones that never dial a TCP port.

@@ -1,12 +1,9 @@
-//! From the trimmed text of one value to its type.
+//! From the tidied text of one value to a number, a switch, a time or a size.
 
-use std::collections::HashSet;
-use std::net::{IpAddr, Ipv6Addr};
 use std::ops::RangeInclusive;
-use std::str::FromStr;
 use std::time::Duration;
 
-use super::error::printable;
+use super::number::Number;
 
 /// Why a value cannot be used.
 #[derive(Debug, PartialEq, Eq)]
@@ -19,32 +16,115 @@ pub(super) enum Refusal {
 
 pub(super) type Parsed<T> = Result<T, Refusal>;
 
-pub(super) fn integer<T: FromStr + PartialOrd>(text: &str, range: RangeInclusive<T>) -> Parsed<T> {
-    text.parse().ok().filter(|number| range.contains(number)).ok_or(Refusal::Invalid)
+/// Words after the number are a remark, as in `2 workers` or `9091/tcp`.
+pub(super) fn integer<T: TryFrom<i64> + PartialOrd>(text: &str, range: RangeInclusive<T>) -> Parsed<T> {
+    let Number { value, unit, .. } = Number::only_in(text)?;
+    if bytes_in(&unit).is_some_and(|factor| factor > 1.0) {
+        return Err(Refusal::Because("has a unit, and this setting is a plain number".into()));
+    }
+    if value.fract() != 0.0 {
+        return Err(Refusal::Because("is not a whole number".into()));
+    }
+    T::try_from(value as i64).ok().filter(|number| range.contains(number)).ok_or(Refusal::Invalid)
+}
+
+pub(super) fn any_integer(text: &str) -> Parsed<i64> {
+    integer(text, i64::MIN..=i64::MAX)
 }
 
 pub(super) fn count_or_auto(text: &str, most: u8) -> Parsed<Option<u8>> {
     if text.eq_ignore_ascii_case("auto") { Ok(None) } else { integer(text, 1..=most).map(Some) }
 }
 
-pub(super) fn boolean(text: &str) -> Parsed<bool> {
+/// A switch that is given as a word.
+pub(super) fn yes_or_no(text: &str) -> Option<bool> {
     match text.to_ascii_lowercase().as_str() {
-        "1" | "true" | "on" | "yes" => Ok(true),
-        "0" | "false" | "off" | "no" => Ok(false),
+        "true" | "on" | "yes" | "y" | "enable" | "enabled" => Some(true),
+        "false" | "off" | "no" | "n" | "disable" | "disabled" | "none" => Some(false),
+        _ => None,
+    }
+}
+
+/// As in ps-lite, every number but 0 is true.
+pub(super) fn boolean(text: &str) -> Parsed<bool> {
+    yes_or_no(text).map_or_else(|| Ok(any_integer(text)? != 0), Ok)
+}
+
+/// The shortest time. It keeps a timer's period above zero.
+const MILLISECOND: Duration = Duration::from_millis(1);
+
+fn seconds_in(unit: &str) -> Option<f64> {
+    Some(match unit {
+        "us" | "µs" => 1e-6,
+        "ms" | "msec" | "msecs" | "millis" | "millisecond" | "milliseconds" => 1e-3,
+        "s" | "sec" | "secs" | "second" | "seconds" => 1.0,
+        "m" | "min" | "mins" | "minute" | "minutes" => 60.0,
+        "h" | "hr" | "hrs" | "hour" | "hours" => 3600.0,
+        "d" | "day" | "days" => 86_400.0,
+        _ => return None,
+    })
+}
+
+/// The seconds of `HH:MM:SS`, as Slurm writes times. With two parts it would be unclear which are meant.
+fn clock_time(text: &str) -> Option<f64> {
+    let parts: Vec<u32> = text.split(':').map(|part| part.parse().ok()).collect::<Option<_>>()?;
+    let [hours, minutes, seconds] = <[u32; 3]>::try_from(parts).ok()?.map(f64::from);
+    Some(hours * 3600.0 + minutes * 60.0 + seconds)
+}
+
+/// The seconds of `90`, `1.5 min` or `1m30s`. A number alone is in `plain_unit`.
+fn sum_of_times(mut text: &str, mut plain_unit: &str) -> Parsed<f64> {
+    let mut sum = 0.0;
+    loop {
+        let Number { value, unit, rest } = Number::first_in(text)?;
+        sum +=
+            value * seconds_in(if unit.is_empty() { plain_unit } else { &unit }).ok_or(Refusal::Invalid)?;
+        if unit.is_empty() || !rest.starts_with(|letter: char| letter.is_ascii_digit()) {
+            return Number::only_in(text).map(|_| sum);
+        }
+        // The 30 of `1h30` might be minutes or seconds.
+        (text, plain_unit) = (rest, "");
+    }
+}
+
+/// `None` for 0.
+fn time(text: &str, plain_unit: &str) -> Parsed<Option<Duration>> {
+    // The ceiling keeps a deadline from overflowing.
+    const MAX: f64 = 1e9;
+    match clock_time(text).map_or_else(|| sum_of_times(text, plain_unit), Ok)? {
+        0.0 => Ok(None),
+        seconds if seconds > 0.0 && seconds <= MAX => {
+            Ok(Some(Duration::from_secs_f64(seconds).max(MILLISECOND)))
+        }
         _ => Err(Refusal::Invalid),
     }
 }
 
-/// A time in seconds, where 0 is never.
+/// A time, by default in seconds, where 0 is never.
 pub(super) fn seconds(text: &str) -> Parsed<Option<Duration>> {
-    // The ceiling keeps a deadline from overflowing; the floor keeps a timer's period above zero.
-    const MAX: f64 = 1e9;
-    const MIN: Duration = Duration::from_millis(1);
-    match text.parse::<f64>() {
-        Ok(0.0) => Ok(None),
-        Ok(seconds) if seconds > 0.0 && seconds <= MAX => Ok(Some(Duration::from_secs_f64(seconds).max(MIN))),
-        _ => Err(Refusal::Invalid),
+    const NEVER: [&str; 6] = ["never", "inf", "infinite", "infinity", "forever", "unlimited"];
+    if yes_or_no(text) == Some(false) || NEVER.iter().any(|word| text.eq_ignore_ascii_case(word)) {
+        return Ok(None);
     }
+    time(text, "s")
+}
+
+/// A time, by default in milliseconds, where 0 is as short as can be.
+pub(super) fn milliseconds(text: &str) -> Parsed<Duration> {
+    Ok(time(text, "ms")?.unwrap_or(MILLISECOND))
+}
+
+/// Every spelling counts in powers of 1024, as those of Docker, Slurm and Java do.
+fn bytes_in(unit: &str) -> Option<f64> {
+    let power = match unit {
+        "" | "b" | "byte" | "bytes" => 0,
+        "k" | "kb" | "ki" | "kib" => 1,
+        "m" | "mb" | "mi" | "mib" => 2,
+        "g" | "gb" | "gi" | "gib" => 3,
+        "t" | "tb" | "ti" | "tib" => 4,
+        _ => return None,
+    };
+    Some(1024_f64.powi(power))
 }
 
 pub(super) fn bytes(text: &str) -> Parsed<u64> {
@@ -52,168 +132,75 @@ pub(super) fn bytes(text: &str) -> Parsed<u64> {
 }
 
 pub(super) fn bytes_or_none(text: &str) -> Parsed<u64> {
-    let text = text.to_ascii_lowercase();
-    let (number, unit) = [("kib", 1 << 10), ("mib", 1 << 20), ("gib", 1 << 30)]
-        .into_iter()
-        .find_map(|(suffix, unit)| Some((text.strip_suffix(suffix)?.trim_end(), unit)))
-        .unwrap_or((&text, 1));
-    Ok(integer(number, 0..=u64::MAX / unit)? * unit)
-}
-
-/// A port to listen on, where 0 leaves the choice to the system.
-pub(super) fn node_port(text: &str) -> Parsed<Option<u16>> {
-    integer(text, 0..=u16::MAX).map(|port| (port != 0).then_some(port))
-}
-
-/// Two ports with a hyphen or, as firewalls write it, a colon between them. Or one port.
-pub(super) fn port_range(text: &str) -> Parsed<RangeInclusive<u16>> {
-    let (first, last) = text.split_once(['-', ':']).unwrap_or((text, text));
-    let first = integer(first.trim(), 1..=u16::MAX)?;
-    Ok(first..=integer(last.trim(), first..=u16::MAX)?)
-}
-
-pub(super) fn interface(text: &str) -> Parsed<String> {
-    // Linux's limit, without the terminating zero.
-    const MAX_BYTES: usize = 15;
-    let forbidden = |c: char| c.is_whitespace() || c.is_control() || c == '/' || c == ',';
-    if text.is_empty() || text.len() > MAX_BYTES || text.contains(forbidden) {
-        return Err(Refusal::Invalid);
+    let Number { value, unit, .. } = Number::only_in(text)?;
+    let factor = bytes_in(&unit).ok_or(Refusal::Invalid)?;
+    if factor == 1.0 && value.fract() != 0.0 {
+        return Err(Refusal::Because("has a fraction, and no unit".into()));
     }
-    Ok(text.to_owned())
-}
-
-/// A name or an address, in the one spelling under which equal hosts compare equal.
-pub(super) fn host(text: &str) -> Parsed<String> {
-    if let Some(literal) = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
-        ipv6(literal)
-    } else if let Ok(address) = text.parse::<IpAddr>() {
-        Ok(address.to_string())
-    } else if text.contains(':') {
-        ipv6(text)
-    } else {
-        host_name(text)
-    }
-}
-
-fn ipv6(text: &str) -> Parsed<String> {
-    let address = |text: &str| text.parse::<Ipv6Addr>().map_err(|_| Refusal::Invalid);
-    match text.split_once('%') {
-        Some((literal, zone)) => Ok(format!("{}%{}", address(literal)?, interface(zone)?)),
-        None => Ok(address(text)?.to_string()),
-    }
-}
-
-fn host_name(text: &str) -> Parsed<String> {
-    const MAX_BYTES: usize = 253;
-    // Container runtimes put underscores in names, although DNS does not.
-    let spelled_well = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
-    let mistyped_address =
-        text.contains('.') && text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
-    if text.is_empty() || text.len() > MAX_BYTES || !spelled_well || mistyped_address {
-        return Err(Refusal::Invalid);
-    }
-    Ok(text.to_ascii_lowercase())
-}
-
-/// Distinct hosts separated by commas, with their ports dropped.
-pub(super) fn host_list(text: &str) -> Parsed<Vec<String>> {
-    let mut hosts = Vec::new();
-    let mut seen = HashSet::new();
-    // A list built by a shell loop tends to end in a comma.
-    for entry in text.split(',').map(str::trim).filter(|entry| !entry.is_empty()) {
-        // The whole entry comes first: the last colon of a bare IPv6 address starts no port.
-        let host = host(entry)
-            .or_else(|refusal| entry.rsplit_once(':').map_or(Err(refusal), |(before, _port)| host(before)))
-            .map_err(|_| Refusal::Because(format!("holds \"{}\", which is no host", printable(entry))))?;
-        if !seen.insert(host.clone()) {
-            return Err(Refusal::Because(format!("names {host} twice")));
-        }
-        hosts.push(host);
-    }
-    Ok(hosts)
+    let bytes = (value * factor).ceil();
+    if value >= 0.0 && bytes <= u64::MAX as f64 { Ok(bytes as u64) } else { Err(Refusal::Invalid) }
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
+    use std::fmt::Debug;
+
     use super::*;
 
-    fn refuses<T: std::fmt::Debug>(parse: fn(&str) -> Parsed<T>, texts: &[&str]) {
+    pub fn refuses<T: Debug>(parse: fn(&str) -> Parsed<T>, texts: &[&str]) {
         for text in texts {
             parse(text).expect_err(text);
         }
     }
 
-    #[test]
-    fn integers_are_whole_and_in_range() {
-        assert_eq!(integer("10", 1..=10_u32), Ok(10));
-        refuses(
-            |text| integer(text, 1..=10_u32),
-            &["0", "11", "-1", "1.0", "2x", "0x2", "99999999999999999999"],
-        );
-    }
-
-    #[test]
-    fn booleans_have_four_spellings() {
-        for (yes, no) in [("1", "0"), ("True", "FALSE"), ("on", "oFF"), ("YES", "no")] {
-            assert_eq!((boolean(yes), boolean(no)), (Ok(true), Ok(false)));
+    pub fn reads<T: Debug + PartialEq>(parse: fn(&str) -> Parsed<T>, value: T, texts: &[&str]) {
+        for text in texts {
+            assert_eq!(parse(text).as_ref(), Ok(&value), "{text:?}");
         }
-        refuses(boolean, &["2", "y", "enable"]);
     }
 
     #[test]
-    fn times_may_be_fractions_but_never_round_to_never() {
-        assert_eq!(seconds("0.0"), Ok(None));
-        assert_eq!(seconds("0.25"), Ok(Some(Duration::from_millis(250))));
-        assert_eq!(seconds("1e-12"), Ok(Some(Duration::from_millis(1))));
-        assert_eq!(seconds("1E9"), Ok(Some(Duration::from_secs(1_000_000_000))));
-        refuses(seconds, &["-1", "1000000001", "nan", "inf", "5s", "1,5"]);
+    fn integers_may_be_spelt_in_any_way_that_has_one_meaning() {
+        let count = |text: &str| integer(text, 1..=1000_u32);
+        reads(count, 20, &["20", "+20", "020", "20.0", "20.", "20,0", "2e1", "2.0E+01", "0x14", "20L"]);
+        reads(count, 20, &["20 workers", "20/tcp", "20%", "20#2", "20 (2 on each host)", "20 // was 2"]);
+        reads(count, 1000, &["1e3", "1_000"]);
+        refuses(count, &["0", "1001", "-1", "1e99", "1e999", "four", ".", "_", "e3", "--2", "$N"]);
+        refuses(count, &["1.5", "1,5", "1,000", "1 000", "1.000.000", "2-4", "2x4", "2*4", "2,4,8", "1k"]);
+    }
+
+    #[test]
+    fn a_switch_is_a_word_or_a_number() {
+        reads(boolean, true, &["1", "True", "on", "YES", "y", "enabled", "2", "1.0", "-1"]);
+        reads(boolean, false, &["0", "FALSE", "oFF", "no", "None", "0.0", "00"]);
+        refuses(boolean, &["0.5", "maybe"]);
+    }
+
+    #[test]
+    fn times_take_units_and_fractions_but_never_round_to_never() {
+        let millis = |count| Some(Duration::from_millis(count));
+        reads(seconds, None, &["0", "0.0", "0s", "never", "inf", "off"]);
+        reads(seconds, millis(250), &["0.25", ".25", "0,25", "250ms", "250 MS"]);
+        reads(
+            seconds,
+            millis(90_000),
+            &["90", "90s", "90 seconds", "1.5m", "1m30s", "1 min 30 s", "00:01:30"],
+        );
+        reads(seconds, millis(1), &["1e-12", "3us"]);
+        reads(seconds, millis(1_000_000_000_000), &["1E9"]);
+        refuses(
+            seconds,
+            &["-1", "1000000001", "nan", "true", "5 weeks", "1h30", "1:30", "1,000", "5 5", "1s 2s,3"],
+        );
+        reads(milliseconds, Duration::from_secs(2), &["2000", "2s"]);
+        reads(milliseconds, MILLISECOND, &["0", "1"]);
     }
 
     #[test]
     fn sizes_take_binary_units() {
-        assert_eq!(bytes("1000"), Ok(1000));
-        assert_eq!(bytes("2KiB"), Ok(2048));
-        assert_eq!(bytes("3 mib"), Ok(3 << 20));
-        assert_eq!(bytes("64 GIB"), Ok(64 << 30));
-        refuses(bytes, &["0", "0KiB", "GiB", "1GB", "1.5GiB", "-1", "17179869184GiB"]);
-    }
-
-    #[test]
-    fn hosts_get_one_spelling() {
-        for (text, canonical) in [
-            ("10.0.0.1", "10.0.0.1"),
-            ("Job_1-PS.example.", "job_1-ps.example."),
-            ("123456789012", "123456789012"),
-            ("[::1]", "::1"),
-            ("FD00:0:0::0001", "fd00::1"),
-            ("[FE80::1%enP1s0]", "fe80::1%enP1s0"),
-        ] {
-            assert_eq!(host(text).as_deref(), Ok(canonical));
-        }
-        refuses(host, &["a:9000", "[::1]:9000", "tcp://a", "a b", "10.0.0.256", "[]", "[::1", "[a]", "::1%"]);
-        refuses(host, &[&"a".repeat(254)]);
-    }
-
-    #[test]
-    fn a_port_range_runs_upwards() {
-        for text in ["9000-9009", "9000:9009", "9000 - 9009"] {
-            assert_eq!(port_range(text), Ok(9000..=9009));
-        }
-        assert_eq!(port_range("65535"), Ok(65535..=65535));
-        refuses(port_range, &["9009-9000", "0-9", "9000-", "-9000", "1-65536", "1-2-3", "1,2"]);
-    }
-
-    #[test]
-    fn an_interface_is_one_short_name() {
-        assert_eq!(interface("enP1s0:1").as_deref(), Ok("enP1s0:1"));
-        refuses(interface, &["eth0,eth1", "eth 0", "a/b", "eth\x000", "sixteen-letters!"]);
-    }
-
-    #[test]
-    fn host_lists_lose_their_ports() {
-        let hosts = host_list("10.0.0.2:1234, Node-A,[fd00::1]:80,fd00::2:80,").unwrap();
-        assert_eq!(hosts, ["10.0.0.2", "node-a", "fd00::1", "fd00::2:80"]);
-        assert_eq!(host_list("a:1,b,A:2"), Err(Refusal::Because("names a twice".into())));
-        refuses(host_list, &["a b", "a,:80", "a:1:2"]);
+        reads(bytes, 1000, &["1000", "1e3", "1000.0", "1000 bytes"]);
+        reads(bytes, 3 << 29, &["1536 MiB", "1536m", "1.5G", "1.5gb", "1.5Gi", "1572864k"]);
+        reads(bytes, u64::MAX, &["18446744073709551615"]);
+        refuses(bytes, &["0", "0KiB", "GiB", "1.5", "-1", "-1e-9k", "1 Gbit", "1,024M", "99999999999GiB"]);
     }
 }

@@ -2,7 +2,7 @@
 
 use super::parse::{self, Parsed, Refusal};
 use super::reader::Reader;
-use super::table;
+use super::{table, tidy};
 
 /// A device's name, and one of its ports or all.
 pub(crate) type PortName = (String, Option<u8>);
@@ -42,22 +42,27 @@ pub(super) fn read(reader: &mut Reader) -> Rdma {
 
 /// However large it is, since the device lowers it.
 fn depth(text: &str) -> Parsed<u32> {
-    parse::integer(text, 1..=u128::MAX).map(|depth| depth.try_into().unwrap_or(u32::MAX))
+    parse::integer(text, 1..=i64::MAX).map(|depth| depth.try_into().unwrap_or(u32::MAX))
 }
 
 fn mtu(text: &str) -> Parsed<u32> {
-    Some(parse::integer(text, 256..=4096u32)?).filter(|mtu| mtu.is_power_of_two()).ok_or(Refusal::Invalid)
+    match parse::bytes(text)? {
+        mtu @ (256 | 512 | 1024 | 2048 | 4096) => Ok(mtu as u32),
+        _ => Err(Refusal::Invalid),
+    }
 }
 
 fn ports(text: &str) -> Parsed<Vec<PortName>> {
     let port = |entry: &str| {
         let (name, number) =
-            entry.split_once(':').map_or((entry, None), |(name, number)| (name.trim(), Some(number)));
+            entry.split_once(':').map_or((entry, None), |(name, number)| (name, Some(number)));
         if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
         {
             return Err(Refusal::Invalid);
         }
-        Ok((name.to_owned(), number.map(|number| parse::integer(number.trim(), 1..=u8::MAX)).transpose()?))
+        Ok((name.to_owned(), number.map(|number| parse::integer(number, 1..=u8::MAX)).transpose()?))
     };
-    text.split(',').map(str::trim).filter(|entry| !entry.is_empty()).map(port).collect()
+    // Space around the colon separates no entries.
+    let text = text.split(':').map(str::trim).collect::<Vec<_>>().join(":");
+    tidy::entries(&text).map(port).collect()
 }

@@ -1,9 +1,9 @@
 //! Looks settings up, and collects what is wrong with them instead of stopping at the first.
 
-use super::ConfigError;
 use super::error::printable;
 use super::parse::{Parsed, Refusal};
 use super::table::{Fallback, Setting};
+use super::{ConfigError, tidy};
 
 pub(super) type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;
 
@@ -18,11 +18,31 @@ impl<'a> Reader<'a> {
         Reader { lookup, problems: Vec::new(), warnings: Vec::new() }
     }
 
-    /// The user's value, trimmed, unless that leaves nothing.
+    /// The user's value as it is, but for surrounding space. `None` if that leaves nothing.
+    pub fn verbatim(&self, setting: &Setting) -> Option<String> {
+        self.tidied(setting, str::trim)
+    }
+
+    /// The same without quotes and a comment.
     pub fn text(&self, setting: &Setting) -> Option<String> {
-        let value = (self.lookup)(setting.name)?;
-        let value = value.trim();
-        (!value.is_empty()).then(|| value.to_owned())
+        self.tidied(setting, tidy::value)
+    }
+
+    pub fn path(&self, setting: &Setting) -> Option<String> {
+        self.tidied(setting, tidy::path)
+    }
+
+    fn tidied(&self, setting: &Setting, tidy: fn(&str) -> &str) -> Option<String> {
+        Some(tidy(&(self.lookup)(setting.name)?).to_owned()).filter(|value| !value.is_empty())
+    }
+
+    /// The user's value. A bad one gets a warning, and counts as unset.
+    pub fn get_or_ignore<T>(&mut self, setting: &Setting, parse: fn(&str) -> Parsed<T>) -> Option<T> {
+        let parsed = parse(&self.text(setting)?);
+        if parsed.is_err() {
+            self.warn(setting, &format!("is not valid and is ignored; allowed: {}", setting.allowed));
+        }
+        parsed.ok()
     }
 
     /// The user's value or the default. `None` if there is neither, or a problem was recorded.

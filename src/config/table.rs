@@ -22,12 +22,12 @@ use Fallback::{Required, Unset, Value};
 pub(crate) const MAX_NODES: u32 = 1_000_000;
 
 const BOOLEAN: &str = "0, 1, false, true, off, on, no or yes";
-const BYTES: &str = "a whole number above 0, of bytes or with KiB, MiB or GiB";
-const BYTES_OR_NONE: &str = "a whole number of bytes, or with KiB, MiB or GiB";
+const BYTES: &str = "a size above 0, in bytes or as in 64M or 1.5GiB";
+const BYTES_OR_NONE: &str = "a size in bytes, or as in 64M or 1.5GiB";
 const DEPTH: &str = "a whole number above 0";
 const HOST: &str = "a host name, or an IPv4 or IPv6 address, without a port";
 const NODE_PORT: &str = "1 to 65535, or 0 for any free port";
-const SECONDS: &str = "seconds up to 1e9, or 0 for never";
+const SECONDS: &str = "seconds up to 1e9, a time such as 500ms or 5m, or 0 for never";
 
 macro_rules! settings {
     ($($name:ident: $default:expr, $allowed:expr, $meaning:expr;)*) => {
@@ -65,7 +65,7 @@ settings! {
     PS_MAX_MESSAGE_BYTES: Value("64 GiB"), BYTES, "the size of the largest message";
     PS_SHM_POOL_BYTES: Value("16 GiB"), BYTES_OR_NONE, "how much of the tensors may be shared within a host";
     PS_SEND_QUEUE_BYTES: Value("128 MiB"), BYTES_OR_NONE, "the memory that unsent messages may keep alive";
-    PS_UNCLAIMED_BYTES: Value("1 GiB"), BYTES_OR_NONE, "the requests kept for apps that cannot take them yet";
+    PS_UNCLAIMED_BYTES: Value("128 MiB"), BYTES_OR_NONE, "the requests kept for apps that cannot take them yet";
     PS_TCP_FLOWS: Value("auto"), "auto, or 1 to 16", "the connections of each TCP link";
     PS_IO_THREADS: Value("auto"), "auto, or 1 to 64", "the threads that move data";
 
@@ -100,11 +100,12 @@ settings! {
 
     DMLC_GROUP_SIZE: Value("1"), "1 to 255", "the number of instances in each node";
     PS_JOB_TOKEN: Unset, "any text", "a secret that every node must know";
-    PS_RECOVERY_TIMEOUT: Unset, "seconds up to 1e9, or 0 to wait for ever", "the wait for a dead node's replacement";
+    PS_RECOVERY_TIMEOUT: Unset, "seconds up to 1e9, a time such as 5m, 0 to wait for ever, or off",
+        "the wait for a dead node's replacement";
     PS_HEARTBEAT_TIMEOUT: Value("0"), SECONDS, "the silence after which a node may be replaced";
     PS_DROP_MSG: Value("0"), "0 to 100", "the percentage of messages to drop on purpose";
     PS_RESEND: Value("0"), BOOLEAN, "whether a dropped message comes again";
-    PS_RESEND_TIMEOUT: Value("1000"), "1 to 1000000000 milliseconds", "the time until a dropped message comes again";
+    PS_RESEND_TIMEOUT: Value("1000"), "milliseconds, or a time such as 2s", "the time until a dropped message comes again";
 }
 
 /// The tuning knobs that are accepted and never read.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::findings::{Findings, Level};
 use super::spelling::intended;
 use crate::config::table::{self, ALL, Fallback, MAX_NODES, Setting};
-use crate::config::{Config, Role};
+use crate::config::{Config, Role, tidy};
 
 type Variables = BTreeMap<String, String>;
 
@@ -36,13 +36,13 @@ pub(super) fn examine(findings: &mut Findings) -> Subject {
     let lossy = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
     let mut variables: Variables =
         std::env::vars_os().map(|(name, value)| (lossy(name), lossy(value))).collect();
-    variables.retain(|_, value| !value.trim().is_empty());
+    variables.retain(|name, value| is_set(name, value));
     list(&variables, findings);
     check_names(&variables, findings);
 
     // The C++ headers start a server and a worker for it.
     let role = variables.get_mut(table::DMLC_ROLE.name);
-    let joint = role.filter(|role| role.trim().eq_ignore_ascii_case("joint"));
+    let joint = role.filter(|role| tidy::value(role).eq_ignore_ascii_case("joint"));
     let is_joint = joint.map(|role| *role = Role::Worker.to_string()).is_some();
 
     let config = check_values(&mut variables, findings);
@@ -59,6 +59,11 @@ pub(super) fn examine(findings: &mut Findings) -> Subject {
         servers: has(table::DMLC_NUM_SERVER).then_some(config.num_servers),
         config,
     }
+}
+
+fn is_set(name: &str, value: &str) -> bool {
+    let is_verbatim = name == table::PS_JOB_TOKEN.name;
+    !if is_verbatim { value.trim() } else { tidy::value(value) }.is_empty()
 }
 
 fn list(variables: &Variables, findings: &mut Findings) {

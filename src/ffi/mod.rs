@@ -12,6 +12,7 @@ mod node;
 mod process;
 mod report;
 mod request;
+mod settings;
 mod statistics;
 mod status;
 mod tensor;

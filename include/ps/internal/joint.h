@@ -2,9 +2,7 @@
 #ifndef PS_INTERNAL_JOINT_H_
 #define PS_INTERNAL_JOINT_H_
 
-#include <algorithm>
 #include <atomic>
-#include <cctype>
 #include <chrono>
 #include <exception>
 #include <functional>
@@ -12,22 +10,12 @@
 #include <thread>
 
 #include "ps/internal/runtime.h"
-#include "ps/internal/utils.h"
+#include "ps/internal/settings.h"
 
 namespace ps {
 inline namespace rs {
 namespace ext {
 namespace detail {
-
-/// In lower case and without surrounding space, as settings are read.
-inline std::string Normalized(const std::string& text) {
-  const char* const space = " \t\r\n";
-  std::string name = text.substr(0, text.find_last_not_of(space) + 1);
-  name.erase(0, name.find_first_not_of(space));
-  std::transform(name.begin(), name.end(), name.begin(),
-                 [](unsigned char letter) { return std::tolower(letter); });
-  return name;
-}
 
 /// Whether the latest start was in the joint role.
 inline std::atomic<bool>& WasJoint() {
@@ -38,9 +26,7 @@ inline std::atomic<bool>& WasJoint() {
 inline bool HasAnyStarted() { return Runtime::Get().has_started() || Runtime::OfJointWorker().has_started(); }
 
 /// Outside a job, whether `DMLC_ROLE` says so.
-inline bool IsJoint() {
-  return HasAnyStarted() ? WasJoint().load() : Normalized(GetEnv("DMLC_ROLE", "")) == "joint";
-}
+inline bool IsJoint() { return HasAnyStarted() ? WasJoint().load() : Setting("DMLC_ROLE") == "joint"; }
 
 /// Runs both starts at once, since each waits for the other. The first to fail ends the other, and is thrown.
 inline void StartJointly(const std::function<void()>& server, const std::function<void()>& worker) {

@@ -2,7 +2,6 @@
 #ifndef PS_INTERNAL_POSTOFFICE_H_
 #define PS_INTERNAL_POSTOFFICE_H_
 
-#include <algorithm>
 #include <atomic>
 #include <functional>
 #include <map>
@@ -14,6 +13,7 @@
 
 #include "ps/internal/env.h"
 #include "ps/internal/joint.h"
+#include "ps/internal/settings.h"
 #include "ps/internal/van.h"
 #include "ps/range.h"
 
@@ -176,7 +176,7 @@ class Postoffice {
       static auto* const joint_worker = new Postoffice(runtime, 0);
       return joint_worker;
     }
-    ext::detail::Require(index > 0 && index < std::min(GetEnv("DMLC_GROUP_SIZE", 1), 255),
+    ext::detail::Require(index > 0 && index < ext::detail::NumericSetting("DMLC_GROUP_SIZE"),
                          "an instance index must be below DMLC_GROUP_SIZE");
     static auto* const mutex = new std::mutex;
     static auto* const others = new std::map<std::pair<Runtime*, int>, Postoffice*>;
@@ -199,7 +199,7 @@ class Postoffice {
 
   void Join(int customer_id, const ext::detail::StartOptions& options, bool do_barrier) {
     if (instance_.index != 0) return;
-    verbose_ = GetEnv("PS_VERBOSE", 0);
+    verbose_ = ext::detail::NumericSetting("PS_VERBOSE");
     preferred_rank_ = options.rank;
     runtime_.Start(customer_id, options);
     // The others have long passed it when a replacement comes.

@@ -5,6 +5,7 @@
 #include <inttypes.h>
 
 #include <cstdlib>
+#include <cstring>
 #include <type_traits>
 
 // This may be dmlc-core's copy. Its CHECK_EQ and kin print their operands, so the ps headers keep to CHECK.
@@ -24,7 +25,7 @@ using IsInteger = std::integral_constant<bool, std::is_integral<V>::value && !st
 // strtoull wraps a negative number, and the cast wraps it back.
 template <typename V>
 V FromSetting(const char* text, std::true_type /*integer*/) {
-  return static_cast<V>(std::strtoull(text, nullptr, 10));
+  return static_cast<V>(std::strtoull(text + std::strspn(text, " \t\"'"), nullptr, 10));
 }
 
 template <typename V>
@@ -35,9 +36,9 @@ V FromSetting(const char* text, std::false_type /*integer*/) {
 }  // namespace detail
 }  // namespace ext
 
-/// The variable `key`, or `default_val` if it is unset. An integer is read from the leading digits, and is 0
-/// without any. Other types are made from the text's pointer, so a `bool` is true whenever the variable is
-/// set, even to "0": BytePS depends on that.
+/// The variable `key`, or `default_val` if it is unset. An integer is read from the leading digits, also
+/// within quotes, and is 0 without any. Other types are made from the text's pointer, so a `bool` is true
+/// whenever the variable is set, even to "0": BytePS depends on that.
 template <typename V>
 V GetEnv(const char* key, V default_val) {
   const char* text = Environment::Get()->find(key);

@@ -1,24 +1,31 @@
-//! Reads variables by the library's rules: space around a value does not count, and empty is unset.
+//! Reads variables: the job's settings by the library's rules, and those of other launchers as they are.
 
-use std::str::FromStr;
+use pslite_rs::Config;
 
 use crate::error::{Error, Result};
 
+/// Space around a value does not count, and empty is unset.
 pub fn text(name: &str) -> Option<String> {
     let value = std::env::var_os(name)?.to_string_lossy().trim().to_owned();
     (!value.is_empty()).then_some(value)
 }
 
-pub fn parsed<T: FromStr>(name: &str, expected: &str) -> Result<Option<T>> {
-    let parse =
-        |text: String| text.parse().map_err(|_| Error::usage(format!("{name}={text:?} is not {expected}")));
+pub fn count(name: &str) -> Result<Option<u32>> {
+    let parse = |text: String| {
+        text.parse().map_err(|_| Error::usage(format!("{name}={text:?} is not a whole number")))
+    };
     text(name).map(parse).transpose()
 }
 
-pub fn count(name: &str) -> Result<Option<u32>> {
-    parsed(name, "a whole number")
+/// A setting of the library's, in its plain spelling.
+pub fn setting(name: &str) -> Result<Option<String>> {
+    Config::canonical(name, text).map_err(|error| Error::usage(error.problems().join("; ")))
+}
+
+pub fn root_host() -> Result<Option<String>> {
+    setting("DMLC_PS_ROOT_URI")
 }
 
 pub fn root_port() -> Result<Option<u16>> {
-    Ok(parsed::<std::num::NonZeroU16>("DMLC_PS_ROOT_PORT", "a port from 1 to 65535")?.map(u16::from))
+    Ok(setting("DMLC_PS_ROOT_PORT")?.and_then(|port| port.parse().ok()))
 }

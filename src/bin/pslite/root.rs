@@ -35,14 +35,13 @@ impl FromStr for Root {
 
 /// Asks the library, so that the two cannot disagree.
 fn is_host(text: &str) -> bool {
-    Config::from_pairs([
-        ("DMLC_ROLE", "scheduler"),
-        ("DMLC_NUM_WORKER", "1"),
-        ("DMLC_NUM_SERVER", "1"),
-        ("DMLC_PS_ROOT_PORT", "1"),
-        ("DMLC_PS_ROOT_URI", text),
-    ])
-    .is_ok()
+    // Unlike the scheduler's, a node's own host cannot come with a port.
+    matches!(Config::canonical("DMLC_NODE_HOST", |_| Some(text.into())), Ok(Some(_)))
+}
+
+/// The host that `--root` or else `DMLC_PS_ROOT_URI` names.
+pub fn host(root: Option<&Root>) -> error::Result<Option<String>> {
+    root.map_or_else(environment::root_host, |root| Ok(Some(root.host.clone())))
 }
 
 /// The port that `--root`, `--port` or else `DMLC_PS_ROOT_PORT` names.

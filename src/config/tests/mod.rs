@@ -1,6 +1,7 @@
 //! Whole environments, read as a node would read them.
 
 mod docs;
+mod spellings;
 
 use std::time::Duration;
 
@@ -46,7 +47,7 @@ fn five_settings_are_enough() {
     assert_eq!((config.peer_timeout, config.stall_warning), (minute, minute));
     assert_eq!((config.max_message_bytes, config.verbose), (64 << 30, 0));
     assert_eq!(config.reconnect_timeout, Some(Duration::from_secs(10)));
-    assert_eq!((config.send_queue_bytes, config.unclaimed_bytes), (128 << 20, 1 << 30));
+    assert_eq!((config.send_queue_bytes, config.unclaimed_bytes), (128 << 20, 128 << 20));
     assert!(config.warnings.is_empty());
 }
 
@@ -74,13 +75,13 @@ fn roles_read_back_as_they_print() {
 
 #[test]
 fn all_problems_come_in_one_message() {
-    let error = read("DMLC_ROLE= DMLC_NUM_WORKER=1000001 PS_TRANSPORT=ucx PS_VERBOSE=\x07").unwrap_err();
+    let error = read("DMLC_ROLE= DMLC_NUM_WORKER=1000001 PS_TRANSPORT=ucx PS_DROP_MSG=\x07").unwrap_err();
     let expected = [
         "4 settings are bad or missing:",
         "  DMLC_ROLE (this node's role) is not set; allowed: worker, server or scheduler",
         r#"  DMLC_NUM_WORKER="1000001" is not valid; allowed: 1 to 1000000"#,
         r#"  PS_TRANSPORT="ucx" is not valid; allowed: auto, shm, rdma, tcp or zmq"#,
-        r#"  PS_VERBOSE="\u{7}" is not valid; allowed: 0 to 255"#,
+        r#"  PS_DROP_MSG="\u{7}" is not valid; allowed: 0 to 100"#,
     ];
     assert_eq!(error.to_string(), expected.join("\n"));
     assert_eq!(Config::from_lookup(|_| None).unwrap_err().problems.len(), WORKER.len());
@@ -123,13 +124,15 @@ fn the_node_host_wins_over_the_interface() {
 }
 
 #[test]
-fn port_yields_to_dmlc_port_and_only_warns() {
+fn port_yields_to_dmlc_port_and_both_only_warn() {
     assert_eq!(good("PORT=81").port, Some(81));
     assert_eq!(good("DMLC_PORT=80 PORT=81").port, Some(80));
     assert_eq!(good("DMLC_PORT=0 PORT=81").port, None);
     assert!(good("DMLC_PORT=80 PORT=http").warnings.is_empty());
     assert!(only_warning("PORT=http").starts_with(r#"PORT="http" is not valid and is ignored"#));
-    assert!(only_problem("DMLC_PORT=65536").starts_with("DMLC_PORT"));
+    assert!(only_warning("DMLC_PORT=65536").starts_with("DMLC_PORT"));
+    assert!(only_warning("DMLC_PORT=tcp://10.96.0.7:9091").contains("is ignored"));
+    assert_eq!(good("DMLC_PORT=tcp://10.96.0.7:9091 PORT=81").port, Some(81));
 }
 
 #[test]
@@ -218,6 +221,7 @@ fn either_timeout_turns_recovery_on() {
         ("PS_HEARTBEAT_TIMEOUT=0 PS_HEARTBEAT_INTERVAL=5", false, None, seconds(60)),
         ("PS_RECOVERY_TIMEOUT=5", true, seconds(5), seconds(60)),
         ("PS_RECOVERY_TIMEOUT=0", true, None, seconds(60)),
+        ("PS_RECOVERY_TIMEOUT=off PS_HEARTBEAT_TIMEOUT=-1", false, None, seconds(60)),
         ("PS_HEARTBEAT_TIMEOUT=3", true, None, seconds(60)),
         ("PS_HEARTBEAT_TIMEOUT=300 PS_RECOVERY_TIMEOUT=5", true, seconds(5), seconds(300)),
         ("PS_HEARTBEAT_TIMEOUT=300 PS_PEER_TIMEOUT=60", true, None, seconds(60)),

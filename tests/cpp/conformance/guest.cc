@@ -233,6 +233,15 @@ CASE(an_idle_node_sleeps) {
   ps::Finalize(0);
 }
 
+CASE(says_what_the_headers_read) {
+  ps::Start(0);
+  if (Role() == ps::Node::JOINT) {
+    EXPECT(ps::Postoffice::GetWorker(1) != ps::Postoffice::GetWorker(0));
+    Say("verbosity " + std::to_string(ps::Postoffice::Get()->verbose()) + ", and a second instance");
+  }
+  ps::Finalize(0);
+}
+
 // Finds out without the library whether the host allows the direct path.
 CASE(says_whether_siblings_can_read_each_other) {
   int original = 7;

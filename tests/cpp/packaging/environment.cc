@@ -51,6 +51,8 @@ void GetEnvReadsByTheDefaultsType() {
   EXPECT(!ps::GetEnv("UNSET", false) && ps::GetEnv("ZERO", false));
   EXPECT(std::string(ps::GetEnv("WORD", "no")) == "yes" && std::string(ps::GetEnv("UNSET", "no")) == "no");
   EXPECT(ps::GetEnv("WORD", std::string("no")) == "yes");
+  ps::Environment::Init({{"QUOTED", "\"12\" # twelve"}, {"FLOAT", "'12.0'\r"}});
+  EXPECT(ps::GetEnv("QUOTED", 7) == 12 && ps::GetEnv("FLOAT", 7) == 12);
 }
 
 }  // namespace

@@ -9,6 +9,7 @@ use crate::transport::Transport;
 
 over_every_transport!(
     case_and_space_in_settings_do_not_matter,
+    settings_may_come_as_launchers_export_them,
     a_message_over_the_limit_is_refused_at_the_call,
     a_message_over_the_receivers_limit_fails_the_job,
     a_reply_that_does_not_fit_a_callback_ends_the_process,
@@ -45,6 +46,34 @@ fn case_and_space_in_settings_do_not_matter(transport: Transport) {
         .set_on(Scheduler, "DMLC_ROLE", "SCHEDULER\n");
     let shout = |plan: Plan, (name, value): (_, &str)| plan.set(name, format!(" {} ", value.to_uppercase()));
     transport.settings().iter().copied().fold(plan, shout).start().expect_success();
+}
+
+fn settings_may_come_as_launchers_export_them(transport: Transport) {
+    let plan = Plan::new(transport, 1, 1, "round_trips");
+    let port = plan.root.address().port();
+    let plan = plan
+        .set("DMLC_NUM_WORKER", "1 # trainers")
+        .set("DMLC_NUM_SERVER", "1.0")
+        .set("DMLC_PS_ROOT_URI", "\"127.0.0.1\"\r")
+        .set("DMLC_PS_ROOT_PORT", format!("'{port}'"))
+        .set("DMLC_PORT", "tcp://192.0.2.9:9091")
+        .set("PS_PEER_TIMEOUT", "5m")
+        .set("PS_MAX_MESSAGE_BYTES", "1G")
+        .set_on(Worker(0), "DMLC_ROLE", "\"worker\" # GPU host");
+    let mut job = plan.start();
+    job.expect_success();
+    expect_line(&job[Server(0)], &["] warning: DMLC_PORT=\"tcp://192.0.2.9:9091\"", "is ignored"]);
+}
+
+#[test]
+fn the_headers_read_settings_as_the_library_does() {
+    let plan = Plan::new(Transport::Tcp, 1, 1, "says_what_the_headers_read")
+        .set("DMLC_GROUP_SIZE", "\"0.2e1\"")
+        .set("PS_VERBOSE", "true")
+        .set_on(Worker(0), "DMLC_ROLE", "'Joint' # both");
+    let mut job = plan.without(Server(0)).start();
+    job[Worker(0)].await_line("verbosity 1, and a second instance");
+    [Worker(0), Scheduler].into_iter().for_each(|node| job[node].expect_exit(0));
 }
 
 /// A node with this setting is refused, and the job then starts with the right one.

@@ -8,7 +8,6 @@ use pslite_rs::NodeId;
 use super::Arguments;
 use super::job::Job;
 use super::placement::Placement;
-use crate::environment;
 use crate::error::{Error, Result, say};
 use crate::root::{self, is_loopback};
 use crate::words::counted;
@@ -66,8 +65,7 @@ fn workers(arguments: &Arguments, placement: &Placement) -> Result<u32> {
 
 fn root_host(arguments: &Arguments, placement: &Placement) -> Result<String> {
     const FIX: &str = "pass --root HOST[:PORT] or set DMLC_PS_ROOT_URI, naming the host of rank 0";
-    let given = arguments.root.as_ref().map(|root| root.host.clone());
-    match given.or_else(|| environment::text("DMLC_PS_ROOT_URI")).or_else(|| placement.root_host.clone()) {
+    match root::host(arguments.root.as_ref())?.or_else(|| placement.root_host.clone()) {
         Some(host) if placement.spans_hosts && is_loopback(&host) => Err(Error::usage(format!(
             "the ranks are on several hosts, so they cannot all reach a scheduler at {host}: {FIX}"
         ))),

@@ -64,14 +64,11 @@ struct Scheduler {
 
 impl Scheduler {
     fn named_by(arguments: &Arguments) -> Result<Self> {
-        let given = arguments.root.as_ref().map(|root| root.host.clone());
         let port = root::port(arguments.root.as_ref(), arguments.port)?.ok_or_else(|| {
             Error::usage("the scheduler's port is not known: pass --port or --root HOST:PORT, or set DMLC_PS_ROOT_PORT")
         })?;
         Ok(Self {
-            host: given
-                .or_else(|| environment::text("DMLC_PS_ROOT_URI"))
-                .unwrap_or_else(|| "127.0.0.1".into()),
+            host: root::host(arguments.root.as_ref())?.unwrap_or_else(|| "127.0.0.1".into()),
             port,
             token: environment::text("PS_JOB_TOKEN"),
             timeout: arguments.timeout,

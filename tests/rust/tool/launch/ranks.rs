@@ -134,7 +134,7 @@ fn what_cannot_work_fails_at_once_and_says_what_to_set() {
         (&srun("SLURM_DISTRIBUTION=arbitrary"), "-s 1", ["--root", "DMLC_PS_ROOT_URI"]),
         (&srun("SLURM_STEP_NODELIST=gpu[1"), "-s 1", ["--root", "DMLC_PS_ROOT_URI"]),
         (&srun("DMLC_PS_ROOT_URI=127.0.0.1"), "-s 1", ["several hosts", "127.0.0.1"]),
-        (&srun("DMLC_PS_ROOT_PORT=0"), "-s 1", ["DMLC_PS_ROOT_PORT=\"0\"", "not a port"]),
+        (&srun("DMLC_PS_ROOT_PORT=0"), "-s 1", ["DMLC_PS_ROOT_PORT=\"0\"", "1 to 65535"]),
         (&srun(""), "-s 1 --root a:1 --port 2", ["port 1", "names 2"]),
         (&srun("PS_RECOVERY_TIMEOUT=9"), "-s 1 --restarts 1", ["--restarts", "local job"]),
         (&two_hosts, "-s 1", ["--root", "DMLC_PS_ROOT_URI"]),

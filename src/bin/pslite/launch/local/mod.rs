@@ -49,9 +49,8 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
 }
 
 fn library_awaits_replacements() -> Result<bool> {
-    let seconds = |name| environment::parsed::<f64>(name, "a number of seconds");
-    Ok(seconds("PS_RECOVERY_TIMEOUT")?.is_some()
-        || seconds("PS_HEARTBEAT_TIMEOUT")?.is_some_and(|time| time > 0.0))
+    Ok(environment::setting("PS_RECOVERY_TIMEOUT")?.is_some()
+        || environment::setting("PS_HEARTBEAT_TIMEOUT")?.is_some_and(|seconds| seconds != "0"))
 }
 
 fn reserve_root_port(arguments: &Arguments) -> Result<(Socket, u16)> {
