@@ -221,7 +221,7 @@ typedef struct pslite_identity {
 
 // Keys and their values.
 typedef struct pslite_pairs {
-  // Those of each server together, and the servers in order. Sorted keys are.
+  // In any order, and repeats are allowed. A request is copied first unless each server's keys are together.
   const uint64_t *keys;
   // The number of keys.
   size_t key_count;
@@ -288,7 +288,7 @@ typedef struct pslite_request {
   const struct pslite_slice *slices;
   // The length of `slices`.
   size_t slice_count;
-  // Where the replies' values go, in the order of the servers. It may be longer than they are.
+  // Where the replies' values go, in the order of the keys. It may be longer than they are.
   struct pslite_output vals;
   // That of `vals`, which does not grow if it is on a GPU.
   struct pslite_memory vals_memory;
@@ -655,6 +655,17 @@ pslite_status pslite_node_silent(const struct pslite_node *node,
 pslite_status pslite_submit(struct pslite_customer *customer,
                             const struct pslite_request *request,
                             int32_t *timestamp);
+
+// The same, and says when the arrays that are sent can be freed, which may be long before the answer comes.
+//
+// `release_inputs` is called with `inputs` once those of `pairs` and `slices` have been delivered, or if the job has
+// recovery or the call fails, when the request is over. The keys in `pairs` of a request that pulls stay in use until
+// it has finished.
+pslite_status pslite_submit_lending(struct pslite_customer *customer,
+                                    const struct pslite_request *request,
+                                    void *inputs,
+                                    pslite_release release_inputs,
+                                    int32_t *timestamp);
 
 // Writes the plain spelling of a value of `DMLC_ROLE`, `DMLC_GROUP_SIZE` or `PS_VERBOSE`, as a node would read it:
 // `worker` for `"Worker" # GPU host`, and `2` for `2.0`. The text is empty if the value counts as unset. It fails if

@@ -11,10 +11,9 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use super::join::Output;
-use super::owning::{Owning, wanted};
+use super::owning::Owning;
 use super::slice::Share;
 use super::submit::{Order, submit};
-use super::worker::shape_of;
 use super::{Key, Operation, Options, Origin, Received, Responder, Server, Worker};
 use crate::cuda::{Event, Events, GpuSpan};
 use crate::customer::Room;
@@ -134,8 +133,8 @@ unsafe impl<T> Output for GpuBatch<T> {
         Ok(Extent::Gpu(self.vals.span))
     }
 
-    fn lens(&mut self, _count: usize) -> Result<Option<&mut [i32]>> {
-        wanted(&mut self.lens)
+    fn lens(&mut self, _count: usize) -> Result<&mut [i32]> {
+        Ok(&mut self.lens)
     }
 }
 
@@ -163,11 +162,9 @@ impl<T: Pod + Send> Worker<T> {
         unsafe {
             let (keys, lens) = (&*std::ptr::from_ref(&batch.keys[..]), &*std::ptr::from_ref(&batch.lens[..]));
             let share = Share { keys, vals: Values::Gpu(span), lens, ready };
-            let (room, lens_room) =
-                operation.pulls().then_some((Room::new(Extent::Gpu(span), ready), lens.len())).unzip();
-            let order =
-                Order { room, lens_room, has_callback: true, ..Self::order(operation, options, share) };
-            submit(customer, &order, Owning::new(shape_of::<T>(keys), batch, done))
+            let order = Self::order(operation, options, share)
+                .with_output(Room::new(Extent::Gpu(span), ready), lens.len());
+            submit(customer, &Order { has_callback: true, ..order }, Owning::new(batch, done))
         }
     }
 }

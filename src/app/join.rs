@@ -1,11 +1,16 @@
-//! Putting the servers' replies to a pull together.
+//! Putting the servers' replies to a pull together, in the order of the caller's keys.
+
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
+use super::Key;
+use super::permutation::{Permutation, Rows};
+use super::replies::{Replies, Shape, Widths, bad_reply};
 use crate::customer::Part;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::Result;
 use crate::memory::{Extent, Pool};
-use crate::wire::frame::{KEYS, LENS, VALS};
 
 /// Where a pull's result goes. An array that is empty may grow to the size asked for; others stay as they are.
 ///
@@ -14,83 +19,154 @@ use crate::wire::frame::{KEYS, LENS, VALS};
 pub(crate) unsafe trait Output {
     fn vals(&mut self, bytes: usize) -> Result<Extent>;
 
-    /// `None` if the caller wants no lengths.
-    fn lens(&mut self, count: usize) -> Result<Option<&mut [i32]>>;
+    /// Called only if the caller wants lengths. The result has `count` elements.
+    fn lens(&mut self, count: usize) -> Result<&mut [i32]>;
 }
 
-/// What the replies must add up to.
-#[derive(Clone, Copy)]
-pub(crate) struct Shape {
-    pub keys: usize,
-    pub value_bytes: usize,
-    /// A program's own slicer may deal keys out in any order of servers.
-    pub is_custom: bool,
+/// How a request's keys were dealt out to the servers.
+pub(super) enum Slicing {
+    /// The parts have the caller's keys, one after another.
+    InOrder,
+    Permuted(Permutation),
+    /// By the program's own slicer, in any way.
+    Custom,
 }
 
-fn bad_reply(text: std::fmt::Arguments<'_>) -> Error {
-    Error::new(ErrorKind::BadReply, text)
+/// The answered parts of a pull.
+pub(crate) struct Join<'a> {
+    pub(super) pool: &'a Arc<Pool>,
+    pub(super) parts: &'a mut [Part],
+    /// The caller's.
+    pub(super) keys: &'a [Key],
+    pub(super) slicing: &'a Slicing,
+    pub(super) shape: Shape,
 }
 
-/// Copies what did not land in the output by itself, and returns the bytes of all values.
-pub(crate) fn join(
-    pool: &Arc<Pool>,
-    parts: &mut [Part],
-    shape: Shape,
-    output: &mut impl Output,
-) -> Result<usize> {
-    if shape.is_custom {
-        let first_key = |part: &Part| part.reply.as_ref()?.first_key();
-        parts.sort_unstable_by_key(|part| (first_key(part), part.peer));
-    }
-    let replies = || parts.iter().filter_map(|part| Some((part, part.reply.as_ref()?, part.reply_bytes?)));
-    let keys: usize = replies().map(|(_, reply, _)| reply.size(KEYS) / 8).sum();
-    if keys != shape.keys {
-        let odd = replies().find(|(part, reply, _)| reply.size(KEYS) != part.input[KEYS].len());
-        let culprit = odd.map(|(part, reply, _)| format!(" ({} sent {})", part.peer, reply.size(KEYS) / 8));
-        return Err(bad_reply(format_args!(
-            "the replies have {keys} keys for {} asked{}",
-            shape.keys,
-            culprit.unwrap_or_default()
-        )));
-    }
-    if let Some((part, _, bytes)) = replies().find(|(_, _, bytes)| !bytes.is_multiple_of(shape.value_bytes)) {
-        return Err(bad_reply(format_args!(
-            "{} sent {bytes} bytes, and a value has {}",
-            part.peer, shape.value_bytes
-        )));
-    }
-
-    let total: usize = replies().map(|(_, _, bytes)| bytes).sum();
-    let (vals, mut offset) = (output.vals(total)?, 0);
-    if vals.len() < total {
-        let (sent, room) = (total / shape.value_bytes, vals.len() / shape.value_bytes);
-        return Err(bad_reply(format_args!(
-            "the replies have {sent} values, and the output has room for {room}"
-        )));
-    }
-    for (part, reply, bytes) in replies() {
-        if !part.is_placed {
-            // SAFETY: the output allows it.
-            unsafe { vals.part(offset..offset + bytes).write(pool, reply.section(VALS)) }?;
+impl Join<'_> {
+    /// Checks the replies, and copies what did not land in the output by itself. Returns the number of values.
+    pub fn write_to(self, output: &mut impl Output) -> Result<usize> {
+        let Self { pool, parts, keys, slicing, shape } = self;
+        if matches!(slicing, Slicing::Custom) {
+            parts.sort_unstable_by_key(|part| {
+                (part.reply.as_ref().and_then(|reply| reply.first_key()), part.peer)
+            });
         }
-        offset += bytes;
-    }
+        let replies = Replies::new(parts, shape)?;
+        let matched;
+        // The index among the caller's keys of each key of the replies, unless they are in that order.
+        let indices = match slicing {
+            Slicing::InOrder => {
+                replies.check_keys(keys)?;
+                None
+            }
+            Slicing::Permuted(permutation) => {
+                replies.check_keys(permutation.keys())?;
+                Some(permutation.indices())
+            }
+            Slicing::Custom => {
+                replies.check_key_count(keys.len())?;
+                matched = match_keys(replies, keys);
+                matched.as_deref()
+            }
+        };
+        let widths = replies.widths()?;
 
-    let Some(lens) = output.lens(keys)? else { return Ok(total) };
-    let mut lens: &mut [u8] = bytemuck::cast_slice_mut(lens);
-    for (part, reply, _) in replies() {
-        let (its_keys, its_lens) = (reply.size(KEYS) / 8, reply.section(LENS));
-        let into = lens
-            .split_off_mut(..its_lens.len())
-            .filter(|into| into.len() == its_keys * 4)
-            .ok_or_else(|| {
-                bad_reply(format_args!(
-                    "lens were asked for, and {} sent {} for {its_keys} keys",
-                    part.peer,
-                    its_lens.len() / 4
-                ))
-            })?;
-        into.copy_from_slice(its_lens);
+        let (vals, value_bytes) = (output.vals(replies.bytes)?, shape.value_type.bytes);
+        let values = replies.bytes / value_bytes;
+        if vals.len() < replies.bytes {
+            let room = vals.len() / value_bytes;
+            return Err(bad_reply(format_args!(
+                "the replies have {values} values, and the output has room for {room}"
+            )));
+        }
+        let vals = vals.part(0..replies.bytes);
+        // SAFETY: the output allows it.
+        unsafe {
+            match indices {
+                None => concatenate(pool, replies, vals)?,
+                Some(indices) => scatter(pool, replies, widths, indices, vals)?,
+            }
+        }
+
+        if shape.wants_lens {
+            let lens = output.lens(keys.len())?;
+            for (position, &len) in replies.iter().flat_map(|reply| reply.lens).enumerate() {
+                lens[indices.map_or(position, |indices| indices[position])] = len;
+            }
+        }
+        Ok(values)
     }
-    Ok(total)
+}
+
+/// The index among `asked` of each key of the replies. `None` if they are in that order already, or are other keys
+/// because the slicer has renamed them.
+fn match_keys(replies: Replies<'_>, asked: &[Key]) -> Option<Vec<usize>> {
+    let answered = || replies.iter().flat_map(|reply| reply.keys);
+    if answered().eq(asked) {
+        return None;
+    }
+    let mut answered: Vec<(&Key, usize)> = answered().zip(0..).collect();
+    let mut asked: Vec<(&Key, usize)> = asked.iter().zip(0..).collect();
+    answered.sort_unstable();
+    asked.sort_unstable();
+    let mut indices = vec![0; asked.len()];
+    for ((got, position), (wanted, index)) in answered.into_iter().zip(asked) {
+        if got != wanted {
+            return None;
+        }
+        indices[position] = index;
+    }
+    Some(indices)
+}
+
+/// # Safety
+/// `vals` may be written.
+unsafe fn concatenate(pool: &Arc<Pool>, replies: Replies<'_>, vals: Extent) -> Result<()> {
+    let mut offset = 0;
+    for reply in replies.iter() {
+        if !reply.unplaced_vals.is_empty() {
+            // SAFETY: as the caller promises.
+            unsafe { vals.part(offset..offset + reply.bytes).write(pool, reply.unplaced_vals) }?;
+        }
+        offset += reply.bytes;
+    }
+    Ok(())
+}
+
+/// # Safety
+/// `vals` may be written, and has the length of the replies' values. None of those has been placed.
+unsafe fn scatter(
+    pool: &Arc<Pool>,
+    replies: Replies<'_>,
+    widths: Widths,
+    indices: &[usize],
+    vals: Extent,
+) -> Result<()> {
+    let rows = match widths {
+        Widths::Equal(bytes) => Rows::Equal(bytes),
+        Widths::Stated => {
+            let unit = replies.unit_of_lens()?;
+            let sizes = replies.iter().flat_map(|reply| reply.lens).map(|&len| len as usize * unit);
+            Rows::ragged(pool, indices.len(), indices.iter().copied().zip(sizes))?
+        }
+    };
+    let fill = |into: &mut [u8]| {
+        let mut rest = indices;
+        for reply in replies.iter() {
+            let its_own = rest.split_off(..reply.keys.len()).expect("the keys have been counted");
+            rows.scatter(its_own, reply.unplaced_vals, into);
+        }
+    };
+    match vals {
+        // SAFETY: as the caller promises.
+        Extent::Host(mut into) => fill(unsafe { into.as_mut() }),
+        Extent::Gpu(_) => {
+            // One upload costs far less than one for each key.
+            let mut staged = pool.buffer(vals.len())?;
+            fill(&mut staged);
+            // SAFETY: as the caller promises.
+            unsafe { vals.write(pool, &staged) }?;
+        }
+    }
+    Ok(())
 }

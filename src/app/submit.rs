@@ -1,13 +1,19 @@
 //! Sending one push or pull.
 
-use super::slice::{Share, Slice, slice};
+use std::sync::Arc;
+
+use super::join::{Join, Slicing};
+use super::owners::{Key, Owners};
+use super::permutation::{Permutation, Permuted, ValueCopy};
+use super::replies::Shape;
+use super::slice::{Share, Slice, check, slice};
 use super::value_type::ValueType;
 use crate::config::Role;
 use crate::cuda::Events;
 use crate::customer::{Customer, Part, Purpose, Request, Room, Task};
 use crate::error::{Error, Result};
 use crate::id::NodeId;
-use crate::memory::Few;
+use crate::memory::{Few, Hold, Pool};
 use crate::wire::frame::Meta;
 
 /// What a request asks of the servers.
@@ -71,6 +77,14 @@ pub(crate) struct Order<'a> {
 }
 
 impl Order<'_> {
+    /// Gives a pull the output of a Rust caller, who wants no lengths if it has room for none.
+    pub(super) fn with_output(self, room: Room, lens_room: usize) -> Self {
+        if !self.operation.pulls() {
+            return self;
+        }
+        Self { room: Some(room), lens_room: Some(lens_room).filter(|&count| count > 0), ..self }
+    }
+
     fn check(&self, role: Role) -> Result<()> {
         if role != Role::Worker {
             return Err(Error::misuse(format_args!(
@@ -80,8 +94,14 @@ impl Order<'_> {
         if self.value_type.bytes == 0 {
             return Err(Error::misuse("a value cannot have a size of 0 bytes"));
         }
-        match (self.lens_room, self.pairs.keys.len()) {
-            (Some(room @ 1..), keys) if room != keys => {
+        let keys = self.pairs.keys.len();
+        if self.operation.pulls() && keys > 0 && self.slices.is_some_and(<[_]>::is_empty) {
+            return Err(Error::misuse(format_args!(
+                "the slicer has given none of a pull's {keys} keys to a server"
+            )));
+        }
+        match self.lens_room {
+            Some(room @ 1..) if room != keys => {
                 Err(Error::misuse(format_args!("the output for lens has {room} elements for {keys} keys")))
             }
             _ => Ok(()),
@@ -89,23 +109,136 @@ impl Order<'_> {
     }
 }
 
+/// The side of a request that its API provides: the output, the callback, and what owns the arrays.
+pub(crate) trait Caller: Send + 'static {
+    /// Takes the replies to a pull.
+    fn join(&mut self, _replies: Join<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called once, if the order has a callback.
+    fn call_back(&mut self, _result: Result<()>) {}
+
+    /// What keeps the order's arrays valid, if it may be dropped once they have been delivered. A pull reads its keys
+    /// again after that.
+    fn take_inputs(&mut self) -> Option<Hold> {
+        None
+    }
+}
+
+impl Caller for () {}
+
+struct DataTask<C> {
+    /// The caller's. Only a pull may use them, and only until it has finished.
+    keys: *const [Key],
+    slicing: Slicing,
+    shape: Shape,
+    caller: C,
+}
+
+// SAFETY: the keys are only read.
+unsafe impl<C: Send> Send for DataTask<C> {}
+
+impl<C: Caller> Task for DataTask<C> {
+    fn join(&mut self, pool: &Arc<Pool>, parts: &mut [Part]) -> Result<()> {
+        // SAFETY: only a pull is joined, before it finishes.
+        let keys = unsafe { &*self.keys };
+        self.caller.join(Join { pool, parts, keys, slicing: &self.slicing, shape: self.shape })
+    }
+
+    fn call_back(&mut self, result: Result<()>) {
+        self.caller.call_back(result);
+    }
+}
+
+/// What is sent to which server, and what it takes to keep that valid.
+struct Plan<'a> {
+    slices: &'a [Slice<'a>],
+    slicing: Slicing,
+    inputs: Option<Hold>,
+    /// Fills the slices' values once their event has completed.
+    gather: Option<ValueCopy>,
+}
+
 /// Sends a request, and returns its timestamp. On an error nothing is sent, and no callback runs.
 ///
 /// # Safety
-/// The order's arrays and events stay valid until the task is dropped or, if that is earlier, the request has finished.
-pub(crate) unsafe fn submit(customer: &Customer, order: &Order<'_>, mut task: impl Task) -> Result<i32> {
+/// The order's arrays and events stay valid until the caller is dropped or, if that is earlier, the request has finished.
+/// Except for the keys of a pull and the output, they need not outlast the caller's inputs.
+pub(crate) unsafe fn submit(customer: &Customer, order: &Order<'_>, mut caller: impl Caller) -> Result<i32> {
     let (pool, wiring) = (&customer.exchange.pool, customer.exchange.ready()?);
-    let (push, pull, servers) =
-        (order.operation.pushes(), order.operation.pulls(), wiring.roster.servers.len() as u32);
     order.check(wiring.me.role())?;
+    let plan = Plan { slices: &[], slicing: Slicing::InOrder, inputs: caller.take_inputs(), gather: None };
     let by_range;
-    let slices = match order.slices {
-        Some(slices) => slices,
+    let plan = match order.slices {
+        Some(slices) => Plan { slices, slicing: Slicing::Custom, ..plan },
+        None if order.pairs.keys.is_empty() => plan,
         None => {
-            by_range = slice(pool, order.pairs, order.value_type.bytes, servers)?;
-            &*by_range
+            check(order.pairs, order.value_type.bytes)?;
+            let Some(owners) = Owners::new(wiring.roster.servers.len() as u32) else {
+                return Err(Error::misuse("the job has no server to push to or pull from"));
+            };
+            by_range = slice(pool, order.pairs, order.value_type.bytes, owners)?;
+            let Some(slices) = &by_range else {
+                // SAFETY: as the caller promises.
+                return unsafe { submit_permuted(customer, order, owners, plan.inputs, caller) };
+            };
+            Plan { slices, ..plan }
         }
     };
+    // SAFETY: as the caller promises.
+    unsafe { send(customer, order, plan, caller) }
+}
+
+/// Sends a copy of the pairs in which each server's keys are together.
+///
+/// # Safety
+/// As for [`submit`].
+#[inline(never)]
+unsafe fn submit_permuted(
+    customer: &Customer,
+    order: &Order<'_>,
+    owners: Owners,
+    inputs: Option<Hold>,
+    caller: impl Caller,
+) -> Result<i32> {
+    let (pool, value_bytes) = (&customer.exchange.pool, order.value_type.bytes);
+    let permutation = Permutation::new(pool, order.pairs.keys, owners)?;
+    // SAFETY: the request gets the owners of the order's arrays and of the copies, whose bytes do not move with them. It
+    // keeps them until the copies have been sent, which they are only after the gather.
+    let (permuted, mut gather) =
+        unsafe { Permuted::new(pool, order.pairs.unbound(), value_bytes, &permutation) }?;
+    let [ready, _] = Events([order.pairs.ready, None]).pending()?.0;
+    let gather = if ready.is_none() {
+        gather.run(pool)?;
+        None
+    } else {
+        Some(gather)
+    };
+    // SAFETY: as above.
+    let copy = unsafe { permuted.share(&permutation).unbound() };
+    let slices = slice(pool, Share { ready, ..copy }, value_bytes, owners)?.expect("the copy is grouped");
+    let (slicing, inputs) = if order.operation.pulls() {
+        (Slicing::Permuted(permutation), Hold::owning(pool, (inputs, permuted))?)
+    } else {
+        // A push is never joined, so its permutation can go with its values.
+        (Slicing::InOrder, Hold::owning(pool, (inputs, permuted, permutation))?)
+    };
+    // SAFETY: as above.
+    unsafe { send(customer, order, Plan { slices: &slices, slicing, inputs: Some(inputs), gather }, caller) }
+}
+
+/// # Safety
+/// As for [`submit`], and the plan's slices stay valid for as long as its inputs and its slicing do.
+#[inline(always)]
+unsafe fn send(
+    customer: &Customer,
+    order: &Order<'_>,
+    plan: Plan<'_>,
+    mut caller: impl Caller,
+) -> Result<i32> {
+    let (pool, wiring) = (&customer.exchange.pool, customer.exchange.ready()?);
+    let Plan { slices, slicing, inputs, gather } = plan;
     let events_of = |share: Share<'_>| Events([share.ready, order.room.and_then(|room| room.ready)]);
     for &(rank, share) in slices {
         wiring.roster.owner_of(NodeId::new(Role::Server, rank))?;
@@ -114,29 +247,36 @@ pub(crate) unsafe fn submit(customer: &Customer, order: &Order<'_>, mut task: im
         events_of(share).pending()?;
     }
 
-    let purpose = Purpose::Data {
-        push,
-        pull,
-        first_key: order.pairs.keys.first().copied(),
-        keys: order.pairs.keys.len(),
-    };
+    let (push, pull, keys) = (order.operation.pushes(), order.operation.pulls(), order.pairs.keys);
+    let purpose = Purpose::Data { push, pull, first_key: keys.first().copied(), keys: keys.len() };
     if slices.is_empty() {
         // As in ps-lite, a request that reaches no server completes in the caller.
         let timestamp =
             customer.issue(Request::new(pool, purpose, Few::One(None), None, false, ())?)?.timestamp;
         if order.has_callback {
-            task.call_back(Ok(()));
+            caller.call_back(Ok(()));
         }
         return Ok(timestamp);
     }
 
     let parts =
         slices.iter().map(|&(rank, share)| Part::new(NodeId::new(Role::Server, rank), share.content()));
-    let (parts, room) =
-        (Few::collect(pool, slices.len(), parts)?, order.room.filter(|_| order.slices.is_none()));
-    let issue = customer.issue(Request::new(pool, purpose, parts, room, order.has_callback, task)?)?;
+    let parts = Few::collect(pool, slices.len(), parts)?;
+    let room_bytes = order.room.map_or(0, Room::len);
+    // Replies can go straight to the output only if they follow each other there.
+    let room = order.room.filter(|_| matches!(slicing, Slicing::InOrder));
+    let shape =
+        Shape { value_type: order.value_type, room: room_bytes, wants_lens: order.lens_room.is_some() };
+    let task = DataTask { keys, slicing, shape, caller };
+    let mut request = Request::new(pool, purpose, parts, room, order.has_callback, task)?;
+    let must_pass_gate = gather.is_some();
+    request.own_inputs(inputs);
+    if let Some(mut gather) = gather {
+        request.gather_later(pool, move |pool| gather.run(pool))?;
+    }
+
+    let issue = customer.issue(request)?;
     let Options { cmd: head, priority } = order.options;
-    let room = order.room.filter(|_| slices.len() == 1).map_or(0, |room| room.len() as u64);
     for &(rank, share) in slices {
         let meta = Meta {
             head,
@@ -146,10 +286,13 @@ pub(crate) unsafe fn submit(customer: &Customer, order: &Order<'_>, mut task: im
             arrays: share.arrays(),
             types: order.value_type.tags(),
             bound_for: order.bound_for,
-            room,
+            room: if slices.len() == 1 { room_bytes as u64 } else { 0 },
             ..Meta::default()
         };
-        let events = events_of(share).pending().unwrap_or(events_of(share));
+        let mut events = events_of(share);
+        if !must_pass_gate {
+            events = events.pending().unwrap_or(events);
+        }
         // SAFETY: as the caller promises.
         unsafe { issue.send(NodeId::new(Role::Server, rank), meta, share.content(), events) };
     }

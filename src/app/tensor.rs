@@ -6,9 +6,8 @@ use std::ops::{Deref, DerefMut};
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use super::join::Output;
-use super::owning::{Owning, wanted};
+use super::owning::Owning;
 use super::submit::{Order, submit};
-use super::worker::shape_of;
 use super::{Key, Node, Operation, Options, Worker};
 use crate::error::{Error, Result};
 use crate::memory::{ALIGNMENT, Extent, TensorMemory};
@@ -77,8 +76,8 @@ unsafe impl<T> Output for TensorBatch<T> {
         Ok(Extent::Host(self.vals.memory.as_raw()))
     }
 
-    fn lens(&mut self, _count: usize) -> Result<Option<&mut [i32]>> {
-        wanted(&mut self.lens)
+    fn lens(&mut self, _count: usize) -> Result<&mut [i32]> {
+        Ok(&mut self.lens)
     }
 }
 
@@ -96,12 +95,10 @@ impl<T: Pod + Send> Worker<T> {
         done: impl FnOnce(Result<usize>, TensorBatch<T>) + Send + 'static,
     ) -> Result<i32> {
         let (keys, vals, lens) = (&batch.keys[..], cast_slice_mut(&mut batch.vals), &mut batch.lens[..]);
-        let shape = shape_of::<T>(keys);
         // SAFETY: the task owns the arrays, whose elements do not move with it, until its callback.
         unsafe {
             let order = Self::order_in_place(operation, options, keys.into(), vals.into(), lens.into());
-            let task =
-                Owning::new(shape, batch, |pulled, batch| done(pulled.map(Option::unwrap_or_default), batch));
+            let task = Owning::new(batch, |pulled, batch| done(pulled.map(Option::unwrap_or_default), batch));
             submit(&self.commands().customer, &Order { has_callback: true, ..order }, task)
         }
     }

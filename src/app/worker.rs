@@ -2,19 +2,18 @@
 
 use std::marker::PhantomData;
 use std::ptr::NonNull;
-use std::sync::Arc;
 
 use bytemuck::{Pod, cast_slice_mut};
 
-use super::join::{Output, Shape, join};
-use super::owning::{Owning, wanted};
+use super::join::{Join, Output};
+use super::owning::Owning;
 use super::slice::Share;
-use super::submit::{Order, submit};
+use super::submit::{Caller, Order, submit};
 use super::value_type::ValueType;
 use super::{Key, Node, Operation, Options, Pairs, SimpleApp};
-use crate::customer::{Part, Room, Task};
+use crate::customer::Room;
 use crate::error::Result;
-use crate::memory::{Extent, Pool};
+use crate::memory::Extent;
 
 /// The arrays of a request that runs in the background. They come back with its result, to be used again.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -37,18 +36,13 @@ unsafe impl<T: Pod> Output for Batch<T> {
         Ok(Extent::Host(cast_slice_mut(&mut self.vals).into()))
     }
 
-    fn lens(&mut self, _count: usize) -> Result<Option<&mut [i32]>> {
-        wanted(&mut self.lens)
+    fn lens(&mut self, _count: usize) -> Result<&mut [i32]> {
+        Ok(&mut self.lens)
     }
-}
-
-pub(super) fn shape_of<T>(keys: &[Key]) -> Shape {
-    Shape { keys: keys.len(), value_bytes: size_of::<T>(), is_custom: false }
 }
 
 /// The outputs of a caller that waits for the request.
 struct Borrowing {
-    shape: Shape,
     vals: NonNull<[u8]>,
     lens: NonNull<[i32]>,
     received: NonNull<usize>,
@@ -63,17 +57,17 @@ unsafe impl Output for Borrowing {
         Ok(Extent::Host(self.vals))
     }
 
-    fn lens(&mut self, _count: usize) -> Result<Option<&mut [i32]>> {
+    fn lens(&mut self, _count: usize) -> Result<&mut [i32]> {
         // SAFETY: as above.
-        wanted(unsafe { self.lens.as_mut() })
+        Ok(unsafe { self.lens.as_mut() })
     }
 }
 
-impl Task for Borrowing {
-    fn join(&mut self, pool: &Arc<Pool>, parts: &mut [Part]) -> Result<()> {
-        let bytes = join(pool, parts, self.shape, self)?;
+impl Caller for Borrowing {
+    fn join(&mut self, replies: Join<'_>) -> Result<()> {
+        let values = replies.write_to(self)?;
         // SAFETY: the caller is still waiting.
-        unsafe { self.received.write(bytes / self.shape.value_bytes) };
+        unsafe { self.received.write(values) };
         Ok(())
     }
 }
@@ -132,8 +126,7 @@ impl<T: Pod + Send> Worker<T> {
                 Room::new(Extent::Host(vals), None),
             )
         };
-        let (room, lens_room) = operation.pulls().then_some((room, lens.len())).unzip();
-        Order { room, lens_room, ..Self::order(operation, options, pairs.into()) }
+        Self::order(operation, options, pairs.into()).with_output(room, lens.len())
     }
 
     /// Sends values, and returns once every server concerned has answered.
@@ -149,7 +142,7 @@ impl<T: Pod + Send> Worker<T> {
     }
 
     /// Fetches values into the start of `vals`, and returns how many there were. Unless `lens` is empty, it
-    /// gets each key's count.
+    /// gets each key's count. Without it, all keys must have equally many values, and not none.
     ///
     /// # Errors
     ///
@@ -183,8 +176,7 @@ impl<T: Pod + Send> Worker<T> {
     ) -> Result<usize> {
         let mut received = 0;
         let (vals, lens) = (NonNull::from(cast_slice_mut(vals)), NonNull::from(lens));
-        let task =
-            Borrowing { shape: shape_of::<T>(keys), vals, lens, received: NonNull::from(&mut received) };
+        let task = Borrowing { vals, lens, received: NonNull::from(&mut received) };
         // SAFETY: everything is borrowed until the request has finished, which `wait` waits for: a request to
         // servers without a callback never needs the waiting thread.
         let timestamp = unsafe {
@@ -211,18 +203,13 @@ impl<T: Pod + Send> Worker<T> {
         done: impl FnOnce(Result<()>, Batch<T>) + Send + 'static,
     ) -> Result<i32> {
         let (keys, vals, lens) = (&batch.keys[..], cast_slice_mut(&mut batch.vals), &mut batch.lens[..]);
-        let shape = shape_of::<T>(keys);
         let done = move |pulled: Result<Option<usize>>, mut batch: Batch<T>| {
             done(pulled.map(|pulled| batch.vals.truncate(pulled.unwrap_or(usize::MAX))), batch)
         };
         // SAFETY: the task owns the vectors, whose elements do not move with it, until its callback.
         unsafe {
             let order = Self::order_in_place(operation, options, keys.into(), vals.into(), lens.into());
-            submit(
-                &self.app.customer,
-                &Order { has_callback: true, ..order },
-                Owning::new(shape, batch, done),
-            )
+            submit(&self.app.customer, &Order { has_callback: true, ..order }, Owning::new(batch, done))
         }
     }
 

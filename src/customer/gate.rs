@@ -2,6 +2,7 @@
 //! `ps-gpu` sends them when their time has come.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::{Duration, Instant};
@@ -13,7 +14,7 @@ use crate::id::NodeId;
 use crate::memory::Lent;
 use crate::sync::{Condvar, Mutex};
 use crate::van::{Payload, Urgency};
-use crate::wire::frame::{Meta, Stream};
+use crate::wire::frame::{KEYS, Meta, Stream};
 
 /// Events are looked at after an eighth of the time since the last news, within these bounds.
 const PAUSES: [Duration; 2] = [Duration::from_micros(10), Duration::from_micros(250)];
@@ -141,6 +142,27 @@ impl Exchange {
         Ok(())
     }
 
+    /// Fills the values of a request that is sent as a permuted copy, unless an earlier message of it has done so. The
+    /// caller keeps the message whose keys are at these addresses, and with it the request.
+    fn gather(&self, meta: &Meta, keys: Range<usize>) -> Result<()> {
+        let Some(mailbox) = self.existing_mailbox(meta.stream).filter(|_| meta.request) else {
+            return Ok(());
+        };
+        let mut table = mailbox.table.lock();
+        // A message of `Van::Send` may have the timestamp of another request.
+        let request = table.waiting(meta.timestamp).filter(|request| {
+            request.gather.is_some() && request.parts.iter().any(|part| part.input[KEYS] == keys)
+        });
+        let Some(mut gather) = request.and_then(|request| request.gather.take()) else { return Ok(()) };
+        drop(table);
+        let result = gather(&self.pool);
+        if result.is_err() {
+            // The request's other messages must not go out unfilled either.
+            mailbox.table.lock().waiting(meta.timestamp).expect("the message holds it").gather = Some(gather);
+        }
+        result
+    }
+
     /// Sends what may go, and returns whether anything has. `waiting` is only there to be reused.
     fn let_pass(&self, wiring: &Wiring, waiting: &mut Vec<Turn>) -> bool {
         let (mut index, mut has_sent) = (0, false);
@@ -160,7 +182,9 @@ impl Exchange {
             let (message, result) = match pending {
                 Ok(Some(pending)) if !pending.is_empty() => (Some(message), Ok(())),
                 Ok(Some(_)) => {
-                    (None, self.send_now(wiring, peer, meta, Payload::Lent(message), Urgency::Soon))
+                    let keys = message.content().section(KEYS).addresses();
+                    let send = |()| self.send_now(wiring, peer, meta, Payload::Lent(message), Urgency::Soon);
+                    (None, self.gather(&meta, keys).and_then(send))
                 }
                 unwanted => (None, unwanted.map(|_| drop(message))),
             };

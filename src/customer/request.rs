@@ -11,7 +11,7 @@ use super::replacement::Kept;
 use crate::cuda::Event;
 use crate::error::{Error, Result};
 use crate::id::NodeId;
-use crate::memory::{Content, Extent, Few, Pool, PoolBox};
+use crate::memory::{Content, Extent, Few, Hold, Pool, PoolBox};
 use crate::van::Message;
 use crate::wire::frame::VALS;
 
@@ -50,6 +50,9 @@ pub(crate) trait Task: Send + 'static {
 }
 
 impl Task for () {}
+
+/// Copies a request's values to where its messages are sent from. It runs once the values' CUDA event has completed.
+type Gather = dyn FnMut(&Arc<Pool>) -> Result<()> + Send;
 
 /// What a request is, for messages about it.
 #[derive(Clone, Copy)]
@@ -138,6 +141,10 @@ pub(crate) struct Request<T: ?Sized = dyn Task> {
     is_rejected: bool,
     /// When a scan for stalls first saw it, which spares each request a look at the clock.
     pub(super) seen: Option<Instant>,
+    /// Runs before the first of the request's messages passes the gate.
+    pub(super) gather: Option<PoolBox<Gather>>,
+    /// Keeps the arrays that are sent, unless the task does.
+    inputs: Option<Hold>,
     pub(super) task: T,
 }
 
@@ -163,9 +170,43 @@ impl Request {
             error: None,
             is_rejected: false,
             seen: None,
+            gather: None,
+            inputs: None,
             task,
         };
         Ok(PoolBox::new_with(pool, request)?.unsize(|request| request as &mut Self))
+    }
+
+    #[inline]
+    pub fn own_inputs(&mut self, inputs: Option<Hold>) {
+        self.inputs = inputs;
+    }
+
+    /// Has `gather` run before the first message is sent. Each message must then wait for an event.
+    pub fn gather_later(
+        &mut self,
+        pool: &Arc<Pool>,
+        gather: impl FnMut(&Arc<Pool>) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        self.gather = Some(PoolBox::new(pool, gather)?.unsize(|gather| gather as &mut Gather));
+        Ok(())
+    }
+
+    /// Takes the arrays out of a request that has been delivered and still waits for replies, unless a replacement may
+    /// need them. Dropping them runs the program's deleters, so the caller first unlocks the table. They count as one
+    /// hold, which the caller releases after that.
+    #[inline]
+    pub(super) fn detach_inputs(&mut self) -> Option<Hold> {
+        let goes_on = self.missing > 0 && self.error.is_none();
+        if self.inputs.is_none()
+            || self.holds > 0
+            || !goes_on
+            || self.parts.iter().any(|part| part.kept.is_some())
+        {
+            return None;
+        }
+        self.holds = 1;
+        self.inputs.take()
     }
 
     /// Whether it cannot finish without its customer's callback thread.

@@ -9,12 +9,12 @@ use super::memory::{Owned, pslite_release};
 use super::node::pslite_node;
 use super::status::{PSLITE_OK, pslite_status, report};
 use super::{array, required, store, writable};
-use crate::app::join::{Output, Shape, join};
+use crate::app::join::{Join, Output};
 use crate::app::slice::Share;
-use crate::app::submit::{Order, submit};
+use crate::app::submit::{Caller, Order, submit};
 use crate::app::value_type::ValueType;
-use crate::customer::{Part, Room, Task};
-use crate::memory::{Extent, Pool};
+use crate::customer::Room;
+use crate::memory::{Extent, Hold, Pool};
 use crate::{Error, Operation, Options, Result};
 
 const VALS_NAME: &str = "the output for vals";
@@ -24,7 +24,7 @@ const LENS_NAME: &str = "the output for lens";
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct pslite_pairs {
-    /// Those of each server together, and the servers in order. Sorted keys are.
+    /// In any order, and repeats are allowed. A request is copied first unless each server's keys are together.
     pub keys: *const u64,
     /// The number of keys.
     pub key_count: usize,
@@ -95,7 +95,7 @@ pub struct pslite_request {
     pub slices: *const pslite_slice,
     /// The length of `slices`.
     pub slice_count: usize,
-    /// Where the replies' values go, in the order of the servers. It may be longer than they are.
+    /// Where the replies' values go, in the order of the keys. It may be longer than they are.
     pub vals: pslite_output,
     /// That of `vals`, which does not grow if it is on a GPU.
     pub vals_memory: pslite_memory,
@@ -145,7 +145,7 @@ impl pslite_output {
 }
 
 struct Foreign {
-    shape: Shape,
+    value_bytes: usize,
     vals: Extent,
     /// If the output is empty, and may grow.
     grow_vals: pslite_grow,
@@ -155,6 +155,7 @@ struct Foreign {
     /// The node, if it governs the process and there is a callback.
     governor: Option<Arc<pslite_node>>,
     owned: Owned,
+    inputs: Option<Hold>,
 }
 
 // SAFETY: the header says that a request's arrays and functions are used on any thread.
@@ -176,25 +177,24 @@ impl Foreign {
 // SAFETY: the arrays are the request's to write, and no link uses them during the join.
 unsafe impl Output for Foreign {
     fn vals(&mut self, bytes: usize) -> Result<Extent> {
-        let grown = self.grow(self.grow_vals, bytes / self.shape.value_bytes, VALS_NAME)?;
+        let grown = self.grow(self.grow_vals, bytes / self.value_bytes, VALS_NAME)?;
         grown.map_or(Ok(self.vals), |data| writable(data.cast(), bytes, VALS_NAME).map(Extent::Host))
     }
 
-    fn lens(&mut self, count: usize) -> Result<Option<&mut [i32]>> {
+    fn lens(&mut self, count: usize) -> Result<&mut [i32]> {
         let pslite_output { data, count: room, grow } = self.lens;
         let grown = self.grow(grow.filter(|_| room == 0), count, LENS_NAME)?;
         let (data, count) = grown.map_or((data, room), |data| (data, count));
         // SAFETY: as above.
-        Ok(Some(unsafe { writable(data.cast(), count, LENS_NAME)?.as_mut() })
-            .filter(|_| self.lens.is_wanted()))
+        Ok(unsafe { writable(data.cast(), count, LENS_NAME)?.as_mut() })
     }
 }
 
-impl Task for Foreign {
-    fn join(&mut self, pool: &Arc<Pool>, parts: &mut [Part]) -> Result<()> {
-        let bytes = join(pool, parts, self.shape, self)?;
+impl Caller for Foreign {
+    fn join(&mut self, replies: Join<'_>) -> Result<()> {
+        let values = replies.write_to(self)?;
         // SAFETY: the pointer is null or the request's to write.
-        unsafe { store(self.received, bytes / self.shape.value_bytes) };
+        unsafe { store(self.received, values) };
         Ok(())
     }
 
@@ -207,11 +207,20 @@ impl Task for Foreign {
         // SAFETY: the function takes the request's context.
         self.callback.inspect(|callback| unsafe { callback(self.owned.context(), status) });
     }
+
+    fn take_inputs(&mut self) -> Option<Hold> {
+        self.inputs.take()
+    }
 }
 
 /// # Safety
 /// The request's pointers are as the header says.
-unsafe fn submit_foreign(handle: &pslite_customer, request: &pslite_request, owned: Owned) -> Result<i32> {
+unsafe fn submit_foreign(
+    handle: &pslite_customer,
+    request: &pslite_request,
+    owned: Owned,
+    inputs: Option<Owned>,
+) -> Result<i32> {
     let pslite_request { push, pull, is_sliced, value_bytes, vals, lens, received, callback, .. } = *request;
     let operation = match (push, pull) {
         (true, true) => Operation::PushPull,
@@ -247,13 +256,13 @@ unsafe fn submit_foreign(handle: &pslite_customer, request: &pslite_request, own
             lens_room: lens_room.map(|lens| lens.len()),
             has_callback: callback.is_some(),
         };
-        let shape = Shape { keys: pairs.keys.len(), value_bytes, is_custom: is_sliced };
+        let inputs = inputs.map(|inputs| Hold::owning(pool, inputs)).transpose()?;
         let governor = (callback.is_some() && handle.node.fate.is_governed()).then(|| handle.node.clone());
         store(received, 0);
         submit(
             &handle.customer,
             &order,
-            Foreign { shape, vals, grow_vals, lens, received, callback, governor, owned },
+            Foreign { value_bytes, vals, grow_vals, lens, received, callback, governor, owned, inputs },
         )
     }
 }
@@ -266,14 +275,32 @@ pub unsafe extern "C" fn pslite_submit(
     request: *const pslite_request,
     timestamp: *mut i32,
 ) -> pslite_status {
+    // SAFETY: the conditions are the same.
+    unsafe { pslite_submit_lending(customer, request, std::ptr::null_mut(), None, timestamp) }
+}
+
+/// The same, and says when the arrays that are sent can be freed, which may be long before the answer comes.
+///
+/// `release_inputs` is called with `inputs` once those of `pairs` and `slices` have been delivered, or if the job has
+/// recovery or the call fails, when the request is over. The keys in `pairs` of a request that pulls stay in use until
+/// it has finished.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pslite_submit_lending(
+    customer: *mut pslite_customer,
+    request: *const pslite_request,
+    inputs: *mut c_void,
+    release_inputs: pslite_release,
+    timestamp: *mut i32,
+) -> pslite_status {
     // SAFETY: the handle is live, the request as the header says, and the output writable.
     unsafe {
         let owned = request.as_ref().map_or_else(
             || Owned::new(std::ptr::null_mut(), None),
             |request| Owned::new(request.context, request.release),
         );
+        let inputs = release_inputs.map(|_| Owned::new(inputs, release_inputs));
         pslite_customer::call(customer, |handle| {
-            submit_foreign(handle, required(request, "request")?, owned)
+            submit_foreign(handle, required(request, "request")?, owned, inputs)
                 .map(|issued| store(timestamp, issued))
         })
     }

@@ -57,8 +57,10 @@ const bool is_gpu_mode = std::getenv("CONFORMANCE_GPU") != nullptr;
 
 /// Values of this size are in a tensor from the pool.
 constexpr size_t kCountInPool = 10'000;
+/// Values of this size have two keys for each server, which lie apart, so their requests are permuted.
+constexpr size_t kCountPermuted = 6000;
 /// On a GPU the largest just fills more than one stage, since each copy is slow in an emulated host.
-const size_t kCounts[] = {4, 5000, kCountInPool, is_gpu_mode ? 140'000U : 300'000U};
+const size_t kCounts[] = {4, 5000, kCountPermuted, kCountInPool, is_gpu_mode ? 140'000U : 300'000U};
 constexpr int kShapes = std::size(kCounts);
 constexpr int kBothSides = ps::kWorkerGroup + ps::kServerGroup;
 constexpr int kWarmingRounds = 20;
@@ -106,15 +108,18 @@ void CheckThatTheCounterCounts() {
 /// The arrays for requests of one size to every server.
 struct Shape {
   explicit Shape(size_t count)
-      : lens(ps::NumServers(), static_cast<int>(count)),
+      : keys_per_server(count == kCountPermuted ? 2 : 1),
+        lens(keys_per_server * ps::NumServers(), static_cast<int>(count / keys_per_server)),
         content(count == kCountInPool ? ps::ext::NewTensor<float>(count * ps::NumServers())
                                       : Floats(count * ps::NumServers())),
         pushed(is_gpu_mode ? NewValues(content.size()) : content),
         pulled(NewValues(content.size())),
         exchanged(NewValues(content.size())),
         pulled_lens(lens.size()) {
-    for (const ps::Range& range : ps::Postoffice::Get()->GetServerKeyRanges())
-      keys.push_back(range.begin() + count);
+    for (size_t index = 0; index < keys_per_server; ++index) {
+      for (const ps::Range& range : ps::Postoffice::Get()->GetServerKeyRanges())
+        keys.push_back(range.begin() + count + index);
+    }
     if (!is_gpu_mode) return;
     const gpu::OnDevice current(0);
     GPU_CALL(cuEventCreate, &filled, gpu::kEventWithoutTiming);
@@ -134,6 +139,7 @@ struct Shape {
     return pushed;
   }
 
+  size_t keys_per_server;
   ps::SArray<ps::Key> keys;
   ps::SArray<int> lens;
   Floats content;

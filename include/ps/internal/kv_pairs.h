@@ -12,7 +12,7 @@ inline namespace rs {
 /// Keys and their values. Copies share the arrays.
 template <typename Val>
 struct KVPairs {
-  /// Those of each server together, and the servers in order. Sorted keys are.
+  /// In any order, and repeats are allowed. A request is copied first unless each server's keys are together.
   SArray<Key> keys;
   /// The values of all keys, one key's after another's.
   SArray<Val> vals;

@@ -1,4 +1,5 @@
-// What a worker keeps for a request until it has finished: its arrays and its callback, in one pooled block.
+// What a worker keeps for a request, in pooled blocks: its inputs until they have been delivered, and its
+// outputs and its callback until it has finished.
 #ifndef PS_INTERNAL_KV_REQUEST_H_
 #define PS_INTERNAL_KV_REQUEST_H_
 
@@ -56,17 +57,26 @@ struct Call {
   int priority;
 };
 
+template <typename Val>
+struct KeptInputs {
+  using Sliced = std::vector<std::pair<bool, KVPairs<Val>>>;
+
+  template <typename Vals, typename Lens>
+  KeptInputs(const Call<Val, Vals, Lens>& call, Sliced&& shares)
+      : keys(call.keys), vals(call.vals), lens(call.lens), sliced(std::move(shares)) {}
+
+  SArray<Key> keys;
+  SArray<Val> vals;
+  SArray<int> lens;
+  Sliced sliced;
+};
+
 template <typename Val, typename Vals, typename Lens, typename Done>
 class KeptRequest {
  public:
-  using Sliced = std::vector<std::pair<bool, KVPairs<Val>>>;
-
   template <typename Given>
-  KeptRequest(const Call<Val, Vals, Lens>& call, Sliced&& sliced, Given&& done)
-      : keys_(call.keys),
-        vals_(call.vals),
-        lens_(call.lens),
-        sliced_(std::move(sliced)),
+  KeptRequest(const Call<Val, Vals, Lens>& call, Given&& done)
+      : pulled_keys_(call.out_vals != nullptr ? call.keys : SArray<Key>()),
         out_vals_(call.out_vals),
         out_lens_(call.out_lens),
         vals_storage_(StorageOf(call.out_vals)),
@@ -106,10 +116,8 @@ class KeptRequest {
     RunForLibrary("a callback", [self] { static_cast<KeptRequest*>(self)->done_(); });
   }
 
-  SArray<Key> keys_;
-  SArray<Val> vals_;
-  SArray<int> lens_;
-  Sliced sliced_;
+  /// The replies to a pull are checked against them.
+  SArray<Key> pulled_keys_;
   Vals* out_vals_;
   Lens* out_lens_;
   SArray<Val> vals_storage_;

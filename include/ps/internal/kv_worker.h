@@ -3,6 +3,7 @@
 #define PS_INTERNAL_KV_WORKER_H_
 
 #include <functional>
+#include <memory>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -39,7 +40,8 @@ class KVWorker : public SimpleApp {
   }
 
   /// Fetches values. An empty output grows to fit. Any other keeps its size: `vals` may be longer than the
-  /// reply, and `lens` has one element for each key.
+  /// reply, and `lens` has one element for each key. Without `lens`, replies that would shift one key's
+  /// values into another's place fail the request.
   int ZPull(const SArray<Key>& keys, SArray<Val>* vals, SArray<int>* lens = nullptr, int cmd = 0,
             const Callback& cb = nullptr, int priority = 0) {
     return Submit(ArrayCall{false, keys, {}, {}, Output(vals), lens, cmd, priority}, cb);
@@ -92,8 +94,9 @@ class KVWorker : public SimpleApp {
                   cb);
   }
 
-  /// Replaces the slicing by key range. Replies are then joined in the order of their first keys. Call it
-  /// while no other thread makes a request.
+  /// Replaces the slicing by key range. Pulled values still come in the order of the caller's keys, or if the
+  /// slicer renames those, in the order of the replies' first keys. Call it while no other thread makes a
+  /// request.
   void set_slicer(const Slicer& slicer) {
     ext::detail::Require(slicer != nullptr, "the slicer is empty");
     slicer_ = slicer;
@@ -146,12 +149,23 @@ class KVWorker : public SimpleApp {
     request.slices = slices.data();
     request.slice_count = slices.size();
 
-    if (request.pull || request.is_sliced || IsSet(done) || !IsCopied(request.pairs)) {
+    // The library owns each of these blocks from the call on, also if that fails.
+    std::unique_ptr<void, pslite_release> kept(nullptr, nullptr);
+    if (request.pull || IsSet(done)) {
       using Kept = KeptRequest<Val, Vals, Lens, typename std::decay<Done>::type>;
-      Create<Kept>(obj_->c_handle(), call, std::move(sliced), std::forward<Done>(done))->AttachTo(&request);
+      Create<Kept>(obj_->c_handle(), call, std::forward<Done>(done))->AttachTo(&request);
+      kept = {request.context, request.release};
     }
+    // A push whose output waits for an event is sent later, and from its own arrays.
+    const bool is_copied = IsCopied(request.pairs) && request.vals_memory.ready == nullptr;
+    void* inputs = nullptr;
+    if (request.is_sliced || (request.push && !is_copied))
+      inputs = Create<KeptInputs<Val>>(obj_->c_handle(), call, std::move(sliced));
+    const pslite_release release_inputs = Destroy<KeptInputs<Val>>;
+    static_cast<void>(kept.release());
     int timestamp = 0;
-    Check(pslite_submit(obj_->c_handle(), &request, &timestamp));
+    Check(pslite_submit_lending(obj_->c_handle(), &request, inputs,
+                                inputs != nullptr ? release_inputs : nullptr, &timestamp));
     return timestamp;
   }
 

@@ -83,6 +83,29 @@ CASE(a_custom_slicer_decides_where_keys_go) {
       });
 }
 
+/// Deals the keys out by their remainder, so that those of one server lie apart.
+void SliceByRemainder(const Pairs& all, const std::vector<ps::Range>& ranges, Worker::SlicedKVs* sliced) {
+  const size_t width = all.vals.size() / all.keys.size();
+  sliced->resize(ranges.size());
+  for (size_t index = 0; index < all.keys.size(); ++index) {
+    auto& [is_sent, share] = sliced->at(all.keys[index] % ranges.size());
+    is_sent = true;
+    share.keys.push_back(all.keys[index]);
+    share.vals.append(all.vals.segment(index * width, (index + 1) * width));
+  }
+}
+
+CASE(a_custom_slicers_values_come_back_in_the_callers_order) {
+  RunNode(Store(), [](Worker& worker) {
+    worker.set_slicer(SliceByRemainder);
+    ExpectRoundTrips(worker, {1, 2, 3, 4, 5});
+    ExpectRoundTrips(worker, {7, 4, 1, 2});
+    worker.set_slicer([](const Pairs&, const std::vector<ps::Range>&, Worker::SlicedKVs*) {});
+    Bytes stale(1);
+    EXPECT_ERROR(kMisuse, "none of a pull's 1 keys", worker.ZPull({1}, &stale));
+  });
+}
+
 CASE(any_node_can_send_commands_to_any_node_or_group) {
   std::map<int, std::string> replies;
   ps::SimpleApp app(0, 0);

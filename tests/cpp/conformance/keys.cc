@@ -1,5 +1,6 @@
 // Shapes of keys, values and lengths that ps-lite lets through, and that its users send.
 #include <climits>
+#include <numeric>
 
 #include "job.h"
 
@@ -61,6 +62,75 @@ CASE(a_servers_keys_may_be_unsorted) {
   ExpectSharesToArrive([](int rank, int size) {
     return PairsOf({KeyOf(rank, 900), KeyOf(rank, 2), KeyOf(rank, 50)}, Pattern(size + 3, rank),
                    {1, size, 2});
+  });
+}
+
+/// Of three servers, in no order and with a repeat. Every pair of neighbours has two owners.
+Keys MixedKeys() {
+  return {ps::kMaxKey, KeyOf(0, 9), KeyOf(1), KeyOf(0, 2), KeyOf(2, 5), KeyOf(0, 9), KeyOf(1, 1)};
+}
+
+/// The pairs of `MixedKeys` that have these indices. Each key has `size` bytes, or if `size` is negative, its
+/// own number of them and lens.
+Pairs MixedPairs(const Ints& indices, int size, int seed = 0) {
+  Pairs pairs;
+  for (const int index : indices) {
+    const int len = size >= 0 ? size : (index % 3) * (index - size);
+    pairs.keys.push_back(MixedKeys()[index]);
+    pairs.vals.append(Pattern(len, index + seed));
+    if (size < 0) pairs.lens.push_back(len);
+  }
+  return pairs;
+}
+
+CASE(keys_in_any_order_reach_their_owners_and_values_come_back_in_that_order) {
+  constexpr int kAnswer = 100;
+  const Ints owned[] = {{1, 3, 5}, {2, 6}, {0, 4}};
+  RunNode(
+      [&](const Meta& meta, const Pairs& request, Server* server) {
+        const Pairs expected = MixedPairs(owned[ps::MyRank()], meta.cmd);
+        EXPECT_SAME(request.keys, expected.keys);
+        EXPECT_SAME(request.vals, meta.push ? expected.vals : Bytes());
+        EXPECT_SAME(request.lens, meta.push ? expected.lens : Lens());
+        server->Response(meta, meta.pull ? MixedPairs(owned[ps::MyRank()], meta.cmd, kAnswer) : Pairs());
+      },
+      [&](Worker& worker) {
+        Ints all(MixedKeys().size());
+        std::iota(all.begin(), all.end(), 0);
+        for (const int size : {kSmall, -kSmall, kMedium, -kMedium, kLarge / 4, -kLarge / 4}) {
+          Pairs pairs = MixedPairs(all, size);
+          const Pairs answer = MixedPairs(all, size, kAnswer);
+          Lens* const lens = size < 0 ? &pairs.lens : nullptr;
+          worker.Wait(worker.ZPush(pairs.keys, pairs.vals, pairs.lens, size));
+
+          worker.Wait(worker.ZPushPull(pairs.keys, pairs.vals, &pairs.vals, lens, size, [] {}));
+          EXPECT_SAME(pairs.vals, answer.vals);
+          EXPECT_SAME(pairs.lens, answer.lens);
+
+          Bytes longer(answer.vals.size() + 3, 'x');
+          pairs.lens.clear();
+          worker.Wait(worker.ZPull(pairs.keys, &longer, lens, size));
+          EXPECT_SAME(longer, Concatenated({answer.vals, Bytes(3, 'x')}));
+          EXPECT_SAME(pairs.lens, answer.lens);
+
+          std::vector<char> grown;
+          worker.Wait(worker.Pull({pairs.keys.begin(), pairs.keys.end()}, &grown, nullptr, size));
+          EXPECT_SAME(grown, answer.vals);
+        }
+      });
+}
+
+CASE(the_servers_groups_of_keys_may_come_in_any_order) {
+  RunNode(Store(), [](Worker& worker) {
+    const Keys keys{KeyOf(2, 7), ps::kMaxKey, KeyOf(0), KeyOf(1, 1), KeyOf(1)};
+    ExpectRoundTrips(worker, keys);
+    for (const int size : kSizes) {
+      Bytes vals = Pattern(size * keys.size(), size), middle(size);
+      worker.Wait(worker.ZPushPull(keys, vals, &vals));
+      EXPECT_SAME(vals, Pattern(size * keys.size(), size));
+      worker.Wait(worker.ZPull({KeyOf(0)}, &middle));
+      EXPECT_SAME(middle, vals.segment(2 * size, 3 * size));
+    }
   });
 }
 

@@ -49,7 +49,6 @@ CASE(bad_arguments_are_refused_at_the_call) {
     EXPECT_ERROR(kMisuse, "lens add up to 6, and there are 4 values", worker.ZPush(keys, vals, {3, 3}));
     EXPECT_ERROR(kMisuse, "lens[1] is -1", worker.ZPush(keys, vals, {5, -1}));
     EXPECT_ERROR(kMisuse, "3 values do not divide among 2 keys", worker.ZPush(keys, Bytes(3), {}, 0, never));
-    EXPECT_ERROR(kMisuse, "no server gets the key", worker.ZPush({ps::kMaxKey}, vals));
     EXPECT_ERROR(kMisuse, "null", worker.ZPull(keys, nullptr));
     EXPECT_ERROR(kMisuse, "null", worker.ZPushPull(keys, vals, nullptr));
     EXPECT_ERROR(kMisuse, "null", worker.Pull({KeyOf(0)}, nullptr));
@@ -132,6 +131,114 @@ CASE(a_reply_that_does_not_fit_fails_only_its_request) {
         }
         ExpectRoundTrips(worker);
       });
+}
+
+CASE(replies_that_would_shift_rows_fail_a_pull_without_lens) {
+  enum Flaw { kNoValues, kWider, kOneMore };
+  RunNode(
+      [](const Meta& meta, const Pairs& request, Server* server) {
+        const size_t size = kMedium * request.keys.size();
+        const size_t flawed[] = {0, 2 * size, size + 1};
+        server->Response(meta, PairsOf(request.keys, Bytes(ps::MyRank() == 0 ? flawed[meta.cmd] : size)));
+      },
+      [](Worker& worker) {
+        for (const Keys& keys :
+             {Keys{KeyOf(0), KeyOf(0, 1), KeyOf(1)}, Keys{KeyOf(0), KeyOf(1), KeyOf(0, 1)}}) {
+          Bytes vals(5 * kMedium);
+          const auto pull = [&](Flaw flaw) { worker.Wait(worker.ZPull(keys, &vals, nullptr, flaw)); };
+          EXPECT_ERROR(kBadReply, "server 0 sent no values for 2 keys", pull(kNoValues));
+          EXPECT_ERROR(kBadReply, "server 0 sent 40000 values for each key and server 1 sent 20000",
+                       pull(kWider));
+          EXPECT_ERROR(kBadReply, "server 0 sent 40001 values that are not equally many", pull(kOneMore));
+        }
+      });
+}
+
+CASE(a_handler_may_reject_a_request_which_fails_alone) {
+  constexpr int kBad = 13;
+  const auto is_bad = [](int cmd) { return cmd == kBad && ps::MyRank() == 1; };
+  if (Role() == ps::Node::SERVER) {
+    Store store;
+    Server server(0);
+    server.set_request_handle([&](const Meta& meta, const Pairs& request, Server*) {
+      is_bad(meta.cmd) ? ps::ext::Reject(&server, meta, "no such table") : store(meta, request, &server);
+    });
+    SetCommandHandle(server, [&](const ps::SimpleData& command, ps::SimpleApp* app) {
+      is_bad(command.head) ? ps::ext::Reject(app, command, std::string(kLarge, 'r')) : app->Response(command);
+    });
+    Join();
+    return ps::Finalize(0);
+  }
+  RunNode(nullptr, [](Worker& worker) {
+    constexpr char kReason[] = "failed: server 1 rejected it: no such table";
+    const Keys keys = KeyOnEachServer();
+    for (const int size : kSizes) {
+      Bytes vals(2 * size);
+      EXPECT_ERROR(kRejected, kReason, worker.Wait(worker.ZPush(keys, vals, {}, kBad)));
+      EXPECT_ERROR(kRejected, kReason, worker.Wait(worker.ZPull(keys, &vals, nullptr, kBad)));
+      EXPECT_ERROR(kRejected, kReason, worker.Wait(worker.ZPushPull(keys, vals, &vals, nullptr, kBad)));
+    }
+    EXPECT_ERROR(kRejected, kReason,
+                 worker.Wait(worker.ZPush(keys, Bytes(2), {}, kBad, [] { EXPECT(false); })));
+    ExpectRoundTrips(worker);
+  });
+}
+
+template <typename Val>
+void ExpectTypeToBeRejected(const std::string& name) {
+  const std::string reason = "the worker's values are " + name + ", and the server's are float (f32)";
+  ps::KVWorker<Val> worker(0, 1);
+  std::vector<Val> vals(1, 1);
+  EXPECT_ERROR(kRejected, reason, worker.Wait(worker.Push({1}, vals)));
+  EXPECT_ERROR(kRejected, reason, worker.Wait(worker.Push({1}, std::vector<Val>(kMedium))));
+  EXPECT_ERROR(kRejected, reason, worker.Wait(worker.Pull({1}, &vals)));
+  worker.Wait(worker.Push({1}, {}));
+}
+
+CASE(values_of_another_numeric_type_are_rejected_and_bytes_are_not) {
+  Join();
+  if (!ps::IsWorker()) {
+    ps::KVServerDefaultHandle<float> sum;
+    ps::KVServer<float> server(0);
+    server.set_request_handle([&](const Meta& meta, const ps::KVPairs<float>& request, ps::KVServer<float>*) {
+      meta.push&& request.vals.empty() ? server.Response(meta) : sum(meta, request, &server);
+    });
+    return ps::Finalize(0);
+  }
+  ExpectTypeToBeRejected<double>("double (f64)");
+  ExpectTypeToBeRejected<int>("int32_t (i32)");
+  ExpectTypeToBeRejected<unsigned long long>("uint64_t (u64)");
+  ps::KVWorker<uint8_t> worker(0, 0);
+  const ps::SArray<uint8_t> bytes(ps::SArray<float>{1.5F});
+  ps::SArray<uint8_t> pulled;
+  EXPECT_ERROR(kRejected, "its values have 3 bytes, and the server's have 4 each",
+               worker.Wait(worker.ZPush({1}, bytes.segment(0, 3))));
+  EXPECT_ERROR(kRejected, "one value for each key, and got 2 for 1",
+               worker.Wait(worker.Push({1}, std::vector<uint8_t>(8))));
+  worker.Wait(worker.ZPushPull({1}, bytes, &pulled));
+  EXPECT_SAME(pulled, bytes);
+  ps::Finalize(0);
+}
+
+CASE(accept_refuses_a_sender_that_is_not_in_the_job) {
+  RunNode(Store(), [](Worker& worker) {
+    ps::Message command;
+    command.meta.app_id = command.meta.customer_id = command.meta.timestamp = 0;
+    command.meta.request = command.meta.simple_app = true;
+    for (const int sender : {ServerId(1), WorkerId(500), ps::Meta::kEmpty}) {
+      command.meta.sender = sender;
+      EXPECT_ERROR(kMisuse, "no node " + std::to_string(sender), worker.get_customer()->Accept(command));
+    }
+    Counter heard;
+    SetCommandHandle(worker, [&](const ps::SimpleData& received, ps::SimpleApp*) {
+      EXPECT_EQ(received.sender, ServerId(0));
+      heard.Add();
+    });
+    command.meta.sender = ServerId(0);
+    worker.get_customer()->Accept(command);
+    heard.Await();
+    ExpectRoundTrips(worker);
+  });
 }
 
 CASE(waits_for_a_callback_whose_reply_does_not_fit) {

@@ -1,13 +1,14 @@
 // A whole job in one C process, on the port given as the argument. Prints what it sees.
 #include "c_job.h"
 
-enum { kValues = 100000, kIgnore = 1 };
+enum { kValues = 100000, kIgnore = 1, kReject = 2 };
 
 // Doubles the values where they are, and lends them to the reply.
 static void handle(void* server, const pslite_received* received) {
   const pslite_message* message = &received->message;
   int* vals = message->vals.data;
-  if (message->meta.head == kIgnore) {
+  if (message->meta.head == kReject) must(pslite_reject(server, &message->meta, "no"));
+  if (message->meta.head == kIgnore || message->meta.head == kReject) {
     pslite_free(received->vals_block);
   } else {
     static uint64_t key;
@@ -24,7 +25,26 @@ static void note_status(void* into, pslite_status status) { *(pslite_status*)int
 
 static void count_release(void* count) { ++*(int*)count; }
 
-static void work(Member* members, pslite_customer* worker) {
+static pslite_status submit_and_wait(pslite_customer* worker, const pslite_request* request) {
+  int32_t timestamp = 0;
+  must(pslite_submit(worker, request, &timestamp));
+  return pslite_wait(worker, timestamp);
+}
+
+// Makes the request fail in two ways, of which the second needs a server that states its type.
+static void be_rejected(Job* job, pslite_request request) {
+  request.cmd = kReject;
+  show("rejected", submit_and_wait(job->worker, &request));
+  must(pslite_customer_set_typed_handler(job->server, PSLITE_TYPE_INT32, sizeof(int), handle, job->server,
+                                         NULL));
+  request.cmd = 0;
+  show("no type", submit_and_wait(job->worker, &request));
+  request.value_type = PSLITE_TYPE_FLOAT;
+  show("another type", submit_and_wait(job->worker, &request));
+}
+
+static void work(Job* job) {
+  pslite_customer* const worker = job->worker;
   static int vals[kValues];
   const uint64_t key = 3;
   size_t received = 0;
@@ -35,23 +55,23 @@ static void work(Member* members, pslite_customer* worker) {
   request.pairs = (pslite_pairs){.keys = &key, .key_count = 1, .vals = vals, .val_bytes = sizeof vals};
   request.vals = (pslite_output){.data = vals, .count = kValues};
   vals[kValues - 1] = 21;
-  must(pslite_submit(worker, &request, &timestamp));
-  must(pslite_wait(worker, timestamp));
+  must(submit_and_wait(worker, &request));
   printf("pulled %zu values, the last %d\n", received, vals[kValues - 1]);
+  be_rejected(job, request);
 
   pslite_request bad = request;
   bad.pairs.keys = NULL;
   bad.context = &releases;
   bad.release = count_release;
   show("null keys", pslite_submit(worker, &bad, NULL));
-  show("null handle", pslite_submit(NULL, &bad, NULL));
+  show("null handle", pslite_submit_lending(NULL, &bad, &releases, count_release, NULL));
   printf("released %d times\n", releases);
 
   request.cmd = kIgnore;
   request.context = &called_back;
   request.callback = note_status;
   must(pslite_submit(worker, &request, &timestamp));
-  must(pslite_node_fail(members[0].node, "enough"));
+  must(pslite_node_fail(job->members[0].node, "enough"));
   const pslite_status waited = pslite_wait(worker, timestamp);
   printf("failed: %d %d %s\n", waited, called_back, strrchr(pslite_last_error(), ' ') + 1);
 }
@@ -62,7 +82,7 @@ int main(int argc, char** argv) {
   start_job(&job, argv[argc - 1], handle);
   pslite_status heard = PSLITE_OK;
   must(pslite_node_on_failure(job.members[0].node, note_status, &heard));
-  work(job.members, job.worker);
+  work(&job);
   end_job(&job);
   printf("the handler has heard %d\n", heard);
   return 0;

@@ -131,15 +131,13 @@ fn a_server_receives_into_a_gpu_and_answers_from_there() {
     }
 }
 
-#[test]
-fn values_are_read_once_their_event_has_completed() {
+/// Once the sender is used, each byte of the first `filled` values becomes 1, and the array's event completes.
+fn filled_on_cue(values: &[u32], filled: usize) -> (GpuArray<u32>, mpsc::Sender<()>) {
     unsafe extern "C" fn await_cue(cue: *mut c_void) {
         // SAFETY: it is the box below.
         unsafe { Box::from_raw(cue.cast::<mpsc::Receiver<()>>()) }.recv().unwrap();
     }
-    let job = Job::start(1, 1, WAYS[0]);
-    let (_servers, worker) = (job.summing_servers(), Worker::new(&job.workers[0], 0, 0).unwrap());
-    let ((cue, cued), vals) = (mpsc::channel::<()>(), holding(&[0; 4]));
+    let ((cue, cued), vals) = (mpsc::channel::<()>(), holding(values));
     // SAFETY: the event is never destroyed, and the array outlasts the work on it.
     let vals = on_gpu(|stream| unsafe {
         let mut event = null_mut();
@@ -147,10 +145,36 @@ fn values_are_read_once_their_event_has_completed() {
         cuda::cuLaunchHostFunc(stream, Some(await_cue), Box::into_raw(Box::new(cued)).cast())
             .result()
             .unwrap();
-        cuda::cuMemsetD8Async(vals.address(), 1, 16, stream).result().unwrap();
+        cuda::cuMemsetD8Async(vals.address(), 1, 4 * filled, stream).result().unwrap();
         cuda::cuEventRecord(event, stream).result().unwrap();
         vals.ready_after(event.cast())
     });
+    (vals, cue)
+}
+
+#[test]
+fn values_whose_keys_are_not_grouped_wait_for_their_event_without_blocking_the_call() {
+    let job = Job::start(1, 2, WAYS[0]);
+    let (_servers, worker) = (job.summing_servers(), Worker::new(&job.workers[0], 0, 0).unwrap());
+    let ((vals, cue), keys) = (filled_on_cue(&[0, 0, 3, 4], 2), [job.keys(1), job.keys(2)].concat());
+    let batch = GpuBatch { keys: keys.clone(), vals: vals.clone(), lens: Vec::new() };
+    let timestamp = worker.submit_gpu(Operation::PushPull, batch, Options::default(), |_, _| ()).unwrap();
+    worker.push(Pairs::new(&[7], &[9]), Options::default().priority(1)).unwrap();
+    cue.send(()).unwrap();
+    worker.wait(timestamp).unwrap();
+    assert_eq!(values_of(&vals), [0x0101_0101, 0x0101_0101, 3, 4]);
+
+    let mut of_last_server = [0; 2];
+    worker.pull(&[keys[1], keys[3]], &mut of_last_server, &mut [], Options::default()).unwrap();
+    assert_eq!(of_last_server, [0x0101_0101, 4]);
+    job.finalize();
+}
+
+#[test]
+fn values_are_read_once_their_event_has_completed() {
+    let job = Job::start(1, 1, WAYS[0]);
+    let (_servers, worker) = (job.summing_servers(), Worker::new(&job.workers[0], 0, 0).unwrap());
+    let (vals, cue) = filled_on_cue(&[0; 4], 4);
     let batch = GpuBatch { keys: vec![1], vals, lens: Vec::new() };
     worker.submit_gpu(Operation::Push, batch, Options::default(), |result, _| result.unwrap()).unwrap();
     worker.push(Pairs::new(&[2], &[9]), Options::default().priority(1)).unwrap();

@@ -1,9 +1,9 @@
 use std::sync::{Arc, mpsc};
 use std::thread;
 
-use pslite_rs::{Batch, ErrorKind, Operation, Options, Pairs, Server, Worker};
+use pslite_rs::{Batch, ErrorKind, Key, Operation, Options, Pairs, Result, Server, TensorBatch, Worker};
 
-use crate::job::{Job, WAYS};
+use crate::job::{Job, WAYS, ZMQ};
 
 #[test]
 fn values_of_every_size_are_summed_in_place() {
@@ -105,5 +105,93 @@ fn a_reply_that_does_not_fit_fails_its_request_alone() {
     );
     assert!(short == [9; 4999]);
     assert_eq!(worker.pull(&[1], &mut [0; 5000], &mut [], Options::default()), Ok(5000));
+    job.finalize();
+}
+
+#[test]
+fn keys_in_any_order_are_summed_in_place_in_slices_batches_and_tensors() {
+    // With recovery, the permuted copy is what a replacement would be sent.
+    for more in [&[][..], &[("PS_RECOVERY_TIMEOUT", "50")]] {
+        let job = Job::start_with(1, 2, WAYS[1], more);
+        let (_servers, worker) = (job.summing_servers(), Worker::<u32>::new(&job.workers[0], 0, 0).unwrap());
+        for per_key in [1, 20_000] {
+            let keys = vec![Key::MAX - per_key, per_key, job.keys(0)[1], 0];
+            let pushed: Vec<u32> = (0..4 * per_key as u32).collect();
+            let times = |factor: u32| pushed.iter().map(|val| factor * val).collect::<Vec<_>>();
+            worker.push(Pairs::new(&keys, &pushed), Options::default()).unwrap();
+
+            let mut vals = pushed.clone();
+            assert_eq!(worker.push_pull(&keys, &mut vals, &mut [], Options::default()), Ok(pushed.len()));
+            assert!(vals == times(2));
+
+            let mut batch = TensorBatch {
+                keys: keys.clone(),
+                vals: job.workers[0].tensor(pushed.len()).unwrap(),
+                lens: vec![per_key as i32; 4],
+            };
+            batch.vals.copy_from_slice(&pushed);
+            let (done, pulled) = mpsc::channel();
+            let report = move |result: Result<usize>, batch| done.send(result.map(|_| batch)).unwrap();
+            worker.submit_tensor(Operation::PushPull, batch, Options::default(), report).unwrap();
+            assert!(*pulled.recv().unwrap().unwrap().vals == times(3));
+
+            let (done, pulled) = mpsc::channel();
+            let batch = Batch { keys: vec![keys[0], keys[2]], ..Batch::default() };
+            worker
+                .submit(Operation::Pull, batch, Options::default(), move |_, batch| done.send(batch).unwrap())
+                .unwrap();
+            let sums = times(3);
+            let rows: Vec<_> = sums.chunks(per_key as usize).collect();
+            assert!(pulled.recv().unwrap().vals == [rows[0], rows[2]].concat());
+        }
+        job.finalize();
+    }
+}
+
+#[test]
+fn a_rejection_fails_its_request_alone() {
+    for way in WAYS.into_iter().chain(cfg!(feature = "zmq").then_some(ZMQ)) {
+        let job = Job::start(1, 1, way);
+        let (server, worker) = (
+            Server::<u8>::new(&job.servers[0], 0).unwrap(),
+            Worker::<u8>::new(&job.workers[0], 0, 0).unwrap(),
+        );
+        server.set_handler(|request, responder| match request.pairs().keys {
+            [1] => responder.respond(&request.origin(), Pairs::default()).unwrap(),
+            _ => responder.reject(&request.origin(), "it is unknown").unwrap(),
+        });
+        server.commands().set_request_handler(|command| command.reject("not now").unwrap());
+
+        let (done, result) = mpsc::channel();
+        let batch = Batch { keys: vec![2], vals: vec![1], lens: Vec::new() };
+        worker
+            .submit(Operation::Push, batch, Options::default(), move |result, _| done.send(result).unwrap())
+            .unwrap();
+        let error = result.recv().unwrap().unwrap_err();
+        let expected = "the push of key 2 failed: server 0 rejected it: it is unknown";
+        assert_eq!((error.kind(), error.message()), (ErrorKind::Rejected, expected));
+        worker.push(Pairs::new(&[1], &[1]), Options::default()).unwrap();
+        job.finalize();
+    }
+}
+
+#[test]
+fn numbers_of_another_type_are_rejected_and_other_types_count_as_bytes() {
+    fn push<T: bytemuck::Pod + Send>(job: &Job, vals: &[T]) -> std::result::Result<(), String> {
+        let worker = Worker::<T>::new(&job.workers[0], 0, 0).unwrap();
+        worker.push(Pairs::new(&[1], vals), Options::default()).map_err(|error| {
+            assert_eq!(error.kind(), ErrorKind::Rejected);
+            error.message().replace("the push of key 1 failed: server 0 rejected it: ", "")
+        })
+    }
+    let job = Job::start(1, 1, WAYS[0]);
+    let _servers = job.summing_servers();
+    let clash = |name| Err(format!("the worker's values are {name}, and the server's are uint32_t (u32)"));
+    assert_eq!(push(&job, &[1f32]), clash("float (f32)"));
+    assert_eq!(push(&job, &[1f64]), clash("double (f64)"));
+    assert_eq!(push(&job, &[1i32]), clash("int32_t (i32)"));
+    assert_eq!(push(&job, &[1usize]), clash("uint64_t (u64)"));
+    assert_eq!(push(&job, &[1u8; 6]), Err("its values have 6 bytes, and the server's have 4 each".into()));
+    assert_eq!([push(&job, &[1u32]), push(&job, &[1i8; 4]), push(&job, &[[1u16; 2]])], [const { Ok(()) }; 3]);
     job.finalize();
 }

@@ -53,6 +53,8 @@ cases! {
     // Keys and lengths.
     each_server_gets_its_range_of_keys_unchanged: 1 x 3 + gpu,
     a_servers_keys_may_be_unsorted: 1 x 3 + gpu,
+    keys_in_any_order_reach_their_owners_and_values_come_back_in_that_order: 1 x 3 + gpu,
+    the_servers_groups_of_keys_may_come_in_any_order: 1 x 3 + gpu,
     keys_may_repeat_and_lens_be_zero: 1 x 2 + gpu,
     a_push_may_have_null_values: 1 x 2,
     a_request_of_very_many_keys_is_one_call_on_each_server: 1 x 2 + gpu,
@@ -65,6 +67,7 @@ cases! {
     the_default_handle_sums_vectors: 2 x 2,
     vectors_carry_lens_and_callbacks: 1 x 2 + gpu,
     a_custom_slicer_decides_where_keys_go: 1 x 3 + gpu,
+    a_custom_slicers_values_come_back_in_the_callers_order: 1 x 2,
     any_node_can_send_commands_to_any_node_or_group: 2 x 2,
     a_bare_customer_sends_its_own_messages: 1 x 2 + gpu,
 
@@ -99,6 +102,10 @@ cases! {
     waiting_for_a_timestamp_never_issued_is_refused: 1 x 1,
     a_callback_cannot_wait_for_another_callback: 1 x 1 + gpu,
     a_reply_that_does_not_fit_fails_only_its_request: 1 x 1 + gpu,
+    replies_that_would_shift_rows_fail_a_pull_without_lens: 1 x 2,
+    a_handler_may_reject_a_request_which_fails_alone: 1 x 2,
+    values_of_another_numeric_type_are_rejected_and_bytes_are_not: 1 x 1,
+    accept_refuses_a_sender_that_is_not_in_the_job: 1 x 1,
     a_second_reply_to_one_request_is_ignored: 1 x 1 + gpu,
 }
 

@@ -29,9 +29,13 @@ fn output_of(name: &str, flags: &[String]) -> String {
 fn a_c_program_runs_a_whole_job_and_is_handed_every_error() {
     let expected = "a later header: 2\n\
                     pulled 100000 values, the last 42\n\
+                    rejected: 8 the push-pull of key 3 failed: server 0 rejected it: no\n\
+                    no type: 0 ok\n\
+                    another type: 8 the push-pull of key 3 failed: server 0 rejected it: the worker's values are \
+                    float (f32), and the server's are int32_t (i32)\n\
                     null keys: 2 `keys` cannot be an array of 1 elements at 0x0\n\
                     null handle: 2 the argument `customer` is null\n\
-                    released 2 times\n\
+                    released 3 times\n\
                     failed: 3 3 enough\n\
                     the handler has heard 3\n";
     assert_eq!(output_of("c_job.c", &[]), expected);
