@@ -1,7 +1,11 @@
 //! Commands: a number and some bytes, from any node to any other.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+
+use super::detached::DetachedApps;
 use super::{Node, handler_from};
-use crate::customer::{Customer, Handles, Replier};
+use crate::customer::{Customer, Handler, Handles, Replier};
 use crate::error::{Error, Result};
 use crate::id::{NodeId, Target};
 use crate::van::{Message, Payload};
@@ -66,8 +70,28 @@ impl Command {
 }
 
 /// Sends and handles commands.
+///
+/// Dropping it [closes](Self::close) it, unless it only serves: one that has a handler for requests and has made none
+/// itself goes on until its node is dropped, or an app with the same ids is made.
 pub struct SimpleApp {
-    pub(crate) customer: Customer,
+    pub(crate) customer: Arc<Customer>,
+    detached: Weak<DetachedApps>,
+    has_request_handler: AtomicBool,
+    has_made_request: AtomicBool,
+}
+
+impl Drop for SimpleApp {
+    fn drop(&mut self) {
+        let only_serves = *self.has_request_handler.get_mut() && !*self.has_made_request.get_mut();
+        let exchange = &self.customer.exchange;
+        if only_serves
+            && !exchange.birth.is_inherited()
+            && exchange.closed().is_none()
+            && let Some(detached) = self.detached.upgrade()
+        {
+            detached.add(self.customer.clone());
+        }
+    }
 }
 
 impl SimpleApp {
@@ -78,7 +102,31 @@ impl SimpleApp {
     ///
     /// If the node has an object with these ids already.
     pub fn new(node: &Node, app: i32, customer: i32) -> Result<Self> {
-        Ok(Self { customer: Customer::new(&node.exchange, Stream { app, customer, instance: 0 }, false)? })
+        let stream = Stream { app, customer, instance: 0 };
+        node.exchange.birth.check()?;
+        node.detached.close(stream);
+        Ok(Self {
+            customer: Arc::new(Customer::new(&node.exchange, stream, false)?),
+            detached: Arc::downgrade(&node.detached),
+            has_request_handler: false.into(),
+            has_made_request: false.into(),
+        })
+    }
+
+    /// Abandons the unfinished requests, and returns once no handler or callback runs and the handlers have been dropped.
+    /// Requests from other nodes then wait for the next app with these ids.
+    pub fn close(mut self) {
+        *self.has_request_handler.get_mut() = false;
+    }
+
+    /// The customer, for making a request.
+    #[inline]
+    pub(super) fn requester(&self) -> &Customer {
+        // Threads that share the app would fight over the cache line of a store.
+        if !self.has_made_request.load(Relaxed) {
+            self.has_made_request.store(true, Relaxed);
+        }
+        &self.customer
     }
 
     /// Sends a command to a node or a group, and returns its timestamp.
@@ -87,7 +135,7 @@ impl SimpleApp {
     ///
     /// If there is no such node, one of them has left, or the job has failed.
     pub fn request(&self, head: i32, body: &[u8], to: impl Into<Target>) -> Result<i32> {
-        self.customer.command(Meta { head, command: true, ..Meta::default() }, body, to.into())
+        self.requester().command(Meta { head, command: true, ..Meta::default() }, body, to.into())
     }
 
     /// Blocks until every reply to a request has come and been handled.
@@ -102,17 +150,22 @@ impl SimpleApp {
     /// Sets what is called for each command. Until there is a handler, commands get an empty reply; they wait
     /// half a second from the app's making for one to be set.
     pub fn set_request_handler(&self, handle: impl FnMut(Command) + Send + 'static) {
-        self.set_handler(Handles::Commands, handle);
+        self.serve(Handles::Commands, self.handler_for(handle));
     }
 
     /// Sets what is called for each reply to a command, on the app's callback thread.
     pub fn set_response_handler(&self, handle: impl FnMut(Command) + Send + 'static) {
-        self.set_handler(Handles::Replies, handle);
+        self.customer.set_handler(Handles::Replies, self.handler_for(handle));
     }
 
-    fn set_handler(&self, handles: Handles, mut handle: impl FnMut(Command) + Send + 'static) {
-        let replier = self.customer.replier.clone();
-        let handler = handler_from(move |message| handle(Command { message, replier: replier.clone() }));
+    /// Sets a handler for requests.
+    pub(super) fn serve(&self, handles: Handles, handler: Handler) {
+        self.has_request_handler.store(true, Relaxed);
         self.customer.set_handler(handles, handler);
+    }
+
+    fn handler_for(&self, mut handle: impl FnMut(Command) + Send + 'static) -> Handler {
+        let replier = self.customer.replier.clone();
+        handler_from(move |message| handle(Command { message, replier: replier.clone() }))
     }
 }

@@ -151,7 +151,7 @@ impl<T: Pod + Send> Worker<T> {
         options: Options,
         done: impl FnOnce(Result<()>, GpuBatch<T>) + Send + 'static,
     ) -> Result<i32> {
-        let customer = &self.commands().customer;
+        let customer = self.commands().requester();
         let GpuArray { span, ready, .. } = batch.vals;
         customer.replier.pool()?.gpu.prepare(span.gpu);
         let done = move |pulled: Result<Option<usize>>, mut batch: GpuBatch<T>| {

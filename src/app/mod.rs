@@ -2,6 +2,7 @@
 
 mod command;
 pub(crate) mod descriptors;
+mod detached;
 mod gpu;
 pub(crate) mod join;
 mod node;

@@ -33,6 +33,7 @@ pub struct Node {
     office: OnceLock<Box<dyn Membership>>,
     opening: Mutex<()>,
     on_failure: Arc<Mutex<Option<FailureHook>>>,
+    pub(super) detached: Arc<super::detached::DetachedApps>,
 }
 
 impl Default for Node {
@@ -49,6 +50,7 @@ impl Node {
             office: OnceLock::new(),
             opening: Mutex::default(),
             on_failure: Arc::default(),
+            detached: Arc::default(),
         }
     }
 

@@ -131,6 +131,8 @@ impl<T: Pod> Responder<T> {
 }
 
 /// Handles the pushes and pulls of values of type `T` for one app id.
+///
+/// Once it has a handler, dropping it does not stop it, as [`SimpleApp`] explains. [`close`](Self::close) does.
 pub struct Server<T> {
     app: SimpleApp,
     values: PhantomData<fn(T) -> T>,
@@ -145,6 +147,12 @@ impl<T: Pod> Server<T> {
     pub fn new(node: &Node, app: i32) -> Result<Self> {
         const { assert!(size_of::<T>() > 0 && align_of::<T>() <= ALIGNMENT) };
         Ok(Self { app: SimpleApp::new(node, app, app)?, values: PhantomData })
+    }
+
+    /// Returns once no handler runs and the handlers have been dropped. Requests then wait for the next server with
+    /// this app id.
+    pub fn close(self) {
+        self.app.close();
     }
 
     /// The commands that share this server's id. Their handler never overlaps with that of the data.
@@ -167,6 +175,6 @@ impl<T: Pod> Server<T> {
             None => handle(Received { message, values: PhantomData }, &responder),
             Some(reason) => responder.replier.reject_unhandled(&message, &reason),
         });
-        self.app.customer.set_handler(Handles::Data, handler);
+        self.app.serve(Handles::Data, handler);
     }
 }

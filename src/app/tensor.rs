@@ -99,7 +99,7 @@ impl<T: Pod + Send> Worker<T> {
         unsafe {
             let order = Self::order_in_place(operation, options, keys.into(), vals.into(), lens.into());
             let task = Owning::new(batch, |pulled, batch| done(pulled.map(Option::unwrap_or_default), batch));
-            submit(&self.commands().customer, &Order { has_callback: true, ..order }, task)
+            submit(self.commands().requester(), &Order { has_callback: true, ..order }, task)
         }
     }
 }

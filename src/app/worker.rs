@@ -137,7 +137,7 @@ impl<T: Pod + Send> Worker<T> {
     pub fn push(&self, pairs: Pairs<'_, T>, options: Options) -> Result<()> {
         // SAFETY: the arrays are borrowed until the request has finished, which `wait` waits for.
         self.wait(unsafe {
-            submit(&self.app.customer, &Self::order(Operation::Push, options, pairs.into()), ())
+            submit(self.app.requester(), &Self::order(Operation::Push, options, pairs.into()), ())
         }?)
     }
 
@@ -181,7 +181,7 @@ impl<T: Pod + Send> Worker<T> {
         // servers without a callback never needs the waiting thread.
         let timestamp = unsafe {
             submit(
-                &self.app.customer,
+                self.app.requester(),
                 &Self::order_in_place(operation, options, keys.into(), vals, lens),
                 task,
             )
@@ -209,7 +209,7 @@ impl<T: Pod + Send> Worker<T> {
         // SAFETY: the task owns the vectors, whose elements do not move with it, until its callback.
         unsafe {
             let order = Self::order_in_place(operation, options, keys.into(), vals.into(), lens.into());
-            submit(&self.app.customer, &Order { has_callback: true, ..order }, Owning::new(batch, done))
+            submit(self.app.requester(), &Order { has_callback: true, ..order }, Owning::new(batch, done))
         }
     }
 
