@@ -314,7 +314,7 @@ typedef struct pslite_statistics {
   uint64_t bytes_sent;
   // The bytes of the messages received.
   uint64_t bytes_received;
-  // The address space of the node's pool, in use or not.
+  // The memory that the node's pool holds, in use or not.
   uint64_t pool_bytes;
   // How much of the pool is in use, by the library or in arrays that the program keeps.
   uint64_t pool_used_bytes;
@@ -559,6 +559,8 @@ pslite_status pslite_node_set_pinned(struct pslite_node *node,
 // From now on, the handler finds in these bytes the values that the worker with this id pushes with this first key,
 // and `context` in `pslite_received`. They are pinned, and must stay valid until `release` is called. A longer push
 // fails the job. `memory` is all zeros for the host's, and cannot have an event.
+//
+// A further call for the same worker and key replaces the buffer, also for the pushes that are queued.
 pslite_status pslite_customer_receive_into(struct pslite_customer *customer,
                                            int32_t worker,
                                            uint64_t key,

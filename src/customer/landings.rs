@@ -1,7 +1,9 @@
 //! A server's own buffers for what workers push. RDMA reads into one that is free, and any link into one on a
-//! GPU. Otherwise the values are copied there just before their handler is called, so that a push never overwrites one that is being handled.
+//! GPU. Otherwise the values are copied there just before their handler is called, so that a push never overwrites one
+//! that is being handled.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -9,57 +11,96 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use crate::cuda::Events;
 use crate::error::Result;
 use crate::id::NodeId;
-use crate::memory::{Landing, Lent, Pool};
+use crate::memory::{Binding, Landing, Lent, Pool, Usage, overlap};
 use crate::sync::Mutex;
 use crate::van::{Message, Payload};
 use crate::wire::frame::VALS;
 
+/// Every address that has been in a receive buffer, since a program that swaps buffers is likely to register it again.
+/// It holds the end of each range by its start, and no two overlap.
+#[derive(Default)]
+struct History(BTreeMap<usize, usize>);
+
+impl History {
+    /// Beyond this, the ranges are replaced by one that covers them all.
+    const MOST_RANGES: usize = 1 << 16;
+
+    fn last_overlapping(&self, addresses: &Range<usize>) -> Option<Range<usize>> {
+        let (&start, &end) = self.0.range(..addresses.end).next_back()?;
+        Some(start..end).filter(|range| overlap(range, addresses))
+    }
+
+    fn add(&mut self, mut addresses: Range<usize>) {
+        let wanted = if self.0.len() < Self::MOST_RANGES { addresses.clone() } else { 0..usize::MAX };
+        while let Some(range) = self.last_overlapping(&wanted) {
+            self.0.remove(&range.start);
+            addresses = addresses.start.min(range.start)..addresses.end.max(range.end);
+        }
+        self.0.insert(addresses.start, addresses.end);
+    }
+}
+
 #[derive(Default)]
 struct Book {
-    by_key: HashMap<(NodeId, u64), Arc<Landing>>,
+    by_key: HashMap<(NodeId, u64), Arc<Binding>>,
+    /// The buffers that are registered now.
     by_address: BTreeMap<usize, Arc<Landing>>,
-    /// Whether two have ever overlapped. Nothing moves in place then, and `by_address` is incomplete.
+    /// Whether the buffers of two keys have ever overlapped. `by_address` is then incomplete, and nothing arrives in
+    /// place, since a push could overwrite what an earlier pull of the other key is to be answered with.
     is_tangled: bool,
+    history: History,
 }
 
 impl Book {
-    fn touching(&self, addresses: &std::ops::Range<usize>) -> Option<&Arc<Landing>> {
+    fn touching(&self, addresses: &Range<usize>) -> Option<&Arc<Landing>> {
         let last = self.by_address.range(..addresses.end).next_back().map(|(_, landing)| landing);
-        last.filter(|landing| landing.addresses().end > addresses.start)
+        last.filter(|landing| overlap(&landing.addresses(), addresses))
     }
 }
 
 #[derive(Default)]
 pub(super) struct Landings {
     book: Mutex<Book>,
+    usage: Arc<Usage>,
     has_any: AtomicBool,
 }
 
 impl Landings {
+    /// The buffer also serves the pushes that have arrived and have not been given to the handler.
     pub fn add(&self, pool: &Pool, worker: NodeId, key: u64, landing: Arc<Landing>) {
-        let (mut book, addresses, gpu) = (self.book.lock(), landing.addresses(), landing.bytes.gpu());
-        let replaced = book.by_key.insert((worker, key), landing.clone());
-        if let Some(old) = &replaced {
+        let (mut book, addresses) = (self.book.lock(), landing.addresses());
+        let binding = book.by_key.entry((worker, key)).or_insert_with(|| Binding::new(self.usage.clone()));
+        let replaced = binding.replace(Some(landing.clone()));
+        if let Some(old) = &replaced
+            && book.by_address.get(&old.addresses().start).is_some_and(|known| Arc::ptr_eq(known, old))
+        {
             book.by_address.remove(&old.addresses().start);
-            // A push or reply that still uses the old buffer would not be seen by the new one.
-            book.is_tangled |= Arc::strong_count(old) > 1
-                && old.addresses().start < addresses.end
-                && addresses.start < old.addresses().end;
         }
-        book.is_tangled |= book.touching(&addresses).is_some();
-        book.by_address.extend((!addresses.is_empty()).then_some((addresses.start, landing)));
+        if !addresses.is_empty() {
+            book.is_tangled |= book.touching(&addresses).is_some();
+            book.by_address.insert(addresses.start, landing.clone());
+            book.history.add(addresses.clone());
+        }
         drop(book);
         self.has_any.store(true, Release);
-        replaced.inspect(|old| pool.registry.unpin(old.addresses()));
-        match gpu {
+        if let Some(old) = replaced {
+            pool.registry.unpin(old.addresses());
+        }
+        match landing.bytes.gpu() {
             Some(span) => pool.pin_gpu(span),
             None => pool.registry.pin(addresses),
         }
     }
 
+    /// Requests that are still queued stay in line, for the buffers of the next server with this id.
     pub fn clear(&self, pool: &Pool) {
-        let book = std::mem::take(&mut *self.book.lock());
-        book.by_key.values().for_each(|landing| pool.registry.unpin(landing.addresses()));
+        let mut book = self.book.lock();
+        let buffers: Vec<_> = book.by_key.values().filter_map(|binding| binding.replace(None)).collect();
+        let mut by_key = std::mem::take(&mut book.by_key);
+        by_key.retain(|_, binding| binding.has_requests());
+        *book = Book { by_key, ..Book::default() };
+        drop(book);
+        buffers.iter().for_each(|landing| pool.registry.unpin(landing.addresses()));
     }
 
     /// Puts a request in line for the buffer of its key, if there is one. A pull may be answered from it.
@@ -69,36 +110,34 @@ impl Landings {
         }
         let is_unread = message.meta.push && may_move();
         let book = self.book.lock();
-        if let Some(landing) = message.first_key().and_then(|key| book.by_key.get(&(message.sender, key))) {
-            message.claim(pool, landing, is_unread && !book.is_tangled);
+        if let Some(binding) = message.first_key().and_then(|key| book.by_key.get(&(message.sender, key))) {
+            message.claim(pool, binding, is_unread && !book.is_tangled);
         }
     }
 
-    /// Keeps later pushes from overwriting a reply: by holding them back if it is read in place or from a GPU, and else
-    /// by a copy.
+    /// Keeps later pushes from overwriting a reply, whatever is registered while it is being sent.
+    ///
+    /// They are held back from its addresses. Where they are likely to come, the reply is copied instead, unless it is
+    /// read in place or from a GPU.
     pub fn protect<'a>(
         &self,
         pool: &Arc<Pool>,
         (reply, events): (Payload<'a>, Events),
         is_read_in_place: impl FnOnce() -> bool,
     ) -> Result<(Payload<'a>, Events)> {
-        let lent = match reply {
-            Payload::Lent(lent) if self.has_any.load(Acquire) => lent,
-            reply => return Ok((reply, events)),
-        };
-        let (book, vals) = (self.book.lock(), lent.content().section(VALS).addresses());
-        let (landing, is_tangled) = (book.touching(&vals).cloned(), book.is_tangled);
-        drop(book);
-        let may_stay = || lent.content().gpu.is_some() || is_read_in_place();
-        match landing {
-            None if !is_tangled => Ok((Payload::Lent(lent), events)),
-            Some(landing) if !is_tangled && landing.addresses().start <= vals.start && may_stay() => {
-                Ok((Payload::Lent(lent.with(pool, landing.lend())?), events))
-            }
-            _ => {
+        let Payload::Lent(lent) = reply else { return Ok((reply, events)) };
+        let (vals, mut buffer) = (lent.content().section(VALS).addresses(), None);
+        if self.has_any.load(Acquire) && self.book.lock().history.last_overlapping(&vals).is_some() {
+            if lent.content().gpu.is_none() && !is_read_in_place() {
                 events.wait()?;
-                Ok((Payload::Lent(Lent::copy_of(pool, lent.content())?), Events::default()))
+                return Ok((Payload::Lent(Lent::copy_of(pool, lent.content())?), Events::default()));
             }
+            let handled = self.usage.handled_buffer().filter(|landing| overlap(&landing.addresses(), &vals));
+            buffer = handled.or_else(|| self.book.lock().touching(&vals).cloned());
         }
+        Ok((Payload::Lent(lent.with(pool, self.usage.lend(vals, buffer))?), events))
     }
 }
+
+#[cfg(test)]
+mod tests;

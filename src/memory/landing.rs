@@ -1,33 +1,24 @@
-//! A server's own buffer for the values of one worker and key, and whose turn it is to use it.
+//! A server's own receive buffers, and the requests that are in line for them.
+//!
+//! A request gets in line for a worker and key, not for a buffer: the program may register another buffer before the
+//! request is handled.
 
 use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::Extent;
+use super::usage::{Slot, Usage};
 use crate::sync::{Condvar, Mutex};
 
-#[derive(Default)]
-struct Users {
-    /// Pushes and pulls that have arrived and have not been handled.
-    requests: usize,
-    /// Whether one of the pushes has its values here.
-    is_taken: bool,
-    /// Whether those are still arriving.
-    is_filling: bool,
-    /// Replies that are being sent from here.
-    replies: usize,
-}
-
+/// One registered buffer.
 pub(crate) struct Landing {
     pub bytes: Extent,
+    /// Dropping it runs the program's code, so never drop the last count of a buffer under a lock.
     pub owner: Box<dyn Any + Send + Sync>,
-    users: Mutex<Users>,
-    /// Signals the end of a reply, and of an arrival.
-    changed: Condvar,
 }
 
-// SAFETY: the constructor's promise does not depend on the thread, and `Users` orders the writers.
+// SAFETY: the constructor's promise does not depend on the thread, and `Usage` orders the writers.
 unsafe impl Send for Landing {}
 // SAFETY: as above.
 unsafe impl Sync for Landing {}
@@ -36,82 +27,136 @@ impl Landing {
     /// # Safety
     /// The bytes stay writable until `owner` is dropped.
     pub unsafe fn new(bytes: Extent, owner: Box<dyn Any + Send + Sync>) -> Arc<Self> {
-        Arc::new(Self { bytes, owner, users: Mutex::default(), changed: Condvar::default() })
+        Arc::new(Self { bytes, owner })
     }
 
     pub fn addresses(&self) -> Range<usize> {
         self.bytes.addresses()
     }
-
-    /// Gets in line for a request. If `is_eager` and nobody else is there, it has the buffer at once.
-    pub fn claim(self: &Arc<Self>, is_eager: bool) -> Claim {
-        let mut users = self.users.lock();
-        let has_it = is_eager && users.requests == 0 && users.replies == 0;
-        users.requests += 1;
-        users.is_taken |= has_it;
-        users.is_filling |= has_it;
-        Claim { landing: self.clone(), has_it, is_filling: has_it }
-    }
-
-    /// Keeps later pushes from overwriting a reply.
-    pub fn lend(self: &Arc<Self>) -> ReplyGuard {
-        self.users.lock().replies += 1;
-        ReplyGuard(self.clone())
-    }
 }
 
-pub(crate) struct Claim {
-    pub landing: Arc<Landing>,
-    has_it: bool,
+#[derive(Default)]
+struct State {
+    /// `None` once the server that registered it is destroyed.
+    buffer: Option<Arc<Landing>>,
+    /// Pushes and pulls that have arrived and have not been handled.
+    requests: usize,
+    /// Whether the values of one of those are still arriving in a buffer.
     is_filling: bool,
 }
 
-impl Claim {
-    pub fn has_it(&self) -> bool {
-        self.has_it
+/// The present buffer of one worker and key, and its requests.
+pub(crate) struct Binding {
+    usage: Arc<Usage>,
+    state: Mutex<State>,
+    filled: Condvar,
+}
+
+impl Binding {
+    pub fn new(usage: Arc<Usage>) -> Arc<Self> {
+        Arc::new(Self { usage, state: Mutex::default(), filled: Condvar::default() })
     }
 
-    /// Says that nothing more is written to the buffer for this request.
+    pub fn buffer(&self) -> Option<Arc<Landing>> {
+        self.state.lock().buffer.clone()
+    }
+
+    /// Returns the earlier buffer.
+    pub fn replace(&self, buffer: Option<Arc<Landing>>) -> Option<Arc<Landing>> {
+        std::mem::replace(&mut self.state.lock().buffer, buffer)
+    }
+
+    pub fn has_requests(&self) -> bool {
+        self.state.lock().requests > 0
+    }
+
+    /// Gets in line for a request with `len` bytes of values. If no other request is in line and nothing else uses
+    /// the addresses `in_place`, the claim has those at once, for the values that are yet to arrive.
+    pub fn claim(self: &Arc<Self>, len: usize, in_place: Option<Range<usize>>) -> Claim {
+        let mut state = self.state.lock();
+        let slot = match in_place {
+            Some(addresses) if state.requests == 0 => self.usage.try_occupy(addresses),
+            _ => None,
+        };
+        state.requests += 1;
+        state.is_filling |= slot.is_some();
+        let did_fit = state.buffer.as_ref().is_some_and(|buffer| len <= buffer.bytes.len());
+        Claim { binding: self.clone(), slot, is_filling: slot.is_some(), did_fit }
+    }
+}
+
+/// A request's place in line, from its arrival until it has been handled.
+pub(crate) struct Claim {
+    binding: Arc<Binding>,
+    /// Set while the request's values occupy a buffer.
+    slot: Option<Slot>,
+    is_filling: bool,
+    did_fit: bool,
+}
+
+impl Claim {
+    /// The buffer that is registered now.
+    pub fn buffer(&self) -> Option<Arc<Landing>> {
+        self.binding.buffer()
+    }
+
+    pub fn is_occupying(&self) -> bool {
+        self.slot.is_some()
+    }
+
+    /// Whether the values fitted the buffer that was registered when they arrived.
+    pub fn did_fit(&self) -> bool {
+        self.did_fit
+    }
+
+    /// Says that nothing more is written to a buffer for this request.
     pub fn note_arrival(&mut self) {
         if std::mem::take(&mut self.is_filling) {
-            self.landing.users.lock().is_filling = false;
-            self.landing.changed.notify_all();
+            self.binding.state.lock().is_filling = false;
+            self.binding.filled.notify_all();
         }
     }
 
     /// Waits until a push that this request has overtaken is whole. That needs no handler.
     pub fn await_arrival(&self) {
-        let mut users = self.landing.users.lock();
-        while users.is_filling {
-            users = self.landing.changed.wait(users);
+        let mut state = self.binding.state.lock();
+        while state.is_filling {
+            state = self.binding.filled.wait(state);
         }
     }
 
-    /// Takes the buffer once no reply needs it, unless a push that was overtaken has it.
-    pub fn take(&mut self) -> bool {
-        let mut users = self.landing.users.lock();
-        while users.replies > 0 {
-            users = self.landing.changed.wait(users);
+    /// Takes these addresses once no reply is sent from them. Fails if the values of another push are there.
+    pub fn occupy(&mut self, addresses: Range<usize>) -> bool {
+        self.vacate();
+        self.slot = self.binding.usage.occupy(addresses);
+        self.slot.is_some()
+    }
+
+    pub fn vacate(&mut self) {
+        if let Some(slot) = self.slot.take() {
+            self.binding.usage.vacate(slot);
         }
-        self.has_it = !std::mem::replace(&mut users.is_taken, true);
-        self.has_it
+    }
+
+    /// For the handler's call on a request whose values are in `buffer`, if in any.
+    pub fn into_turn(self, buffer: Option<Arc<Landing>>) -> Turn {
+        if let Some(buffer) = &buffer {
+            self.binding.usage.note_handled(buffer);
+        }
+        Turn { _buffer: buffer, _claim: self }
     }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
         self.note_arrival();
-        let mut users = self.landing.users.lock();
-        users.requests -= 1;
-        users.is_taken &= !self.has_it;
+        self.vacate();
+        self.binding.state.lock().requests -= 1;
     }
 }
 
-pub(crate) struct ReplyGuard(Arc<Landing>);
-
-impl Drop for ReplyGuard {
-    fn drop(&mut self) {
-        self.0.users.lock().replies -= 1;
-        self.0.changed.notify_all();
-    }
+/// Keeps a request's values in place during its handler's call, even if the handler registers another buffer.
+pub(crate) struct Turn {
+    _claim: Claim,
+    _buffer: Option<Arc<Landing>>,
 }

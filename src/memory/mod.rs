@@ -15,11 +15,12 @@ mod report;
 mod segment;
 mod shelf;
 mod tensor;
+mod usage;
 
 pub(crate) use boxed::PoolBox;
 pub(crate) use content::{BODY, Content, Extent, KEYS, LENS, SECTIONS, Sections, VALS, Values};
 pub(crate) use few::Few;
-pub(crate) use landing::{Claim, Landing};
+pub(crate) use landing::{Binding, Claim, Landing, Turn};
 pub(crate) use loan::{Hold, Lent, Place, Release};
 pub(crate) use pool::{ALIGNMENT, Buffer, IN_PLACE_FROM, Pool, SCRATCH_BYTES};
 pub(crate) use registration::Registration;
@@ -27,3 +28,4 @@ pub(crate) use registry::Registry;
 pub(crate) use segment::Segment;
 pub(crate) use shelf::PeerShelf;
 pub(crate) use tensor::TensorMemory;
+pub(crate) use usage::{Usage, overlap};

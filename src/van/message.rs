@@ -8,7 +8,9 @@ use super::SMALL_BYTES;
 use crate::error::{Error, Result};
 use crate::id::NodeId;
 use crate::memory::gpu::{Path, Upload};
-use crate::memory::{ALIGNMENT, Buffer, Claim, Content, Extent, Landing, Place, Pool, PoolBox, SECTIONS};
+use crate::memory::{
+    ALIGNMENT, Binding, Buffer, Claim, Content, Extent, Landing, Place, Pool, PoolBox, SECTIONS, Turn,
+};
 use crate::wire::frame::{Envelope, KEYS, Meta, VALS};
 
 /// Larger values get a block of their own, so that a program that keeps only the keys does not keep them.
@@ -312,47 +314,75 @@ impl Message {
     }
 
     /// Gets in line for a buffer. If `is_unread` and the buffer is free, the values will be read straight into it.
-    pub fn claim(&mut self, pool: &Arc<Pool>, landing: &Arc<Landing>, is_unread: bool) {
-        let is_eager = is_unread && self.sizes[VALS] <= landing.bytes.len() && self.is_movable();
-        // SAFETY: it is used only if the claim has the buffer, which the message then keeps.
-        let upload =
-            is_eager.then(|| unsafe { upload_to(pool, landing.bytes.part(0..self.sizes[VALS])) }.ok());
-        let claim = landing.claim(matches!(upload, Some(Some(_))));
-        if claim.has_it() {
-            (self.upload, self.vals) = (upload.flatten().flatten(), Vals::Landed(landing.clone()));
+    pub fn claim(&mut self, pool: &Arc<Pool>, binding: &Arc<Binding>, is_unread: bool) {
+        let len = self.sizes[VALS];
+        if is_unread
+            && self.is_movable()
+            && let Some(landing) = binding.buffer().filter(|landing| len <= landing.bytes.len())
+            // SAFETY: it is used only if the claim has the buffer, which the message then keeps.
+            && let Ok(upload) = unsafe { upload_to(pool, landing.bytes.part(0..len)) }
+        {
+            let claim = self.claim.insert(binding.claim(len, Some(landing.bytes.part(0..len).addresses())));
+            if claim.is_occupying() {
+                (self.upload, self.vals) = (upload, Vals::Landed(landing));
+            }
+        } else {
+            self.claim = Some(binding.claim(len, None));
         }
-        self.claim = Some(claim);
     }
 
-    /// Copies the values to the buffer that they are in line for, unless they are there. Keep the result until they
-    /// have been handled.
-    pub fn settle(&mut self, pool: &Arc<Pool>) -> Result<Option<Claim>> {
+    /// Puts the values in the buffer that is now registered for them. Keep the result until they have been handled.
+    pub fn settle(&mut self, pool: &Arc<Pool>) -> Result<Option<Turn>> {
         let Some(mut claim) = self.claim.take() else { return Ok(None) };
-        if !self.meta.push {
-            claim.await_arrival();
-            return Ok(Some(claim));
-        }
-        let (into, len) = (claim.landing.bytes, self.sizes[VALS]);
-        if len > into.len() {
-            return Err(Error::misuse(format_args!(
-                "{} pushed {len} bytes for key {}, whose receive buffer has room for {}",
-                self.sender,
-                self.first_key().unwrap_or(0),
-                into.len()
-            )));
-        }
-        if !claim.has_it() && claim.take() {
-            // SAFETY: they fit, and the claim has the buffer.
-            unsafe { into.write(pool, self.section(VALS)) }?;
-            if matches!(self.vals, Vals::InBlock) {
-                // The later sections follow the values, unless those are elsewhere.
-                let (start, end) = (self.offset(VALS + 1), self.offset(SECTIONS));
-                let to = self.offset(VALS);
-                self.block.iter_mut().for_each(|block| block.copy_within(start..end, to));
+        match claim.buffer() {
+            _ if !self.meta.push => claim.await_arrival(),
+            Some(landing) if self.sizes[VALS] <= landing.bytes.len() => {
+                self.move_vals(pool, &mut claim, landing)?
             }
-            self.vals = Vals::Landed(claim.landing.clone());
+            Some(landing) if !claim.did_fit() => {
+                return Err(Error::misuse(format_args!(
+                    "{} pushed {} bytes for key {}, whose receive buffer has room for {}",
+                    self.sender,
+                    self.sizes[VALS],
+                    self.first_key().unwrap_or(0),
+                    landing.bytes.len()
+                )));
+            }
+            // The buffer has gone or shrunk since the values arrived, so they stay where they are.
+            _ => {}
         }
-        Ok(Some(claim))
+        Ok(Some(claim.into_turn(self.landing().cloned())))
+    }
+
+    /// Moves the values to a buffer that has room for them. They go to the pool if another push is still there.
+    fn move_vals(&mut self, pool: &Arc<Pool>, claim: &mut Claim, landing: Arc<Landing>) -> Result<()> {
+        let into = landing.bytes.part(0..self.sizes[VALS]);
+        if self.landing().is_some() {
+            if self.vals().addresses() == into.addresses() {
+                self.vals = Vals::Landed(landing);
+                return Ok(());
+            }
+            // By way of the pool, since the two buffers may overlap, and either may be on a GPU.
+            let mut copy = pool.buffer(into.len())?;
+            match self.vals() {
+                Extent::Host(_) => copy.copy_from_slice(self.section(VALS)),
+                Extent::Gpu(span) => span.read(&mut copy)?,
+            }
+            self.vals = Vals::Own(copy);
+        }
+        if !claim.occupy(into.addresses()) {
+            return Ok(());
+        }
+        // SAFETY: the claim has these bytes.
+        unsafe { into.write(pool, self.section(VALS)) }?;
+        if matches!(self.vals, Vals::InBlock) {
+            // The later sections follow the values, unless those are elsewhere.
+            let (start, end) = (self.offset(VALS + 1), self.offset(SECTIONS));
+            let to = self.offset(VALS);
+            self.block.iter_mut().for_each(|block| block.copy_within(start..end, to));
+        }
+        self.vals = Vals::Landed(landing);
+        Ok(())
     }
 
     pub fn first_key(&self) -> Option<u64> {

@@ -25,6 +25,7 @@ mod limits;
 mod manual;
 mod networks;
 mod rdma;
+mod receive_buffers;
 mod recovery;
 mod restarts;
 mod scale;
