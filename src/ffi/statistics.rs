@@ -18,7 +18,7 @@ pub struct pslite_statistics {
     pub bytes_sent: u64,
     /// The bytes of the messages received.
     pub bytes_received: u64,
-    /// The address space of the node's pool, in use or not.
+    /// The memory that the node's pool holds, in use or not.
     pub pool_bytes: u64,
     /// How much of the pool is in use, by the library or in arrays that the program keeps.
     pub pool_used_bytes: u64,

@@ -1,7 +1,6 @@
 //! Memory for the hot path: pools, the buffers and boxes cut from them, loans of a caller's memory,
 //! segments and tensors shared with another process, what is registered with RDMA devices, and the ways to and from GPUs.
 
-mod arenas;
 mod boxed;
 mod content;
 mod few;

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 
 use super::registration::{Devices, Registration};
@@ -33,6 +33,8 @@ type Entries = BTreeMap<usize, Entry>;
 /// The entries of every node in this process that has devices. Held while a program's memory is registered, and taken
 /// before any of them.
 static ALL_ENTRIES: Mutex<Vec<Weak<Mutex<Entries>>>> = Mutex::new(Vec::new());
+/// Whether that list has ever had a node.
+static HAS_ANY_DEVICES: AtomicBool = AtomicBool::new(false);
 
 #[derive(Default)]
 pub(crate) struct Registry {
@@ -58,6 +60,17 @@ fn cut_out(entries: &mut Entries, addresses: &Range<usize>) {
     }
 }
 
+/// Removes these addresses from the entries of a program's memory, and takes their locks off.
+fn unpin(entries: &mut Entries, addresses: &Range<usize>) {
+    for (start, entry) in overlapping(entries, addresses).into_iter().filter(|(_, entry)| !entry.is_own) {
+        let shared = start.max(addresses.start)..entry.end.min(addresses.end);
+        cut_out(entries, &shared);
+        if let Some(registration) = entry.registration {
+            registration.unlock(&pages_within(&shared));
+        }
+    }
+}
+
 /// Removes the entries that have been unmapped, if they share a page with these addresses.
 fn drop_stale(entries: &mut Entries, addresses: &Range<usize>) {
     let pages = pages_around(addresses);
@@ -75,6 +88,7 @@ impl Registry {
         let mut all = ALL_ENTRIES.lock();
         all.retain(|entries| entries.strong_count() > 0);
         all.push(Arc::downgrade(&self.entries));
+        HAS_ANY_DEVICES.store(true, Relaxed);
         self.devices.get_or_init(|| Devices::new(domains, do_forks_copy, caches));
         let pinned = std::mem::take(&mut *self.entries.lock());
         pinned.into_iter().for_each(|(start, entry)| self.enter(&all, start..entry.end));
@@ -137,6 +151,12 @@ impl Registry {
         Ok(())
     }
 
+    /// Undoes `adopt`, for memory that is about to be unmapped or to lose its pages.
+    pub fn disown(&self, addresses: Range<usize>) {
+        cut_out(&mut self.entries.lock(), &addresses);
+        Self::forget(addresses);
+    }
+
     /// Registers a program's memory afresh, since a lock that the program has put on new pages would pass for ours.
     pub fn pin(&self, addresses: Range<usize>) {
         if !addresses.is_empty() && self.look_up(&addresses).is_none_or(|entry| !entry.is_own) {
@@ -146,13 +166,7 @@ impl Registry {
 
     /// Undoes `pin`. Transfers that are under way keep the pages until they end.
     pub fn unpin(&self, addresses: Range<usize>) {
-        let mut entries = self.entries.lock();
-        for (start, entry) in overlapping(&entries, &addresses).into_iter().filter(|(_, entry)| !entry.is_own)
-        {
-            let shared = start.max(addresses.start)..entry.end.min(addresses.end);
-            cut_out(&mut entries, &shared);
-            entry.registration.inspect(|registration| registration.unlock(&pages_within(&shared)));
-        }
+        unpin(&mut self.entries.lock(), &addresses);
     }
 
     /// The entry that holds all these addresses, unless its pages have gone.
@@ -187,10 +201,13 @@ impl Registry {
         self.look_up(&addresses)?.registration
     }
 
-    /// The library is about to unmap memory of its own, which `find` may have taken for the program's.
-    pub fn forget(&self, addresses: Range<usize>) {
-        if self.devices.get().is_some_and(|devices| devices.caches) {
-            cut_out(&mut self.entries.lock(), &addresses);
+    /// A block of a pool is about to lose its pages or its bounds. Any node of the process may have registered it as a
+    /// program's memory.
+    pub fn forget(addresses: Range<usize>) {
+        if HAS_ANY_DEVICES.load(Relaxed) {
+            for entries in ALL_ENTRIES.lock().iter().filter_map(Weak::upgrade) {
+                unpin(&mut entries.lock(), &addresses);
+            }
         }
     }
 

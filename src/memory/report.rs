@@ -10,7 +10,7 @@ impl Pool {
     /// The counters of memory that do not depend on the transport.
     pub fn statistics(&self) -> Statistics {
         Statistics {
-            pool_bytes: self.mapped_bytes() as u64,
+            pool_bytes: self.resident_bytes() as u64,
             pool_used_bytes: self.used_bytes() as u64,
             growths: self.growths(),
             gpu_ipc_bytes: self.gpu.tally.total(GpuPath::Ipc),

@@ -73,6 +73,7 @@ impl<W: Way> Office<W> {
             scheduler.tick(now);
         }
         W::tick(self, state);
+        self.exchange.pool.tick(instant);
         if let Some(wiring) = self.exchange.wiring().filter(|_| self.check().is_ok()) {
             wiring.van.ask_for_receipts(&self.exchange);
             self.report_stalls(state, waits, instant);

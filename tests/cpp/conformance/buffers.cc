@@ -1,4 +1,5 @@
 // Who owns which memory, and until when.
+#include <fstream>
 #include <new>
 
 #include "job.h"
@@ -261,7 +262,7 @@ CASE(received_arrays_last_until_the_process_exits) {
 CASE(keeping_all_received_data_never_stops_the_flow) {
   constexpr int kPushes = 10'000;
   const Bytes large = Pattern(kLarge, 1);
-  // 300 MB in all, which is more than the pool keeps for reuse.
+  // 300 MB in all.
   const auto value_of = [&](int number) { return number % 50 == 0 ? large : Pattern(kSmall, number); };
   std::vector<Bytes> hoard;
   RunNode(
@@ -281,6 +282,70 @@ CASE(keeping_all_received_data_never_stops_the_flow) {
       });
   if (!ps::IsServer()) return;
   for (int number = 0; number < kPushes; ++number) EXPECT_SAME(hoard.at(number), value_of(number));
+}
+
+/// A figure of /proc/self/status, in bytes.
+int64_t ProcessBytes(const std::string& field) {
+  std::ifstream status("/proc/self/status");
+  std::string word;
+  while (status >> word && word != field) continue;
+  int64_t kibibytes = 0;
+  EXPECT(static_cast<bool>(status >> kibibytes));
+  return kibibytes << 10;
+}
+
+// The server keeps each burst until the next begins. The sizes differ, so no block of one serves another.
+CASE(bursts_of_many_sizes_share_memory_and_give_it_back) {
+  static constexpr int kBurstBytes = 64 << 20;
+  std::vector<Bytes> kept;
+  RunNode(
+      [&](const Meta& meta, const Pairs& request, Server* server) {
+        if (!kept.empty() && kept[0].size() != request.vals.size()) kept.clear();
+        kept.push_back(request.vals);
+        if (meta.cmd == 1) {
+          EXPECT(ps::ext::GetStatistics().pool_bytes < 3 * kBurstBytes);
+          SleepUntil([] { return ps::ext::GetStatistics().pool_bytes < kBurstBytes; });
+          EXPECT(ProcessBytes("VmHWM:") < 3 * kBurstBytes);
+          SleepUntil([] { return ProcessBytes("RssAnon:") < kBurstBytes; });
+        }
+        server->Response(meta);
+      },
+      [](Worker& worker) {
+        for (const int size : {100'000, 200'000, 50'000, kLarge}) {
+          const Bytes vals = Pattern(size, 1);
+          for (int sent = 0; sent < kBurstBytes; sent += size) worker.Wait(worker.ZPush({KeyOf(0)}, vals));
+        }
+        worker.Wait(worker.ZPush({KeyOf(0)}, Bytes(1), {}, 1));
+      });
+}
+
+// The arenas of the first burst go in the pause. Values must not be read from their pages afterwards.
+CASE(registered_blocks_go_back_and_come_again) {
+  constexpr int kPushes = 36;
+  constexpr int kPause = -1;
+  std::vector<Bytes> kept;
+  RunNode(
+      [&](const Meta& meta, const Pairs& request, Server* server) {
+        if (meta.cmd == kPause) {
+          const uint64_t peak = ps::ext::GetStatistics().registered_bytes;
+          kept.clear();
+          SleepUntil([&] { return ps::ext::GetStatistics().registered_bytes + (32 << 20) <= peak; });
+        } else {
+          kept.push_back(request.vals);
+        }
+        server->Response(meta, request);
+      },
+      [](Worker& worker) {
+        for (const int round : {0, 1}) {
+          if (round > 0) worker.Wait(worker.ZPush({KeyOf(0)}, Bytes(1), {}, kPause));
+          const Bytes pushed = Pattern(kLarge, round);
+          for (int number = 0; number < kPushes; ++number) {
+            Bytes pulled(kLarge);
+            worker.Wait(worker.ZPushPull({KeyOf(0)}, pushed, &pulled));
+            EXPECT_SAME(pulled, pushed);
+          }
+        }
+      });
 }
 
 CASE(a_reply_that_owns_its_data_is_kept_until_it_is_sent) {

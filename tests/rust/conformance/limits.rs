@@ -1,4 +1,5 @@
-//! Nodes under the limits of `ulimit`: too few descriptors, and messages for which there is no memory.
+//! What a node takes of the host, and nodes under the limits of `ulimit`: too few descriptors, and messages for which
+//! there is no memory.
 
 use std::time::Instant;
 
@@ -13,6 +14,10 @@ mod a_node_names_the_descriptors_that_it_needs_and_runs_with_those {
 
 mod a_message_is_refused_without_taking_its_memory {
     test_over!(a_message_is_refused_without_taking_its_memory: tcp Tcp, shm_direct ShmDirect, shm_ring ShmRing);
+}
+
+mod bursts_of_many_sizes_share_memory_and_give_it_back {
+    test_over!(bursts_of_many_sizes_share_memory_and_give_it_back: tcp Tcp, shm_direct ShmDirect, zmq Zmq);
 }
 
 /// Enough that a descriptor more for each would exceed what a node has to spare.
@@ -74,4 +79,8 @@ fn a_node_whose_addresses_are_limited_maps_no_tensors() {
     let mut job = plan.under_ulimit(Server(0), "-v 67108864").start();
     job.expect_success();
     assert_eq!(job[Worker(0)].lines_with("shared "), ["shared 0, staged 0", "shared 1, staged 0"]);
+}
+
+fn bursts_of_many_sizes_share_memory_and_give_it_back(transport: Transport) {
+    Plan::new(transport, 1, 1, "bursts_of_many_sizes_share_memory_and_give_it_back").start().expect_success();
 }

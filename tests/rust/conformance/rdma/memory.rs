@@ -13,6 +13,7 @@ rdma_tests!(share_devices:
     registered_memory_survives_a_fork,
     unpinning_gives_the_pages_back,
     a_further_peer_pins_little,
+    registered_blocks_go_back_and_come_again,
 );
 
 fn registered_values_move_without_a_copy() {
@@ -52,6 +53,10 @@ fn registered_memory_survives_a_fork() {
 
 fn unpinning_gives_the_pages_back() {
     pair(Rdma, "unpinning_gives_the_pages_back").start().expect_success();
+}
+
+fn registered_blocks_go_back_and_come_again() {
+    pair(Rdma, "registered_blocks_go_back_and_come_again").start().expect_success();
 }
 
 fn a_further_peer_pins_little() {

@@ -1,0 +1,331 @@
+//! Reusable blocks in size classes.
+//!
+//! Taking and freeing a block only use the free list of its class. Behind those lists is a heap, through which memory
+//! passes from one size to another, and back to the kernel: when the pool would otherwise grow, and when it has lain
+//! unused for some time.
+
+mod arenas;
+mod backing;
+mod bitmap;
+mod class;
+mod decay;
+mod heap;
+#[cfg(test)]
+mod tests;
+
+use std::mem::ManuallyDrop;
+use std::ops::{Deref, DerefMut};
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Instant;
+
+use self::backing::{Backing, SLACK};
+use self::class::{CLASSES, Header, LARGEST, List, block_bytes, capacity_of, class_of};
+use self::heap::Part;
+use super::Registry;
+use super::gpu::GpuMemory;
+use super::tensor::Tensors;
+use crate::error::{Error, Result};
+use crate::sync::{Mutex, MutexGuard};
+use crate::sys::Birth;
+
+/// Every buffer starts at a multiple of this.
+pub(crate) const ALIGNMENT: usize = 64;
+/// The bytes just before a buffer that its owner may use, as C++ does for a `shared_ptr`'s counts.
+pub(crate) const SCRATCH_BYTES: usize = 48;
+
+/// Smaller values are quicker copied than read in place, be that by RDMA, by CUDA IPC or from a shelf.
+pub(crate) const IN_PLACE_FROM: usize = 32 << 10;
+
+/// One tick gives back about this much at most, so that it takes a small part of a second.
+const TICK_BYTES: usize = 512 << 20;
+/// A tick takes so many blocks from a class at a time, so that the hot path never waits long for the lock.
+const TICK_STEP: usize = 256;
+/// The free bytes that a class may keep once the node has left, and so has no ticks.
+const FREE_BYTES_AFTER_LEAVING: usize = 1 << 20;
+
+/// The blocks of one size.
+struct Class {
+    free: List,
+    /// With more free blocks than this, the pool gives back all that it can.
+    most_free: usize,
+    /// How many are out. While any is, the class has one count of the pool, which spares each block its own.
+    out: usize,
+}
+
+/// A node's pool. It lives until the node and the last of its buffers are gone.
+pub(crate) struct Pool {
+    classes: [Mutex<Class>; CLASSES],
+    pub registry: Registry,
+    pub gpu: GpuMemory,
+    pub tensors: Tensors,
+    /// Locked before any class. A forked child does not drop it, since it may lack parts that were registered.
+    backing: ManuallyDrop<Mutex<Backing>>,
+    growths: AtomicU64,
+    birth: Birth,
+}
+
+impl Pool {
+    pub fn new() -> Arc<Self> {
+        let class = |_| Mutex::new(Class { free: List::EMPTY, most_free: usize::MAX, out: 0 });
+        Arc::new(Self {
+            classes: std::array::from_fn(class),
+            registry: Registry::default(),
+            gpu: GpuMemory::default(),
+            tensors: Tensors::default(),
+            backing: ManuallyDrop::new(Mutex::new(Backing::new())),
+            growths: AtomicU64::new(0),
+            birth: Birth::now(),
+        })
+    }
+
+    /// A buffer of `len` bytes, which hold whatever its last user left.
+    pub fn buffer(self: &Arc<Self>, len: usize) -> Result<Buffer> {
+        if len > LARGEST {
+            return Err(Error::system(
+                format_args!("allocate {len} bytes"),
+                "no address space is that large",
+            ));
+        }
+        let class = class_of(len);
+        let mut blocks = self.classes[class].lock();
+        let header = loop {
+            if let Some(header) = blocks.free.pop() {
+                break header;
+            }
+            drop(blocks);
+            blocks = self.refill(class)?;
+        };
+        blocks.free.prefetch(len);
+        blocks.out += 1;
+        if blocks.out == 1 {
+            std::mem::forget(self.clone());
+        }
+        drop(blocks);
+        // SAFETY: the block is mapped and on no list, and its data follows its header.
+        unsafe {
+            (*header.as_ptr()).link = Arc::as_ptr(self).cast_mut().cast();
+            (*header.as_ptr()).class = class;
+            Ok(Buffer { data: header.add(1).cast(), len })
+        }
+    }
+
+    /// A buffer that holds the parts one after another.
+    pub fn concatenate(self: &Arc<Self>, parts: &[&[u8]]) -> Result<Buffer> {
+        let mut buffer = self.buffer(parts.iter().map(|part| part.len()).sum())?;
+        let mut rest = &mut *buffer;
+        for part in parts {
+            rest.split_off_mut(..part.len()).expect("the buffer has room for all").copy_from_slice(part);
+        }
+        Ok(buffer)
+    }
+
+    /// From now on, new blocks for large values are registered, up to `limit` bytes of them.
+    pub fn register_blocks(&self, limit: usize) {
+        if self.registry.takes_blocks() {
+            self.backing.lock().arenas.open(&self.registry, limit);
+        }
+    }
+
+    /// Gives a class more free blocks, and returns it locked. What other classes keep is used before the pool grows.
+    #[cold]
+    fn refill(&self, class: usize) -> Result<MutexGuard<'_, Class>> {
+        let mut backing = self.backing.lock();
+        let mut new = backing.reuse(class);
+        if new.len() == 0 && self.listed_bytes(List::len) > SLACK {
+            self.empty_lists(&mut backing);
+            new = backing.reuse(class);
+        }
+        if new.len() == 0 {
+            self.count_growth(true);
+            let grown = backing.grow(&self.registry, class).or_else(|_| {
+                self.empty_lists(&mut backing);
+                backing.give_back_idle(&self.registry);
+                backing.grow(&self.registry, class)
+            });
+            new = grown.map_err(|cause| {
+                Error::system(format_args!("allocate {} bytes", capacity_of(class)), cause)
+            })?;
+        }
+        drop(backing);
+        let mut blocks = self.classes[class].lock();
+        blocks.free.take_from(&mut new, usize::MAX);
+        Ok(blocks)
+    }
+
+    /// The bytes of as many blocks of each free list as `count` says.
+    fn listed_bytes(&self, count: fn(&List) -> usize) -> usize {
+        (0..CLASSES).map(|class| count(&self.classes[class].lock().free) * block_bytes(class)).sum()
+    }
+
+    fn empty_lists(&self, backing: &mut Backing) {
+        for class in 0..CLASSES {
+            let free = std::mem::replace(&mut self.classes[class].lock().free, List::EMPTY);
+            // SAFETY: a class has only blocks that were cut for it.
+            unsafe { backing.release(free, class, Part::Idle) };
+        }
+    }
+
+    /// Gives back the memory that the load has stopped using. Call it about once a second. It makes no heap
+    /// allocation without RDMA, and no system call unless it gives something back.
+    pub fn tick(&self, now: Instant) {
+        // Whoever has the lock may be registering memory, which takes long.
+        let Some(mut backing) = self.backing.try_lock() else { return };
+        if !backing.decay.has_period_ended(now) {
+            return;
+        }
+        if self.listed_bytes(List::unused) + backing.unused_bytes() > SLACK {
+            let released = self.release_unused(&mut backing);
+            let returned = backing.give_back_unused(&self.registry, TICK_BYTES);
+            backing.decay.note_returned(returned, now);
+            if released.max(returned) >= TICK_BYTES {
+                // The next tick goes on with what is left.
+                return;
+            }
+        }
+        self.classes.iter().for_each(|class| class.lock().free.mark_unused());
+        backing.begin_period(now);
+    }
+
+    /// Moves a tick's share of the unused blocks from the free lists to the heap, and returns their bytes.
+    fn release_unused(&self, backing: &mut Backing) -> usize {
+        let mut bytes = 0;
+        for class in (0..CLASSES).rev() {
+            while bytes < TICK_BYTES {
+                let unused = self.classes[class].lock().free.take_unused(TICK_STEP);
+                if unused.len() == 0 {
+                    break;
+                }
+                bytes += unused.len() * block_bytes(class);
+                // SAFETY: a class has only blocks that were cut for it.
+                unsafe { backing.release(unused, class, Part::Unused) };
+            }
+        }
+        bytes
+    }
+
+    #[cold]
+    fn give_back_all(&self) {
+        let mut backing = self.backing.lock();
+        self.empty_lists(&mut backing);
+        backing.give_back_idle(&self.registry);
+    }
+
+    /// For a node that has left: gives back all free memory, and from now on that of the blocks that are freed.
+    pub fn trim(&self) {
+        self.backing.lock().close_arenas(&self.registry);
+        for (class, blocks) in self.classes.iter().enumerate() {
+            blocks.lock().most_free = FREE_BYTES_AFTER_LEAVING / block_bytes(class);
+        }
+        self.give_back_all();
+    }
+
+    /// Counts the growth of a pool, queue or table, so that statistics show whether a node is warm.
+    pub fn count_growth(&self, grew: bool) {
+        if grew {
+            self.growths.fetch_add(1, Relaxed);
+        }
+    }
+
+    pub fn growths(&self) -> u64 {
+        self.growths.load(Relaxed)
+    }
+
+    /// The bytes that have their pages, in use or not.
+    pub fn resident_bytes(&self) -> usize {
+        self.backing.lock().resident_bytes()
+    }
+
+    /// The bytes of the blocks that are out, with their headers. Only roughly so while threads use the pool.
+    pub fn used_bytes(&self) -> usize {
+        let backing = self.backing.lock();
+        backing.taken_bytes().saturating_sub(self.listed_bytes(List::len))
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        if self.birth.is_inherited() {
+            return;
+        }
+        self.trim();
+        // SAFETY: it is not used again. Every buffer keeps its pool alive, so none is left in that memory.
+        unsafe { ManuallyDrop::drop(&mut self.backing) };
+    }
+}
+
+/// Bytes from a pool, to which they return when dropped.
+pub(crate) struct Buffer {
+    data: NonNull<u8>,
+    len: usize,
+}
+
+// SAFETY: a buffer is the only owner of its bytes, and the pool is shared safely.
+unsafe impl Send for Buffer {}
+// SAFETY: a shared buffer is only read.
+unsafe impl Sync for Buffer {}
+
+impl Buffer {
+    /// The start of the bytes, without borrowing them.
+    pub fn as_raw(&self) -> NonNull<u8> {
+        self.data
+    }
+
+    pub fn into_raw(self) -> NonNull<u8> {
+        std::mem::ManuallyDrop::new(self).data
+    }
+
+    /// # Safety
+    /// `data` came from `into_raw`, and is not used again.
+    pub unsafe fn free_raw(data: NonNull<u8>) {
+        drop(Self { data, len: 0 });
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the buffer owns `len` mapped bytes.
+        unsafe { std::slice::from_raw_parts(self.data.as_ptr(), self.len) }
+    }
+}
+
+impl DerefMut for Buffer {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: the buffer owns `len` mapped bytes, and is borrowed exclusively.
+        unsafe { std::slice::from_raw_parts_mut(self.data.as_ptr(), self.len) }
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        // SAFETY: `Pool::buffer` wrote the header before the data, and the class keeps the pool alive.
+        let (header, class, pool) = unsafe {
+            let header = self.data.cast::<Header>().sub(1);
+            (header, (*header.as_ptr()).class, (*header.as_ptr()).link.cast::<Pool>())
+        };
+        // SAFETY: it lives until this block is counted as back, and the lock is released before it can go.
+        let (raw, pool) = (pool, unsafe { &*pool });
+        if pool.birth.is_inherited() {
+            return;
+        }
+        let mut blocks = pool.classes[class].lock();
+        // SAFETY: the block is not used after this.
+        unsafe { blocks.free.push(header) };
+        if blocks.free.len() > blocks.most_free {
+            // This block still counts as out, which keeps the pool alive.
+            drop(blocks);
+            pool.give_back_all();
+            blocks = pool.classes[class].lock();
+        }
+        blocks.out -= 1;
+        let was_last = blocks.out == 0;
+        drop(blocks);
+        if was_last {
+            // SAFETY: this is the count that the class took for its first block.
+            drop(unsafe { Arc::from_raw(raw) });
+        }
+    }
+}
