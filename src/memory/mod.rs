@@ -14,6 +14,7 @@ mod report;
 mod segment;
 mod shelf;
 mod tensor;
+mod unforked;
 mod usage;
 
 pub(crate) use boxed::PoolBox;
@@ -27,4 +28,5 @@ pub(crate) use registry::Registry;
 pub(crate) use segment::Segment;
 pub(crate) use shelf::PeerShelf;
 pub(crate) use tensor::TensorMemory;
+pub(crate) use unforked::UnforkedMap;
 pub(crate) use usage::{Usage, overlap};

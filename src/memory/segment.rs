@@ -5,10 +5,11 @@ use std::ops::Range;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::ptr::NonNull;
 
-use memmap2::{Advice, MmapOptions, MmapRaw};
+use memmap2::MmapOptions;
 use nix::fcntl::{FallocateFlags, FcntlArg, SealFlag, fallocate, fcntl};
 use nix::sys::stat::fstat;
 
+use super::UnforkedMap;
 use crate::sys::Guarded;
 
 /// By its number, because glibc has had a function for it only since 2.27.
@@ -36,7 +37,7 @@ pub(super) fn back(file: &OwnedFd, bytes: Range<usize>) -> io::Result<()> {
     Ok(())
 }
 
-pub(crate) struct Segment(MmapRaw);
+pub(crate) struct Segment(UnforkedMap);
 
 impl Segment {
     /// A zeroed segment and the descriptor that shares it. It is fully backed, so that a shortage is an
@@ -56,12 +57,14 @@ impl Segment {
             return Err(io::Error::other(format!("the shared segment is not sealed at {len} bytes")));
         }
         let map = MmapOptions::new().len(len).map_raw(file.as_raw_fd())?;
-        map.advise(Advice::DontFork)?;
-        Ok(Self(map))
+        Ok(Self(UnforkedMap::new(map)?))
     }
 
     /// Lets go of the shared memory, and leaves zeros in its place. The peer still sees it as it was.
     pub fn detach(&self) {
+        if self.0.is_missing() {
+            return;
+        }
         let access = libc::PROT_READ | libc::PROT_WRITE;
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED | libc::MAP_NORESERVE;
         // SAFETY: the range is this mapping's own and stays mapped, and its readers expect any change.
@@ -72,5 +75,36 @@ impl Segment {
     pub fn as_raw(&self) -> NonNull<[u8]> {
         let start = NonNull::new(self.0.as_mut_ptr()).expect("a mapping is not null");
         NonNull::slice_from_raw_parts(start, self.0.len())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::mem::ManuallyDrop;
+
+    use nix::sys::wait::{WaitStatus, waitpid};
+    use nix::unistd::{ForkResult, fork};
+
+    use super::*;
+
+    #[test]
+    fn a_forked_child_keeps_what_it_has_mapped_in_a_segments_place() {
+        let ends: [fn(Segment); 2] = [drop, |segment| ManuallyDrop::new(segment).detach()];
+        for end in ends {
+            let (segment, _file) = Segment::create(1 << 16).unwrap();
+            let (start, len) = (segment.as_raw().cast::<u8>(), segment.as_raw().len());
+            // SAFETY: the child makes only system calls, and lacks the segment, so its addresses are free.
+            unsafe {
+                if let ForkResult::Parent { child } = fork().unwrap() {
+                    assert_eq!(waitpid(child, None), Ok(WaitStatus::Exited(child, 42)));
+                    continue;
+                }
+                let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED;
+                libc::mmap(start.as_ptr().cast(), len, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0);
+                start.write_volatile(42);
+                end(segment);
+                libc::_exit(start.read_volatile().into());
+            }
+        }
     }
 }

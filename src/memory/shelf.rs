@@ -5,7 +5,6 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::ptr::NonNull;
@@ -15,41 +14,28 @@ use nix::fcntl::{FallocateFlags, FcntlArg, SealFlag, fallocate, fcntl};
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::stat::fstat;
 
+use super::UnforkedMap;
 use super::segment::{back, memfd_create};
 use crate::sync::Mutex;
-use crate::sys::{Birth, Guarded};
+use crate::sys::Guarded;
 
 /// A whole number of pages on every processor.
 const UNIT: usize = 64 << 10;
 
-/// A mapping that a forked child lacks, and so must not unmap.
-struct View(ManuallyDrop<MmapRaw>, Birth);
-
-impl View {
-    fn new(map: impl FnOnce() -> io::Result<MmapRaw>) -> io::Result<Self> {
-        if getrlimit(Resource::RLIMIT_AS)?.0 != libc::RLIM_INFINITY {
-            return Err(io::Error::other("the addresses are limited, and messages need them more"));
-        }
-        let map = map()?;
-        map.advise(Advice::DontFork)?;
-        // A dump would fill every hole.
-        map.advise(Advice::DontDump)?;
-        Ok(Self(ManuallyDrop::new(map), Birth::now()))
+/// Maps a shelf's whole file, most of which does not exist.
+fn view(map: impl FnOnce() -> io::Result<MmapRaw>) -> io::Result<UnforkedMap> {
+    if getrlimit(Resource::RLIMIT_AS)?.0 != libc::RLIM_INFINITY {
+        return Err(io::Error::other("the addresses are limited, and messages need them more"));
     }
-}
-
-impl Drop for View {
-    fn drop(&mut self) {
-        if !self.1.is_inherited() {
-            // SAFETY: it is not used again.
-            unsafe { ManuallyDrop::drop(&mut self.0) };
-        }
-    }
+    let map = map()?;
+    // A dump would fill every hole.
+    map.advise(Advice::DontDump)?;
+    UnforkedMap::new(map)
 }
 
 pub(crate) struct Shelf {
     file: Guarded<OwnedFd>,
-    view: View,
+    view: UnforkedMap,
     /// The end of each free range, by its start. No two touch.
     free: Mutex<BTreeMap<usize, usize>>,
 }
@@ -60,12 +46,12 @@ impl Shelf {
         let len = budget.min(getrlimit(Resource::RLIMIT_FSIZE)?.0) as usize / UNIT * UNIT;
         let file = Guarded::new(memfd_create()?);
         fcntl(&*file, FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_SEAL))?;
-        let view = View::new(|| MmapOptions::new().len(len).map_raw(file.as_raw_fd()))?;
+        let view = view(|| MmapOptions::new().len(len).map_raw(file.as_raw_fd()))?;
         Ok(Self { file, view, free: Mutex::new([(0, len)].into()) })
     }
 
     pub fn len(&self) -> usize {
-        self.view.0.len()
+        self.view.len()
     }
 
     pub fn file(&self) -> BorrowedFd<'_> {
@@ -74,7 +60,7 @@ impl Shelf {
 
     /// Where these addresses start in the file, if they are all in it.
     pub fn offset_of(&self, addresses: Range<usize>) -> Option<usize> {
-        let start = self.view.0.as_ptr().addr();
+        let start = self.view.as_ptr().addr();
         addresses.start.checked_sub(start).filter(|_| addresses.end - start <= self.len())
     }
 
@@ -86,13 +72,13 @@ impl Shelf {
         free.extend((start + room < end).then_some((start + room, end)));
         drop(free);
         back(&self.file, start..start + room).inspect_err(|_| self.release(start..start + room)).ok()?;
-        Some(NonNull::slice_from_raw_parts(NonNull::new(self.view.0.as_mut_ptr().wrapping_add(start))?, len))
+        Some(NonNull::slice_from_raw_parts(NonNull::new(self.view.as_mut_ptr().wrapping_add(start))?, len))
     }
 
     /// # Safety
     /// The bytes came from `take`, and are not used again.
     pub(super) unsafe fn put_back(&self, bytes: NonNull<[u8]>) {
-        let start = bytes.addr().get() - self.view.0.as_ptr().addr();
+        let start = bytes.addr().get() - self.view.as_ptr().addr();
         self.release(start..start + bytes.len().next_multiple_of(UNIT));
     }
 
@@ -114,7 +100,7 @@ impl Shelf {
 /// A peer's shelf, to read from.
 pub(crate) struct PeerShelf {
     file: Guarded<OwnedFd>,
-    view: View,
+    view: UnforkedMap,
     /// The file is at least this long. Reading beyond its end would be a SIGBUS.
     known_len: usize,
 }
@@ -129,7 +115,7 @@ impl PeerShelf {
         if !seals.contains(SealFlag::F_SEAL_SHRINK) {
             return Err(io::Error::other("the file can shrink"));
         }
-        let view = View::new(|| MmapOptions::new().len(len as usize).map_raw_read_only(file.as_raw_fd()))?;
+        let view = view(|| MmapOptions::new().len(len as usize).map_raw_read_only(file.as_raw_fd()))?;
         Ok(Self { file, view, known_len: 0 })
     }
 
@@ -137,9 +123,9 @@ impl PeerShelf {
     pub fn address_of(&mut self, offset: u64, len: usize) -> Option<usize> {
         let end = (offset as usize).checked_add(len)?;
         if end > self.known_len {
-            self.known_len = self.view.0.len().min(fstat(&*self.file).ok()?.st_size as usize);
+            self.known_len = self.view.len().min(fstat(&*self.file).ok()?.st_size as usize);
         }
-        (end <= self.known_len).then(|| self.view.0.as_ptr().expose_provenance() + offset as usize)
+        (end <= self.known_len).then(|| self.view.as_ptr().expose_provenance() + offset as usize)
     }
 }
 
