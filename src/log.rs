@@ -1,39 +1,70 @@
 //! A node's lines on standard error.
 
-use std::fmt::{self, Display, Write as _};
-use std::io::Write as _;
+mod backlog;
+mod panics;
+mod writer;
+
+use std::fmt::Display;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
-use crate::sync::Mutex;
+use self::writer::Writer;
+use crate::sys::Birth;
 
-/// A line up to this length costs no allocation, so that a stranger causes none.
-const LINE_BYTES: usize = 1 << 10;
-
-/// Writes lines labelled with the node they come from.
-#[derive(Default)]
-pub(crate) struct Log {
-    label: Mutex<String>,
-    line: Mutex<String>,
-    verbosity: AtomicU8,
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Severity {
+    Info,
+    Warning,
+    Error,
 }
 
-/// Peers and programs supply parts of a text, and must not be able to forge a line.
-struct Escaping<'a>(&'a mut String);
+/// Writes lines labelled with the node they come from. No state of standard error holds its caller up for long.
+pub(crate) struct Log {
+    writer: Arc<Writer>,
+    verbosity: AtomicU8,
+    birth: Birth,
+}
 
-impl fmt::Write for Escaping<'_> {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        for letter in text.chars() {
-            if letter.is_control() { self.0.extend(letter.escape_default()) } else { self.0.push(letter) }
+impl Default for Log {
+    fn default() -> Self {
+        Self { writer: Writer::new(std::io::stderr()), verbosity: AtomicU8::new(0), birth: Birth::now() }
+    }
+}
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        if self.birth.is_inherited() {
+            // The handle of a thread that this process lacks must not be dropped.
+            std::mem::forget(self.writer.clone());
         }
-        Ok(())
+        self.close();
     }
 }
 
 impl Log {
+    /// Keeps the writer's thread until `close`, so that a line costs no allocation. Otherwise each line starts one.
+    pub fn open(&self) {
+        panics::wrap_hook();
+        self.writer.open();
+    }
+
+    /// Flushes, and ends the writer's thread.
+    pub fn close(&self) {
+        if !self.birth.is_inherited() {
+            self.writer.close();
+        }
+    }
+
+    /// Waits until every line is written, for as long as standard error takes them at a fair pace.
+    pub fn flush(&self) {
+        if !self.birth.is_inherited() {
+            self.writer.flush();
+        }
+    }
+
     pub fn set_label(&self, label: impl Display) {
-        *self.label.lock() = format!(" {label}");
-        self.line.lock().reserve(LINE_BYTES);
+        self.writer.set_label(&label);
     }
 
     pub fn set_verbosity(&self, verbosity: u8) {
@@ -41,15 +72,15 @@ impl Log {
     }
 
     pub fn info(&self, text: impl Display) {
-        self.write("", &text);
+        self.write(Severity::Info, &text);
     }
 
     pub fn warn(&self, text: impl Display) {
-        self.write("warning: ", &text);
+        self.write(Severity::Warning, &text);
     }
 
     pub fn error(&self, text: impl Display) {
-        self.write("error: ", &text);
+        self.write(Severity::Error, &text);
     }
 
     /// Whether `PS_VERBOSE` asks for lines of this level.
@@ -63,20 +94,11 @@ impl Log {
         }
     }
 
-    fn write(&self, severity: &str, text: &dyn Display) {
-        let second = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() % 86_400;
-        let (hour, minute, second) = (second / 3600, second / 60 % 60, second % 60);
-        let mut line = self.line.lock();
-        let label = self.label.lock();
-        let _ = write!(
-            Escaping(&mut line),
-            "[{hour:02}:{minute:02}:{second:02}Z pslite{label}] {severity}{text}"
-        );
-        drop(label);
-        line.push('\n');
-        // One write keeps the lines of several processes apart. A closed stream is not our failure.
-        let _ = std::io::stderr().write_all(line.as_bytes());
-        line.clear();
+    fn write(&self, severity: Severity, text: &dyn Display) {
+        // A forked child lacks the writer's thread, which may have held the lock.
+        if !self.birth.is_inherited() {
+            self.writer.write(severity, text);
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 
 use crate::config::{Config, Role, Transport};
 use crate::error::{Error, ErrorKind, Result};
-use crate::sys::{advice_for_descriptors, descriptor_limits, open_descriptors};
+use crate::sys::{advice_for_descriptors, descriptor_limits, open_descriptors, reserve_standard_descriptors};
 use crate::van::connect::FLOWS_PER_NODE;
 
 /// Listeners, pollers, timers, devices, the trace, and the segments of dials under way.
@@ -31,6 +31,7 @@ pub(crate) fn needed(config: &Config, peers: u64) -> u64 {
 }
 
 pub(super) fn check(config: &Config) -> Result<()> {
+    reserve_standard_descriptors();
     let peers = peers_of(config.role, config.num_workers, config.num_servers);
     let (needed, open, (limit, _)) = (needed(config, peers), open_descriptors(), descriptor_limits());
     if open + needed <= limit {

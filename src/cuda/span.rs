@@ -86,6 +86,7 @@ impl Block {
         }
         let (output, kind) =
             ((&raw mut descriptor).cast(), CUmemRangeHandleType::CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD);
+        crate::sys::reserve_standard_descriptors();
         // SAFETY: this kind of handle is an `int`, and the descriptor is then new.
         gpu.enter(|| unsafe {
             call!(cuMemGetHandleForAddressRange(output, pages.start as u64, pages.len(), kind, 0))?;

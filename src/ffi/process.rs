@@ -94,6 +94,7 @@ fn has_handler() -> bool {
 impl pslite_node {
     fn end_process(&self, why: &str) -> ! {
         self.node.exchange.log.info(format_args!("ending the process with status 1, since {why}"));
+        self.node.exchange.log.flush();
         exit::fail_now()
     }
 

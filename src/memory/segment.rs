@@ -14,6 +14,7 @@ use crate::sys::Guarded;
 
 /// By its number, because glibc has had a function for it only since 2.27.
 pub(super) fn memfd_create() -> io::Result<OwnedFd> {
+    crate::sys::reserve_standard_descriptors();
     let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
     // SAFETY: the name is a C string.
     let file =

@@ -9,6 +9,7 @@ mod limits;
 pub(crate) mod locked;
 mod passing;
 mod poll;
+mod standard;
 mod tcp;
 
 use nix::sys::signal::{SigSet, Signal};
@@ -19,6 +20,7 @@ pub(crate) use fork::{Birth, Guarded};
 pub(crate) use limits::{advice_for_descriptors, descriptor_limits, naming_the_limit, open_descriptors};
 pub(crate) use passing::{receive_bytes, receive_descriptor, send_descriptor};
 pub(crate) use poll::{Doorbell, Poller, Ready, Timer, wait_readable, wait_writable};
+pub(crate) use standard::{OutputState, reserve_standard_descriptors, state_of_output, write_output};
 pub(crate) use tcp::{pace_of, silence_of};
 
 /// Leaves the process's signals to other threads. A handler that calls `exit` would wait for this one.

@@ -6,6 +6,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
 
 use super::Guarded;
+use super::standard::FIRST_FREE;
 
 pub(crate) fn send_descriptor(socket: BorrowedFd<'_>, passed: BorrowedFd<'_>) -> io::Result<()> {
     let descriptors = [passed.as_raw_fd()];
@@ -29,7 +30,12 @@ pub(crate) fn receive_bytes(
         let ControlMessageOwned::ScmRights(numbers) = control else { continue };
         for number in numbers {
             // SAFETY: the kernel has just made this descriptor for us.
-            *passed = Some(Guarded::new(unsafe { OwnedFd::from_raw_fd(number) }));
+            let mut descriptor = unsafe { OwnedFd::from_raw_fd(number) };
+            // Reserving the standard descriptors first would cost every read three system calls. A clone is above them.
+            if number < FIRST_FREE {
+                descriptor = descriptor.try_clone()?;
+            }
+            *passed = Some(Guarded::new(descriptor));
         }
     }
     Ok(message.bytes)

@@ -9,7 +9,7 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTime
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 
-use super::Guarded;
+use super::{Guarded, reserve_standard_descriptors};
 
 /// Sleeps until a descriptor is readable, the limit passes or a signal arrives. Says which are readable.
 pub(crate) fn wait_readable<const N: usize>(
@@ -50,6 +50,7 @@ pub(crate) struct Poller(Guarded<EpollFd>);
 
 impl Poller {
     pub fn new() -> io::Result<Self> {
+        reserve_standard_descriptors();
         Ok(Self(Guarded::new(EpollFd(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?))))
     }
 
@@ -104,6 +105,7 @@ pub(crate) struct Doorbell(Guarded<EventFd>);
 
 impl Doorbell {
     pub fn new() -> io::Result<Self> {
+        reserve_standard_descriptors();
         Ok(Self(Guarded::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?)))
     }
 
@@ -128,6 +130,7 @@ pub(crate) struct Timer(Guarded<TimerFd>);
 
 impl Timer {
     pub fn new() -> io::Result<Self> {
+        reserve_standard_descriptors();
         let flags = TimerFlags::TFD_CLOEXEC | TimerFlags::TFD_NONBLOCK;
         Ok(Self(Guarded::new(TimerFd::new(ClockId::CLOCK_MONOTONIC, flags)?)))
     }

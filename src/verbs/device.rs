@@ -107,6 +107,7 @@ impl Device {
         library: &'static Library,
         is_wanted: impl Fn(&str) -> bool,
     ) -> Vec<(String, Option<io::Result<Self>>)> {
+        crate::sys::reserve_standard_descriptors();
         let mut count = 0;
         // SAFETY: the list holds `count` devices until it is freed, and one that is open outlasts it.
         unsafe {

@@ -61,6 +61,7 @@ impl Completions {
         let (device, library) = (&domain.device, domain.device.library);
         let poll = device.operation("ibv_poll_cq", |context| context.ops__poll_cq)?;
         let notify = device.operation("ibv_req_notify_cq", |context| context.ops__req_notify_cq)?;
+        crate::sys::reserve_standard_descriptors();
         // SAFETY: the context is open, and the fields are dropped in the reverse of this order.
         unsafe {
             let raw = (library.ibv_create_comp_channel)(device.context.raw());

@@ -158,6 +158,7 @@ unsafe impl Send for Socket {}
 
 impl Socket {
     pub fn new(context: &Arc<Context>, kind: Kind) -> io::Result<Self> {
+        crate::sys::reserve_standard_descriptors();
         // SAFETY: the context exists, and is kept.
         let raw = NonNull::new(unsafe { sys::zmq_socket(context.raw.as_ptr(), kind as c_int) });
         let mut socket = Self { raw: raw.ok_or_else(last_error)?, signal: -1, context: context.clone() };

@@ -145,5 +145,6 @@ impl<W: Way> Office<W> {
         self.exchange.pool.registry.clear();
         self.exchange.pool.gpu.clear();
         self.exchange.pool.trim();
+        self.exchange.log.close();
     }
 }

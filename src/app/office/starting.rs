@@ -72,6 +72,7 @@ impl<W: Way> Office<W> {
             on_failure,
         });
         office.act(|state| office.spawn(state, "ps-control", Self::watch))?;
+        office.exchange.log.open();
         Ok(office)
     }
 

@@ -233,6 +233,54 @@ CASE(an_idle_node_sleeps) {
   ps::Finalize(0);
 }
 
+// The variant says what standard error is: a pipe that is `full`, or one `without_a_reader`.
+CASE(round_trips_with_a_bad_standard_error) {
+  int ends[2] = {};
+  EXPECT_EQ(pipe(ends), 0);
+  if (Variant() == "full") {
+    const std::string filling(fcntl(ends[1], F_GETPIPE_SZ), '.');
+    EXPECT(write(ends[1], filling.data(), filling.size()) > 0);
+  } else {
+    close(ends[0]);
+  }
+  dup2(ends[1], STDERR_FILENO);
+  InMidJob([] { EXPECT_EQ(fcntl(STDERR_FILENO, F_GETFL) & O_NONBLOCK, 0); });
+}
+
+/// Runs `work` with the descriptors 0 to 2 closed, and then puts them back as a daemon does.
+void WithoutStandardDescriptors(const std::function<void()>& work) {
+  int saved[3] = {};
+  for (const int number : {0, 1, 2}) saved[number] = dup(number);
+  for (const int number : {0, 1, 2}) close(number);
+  work();
+  Ints taken;
+  for (const int number : {0, 1, 2}) {
+    // A closed descriptor gives -1, which has this flag too.
+    if ((fcntl(number, F_GETFL) & O_PATH) == 0) taken.push_back(number);
+    dup2(saved[number], number);
+    close(saved[number]);
+  }
+  EXPECT_SAME(taken, Ints());
+}
+
+CASE(keeps_its_standard_descriptors) {
+  Server server(0);
+  server.set_request_handle(Store());
+  ps::SimpleApp commands(1, 1);
+  commands.set_request_handle(
+      [](const ps::SimpleData& request, ps::SimpleApp* app) { app->Response(request); });
+  WithoutStandardDescriptors([] { ps::StartAsync(0); });
+  SayLinks();
+  Barrier();
+  if (ps::IsWorker()) {
+    // The link to the scheduler is made only now.
+    WithoutStandardDescriptors([&] { commands.Wait(commands.Request(0, "", ps::kScheduler)); });
+    Worker worker(0, 1);
+    ExpectRoundTrips(worker);
+  }
+  ps::Finalize(0);
+}
+
 CASE(says_what_the_headers_read) {
   ps::Start(0);
   if (Role() == ps::Node::JOINT) {

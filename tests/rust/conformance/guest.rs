@@ -1,4 +1,5 @@
-//! What a node leaves behind when it dies. The cases of `guest.cc` check the rest from inside.
+//! What a node leaves behind when it dies, and how it bears a bad standard error.
+//! The cases of `guest.cc` check the rest from inside.
 
 use std::fs;
 
@@ -6,7 +7,30 @@ use crate::plan::Node::{Scheduler, Server, Worker};
 use crate::plan::Plan;
 use crate::transport::Transport;
 
-over_every_transport!(a_forked_child_does_not_hide_its_parents_death + central, a_crash_leaves_no_files);
+over_every_transport!(
+    a_forked_child_does_not_hide_its_parents_death + central,
+    a_crash_leaves_no_files,
+    a_full_standard_error_stops_no_node,
+    a_standard_error_without_a_reader_kills_no_node,
+    closed_standard_descriptors_are_not_taken
+);
+
+fn expect_success_with_standard_error(transport: Transport, state: &str) {
+    let case = format!("round_trips_with_a_bad_standard_error {state}");
+    Plan::new(transport, 1, 1, &case).set("PS_VERBOSE", 2).start().expect_success();
+}
+
+fn a_full_standard_error_stops_no_node(transport: Transport) {
+    expect_success_with_standard_error(transport, "full");
+}
+
+fn a_standard_error_without_a_reader_kills_no_node(transport: Transport) {
+    expect_success_with_standard_error(transport, "without_a_reader");
+}
+
+fn closed_standard_descriptors_are_not_taken(transport: Transport) {
+    Plan::new(transport, 1, 1, "keeps_its_standard_descriptors").start().expect_success();
+}
 
 fn a_forked_child_does_not_hide_its_parents_death(transport: Transport) {
     // The child keeps libzmq's descriptors, so there the death shows as silence.
