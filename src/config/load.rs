@@ -53,6 +53,7 @@ pub(super) fn config(lookup: Lookup) -> Result<Config, ConfigError> {
             .unwrap_or(1),
         root_host: root_host.unwrap_or_default(),
         root_port: root_port.unwrap_or_default(),
+        root_is_public: reader.get_or_ignore(table::DMLC_USE_KUBERNETES, parse::boolean).unwrap_or(false),
         node_host: placement.host,
         interface: placement.interface,
         port: placement.port,

@@ -18,6 +18,7 @@ pub(crate) mod tidy;
 mod token;
 
 use std::collections::HashMap;
+use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -41,6 +42,8 @@ pub struct Config {
     /// A lower-case name, or an address in canonical form without brackets; so are the other hosts.
     pub(crate) root_host: String,
     pub(crate) root_port: u16,
+    /// `DMLC_USE_KUBERNETES`: the scheduler listens on every address, whatever `root_host` is.
+    pub(crate) root_is_public: bool,
     /// `None` on the scheduler, as are `interface`, `port`, `port_range` and `rank`.
     pub(crate) node_host: Option<String>,
     /// `None` when `node_host` is set.
@@ -143,6 +146,11 @@ impl Config {
         lookup: impl Fn(&str) -> Option<String>,
     ) -> Result<Option<String>, ConfigError> {
         canonical::setting(name, &lookup)
+    }
+
+    /// The only address at which a scheduler with these settings listens, if it does not listen on all.
+    pub(crate) fn loopback_root(&self) -> Option<IpAddr> {
+        self.root_host.parse().ok().filter(|root: &IpAddr| root.is_loopback() && !self.root_is_public)
     }
 
     /// Whether the settings suggest stock nodes, which may be ones that never dial a TCP port.

@@ -45,6 +45,7 @@ settings! {
     DMLC_NUM_SERVER: Required, "0 to 1000000", "the number of servers";
     DMLC_PS_ROOT_URI: Required, HOST, "the scheduler's host";
     DMLC_PS_ROOT_PORT: Required, "1 to 65535", "the scheduler's port";
+    DMLC_USE_KUBERNETES: Value("0"), BOOLEAN, "whether the scheduler always listens on every address";
 
     DMLC_NODE_HOST: Unset, HOST, "the address of this node's data links";
     DMLC_INTERFACE: Unset, "the name of one network interface", "the interface of this node's data links";
@@ -132,7 +133,6 @@ pub(crate) const WITHOUT_EFFECT: &[&str] = &[
     "DMLC_NUM_PORTS",
     "DMLC_POLLING_IN_NANOSECOND",
     "DMLC_PS_WATER_MARK",
-    "DMLC_USE_KUBERNETES",
     "ENABLE_PROFILING",
     "PROFILE_PATH",
     "PSLITE_UCX_*",

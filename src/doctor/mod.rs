@@ -23,10 +23,10 @@ use crate::memory::Pool;
 pub fn examine(neighbour: &dyn Fn() -> Command) -> Vec<Finding> {
     let mut findings = Findings::default();
     let subject = settings::examine(findings.section("settings"));
-    let towards_scheduler = scheduler::examine(&subject, findings.section("scheduler"));
-    network::examine(&subject, towards_scheduler, findings.section("network"));
+    let path = scheduler::examine(&subject, findings.section("scheduler"));
+    network::examine(&subject, path, findings.section("network"));
     let pool = Pool::new();
-    rdma::examine(&subject, &pool, towards_scheduler, findings.section("rdma"));
+    rdma::examine(&subject, &pool, path.source, findings.section("rdma"));
     same_host::examine(&subject, neighbour(), findings.section("same_host"));
     gpu::examine(&subject, &pool, neighbour, findings.section("gpu"));
     limits::examine(&subject, findings.section("limits"));

@@ -5,20 +5,22 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use super::findings::{Findings, Level};
 use super::kernel_text;
+use super::scheduler::Path;
 use super::settings::Subject;
 use crate::config::{Config, Transport};
+use crate::error::Result;
 use crate::log::{Log, list};
 use crate::sys::interfaces::{self, Interface};
-use crate::van::listen::{Listener, Listeners, fixed_address, literal_loopback};
+use crate::van::listen::{Listener, Listeners, Offer, fixed_address};
 
 /// More nodes than one host runs.
 const PLENTY_OF_PORTS: usize = 256;
 
-pub(super) fn examine(subject: &Subject, towards_scheduler: Option<IpAddr>, findings: &mut Findings) {
+pub(super) fn examine(subject: &Subject, path: Path, findings: &mut Findings) {
     let (config, own) = (&subject.config, interfaces::usable().unwrap_or_default());
     list_interfaces(&own, findings);
     if subject.is_scheduler() {
-        let only = literal_loopback(config).map_or("every address".into(), |only| only.to_string());
+        let only = config.loopback_root().map_or("every address".into(), |only| only.to_string());
         return findings.ok("choice", format_args!("the scheduler listens on {only}"));
     }
     let fixed = match fixed_address(config) {
@@ -31,8 +33,29 @@ pub(super) fn examine(subject: &Subject, towards_scheduler: Option<IpAddr>, find
         return findings
             .note("choice", "the settings allow only shared memory, so every peer must be on this host");
     }
-    check_choice(config, fixed, towards_scheduler, &own, findings);
-    check_ports(subject, fixed.or(literal_loopback(config)), findings);
+    match offer_of(config, fixed, path) {
+        Ok(offer) => {
+            check_choice(config, fixed, offer, path.source, &own, findings);
+            check_ports(subject, offer.only, findings);
+        }
+        Err(error) => findings.error("choice", error, "allow this process to listen on TCP ports"),
+    }
+}
+
+/// Where a node would listen, on any port: the ports have a check of their own.
+fn offer_of(config: &Config, fixed: Option<IpAddr>, path: Path) -> Result<Offer> {
+    let config = &Config {
+        transport: Transport::Tcp,
+        allows_shm: false,
+        port: None,
+        port_range: None,
+        ..config.clone()
+    };
+    let offer = Listeners::open(config, fixed, &Log::default())?.offer;
+    if path.has_answered && offer.unconfined_root(config).is_some() {
+        return Ok(Listeners::widened(offer, config, &Log::default())?.offer);
+    }
+    Ok(offer)
 }
 
 fn list_interfaces(own: &[Interface], findings: &mut Findings) {
@@ -54,24 +77,16 @@ fn list_interfaces(own: &[Interface], findings: &mut Findings) {
 fn check_choice(
     config: &Config,
     fixed: Option<IpAddr>,
+    offer: Offer,
     towards_scheduler: Option<IpAddr>,
     own: &[Interface],
     findings: &mut Findings,
 ) {
-    // The ports have a check of their own.
-    let any_port = Config {
-        transport: Transport::Tcp,
-        allows_shm: false,
-        port: None,
-        port_range: None,
-        ..config.clone()
+    let source = towards_scheduler.unwrap_or(Ipv4Addr::UNSPECIFIED.into());
+    let offered = match config.transport {
+        Transport::Zmq => vec![offer.own_address(source)],
+        _ => offer.endpoints(source).addresses.iter().map(SocketAddr::ip).collect(),
     };
-    let offer = match Listeners::open(&any_port, fixed, &Log::default()) {
-        Ok(listeners) => listeners.offer,
-        Err(error) => return findings.error("choice", error, "allow this process to listen on TCP ports"),
-    };
-    let endpoints = offer.endpoints(towards_scheduler.unwrap_or(Ipv4Addr::UNSPECIFIED.into()));
-    let offered: Vec<_> = endpoints.addresses.iter().map(SocketAddr::ip).collect();
     let describe = |&address: &IpAddr| match interfaces::name_of(address, own) {
         _ if address.is_unspecified() => "the address that reaches the scheduler".into(),
         Some(name) => format!("{address} ({name})"),
@@ -111,7 +126,7 @@ fn check_choice(
 /// `only` is the one address that the node listens on.
 fn check_ports(subject: &Subject, only: Option<IpAddr>, findings: &mut Findings) {
     let config = &subject.config;
-    match config.port.map(|port| (port, Listener::tcp(only, port))) {
+    match config.port.map(|port| (port, Listener::on_asked_port(only, port, config))) {
         Some((port, Ok(_))) => findings.ok("port", format_args!("port {port} is free")),
         Some((port, Err(cause))) => findings.warn(
             "port",

@@ -14,7 +14,7 @@ use crate::log::list;
 use crate::status::{JobPhase, JobStatus, NodeState};
 use crate::sys::interfaces::source_towards;
 use crate::van::channel::Channel;
-use crate::van::listen::{Listener, literal_loopback};
+use crate::van::listen::Listener;
 use crate::wire::packet::{self, Alien};
 
 /// For each step. A node allows as much, and tries again.
@@ -22,32 +22,44 @@ const LIMIT: Duration = Duration::from_secs(5);
 const CHECK_THE_WAY: &str =
     "check DMLC_PS_ROOT_URI and DMLC_PS_ROOT_PORT, and the routes, firewalls and MTU on the way there";
 
-/// Returns the address from which this host reaches the scheduler.
-pub(super) fn examine(subject: &Subject, findings: &mut Findings) -> Option<IpAddr> {
+/// What is known of the way to the scheduler.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Path {
+    /// The address from which this host reaches it.
+    pub source: Option<IpAddr>,
+    pub has_answered: bool,
+}
+
+pub(super) fn examine(subject: &Subject, findings: &mut Findings) -> Path {
     let config = &subject.config;
     if !subject.has_root {
         let fix = "set DMLC_PS_ROOT_URI and DMLC_PS_ROOT_PORT";
         findings.add(Level::Note, "address", "not checked, since its address is not known", fix);
-        return None;
+        return Path::default();
     }
     let addresses = resolve(subject, findings);
-    if literal_loopback(config).is_some() {
-        let text = format!("{} is a loopback address, so no node on another host can join", config.root_host);
+    if config.loopback_root().is_some() {
+        let text = format!(
+            "{} is a loopback address. If the scheduler has it too, no node on another host can join",
+            config.root_host
+        );
         findings.note("address", text);
     }
     if subject.is_scheduler() {
         check_own_address(config, &addresses, findings);
         check_own_port(config, findings);
-        return None;
+        return Path::default();
     }
     if addresses.is_empty() {
-        return None;
+        return Path::default();
     }
-    if config.transport == Transport::Zmq {
-        listen_for_zmq(config, &addresses, findings);
-        return addresses.into_iter().find_map(source_towards);
-    }
-    dial(subject, findings).or_else(|| addresses.into_iter().find_map(source_towards))
+    let (source, has_answered) = if config.transport == Transport::Zmq {
+        (None, listen_for_zmq(config, &addresses, findings))
+    } else {
+        let source = dial(subject, findings);
+        (source, source.is_some())
+    };
+    Path { source: source.or_else(|| addresses.into_iter().find_map(source_towards)), has_answered }
 }
 
 fn resolve(subject: &Subject, findings: &mut Findings) -> Vec<SocketAddr> {
@@ -99,8 +111,9 @@ fn check_own_port(config: &Config, findings: &mut Findings) {
     }
 }
 
-/// ZeroMQ speaks first. Nothing is sent, since a stock scheduler crashes on what it does not understand.
-fn listen_for_zmq(config: &Config, addresses: &[SocketAddr], findings: &mut Findings) {
+/// ZeroMQ speaks first. Nothing is sent, since a stock scheduler crashes on what it does not understand. Returns whether
+/// anything listens.
+fn listen_for_zmq(config: &Config, addresses: &[SocketAddr], findings: &mut Findings) -> bool {
     let place = format!("{}, port {}", config.root_host, config.root_port);
     let address = addresses.iter().min_by_key(|address| address.is_ipv6()).expect("there is one");
     let hears_zmq = |mut stream: TcpStream| {
@@ -108,7 +121,8 @@ fn listen_for_zmq(config: &Config, addresses: &[SocketAddr], findings: &mut Find
         let heard = stream.set_read_timeout(Some(LIMIT)).and_then(|()| stream.read_exact(&mut signature));
         heard.is_ok() && packet::missing(&signature, 0) == Err(Alien::ZeroMq)
     };
-    match TcpStream::connect_timeout(address, LIMIT).map(hears_zmq) {
+    let heard = TcpStream::connect_timeout(address, LIMIT).map(hears_zmq);
+    match &heard {
         Ok(true) => findings.ok(
             "handshake",
             format_args!("the scheduler at {place} speaks ZeroMQ. Its encoding is not checked"),
@@ -125,6 +139,7 @@ fn listen_for_zmq(config: &Config, addresses: &[SocketAddr], findings: &mut Find
             CHECK_THE_WAY,
         ),
     }
+    heard.is_ok()
 }
 
 fn note_silence(place: &str, findings: &mut Findings) {

@@ -7,6 +7,7 @@ use std::path::Path;
 use nix::ifaddrs::getifaddrs;
 use nix::net::if_::InterfaceFlags;
 
+use super::altname::main_name_of;
 use crate::log::list;
 
 /// One address of an interface that is up.
@@ -44,6 +45,28 @@ pub(crate) fn name_of(address: IpAddr, among: &[Interface]) -> Option<&str> {
     among.iter().find(|interface| matches(interface.address)).map(|interface| interface.name.as_str())
 }
 
+/// Whether a connection to this address stays on this host.
+pub(crate) fn is_own(address: IpAddr) -> bool {
+    address.is_loopback()
+        || address.is_unspecified()
+        || name_of(address, &usable().unwrap_or_default()).is_some()
+}
+
+/// The first usable address of an interface, by any of its names or by the label of one address, such as `eth0:1`.
+pub(crate) fn address_of(name: &str) -> io::Result<Option<IpAddr>> {
+    let (own, name) = (usable()?, main_name_of(name).unwrap_or_else(|| name.into()));
+    // An address with a label is listed under that, and not under its interface.
+    let fitting =
+        own.iter().filter(|entry| entry.name == name || entry.name.split(':').next() == Some(&name));
+    Ok(fitting.min_by_key(|entry| (entry.address.is_ipv6(), entry.name != name)).map(|entry| entry.address))
+}
+
+/// The address that other hosts are most likely to reach. Like ps-lite it takes the first, but bridges come last.
+pub(crate) fn outside_address() -> Option<IpAddr> {
+    let running = usable().ok()?.into_iter().filter(|entry| entry.is_running && !entry.address.is_loopback());
+    Some(running.min_by_key(|entry| (entry.address.is_ipv6(), is_bridge(&entry.name)))?.address)
+}
+
 pub(crate) fn is_bridge(name: &str) -> bool {
     Path::new("/sys/class/net").join(name).join("bridge").exists()
 }
@@ -62,6 +85,7 @@ pub(crate) fn listing() -> String {
 
 /// Why an interface is not among the usable ones, for a message.
 pub(crate) fn fault_of(name: &str) -> &'static str {
+    let name = main_name_of(name).unwrap_or_else(|| name.into());
     match getifaddrs().into_iter().flatten().find(|entry| entry.interface_name == name) {
         None => "does not exist on this host or in this container",
         Some(entry) if !entry.flags.contains(InterfaceFlags::IFF_UP) => "is down",

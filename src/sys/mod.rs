@@ -1,5 +1,6 @@
 //! What the library needs from the process and the host.
 
+mod altname;
 mod cache;
 pub(crate) mod exit;
 mod file_lock;

@@ -50,6 +50,7 @@ impl Patience<'_> {
 }
 
 pub(crate) fn new_socket(domain: Domain) -> io::Result<Guarded<Socket>> {
+    crate::sys::reserve_standard_descriptors();
     Socket::new(domain, Type::STREAM.nonblocking(), None).map(Guarded::new).map_err(naming_the_limit)
 }
 
@@ -123,7 +124,7 @@ impl Channel {
             io::Error::new(
                 cause.kind(),
                 format!(
-                    "{cause} to a connection{source}, so a firewall drops port {}, or no route leads there",
+                    "{cause} to a connection{source}, so a firewall may drop port {}, or no route may lead there",
                     address.port()
                 ),
             )

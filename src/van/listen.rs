@@ -1,17 +1,24 @@
 //! The sockets on which a node accepts connections, and the addresses that it offers for them.
 
+mod address;
+mod confinement;
+
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::os::fd::{AsFd, BorrowedFd};
 
 use socket2::{Domain, SockAddr, Socket};
 
+#[cfg(feature = "zmq")]
+pub(crate) use self::address::LOOPBACK_ADVICE;
+pub(crate) use self::address::{dial_advice, fixed_address, isolation_warning};
+use self::confinement::{Mark, is_marked};
 use super::channel::{new_socket, plain, tune_tcp};
 use super::connect::own_users_pid;
 use crate::config::{Config, Transport};
-use crate::error::{Error, ErrorKind as Kind, Result};
+use crate::error::{Error, Result};
 use crate::log::Log;
-use crate::sys::{Guarded, interfaces, random};
+use crate::sys::{Guarded, interfaces, random, reserve_standard_descriptors};
 use crate::wire::control::{Endpoints, LocalEndpoint};
 
 /// The kernel lowers it to its own limit.
@@ -21,7 +28,11 @@ pub(crate) fn local_address(endpoint: LocalEndpoint) -> SockAddr {
     SockAddr::unix(format!("\0pslite-{:016x}", endpoint.name)).expect("the name is short")
 }
 
-pub(crate) struct Listener(Guarded<Socket>);
+pub(crate) struct Listener {
+    /// On a scheduler that keeps to loopback. It is dropped first, so that the port's next owner can set its own.
+    _mark: Option<Mark>,
+    socket: Guarded<Socket>,
+}
 
 impl Listener {
     fn on(address: &SockAddr) -> io::Result<Self> {
@@ -35,7 +46,7 @@ impl Listener {
         }
         socket.bind(address)?;
         socket.listen(BACKLOG)?;
-        Ok(Self(socket))
+        Ok(Self { _mark: None, socket })
     }
 
     /// Listens on one address, or on all of both families.
@@ -50,7 +61,10 @@ impl Listener {
     }
 
     pub fn for_scheduler(config: &Config) -> Result<Self> {
-        Self::tcp(literal_loopback(config), config.root_port).map_err(|cause| {
+        let only = config.loopback_root();
+        // Without the mark the job still runs, with its workers and servers listening on every address.
+        let mark = only.and_then(|only| Mark::new(SocketAddr::new(only, config.root_port)).ok());
+        let listener = Self::tcp(only, config.root_port).map_err(|cause| {
             let hint = if cause.kind() == ErrorKind::AddrInUse {
                 ". Is another job's scheduler using it? Stop that, or give this job another port"
             } else {
@@ -58,11 +72,22 @@ impl Listener {
             };
             let doing = format!("listen on DMLC_PS_ROOT_PORT={}", config.root_port);
             Error::system(doing, format_args!("{cause}{hint}"))
-        })
+        })?;
+        Ok(Self { _mark: mark, ..listener })
     }
 
     pub fn port(&self) -> Option<u16> {
-        Some(self.0.local_addr().ok()?.as_socket()?.port())
+        Some(self.socket.local_addr().ok()?.as_socket()?.port())
+    }
+
+    /// Listens on the port that a worker's or server's settings ask for. On the scheduler's host, that may not be the
+    /// scheduler's, even if the scheduler has yet to start.
+    pub fn on_asked_port(only: Option<IpAddr>, port: u16, config: &Config) -> io::Result<Self> {
+        let roots = || (config.root_host.as_str(), port).to_socket_addrs().into_iter().flatten();
+        if port == config.root_port && roots().any(|root| interfaces::is_own(root.ip())) {
+            return Err(io::Error::other("it is DMLC_PS_ROOT_PORT, and DMLC_PS_ROOT_URI leads to this host"));
+        }
+        Self::tcp(only, port)
     }
 
     /// Listens on a free port that the settings allow. Never on the scheduler's, which may start on this host later.
@@ -88,7 +113,8 @@ impl Listener {
 
     /// The next connection that waits, if there is one, and where it comes from unless that is a Unix socket.
     pub fn accept(&self) -> io::Result<Option<(Guarded<Socket>, Option<SocketAddr>)>> {
-        match self.0.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK) {
+        reserve_standard_descriptors();
+        match self.socket.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK) {
             // A node of another user finds that out by itself, and goes on to the network.
             Ok((socket, origin)) if origin.is_unix() && own_users_pid(&socket).is_err() => Ok(None),
             Ok((socket, origin)) => Ok(Some((Guarded::new(socket), plain(&origin)))),
@@ -102,60 +128,48 @@ impl Listener {
 
 impl AsFd for Listener {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.socket.as_fd()
     }
 }
 
-pub(crate) fn literal_loopback(config: &Config) -> Option<IpAddr> {
-    config.root_host.parse().ok().filter(IpAddr::is_loopback)
-}
-
-/// The address that `DMLC_NODE_HOST` or `DMLC_INTERFACE` fixes.
-pub(crate) fn fixed_address(config: &Config) -> Result<Option<IpAddr>> {
-    let own = || interfaces::usable().map_err(|cause| Error::system("list the network interfaces", cause));
-    let (found, problem) = if let Some(host) = &config.node_host {
-        let resolved = (host.as_str(), 0).to_socket_addrs().map_err(|cause| {
-            Error::new(Kind::Config, format_args!("DMLC_NODE_HOST=\"{host}\" does not resolve: {cause}"))
-        })?;
-        let is_own = |address: &IpAddr| Listener::tcp(Some(*address), 0).is_ok();
-        (
-            resolved.map(|address| address.ip()).find(is_own),
-            format!("DMLC_NODE_HOST=\"{host}\" is no address of this host"),
-        )
-    } else if let Some(name) = &config.interface {
-        let found =
-            own()?.into_iter().find(|interface| interface.name == *name).map(|interface| interface.address);
-        (found, format!("DMLC_INTERFACE=\"{name}\" {}", interfaces::fault_of(name)))
-    } else {
-        return Ok(None);
-    };
-    let found = found.ok_or_else(|| {
-        Error::new(
-            Kind::Config,
-            format_args!("{problem}. Unset it, or choose among {}", interfaces::listing()),
-        )
-    })?;
-    Ok(Some(found).filter(|address| !address.is_unspecified()))
-}
-
 /// Where a worker or server listens.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Offer {
     pub same_host: Option<LocalEndpoint>,
-    only: Option<IpAddr>,
+    /// `None` is every address.
+    pub only: Option<IpAddr>,
+    /// Whether `only` is merely the loopback address of `DMLC_PS_ROOT_URI`.
+    follows_root: bool,
     /// `None` without TCP.
-    port: Option<u16>,
+    pub port: Option<u16>,
 }
 
+#[derive(Default)]
 pub(crate) struct Listeners {
     pub sockets: Vec<Listener>,
     pub offer: Offer,
 }
 
 impl Listeners {
+    pub fn for_scheduler(config: &Config) -> Result<Self> {
+        Ok(Self { sockets: vec![Listener::for_scheduler(config)?], offer: Offer::default() })
+    }
+
+    /// A node whose scheduler is at a loopback address listens only there, until it is `widened`.
     pub fn open(config: &Config, fixed: Option<IpAddr>, log: &Log) -> Result<Self> {
-        let only = fixed.or(literal_loopback(config));
-        let mut listeners = Self { sockets: Vec::new(), offer: Offer { only, ..Offer::default() } };
+        let only = fixed.or(config.loopback_root());
+        Self::open_at(Offer { only, follows_root: only != fixed, ..Offer::default() }, config, log)
+    }
+
+    /// Listens on every address, in place of the closed listeners of `narrow`.
+    pub fn widened(narrow: Offer, config: &Config, log: &Log) -> Result<Self> {
+        // A port that could not be had has been warned of.
+        let port = config.port.filter(|&port| Some(port) == narrow.port);
+        Self::open_at(Offer::default(), &Config { port, ..config.clone() }, log)
+    }
+
+    fn open_at(offer: Offer, config: &Config, log: &Log) -> Result<Self> {
+        let mut listeners = Self { sockets: Vec::new(), offer };
         if config.transport != Transport::Shm {
             listeners.open_tcp(config, log).map_err(|cause| Error::system("listen for TCP", cause))?;
         }
@@ -177,7 +191,7 @@ impl Listeners {
                     "using another port than {port}, which DMLC_PORT or PORT asks for: {cause}"
                 ))
             };
-            Listener::tcp(self.offer.only, port).inspect_err(warn).ok()
+            Listener::on_asked_port(self.offer.only, port, config).inspect_err(warn).ok()
         });
         let listener = asked.map_or_else(|| Listener::anywhere(self.offer.only, config), Ok)?;
         self.offer.port = listener.port();
@@ -194,6 +208,24 @@ impl Listeners {
 }
 
 impl Offer {
+    /// The scheduler's address, if this node listens on loopback for its sake and no confined scheduler is there. If
+    /// something answers at that address, the job may have nodes on other hosts.
+    pub fn unconfined_root(&self, config: &Config) -> Option<SocketAddr> {
+        let root = SocketAddr::new(self.only?, config.root_port);
+        if self.follows_root && self.port.is_some() && !is_marked(root) { Some(root) } else { None }
+    }
+
+    /// The address that the node goes by. One that reaches the scheduler by loopback still needs one for other hosts.
+    pub fn own_address(&self, towards_scheduler: IpAddr) -> IpAddr {
+        match self.only {
+            Some(only) => only,
+            None if towards_scheduler.is_loopback() => {
+                interfaces::outside_address().unwrap_or(towards_scheduler)
+            }
+            None => towards_scheduler,
+        }
+    }
+
     /// What peers may dial: first the address that reached the scheduler, bridges and loopback last.
     pub fn endpoints(&self, towards_scheduler: IpAddr) -> Endpoints {
         const OFFERED: usize = 16;

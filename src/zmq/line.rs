@@ -60,7 +60,8 @@ impl Switchboard {
     }
 
     /// Under `DMLC_LOCAL` too it keeps the TCP port, so that no other node takes the same name.
-    pub fn listen(&self, listener: &Listener, port: u16) -> io::Result<Socket> {
+    pub fn listen(&self, listener: &Listener) -> io::Result<Socket> {
+        let port = listener.port().ok_or(io::ErrorKind::AddrNotAvailable)?;
         let mut router = self.socket(Kind::Router)?;
         router.bind(&format!("tcp://*:{port}"), Some(listener.as_fd().try_clone_to_owned()?))?;
         if let Some(path) = self.endpoint("", port).strip_prefix("ipc://") {

@@ -11,6 +11,7 @@ const SPELLINGS: &[(&str, &[&str])] = &[
     ("DMLC_NUM_SERVER", &["0", "0.0"]),
     ("DMLC_PS_ROOT_URI", &["head", "HEAD", "tcp://head", "head:9000"]),
     ("DMLC_PS_ROOT_PORT", &["9091", "9091.0", "9091/tcp", "tcp://10.96.0.7:9091"]),
+    ("DMLC_USE_KUBERNETES", &["1", "true"]),
     ("DMLC_NODE_HOST", &["::1", "[::1]"]),
     ("DMLC_INTERFACE", &["eth0:1"]),
     ("DMLC_PORT", &["80", "80.0"]),

@@ -320,8 +320,8 @@ impl Scheduler {
             text += &format!(". {fault}");
         }
         text += ". Check that the others were started, with the same DMLC_PS_ROOT_URI and port";
-        if self.config.root_host.parse().is_ok_and(|root: IpAddr| root.is_loopback()) {
-            text += ". The scheduler listens on loopback alone, so no node on another host can join";
+        if self.config.loopback_root().is_some() {
+            text += ". The scheduler listens on loopback alone, as its DMLC_PS_ROOT_URI asks, so no node on another host can join";
         }
         text
     }

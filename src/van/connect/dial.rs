@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::io::{self, ErrorKind};
 use std::iter::once;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -20,7 +20,7 @@ use crate::sys::{receive_descriptor, wait_readable};
 use crate::van::Van;
 use crate::van::channel::{Channel, GREETING_BYTES, Patience, is_hiccup, new_socket};
 use crate::van::handshake::{Approach, Rebuff, out_of_place};
-use crate::van::listen::local_address;
+use crate::van::listen::{dial_advice, local_address};
 use crate::van::shm::ShmPipe;
 use crate::wire::control::{Answer, Endpoints, Greeting, Holder, LinkRequest, LocalEndpoint, Witness};
 
@@ -85,7 +85,12 @@ impl Way {
 }
 
 /// What went wrong with each way, in the order of preference, and what to try.
-fn explain(mut misses: Vec<(Way, Rebuff)>, endpoints: &Endpoints, transport: Transport) -> String {
+fn explain(
+    mut misses: Vec<(Way, Rebuff)>,
+    endpoints: &Endpoints,
+    transport: Transport,
+    general_advice: &str,
+) -> String {
     let is_remote = |(way, rebuff): &(Way, Rebuff)| !way.is_only_for_this_host(rebuff);
     if misses.iter().any(|miss| miss.0.address.is_some() && is_remote(miss)) {
         misses.retain(is_remote);
@@ -106,9 +111,7 @@ fn explain(mut misses: Vec<(Way, Rebuff)>, endpoints: &Endpoints, transport: Tra
         _ if misses.iter().all(|(_, rebuff)| matches!(rebuff, Rebuff::DropsLargePackets(_))) => {
             "Or choose another network with DMLC_INTERFACE"
         }
-        _ => {
-            "Let its port through every firewall (PS_PORT_RANGE confines the ports), or choose a network with DMLC_INTERFACE"
-        }
+        _ => general_advice,
     };
     let misses: Vec<_> = misses.iter().map(|(way, rebuff)| format!("{way}: {rebuff}")).collect();
     format!("{}. {advice}", misses.join("; "))
@@ -173,7 +176,7 @@ impl Connector {
                 _ => misses.push((way, rebuff)),
             }
         }
-        Err(explain(misses, endpoints, transport))
+        Err(explain(misses, endpoints, transport, &dial_advice(endpoints, &self.config, self.source)))
     }
 
     /// One try at a new connection for a link whose last one has broken.
@@ -203,7 +206,9 @@ impl Connector {
         connect_limit: Duration,
         patience: Patience<'a>,
     ) -> Approach<'a> {
-        let source = self.source.filter(|_| peer.id != NodeId::SCHEDULER);
+        // A packet from loopback cannot leave the host.
+        let can_reach = |source: &IpAddr| !source.is_loopback() || address.ip().is_loopback();
+        let source = self.source.filter(|source| peer.id != NodeId::SCHEDULER && can_reach(source));
         Approach { address, source, token: self.config.token.as_ref(), connect_limit, patience }
     }
 

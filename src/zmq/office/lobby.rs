@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
+use super::address::advice_for;
 use super::peers::GRACE;
 use super::{Office, State};
 use crate::config::Config;
@@ -349,10 +350,10 @@ impl Office {
             if !guest.has_joined && (gives_up || guest.reports.is_due(Some(FIRST_REPORT), waited)) {
                 let (Join { role, process, .. }, endpoint) = (&guest.join, &guest.endpoint);
                 self.exchange.log.warn(format_args!(
-                    "a {role} ({process}) asked to join {} ago, and cannot be reached at {endpoint}{}. Check that it runs, \
-                     its DMLC_NODE_HOST or DMLC_INTERFACE, and firewalls",
+                    "a {role} ({process}) asked to join {} ago, and cannot be reached at {endpoint}{}. {}",
                     seconds(waited),
-                    if gives_up { ", so it is given up (PS_PEER_TIMEOUT)" } else { "" }
+                    if gives_up { ", so it is given up (PS_PEER_TIMEOUT)" } else { "" },
+                    advice_for(endpoint)
                 ));
             }
             gone.extend(

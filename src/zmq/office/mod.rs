@@ -1,5 +1,6 @@
 //! The control thread's part: joining, the scheduler's members, and what becomes of peers.
 
+mod address;
 mod lobby;
 mod peers;
 mod uplink;
@@ -15,7 +16,6 @@ use self::peers::Outages;
 use self::uplink::{UPLINK, Uplink};
 use super::codec::Control;
 use super::line::Switchboard;
-use super::socket::Socket;
 use super::van::{Arrival, Inbox, Make, Van};
 use crate::app::office::{self, News, Way};
 use crate::config::{Config, Role};
@@ -24,7 +24,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::id::NodeId;
 use crate::postoffice::Output;
 use crate::sys::{Poller, Ready};
-use crate::van::listen::{Listener, Listeners};
+use crate::van::listen::Listeners;
 use crate::wire::control::{Holder, Letter, Roster, Seat, ToScheduler};
 
 type Office = office::Office<Zmq>;
@@ -38,13 +38,12 @@ pub(crate) struct Zmq {
     board: Arc<Switchboard>,
     van: Arc<Van>,
     inbox: Inbox,
-    port: u16,
 }
 
 #[derive(Default)]
 pub(crate) struct Lines {
-    /// Until the reader has it.
-    router: Option<Socket>,
+    /// One socket, of which libzmq gets a copy.
+    listeners: Listeners,
     /// On a worker or server.
     uplink: Uplink,
     /// On the scheduler.
@@ -96,31 +95,33 @@ impl Way for Zmq {
         poller: &Poller,
     ) -> Result<(Self, Lines)> {
         let (wire, most) = (config.zmq_wire, config.zmq_wire.host_bytes());
-        let listener = match config.role {
+        let listeners = match config.role {
             Role::Scheduler if config.root_host.len() > most => {
                 let problem = format!(
                     "PS_ZMQ_WIRE={wire} has room for {most} bytes of DMLC_PS_ROOT_URI. Give the address"
                 );
                 return Err(Error::new(ErrorKind::Config, problem));
             }
-            Role::Scheduler => Listener::for_scheduler(config)?,
-            _ => Listeners::open(config, fixed_address, &exchange.log)?.sockets.remove(0),
+            Role::Scheduler => Listeners::for_scheduler(config)?,
+            _ => Listeners::open(config, fixed_address, &exchange.log)?,
         };
         let open = || -> io::Result<_> {
             let (board, inbox) = (Arc::new(Switchboard::new(config)?), Inbox::new()?);
-            let port = listener.port().ok_or(io::ErrorKind::AddrNotAvailable)?;
-            let router = Some(board.listen(&listener, port)?);
             poller.add(inbox.bell.as_fd(), ARRIVALS)?;
             poller.add(board.changes.as_fd(), CHANGES)?;
             let van = Arc::new(Van::new(board.clone(), exchange.pool.clone(), config)?);
-            Ok((Self { board, van, inbox, port }, Lines { router, ..Lines::default() }))
+            Ok((Self { board, van, inbox }, Lines { listeners, ..Lines::default() }))
         };
         open().map_err(|cause| Error::system("start ZeroMQ", cause))
     }
 
     fn apply(office: &Arc<Office>) -> Result<()> {
+        office.settle_listener()?;
         office.act(|state| {
-            let router = state.way.router.take().expect("a node joins once");
+            // The listener is gone if another thread has made the node leave.
+            office.check()?;
+            let router = office.way.board.listen(&state.way.listeners.sockets[0]);
+            let router = router.map_err(|cause| Error::system("start ZeroMQ", cause))?;
             office.spawn(state, "ps-zmq", |office| {
                 office.way.van.read(router, &office.exchange, &office.way.inbox)
             })
@@ -199,6 +200,8 @@ impl Way for Zmq {
     }
 
     fn tick(office: &Office, state: &mut State) {
+        // libzmq accepts and dials again on threads of its own, so there is no better moment.
+        crate::sys::reserve_standard_descriptors();
         office.tick_lobby(state);
         office.judge_outages(state);
     }

@@ -5,6 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::address::advice_for;
 use super::{Office, State};
 use crate::customer::{Carrier, Wiring};
 use crate::id::NodeId;
@@ -69,12 +70,12 @@ impl Office {
             let (peer, waited) = (Holder { id, incarnation: van.incarnation(id) }, now - outage.since);
             let unreached = || {
                 format!(
-                    "{} cannot be reached at {} from {} since {} ago. Check that it runs, its DMLC_NODE_HOST or \
-                     DMLC_INTERFACE, and firewalls",
+                    "{} cannot be reached at {} from {} since {} ago. {}",
                     self.name_of(id),
                     van.endpoint_of(id),
                     self.own_name(),
-                    seconds(waited)
+                    seconds(waited),
+                    advice_for(&van.endpoint_of(id))
                 )
             };
             match outage.has_closed {

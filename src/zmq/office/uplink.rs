@@ -10,7 +10,6 @@ use crate::app::office::back_off;
 use crate::config::Config;
 use crate::error::Result;
 use crate::id::NodeId;
-use crate::sys::interfaces::source_towards;
 use crate::sys::random;
 use crate::van::CLOSED_WITHOUT_GOODBYE;
 use crate::wire::control::{Endpoints, Join, Letter, Process, ToScheduler};
@@ -86,11 +85,9 @@ impl Office {
         let roots = (&*self.config.root_host, self.config.root_port).to_socket_addrs().map_err(unresolved)?;
         // A stock scheduler has no IPv6.
         let root = roots.min_by_key(SocketAddr::is_ipv6).ok_or(io::ErrorKind::AddrNotAvailable)?;
-        let address =
-            self.fixed_address.or_else(|| source_towards(root)).ok_or(io::ErrorKind::NetworkUnreachable)?;
-        let (port, board, number) = (self.way.port, &self.way.board, random()?);
-        let endpoints =
-            Endpoints { addresses: vec![(address, port).into()], is_fixed: true, same_host: None };
+        let own = self.own_address(root)?;
+        let (address, port, board, number) = (own.ip(), own.port(), &self.way.board, random()?);
+        let endpoints = Endpoints { addresses: vec![own], is_fixed: true, same_host: None };
         let process = Process { address: Some(address), endpoints, ..self.own_process() };
         let entry =
             Entry { role, id: None, host: address.to_string(), port, is_recovery: false, customer: 0, rank };

@@ -21,12 +21,13 @@ use crate::customer::{Carrier, Exchange, Wiring};
 use crate::error::{Error, Result};
 use crate::id::NodeId;
 use crate::postoffice::Output;
+use crate::sync::Mutex;
 use crate::sys::{Poller, Ready, random};
 use crate::van::channel::Channel;
 use crate::van::connect::Connector;
-use crate::van::listen::{Listener, Listeners, Offer};
+use crate::van::listen::{Listeners, Offer, isolation_warning};
 use crate::van::{Van, crew_size};
-use crate::wire::control::{Holder, Letter, Roster, ToScheduler};
+use crate::wire::control::{Holder, Letter, Process, Roster, ToScheduler};
 
 type Office = super::Office<Native>;
 type State = super::State<Native>;
@@ -34,7 +35,8 @@ type State = super::State<Native>;
 pub(crate) struct Native {
     /// By which the scheduler knows this process when it dials again.
     key: u64,
-    offer: Offer,
+    /// It changes only before the node has asked to join.
+    offer: Mutex<Offer>,
     linker: OnceLock<(Arc<Van>, Connector)>,
 }
 
@@ -59,6 +61,28 @@ impl Office {
     fn connector(&self) -> &Connector {
         &self.way.linker.get().expect("it comes before the wiring").1
     }
+
+    /// This process with its addresses, now that it has reached the scheduler at `root` from `local`.
+    fn addressed_process(&self, state: &mut State, local: IpAddr, root: IpAddr) -> io::Result<Process> {
+        let (config, log, mut offer) = (&self.config, &self.exchange.log, self.way.offer.lock());
+        if offer.unconfined_root(config).is_some() {
+            state.way.reception = Reception::default();
+            let wide = Listeners::widened(*offer, config, log).map_err(io::Error::other)?;
+            state.way.reception = Reception::new(&self.poller, wide.sockets, config)?;
+            *offer = wide.offer;
+        }
+        // A worker dials its servers, so it can do without being reached.
+        if config.role == Role::Server
+            && let Some(warning) = isolation_warning(config, self.fixed_address, root)
+        {
+            log.warn(warning);
+        }
+        Ok(Process {
+            address: Some(offer.own_address(local)),
+            endpoints: offer.endpoints(local),
+            ..self.own_process()
+        })
+    }
 }
 
 impl State {
@@ -78,17 +102,17 @@ impl Way for Native {
     ) -> Result<(Self, Connections)> {
         let system = |cause: io::Error| Error::system("start the node", cause);
         let Listeners { sockets, offer } = if config.role == Role::Scheduler {
-            Listeners { sockets: vec![Listener::for_scheduler(config)?], offer: Offer::default() }
+            Listeners::for_scheduler(config)?
         } else {
             Listeners::open(config, fixed_address, &exchange.log)?
         };
         let reception = Reception::new(poller, sockets, config).map_err(system)?;
-        let way = Self { key: random().map_err(system)?, offer, linker: OnceLock::new() };
+        let way = Self { key: random().map_err(system)?, offer: Mutex::new(offer), linker: OnceLock::new() };
         Ok((way, Connections { reception, ..Connections::default() }))
     }
 
     fn apply(office: &Arc<Office>) -> Result<()> {
-        office.apply(&office.way.offer)
+        office.apply()
     }
 
     fn post(office: &Office, state: &mut State, letter: Letter<ToScheduler>) {
@@ -117,7 +141,7 @@ impl Way for Native {
 
     fn carrier(office: &Office, own: Holder, roster: &Roster) -> Result<Arc<dyn Carrier>> {
         let system = |cause: io::Error| Error::system("set up the links", cause);
-        let (config, same_host) = (&office.config, office.way.offer.same_host);
+        let (config, same_host) = (&office.config, office.way.offer.lock().same_host);
         let connector = Connector::new(config.clone(), roster.job, own, same_host, office.fixed_address)
             .map_err(system)?;
         let peers = config.num_workers.max(config.num_servers);

@@ -13,8 +13,7 @@ use crate::config::Config;
 use crate::error::Result;
 use crate::van::channel::{Channel, Patience, alien_of};
 use crate::van::handshake::{Approach, Rebuff, reach};
-use crate::van::listen::Offer;
-use crate::wire::control::{Greeting, Join, Process};
+use crate::wire::control::{Greeting, Join};
 use crate::wire::packet::Alien;
 
 /// The poller's token for it.
@@ -32,7 +31,7 @@ impl Office {
     }
 
     /// Dials the scheduler, as often as it takes, until this node has a place in the job.
-    pub(super) fn apply(self: &Arc<Self>, offer: &Offer) -> Result<()> {
+    pub(super) fn apply(self: &Arc<Self>) -> Result<()> {
         let (mut began, mut is_first_try) = (Instant::now(), true);
         let (has_place, is_over) = (|| self.exchange.wiring().is_some(), || self.check().is_err());
         let must_dial = |state: &State| {
@@ -53,18 +52,17 @@ impl Office {
                 self.exchange.log.verbose(1, format_args!("no connection to the scheduler yet: {rebuff}"));
             }
             self.act(|state| {
-                let applied = dialled.and_then(|uplink| Ok(self.introduce_self(state, uplink, offer)?));
+                let applied = dialled.and_then(|uplink| Ok(self.introduce_self(state, uplink)?));
                 applied.unwrap_or_else(|rebuff| heed(state, rebuff));
             });
         }
         Ok(())
     }
 
-    fn introduce_self(&self, state: &mut State, uplink: Channel, offer: &Offer) -> io::Result<()> {
+    fn introduce_self(&self, state: &mut State, uplink: Channel) -> io::Result<()> {
         let (local, root) = uplink.addresses().ok_or(ErrorKind::ConnectionReset)?;
         let Config { role, rank, num_workers: workers, num_servers: servers, group_size, .. } = self.config;
-        let address = self.fixed_address.or(Some(local.ip()));
-        let process = Process { address, endpoints: offer.endpoints(local.ip()), ..self.own_process() };
+        let process = self.addressed_process(state, local.ip(), root.ip())?;
         self.exchange
             .log
             .verbose(1, format_args!("joining at {root}, and offering {:?}", process.endpoints.addresses));

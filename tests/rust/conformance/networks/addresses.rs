@@ -1,6 +1,6 @@
 //! Jobs that find their way without a setting, although names and addresses are not what they seem.
 
-use super::lan::{Lan, address_of, expect_quiet_success};
+use super::lan::{Lan, ROOT_PORT, address_of, expect_quiet_success, host_name_of, over_both_protocols};
 use crate::plan::Node::{Scheduler, Server, Worker};
 use crate::process::expect_line;
 
@@ -71,6 +71,81 @@ fn a_server_beside_the_scheduler_may_reach_it_by_loopback() {
     let mut job = plan.through(Server(0), &lan[Scheduler].command("env")).start();
     expect_quiet_success(&mut job);
     job[Worker(0)].await_line("linked to 10.0.0.1:7000");
+}
+
+#[test]
+fn each_hosts_own_name_may_resolve_to_loopback() {
+    require_namespaces!();
+    let lan = with_container_bridges();
+    lan.connect(&lan.nodes(), "eth0", "10.0.0.N/24");
+    for node in lan.nodes() {
+        lan[node].forget_names();
+        for named in lan.nodes() {
+            let address = if named == node { "127.0.1.1".into() } else { address_of(named) };
+            lan[node].learn_name(&host_name_of(named), &address);
+        }
+    }
+    over_both_protocols(|protocol| {
+        let plan = protocol(lan.plan("round_trips"))
+            .set("DMLC_PS_ROOT_URI", host_name_of(Scheduler))
+            .through(Server(0), &lan[Scheduler].command("env"))
+            .set_on(Server(0), "DMLC_NODE_HOST", host_name_of(Scheduler))
+            .set_on(Server(1), "DMLC_NODE_HOST", "127.0.1.1")
+            .set_on(Worker(0), "DMLC_NODE_HOST", host_name_of(Worker(0)));
+        expect_quiet_success(&mut plan.start());
+    });
+}
+
+#[test]
+fn a_server_that_has_loopback_for_a_public_scheduler_is_reached_from_other_hosts() {
+    require_namespaces!();
+    let lan = Lan::new(1, 1);
+    over_both_protocols(|protocol| {
+        for (root, kubernetes) in [("0.0.0.0", 0), ("127.0.0.1", 1)] {
+            let plan = protocol(lan.plan("round_trips"))
+                .set_on(Scheduler, "DMLC_PS_ROOT_URI", root)
+                .set_on(Scheduler, "DMLC_USE_KUBERNETES", kubernetes)
+                .through(Server(0), &lan[Scheduler].command("env"))
+                .set_on(Server(0), "DMLC_PS_ROOT_URI", "127.0.0.1");
+            expect_quiet_success(&mut plan.start());
+        }
+    });
+}
+
+#[test]
+fn a_job_whose_scheduler_keeps_to_loopback_opens_no_other_port() {
+    require_namespaces!();
+    let lan = Lan::new(1, 1);
+    let host = &lan[Scheduler];
+    over_both_protocols(|protocol| {
+        let plan = protocol(lan.plan("round_trips_on_cue")).set("DMLC_PS_ROOT_URI", "127.0.0.1");
+        let plan = plan.through(Server(0), &host.command("env")).through(Worker(0), &host.command("env"));
+        let mut job = plan.start().joined();
+        let listeners = host.run("ss -Hltn");
+        assert_eq!(
+            [listeners.lines().count(), listeners.matches(" 127.0.0.1:").count()],
+            [3, 3],
+            "{listeners}"
+        );
+        job[Worker(0)].cue();
+        expect_quiet_success(&mut job);
+    });
+}
+
+#[test]
+fn only_a_node_on_the_schedulers_host_gives_up_the_schedulers_port() {
+    require_namespaces!();
+    let lan = Lan::new(1, 2);
+    over_both_protocols(|protocol| {
+        let plan = protocol(lan.plan("round_trips_on_cue")).set("PORT", ROOT_PORT);
+        let mut job = plan.through(Server(0), &lan[Scheduler].command("env")).without(Scheduler).start();
+        expect_line(&job[Server(0)], &["using another port than 9000", "DMLC_PS_ROOT_PORT"]);
+        job.add(Scheduler);
+        let mut job = job.joined();
+        assert!(lan[Server(1)].run("ss -Hltn").contains(":9000 "));
+        job[Worker(0)].cue();
+        job.expect_success();
+    });
 }
 
 /// The scheduler sees the worker and one server at the address of their router.

@@ -15,7 +15,7 @@ fn drop_large_packets_from(node: Node) -> String {
 fn a_blocked_data_path_is_named_at_the_start() {
     require_namespaces!();
     let variants = [
-        (Server(0), "tcp dport 7000 drop".into(), "a firewall drops port 7000"),
+        (Server(0), "tcp dport 7000 drop".into(), "a firewall may drop port 7000"),
         (Server(0), "tcp dport 7000 reject with tcp reset".into(), "firewall"),
         (Server(0), drop_large_packets_from(Worker(0)), "drops large packets"),
         (Worker(0), drop_large_packets_from(Server(0)), "drops large packets"),
@@ -35,7 +35,7 @@ fn a_blocked_data_path_is_named_at_the_start() {
 fn a_blocked_path_to_the_scheduler_is_named_at_the_start() {
     require_namespaces!();
     let variants = [
-        (Scheduler, format!("tcp dport {ROOT_PORT} drop"), "a firewall drops port 9000"),
+        (Scheduler, format!("tcp dport {ROOT_PORT} drop"), "a firewall may drop port 9000"),
         (Scheduler, drop_large_packets_from(Worker(0)), "drops large packets"),
         (Worker(0), drop_large_packets_from(Scheduler), "drops large packets"),
     ];

@@ -1,6 +1,6 @@
 //! Hosts with more than one network.
 
-use super::lan::{Lan, expect_quiet_success, skip};
+use super::lan::{Lan, expect_quiet_success, number_of, skip};
 use crate::plan::Node::{Server, Worker};
 use crate::process::{Process, expect_line, program};
 
@@ -50,4 +50,24 @@ fn a_faster_interface_is_pointed_out_unless_one_was_chosen() {
 
     holder.cue();
     holder.expect_exit(0);
+}
+
+#[test]
+fn an_interface_may_be_chosen_by_any_of_its_names() {
+    require_namespaces!();
+    const LONG: &str = "longer-than-any-main-name";
+    let (lan, members) = (Lan::new(1, 1), [Worker(0), Server(0)]);
+    lan.connect(&members, "ib0", "10.1.0.N/24");
+    for node in members {
+        let address = format!("10.2.0.{}/24", number_of(node));
+        lan[node].run(&format!("ip address flush dev ib0; ip address add {address} dev ib0 label ib0:1"));
+        if !lan[node].can_run(&format!("ip link property add dev ib0 altname ibp1s0 altname {LONG}")) {
+            return;
+        }
+    }
+    for name in ["ib0", "ib0:1", "ibp1s0", LONG] {
+        let mut job = lan.plan("says_where_its_links_go").set("DMLC_INTERFACE", name).start();
+        expect_quiet_success(&mut job);
+        job[Worker(0)].await_line("linked to 10.2.0.10:");
+    }
 }

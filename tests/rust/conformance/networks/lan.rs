@@ -216,3 +216,15 @@ pub fn expect_quiet_success(job: &mut Job) {
         assert_eq!(job[node].lines_with("] warning: "), [""; 0], "on {node}");
     }
 }
+
+/// Runs a test with the native protocol and with ZeroMQ. It gets a function that makes a plan use that protocol.
+pub fn over_both_protocols(test: impl Fn(&dyn Fn(Plan) -> Plan)) {
+    let over_zmq = |mut plan: Plan| {
+        plan.transport = Transport::Zmq;
+        plan.set("PS_TRANSPORT", "zmq")
+    };
+    test(&|plan| plan.set("PS_TRANSPORT", "tcp"));
+    if cfg!(feature = "zmq") {
+        test(&over_zmq);
+    }
+}

@@ -1,6 +1,6 @@
 //! Settings that do not fit the network, and what a node then says.
 
-use super::lan::{Lan, side_by_side};
+use super::lan::{Lan, expect_quiet_success, side_by_side};
 use crate::plan::Node::{Scheduler, Server, Worker};
 use crate::process::expect_line;
 
@@ -32,4 +32,40 @@ fn an_interface_that_cannot_be_used_is_explained_with_those_that_can() {
         let setting = format!("DMLC_INTERFACE=\"{name}\"");
         expect_line(&job[Server(0)], &["Start threw", &me, &setting, problem, "eth0 (10.0.0.10)"]);
     }
+}
+
+#[test]
+fn a_server_that_its_setting_keeps_to_loopback_is_explained_without_blaming_a_firewall() {
+    require_namespaces!();
+    let lan = Lan::new(1, 1);
+    for (name, value) in [("DMLC_NODE_HOST", "127.0.0.1"), ("DMLC_INTERFACE", "lo")] {
+        let mut job = lan.plan("says_why_it_cannot_start").set_on(Server(0), name, value).start();
+        job.expect_failure(&[(Worker(0), 0)], &["only on loopback", name]);
+        assert_eq!(job[Worker(0)].lines_with("firewall"), [""; 0]);
+        expect_line(&job[Server(0)], &[&format!("warning: {name}=\"{value}\""), "eth0 (10.0.0.10)"]);
+    }
+}
+
+#[test]
+fn a_worker_that_its_setting_keeps_to_loopback_still_reaches_its_servers() {
+    require_namespaces!();
+    let lan = Lan::new(1, 1);
+    expect_quiet_success(
+        &mut lan.plan("round_trips").set_on(Worker(0), "DMLC_NODE_HOST", "127.0.0.1").start(),
+    );
+}
+
+#[cfg(feature = "zmq")]
+#[test]
+fn over_zeromq_both_ends_name_the_setting_that_keeps_a_node_to_loopback() {
+    require_namespaces!();
+    let lan = Lan::new(1, 0);
+    let plan = lan.plan("says_why_it_cannot_start").set("PS_TRANSPORT", "zmq").set("PS_PEER_TIMEOUT", 1);
+    let job = plan.set("DMLC_INTERFACE", "lo").start();
+    job[Worker(0)].await_line("warning: DMLC_INTERFACE=\"lo\"");
+    expect_line(
+        &job[Scheduler],
+        &["cannot be reached at tcp://127.0.0.1:", "only on loopback", "DMLC_INTERFACE"],
+    );
+    assert_eq!(job[Scheduler].lines_with("firewall"), [""; 0]);
 }

@@ -125,3 +125,12 @@ fn direct_copies_are_tried_as_a_job_would_make_them() {
     let is_direct = nodes[2].text("stdout").contains("linked by shm direct");
     report.expect("same_host.direct_copy", if is_direct { "ok" } else { "warning" }, &[]);
 }
+
+#[test]
+fn the_schedulers_port_is_not_offered_to_a_node_on_its_host() {
+    let plan = Plan::new(1, 1);
+    let report = Report::of(doctor_of(&plan, "server").env("PORT", plan.port.to_string()), 0);
+    report.expect("network.port", "warning", &["it is DMLC_PS_ROOT_PORT"]);
+    let report = Report::of(doctor_of(&plan, "scheduler").env("DMLC_USE_KUBERNETES", "1"), 0);
+    report.expect("network.choice", "ok", &["every address"]);
+}

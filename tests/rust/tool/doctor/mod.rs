@@ -71,9 +71,9 @@ fn a_host_without_variables_is_checked_as_far_as_it_can_be() {
 
 #[test]
 fn the_text_has_each_finding_with_its_fix_and_keeps_values_from_the_terminal() {
-    let doctor = Process::run(pslite("doctor").env("PS_VERBOSE", "\x1b[2Jloud\nforged"), 1);
-    doctor.expect_line(&["error    PS_VERBOSE=", "is not valid"]);
-    doctor.expect_line(&["fix: unset it, or give PS_VERBOSE", "0 to 255"]);
+    let doctor = Process::run(pslite("doctor").env("PS_DROP_MSG", "\x1b[2Jloud\nforged"), 1);
+    doctor.expect_line(&["error    PS_DROP_MSG=", "is not valid"]);
+    doctor.expect_line(&["fix: unset it, or give PS_DROP_MSG", "0 to 100"]);
     let stdout = doctor.text("stdout");
     assert!(!stdout.contains('\x1b') && !stdout.contains("\nforged"));
     assert!(stdout.lines().last().unwrap().starts_with("1 error, "));

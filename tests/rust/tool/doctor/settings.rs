@@ -26,7 +26,9 @@ fn a_node_needs_every_required_setting_and_may_be_joint() {
         "error",
         &["DMLC_PS_ROOT_URI", "is not set"],
     );
-    Report::of(&mut doctor_of(&plan, "Joint"), 0).expect("settings.values", "ok", &[]);
+    for role in ["Joint", "'joint' # both"] {
+        Report::of(&mut doctor_of(&plan, role), 0).expect("settings.values", "ok", &[]);
+    }
 }
 
 #[test]

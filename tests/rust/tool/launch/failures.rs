@@ -82,7 +82,8 @@ fn a_failed_node_comes_back_with_its_rank_and_without_its_children() {
             worker1|server0) [ -e $NODE ] || { sleep 600 & echo $! >>pids; touch $NODE; exit 5; };;
         esac
         await go";
-    let mut job = Process::start(launch("-s 1 -w 2 --restarts 1", script).env("PS_RECOVERY_TIMEOUT", "30"));
+    let mut job =
+        Process::start(launch("-s 1 -w 2 --restarts 1", script).env("PS_RECOVERY_TIMEOUT", "'30s'"));
     job.await_text("stdout", "started", 6);
     let children = await_pids(&job, 2);
     eventually("the first attempts' children have ended", || living(&children).is_empty());

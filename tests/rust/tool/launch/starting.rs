@@ -64,7 +64,7 @@ fn the_port_is_announced_and_held_and_can_be_fixed() {
     Socket::new(Domain::IPV4, Type::STREAM, None).unwrap().bind(&address.into()).unwrap_err();
 
     let check = format!("[ $DMLC_PS_ROOT_PORT = {port} ]");
-    Process::run(launch("-s 0 -w 1", &check).env("DMLC_PS_ROOT_PORT", port.to_string()), 0);
+    Process::run(launch("-s 0 -w 1", &check).env("DMLC_PS_ROOT_PORT", format!("{port}.0 # free")), 0);
     Process::run(launch(&format!("-s 0 -w 1 --port {port}"), &check).env("DMLC_PS_ROOT_PORT", "junk"), 0);
 }
 
