@@ -462,22 +462,21 @@ void pslite_customer_close(struct pslite_customer *customer);
 // Closes the customer, and gives the handle up.
 void pslite_customer_free(struct pslite_customer *customer);
 
+// States that the customer serves values of a `PSLITE_TYPE_*`, which have `value_bytes` each. Call it once, before a
+// handler or a receive buffer is set.
+//
+// A push or pull is then rejected, and reaches neither of those, if its values are of another numeric type or one of its
+// arrays has no whole number of elements.
+pslite_status pslite_customer_set_value_type(struct pslite_customer *customer,
+                                             uint8_t value_type,
+                                             size_t value_bytes);
+
 // Sets or replaces the handler for a `PSLITE_HANDLES_*`. `release` may be null.
 pslite_status pslite_customer_set_handler(struct pslite_customer *customer,
                                           int32_t handles,
                                           pslite_handler handler,
                                           void *context,
                                           pslite_release release);
-
-// Sets or replaces the handler for `PSLITE_HANDLES_DATA`, for values of a `PSLITE_TYPE_*` that have `value_bytes`
-// each. A request whose values are of another numeric type, or whose arrays have no whole number of elements, is
-// rejected and does not reach the handler.
-pslite_status pslite_customer_set_typed_handler(struct pslite_customer *customer,
-                                                uint8_t value_type,
-                                                size_t value_bytes,
-                                                pslite_handler handler,
-                                                void *context,
-                                                pslite_release release);
 
 // Sends a command to `target`, an id or a group. The body is copied.
 pslite_status pslite_command(struct pslite_customer *customer,

@@ -16,7 +16,6 @@ mod server;
 pub(crate) mod slice;
 pub(crate) mod submit;
 mod tensor;
-pub(crate) mod value_type;
 mod worker;
 
 pub use command::{Command, SimpleApp};

@@ -5,10 +5,10 @@ use std::fmt;
 use bytemuck::cast_slice;
 
 use super::Key;
-use super::value_type::ValueType;
 use crate::customer::Part;
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::NodeId;
+use crate::wire::frame::value_type::ValueType;
 use crate::wire::frame::{KEYS, LENS, VALS};
 
 pub(super) fn bad_reply(text: fmt::Arguments<'_>) -> Error {
@@ -63,7 +63,7 @@ impl<'a> Replies<'a> {
             let (Some(reply), Some(bytes), peer) = (&part.reply, part.reply_bytes, part.peer) else {
                 continue;
             };
-            if let Some((own, other)) = shape.value_type.clash_with(reply).filter(|_| bytes > 0) {
+            if let Some((own, other)) = shape.value_type.clash_with(&reply.meta).filter(|_| bytes > 0) {
                 return Err(bad_reply(format_args!(
                     "{peer} sent {other} values, and the worker's are {own}"
                 )));

@@ -5,7 +5,6 @@ use std::marker::PhantomData;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use super::slice::Share;
-use super::value_type::ValueType;
 use super::{Node, Operation, Options, Pairs, SimpleApp, handler_from};
 use crate::cuda::Events;
 use crate::customer::{Handles, Replier};
@@ -13,6 +12,7 @@ use crate::error::Result;
 use crate::id::NodeId;
 use crate::memory::{ALIGNMENT, Lent};
 use crate::van::{Message, Payload};
+use crate::wire::frame::value_type::ValueType;
 use crate::wire::frame::{KEYS, LENS, Meta, VALS};
 
 /// Who has asked what. A copy of it is all that is needed to answer, at any time and from any thread.
@@ -146,7 +146,9 @@ impl<T: Pod> Server<T> {
     /// If the node has a server with this app id already.
     pub fn new(node: &Node, app: i32) -> Result<Self> {
         const { assert!(size_of::<T>() > 0 && align_of::<T>() <= ALIGNMENT) };
-        Ok(Self { app: SimpleApp::new(node, app, app)?, values: PhantomData })
+        let app = SimpleApp::new(node, app, app)?;
+        app.customer.replier.expect_values(ValueType::of::<T>())?;
+        Ok(Self { app, values: PhantomData })
     }
 
     /// Returns once no handler runs and the handlers have been dropped. Requests then wait for the next server with
@@ -171,9 +173,10 @@ impl<T: Pod> Server<T> {
     /// A request whose values are of another numeric type, or are no whole number of `T`, is rejected instead.
     pub fn set_handler(&self, mut handle: impl FnMut(Received<T>, &Responder<T>) + Send + 'static) {
         let responder = self.responder();
-        let handler = handler_from(move |message| match ValueType::of::<T>().objection_to(&message) {
-            None => handle(Received { message, values: PhantomData }, &responder),
-            Some(reason) => responder.replier.reject_unhandled(&message, &reason),
+        let handler = handler_from(move |message| {
+            if responder.replier.admits(&message, ValueType::of::<T>()) {
+                handle(Received { message, values: PhantomData }, &responder);
+            }
         });
         self.app.serve(Handles::Data, handler);
     }

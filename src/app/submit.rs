@@ -7,7 +7,6 @@ use super::owners::{Key, Owners};
 use super::permutation::{Permutation, Permuted, ValueCopy};
 use super::replies::Shape;
 use super::slice::{Share, Slice, check, slice};
-use super::value_type::ValueType;
 use crate::config::Role;
 use crate::cuda::Events;
 use crate::customer::{Customer, Part, Purpose, Request, Room, Task};
@@ -15,6 +14,7 @@ use crate::error::{Error, Result};
 use crate::id::NodeId;
 use crate::memory::{Few, Hold, Pool};
 use crate::wire::frame::Meta;
+use crate::wire::frame::value_type::ValueType;
 
 /// What a request asks of the servers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,11 +9,11 @@ use super::join::{Join, Output};
 use super::owning::Owning;
 use super::slice::Share;
 use super::submit::{Caller, Order, submit};
-use super::value_type::ValueType;
 use super::{Key, Node, Operation, Options, Pairs, SimpleApp};
 use crate::customer::Room;
 use crate::error::Result;
 use crate::memory::Extent;
+use crate::wire::frame::value_type::ValueType;
 
 /// The arrays of a request that runs in the background. They come back with its result, to be used again.
 #[derive(Clone, Debug, Default, PartialEq)]

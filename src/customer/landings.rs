@@ -15,6 +15,7 @@ use crate::memory::{Binding, Landing, Lent, Pool, Usage, overlap};
 use crate::sync::Mutex;
 use crate::van::{Message, Payload};
 use crate::wire::frame::VALS;
+use crate::wire::frame::value_type::ValueType;
 
 /// Every address that has been in a receive buffer, since a program that swaps buffers is likely to register it again.
 /// It holds the end of each range by its start, and no two overlap.
@@ -49,6 +50,8 @@ struct Book {
     /// place, since a push could overwrite what an earlier pull of the other key is to be answered with.
     is_tangled: bool,
     history: History,
+    /// That of the server, if it has stated one.
+    value_type: Option<ValueType>,
 }
 
 impl Book {
@@ -103,6 +106,10 @@ impl Landings {
         buffers.iter().for_each(|landing| pool.registry.unpin(landing.addresses()));
     }
 
+    pub fn expect_values(&self, value_type: ValueType) {
+        self.book.lock().value_type = Some(value_type);
+    }
+
     /// Puts a request in line for the buffer of its key, if there is one. A pull may be answered from it.
     pub fn claim(&self, pool: &Arc<Pool>, message: &mut Message, may_move: impl FnOnce() -> bool) {
         if !self.has_any.load(Acquire) || message.meta.command || message.is_claimed() {
@@ -110,6 +117,12 @@ impl Landings {
         }
         let is_unread = message.meta.push && may_move();
         let book = self.book.lock();
+        // A push that is going to be rejected must not overwrite the buffer first.
+        let objection =
+            |expected: ValueType| expected.objection_to(&message.meta, |section| message.size(section));
+        if book.value_type.and_then(objection).is_some() {
+            return;
+        }
         if let Some(binding) = message.first_key().and_then(|key| book.by_key.get(&(message.sender, key))) {
             message.claim(pool, binding, is_unread && !book.is_tangled);
         }

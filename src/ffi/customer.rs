@@ -1,7 +1,7 @@
 //! App objects: their handlers, commands, replies and waits.
 
 use std::ffi::{CStr, c_char, c_void};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::memory::{Owned, pslite_release};
 use super::message::{Loan, pslite_message, pslite_meta, pslite_received};
@@ -9,9 +9,9 @@ use super::node::pslite_node;
 use super::report::target_of;
 use super::status::{guard, pslite_status};
 use super::{array, null_argument, required, store};
-use crate::app::value_type::ValueType;
 use crate::customer::{Customer, Handles, Purpose};
 use crate::van::{Message, Urgency};
+use crate::wire::frame::value_type::ValueType;
 use crate::wire::frame::{Meta, Stream};
 use crate::{Error, Result};
 
@@ -28,6 +28,8 @@ pub const PSLITE_HANDLES_REPLIES: i32 = 2;
 pub struct pslite_customer {
     pub(super) customer: Customer,
     pub(super) node: Arc<pslite_node>,
+    /// `None` if the handler for data was set without a type.
+    served_type: OnceLock<Option<ValueType>>,
 }
 
 impl pslite_customer {
@@ -83,7 +85,13 @@ pub unsafe extern "C" fn pslite_customer_new_instance(
         let node = unsafe { pslite_node::share(node) }?;
         let customer = Customer::new(&node.node.exchange, Stream { app, customer: id, instance }, bare)?;
         // SAFETY: the pointer is writable.
-        unsafe { into.write(Box::into_raw(Box::new(pslite_customer { customer, node }))) };
+        unsafe {
+            into.write(Box::into_raw(Box::new(pslite_customer {
+                customer,
+                node,
+                served_type: OnceLock::new(),
+            })))
+        };
         Ok(())
     })
 }
@@ -116,11 +124,28 @@ pub unsafe extern "C" fn pslite_customer_free(customer: *mut pslite_customer) {
     }
 }
 
-/// A program's handler, which keeps its context.
-fn foreign_handler(handler: pslite_handler, owned: Owned) -> Result<impl Fn(Message) + Send + Sync> {
-    let handler = handler.ok_or_else(|| null_argument("handler"))?;
-    // SAFETY: the handler takes its context, and the message's blocks.
-    Ok(move |message: Message| unsafe { handler(owned.context(), &pslite_received::from(message)) })
+/// States that the customer serves values of a `PSLITE_TYPE_*`, which have `value_bytes` each. Call it once, before a
+/// handler or a receive buffer is set.
+///
+/// A push or pull is then rejected, and reaches neither of those, if its values are of another numeric type or one of its
+/// arrays has no whole number of elements.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pslite_customer_set_value_type(
+    customer: *mut pslite_customer,
+    value_type: u8,
+    value_bytes: usize,
+) -> pslite_status {
+    let set = |handle: &pslite_customer| {
+        let value_type = ValueType::new(value_type, value_bytes)?;
+        if handle.served_type.set(Some(value_type)).is_err() {
+            return Err(Error::misuse(
+                "a customer's value type can be set only once, and before its handler for data",
+            ));
+        }
+        handle.customer.replier.expect_values(value_type)
+    };
+    // SAFETY: the handle is live.
+    unsafe { pslite_customer::call(customer, set) }
 }
 
 /// Sets or replaces the handler for a `PSLITE_HANDLES_*`. `release` may be null.
@@ -135,42 +160,25 @@ pub unsafe extern "C" fn pslite_customer_set_handler(
     // SAFETY: the header says that the context is released.
     let owned = unsafe { Owned::new(context, release) };
     let set = |handle: &pslite_customer| {
-        let call = foreign_handler(handler, owned)?;
+        let handler = handler.ok_or_else(|| null_argument("handler"))?;
         let handles = match handles {
             PSLITE_HANDLES_DATA => Handles::Data,
             PSLITE_HANDLES_COMMANDS => Handles::Commands,
             PSLITE_HANDLES_REPLIES => Handles::Replies,
             _ => return Err(Error::misuse(format_args!("{handles} is not a kind of handler"))),
         };
-        handle.customer.set_handler(handles, Arc::new(call));
-        Ok(())
-    };
-    // SAFETY: the handle is live.
-    unsafe { pslite_customer::call(customer, set) }
-}
-
-/// Sets or replaces the handler for `PSLITE_HANDLES_DATA`, for values of a `PSLITE_TYPE_*` that have `value_bytes`
-/// each. A request whose values are of another numeric type, or whose arrays have no whole number of elements, is
-/// rejected and does not reach the handler.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn pslite_customer_set_typed_handler(
-    customer: *mut pslite_customer,
-    value_type: u8,
-    value_bytes: usize,
-    handler: pslite_handler,
-    context: *mut c_void,
-    release: pslite_release,
-) -> pslite_status {
-    // SAFETY: the header says that the context is released.
-    let owned = unsafe { Owned::new(context, release) };
-    let set = |handle: &pslite_customer| {
-        let (call, value_type) = (foreign_handler(handler, owned)?, ValueType::new(value_type, value_bytes)?);
-        let replier = handle.customer.replier.clone();
-        let checked = move |request: Message| match value_type.objection_to(&request) {
-            None => call(request),
-            Some(reason) => replier.reject_unhandled(&request, &reason),
+        let served_type = match handles {
+            Handles::Data => *handle.served_type.get_or_init(|| None),
+            _ => None,
         };
-        handle.customer.set_handler(Handles::Data, Arc::new(checked));
+        let replier = handle.customer.replier.clone();
+        let call = move |message: Message| {
+            if served_type.is_none_or(|served_type| replier.admits(&message, served_type)) {
+                // SAFETY: the handler takes its context, and the message's blocks.
+                unsafe { handler(owned.context(), &pslite_received::from(message)) }
+            }
+        };
+        handle.customer.set_handler(handles, Arc::new(call));
         Ok(())
     };
     // SAFETY: the handle is live.

@@ -7,11 +7,11 @@ use super::array;
 use super::gpu::pslite_memory;
 use super::memory::{Owned, pslite_release};
 use super::report::node_of;
-use crate::app::value_type;
 use crate::cuda::Events;
 use crate::customer::is_copied;
 use crate::memory::{Buffer, Content, Hold, Lent, Pool};
 use crate::van::{Message, Payload};
+use crate::wire::frame::value_type;
 use crate::wire::frame::{BODY, KEYS, LENS, Meta, Stream, VALS};
 use crate::{Error, NodeId, Result};
 

@@ -12,9 +12,9 @@ use super::{array, required, store, writable};
 use crate::app::join::{Join, Output};
 use crate::app::slice::Share;
 use crate::app::submit::{Caller, Order, submit};
-use crate::app::value_type::ValueType;
 use crate::customer::Room;
 use crate::memory::{Extent, Hold, Pool};
+use crate::wire::frame::value_type::ValueType;
 use crate::{Error, Operation, Options, Result};
 
 const VALS_NAME: &str = "the output for vals";

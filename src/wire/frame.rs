@@ -1,5 +1,7 @@
 //! The frames of a data link: a tag byte, fields of fixed size, and for some the bytes they announce.
 
+pub(crate) mod value_type;
+
 use std::fmt;
 
 use super::Malformed;

@@ -15,23 +15,13 @@ inline namespace rs {
 namespace ext {
 namespace detail {
 
-template <typename Handle>
-void CallHandler(void* handle, const pslite_received* received) noexcept {
-  RunForLibrary("a handler", [&] { (*static_cast<Handle*>(handle))(Arrival(*received)); });
-}
-
 /// Makes a copy of `handle` the handler for a `PSLITE_HANDLES_*`. It takes a `const Arrival&`.
 template <typename Handle>
 void SetHandler(pslite_customer* customer, int handles, const Handle& handle) {
-  Check(pslite_customer_set_handler(customer, handles, CallHandler<Handle>, new Handle(handle),
-                                    Delete<Handle>));
-}
-
-/// Makes a copy of `handle` the handler for the pushes and pulls that fit values of type `Val`.
-template <typename Val, typename Handle>
-void SetTypedHandler(pslite_customer* customer, const Handle& handle) {
-  Check(pslite_customer_set_typed_handler(customer, ValueTypeOf<Val>(), sizeof(Val), CallHandler<Handle>,
-                                          new Handle(handle), Delete<Handle>));
+  const auto call = [](void* context, const pslite_received* received) noexcept {
+    RunForLibrary("a handler", [&] { (*static_cast<Handle*>(context))(Arrival(*received)); });
+  };
+  Check(pslite_customer_set_handler(customer, handles, call, new Handle(handle), Delete<Handle>));
 }
 
 /// Asks for a customer whose app sets handlers for itself.

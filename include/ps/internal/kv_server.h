@@ -44,7 +44,10 @@ class KVServer : public SimpleApp {
       std::function<void(const KVMeta& req_meta, const KVPairs<Val>& req_data, KVServer* server)>;
 
   explicit KVServer(int app_id, bool /*is_scheduler*/ = false, int instance_idx = 0)
-      : SimpleApp(app_id, app_id, Postoffice::GetServer(instance_idx)), instance_idx_(instance_idx) {}
+      : SimpleApp(app_id, app_id, Postoffice::GetServer(instance_idx)), instance_idx_(instance_idx) {
+    ext::detail::Check(
+        pslite_customer_set_value_type(obj_->c_handle(), ext::detail::ValueTypeOf<Val>(), sizeof(Val)));
+  }
 
   KVServer(const KVServer&) = delete;
   KVServer& operator=(const KVServer&) = delete;
@@ -69,7 +72,7 @@ class KVServer : public SimpleApp {
       data.priority = arrival.meta().priority;
       request_handle(MetaOf(arrival.meta(), data), data, this);
     };
-    ext::detail::SetTypedHandler<Val>(obj_->c_handle(), handle);
+    ext::detail::SetHandler(obj_->c_handle(), PSLITE_HANDLES_DATA, handle);
   }
 
   /// Answers a request, at any time and from any thread, without waiting for the worker. Large arrays are

@@ -5,8 +5,8 @@ use super::*;
 use crate::app::owners::Owners;
 use crate::app::permutation::Permuted;
 use crate::app::slice::{Share, slice};
-use crate::app::value_type::ValueType;
 use crate::van::Message;
+use crate::wire::frame::value_type::ValueType;
 use crate::wire::frame::{Meta, VALS};
 use crate::{Batch, ErrorKind, NodeId, Pairs, Role, key_range};
 

@@ -10,6 +10,7 @@ use crate::id::NodeId;
 use crate::log::Throttle;
 use crate::sync::Mutex;
 use crate::van::{Message, Payload, SMALL_BYTES};
+use crate::wire::frame::value_type::ValueType;
 use crate::wire::frame::{BODY, Meta};
 
 static WARNINGS: LazyLock<(Instant, Mutex<Throttle>)> = LazyLock::new(|| (Instant::now(), Mutex::default()));
@@ -30,11 +31,23 @@ impl Replier {
         Ok(())
     }
 
-    /// Rejects a request in its handler's place. With no caller to return an error to, one fails the job.
-    pub fn reject_unhandled(&self, request: &Message, reason: &str) {
-        if let Err(error) = self.reject(request.sender, &request.meta, reason) {
+    /// Keeps the requests that do not fit this type out of the receive buffers.
+    pub fn expect_values(&self, value_type: ValueType) -> Result<()> {
+        self.exchange.birth.check()?;
+        self.mailbox.landings.expect_values(value_type);
+        Ok(())
+    }
+
+    /// Whether a request fits a handler for this type. If it does not, it is rejected.
+    #[inline]
+    pub fn admits(&self, request: &Message, value_type: ValueType) -> bool {
+        let Some(reason) = value_type.objection_to(&request.meta, |section| request.size(section)) else {
+            return true;
+        };
+        if let Err(error) = self.reject(request.sender, &request.meta, &reason) {
             self.exchange.notify(Event::Fail(error.to_string()));
         }
+        false
     }
 }
 

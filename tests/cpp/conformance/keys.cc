@@ -121,7 +121,12 @@ CASE(keys_in_any_order_reach_their_owners_and_values_come_back_in_that_order) {
 }
 
 CASE(the_servers_groups_of_keys_may_come_in_any_order) {
-  RunNode(Store(), [](Worker& worker) {
+  Store store;
+  const auto store_own_keys = [&](const Meta& meta, const Pairs& request, Server* server) {
+    for (const ps::Key key : request.keys) EXPECT_EQ(std::min<ps::Key>(key / KeyOf(1), 2), ps::MyRank());
+    store(meta, request, server);
+  };
+  RunNode(store_own_keys, [](Worker& worker) {
     const Keys keys{KeyOf(2, 7), ps::kMaxKey, KeyOf(0), KeyOf(1, 1), KeyOf(1)};
     ExpectRoundTrips(worker, keys);
     for (const int size : kSizes) {

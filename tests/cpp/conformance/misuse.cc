@@ -220,6 +220,25 @@ CASE(values_of_another_numeric_type_are_rejected_and_bytes_are_not) {
   ps::Finalize(0);
 }
 
+CASE(a_push_of_another_type_leaves_the_receive_buffer_alone) {
+  const ps::SArray<float> buffer(kMedium, 1.5F);
+  Join();
+  if (!ps::IsWorker()) {
+    ps::KVServer<float> server(0);
+    server.RegisterRecvBufferWithRank(0, {1}, buffer);
+    server.set_request_handle(
+        [](const Meta&, const ps::KVPairs<float>&, ps::KVServer<float>*) { EXPECT(false); });
+    Barrier();
+    ps::Finalize(0);
+    return EXPECT_SAME(buffer, ps::SArray<float>(kMedium, 1.5F));
+  }
+  Barrier();
+  ps::KVWorker<double> worker(0, 0);
+  for (const int count : {1, kMedium / 2, kMedium})
+    EXPECT_ERROR(kRejected, "double (f64)", worker.Wait(worker.Push({1}, std::vector<double>(count))));
+  ps::Finalize(0);
+}
+
 CASE(accept_refuses_a_sender_that_is_not_in_the_job) {
   RunNode(Store(), [](Worker& worker) {
     ps::Message command;

@@ -35,8 +35,10 @@ static pslite_status submit_and_wait(pslite_customer* worker, const pslite_reque
 static void be_rejected(Job* job, pslite_request request) {
   request.cmd = kReject;
   show("rejected", submit_and_wait(job->worker, &request));
-  must(pslite_customer_set_typed_handler(job->server, PSLITE_TYPE_INT32, sizeof(int), handle, job->server,
-                                         NULL));
+  pslite_customer_free(job->server);
+  must(pslite_customer_new(job->members[1].node, 0, 0, false, &job->server));
+  must(pslite_customer_set_value_type(job->server, PSLITE_TYPE_INT32, sizeof(int)));
+  must(pslite_customer_set_handler(job->server, PSLITE_HANDLES_DATA, handle, job->server, NULL));
   request.cmd = 0;
   show("no type", submit_and_wait(job->worker, &request));
   request.value_type = PSLITE_TYPE_FLOAT;

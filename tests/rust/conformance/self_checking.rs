@@ -105,6 +105,7 @@ cases! {
     replies_that_would_shift_rows_fail_a_pull_without_lens: 1 x 2,
     a_handler_may_reject_a_request_which_fails_alone: 1 x 2,
     values_of_another_numeric_type_are_rejected_and_bytes_are_not: 1 x 1,
+    a_push_of_another_type_leaves_the_receive_buffer_alone: 1 x 1,
     accept_refuses_a_sender_that_is_not_in_the_job: 1 x 1,
     a_second_reply_to_one_request_is_ignored: 1 x 1 + gpu,
 }

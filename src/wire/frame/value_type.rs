@@ -4,10 +4,8 @@ use std::any::TypeId;
 
 use bytemuck::Pod;
 
-use super::Key;
+use super::{KEYS, LENS, Meta, VALS};
 use crate::error::{Error, Result};
-use crate::van::Message;
-use crate::wire::frame::{KEYS, LENS, VALS};
 
 // ps-lite's `DataType`.
 pub(crate) const CHAR: u8 = 0;
@@ -78,8 +76,8 @@ impl ValueType {
 
     /// The names of this type and of a message's, if they are different numeric types.
     #[inline]
-    pub fn clash_with(self, message: &Message) -> Option<(&'static str, &'static str)> {
-        let tag = message.meta.types[VALS];
+    pub fn clash_with(self, message: &Meta) -> Option<(&'static str, &'static str)> {
+        let tag = message.types[VALS];
         if tag == self.tag {
             return None;
         }
@@ -88,20 +86,20 @@ impl ValueType {
 
     /// Why a server with values of this type cannot give a request to its handler, if it cannot.
     #[inline]
-    pub fn objection_to(self, request: &Message) -> Option<String> {
-        let [keys, vals, lens] = [KEYS, VALS, LENS].map(|section| request.size(section));
+    pub fn objection_to(self, request: &Meta, size_of_section: impl Fn(usize) -> usize) -> Option<String> {
+        let [keys, vals, lens] = [KEYS, VALS, LENS].map(size_of_section);
         // A push without values only signals, and so may come from a worker of any type.
-        if let Some((own, other)) = self.clash_with(request).filter(|_| vals > 0 || request.meta.pull) {
+        if let Some((own, other)) = self.clash_with(request).filter(|_| vals > 0 || request.pull) {
             return Some(format!("the worker's values are {other}, and the server's are {own}"));
         }
         for (name, bytes, element) in
-            [("keys", keys, size_of::<Key>()), ("values", vals, self.bytes), ("lens", lens, size_of::<i32>())]
+            [("keys", keys, size_of::<u64>()), ("values", vals, self.bytes), ("lens", lens, size_of::<i32>())]
         {
             if !bytes.is_multiple_of(element) {
                 return Some(format!("its {name} have {bytes} bytes, and the server's have {element} each"));
             }
         }
-        let (keys, lens) = (keys / size_of::<Key>(), lens / size_of::<i32>());
+        let (keys, lens) = (keys / size_of::<u64>(), lens / size_of::<i32>());
         if lens != 0 && lens != keys {
             return Some(format!("it has {lens} lens for {keys} keys"));
         }
