@@ -90,6 +90,12 @@ pub(crate) type Slice<'a> = (u32, Share<'a>);
 #[inline]
 pub(super) fn check(Share { keys, vals, lens, .. }: Share<'_>, value_bytes: usize) -> Result<()> {
     let (count, values) = (keys.len(), vals.len() / value_bytes);
+    if values * value_bytes != vals.len() {
+        return Err(Error::misuse(format_args!(
+            "the values have {} bytes, and one has {value_bytes}",
+            vals.len()
+        )));
+    }
     if lens.is_empty() {
         return match values.checked_rem(count) {
             Some(1..) => Err(Error::misuse(format_args!(
@@ -202,5 +208,7 @@ mod tests {
         assert_eq!(refusal(&[1, 2], 3, &[3]), "there are 1 lens for 2 keys");
         assert_eq!(refusal(&[1, 2], 3, &[4, -1]), "lens[1] is -1, and cannot be negative");
         assert_eq!(refusal(&[1, 2], 3, &[2, 2]), "lens add up to 4, and there are 3 values");
+        let cut_value = check(Pairs::new(&[1], &[0u8; 10]).into(), 4).unwrap_err();
+        assert_eq!(cut_value.message(), "the values have 10 bytes, and one has 4");
     }
 }
