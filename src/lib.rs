@@ -51,6 +51,7 @@ mod log;
 mod memory;
 mod postoffice;
 mod queue;
+mod reclaim;
 mod status;
 mod sync;
 mod sys;

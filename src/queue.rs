@@ -44,6 +44,11 @@ impl<T> PriorityQueue<T> {
         }
     }
 
+    pub fn reserve(&mut self, more: usize) {
+        self.plain.reserve(more);
+        self.ranked.reserve(more);
+    }
+
     /// Adds an item, and returns whether the queue had to grow for it.
     #[inline(always)]
     pub fn push(&mut self, priority: i32, item: T) -> bool {

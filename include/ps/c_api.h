@@ -16,8 +16,8 @@
 // A handler of pushes and pulls. They wait until one is set.
 #define PSLITE_HANDLES_DATA 0
 
-// A handler of commands, whose calls never overlap with those for data. Until one is set, commands get an
-// empty reply; they wait half a second from the customer's making for one.
+// A handler of commands, whose calls never overlap with those for data. Commands wait for one while the
+// customer has no handler for data either, and its node has not gone on to a barrier. Then they get an empty reply.
 #define PSLITE_HANDLES_COMMANDS 1
 
 // A handler of the replies to commands, and on a bare customer of all replies. It runs on the thread of the
@@ -123,6 +123,9 @@ typedef struct pslite_meta {
   // Which of the processes that have held the sender's rank has sent it. A reply that gives it back is not
   // delivered to a later one. 0 is any.
   uint32_t incarnation;
+  // Whether the program keeps the values that it sends anyway. They then do not count against
+  // `PS_SEND_QUEUE_BYTES`. It does not travel.
+  bool is_view;
 } pslite_meta;
 
 // Some bytes. `data` may be null if there are none.
@@ -276,6 +279,8 @@ typedef struct pslite_request {
   uint8_t dst_device_type;
   // As in `pslite_meta`.
   int8_t dst_device_id;
+  // As in `pslite_meta`.
+  bool is_view;
   // Any number, for the server's handler.
   int32_t cmd;
   // A higher one overtakes lower ones that are still queued.
@@ -486,9 +491,9 @@ pslite_status pslite_command(struct pslite_customer *customer,
                              int32_t target,
                              int32_t *timestamp);
 
-// Answers a request, from any thread and without waiting for the peer. If `release` is null the arrays are
-// copied, for which the call waits for their event. Otherwise they must stay valid until it is called. It is no error that the asker has left, or that
-// the job has ended.
+// Answers a request, from any thread. It waits for room in a queue past `PS_SEND_QUEUE_BYTES`. If `release` is
+// null the arrays are copied, for which the call waits for their event. Otherwise they must stay valid until it is
+// called. It is no error that the asker has left, or that the job has ended.
 pslite_status pslite_respond(struct pslite_customer *customer,
                              const struct pslite_message *reply,
                              void *context,
@@ -651,8 +656,8 @@ pslite_status pslite_node_silent(const struct pslite_node *node,
                                  size_t capacity,
                                  size_t *count);
 
-// Starts a request, from any thread and without waiting for a peer. One that reaches no server finishes, with
-// its callback, before the call returns.
+// Starts a request, from any thread. It waits only for room in a queue past `PS_SEND_QUEUE_BYTES`. One that
+// reaches no server finishes, with its callback, before the call returns.
 pslite_status pslite_submit(struct pslite_customer *customer,
                             const struct pslite_request *request,
                             int32_t *timestamp);

@@ -124,6 +124,11 @@ pub(crate) trait Caller: Send + 'static {
     fn take_inputs(&mut self) -> Option<Hold> {
         None
     }
+
+    /// Whether the program keeps the values anyway, so that they cost no memory while they are queued.
+    fn sends_view(&self) -> bool {
+        false
+    }
 }
 
 impl Caller for () {}
@@ -158,6 +163,7 @@ struct Plan<'a> {
     inputs: Option<Hold>,
     /// Fills the slices' values once their event has completed.
     gather: Option<ValueCopy>,
+    is_view: bool,
 }
 
 /// Sends a request, and returns its timestamp. On an error nothing is sent, and no callback runs.
@@ -168,7 +174,13 @@ struct Plan<'a> {
 pub(crate) unsafe fn submit(customer: &Customer, order: &Order<'_>, mut caller: impl Caller) -> Result<i32> {
     let (pool, wiring) = (&customer.exchange.pool, customer.exchange.ready()?);
     order.check(wiring.me.role())?;
-    let plan = Plan { slices: &[], slicing: Slicing::InOrder, inputs: caller.take_inputs(), gather: None };
+    let plan = Plan {
+        slices: &[],
+        slicing: Slicing::InOrder,
+        inputs: caller.take_inputs(),
+        gather: None,
+        is_view: caller.sends_view(),
+    };
     let by_range;
     let plan = match order.slices {
         Some(slices) => Plan { slices, slicing: Slicing::Custom, ..plan },
@@ -225,7 +237,14 @@ unsafe fn submit_permuted(
         (Slicing::InOrder, Hold::owning(pool, (inputs, permuted, permutation))?)
     };
     // SAFETY: as above.
-    unsafe { send(customer, order, Plan { slices: &slices, slicing, inputs: Some(inputs), gather }, caller) }
+    unsafe {
+        send(
+            customer,
+            order,
+            Plan { slices: &slices, slicing, inputs: Some(inputs), gather, is_view: false },
+            caller,
+        )
+    }
 }
 
 /// # Safety
@@ -238,7 +257,7 @@ unsafe fn send(
     mut caller: impl Caller,
 ) -> Result<i32> {
     let (pool, wiring) = (&customer.exchange.pool, customer.exchange.ready()?);
-    let Plan { slices, slicing, inputs, gather } = plan;
+    let Plan { slices, slicing, inputs, gather, is_view } = plan;
     let events_of = |share: Share<'_>| Events([share.ready, order.room.and_then(|room| room.ready)]);
     for &(rank, share) in slices {
         wiring.roster.owner_of(NodeId::new(Role::Server, rank))?;
@@ -294,7 +313,7 @@ unsafe fn send(
             events = events.pending().unwrap_or(events);
         }
         // SAFETY: as the caller promises.
-        unsafe { issue.send(NodeId::new(Role::Server, rank), meta, share.content(), events) };
+        unsafe { issue.send(NodeId::new(Role::Server, rank), meta, share.content(), events, is_view) };
     }
     Ok(issue.timestamp)
 }

@@ -4,9 +4,9 @@ use super::exchange::Exchange;
 use crate::error::Result;
 use crate::id::NodeId;
 use crate::status::{LinkInfo, Statistics};
-use crate::van::{Message, Payload, Urgency, Van};
+use crate::van::{Message, Payload, Pressure, Urgency, Van};
 use crate::wire::control::{Holder, Incarnation, Roster};
-use crate::wire::frame::Meta;
+use crate::wire::frame::{Meta, Stream};
 
 /// [`Van`] describes each method. Those with a default concern polling, credit and receipts, which a carrier may lack.
 pub(crate) trait Carrier: Send + Sync {
@@ -20,6 +20,10 @@ pub(crate) trait Carrier: Send + Sync {
     ) -> Result<()>;
     fn incarnation(&self, id: NodeId) -> Incarnation;
     fn renew(&self, exchange: &Exchange, peer: Holder);
+
+    fn queued_bytes(&self) -> u64;
+    fn queued_around(&self, priority: i32) -> (u64, u64);
+    fn pressure(&self, peer: NodeId, meta: &Meta) -> Option<Pressure>;
 
     fn send_fences(&self, exchange: &Exchange) -> Result<()>;
     fn peers_owing_fences(&self) -> Vec<NodeId>;
@@ -42,6 +46,10 @@ pub(crate) trait Carrier: Send + Sync {
     fn expect_less(&self) {}
     fn rely_on_io_thread(&self) {}
     fn count_handled(&self, _exchange: &Exchange, _request: &Message, _urgency: Urgency) {}
+    fn close_stream(&self, _stream: Stream) {}
+    fn dropped_requests(&self, _peer: NodeId) -> usize {
+        0
+    }
     fn ask_for_receipts(&self, _exchange: &Exchange) {}
     fn forget_freed_gpu_memory(&self, _exchange: &Exchange) {}
     fn is_rdma(&self, _peer: NodeId) -> bool {
@@ -63,6 +71,11 @@ impl Carrier for Van {
         fn send(from: &Exchange, to: NodeId, meta: Meta, payload: Payload<'_>, urgency: Urgency) -> Result<()>;
         fn incarnation(id: NodeId) -> Incarnation;
         fn renew(exchange: &Exchange, peer: Holder);
+        fn queued_bytes() -> u64;
+        fn queued_around(priority: i32) -> (u64, u64);
+        fn pressure(peer: NodeId, meta: &Meta) -> Option<Pressure>;
+        fn close_stream(stream: Stream);
+        fn dropped_requests(peer: NodeId) -> usize;
         fn send_fences(exchange: &Exchange) -> Result<()>;
         fn peers_owing_fences() -> Vec<NodeId>;
         fn peers_with_backlog() -> Vec<NodeId>;

@@ -2,9 +2,13 @@
 //! for a request. No lock is held while either runs the program's code.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use super::backpressure::{CALLER, Caller};
+use super::grace::{self, Progress};
+use super::lane::LaneState;
 use super::mailbox::{Completion, Handler, Incoming, Mailbox, RequestHandlers};
 use super::{Event, Exchange};
 use crate::error::{ErrorKind, panic_text};
@@ -12,26 +16,14 @@ use crate::sync::ThreadId;
 use crate::trace::Step;
 use crate::van::{Message, Urgency};
 
-/// How long after an app is made its commands wait for a handler, before they are only acknowledged.
-const HANDLER_GRACE: Duration = Duration::from_millis(500);
-
 enum Verdict {
     Handle(Handler),
     Acknowledge,
-    /// Until the lane changes, or for this long.
-    Wait(Option<Duration>),
-}
-
-fn judge(handlers: &RequestHandlers, message: &Message) -> Verdict {
-    let handler = if message.meta.command { &handlers.command } else { &handlers.data };
-    match (handler, handlers.claimed) {
-        _ if message.meta.fence => Verdict::Acknowledge,
-        (Some(handler), _) => Verdict::Handle(handler.clone()),
-        (None, Some(claimed)) if message.meta.command => HANDLER_GRACE
-            .checked_sub(claimed.elapsed())
-            .map_or(Verdict::Acknowledge, |rest| Verdict::Wait(Some(rest))),
-        (None, _) => Verdict::Wait(None),
-    }
+    /// Until the lane changes.
+    Wait,
+    AwaitCommandHandler,
+    /// For this long, while the replies to the request's sender drain.
+    HoldBack(Duration),
 }
 
 impl Exchange {
@@ -42,38 +34,90 @@ impl Exchange {
     }
 
     pub(super) fn acknowledge(&self, request: &Message, urgency: Urgency) {
-        if let Err(error) = self.send_empty_reply(request, urgency) {
-            self.notify(Event::Fail(error.to_string()));
+        self.answer_unhandled(request.sender, request.meta.reply(), &[], urgency);
+    }
+
+    /// Fails a request that no handler gets to see.
+    pub(super) fn refuse(&self, request: &Message, reason: &str, urgency: Urgency) {
+        self.answer_unhandled(request.sender, request.meta.error_reply(), reason.as_bytes(), urgency);
+        self.warn_often(format_args!("rejected a request of {}: {reason}", request.sender));
+    }
+
+    fn progress(&self) -> Progress {
+        let retirements = || self.mailboxes().map(|mailbox| mailbox.retirements.load(Relaxed)).sum();
+        Progress {
+            barriers_passed: self.barriers.ended(),
+            is_in_barrier: self.barriers.is_under_way() || self.finalizations.is_under_way(),
+            waits_at: self.mailboxes().any(|mailbox| mailbox.is_waited_on()).then(retirements),
         }
     }
 
-    pub(super) fn run_handlers(&self, mailbox: &Mailbox) {
+    /// What to do about the next request.
+    fn judge(&self, mailbox: &Mailbox, lane: &LaneState<Incoming, RequestHandlers>) -> Verdict {
+        let Some(Incoming { message, .. }) = lane.queue.peek().filter(|_| self.closed().is_none()) else {
+            return Verdict::Wait;
+        };
+        match if message.meta.command { &lane.handlers.command } else { &lane.handlers.data } {
+            _ if message.meta.fence => Verdict::Acknowledge,
+            Some(handler) => match mailbox.backpressure.hold_back(self, message.sender, &message.meta) {
+                Some(pause) => Verdict::HoldBack(pause),
+                None => Verdict::Handle(handler.clone()),
+            },
+            None if !message.meta.command => Verdict::Wait,
+            None if lane.handlers.grace.has_lapsed(Instant::now()) => Verdict::Acknowledge,
+            None => Verdict::AwaitCommandHandler,
+        }
+    }
+
+    pub(super) fn run_handlers(&self, mailbox: &Arc<Mailbox>) {
+        CALLER.set(Caller::Handler);
         let (lane, me) = (&mailbox.requests, ThreadId::current());
         let (mut state, mut may_spin) = (lane.lock(), false);
         while state.thread == Some(me) {
-            let next = state.queue.peek().filter(|_| self.closed().is_none());
-            let verdict = next.map_or(Verdict::Wait(None), |next| judge(&state.handlers, &next.message));
-            if let Verdict::Wait(limit) = verdict {
-                if std::mem::take(&mut may_spin) {
+            let verdict = self.judge(mailbox, &state);
+            state.handlers.lacks_command_handler = matches!(verdict, Verdict::AwaitCommandHandler);
+            let handler = match verdict {
+                Verdict::Handle(handler) => Some(handler),
+                Verdict::Acknowledge => None,
+                Verdict::Wait if std::mem::take(&mut may_spin) => {
                     drop(state);
-                    self.spin(|| !lane.is_empty());
+                    self.spin(|| lane.has_news());
                     state = lane.lock();
-                } else {
-                    state = lane.sleep(state, limit);
+                    continue;
                 }
-                continue;
-            }
-            let Incoming { message, is_credited } = lane.begin(&mut state, me).expect("it was just seen");
+                Verdict::Wait => {
+                    state = lane.sleep(state, None);
+                    continue;
+                }
+                Verdict::AwaitCommandHandler => {
+                    // The list of mailboxes may not be locked under a lane.
+                    drop(lane.sleep(state, Some(grace::TICK)));
+                    let progress = self.progress();
+                    state = lane.lock();
+                    state.handlers.grace.observe(progress, Instant::now());
+                    continue;
+                }
+                Verdict::HoldBack(pause) => {
+                    state = self.while_expecting(|| lane.sleep(state, Some(pause)));
+                    continue;
+                }
+            };
+            let incoming = lane.begin(&mut state, me).expect("it was just seen");
             drop(state);
+            let message = self.accept_for_handling(incoming);
             let is_unclaimed = !message.is_claimed();
-            if !is_credited {
-                self.give_credit(&message, Urgency::Now);
-            }
             let traced = self.trace().map(|trace| (trace, message.sender, message.meta));
             traced.as_ref().inspect(|(trace, sender, meta)| trace.note(Step::HandlerCalled, *sender, meta));
-            match verdict {
-                Verdict::Handle(handler) => self.handle(mailbox, handler, message),
-                _ => self.acknowledge(&message, Urgency::Now),
+            if let Some(handler) = handler {
+                self.handle(mailbox, handler, message);
+            } else {
+                if !message.meta.fence {
+                    let (head, sender, app) = (message.meta.head, message.sender, mailbox.stream);
+                    self.warn_often(format_args!(
+                        "the command {head} from {sender} gets an empty reply, since {app} has no handler for commands"
+                    ));
+                }
+                self.acknowledge(&message, Urgency::Now);
             }
             traced.as_ref().inspect(|(trace, sender, meta)| trace.note(Step::HandlerReturned, *sender, meta));
             (state, may_spin) = (lane.lock(), true);
@@ -87,11 +131,15 @@ impl Exchange {
         mailbox.landings.claim(&self.pool, &mut request, || false);
         match request.settle(&self.pool) {
             Ok(_claim) => self.run_guarded("a request handler", move || handler(request)),
+            Err(error) if error.kind() == ErrorKind::Misuse => {
+                self.refuse(&request, error.message(), Urgency::Now)
+            }
             Err(error) => self.notify(Event::Fail(error.to_string())),
         }
     }
 
-    pub(super) fn run_callbacks(&self, mailbox: &Mailbox) {
+    pub(super) fn run_callbacks(&self, mailbox: &Arc<Mailbox>) {
+        CALLER.set(Caller::Callback);
         let (lane, me) = (&mailbox.completions, ThreadId::current());
         let is_owed = || mailbox.callbacks_owed.load(Relaxed) > 0;
         let (mut state, mut may_spin) = (lane.lock(), false);
@@ -111,7 +159,7 @@ impl Exchange {
                 state = lane.sleep(state, Some(Duration::from_millis(10)));
             } else if std::mem::take(&mut may_spin) && is_owed() {
                 drop(state);
-                self.spin(|| !lane.is_empty());
+                self.spin(|| lane.has_news());
                 state = lane.lock();
             } else {
                 state = lane.sleep(state, None);
@@ -119,7 +167,7 @@ impl Exchange {
         }
     }
 
-    fn complete(&self, mailbox: &Mailbox, completion: Completion, handler: Option<Handler>) {
+    fn complete(&self, mailbox: &Arc<Mailbox>, completion: Completion, handler: Option<Handler>) {
         match completion {
             Completion::Reply(reply) => {
                 let timestamp = reply.meta.timestamp;
@@ -138,7 +186,7 @@ impl Exchange {
                 self.run_guarded("a callback", move || request.task.call_back(result));
                 mailbox.callbacks_owed.fetch_sub(1, Relaxed);
                 self.van().inspect(|van| van.expect_less());
-                mailbox.retire(mailbox.table.lock(), timestamp, error);
+                mailbox.retire(timestamp, error);
             }
         }
     }

@@ -1,20 +1,25 @@
 //! Where a node's links meet its apps: their mailboxes, and whether and to whom they can still send.
 
 use std::collections::BTreeSet;
+use std::fmt::Display;
 use std::io;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, OnceLock};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Once, OnceLock};
+use std::time::Instant;
 
 use super::carrier::Carrier;
 use super::gate::Gate;
-use super::mailbox::Mailbox;
+use super::grace::Calls;
+use super::mailbox::{Finished, Mailbox};
+use super::mailboxes::Mailboxes;
 use super::request::Request;
 use super::wiring::{Event, Wiring};
 use crate::config::Role;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, panic_text};
 use crate::id::NodeId;
-use crate::log::Log;
-use crate::memory::{Place, Pool, PoolBox};
+use crate::log::{Log, Throttle};
+use crate::memory::{Place, Pool};
 use crate::sync::Mutex;
 use crate::sys::Birth;
 use crate::trace::Trace;
@@ -22,19 +27,20 @@ use crate::van::{Break, End, Message, SMALL_BYTES, Sink};
 use crate::wire::control::Holder;
 use crate::wire::frame::{Envelope, Stream, VALS};
 
-/// A list that only grows, and so is read without a lock.
-struct Entry {
-    mailbox: Arc<Mailbox>,
-    next: OnceLock<Box<Entry>>,
-}
-
 pub(crate) struct Exchange {
     pub pool: Arc<Pool>,
     pub log: Log,
     pub birth: Birth,
     pub gate: Gate,
+    pub barriers: Calls,
+    pub finalizations: Calls,
+    pub(super) apps: Mailboxes,
+    /// The cost of the requests that wait for an app or a handler, and whose credit has been given back.
+    pub(super) unclaimed_bytes: AtomicU64,
+    pub(super) full_queue_warning: Once,
+    made: Instant,
+    frequent_warnings: Mutex<Throttle>,
     wiring: OnceLock<Wiring>,
-    mailboxes: OnceLock<Box<Entry>>,
     /// Why nothing more can be requested.
     closed: OnceLock<Error>,
     left: Mutex<BTreeSet<Holder>>,
@@ -45,13 +51,20 @@ pub(crate) struct Exchange {
 
 impl Exchange {
     pub fn new() -> Arc<Self> {
+        let pool = Pool::new();
         Arc::new(Self {
-            pool: Pool::new(),
+            apps: Mailboxes::new(pool.clone()),
+            pool,
             log: Log::default(),
             birth: Birth::now(),
             gate: Gate::default(),
+            barriers: Calls::default(),
+            finalizations: Calls::default(),
+            unclaimed_bytes: 0.into(),
+            full_queue_warning: Once::new(),
+            made: Instant::now(),
+            frequent_warnings: Mutex::default(),
             wiring: OnceLock::new(),
-            mailboxes: OnceLock::new(),
             closed: OnceLock::new(),
             left: Mutex::default(),
             has_any_left: false.into(),
@@ -104,34 +117,35 @@ impl Exchange {
         self.gate.close();
     }
 
+    /// Logs a warning that every request may give rise to.
+    pub(super) fn warn_often(&self, text: impl Display) {
+        self.frequent_warnings.lock().warn(&self.log, self.made.elapsed(), text);
+    }
+
     pub fn notify(&self, event: Event) {
         self.wiring().inspect(|wiring| (wiring.notify)(event));
     }
 
-    pub(super) fn spin(&self, is_done: impl Fn() -> bool) -> bool {
-        self.van().is_some_and(|van| van.spin(self, &is_done))
-    }
-
-    pub(super) fn mailboxes(&self) -> impl Iterator<Item = &Arc<Mailbox>> {
-        std::iter::successors(self.mailboxes.get(), |entry| entry.next.get()).map(|entry| &entry.mailbox)
-    }
-
-    pub(super) fn existing_mailbox(&self, stream: Stream) -> Option<&Arc<Mailbox>> {
-        self.mailboxes().find(|mailbox| mailbox.stream == stream)
-    }
-
-    pub(super) fn mailbox(&self, stream: Stream) -> &Arc<Mailbox> {
-        let mut slot = &self.mailboxes;
-        loop {
-            let new = || {
-                Box::new(Entry { mailbox: Mailbox::new(stream, self.pool.clone()), next: OnceLock::new() })
-            };
-            let entry = slot.get_or_init(new);
-            if entry.mailbox.stream == stream {
-                return &entry.mailbox;
-            }
-            slot = &entry.next;
+    /// Polls the links until `is_done`, or for as long as that pays. A panic there fails the job and does not reach the
+    /// caller, whose arrays may still be in use.
+    pub(super) fn spin(&self, is_done: impl Fn() -> bool) {
+        let Some(van) = self.van() else { return };
+        if let Err(panic) = catch_unwind(AssertUnwindSafe(|| van.spin(self, &is_done))) {
+            self.notify(Event::Fail(format!("polling its links panicked: {}", panic_text(&*panic))));
         }
+    }
+
+    /// Has the I/O thread poll the links while the caller sleeps.
+    pub(super) fn while_expecting<R>(&self, sleep: impl FnOnce() -> R) -> R {
+        let Some(van) = self.van() else { return sleep() };
+        van.expect_more_now();
+        let result = sleep();
+        van.expect_less();
+        result
+    }
+
+    pub(super) fn mailboxes(&self) -> impl Iterator<Item = Arc<Mailbox>> {
+        self.apps.iter()
     }
 
     /// The app that handles a stream's requests here. Only workers tell customers apart, and the scheduler has
@@ -170,17 +184,17 @@ impl Exchange {
 }
 
 impl Sink for Exchange {
-    type Spent = PoolBox<Request>;
+    type Spent = Finished;
 
     fn place(&self, from: NodeId, Envelope { meta, sizes }: &Envelope) -> Option<Place> {
         let len =
             Some(sizes[VALS] as usize).filter(|&len| len > SMALL_BYTES && !meta.request && !meta.command)?;
-        self.existing_mailbox(meta.stream)?.place(meta.timestamp, from, len)
+        self.apps.get(meta.stream)?.place(meta.timestamp, from, len)
     }
 
     fn prepare(&self, message: &mut Message, may_move: bool) {
         if message.meta.request {
-            let mailbox = self.mailbox(self.recipient(message.meta.stream));
+            let mailbox = self.apps.get_or_new(self.recipient(message.meta.stream));
             mailbox
                 .landings
                 .claim(&self.pool, message, || may_move && mailbox.requests.lock().handlers.unclaimed == 0);
@@ -228,6 +242,13 @@ impl Sink for Exchange {
 
     fn link_broke(&self, peer: Holder, broken: Break) {
         self.notify(Event::LinkBroke(peer, broken));
+    }
+
+    fn stopped_lending(&self, peer: NodeId) {
+        let name = self.wiring().map(|wiring| wiring.describe(peer)).unwrap_or_default();
+        self.log.info(format_args!(
+            "{name} can no longer read this process's memory, so large values now go to it through the ring"
+        ));
     }
 
     fn needs_link(&self, peer: NodeId) {

@@ -145,7 +145,7 @@ impl Exchange {
     /// Fills the values of a request that is sent as a permuted copy, unless an earlier message of it has done so. The
     /// caller keeps the message whose keys are at these addresses, and with it the request.
     fn gather(&self, meta: &Meta, keys: Range<usize>) -> Result<()> {
-        let Some(mailbox) = self.existing_mailbox(meta.stream).filter(|_| meta.request) else {
+        let Some(mailbox) = self.apps.get(meta.stream).filter(|_| meta.request) else {
             return Ok(());
         };
         let mut table = mailbox.table.lock();

@@ -1,10 +1,11 @@
 //! Giving the messages that have arrived to their apps.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::Exchange;
 use super::lane::LaneState;
-use super::mailbox::{Incoming, Mailbox, RequestHandlers};
-use super::request::Request;
-use crate::memory::PoolBox;
+use super::mailbox::{Finished, Incoming, Mailbox, RequestHandlers};
+use crate::reclaim::NoProgramCode;
 use crate::trace::{Contents, Step};
 use crate::van::{Message, Urgency};
 
@@ -15,31 +16,32 @@ impl Exchange {
 
     /// Gives a message that has arrived to its app.
     #[inline(always)]
-    pub(super) fn hand_over(&self, message: Message) -> Option<PoolBox<Request>> {
+    pub(super) fn hand_over(&self, message: Message) -> Option<Finished> {
         if let Some(trace) = self.trace() {
             let contents = Contents { bytes: message.total(), first_key: message.first_key() };
             trace.note(Step::Arrived(contents), message.sender, &message.meta);
         }
         if message.meta.request {
-            self.take_request(self.mailbox(self.recipient(message.meta.stream)), message, false);
+            self.take_request(&self.apps.get_or_new(self.recipient(message.meta.stream)), message, false);
             return None;
         }
-        self.existing_mailbox(message.meta.stream)?.take_reply(message)
+        self.apps.get(message.meta.stream)?.take_reply(message)
     }
 
     /// `is_credited` says that the sender is owed nothing for it.
     pub(super) fn take_request(&self, mailbox: &Mailbox, mut message: Message, is_credited: bool) {
         mailbox.landings.claim(&self.pool, &mut message, || false);
         let mut lane = mailbox.requests.lock();
-        self.queue_request(&mut lane, message, is_credited);
+        self.queue_request(&mut lane, Incoming { message, is_credited, is_charged: false });
         mailbox.requests.publish(lane);
     }
 
     /// Queues a lane's requests afresh, once no handler is going to get to them.
     pub(super) fn park(&self, lane: &mut LaneState<Incoming, RequestHandlers>) {
+        let _locked = NoProgramCode::begin();
         for incoming in lane.queue.take_all() {
             lane.handlers.unclaimed -= usize::from(!incoming.message.is_claimed());
-            self.queue_request(lane, incoming.message, incoming.is_credited);
+            self.queue_request(lane, incoming);
         }
     }
 
@@ -48,37 +50,78 @@ impl Exchange {
         self.mailboxes().any(|mailbox| mailbox.requests.is_current() || mailbox.completions.is_current())
     }
 
-    /// If the caller is a handler, peers no longer wait for it to get to their requests.
-    pub fn park_calling_handler(&self) {
-        for mailbox in self.mailboxes().filter(|mailbox| mailbox.requests.is_current()) {
+    /// For a node that is in `Finalize` or leaves. Peers no longer wait for a handler that is the caller, or for one
+    /// that does not exist.
+    pub fn stop_expecting_handlers(&self) {
+        for mailbox in self.mailboxes() {
+            let is_caller = mailbox.requests.is_current();
             let mut lane = mailbox.requests.lock();
-            lane.handlers.is_finalizing = true;
-            self.park(&mut lane);
-            mailbox.requests.publish(lane);
+            lane.handlers.is_finalizing |= is_caller;
+            if is_parked(&lane) {
+                self.park(&mut lane);
+                mailbox.requests.publish(lane);
+            }
         }
     }
 
-    /// Queues a request for its handler. If it has none yet, the sender is not held up: it may have to get
-    /// past a barrier before the program sets one.
+    /// Queues a request for its handler. If it has none yet, the sender is not held up until `PS_UNCLAIMED_BYTES` wait:
+    /// it may have to get past a barrier before the program sets one.
     #[inline(always)]
-    pub(super) fn queue_request(
-        &self,
-        lane: &mut LaneState<Incoming, RequestHandlers>,
-        message: Message,
-        is_credited: bool,
-    ) {
-        let meta = message.meta;
+    fn queue_request(&self, lane: &mut LaneState<Incoming, RequestHandlers>, mut incoming: Incoming) {
+        let meta = incoming.message.meta;
         lane.handlers.lacks_data_handler |= !meta.fence && !meta.command && lane.handlers.data.is_none();
-        let is_parked =
-            lane.thread.is_none() || lane.handlers.lacks_data_handler || lane.handlers.is_finalizing;
-        if is_parked && !is_credited {
-            self.give_credit(&message, Urgency::Locked);
+        if is_parked(lane) && !self.keep_parked(&mut incoming) {
+            return;
         }
-        if is_parked && meta.fence {
-            return self.acknowledge(&message, Urgency::Locked);
-        }
-        lane.handlers.unclaimed += usize::from(!message.is_claimed());
-        let incoming = Incoming { message, is_credited: is_credited || is_parked };
+        lane.handlers.unclaimed += usize::from(!incoming.message.is_claimed());
         self.pool.count_growth(lane.queue.push(meta.priority, incoming));
     }
+
+    /// Returns whether a request that no handler will get to is queued. If not, it has been answered.
+    #[cold]
+    fn keep_parked(&self, incoming: &mut Incoming) -> bool {
+        let (request, limit) = (&incoming.message, self.wiring().map_or(0, |wiring| wiring.unclaimed_bytes));
+        let is_full = !request.meta.fence && (1..=self.unclaimed_bytes.load(Relaxed)).contains(&limit);
+        if incoming.is_charged || is_full && !self.finalizations.is_under_way() {
+            // A request that keeps its credit has the next ones wait at the sender.
+            return true;
+        }
+        if !std::mem::replace(&mut incoming.is_credited, true) {
+            self.give_credit(request, Urgency::Locked);
+        }
+        if request.meta.fence {
+            self.acknowledge(request, Urgency::Locked);
+        } else if is_full {
+            let reason = format!(
+                "{} has no handler there, the node is in Finalize, and it keeps PS_UNCLAIMED_BYTES={limit} of such \
+                 requests already",
+                self.recipient(request.meta.stream)
+            );
+            self.refuse(request, &reason, Urgency::Locked);
+        } else {
+            self.unclaimed_bytes.fetch_add(request.cost(), Relaxed);
+            incoming.is_charged = true;
+        }
+        incoming.is_charged
+    }
+
+    /// Takes a request off the books, since its handler is about to be called.
+    #[inline]
+    pub(super) fn accept_for_handling(
+        &self,
+        Incoming { message, is_credited, is_charged }: Incoming,
+    ) -> Message {
+        if is_charged {
+            self.unclaimed_bytes.fetch_sub(message.cost(), Relaxed);
+        }
+        if !is_credited {
+            self.give_credit(&message, Urgency::Now);
+        }
+        message
+    }
+}
+
+/// Whether no handler is going to get to a lane's requests, as things are.
+fn is_parked(lane: &LaneState<Incoming, RequestHandlers>) -> bool {
+    lane.thread.is_none() || lane.handlers.lacks_data_handler || lane.handlers.is_finalizing
 }

@@ -1,10 +1,12 @@
 //! A queue of work for the one thread that runs a customer's handlers, or its callbacks.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use crate::queue::PriorityQueue;
 use crate::sync::{Condvar, Mutex, MutexGuard, ThreadId};
+
+const CAPACITY: usize = 1024;
 
 pub(super) struct LaneState<T, H> {
     pub queue: PriorityQueue<T>,
@@ -21,16 +23,18 @@ pub(super) struct Lane<T, H> {
     changed: Condvar,
     /// The queue's length, for a thread that spins.
     len: AtomicUsize,
+    /// Whether the lane has no thread, which one that spins must notice too.
+    is_stopped: AtomicBool,
 }
 
 pub(super) type LaneGuard<'a, T, H> = MutexGuard<'a, LaneState<T, H>>;
 
 impl<T, H: Default> Lane<T, H> {
     pub fn new() -> Self {
-        let queue = PriorityQueue::with_capacity(1024);
+        let queue = PriorityQueue::with_capacity(0);
         let state =
             LaneState { queue, handlers: H::default(), thread: None, is_asleep: false, running: None };
-        Self { state: Mutex::new(state), changed: Condvar::default(), len: 0.into() }
+        Self { state: Mutex::new(state), changed: Condvar::default(), len: 0.into(), is_stopped: true.into() }
     }
 
     pub fn lock(&self) -> LaneGuard<'_, T, H> {
@@ -39,6 +43,24 @@ impl<T, H: Default> Lane<T, H> {
 
     pub fn is_empty(&self) -> bool {
         self.len.load(Relaxed) == 0
+    }
+
+    /// Whether the lane's thread must stop spinning, and look.
+    pub fn has_news(&self) -> bool {
+        !self.is_empty() || self.is_stopped.load(Relaxed)
+    }
+
+    /// Gives the lane its thread, and room for a usual load.
+    pub fn start(&self, state: &mut LaneState<T, H>, thread: ThreadId) {
+        state.queue.reserve(CAPACITY);
+        state.thread = Some(thread);
+        self.is_stopped.store(false, Relaxed);
+    }
+
+    /// Has the lane's thread end, once the change is published.
+    pub fn stop(&self, state: &mut LaneState<T, H>) {
+        state.thread = None;
+        self.is_stopped.store(true, Relaxed);
     }
 
     /// Unlocks after a change, and wakes the thread for it.

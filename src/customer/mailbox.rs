@@ -1,11 +1,13 @@
 //! All that a node keeps for one app object: its requests, and the messages that wait for it. A mailbox
-//! outlives the object, and exists before it if messages come first.
+//! exists before the object if messages come first, and outlives it while any wait.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release as Publish};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::Instant;
 
+use super::backpressure::Backpressure;
+use super::grace::Grace;
 use super::landings::Landings;
 use super::lane::Lane;
 use super::request::Request;
@@ -13,9 +15,13 @@ use super::table::Table;
 use crate::error::Error;
 use crate::id::NodeId;
 use crate::memory::{Hold, Place, Pool, PoolBox, Release};
+use crate::reclaim;
 use crate::sync::{Condvar, Mutex, MutexGuard};
 use crate::van::Message;
 use crate::wire::frame::Stream;
+
+/// Threads share one only if their requests are a multiple of this apart.
+const WAIT_QUEUES: usize = 1024;
 
 pub(crate) type Handler = Arc<dyn Fn(Message) + Send + Sync>;
 
@@ -24,14 +30,19 @@ pub(super) struct Incoming {
     pub message: Message,
     /// Whether its credit has been given back already, because nothing was there to handle it.
     pub is_credited: bool,
+    /// Whether it counts against `PS_UNCLAIMED_BYTES`.
+    pub is_charged: bool,
 }
 
 #[derive(Default)]
 pub(super) struct RequestHandlers {
     pub data: Option<Handler>,
     pub command: Option<Handler>,
-    /// When the app was made. A command waits a little for the program to set its handler.
-    pub claimed: Option<Instant>,
+    /// Whether an app object has the mailbox.
+    pub is_claimed: bool,
+    pub grace: Grace,
+    /// Whether the next request is a command, which waits for a handler to be set.
+    pub lacks_command_handler: bool,
     /// Whether data has arrived, and waits for a handler to be set.
     pub lacks_data_handler: bool,
     /// Whether a handler has called `Finalize`, and so will not get to what is queued.
@@ -52,7 +63,8 @@ pub(super) struct Mailbox {
     pub stream: Stream,
     pub pool: Arc<Pool>,
     pub table: Mutex<Table>,
-    pub retired: Condvar,
+    /// By timestamp, so that a request that finishes wakes only the threads that wait for it.
+    retired: [Condvar; WAIT_QUEUES],
     /// Changes whenever a request is retired, for a thread that spins.
     pub retirements: AtomicU64,
     pub requests: Lane<Incoming, RequestHandlers>,
@@ -60,19 +72,41 @@ pub(super) struct Mailbox {
     /// Requests with a callback that has not yet finished.
     pub callbacks_owed: AtomicUsize,
     /// The threads that sleep in `Wait`.
-    pub sleepers: AtomicUsize,
+    sleepers: AtomicUsize,
     /// Whether the response handler sees every reply, and not only those to commands.
     pub is_bare: AtomicBool,
     pub landings: Landings,
+    pub backpressure: Backpressure,
+}
+
+/// A request that has left the table. Dropping this does what is left, which may run the program's code.
+pub(crate) struct Finished {
+    request: Option<PoolBox<Request>>,
+    /// Its mailbox, if it is still to be joined and retired.
+    unretired: Option<Arc<Mailbox>>,
+}
+
+impl Drop for Finished {
+    #[inline]
+    fn drop(&mut self) {
+        let (Some(mut request), unretired) = (self.request.take(), self.unretired.take()) else { return };
+        reclaim::run(move || {
+            if let Some(mailbox) = unretired {
+                request.join(&mailbox.pool);
+                mailbox.retire(request.timestamp, request.error.take());
+            }
+            drop(request);
+        });
+    }
 }
 
 impl Mailbox {
-    pub fn new(stream: Stream, pool: Arc<Pool>) -> Arc<Self> {
+    pub fn new(stream: Stream, pool: Arc<Pool>, first_timestamp: i32) -> Arc<Self> {
         Arc::new(Self {
             stream,
             pool,
-            table: Mutex::new(Table::default()),
-            retired: Condvar::default(),
+            table: Mutex::new(Table::starting_at(first_timestamp)),
+            retired: std::array::from_fn(|_| Condvar::default()),
             retirements: 0.into(),
             requests: Lane::new(),
             completions: Lane::new(),
@@ -80,6 +114,7 @@ impl Mailbox {
             sleepers: 0.into(),
             is_bare: false.into(),
             landings: Landings::default(),
+            backpressure: Backpressure::default(),
         })
     }
 
@@ -98,10 +133,11 @@ impl Mailbox {
         Some(unsafe { Place::new(bytes, Hold::counted(self.clone(), timestamp)) })
     }
 
-    pub fn take_reply(&self, mut reply: Message) -> Option<PoolBox<Request>> {
+    pub fn take_reply(self: &Arc<Self>, mut reply: Message) -> Option<Finished> {
         let timestamp = reply.meta.timestamp;
         let is_placed = reply.take_place().is_some();
-        let is_for_handler = reply.meta.command || self.is_bare.load(Relaxed);
+        let is_rejection = reply.meta.error;
+        let is_for_handler = !is_rejection && (reply.meta.command || self.is_bare.load(Relaxed));
         let mut table = self.table.lock();
         let found = table
             .waiting(timestamp)
@@ -115,7 +151,7 @@ impl Mailbox {
             return None;
         }
         // A second reply, or one to a request that has failed meanwhile, has nobody to go to.
-        let (index, request) = found.filter(|(_, request)| !request.is_counted())?;
+        let (index, request) = found.filter(|(_, request)| is_rejection || !request.is_counted())?;
         if !request.take_reply(index, reply, is_placed) {
             return None;
         }
@@ -123,12 +159,12 @@ impl Mailbox {
     }
 
     /// Counts replies, and finishes the request if they were the last.
-    fn count<'a>(
-        &'a self,
-        mut table: MutexGuard<'a, Table>,
+    fn count(
+        self: &Arc<Self>,
+        mut table: MutexGuard<'_, Table>,
         timestamp: i32,
         replies: usize,
-    ) -> Option<PoolBox<Request>> {
+    ) -> Option<Finished> {
         let request = table.waiting(timestamp)?;
         request.missing = request.missing.saturating_sub(replies);
         let slot = table.slot(timestamp)?;
@@ -137,31 +173,31 @@ impl Mailbox {
     }
 
     /// Counts replies to a command or to a bare customer's request.
-    pub fn count_handled(&self, timestamp: i32, replies: usize) {
+    pub fn count_handled(self: &Arc<Self>, timestamp: i32, replies: usize) {
         let mut table = self.table.lock();
         if table.waiting(timestamp).is_some_and(|request| request.is_counted()) {
             self.count(table, timestamp, replies);
         }
     }
 
-    fn finish_if_ripe<'a>(
-        &'a self,
-        mut table: MutexGuard<'a, Table>,
+    fn finish_if_ripe(
+        self: &Arc<Self>,
+        mut table: MutexGuard<'_, Table>,
         timestamp: i32,
-    ) -> Option<PoolBox<Request>> {
+    ) -> Option<Finished> {
         let mut request = table.take_if_ripe(timestamp)?;
         if request.has_callback {
             // Under the table's lock, so that callbacks run in the order in which their requests ripened.
             self.complete_later(Completion::Callback(request));
             return None;
         }
-        if request.needs_join() {
+        // The caller may hold a link's lock. A thread that is woken under it could take this one's core.
+        if request.needs_join() || table.slot(timestamp).is_some_and(|slot| slot.is_awaited) {
             drop(table);
-            request.join(&self.pool);
-            table = self.table.lock();
+            return Some(Finished { request: Some(request), unretired: Some(self.clone()) });
         }
-        self.retire(table, timestamp, request.error.take());
-        Some(request)
+        self.retire_in(table, timestamp, request.error.take());
+        Some(Finished { request: Some(request), unretired: None })
     }
 
     fn complete_later(&self, completion: Completion) {
@@ -173,17 +209,37 @@ impl Mailbox {
         }
     }
 
-    pub fn retire(&self, mut table: MutexGuard<'_, Table>, timestamp: i32, error: Option<Error>) {
+    fn wait_queue(&self, timestamp: i32) -> &Condvar {
+        &self.retired[timestamp as usize % WAIT_QUEUES]
+    }
+
+    /// Sleeps until a request has been retired.
+    pub fn await_retirement(&self, timestamp: i32) -> MutexGuard<'_, Table> {
+        let mut table = self.table.lock();
+        self.sleepers.fetch_add(1, Relaxed);
+        while let Some(slot) = table.busy_slot(timestamp) {
+            slot.is_awaited = true;
+            table = self.wait_queue(timestamp).wait(table);
+        }
+        self.sleepers.fetch_sub(1, Relaxed);
+        table
+    }
+
+    pub fn retire(&self, timestamp: i32, error: Option<Error>) {
+        self.retire_in(self.table.lock(), timestamp, error);
+    }
+
+    fn retire_in(&self, mut table: MutexGuard<'_, Table>, timestamp: i32, error: Option<Error>) {
         let is_awaited = table.retire(timestamp, error);
         self.retirements.store(self.retirements.load(Acquire) + 1, Publish);
         drop(table);
         if is_awaited {
-            self.retired.notify_all();
+            self.wait_queue(timestamp).notify_all();
         }
     }
 
     /// Fails each request for which `error_for` has an error, and returns the first of those errors.
-    pub fn fail(&self, mut error_for: impl FnMut(&Request) -> Option<Error>) -> Option<Error> {
+    pub fn fail(self: &Arc<Self>, mut error_for: impl FnMut(&Request) -> Option<Error>) -> Option<Error> {
         let mut table = self.table.lock();
         let unfinished = table.all_waiting().filter(|request| request.error.is_none() && request.missing > 0);
         let failed = unfinished.filter_map(|request| {
@@ -198,12 +254,58 @@ impl Mailbox {
         }
         failed.into_iter().next().map(|(_, error)| error)
     }
+
+    /// Ends one of the holds on a request's memory.
+    pub fn end_hold(self: &Arc<Self>, timestamp: i32) {
+        let mut table = self.table.lock();
+        let request = table.waiting(timestamp).expect("a request with holds is waiting");
+        request.holds -= 1;
+        if let Some(inputs) = request.detach_inputs() {
+            drop(table);
+            drop(inputs);
+            return self.end_hold(timestamp);
+        }
+        self.finish_if_ripe(table, timestamp);
+    }
 }
 
 impl Release for Mailbox {
-    fn release(&self, timestamp: i32) {
-        let mut table = self.table.lock();
-        table.waiting(timestamp).expect("a request with holds is waiting").holds -= 1;
-        self.finish_if_ripe(table, timestamp);
+    fn release(self: Arc<Self>, timestamp: i32) {
+        self.end_hold(timestamp);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::customer::{Part, Purpose, Task};
+    use crate::memory::Few;
+    use crate::van::Payload;
+    use crate::wire::frame::Meta;
+
+    struct Joins(Arc<AtomicBool>);
+
+    impl Task for Joins {
+        fn join(&mut self, _: &Arc<Pool>, _: &mut [Part]) -> crate::Result<()> {
+            self.0.store(true, Relaxed);
+            Ok(())
+        }
+    }
+
+    /// A link is locked while it delivers, and drops the result afterwards.
+    #[test]
+    fn a_pull_is_joined_only_after_its_last_reply_has_been_delivered() {
+        let (pool, peer, has_joined) = (Pool::new(), NodeId::SCHEDULER, Arc::<AtomicBool>::default());
+        let (mailbox, nothing) = (Mailbox::new(Stream::default(), pool.clone(), 0), Payload::EMPTY);
+        let purpose = Purpose::Data { push: false, pull: true, first_key: None, keys: 0 };
+        let parts = Few::One(Some(Part::new(peer, nothing.content())));
+        let request = Request::new(&pool, purpose, parts, None, false, Joins(has_joined.clone())).unwrap();
+        let (timestamp, _) = mailbox.table.lock().insert(request);
+
+        let reply = Message::copy_of(&pool, peer, Meta { timestamp, ..Meta::default() }, nothing.content());
+        let finished = mailbox.take_reply(reply.unwrap());
+        assert!(!has_joined.load(Relaxed) && mailbox.table.lock().busy() == 1);
+        drop(finished);
+        assert!(has_joined.load(Relaxed) && mailbox.table.lock().busy() == 0);
     }
 }

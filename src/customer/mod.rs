@@ -1,14 +1,18 @@
 //! Requests and their completion, and the threads that run handlers and callbacks.
 
+mod backpressure;
 mod carrier;
 mod dispatch;
 mod exchange;
+mod failures;
 mod gate;
+mod grace;
 mod intake;
 mod landings;
 mod lane;
 mod losses;
 mod mailbox;
+mod mailboxes;
 mod replacement;
 mod request;
 mod send;
@@ -21,6 +25,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
+use self::grace::Grace;
 use self::mailbox::Mailbox;
 use self::table::State;
 use crate::error::{Error, ErrorKind, Result};
@@ -60,14 +65,14 @@ pub(crate) struct Customer {
 impl Customer {
     pub fn new(exchange: &Arc<Exchange>, stream: Stream, is_bare: bool) -> Result<Self> {
         exchange.birth.check()?;
-        let mailbox = exchange.mailbox(stream).clone();
-        let spawn = |name, run: fn(&Exchange, &Mailbox)| {
+        let mailbox = exchange.apps.get_or_new(stream);
+        let spawn = |name, run: fn(&Exchange, &Arc<Mailbox>)| {
             let (exchange, mailbox) = (exchange.clone(), mailbox.clone());
             sync::spawn(name, move || run(&exchange, &mailbox))
         };
         // Each new thread waits for its lock, and then ends unless it finds itself named.
         let (mut requests, mut completions) = (mailbox.requests.lock(), mailbox.completions.lock());
-        if requests.handlers.claimed.is_some() {
+        if requests.handlers.is_claimed {
             let Stream { app, customer, .. } = stream;
             return Err(Error::misuse(format_args!(
                 "an object with app id {app} and customer id {customer} exists already"
@@ -77,9 +82,10 @@ impl Customer {
             spawn("ps-handler", Exchange::run_handlers)?,
             spawn("ps-callback", Exchange::run_callbacks)?,
         ];
-        (requests.thread, completions.thread) =
-            (Some(ThreadId::of(&threads[0])), Some(ThreadId::of(&threads[1])));
-        requests.handlers.claimed = Some(Instant::now());
+        mailbox.requests.start(&mut requests, ThreadId::of(&threads[0]));
+        mailbox.completions.start(&mut completions, ThreadId::of(&threads[1]));
+        requests.handlers.is_claimed = true;
+        requests.handlers.grace = Grace::new(exchange.barriers.ended(), exchange.wiring().is_some());
         mailbox.is_bare.store(is_bare, Relaxed);
         drop((requests, completions));
         let replier = Replier { exchange: exchange.clone(), mailbox: mailbox.clone() };
@@ -100,6 +106,7 @@ impl Customer {
         _replaced = match handles {
             Handles::Data => {
                 lane.handlers.lacks_data_handler = false;
+                lane.handlers.grace.note_data_handler(Instant::now());
                 lane.handlers.data.replace(handler)
             }
             Handles::Commands => lane.handlers.command.replace(handler),
@@ -143,15 +150,12 @@ impl Customer {
             });
             table = mailbox.table.lock();
         }
-        while let Some(slot) = table.busy_slot(timestamp) {
-            slot.is_awaited = true;
-            self.exchange.van().inspect(|van| van.expect_more_now());
-            mailbox.sleepers.fetch_add(1, Relaxed);
-            table = mailbox.retired.wait(table);
-            mailbox.sleepers.fetch_sub(1, Relaxed);
-            self.exchange.van().inspect(|van| van.expect_less());
+        if table.busy_slot(timestamp).is_some() {
+            // The I/O thread may be woken next, and needs this lock.
+            drop(table);
+            table = self.exchange.while_expecting(|| mailbox.await_retirement(timestamp));
         }
-        table.failure(timestamp).cloned().map_or(Ok(()), Err)
+        table.failure(timestamp).map_or(Ok(()), Err)
     }
 
     /// Whether a request needs this customer's callback thread, and its handler thread.
@@ -206,7 +210,7 @@ impl Customer {
         };
 
         let mut lane = mailbox.requests.lock();
-        lane.thread = None;
+        mailbox.requests.stop(&mut lane);
         let handlers = (lane.handlers.data.take(), lane.handlers.command.take());
         lane.handlers.is_finalizing = false;
         self.exchange.park(&mut lane);
@@ -225,11 +229,14 @@ impl Customer {
         });
 
         let mut lane = mailbox.completions.lock();
-        lane.thread = None;
+        mailbox.completions.stop(&mut lane);
         let reply_handler = lane.handlers.take();
         mailbox.completions.publish(lane);
         sync::join(callback_thread);
-        mailbox.requests.lock().handlers.claimed = None;
+        if let Some(van) = self.exchange.van() {
+            van.close_stream(mailbox.stream);
+        }
+        mailbox.requests.lock().handlers.is_claimed = false;
         mailbox.landings.clear(&self.exchange.pool);
         drop((handlers, reply_handler));
     }
@@ -242,5 +249,6 @@ impl Drop for Customer {
             return std::mem::forget((self.exchange.clone(), std::mem::take(&mut self.threads)));
         }
         self.close();
+        self.exchange.apps.note_deletion();
     }
 }

@@ -90,8 +90,10 @@ impl Exchange {
         }
         let mut renewals = self.renewals.lock();
         *renewals += 1;
+        self.apps.set_renewing(Some(peer.id));
         self.mailboxes().for_each(|mailbox| mailbox.table.lock().renewing = Some(peer.id));
         wiring.van.renew(self, peer);
+        self.apps.set_renewing(None);
         self.deliver_held(None);
         // The library never saw the messages of a program's own protocol as a request's.
         let is_lost = |request: &Request| {

@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::mailbox::Mailbox;
-use super::{Customer, Exchange, Part, Purpose, Request, Wiring};
+use super::{Customer, Event, Exchange, Part, Purpose, Request, Wiring};
 use crate::cuda::Events;
 use crate::error::Result;
 use crate::id::{NodeId, Target};
-use crate::memory::{Content, Few, Hold, Lent, Pool, PoolBox, Release};
+use crate::memory::{Content, Few, Hold, Lent, Pool, PoolBox};
 use crate::trace::Step;
 use crate::van::{Message, Payload, SMALL_BYTES, Sink, Urgency};
 use crate::wire::frame::Meta;
@@ -72,11 +72,18 @@ impl Exchange {
         Ok(())
     }
 
-    pub(super) fn send_empty_reply(&self, request: &Message, urgency: Urgency) -> Result<()> {
-        let (meta, payload) = (request.meta.reply(), Payload::EMPTY);
-        let Some(wiring) = self.wiring() else { return Ok(()) };
-        wiring.note_queued(request.sender, &meta, &payload);
-        self.send_now(wiring, request.sender, meta, payload, urgency)
+    /// Answers in a handler's place. With no caller to return an error to, one fails the job.
+    pub(super) fn answer_unhandled(&self, to: NodeId, meta: Meta, body: &[u8], urgency: Urgency) {
+        let Some(wiring) = self.wiring() else { return };
+        let body = &body[..body.len().min(wiring.max_message_bytes as usize)];
+        let payload = Payload::Borrowed([&[], &[], &[], body].into());
+        let sent = wiring.roster.owner_of(to).and_then(|to| {
+            wiring.note_queued(to, &meta, &payload);
+            self.send_now(wiring, to, meta, payload, urgency)
+        });
+        if let Err(error) = sent {
+            self.notify(Event::Fail(error.to_string()));
+        }
     }
 }
 
@@ -101,6 +108,7 @@ impl Replier {
         };
         let urgency = if self.mailbox.requests.is_empty() { Urgency::Now } else { Urgency::Soon };
         let to = wiring.roster.owner_of(to)?;
+        self.mailbox.backpressure.admit(&self.exchange, wiring, to, &meta);
         let reply = (payload, events.pending()?);
         let reply = self.mailbox.landings.protect(&self.exchange.pool, reply, || wiring.van.is_rdma(to))?;
         self.exchange.send(wiring, to, meta, reply, urgency)
@@ -167,18 +175,20 @@ pub(crate) struct Issue<'a> {
 }
 
 impl Issue<'_> {
-    /// Sends one part. If that fails, so does the request.
+    /// Sends one part. If that fails, so does the request. `is_view` is as in [`Lent`].
     ///
     /// # Safety
     /// The content and the events stay valid until the request's task is dropped.
-    pub unsafe fn send(&self, peer: NodeId, meta: Meta, content: Content<'_>, events: Events) {
+    pub unsafe fn send(&self, peer: NodeId, meta: Meta, content: Content<'_>, events: Events, is_view: bool) {
         let mailbox = &self.customer.mailbox;
         let payload = if is_copied(&content, events) {
             Payload::Borrowed(content)
         } else {
             mailbox.table.lock().waiting(self.timestamp).expect("the issue holds it").holds += 1;
             // SAFETY: the hold keeps the task from being dropped.
-            Payload::Lent(unsafe { Lent::new(content, Hold::counted(mailbox.clone(), self.timestamp)) })
+            let mut lent = unsafe { Lent::new(content, Hold::counted(mailbox.clone(), self.timestamp)) };
+            lent.is_view = is_view;
+            Payload::Lent(lent)
         };
         // SAFETY: as the caller promises.
         unsafe { self.send_payload(peer, meta, payload, events) };
@@ -190,6 +200,7 @@ impl Issue<'_> {
     unsafe fn send_payload(&self, peer: NodeId, meta: Meta, payload: Payload<'_>, events: Events) {
         let (Customer { exchange, mailbox, .. }, wiring) = (self.customer, self.wiring);
         let mut meta = Meta { stream: mailbox.stream, timestamp: self.timestamp, request: true, ..meta };
+        mailbox.backpressure.admit(exchange, wiring, peer, &meta);
         let send = || {
             if wiring.roster.recovers {
                 // SAFETY: as the caller promises.
@@ -214,6 +225,6 @@ impl Issue<'_> {
 
 impl Drop for Issue<'_> {
     fn drop(&mut self) {
-        self.customer.mailbox.release(self.timestamp);
+        self.customer.mailbox.end_hold(self.timestamp);
     }
 }

@@ -43,7 +43,11 @@ fn running_for<T, H: Default>(lane: &Lane<T, H>, now: Instant) -> Option<Duratio
 impl Mailbox {
     fn parked_for(&self, now: Instant) -> Option<Duration> {
         let mut lane = self.requests.lock();
-        if lane.queue.is_empty() || lane.thread.is_some() && !lane.handlers.lacks_data_handler {
+        if lane.queue.is_empty()
+            || lane.thread.is_some()
+                && !lane.handlers.lacks_data_handler
+                && !lane.handlers.lacks_command_handler
+        {
             lane.handlers.parked_seen = None;
             return None;
         }

@@ -3,8 +3,7 @@
 #[cfg(all(test, not(feature = "loom-models")))]
 mod wrapping;
 
-use std::collections::HashMap;
-
+use super::failures::Failures;
 use super::request::Request;
 use crate::error::Error;
 use crate::id::NodeId;
@@ -39,37 +38,58 @@ impl Slot {
     }
 }
 
-/// A timestamp's slot is its low bits. One whose slot is busy is skipped, so a request that is never answered
+/// A timestamp's slot is the low bits of its distance from the first. One whose slot is busy is skipped, so a request that is never answered
 /// blocks nothing.
 #[derive(Default)]
 pub(super) struct Table {
+    /// The first round of timestamps adds them one by one, so an app that makes few requests touches little memory.
     slots: Vec<Slot>,
+    /// How many slots there are after that round. A power of two, or 0.
+    size: usize,
+    first: i32,
     next: i32,
     has_wrapped: bool,
     busy: usize,
-    failures: HashMap<i32, Error>,
+    failures: Failures,
     /// The peer whose unanswered messages are being sent to its replacement.
     pub renewing: Option<NodeId>,
     pub messages_kept: u64,
 }
 
 impl Table {
+    pub fn starting_at(first: i32) -> Self {
+        Self { first, next: first, ..Self::default() }
+    }
+
+    pub fn next_timestamp(&self) -> i32 {
+        self.next
+    }
+
     fn index(&self, timestamp: i32) -> usize {
-        timestamp as usize & self.slots.len().wrapping_sub(1)
+        timestamp.wrapping_sub(self.first) as usize & self.size.wrapping_sub(1)
     }
 
     fn grow(&mut self) {
-        let len = (2 * self.slots.len()).max(FIRST_SLOTS);
-        let old = std::mem::replace(&mut self.slots, (0..len).map(|_| Slot::default()).collect());
+        self.size = (2 * self.size).max(FIRST_SLOTS);
+        let old = std::mem::replace(&mut self.slots, Vec::with_capacity(self.size));
         for slot in old.into_iter().filter(|slot| slot.is_busy() || slot.responses > 0) {
-            let index = self.index(slot.timestamp);
-            self.slots[index] = slot;
+            let timestamp = slot.timestamp;
+            *self.slot_for(timestamp) = slot;
         }
+    }
+
+    /// The slot that a timestamp would get, whichever request has it.
+    fn slot_for(&mut self, timestamp: i32) -> &mut Slot {
+        let index = self.index(timestamp);
+        if index >= self.slots.len() {
+            self.slots.resize_with(index + 1, Slot::default);
+        }
+        &mut self.slots[index]
     }
 
     /// Gives the request its timestamp. Also returns whether the table had to grow.
     pub fn insert(&mut self, mut request: PoolBox<Request>) -> (i32, bool) {
-        let grows = self.busy >= self.slots.len() / 2;
+        let grows = self.busy >= self.size / 2;
         if grows {
             self.grow();
         }
@@ -77,16 +97,15 @@ impl Table {
             let timestamp = self.next;
             self.next = timestamp.checked_add(1).unwrap_or(0);
             self.has_wrapped |= self.next == 0;
-            if !self.slots[self.index(timestamp)].is_busy() {
+            if !self.slot_for(timestamp).is_busy() {
                 break timestamp;
             }
         };
-        if !self.failures.is_empty() {
-            self.failures.remove(&timestamp);
+        if self.has_wrapped {
+            self.failures.forget(timestamp);
         }
         request.timestamp = timestamp;
-        let index = self.index(timestamp);
-        self.slots[index] =
+        *self.slot_for(timestamp) =
             Slot { timestamp, responses: 0, is_awaited: false, state: State::Waiting(request) };
         self.busy += 1;
         (timestamp, grows)
@@ -135,15 +154,17 @@ impl Table {
 
     /// Frees a request's slot, and returns whether a thread sleeps until then.
     pub fn retire(&mut self, timestamp: i32, error: Option<Error>) -> bool {
-        self.failures.extend(error.map(|error| (timestamp, error)));
+        if let Some(error) = error {
+            self.failures.add(timestamp, error);
+        }
         self.busy -= 1;
         let slot = self.slot(timestamp).expect("a request keeps its slot until it is retired");
         slot.state = State::Free;
         slot.is_awaited
     }
 
-    pub fn failure(&self, timestamp: i32) -> Option<&Error> {
-        self.failures.get(&timestamp)
+    pub fn failure(&self, timestamp: i32) -> Option<Error> {
+        self.failures.get(timestamp)
     }
 
     pub fn busy(&self) -> usize {
@@ -177,7 +198,7 @@ mod tests {
         let timestamp = insert(&mut table);
         table.retire(timestamp, Some(Error::misuse("old")));
         assert!(table.failure(timestamp).is_some());
-        table.next = timestamp;
+        (table.next, table.has_wrapped) = (timestamp, true);
         assert_eq!((insert(&mut table), table.failure(timestamp)), (timestamp, None));
     }
 

@@ -34,6 +34,8 @@ pub(crate) struct Wiring {
     pub latest_roster: Mutex<Arc<Roster>>,
     pub van: Arc<dyn Carrier>,
     pub max_message_bytes: u64,
+    pub send_queue_bytes: u64,
+    pub unclaimed_bytes: u64,
     pub losses: Option<Losses>,
     pub trace: Option<Arc<Trace>>,
     pub notify: Box<dyn Fn(Event) + Send + Sync>,

@@ -10,6 +10,7 @@ use super::report::target_of;
 use super::status::{guard, pslite_status};
 use super::{array, null_argument, required, store};
 use crate::customer::{Customer, Handles, Purpose};
+use crate::van::Payload;
 use crate::van::{Message, Urgency};
 use crate::wire::frame::value_type::ValueType;
 use crate::wire::frame::{Meta, Stream};
@@ -17,8 +18,8 @@ use crate::{Error, Result};
 
 /// A handler of pushes and pulls. They wait until one is set.
 pub const PSLITE_HANDLES_DATA: i32 = 0;
-/// A handler of commands, whose calls never overlap with those for data. Until one is set, commands get an
-/// empty reply; they wait half a second from the customer's making for one.
+/// A handler of commands, whose calls never overlap with those for data. Commands wait for one while the
+/// customer has no handler for data either, and its node has not gone on to a barrier. Then they get an empty reply.
 pub const PSLITE_HANDLES_COMMANDS: i32 = 1;
 /// A handler of the replies to commands, and on a bare customer of all replies. It runs on the thread of the
 /// callbacks.
@@ -208,9 +209,9 @@ pub unsafe extern "C" fn pslite_command(
     }
 }
 
-/// Answers a request, from any thread and without waiting for the peer. If `release` is null the arrays are
-/// copied, for which the call waits for their event. Otherwise they must stay valid until it is called. It is no error that the asker has left, or that
-/// the job has ended.
+/// Answers a request, from any thread. It waits for room in a queue past `PS_SEND_QUEUE_BYTES`. If `release` is
+/// null the arrays are copied, for which the call waits for their event. Otherwise they must stay valid until it is
+/// called. It is no error that the asker has left, or that the job has ended.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pslite_respond(
     customer: *mut pslite_customer,
@@ -223,13 +224,13 @@ pub unsafe extern "C" fn pslite_respond(
         let mut loan = Loan::new(context, release);
         pslite_customer::call(customer, |handle| {
             let (replier, pool) = (&handle.customer.replier, handle.customer.replier.pool()?);
-            let (peer, meta, content, events) = required(reply, "reply")?.open(pool)?;
-            replier.respond(
-                peer,
-                Meta { request: false, room: 0, ..meta },
-                loan.payload(pool, content, events)?,
-                events,
-            )
+            let reply = required(reply, "reply")?;
+            let (peer, meta, content, events) = reply.open(pool)?;
+            let mut payload = loan.payload(pool, content, events)?;
+            if let Payload::Lent(lent) = &mut payload {
+                lent.is_view = reply.meta.is_view;
+            }
+            replier.respond(peer, Meta { request: false, room: 0, ..meta }, payload, events)
         })
     }
 }

@@ -85,6 +85,9 @@ pub struct pslite_meta {
     /// Which of the processes that have held the sender's rank has sent it. A reply that gives it back is not
     /// delivered to a later one. 0 is any.
     pub incarnation: u32,
+    /// Whether the program keeps the values that it sends anyway. They then do not count against
+    /// `PS_SEND_QUEUE_BYTES`. It does not travel.
+    pub is_view: bool,
 }
 
 /// Some bytes. `data` may be null if there are none.
@@ -163,6 +166,7 @@ impl From<Message> for pslite_received {
             dst_device_type,
             dst_device_id,
             room,
+            is_view: false,
             incarnation,
         };
         let memory = pslite_memory::of(received.vals().gpu());
@@ -207,6 +211,7 @@ impl pslite_meta {
             dst_device_id,
             room,
             incarnation,
+            is_view: _,
         } = *self;
         let peer = node_of(peer)?;
         if arrays > 3 {

@@ -83,6 +83,8 @@ pub struct pslite_request {
     pub dst_device_type: u8,
     /// As in `pslite_meta`.
     pub dst_device_id: i8,
+    /// As in `pslite_meta`.
+    pub is_view: bool,
     /// Any number, for the server's handler.
     pub cmd: i32,
     /// A higher one overtakes lower ones that are still queued.
@@ -156,6 +158,7 @@ struct Foreign {
     governor: Option<Arc<pslite_node>>,
     owned: Owned,
     inputs: Option<Hold>,
+    is_view: bool,
 }
 
 // SAFETY: the header says that a request's arrays and functions are used on any thread.
@@ -206,6 +209,10 @@ impl Caller for Foreign {
         };
         // SAFETY: the function takes the request's context.
         self.callback.inspect(|callback| unsafe { callback(self.owned.context(), status) });
+    }
+
+    fn sends_view(&self) -> bool {
+        self.is_view
     }
 
     fn take_inputs(&mut self) -> Option<Hold> {
@@ -262,13 +269,24 @@ unsafe fn submit_foreign(
         submit(
             &handle.customer,
             &order,
-            Foreign { value_bytes, vals, grow_vals, lens, received, callback, governor, owned, inputs },
+            Foreign {
+                value_bytes,
+                vals,
+                grow_vals,
+                lens,
+                received,
+                callback,
+                governor,
+                owned,
+                inputs,
+                is_view: request.is_view,
+            },
         )
     }
 }
 
-/// Starts a request, from any thread and without waiting for a peer. One that reaches no server finishes, with
-/// its callback, before the call returns.
+/// Starts a request, from any thread. It waits only for room in a queue past `PS_SEND_QUEUE_BYTES`. One that
+/// reaches no server finishes, with its callback, before the call returns.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pslite_submit(
     customer: *mut pslite_customer,

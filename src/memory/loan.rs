@@ -7,10 +7,11 @@ use super::gpu::Path;
 use super::{Content, Extent, Pool, PoolBox, SECTIONS, Sections, VALS};
 use crate::cuda::GpuSpan;
 use crate::error::Result;
+use crate::reclaim;
 
 /// An owner that counts the holds on its memory.
 pub(crate) trait Release: Send + Sync + 'static {
-    fn release(&self, token: i32);
+    fn release(self: Arc<Self>, token: i32);
 }
 
 /// Keeps memory valid until dropped. Dropping may run a program's deleter, so never do it under a lock.
@@ -37,9 +38,10 @@ impl Hold {
 
     /// A hold that drops its owner.
     pub fn owning<T: Send + 'static>(pool: &Arc<Pool>, owner: T) -> Result<Self> {
-        unsafe extern "C" fn release<T>(owner: NonNull<()>, _: i32) {
+        unsafe extern "C" fn release<T: Send + 'static>(owner: NonNull<()>, _: i32) {
             // SAFETY: the pointer is the one from `into_raw` below, and a hold is dropped once.
-            drop(unsafe { PoolBox::from_raw(owner.cast::<T>()) });
+            let owner = unsafe { PoolBox::from_raw(owner.cast::<T>()) };
+            reclaim::run(move || drop(owner));
         }
         Ok(Self { owner: PoolBox::new(pool, owner)?.into_raw().cast(), token: 0, release: release::<T> })
     }
@@ -57,6 +59,8 @@ pub(crate) struct Lent {
     host: [NonNull<[u8]>; SECTIONS],
     gpu: Option<GpuSpan>,
     hold: Hold,
+    /// Whether the program keeps the values anyway, so that a queue which holds this keeps no memory alive.
+    pub is_view: bool,
 }
 
 // SAFETY: the sections are only read, and the hold may be sent.
@@ -66,7 +70,7 @@ impl Lent {
     /// # Safety
     /// The content stays valid until `hold` is dropped.
     pub unsafe fn new(Content { host, gpu }: Content<'_>, hold: Hold) -> Self {
-        Self { host: host.map(NonNull::from), gpu, hold }
+        Self { host: host.map(NonNull::from), gpu, hold, is_view: false }
     }
 
     /// Takes an owner, and lends what `view` finds in it.
@@ -101,7 +105,8 @@ impl Lent {
 
     /// The same, which also keeps `companion` until it is dropped.
     pub fn with(self, pool: &Arc<Pool>, companion: impl Send + 'static) -> Result<Self> {
-        Ok(Self { host: self.host, gpu: self.gpu, hold: Hold::owning(pool, (self.hold, companion))? })
+        let Self { host, gpu, hold, is_view } = self;
+        Ok(Self { host, gpu, hold: Hold::owning(pool, (hold, companion))?, is_view })
     }
 
     /// Its values alone, and a copy of the rest.
@@ -111,10 +116,6 @@ impl Lent {
         let rest = Self::copy_of(pool, rest.into())?;
         self.host = vals.map(NonNull::from);
         Ok((self, rest))
-    }
-
-    pub fn into_hold(self) -> Hold {
-        self.hold
     }
 }
 

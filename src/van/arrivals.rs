@@ -49,6 +49,10 @@ enum Source {
     /// With the bytes of the message that no thread has claimed.
     Host(Origin, Range<usize>),
     Device(Offer),
+    /// The peer's memory cannot be read, and it has been asked to send the whole message.
+    Declined,
+    /// That is coming in frames, while a stand-in keeps its place.
+    Sent,
 }
 
 pub(super) struct Fetch {
@@ -64,6 +68,9 @@ pub(super) struct Arrivals {
     pub shelf: Option<PeerShelf>,
     loans: u64,
     has_new_ipc_offers: bool,
+    /// False once a read of the peer's memory has been refused.
+    can_read_process: bool,
+    has_unreadable_loans: bool,
     unclaimed_bytes: usize,
     chunks_out: usize,
     pub growths: u64,
@@ -82,6 +89,8 @@ impl Arrivals {
             shelf: None,
             loans: 0,
             has_new_ipc_offers: false,
+            can_read_process: true,
+            has_unreadable_loans: false,
             unclaimed_bytes: 0,
             chunks_out: 0,
             growths: 0,
@@ -116,15 +125,16 @@ impl Arrivals {
         message: Message,
         addresses: [u64; SECTIONS],
     ) -> std::result::Result<(), Malformed> {
-        let fetch =
-            self.next_loan(Source::Host(Origin::Process(addresses), 0..message.total()), message.total())?;
+        let unclaimed = 0..if self.can_read_process { message.total() } else { 0 };
+        let fetch = self.next_loan(Source::Host(Origin::Process(addresses), unclaimed), message.total())?;
+        self.has_unreadable_loans |= !self.can_read_process;
         self.add(message, Some(fetch));
         Ok(())
     }
 
     pub fn add(&mut self, message: Message, fetch: Option<Fetch>) {
-        if let Some(Fetch { source: Source::Host(..), missing, .. }) = fetch {
-            self.unclaimed_bytes += missing;
+        if let Some(Fetch { source: Source::Host(_, unclaimed), .. }) = &fetch {
+            self.unclaimed_bytes += unclaimed.len();
         }
         let rank = message.meta.rank();
         let index = self.queue.partition_point(|(earlier, _)| earlier.meta.rank() >= rank);
@@ -188,18 +198,50 @@ impl Arrivals {
         self.queue.iter_mut().find(|(_, fetch)| fetch.as_ref().is_some_and(|fetch| fetch.loan == loan))
     }
 
-    /// Takes out the message of a loan that has been declined, until `put_back`.
-    pub fn take_declined(&mut self, loan: u64) -> std::result::Result<Message, Malformed> {
-        match self.entry_of(loan) {
-            Some((
-                message,
-                Some(Fetch { source: Source::Device(Offer { step: step @ Step::Declined, .. }), .. }),
-            )) => {
-                *step = Step::Sent;
-                Ok(message.take_leaving_stand_in())
+    /// Gives up on the loans in the peer's process, present and future.
+    pub fn stop_reading_process(&mut self) {
+        (self.can_read_process, self.has_unreadable_loans) = (false, true);
+        for (_, fetch) in &mut self.queue {
+            if let Some(Fetch { source: Source::Host(Origin::Process(_), unclaimed), .. }) = fetch {
+                self.unclaimed_bytes -= std::mem::take(unclaimed).len();
             }
-            _ => Err(Malformed(format!("loan {loan} has not been declined"))),
         }
+    }
+
+    /// Shows `decline` each loan that has been given up, as soon as no thread can be writing to its message.
+    #[inline]
+    pub fn decline_unreadable(&mut self, mut decline: impl FnMut(u64)) {
+        if !self.has_unreadable_loans || self.chunks_out > 0 {
+            return;
+        }
+        self.has_unreadable_loans = false;
+        for (message, fetch) in &mut self.queue {
+            if let Some(Fetch { loan, source: source @ Source::Host(Origin::Process(_), _), .. }) = fetch {
+                *source = Source::Declined;
+                message.restart();
+                decline(*loan);
+            }
+        }
+    }
+
+    /// Takes out the message of a loan that has been declined, until `put_back`. Also says which of its bytes come.
+    pub fn take_declined(&mut self, loan: u64) -> std::result::Result<(Message, Range<usize>), Malformed> {
+        let not_declined = || Malformed(format!("loan {loan} has not been declined"));
+        let Some((message, Some(Fetch { source, .. }))) = self.entry_of(loan) else {
+            return Err(not_declined());
+        };
+        let coming = match source {
+            Source::Device(Offer { step: step @ Step::Declined, .. }) => {
+                *step = Step::Sent;
+                message.size(KEYS)..message.size(KEYS) + message.size(VALS)
+            }
+            Source::Declined => {
+                *source = Source::Sent;
+                0..message.total()
+            }
+            _ => return Err(not_declined()),
+        };
+        Ok((message.take_leaving_stand_in(), coming))
     }
 
     pub fn put_back(&mut self, loan: u64, message: Message) {
@@ -223,7 +265,7 @@ impl Arrivals {
                 Source::Device(Offer { step: Step::Copying(_), started, .. }) => {
                     message.size(VALS) - *started
                 }
-                Source::Device(_) => 0,
+                _ => 0,
             };
             if rest == 0 {
                 continue;
@@ -249,7 +291,7 @@ impl Arrivals {
                     *started = part.end;
                     message.size(KEYS) + part.start..message.size(KEYS) + part.end
                 }
-                Source::Device(_) => unreachable!("it has nothing to claim"),
+                _ => unreachable!("it has nothing to claim"),
             };
             chunk.len += part.len();
             chunk.parts.push((*loan, part));
@@ -264,9 +306,19 @@ impl Arrivals {
         self.chunks_out -= 1;
         let mut completed = ArrayVec::new();
         for (loan, part) in chunk.parts.iter().filter(|_| is_fetched) {
+            if !self.can_read_process && self.is_in_process(*loan) {
+                continue;
+            }
             completed.extend(self.note_fetched(*loan, |_, _| part.clone())?.then_some(*loan));
         }
         Ok(completed)
+    }
+
+    fn is_in_process(&mut self, loan: u64) -> bool {
+        matches!(
+            self.entry_of(loan),
+            Some((_, Some(Fetch { source: Source::Host(Origin::Process(_), _), .. })))
+        )
     }
 
     /// Counts the next bytes that RDMA has read, and returns whether they were the last of their loan.

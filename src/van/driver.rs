@@ -3,10 +3,11 @@
 
 use std::io;
 use std::os::fd::AsFd;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::{Duration, Instant};
 
+use super::backoff::{SpinBackoff, YieldBackoff};
 use super::crew::Workload;
 use super::duty::Duty;
 use super::pipe::Pipe;
@@ -20,8 +21,8 @@ use crate::sys::{Doorbell, Timer, wait_readable};
 const SPIN: Duration = Duration::from_micros(200);
 /// From then on it yields between polls, since the thread that it waits for may need its core.
 const POLITE_AFTER: Duration = Duration::from_micros(5);
-/// After this many spins in vain, only one wait in 2 to that power still tries.
-const MAX_MISSES: u32 = 6;
+/// How long it polls in vain on a host that is too busy for yields.
+const SPIN_WITHOUT_YIELDS: Duration = Duration::from_micros(20);
 /// How long deferred output, or a sleeper whose poller has left, waits for the I/O thread.
 const DEFERRAL: Duration = Duration::from_micros(50);
 /// The same for output that closely follows deferred output. Its sender is in a burst, which each wake-up interrupts.
@@ -40,13 +41,14 @@ const FIRST_DEVICE_BELL: u64 = 1 << 32;
 struct Waking {
     rang: bool,
     expired: bool,
-    has_socket: bool,
+    /// Whether a link had something to do.
+    has_work: bool,
 }
 
 pub(super) struct Driver {
     duty: Duty,
-    misses: AtomicU32,
-    skips: AtomicU32,
+    spins: SpinBackoff,
+    yields: YieldBackoff,
     doorbell: Doorbell,
     timer: Timer,
     /// When the latest deferral of output ends.
@@ -58,8 +60,8 @@ impl Driver {
     pub fn new() -> io::Result<Self> {
         Ok(Self {
             duty: Duty::default(),
-            misses: 0.into(),
-            skips: 0.into(),
+            spins: SpinBackoff::default(),
+            yields: YieldBackoff::new(),
             doorbell: Doorbell::new()?,
             timer: Timer::new()?,
             deferred_until: Mutex::default(),
@@ -112,25 +114,30 @@ impl Driver {
         self.is_stopped.load(SeqCst)
     }
 
-    /// Spinning backs off while it does not pay. Only the spinner calls this.
-    fn budget(&self) -> Duration {
-        let skips = self.skips.load(Relaxed);
-        self.skips.store(skips.saturating_sub(1), Relaxed);
-        if skips == 0 { SPIN } else { Duration::ZERO }
-    }
-
-    fn learn(&self, has_paid: bool) {
-        let misses = if has_paid { 0 } else { (self.misses.load(Relaxed) + 1).min(MAX_MISSES) };
-        self.misses.store(misses, Relaxed);
-        self.skips.store((1 << misses) / 2 - u32::from(misses > 0), Relaxed);
+    /// For an I/O thread that has seen work and could not take it. Another thread is in the middle of that work, and may
+    /// need this core to finish it.
+    fn give_way(&self) {
+        if !self.yields.try_yield() {
+            std::thread::sleep(SPIN_WITHOUT_YIELDS);
+        }
     }
 }
 
-/// For an I/O thread that has seen work, and so will not sleep. Another thread may be in the middle of that work, and
-/// need this core to finish it.
-fn give_way_if(has_work: bool) {
-    if has_work {
-        std::thread::yield_now();
+/// The calling thread's turn to poll. However that ends, also by a panic, the I/O thread takes over.
+struct Spinner<'a> {
+    van: &'a Van,
+    is_done: bool,
+}
+
+impl Drop for Spinner<'_> {
+    fn drop(&mut self) {
+        let driver = &self.van.driver;
+        driver.duty.stop_spinning();
+        if !self.is_done && driver.duty.uncover() {
+            driver.kick();
+        } else if driver.duty.hands_over() || self.van.has_chores() {
+            driver.nudge();
+        }
     }
 }
 
@@ -211,37 +218,37 @@ impl Van {
         if !driver.duty.start_spinning() {
             return false;
         }
-        let budget = driver.budget();
+        let mut spinner = Spinner { van: self, is_done: false };
+        let should_spin = driver.spins.should_spin();
         let mut idle_since = None;
-        let done = loop {
+        loop {
             let moved = self.poll(sink);
-            if !budget.is_zero() || moved {
+            if should_spin || moved {
                 driver.duty.cover();
             }
-            if is_done() {
-                break true;
+            spinner.is_done = is_done();
+            if spinner.is_done {
+                break;
             }
             if moved {
                 idle_since = None;
                 continue;
             }
             let idle = idle_since.get_or_insert_with(Instant::now).elapsed();
-            match idle {
-                _ if idle >= budget => break false,
-                _ if idle >= POLITE_AFTER => std::thread::yield_now(),
-                _ => std::hint::spin_loop(),
+            if !should_spin || idle >= SPIN {
+                break;
             }
-        };
-        if !budget.is_zero() {
-            driver.learn(done);
+            if idle < POLITE_AFTER || !driver.yields.try_yield() {
+                if idle >= SPIN_WITHOUT_YIELDS {
+                    break;
+                }
+                std::hint::spin_loop();
+            }
         }
-        driver.duty.stop_spinning();
-        if !done && driver.duty.uncover() {
-            driver.kick();
-        } else if driver.duty.hands_over() || self.has_chores() {
-            driver.nudge();
+        if should_spin {
+            driver.spins.learn(spinner.is_done);
         }
-        done
+        spinner.is_done
     }
 
     /// Says that something waits for a message without polling. Undo it with `expect_less`.
@@ -281,7 +288,9 @@ impl Van {
             let patience = Instant::now() + STANDBY_TICK;
             let has_moved = is_needed() && self.poll(sink);
             while has_moved && Instant::now() < patience && is_needed() && self.poll(sink) {}
-            give_way_if(waking.has_socket && !has_moved);
+            if waking.has_work && !has_moved {
+                driver.give_way();
+            }
             waking = self.stand_by().unwrap_or_else(|| self.watch());
             if waking.rang {
                 driver.doorbell.silence();
@@ -301,11 +310,10 @@ impl Van {
             return None;
         }
         let has_work = !duty.is_spinning() && self.has_chores();
-        give_way_if(has_work);
         let limit = if has_work { Duration::ZERO } else { STANDBY_TICK };
         let [rang, expired] = wait_readable([doorbell.as_fd(), timer.as_fd()], Some(limit));
         duty.end_standby(!(has_work || rang || expired));
-        Some(Waking { rang, expired, has_socket: false })
+        Some(Waking { rang, expired, has_work })
     }
 
     /// Sleeps until a link has something to do.
@@ -314,10 +322,9 @@ impl Van {
         in_memory().for_each(|pipe| pipe.arm());
         self.fabric().inspect(|fabric| fabric.arm());
         let has_work = in_memory().any(|pipe| pipe.has_input()) || self.has_chores();
-        give_way_if(has_work);
         let Driver { doorbell, timer, .. } = &self.driver;
         let descriptors = [doorbell.as_fd(), timer.as_fd(), self.sockets.as_fd(), self.bells.as_fd()];
         let [rang, expired, has_socket, _] = wait_readable(descriptors, has_work.then_some(Duration::ZERO));
-        Waking { rang, expired, has_socket }
+        Waking { rang, expired, has_work: has_work || has_socket }
     }
 }

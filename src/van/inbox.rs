@@ -2,6 +2,7 @@
 
 use std::io::{self, IoSliceMut};
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 
@@ -10,7 +11,7 @@ use super::batch::MAX_UNFINISHED;
 use super::message::Message;
 use super::pipe::Pipe;
 use super::{End, SMALL_BYTES};
-use crate::memory::SECTIONS;
+use crate::memory::{Pool, SECTIONS};
 use crate::wire::Malformed;
 use crate::wire::frame::{Envelope, Frame, KEYS, VALS, Way};
 
@@ -145,9 +146,9 @@ impl Inbox {
         self.begin(Unfinished { missing: 0..message.total() - message.size(VALS), message, coming }, piece)
     }
 
-    pub fn begin_values(&mut self, loan: u64, piece: u32) -> Result<(), End> {
-        let message = self.arrivals.take_declined(loan)?;
-        let missing = message.size(KEYS)..message.size(KEYS) + message.size(VALS);
+    pub fn begin_values(&mut self, pool: &Arc<Pool>, loan: u64, piece: u32) -> Result<(), End> {
+        let (mut message, missing) = self.arrivals.take_declined(loan)?;
+        message.provide(pool).map_err(End::refusal)?;
         self.begin(Unfinished { message, coming: Coming::Values(loan), missing }, piece)
     }
 

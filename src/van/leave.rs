@@ -64,6 +64,11 @@ impl Van {
         })
     }
 
+    /// How many requests to this peer were never sent, because its link ended first.
+    pub fn dropped_requests(&self, peer: NodeId) -> usize {
+        self.link(peer.index()).map_or(0, |link| link.sender.dropped_requests())
+    }
+
     pub fn connected_peers(&self) -> Vec<NodeId> {
         self.live_peers(|link| link.pipe().is_some())
     }

@@ -24,6 +24,7 @@ use super::tcp::is_break;
 use super::{End, Sink, Van};
 use crate::memory::gpu::{Blocks, Path};
 use crate::memory::{IN_PLACE_FROM, Place};
+use crate::reclaim::NoProgramCode;
 use crate::sync::{Mutex, MutexGuard};
 use crate::wire::control::Holder;
 use crate::wire::frame::{Frame, Meta, VALS};
@@ -223,6 +224,8 @@ impl Link {
         pipe: Option<&dyn Pipe>,
         leftovers: &mut Leftovers<S>,
     ) -> Result<(), End> {
+        // A turn that fails may drop a message, and with it the last hold on a request.
+        let _locked = NoProgramCode::begin();
         let (mut reads_left, rdma) = (READS_PER_TURN, pipe.and_then(Pipe::as_rdma));
         rdma.map_or(Ok(()), |rdma| self.finish_reads(&mut receiver.inbox.arrivals, rdma))?;
         while !leftovers.is_full() && !receiver.must_release {
@@ -267,7 +270,10 @@ impl Link {
         let arrivals = &mut receiver.inbox.arrivals;
         match self.pipe().and_then(Pipe::as_rdma) {
             Some(rdma) => self.start_reads(van, sink, arrivals, rdma)?,
-            None => self.answer_ipc_offers(van, sink, arrivals),
+            None => {
+                self.answer_ipc_offers(van, sink, arrivals);
+                self.decline_unreadable(arrivals);
+            }
         }
         Ok(())
     }

@@ -282,6 +282,13 @@ impl Message {
         self.upload.iter_mut().for_each(|upload| upload.path = path);
     }
 
+    /// Forgets which bytes have arrived, since all are going to come again.
+    pub(super) fn restart(&mut self) {
+        if let Some(upload) = &mut self.upload {
+            upload.restart();
+        }
+    }
+
     pub(super) fn is_staged(&self) -> bool {
         self.upload.as_ref().is_some_and(|upload| upload.is_staged())
     }

@@ -1,11 +1,14 @@
 //! Links to peers: ordered, flow-controlled messages over any transport.
 
 mod arrivals;
+mod backlog;
+mod backoff;
 mod batch;
 mod bodies;
 pub(crate) mod channel;
 mod chunk;
 pub(crate) mod connect;
+mod credit;
 mod crew;
 mod downloads;
 mod driver;
@@ -36,7 +39,7 @@ mod tests;
 use std::io;
 use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
 use self::crew::Crew;
@@ -57,6 +60,7 @@ use crate::trace::{Departures, Trace};
 use crate::wire::control::{Holder, Incarnation};
 use crate::wire::frame::Envelope;
 
+pub(crate) use backlog::{Backlog, Pressure, weight_of};
 pub(crate) use crew::crew_size;
 pub(crate) use end::{CLOSED_WITHOUT_GOODBYE, End};
 pub(crate) use leave::wait_until;
@@ -87,6 +91,9 @@ pub(crate) trait Sink {
     /// Runs under the link's lock.
     fn link_broke(&self, peer: Holder, broken: Break);
 
+    /// The peer cannot fetch this process's memory any more. Runs under the link's lock.
+    fn stopped_lending(&self, _peer: NodeId) {}
+
     /// A message waits for a peer to which there is no link yet.
     fn needs_link(&self, peer: NodeId);
 }
@@ -95,6 +102,8 @@ pub(crate) struct Van {
     pool: Arc<Pool>,
     max_message_bytes: u64,
     queue_capacity: usize,
+    /// What the messages in all outboxes keep alive.
+    queued_bytes: Arc<AtomicU64>,
     /// By node id.
     links: Box<[Latest<Link>]>,
     /// By node id: the process that messages go to, or will once it is there.
@@ -122,6 +131,7 @@ impl Van {
             pool,
             max_message_bytes,
             queue_capacity: (16_384 / peers.max(1) as usize).clamp(128, 1024),
+            queued_bytes: Arc::default(),
             links: (0..ids).map(|_| Latest::new()).collect(),
             incarnations: (0..ids).map(|_| 1.into()).collect(),
             existing: (0..ids).map(|_| 0.into()).collect(),
@@ -153,7 +163,7 @@ impl Van {
         let departures = self.trace.get().map(|trace| Departures::new(trace, peer.id));
         Link::new(
             peer,
-            Outbox::new(self.pool.clone(), self.queue_capacity, departures),
+            Outbox::new(self.pool.clone(), self.queue_capacity, self.queued_bytes.clone(), departures),
             Inbox::new(self.queue_capacity),
         )
     }

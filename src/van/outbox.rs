@@ -3,23 +3,23 @@
 use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
+use super::backlog::{Backlog, Pressure};
 use super::batch::{Batch, FRAME_BYTES, frame_buffer};
-use super::message::cost;
+use super::credit::{Credit, Debts};
 use crate::error::Result;
-use crate::memory::{Buffer, Hold, Lent, Pool, PoolBox, Sections};
+use crate::memory::{Buffer, Lent, Pool, PoolBox, Sections};
 use crate::queue::PriorityQueue;
 use crate::trace::Departures;
-use crate::wire::frame::{Envelope, Frame, Stream, VALS, Way};
+use crate::wire::frame::{Envelope, Frame, Meta, Stream, VALS, Way};
 
 /// Messages up to this size are copied when they are sent, which costs less than keeping track of them.
 pub(crate) const SMALL_BYTES: usize = 4 << 10;
 /// From this size on, the system call that fetches a message costs less than a second copy.
 const LOAN_FROM_BYTES: u64 = 32 << 10;
-/// The cost of the requests of one stream that may be received and not yet handled. Part of the protocol.
-const WINDOW: u64 = 8 << 20;
-/// What higher priorities may cost beyond that. Otherwise one large request would hold them back until it is handled.
-const OVERDRAFT: u64 = 1 << 20;
+/// The first streams get their queues before they need them, so that a first burst does not allocate.
+const READY_QUEUES: usize = 8;
 
 /// A message whose values the peer gets by itself.
 pub(super) struct Offered {
@@ -35,14 +35,13 @@ pub(super) enum Body {
     Small(Buffer),
     Large(Lent),
     Offered(PoolBox<Offered>),
-    /// The values of this loan.
-    Declined(u64, PoolBox<Offered>),
+    /// What the peer has not fetched of the loan with this number.
+    Declined(u64, Lent),
 }
 
 /// Keeps what the peer is to fetch.
 pub(super) enum Loan {
-    #[expect(dead_code, reason = "the field exists to be dropped")]
-    Whole(Hold),
+    Whole(Lent),
     Offered(PoolBox<Offered>),
 }
 
@@ -59,47 +58,41 @@ impl Loan {
 enum Source {
     Replies,
     Declined,
-    Flow(usize),
+    Requests(usize),
 }
 
 struct Queued {
     envelope: Envelope,
     number: u64,
+    /// What it adds to its queue's backlog.
+    weight: u64,
     body: Body,
 }
 
-/// The requests of one stream, in both directions.
-struct Flow {
-    stream: Stream,
-    waiting: PriorityQueue<Queued>,
-    spent: u64,
-    limit: u64,
-    handled: u64,
-    granted: u64,
-    /// Requests above this priority may start without credit, while `spent` stays within this.
-    overdraft: (i32, u64),
+/// A loan that the peer has yet to fetch.
+struct Lending {
+    envelope: Envelope,
+    /// What it adds to the backlog of replies. Credit bounds the loans of requests.
+    weight: u64,
+    loan: Loan,
 }
 
-impl Flow {
-    /// The request that is next, if it may start.
-    fn admitted(&self) -> Option<&Queued> {
-        self.waiting.peek().filter(|Queued { envelope, .. }| {
-            let (priority, limit) = self.overdraft;
-            self.spent < self.limit
-                || envelope.meta.priority > priority && self.spent + cost(envelope.total()) <= limit
-        })
-    }
+struct Queue {
+    messages: PriorityQueue<Queued>,
+    backlog: Backlog,
+}
 
-    fn take(&mut self) -> Option<Queued> {
-        self.waiting.pop().inspect(|queued| self.spend(&queued.envelope))
-    }
-
-    fn spend(&mut self, envelope: &Envelope) {
-        let has_credit = self.spent < self.limit;
-        self.spent += cost(envelope.total());
-        if has_credit {
-            self.overdraft = (envelope.meta.priority, self.spent + OVERDRAFT);
+impl Queue {
+    fn new(capacity: usize, total: &Arc<AtomicU64>) -> Self {
+        Self {
+            messages: PriorityQueue::with_capacity(capacity),
+            backlog: Backlog::new(total.clone(), capacity),
         }
+    }
+
+    /// That of its requests, if it has any.
+    fn stream(&self) -> Option<Stream> {
+        self.messages.peek().map(|next| next.envelope.meta.stream)
     }
 }
 
@@ -107,15 +100,22 @@ pub(super) struct Outbox {
     pool: Arc<Pool>,
     /// Frames that go at the start of the next batch.
     staged: Vec<u8>,
-    replies: PriorityQueue<Queued>,
-    flows: Vec<Flow>,
-    /// The values of requests that have spent their credit already. Only links that carry GPU memory have it.
+    replies: Queue,
+    /// Each has the requests of one stream. An empty one serves whichever stream needs it next.
+    requests: Vec<Queue>,
+    credit: Credit,
+    debts: Debts,
+    /// The declined loans of requests, which have spent their credit already. Few links ever have any.
     declined: Option<PriorityQueue<Queued>>,
     queue_capacity: usize,
+    /// The sum of the node's backlogs.
+    queued_bytes: Arc<AtomicU64>,
     queued: u64,
     is_mid_message: bool,
+    /// The stream of the request that has started last.
+    latest_stream: Stream,
     /// The loans from `first_loan` on. Those that have ended out of turn are `None`.
-    loans: VecDeque<Option<Loan>>,
+    loans: VecDeque<Option<Lending>>,
     first_loan: u64,
     /// Whether the peer fetches large messages.
     pub lends: bool,
@@ -123,16 +123,25 @@ pub(super) struct Outbox {
 }
 
 impl Outbox {
-    pub fn new(pool: Arc<Pool>, queue_capacity: usize, departures: Option<Box<Departures>>) -> Self {
+    pub fn new(
+        pool: Arc<Pool>,
+        queue_capacity: usize,
+        queued_bytes: Arc<AtomicU64>,
+        departures: Option<Box<Departures>>,
+    ) -> Self {
         Self {
             pool,
             staged: frame_buffer(),
-            replies: PriorityQueue::with_capacity(queue_capacity),
-            flows: Vec::new(),
+            replies: Queue::new(queue_capacity, &queued_bytes),
+            requests: Vec::new(),
+            credit: Credit::default(),
+            debts: Debts::default(),
             declined: None,
             queue_capacity,
+            queued_bytes,
             queued: 0,
             is_mid_message: false,
+            latest_stream: Stream::default(),
             loans: VecDeque::with_capacity(queue_capacity),
             first_loan: 0,
             lends: false,
@@ -140,29 +149,12 @@ impl Outbox {
         }
     }
 
-    fn flow(&mut self, stream: Stream) -> &mut Flow {
-        let index = self.flows.iter().position(|flow| flow.stream == stream).unwrap_or_else(|| {
-            let waiting = PriorityQueue::with_capacity(self.queue_capacity);
-            self.flows.push(Flow {
-                stream,
-                waiting,
-                spent: 0,
-                limit: WINDOW,
-                handled: 0,
-                granted: WINDOW,
-                overdraft: (0, 0),
-            });
-            self.flows.len() - 1
-        });
-        &mut self.flows[index]
-    }
-
     pub fn stage(&mut self, frame: &Frame) {
         frame.encode(&mut self.staged);
     }
 
     #[inline]
-    pub fn push_small(&mut self, envelope: Envelope, sections: Sections<'_>) -> Result<()> {
+    pub fn push_small(&mut self, envelope: Envelope, sections: Sections<'_>, weight: u64) -> Result<()> {
         if self.admits_at_once(&envelope) {
             Frame::encode_message(&envelope, envelope.total() as u32, &mut self.staged);
             for section in sections.into_iter().filter(|section| !section.is_empty()) {
@@ -170,7 +162,7 @@ impl Outbox {
             }
             self.departures.iter_mut().for_each(|departures| departures.stage(&envelope.meta));
         } else {
-            self.enqueue(envelope, Body::Small(self.pool.concatenate(&sections)?));
+            self.enqueue(envelope, Body::Small(self.pool.concatenate(&sections)?), weight);
         }
         Ok(())
     }
@@ -190,29 +182,48 @@ impl Outbox {
             return false;
         }
         if !envelope.meta.request {
-            return self.replies.is_empty();
+            return self.replies.messages.is_empty();
         }
-        let flow = self.flow(envelope.meta.stream);
-        let admits = flow.waiting.is_empty() && flow.spent < flow.limit;
-        if admits {
-            flow.spend(envelope);
+        let is_admitted = self.credit.try_spend(envelope);
+        if self.requests.len() < self.credit.streams().len().min(READY_QUEUES) {
+            self.add_queue();
         }
-        admits
+        is_admitted
     }
 
-    pub fn enqueue(&mut self, envelope: Envelope, body: Body) {
+    #[cold]
+    fn add_queue(&mut self) -> usize {
+        self.requests.push(Queue::new(self.queue_capacity, &self.queued_bytes));
+        self.requests.len() - 1
+    }
+
+    fn queue_of(&self, stream: Option<Stream>) -> Option<usize> {
+        self.requests.iter().position(|queue| queue.stream() == stream)
+    }
+
+    pub fn enqueue(&mut self, envelope: Envelope, body: Body, weight: u64) {
+        let Meta { stream, priority, request, .. } = envelope.meta;
+        let queue = if request {
+            self.credit.announce(stream);
+            let index = self.queue_of(Some(stream)).or_else(|| self.queue_of(None));
+            let index = index.unwrap_or_else(|| self.add_queue());
+            &mut self.requests[index]
+        } else {
+            &mut self.replies
+        };
         self.queued += 1;
-        let (meta, queued) = (envelope.meta, Queued { envelope, number: self.queued, body });
-        let queue = if meta.request { &mut self.flow(meta.stream).waiting } else { &mut self.replies };
-        let grew = queue.push(meta.priority, queued);
+        queue.backlog.add(priority, weight);
+        let grew = queue.messages.push(priority, Queued { envelope, number: self.queued, weight, body });
         self.pool.count_growth(grew);
     }
 
     /// The message to start next, and where it waits.
     fn next(&self) -> Option<(&Queued, Source)> {
-        self.replies.peek().map(|reply| (reply, Source::Replies)).or_else(|| {
-            let flows = self.flows.iter().enumerate();
-            let firsts = flows.filter_map(|(index, flow)| Some((flow.admitted()?, Source::Flow(index))));
+        self.replies.messages.peek().map(|reply| (reply, Source::Replies)).or_else(|| {
+            let firsts = self.requests.iter().enumerate().filter_map(|(index, queue)| {
+                let first = queue.messages.peek().filter(|first| self.credit.admits(&first.envelope))?;
+                Some((first, Source::Requests(index)))
+            });
             let declined =
                 self.declined.as_ref().and_then(|declined| Some((declined.peek()?, Source::Declined)));
             firsts
@@ -221,11 +232,19 @@ impl Outbox {
         })
     }
 
+    /// A reply still counts in the backlog afterwards.
     fn take_next(&mut self, batch: &Batch) -> Option<Queued> {
         match self.next().filter(|(queued, _)| batch.can_start(queued.envelope.meta.rank()))?.1 {
-            Source::Replies => self.replies.pop(),
+            Source::Replies => self.replies.messages.pop(),
             Source::Declined => self.declined.as_mut()?.pop(),
-            Source::Flow(index) => self.flows[index].take(),
+            Source::Requests(index) => {
+                let Queue { messages, backlog } = &mut self.requests[index];
+                let request = messages.pop()?;
+                backlog.remove(request.envelope.meta.priority, request.weight);
+                self.credit.spend(&request.envelope);
+                self.latest_stream = request.envelope.meta.stream;
+                Some(request)
+            }
         }
     }
 
@@ -252,7 +271,7 @@ impl Outbox {
         self.departures.iter_mut().for_each(|departures| departures.leave(batch.unfinished()));
     }
 
-    fn start(&mut self, Queued { envelope, body, .. }: Queued, batch: &mut Batch) {
+    fn start(&mut self, Queued { envelope, body, weight, .. }: Queued, batch: &mut Batch) {
         self.departures.iter_mut().for_each(|departures| departures.begin(&envelope.meta));
         let rank = envelope.meta.rank();
         match body {
@@ -266,7 +285,7 @@ impl Outbox {
                 let addresses =
                     lent.content().host.map(|section| section.as_ptr().expose_provenance() as u64);
                 Frame::Loan { envelope, addresses }.encode(&mut batch.frames);
-                self.lend(Loan::Whole(lent.into_hold()));
+                return self.lend(Lending { envelope, weight, loan: Loan::Whole(lent) });
             }
             Body::Large(lent) => {
                 batch.start(&self.pool, rank, lent, |piece| Frame::Message { envelope, piece })
@@ -274,18 +293,29 @@ impl Outbox {
             Body::Offered(mut offered) => {
                 let (rest, way) = (offered.rest.take().expect("it starts once"), offered.way);
                 batch.start(&self.pool, rank, rest, |piece| Frame::Offer { envelope, piece, way });
-                self.lend(Loan::Offered(offered));
+                return self.lend(Lending { envelope, weight, loan: Loan::Offered(offered) });
             }
-            Body::Declined(loan, mut offered) => {
-                let vals = offered.vals.take().expect("it is declined once");
-                batch.start(&self.pool, rank, vals, |piece| Frame::Values { loan, piece });
+            Body::Declined(loan, lent) => {
+                batch.start(&self.pool, rank, lent, |piece| Frame::Values { loan, piece })
             }
+        }
+        self.count_sent(&envelope.meta, weight);
+    }
+
+    /// Takes a reply out of the backlog. A request has left its own when it started.
+    fn count_sent(&mut self, meta: &Meta, weight: u64) {
+        if !meta.request {
+            self.replies.backlog.remove(meta.priority, weight);
         }
     }
 
-    fn lend(&mut self, loan: Loan) {
+    fn lend(&mut self, lending: Lending) {
+        if self.loans.is_empty() {
+            // This goes back to the first slots, which are cached.
+            self.loans.clear();
+        }
         self.pool.count_growth(self.loans.len() == self.loans.capacity());
-        self.loans.push_back(Some(loan));
+        self.loans.push_back(Some(lending));
     }
 
     /// Whether `fill` would find anything.
@@ -300,67 +330,103 @@ impl Outbox {
 
     /// How many messages wait to be started or fetched.
     pub fn backlog(&self) -> usize {
-        self.replies.len()
-            + self.declined.as_ref().map_or(0, PriorityQueue::len)
-            + self.loans.len()
-            + self.flows.iter().map(|flow| flow.waiting.len()).sum::<usize>()
+        self.replies.messages.len() + self.unstarted_requests() + self.loans.len()
+    }
+
+    fn unstarted_requests(&self) -> usize {
+        let queued: usize = self.requests.iter().map(|queue| queue.messages.len()).sum();
+        queued + self.declined.as_ref().map_or(0, PriorityQueue::len)
+    }
+
+    /// How many requests wait to be started or fetched.
+    pub fn unsent_requests(&self) -> usize {
+        self.unstarted_requests()
+            + self.loans.iter().flatten().filter(|lent| lent.envelope.meta.request).count()
+    }
+
+    /// The queue that such a message would join, if it has one. `written` counts the link's bytes.
+    pub fn pressure(&self, meta: &Meta, written: u64) -> Option<Pressure> {
+        let queue =
+            if meta.request { &self.requests[self.queue_of(Some(meta.stream))?] } else { &self.replies };
+        let mut pressure = queue.backlog.pressure();
+        // While a large message is being written, the queue moves up although nothing leaves it. That does not help a
+        // stream which waits for credit, unless the message is its own.
+        if self.is_mid_message
+            && (!meta.request || !self.lacks_credit_for(queue) || self.latest_stream == meta.stream)
+        {
+            pressure.progress += written;
+        }
+        Some(pressure)
+    }
+
+    /// As [`Backlog::add_around`], for all its queues.
+    pub fn add_around(&self, priority: i32, sums: (u64, u64)) -> (u64, u64) {
+        let queues = self.requests.iter().chain([&self.replies]);
+        queues.fold(sums, |sums, queue| queue.backlog.add_around(priority, sums))
+    }
+
+    fn lacks_credit_for(&self, queue: &Queue) -> bool {
+        queue.messages.peek().is_some_and(|first| !self.credit.admits(&first.envelope))
     }
 
     pub fn lacks_credit(&self) -> bool {
-        self.flows.iter().any(|flow| flow.spent >= flow.limit && !flow.waiting.is_empty())
+        self.requests.iter().any(|queue| self.lacks_credit_for(queue))
     }
 
     /// The streams on which requests have been sent.
     pub fn requested_streams(&self) -> Vec<Stream> {
-        let used = self.flows.iter().filter(|flow| flow.spent > 0 || !flow.waiting.is_empty());
-        used.map(|flow| flow.stream).collect()
+        self.credit.streams().collect()
     }
 
-    fn loan(&mut self, number: u64) -> Option<&mut Option<Loan>> {
-        self.loans.get_mut(number.checked_sub(self.first_loan)? as usize)
+    pub fn close_stream(&mut self, stream: Stream) {
+        self.credit.close(stream);
     }
 
-    /// Takes out a loan that the peer has fetched, unless there is no such loan.
-    pub fn end_loan(&mut self, number: u64) -> Option<Loan> {
-        let loan = self.loan(number)?.take();
+    /// Takes out a loan, if there is one with this number that `matches`.
+    fn take_loan(&mut self, number: u64, matches: impl FnOnce(&Loan) -> bool) -> Option<Lending> {
+        let slot = self.loans.get_mut(number.checked_sub(self.first_loan)? as usize)?;
+        let lending = slot.take_if(|lending| matches(&lending.loan));
         while self.loans.front().is_some_and(Option::is_none) {
             self.loans.pop_front();
             self.first_loan += 1;
         }
-        loan
+        lending
     }
 
-    /// Queues the values of an offer by CUDA IPC, and returns their bytes, unless there is no such offer.
-    pub fn decline(&mut self, number: u64) -> Option<usize> {
-        let bytes = self.loan(number)?.as_ref()?.shared_bytes()?;
-        let Some(Loan::Offered(offered)) = self.end_loan(number) else { unreachable!("it was just seen") };
-        let (envelope, capacity) = (offered.envelope, self.queue_capacity);
+    /// Takes out a loan that the peer has fetched, unless there is no such loan.
+    pub fn end_loan(&mut self, number: u64) -> Option<Loan> {
+        let Lending { envelope, weight, loan } = self.take_loan(number, |_| true)?;
+        self.count_sent(&envelope.meta, weight);
+        Some(loan)
+    }
+
+    /// Queues what the peer was to fetch, if there is a loan with this number that `matches`. Returns its bytes.
+    pub fn decline(&mut self, number: u64, matches: impl FnOnce(&Loan) -> bool) -> Option<usize> {
+        let Lending { envelope, weight, loan } = self.take_loan(number, matches)?;
+        let lent = match loan {
+            Loan::Whole(lent) => lent,
+            Loan::Offered(mut offered) => offered.vals.take().expect("it is declined once"),
+        };
+        let (bytes, capacity) = (lent.content().total(), self.queue_capacity);
         let queue = match envelope.meta.request {
             true => self.declined.get_or_insert_with(|| PriorityQueue::with_capacity(capacity)),
-            false => &mut self.replies,
+            false => &mut self.replies.messages,
         };
         // Its number puts it before the requests that it holds back.
-        let queued = Queued { envelope, number: 0, body: Body::Declined(number, offered) };
+        let queued = Queued { envelope, number: 0, weight, body: Body::Declined(number, lent) };
         self.pool.count_growth(queue.push(envelope.meta.priority, queued));
         Some(bytes)
     }
 
-    pub fn raise_limit(&mut self, stream: Stream, limit: u64) {
-        if let Some(flow) = self.flows.iter_mut().find(|flow| flow.stream == stream) {
-            flow.limit = flow.limit.max(limit);
-        }
+    pub fn take_refund(&mut self, stream: Stream, cost: u64) {
+        self.credit.refund(stream, cost);
     }
 
-    /// Counts the peer's requests as handled, and returns whether that staged a grant.
+    /// Counts the peer's requests as handled, and returns whether that staged a refund.
     pub fn count_handled(&mut self, stream: Stream, cost: u64) -> bool {
-        let flow = self.flow(stream);
-        flow.handled += cost;
-        let limit = flow.handled + WINDOW;
-        let grants = limit - flow.granted >= WINDOW / 4;
-        if grants {
-            flow.granted = limit;
-            self.stage(&Frame::Credit { stream, limit });
-        }
-        grants
+        let before = self.staged.len();
+        self.debts
+            .add(stream, cost, |stream, refund| Frame::Credit { stream, refund }.encode(&mut self.staged));
+        self.staged.len() > before
     }
 }

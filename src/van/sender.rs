@@ -23,6 +23,8 @@ struct State {
     closing: Option<Option<Frame>>,
     /// Over TCP, for as long as there is an outbox.
     journal: Option<Journal>,
+    /// How many requests the outbox still had when it was closed.
+    dropped_requests: usize,
 }
 
 impl State {
@@ -61,8 +63,13 @@ pub(super) struct Sender {
 
 impl Sender {
     pub fn new(outbox: Outbox) -> Self {
-        let state =
-            State { outbox: Some(outbox), batch: Some(Box::new(Batch::new())), closing: None, journal: None };
+        let state = State {
+            outbox: Some(outbox),
+            batch: Some(Box::new(Batch::new())),
+            closing: None,
+            journal: None,
+            dropped_requests: 0,
+        };
         Self { state: Mutex::new(state), has_output: false.into(), is_blocked: false.into(), bytes: 0.into() }
     }
 
@@ -237,7 +244,13 @@ impl Sender {
         if let Some(pipe) = pipe.and_then(Pipe::in_memory) {
             pipe.withdraw();
         }
-        Some((state.outbox.take()?, state.journal.take()))
+        let outbox = state.outbox.take()?;
+        state.dropped_requests = outbox.unsent_requests();
+        Some((outbox, state.journal.take()))
+    }
+
+    pub fn dropped_requests(&self) -> usize {
+        self.state.lock().dropped_requests
     }
 
     /// Drops what has not been sent. With a last frame, what is in the batch still goes, as a copy.

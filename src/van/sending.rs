@@ -6,11 +6,11 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use super::link::Link;
 use super::outbox::Outbox;
 use super::pipe::Pipe;
-use super::{End, Message, SMALL_BYTES, Sink, Van};
+use super::{End, Message, Pressure, SMALL_BYTES, Sink, Van, weight_of};
 use crate::error::{Error, Result};
 use crate::id::NodeId;
 use crate::memory::{Content, Lent, Pool};
-use crate::wire::frame::{Envelope, Meta};
+use crate::wire::frame::{Envelope, Meta, Stream};
 
 pub(crate) enum Payload<'a> {
     /// Copied before the call returns.
@@ -69,7 +69,7 @@ impl Van {
         urgency: Urgency,
     ) -> Result<()> {
         let envelope = Envelope { meta, sizes: payload.content().sizes().map(|size| size as u64) };
-        let total = envelope.total();
+        let (total, weight) = (envelope.total(), weight_of(&payload));
         check_size(total, self.max_message_bytes)?;
         let Some(link) = self.link_or_new(peer).filter(|link| link.is_for(&meta)) else { return Ok(()) };
         let ask = || meta.request && !meta.fence && link.unanswered.fetch_add(1, Relaxed) <= 0;
@@ -80,7 +80,8 @@ impl Van {
         // A payload outlives the lock, since its hold may not be dropped under it.
         let (is_first, queued) = if total <= SMALL_BYTES as u64 && payload.content().gpu.is_none() {
             let sections = payload.content().host;
-            let push = |outbox: &mut Outbox| outbox.push_small(envelope, sections).map(|()| count(outbox));
+            let push =
+                |outbox: &mut Outbox| outbox.push_small(envelope, sections, weight).map(|()| count(outbox));
             match link.live_pipe().and_then(Pipe::as_shm).filter(|_| urgency != Urgency::Locked) {
                 Some(ring) => (ask(), link.sender.write_through(ring, push)),
                 None => (ask(), link.sender.with_outbox(push)),
@@ -88,7 +89,7 @@ impl Van {
         } else {
             let mut body = Some(self.body_of(link, envelope, payload.into_lent(&self.pool)?)?);
             let push = |outbox: &mut Outbox| {
-                outbox.enqueue(envelope, body.take().expect("it is queued once"));
+                outbox.enqueue(envelope, body.take().expect("it is queued once"), weight);
                 Ok(count(outbox))
             };
             (ask(), link.sender.with_outbox(push))
@@ -100,6 +101,31 @@ impl Van {
         let is_due = is_worth_a_write || urgency == Urgency::Request && is_first;
         self.dispatch(sink, link, if is_due && urgency != Urgency::Locked { Urgency::Now } else { urgency });
         Ok(())
+    }
+
+    /// What all queued messages keep alive.
+    pub fn queued_bytes(&self) -> u64 {
+        self.queued_bytes.load(Relaxed)
+    }
+
+    /// How much of that has a lower priority than this, and how much has not.
+    pub fn queued_around(&self, priority: i32) -> (u64, u64) {
+        self.all_links().fold((0, 0), |sums, link| {
+            link.sender.with_outbox(|outbox| outbox.add_around(priority, sums)).unwrap_or(sums)
+        })
+    }
+
+    /// The queue that such a message would join, if there is one.
+    pub fn pressure(&self, peer: NodeId, meta: &Meta) -> Option<Pressure> {
+        let sender = &self.link(peer.index())?.sender;
+        sender.with_outbox(|outbox| outbox.pressure(meta, sender.bytes.load(Relaxed)))?
+    }
+
+    /// Says that a stream's app object has been deleted. What it has queued is still sent.
+    pub fn close_stream(&self, stream: Stream) {
+        for link in self.all_links() {
+            link.sender.with_outbox(|outbox| outbox.close_stream(stream));
+        }
     }
 
     pub fn is_rdma(&self, peer: NodeId) -> bool {

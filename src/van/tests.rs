@@ -1,6 +1,7 @@
 //! Two vans in one thread, over pipes whose pace and content the test controls.
 
 mod crew;
+mod fallback;
 mod flows;
 
 use std::collections::VecDeque;
@@ -170,8 +171,14 @@ fn narrow_pair(capacity: usize) -> (Side, Side, Bytes) {
 
 /// Real shared memory, on which this process reads large values from itself.
 fn direct_pair() -> (Side, Side) {
-    static WITNESS: u64 = 0x5eed;
-    let witness = Witness { address: (&raw const WITNESS).expose_provenance() as u64, value: WITNESS };
+    static WITNESS: AtomicU64 = AtomicU64::new(0x5eed);
+    direct_pair_proved_by(&WITNESS)
+}
+
+/// Reads fail once the witness changes.
+fn direct_pair_proved_by(witness: &AtomicU64) -> (Side, Side) {
+    let witness =
+        Witness { address: witness.as_ptr().expose_provenance() as u64, value: witness.load(SeqCst) };
     let remote = Remote::probe(std::process::id() as i32, witness).unwrap();
     let (segment, file) = Segment::create(segment_bytes(1)).unwrap();
     let (one, other) = Socket::pair(Domain::UNIX, Type::STREAM.nonblocking(), None).unwrap();
@@ -301,7 +308,7 @@ proptest! {
             let expected = content(message.meta.timestamp, sends[message.meta.timestamp as usize].0);
             prop_assert!([0, 1, 2, 3].map(|section| message.section(section)) == [&[1; 8][..], &expected, &[], b"body"]);
         }
-        prop_assert_eq!(sender.van.peers_with_backlog(), []);
+        prop_assert_eq!((sender.van.peers_with_backlog(), sender.van.queued_bytes()), (vec![], 0));
     }
 
     #[test]
@@ -416,6 +423,16 @@ fn a_goodbye_lets_go_of_lent_memory_and_follows_a_half_written_piece() {
 }
 
 #[test]
+fn a_thread_can_poll_again_after_a_panic() {
+    let (sender, receiver) = direct_pair();
+    let spin = || receiver.van.spin(&receiver, || panic!("a panic that the test provokes"));
+    assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(spin)).is_err());
+    sender.send(request(0, 0), 10);
+    run(&sender, &receiver);
+    assert_eq!(receiver.timestamps(), [0]);
+}
+
+#[test]
 fn a_peer_can_still_leave_after_its_link_was_lost() {
     let (_sender, receiver, bytes) = narrow_pair(1000);
     let mut encoded = Vec::new();
@@ -443,6 +460,7 @@ fn each_kind_of_malformed_frame_ends_the_link_with_its_reason() {
         (vec![Frame::Fetched { loan: 0 }], "loan 0 was never made"),
         (vec![Frame::Loan { envelope: envelope(10), addresses: [0; 4] }], "is out of place"),
         (vec![Frame::Decline { loan: 0, why: 4 }], "loan 0 cannot be declined"),
+        (vec![Frame::Decline { loan: 0, why: u8::MAX }], "loan 0 cannot be declined"),
         (vec![Frame::Decline { loan: 0, why: 0 }], "0 is no reason to decline"),
         (vec![Frame::Values { loan: 0, piece: 1 }], "loan 0 has not been declined"),
         (vec![Frame::Export { block: 0, start: 0, len: 1, handle: [0; 64] }], "is out of place"),

@@ -200,16 +200,16 @@ pub(crate) enum Frame {
     Export { block: u64, start: u64, len: u64, handle: Handle },
     /// The block has been freed.
     Revoke { block: u64 },
-    /// The receiver does not copy this loan from the sender's GPU, for the reason with this number.
+    /// The receiver does not copy this loan from the sender's memory or GPU, for the reason with this number.
     Decline { loan: u64, why: u8 },
-    /// Like `Message`, for the values of a loan that has been declined.
+    /// Like `Message`, for what a loan that has been declined was to bring.
     Values { loan: u64, piece: u32 },
     /// The sender has passed the file of its shelf, which may grow to this length, over the link's socket.
     Shelf { len: u64 },
     /// Offers may name the receiver's shelf from now on.
     ShelfMapped,
-    /// Requests may start while the running total of their cost is below `limit`.
-    Credit { stream: Stream, limit: u64 },
+    /// The receiver has handled requests of this cost since its last such frame for the stream.
+    Credit { stream: Stream, refund: u64 },
     /// Over TCP: the sender has read this many bytes of the link. If it `asks`, it wants a receipt in return.
     Receipt { received: u64, asks: bool },
     /// The last frame: the sender leaves in order, or because the job has failed for this cause.
@@ -297,7 +297,7 @@ impl Input<'_> {
             [DECLINE] => Frame::Decline { loan: self.u64()?, why: self.u8()? },
             [VALUES] => Frame::Values { loan: self.u64()?, piece: self.u32()? },
             [FETCHED] => Frame::Fetched { loan: self.u64()? },
-            [CREDIT] => Frame::Credit { stream: self.stream()?, limit: self.u64()? },
+            [CREDIT] => Frame::Credit { stream: self.stream()?, refund: self.u64()? },
             [RECEIPT] => Frame::Receipt { received: self.u64()?, asks: self.array()? != [0] },
             [LEFT] => Frame::Goodbye { failure: None },
             [FAILED] => Frame::Goodbye { failure: Some(self.cause()?) },
@@ -332,10 +332,10 @@ impl Frame {
                 out.push(FETCHED);
                 out.extend(loan.to_le_bytes());
             }
-            Self::Credit { stream, limit } => {
+            Self::Credit { stream, refund } => {
                 out.extend([CREDIT, stream.instance]);
                 out.extend([stream.app, stream.customer].map(i32::to_le_bytes).as_flattened());
-                out.extend(limit.to_le_bytes());
+                out.extend(refund.to_le_bytes());
             }
             Self::Offer { envelope, piece, way: Way::Rdma(grant) } => {
                 out.push(OFFER);

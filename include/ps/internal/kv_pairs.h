@@ -64,6 +64,12 @@ inline bool IsCopied(const pslite_pairs& pairs) {
              PSLITE_COPIED_BYTES;
 }
 
+/// Whether an array owns nothing, and so keeps no memory alive while it is queued.
+template <typename V>
+bool IsView(const SArray<V>& array) {
+  return array.ptr().use_count() == 0;
+}
+
 }  // namespace detail
 }  // namespace ext
 }  // namespace rs

@@ -75,8 +75,8 @@ class KVServer : public SimpleApp {
     ext::detail::SetHandler(obj_->c_handle(), PSLITE_HANDLES_DATA, handle);
   }
 
-  /// Answers a request, at any time and from any thread, without waiting for the worker. Large arrays are
-  /// shared until they have been sent. Without keys, no array is sent.
+  /// Answers a request, at any time and from any thread. It waits only for room in a full queue. Large arrays
+  /// are shared until they have been sent. Without keys, no array is sent.
   void Response(const KVMeta& req, const KVPairs<Val>& res = KVPairs<Val>()) {
     using namespace ext::detail;
     pslite_message reply{};
@@ -85,6 +85,7 @@ class KVServer : public SimpleApp {
     if (!res.keys.empty()) {
       TellDestination(res.vals, &reply.meta);
       reply.memory = MemoryOf(res.vals);
+      reply.meta.is_view = IsView(res.vals);
       reply.meta.arrays = res.lens.empty() ? 2 : 3;
       reply.meta.types[0] = GetDataType<Key>();
       reply.meta.types[1] = ValueTypeOf<Val>();

@@ -141,6 +141,7 @@ class KVWorker : public SimpleApp {
     request.value_type = ValueTypeOf<Val>();
     request.value_bytes = sizeof(Val);
     request.pairs = PairsOf(call.keys, call.vals, call.lens);
+    request.is_view = IsView(call.vals);
     TellDestination(call.vals, &request);
 
     SlicedKVs sliced;

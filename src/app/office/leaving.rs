@@ -1,18 +1,19 @@
 //! A node's way out of the job.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Office, Way};
 use crate::config::Role;
-use crate::customer::Wiring;
+use crate::customer::{Carrier, Wiring};
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::{Group, NodeId};
 use crate::log::list;
 use crate::postoffice::Scheduler;
-use crate::sync;
 use crate::van::wait_until;
 use crate::wire::control::ToScheduler;
+use crate::{reclaim, sync};
 
 /// For steps that take no time unless a peer or the program is stuck, and that can be done without.
 pub(super) const BRIEFLY: Duration = Duration::from_secs(1);
@@ -30,7 +31,8 @@ impl<W: Way> Office<W> {
     /// Waits until this node's requests have been handled, and then for every other node to get as far.
     pub fn final_barrier(self: &Arc<Self>) -> Result<()> {
         let van = &self.exchange.ready()?.van;
-        self.exchange.park_calling_handler();
+        let _finalizing = self.exchange.finalizations.enter();
+        self.exchange.stop_expecting_handlers();
         // A fence ends with its link, so a replacement needs its own, behind the requests that it is sent.
         loop {
             let renewals = self.exchange.renewals();
@@ -63,6 +65,8 @@ impl<W: Way> Office<W> {
     /// Sends what is queued, says goodbye and ends the node's threads. Returns the job's failure, if any.
     pub fn leave(self: &Arc<Self>, haste: Haste) -> Result<()> {
         let exchange = &*self.exchange;
+        let _finalizing = exchange.finalizations.enter();
+        exchange.stop_expecting_handlers();
         wait_until((haste == Haste::Prompt).then_some(BRIEFLY), || {
             exchange.is_drained() || self.check().is_err()
         });
@@ -71,6 +75,7 @@ impl<W: Way> Office<W> {
             && !std::mem::replace(&mut *has_left, true)
         {
             self.say_goodbye();
+            self.report_unhandled();
             self.stop();
         }
         wait_until(Some(BRIEFLY), || self.check().is_err());
@@ -81,16 +86,15 @@ impl<W: Way> Office<W> {
         let (exchange, limit) = (&*self.exchange, self.config.peer_timeout);
         if let Ok(Wiring { van, .. }) = exchange.ready() {
             van.rely_on_io_thread();
-            self.wait_for_peers("leaving, and waiting for the CUDA events of messages to", limit, || {
-                exchange.gate.peers(true)
-            });
-            self.wait_for_peers("leaving, and still sending to", limit, || {
-                van.ask_for_receipts(exchange);
-                van.peers_with_backlog()
-            });
+            self.send_backlog(&**van);
             W::stop_linking(self);
             if self.check().is_ok() {
                 van.say_goodbye(exchange, None);
+                // Over ZeroMQ, only the goodbye shows that the small messages before it have been written.
+                self.wait_for_peers("leaving, and still sending to", None, || {
+                    let connected = van.connected_peers();
+                    van.peers_with_backlog().into_iter().filter(|peer| connected.contains(peer)).collect()
+                });
                 // The scheduler hears last: that may release a peer's final barrier, by when it must have all.
                 self.wait_for_peers("leaving, and waiting for its goodbye to reach", limit, || {
                     van.connected_peers()
@@ -105,6 +109,37 @@ impl<W: Way> Office<W> {
                 exchange.van().is_none_or(|van| van.connected_peers().is_empty())
                     && self.unconfirmed().is_empty()
             });
+        }
+    }
+
+    /// Waits until all that is queued has been sent, for as long as the peers live. One that dies or falls silent fails
+    /// the job, which ends the wait. One that leaves without taking this node's requests fails the job too.
+    fn send_backlog(self: &Arc<Self>, van: &dyn Carrier) {
+        let (exchange, mut awaited) = (&*self.exchange, BTreeSet::new());
+        self.wait_for_peers("leaving, and waiting for the CUDA events of messages to", None, || {
+            exchange.gate.peers(true)
+        });
+        self.wait_for_peers("leaving, and still sending to", None, || {
+            van.ask_for_receipts(exchange);
+            let peers = van.peers_with_backlog();
+            awaited.extend(&peers);
+            peers
+        });
+        let lost =
+            awaited.into_iter().map(|peer| (peer, van.dropped_requests(peer))).find(|&(_, count)| count > 0);
+        if let Some((peer, count)) = lost.filter(|_| self.check().is_ok()) {
+            let name = self.name_of(peer);
+            self.fail(&format!(
+                "it was leaving with {count} requests still to send to {name}, whose link has ended"
+            ));
+        }
+    }
+
+    /// Their senders may never wait for them, and then only this line shows that they were not carried out.
+    fn report_unhandled(&self) {
+        let count = self.exchange.statistics().requests_queued;
+        if count > 0 && self.check().is_err_and(|error| error.kind() == ErrorKind::Abandoned) {
+            self.exchange.log.warn(format_args!("it leaves with {count} requests that no handler has seen"));
         }
     }
 
@@ -141,6 +176,7 @@ impl<W: Way> Office<W> {
         threads.into_iter().for_each(sync::join);
 
         W::close(self);
+        wait_until(Some(BRIEFLY), reclaim::is_idle);
         self.report_copies();
         self.exchange.pool.registry.clear();
         self.exchange.pool.gpu.clear();

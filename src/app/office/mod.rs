@@ -216,6 +216,7 @@ impl<W: Way> Office<W> {
                 self.config.role
             )));
         }
+        let _inside = self.exchange.barriers.enter();
         let ticket = self.act(|state| {
             state.tickets += 1;
             state.member.enter_barrier(state.tickets, group, is_final, self.now());

@@ -165,7 +165,18 @@ impl<W: Way> Office<W> {
         let (latest_roster, losses) = (Mutex::new(roster.clone()), Losses::of(config));
         let notify = Box::new(move |event| chores.add(Chore::Event(event)));
         let (max_message_bytes, trace) = (config.max_message_bytes, self.trace.clone());
-        let wiring = Wiring { me, roster, latest_roster, van, max_message_bytes, losses, trace, notify };
+        let wiring = Wiring {
+            me,
+            roster,
+            latest_roster,
+            van,
+            max_message_bytes,
+            send_queue_bytes: config.send_queue_bytes,
+            unclaimed_bytes: config.unclaimed_bytes,
+            losses,
+            trace,
+            notify,
+        };
         W::link_up(self, state, self.exchange.wire(wiring).map_err(system)?)
     }
 

@@ -10,6 +10,7 @@ use crate::error::{Error, ErrorKind};
 use crate::id::NodeId;
 use crate::log::{list, seconds};
 use crate::postoffice::{Pacing, has_passed};
+use crate::reclaim::NoProgramCode;
 use crate::sys::wait_readable;
 use crate::van::wait_until;
 
@@ -22,6 +23,7 @@ impl<W: Way> State<W> {
 
 impl<W: Way> Office<W> {
     pub(super) fn watch(self: &Arc<Self>) {
+        let _control = NoProgramCode::begin();
         loop {
             let mut state = self.state.lock();
             // What has arrived is read before any limit is judged.

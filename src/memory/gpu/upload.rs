@@ -62,6 +62,11 @@ impl Upload {
         !matches!(self.path, Path::Ipc | Path::Rdma)
     }
 
+    /// Forgets which bytes have arrived. It waits for the copies that are under way.
+    pub fn restart(&mut self) {
+        self.windows.clear();
+    }
+
     fn window_at(&self, offset: usize) -> Option<usize> {
         self.windows.iter().position(|window| window.range.contains(&offset))
     }

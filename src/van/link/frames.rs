@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use super::fetching::UNREADABLE;
 use super::{Link, Phase, Receiver};
 use crate::memory::gpu::Path;
 use crate::van::journal::Journal;
@@ -78,7 +79,10 @@ impl Link {
                     None => {}
                 }
             }
-            (Phase::Open, Frame::Values { loan, piece }) => receiver.inbox.begin_values(loan, piece)?,
+            (Phase::Open, Frame::Values { loan, piece }) => {
+                receiver.inbox.begin_values(&van.pool, loan, piece)?
+            }
+            (Phase::Open, Frame::Decline { loan, why: UNREADABLE }) => self.stop_lending(sink, loan)?,
             (Phase::Open, Frame::Decline { loan, why }) => self.send_declined(van, loan, why)?,
             (Phase::Open, Frame::Export { block, start, len, handle }) if self.is_on_this_host() => {
                 receiver.inbox.arrivals.imports.add(block, start, len, handle)?
@@ -86,8 +90,8 @@ impl Link {
             (Phase::Open, Frame::Revoke { block }) => receiver.inbox.arrivals.imports.remove(block),
             (Phase::Open, Frame::Shelf { len }) => self.map_shelf(van, &mut receiver.inbox.arrivals, len),
             (Phase::Open, Frame::ShelfMapped) => self.has_mapped_shelf.store(true, Relaxed),
-            (Phase::Open, Frame::Credit { stream, limit }) => {
-                self.sender.with_outbox(|outbox| outbox.raise_limit(stream, limit));
+            (Phase::Open, Frame::Credit { stream, refund }) => {
+                self.sender.with_outbox(|outbox| outbox.take_refund(stream, refund));
             }
             (Phase::Open, Frame::Receipt { received, asks })
                 if self.pipe().and_then(Pipe::as_tcp).is_some() =>

@@ -52,7 +52,9 @@ impl Link {
 
     pub(super) fn send_declined(&self, van: &Van, loan: u64, why: u8) -> Result<(), Malformed> {
         let why = Path::staged(why).ok_or_else(|| Malformed(format!("{why} is no reason to decline")))?;
-        if let Some(bytes) = self.sender.with_outbox(|outbox| outbox.decline(loan)) {
+        if let Some(bytes) =
+            self.sender.with_outbox(|outbox| outbox.decline(loan, |loan| loan.shared_bytes().is_some()))
+        {
             van.pool
                 .gpu
                 .tally

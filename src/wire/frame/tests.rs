@@ -36,9 +36,9 @@ fn frames() -> impl Strategy<Value = Frame> {
         (envelopes(), any::<[u64; 4]>())
             .prop_map(|(envelope, addresses)| Frame::Loan { envelope, addresses }),
         any::<u64>().prop_map(|loan| Frame::Fetched { loan }),
-        any::<(i32, i32, u8, u64)>().prop_map(|(app, customer, instance, limit)| Frame::Credit {
+        any::<(i32, i32, u8, u64)>().prop_map(|(app, customer, instance, refund)| Frame::Credit {
             stream: Stream { app, customer, instance },
-            limit
+            refund
         }),
         (envelopes(), any::<(u32, u64, u32, u8)>()).prop_map(|(envelope, (piece, address, key, lane))| {
             Frame::Offer { envelope, piece, way: Way::Rdma(Grant { address, key, lane }) }

@@ -1,6 +1,7 @@
 //! Requests and replies between peers. The wire has no credits, pieces or receipts: libzmq queues whole messages.
 
 mod ballast;
+mod meter;
 mod reader;
 mod report;
 mod resend;
@@ -14,13 +15,14 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::Duration;
 
+use self::meter::Meter;
 use self::resend::Seen;
 use super::codec::{Annex, Header, Note};
 use super::line::{Line, Switchboard};
 use super::socket::Frame;
 use super::translate::entry_of;
 use crate::config::{Config, Role, ZmqWire};
-use crate::customer::{Carrier, Exchange};
+use crate::customer::{Carrier, Event, Exchange};
 use crate::error::Result;
 use crate::id::NodeId;
 use crate::memory::Pool;
@@ -28,9 +30,9 @@ use crate::status::{LinkInfo, Statistics};
 use crate::sync::{Mutex, MutexGuard};
 use crate::sys::{Doorbell, Poller};
 use crate::trace::Step;
-use crate::van::{End, Payload, Sink, Urgency, wait_until};
+use crate::van::{End, Payload, Pressure, Sink, Urgency, wait_until};
 use crate::wire::control::{Holder, Incarnation, Roster, Seat};
-use crate::wire::frame::{Meta, Stream};
+use crate::wire::frame::{BODY, Meta, Stream};
 
 pub(super) use reader::{Arrival, Inbox};
 
@@ -91,7 +93,6 @@ impl Traffic {
     }
 }
 
-#[derive(Default)]
 struct Peer {
     /// No frame is dropped under this lock, since that may run a program's deleter.
     link: Mutex<Link>,
@@ -100,6 +101,7 @@ struct Peer {
     has_input: AtomicBool,
     sent: Traffic,
     received: Traffic,
+    meter: Meter,
 }
 
 /// What has become of a line.
@@ -114,6 +116,8 @@ pub(super) struct Van {
     config: Config,
     /// By node id.
     peers: Box<[Peer]>,
+    /// What the messages that libzmq has yet to write keep alive.
+    queued_bytes: Arc<AtomicU64>,
     /// This node's id, and its incarnation or 0 under a stock scheduler.
     own: std::sync::OnceLock<Holder>,
     /// What the reader waits for.
@@ -126,11 +130,21 @@ pub(super) struct Van {
 impl Van {
     pub fn new(board: Arc<Switchboard>, pool: Arc<Pool>, config: &Config) -> io::Result<Self> {
         let ids = NodeId::new(Role::Worker, config.num_workers.max(config.num_servers)).index();
+        let queued_bytes = Arc::<AtomicU64>::default();
+        let peer = |_| Peer {
+            link: Mutex::default(),
+            incarnation: 1.into(),
+            has_input: false.into(),
+            sent: Traffic::default(),
+            received: Traffic::default(),
+            meter: Meter::new(queued_bytes.clone()),
+        };
         Ok(Self {
             board,
             pool,
             config: config.clone(),
-            peers: (0..ids).map(|_| Peer { incarnation: 1.into(), ..Peer::default() }).collect(),
+            peers: (0..ids).map(peer).collect(),
+            queued_bytes,
             own: Default::default(),
             inputs: Poller::new()?,
             bell: Doorbell::new()?,
@@ -325,6 +339,14 @@ impl Van {
 
 impl Carrier for Van {
     fn send(&self, from: &Exchange, to: NodeId, meta: Meta, payload: Payload<'_>, _: Urgency) -> Result<()> {
+        if meta.error && self.make_of(to) == Make::Stock {
+            // A stock node would take a rejection for success.
+            let reason = String::from_utf8_lossy(payload.content().host[BODY]).into_owned();
+            from.notify(Event::Fail(format!(
+                "it rejected a request of {to}, a stock node that cannot be told so: {reason}"
+            )));
+            return Ok(());
+        }
         from.trace().inspect(|trace| trace.note(Step::Sent, to, &meta));
         self.send_message(to, meta, payload)
     }
@@ -340,6 +362,28 @@ impl Carrier for Van {
                 Some(Link::default())
             });
             self.wake_reader();
+        }
+    }
+
+    fn queued_bytes(&self) -> u64 {
+        self.queued_bytes.load(Relaxed)
+    }
+
+    fn queued_around(&self, priority: i32) -> (u64, u64) {
+        self.peers.iter().fold((0, 0), |sums, peer| peer.meter.backlog().add_around(priority, sums))
+    }
+
+    fn pressure(&self, peer: NodeId, _: &Meta) -> Option<Pressure> {
+        Some(self.peers.get(peer.index())?.meter.backlog().pressure())
+    }
+
+    fn close_stream(&self, stream: Stream) {
+        for id in self.ids() {
+            // Without credit, only a fence shows that its unanswered requests have been handled.
+            let mut link = self.link(id);
+            if link.unanswered <= 0 {
+                link.requested.remove(&stream);
+            }
         }
     }
 

@@ -11,7 +11,7 @@ use crate::config::ZmqWire;
 use crate::error::{Error, Result};
 use crate::id::NodeId;
 use crate::memory::Lent;
-use crate::van::{Payload, SMALL_BYTES, check_size};
+use crate::van::{Payload, SMALL_BYTES, check_size, weight_of};
 use crate::wire::frame::{BODY, Meta};
 use crate::zmq::codec::{Header, Note};
 use crate::zmq::socket::{Frame, Loan};
@@ -57,6 +57,7 @@ impl Van {
         } else if make != Make::Stock {
             header.annex = Some(self.annex(peer, note));
         }
+        let charge = self.peers[to.index()].meter.count(meta.priority, weight_of(&payload));
         let (mut borrowed, mut loan) = (None, None);
         match payload {
             staged if staged.content().gpu.is_some() => {
@@ -72,7 +73,17 @@ impl Van {
         let loan = loan.map(|lent| Arc::new(Loan { lent, _ticket: ticket }));
         let sections = borrowed.or(loan.as_ref().map(|loan| loan.lent.content())).expect("it is either").host;
         let mut frames = ArrayVec::<_, 4>::new();
-        frames.push(Frame::copy_of(&self.board.wire.encode(&header, sections[BODY])).map_err(unsent(to))?);
+        let header_bytes = self.board.wire.encode(&header, sections[BODY]);
+        let first = match charge {
+            Some(charge) => {
+                let lent = Lent::owning(&self.pool, (header_bytes, charge), |(bytes, _)| {
+                    [&bytes[..], &[], &[], &[]].into()
+                })?;
+                Frame::lending(&Arc::new(Loan { lent, _ticket: Arc::default() }), 0)
+            }
+            None => Frame::copy_of(&header_bytes),
+        };
+        frames.push(first.map_err(unsent(to))?);
         for (index, bytes) in sections.into_iter().enumerate().take(header.types.len()) {
             let lent = loan.as_ref().filter(|_| bytes.len() > SMALL_BYTES);
             frames.push(

@@ -15,3 +15,4 @@ mod flows;
 mod interfaces;
 mod mistakes;
 mod pauses;
+mod slow_links;

@@ -1,0 +1,119 @@
+//! Slows a sender to the pace of its link once the node's queues keep `PS_SEND_QUEUE_BYTES` alive.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use super::{Exchange, Wiring};
+use crate::id::NodeId;
+use crate::sync::Mutex;
+use crate::van::Pressure;
+use crate::wire::frame::Meta;
+
+/// A peer that takes nothing for this long has stopped, and may be waiting for the very thread that sends.
+const PATIENCE: Duration = Duration::from_secs(1);
+/// A sender sleeps for a quarter of the time since the queue last moved, within these bounds.
+const PAUSES: [Duration; 2] = [Duration::from_micros(100), Duration::from_millis(10)];
+
+/// What kind of thread sends.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Caller {
+    Program,
+    Handler,
+    Callback,
+}
+
+thread_local! {
+    pub(super) static CALLER: Cell<Caller> = const { Cell::new(Caller::Program) };
+}
+
+/// Paces the messages of one app.
+#[derive(Default)]
+pub(super) struct Backpressure {
+    /// For the requests and for the replies to each peer: how far their queue had got, and since when.
+    marks: Mutex<BTreeMap<(NodeId, bool), (u64, Instant)>>,
+}
+
+impl Backpressure {
+    /// Blocks until a message may be queued.
+    #[inline]
+    pub fn admit(&self, exchange: &Exchange, wiring: &Wiring, peer: NodeId, meta: &Meta) {
+        if is_past(wiring, wiring.send_queue_bytes) {
+            self.wait_for_room(exchange, wiring, peer, meta);
+        }
+    }
+
+    #[cold]
+    fn wait_for_room(&self, exchange: &Exchange, wiring: &Wiring, peer: NodeId, meta: &Meta) {
+        // A handler is held back between its calls, where it holds none of the program's locks. Only one that answers
+        // many requests in a call gets this far past the bound.
+        let is_handlers_reply = !meta.request && CALLER.get() == Caller::Handler;
+        let bound = wiring.send_queue_bytes.saturating_mul(if is_handlers_reply { 2 } else { 1 });
+        while let Some(pause) = self.pause(exchange, wiring, peer, meta, bound) {
+            exchange.while_expecting(|| std::thread::sleep(pause));
+        }
+    }
+
+    /// How long the handler sleeps before it asks again whether it may take this request. `None` if it may.
+    #[inline]
+    pub fn hold_back(&self, exchange: &Exchange, sender: NodeId, request: &Meta) -> Option<Duration> {
+        let wiring = exchange.wiring().filter(|wiring| is_past(wiring, wiring.send_queue_bytes))?;
+        self.pause(exchange, wiring, sender, &request.reply(), wiring.send_queue_bytes)
+    }
+
+    #[cold]
+    fn pause(
+        &self,
+        exchange: &Exchange,
+        wiring: &Wiring,
+        peer: NodeId,
+        meta: &Meta,
+        bound: u64,
+    ) -> Option<Duration> {
+        if !is_past(wiring, bound) || exchange.closed().is_some() {
+            return None;
+        }
+        let Pressure { bytes, progress } = wiring.van.pressure(peer, meta)?;
+        // A link that keeps up is not slowed for the queues of others.
+        if bytes < bound / wiring.roster.workers.len().max(wiring.roster.servers.len()).max(16) as u64 {
+            return None;
+        }
+        let standstill = self.standstill(peer, meta, progress);
+        let reason = if CALLER.get() == Caller::Callback {
+            "a callback sends more, and callbacks never wait"
+        } else if standstill >= PATIENCE {
+            "it has taken none of them for a second, and may be waiting for this node"
+        } else {
+            match wiring.van.queued_around(meta.priority) {
+                (_, ahead) if ahead >= bound => return Some((standstill / 4).clamp(PAUSES[0], PAUSES[1])),
+                (behind, ahead) if behind + ahead < bound => return None,
+                _ => "the next has a higher priority, and so does not wait for them",
+            }
+        };
+        exchange.full_queue_warning.call_once(|| {
+            exchange.log.warn(format_args!(
+                "unsent messages keep more than PS_SEND_QUEUE_BYTES={} alive, and the queue to {} goes on growing: \
+                 {reason}. This is said once",
+                wiring.send_queue_bytes,
+                wiring.describe(peer)
+            ))
+        });
+        None
+    }
+
+    /// For how long the queue of such a message has been seen not to move.
+    fn standstill(&self, peer: NodeId, meta: &Meta, progress: u64) -> Duration {
+        let (mut marks, now) = (self.marks.lock(), Instant::now());
+        let mark = marks.entry((peer, meta.request)).or_insert((progress, now));
+        if mark.0 != progress {
+            *mark = (progress, now);
+        }
+        now - mark.1
+    }
+}
+
+/// A bound of 0 is none.
+#[inline]
+fn is_past(wiring: &Wiring, bound: u64) -> bool {
+    bound > 0 && wiring.van.queued_bytes() >= bound
+}

@@ -1,0 +1,36 @@
+//! A link within a host whose reads of the peer's memory stop working.
+
+use super::*;
+
+proptest! {
+    #![proptest_config(crate::seeded_cases())]
+
+    #[test]
+    fn what_can_no_longer_be_fetched_arrives_whole_and_in_order(
+        sends in prop::collection::vec((prop_oneof![0..100usize, 20_000..90_000usize, 600_000..800_000usize], any::<[bool; 3]>()), 1..10),
+        breaks_before: prop::sample::Index,
+    ) {
+        let witness = AtomicU64::new(1);
+        let (sender, receiver) = direct_pair_proved_by(&witness);
+        for (timestamp, &(len, [is_request, receiver_polls, sender_polls])) in (0..).zip(&sends) {
+            if timestamp as usize == breaks_before.index(sends.len()) {
+                witness.store(2, SeqCst);
+            }
+            sender.send(Meta { request: is_request, ..request(timestamp, 0) }, len);
+            for (side, _) in [(&receiver, receiver_polls), (&sender, sender_polls)].into_iter().filter(|&(_, polls)| polls) {
+                side.poll();
+            }
+        }
+        run(&sender, &receiver);
+
+        let mut received = std::mem::take(&mut *receiver.received.lock());
+        received.sort_by_key(|message| message.meta.rank());
+        prop_assert!(received.is_sorted_by_key(|message| (message.meta.rank(), message.meta.timestamp)));
+        prop_assert_eq!(received.len(), sends.len());
+        for message in received {
+            let expected = content(message.meta.timestamp, sends[message.meta.timestamp as usize].0);
+            prop_assert!([0, 1, 2, 3].map(|section| message.section(section)) == [&[1; 8][..], &expected, &[], b"body"]);
+        }
+        prop_assert_eq!((sender.van.peers_with_backlog(), sender.van.queued_bytes()), (vec![], 0));
+    }
+}
