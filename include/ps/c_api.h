@@ -584,8 +584,17 @@ void pslite_node_free(struct pslite_node *node);
 // Reads the settings, through `lookup` or else from the environment, and joins the job. Returns when the job
 // is complete and this node's links work, without a barrier.
 //
-// Each further call, made while the first one waits, makes a worker count as one more of `DMLC_NUM_WORKER`.
-pslite_status pslite_node_start(struct pslite_node *node, pslite_lookup lookup, void *context);
+// Each further call, made while the first one waits, makes a worker count as one more of `DMLC_NUM_WORKER`. One that
+// finds the job complete, or is made on another role, shares the node's place, and adds nothing to what barriers need.
+pslite_status pslite_node_start(struct pslite_node *node,
+                                pslite_lookup lookup,
+                                void *context);
+
+// Like `pslite_node_start`, and also says whether this call shares the node's place. `shares_place` may be null.
+pslite_status pslite_node_start_customer(struct pslite_node *node,
+                                         pslite_lookup lookup,
+                                         void *context,
+                                         bool *shares_place);
 
 // Blocks until every node of a group has called it. `group` is a sum of 1 for the scheduler, 2 for the
 // servers and 4 for the workers.
@@ -596,7 +605,7 @@ pslite_status pslite_node_barrier(struct pslite_node *node, int32_t group);
 pslite_status pslite_node_finalize(struct pslite_node *node, bool barrier);
 
 // Ends the part of one further `pslite_node_start`, by the barrier of `pslite_node_finalize` or without it.
-// The node stays in the job.
+// The node stays in the job. Starts that share its place are ended first, and wait for no barrier.
 pslite_status pslite_node_finish_customer(struct pslite_node *node, bool barrier);
 
 // `PSLITE_OK` until the node's part is over. Then `PSLITE_ERROR_JOB_FAILED`, or `PSLITE_ERROR_ABANDONED` if

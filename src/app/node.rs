@@ -23,6 +23,8 @@ pub struct Identity {
     pub servers: u32,
     /// Whether it replaces an earlier process of its rank. The others are then past their first barriers.
     pub is_recovery: bool,
+    /// Whether the call of [`Node::start`] that returned this was a further one that counts as no worker of its own.
+    pub shares_place: bool,
 }
 
 /// A worker, a server or the scheduler, from before its start until it has left. A process may have several.
@@ -57,7 +59,8 @@ impl Node {
     /// Joins the job, and returns when it is complete and this node's links work. It runs no barrier.
     ///
     /// Each further call, made from another thread while the first one waits, makes a worker count as one more
-    /// of `DMLC_NUM_WORKER`. It then has to enter each barrier that often.
+    /// of `DMLC_NUM_WORKER`. It then has to enter each barrier that often. A further call that finds the job complete, or is
+    /// made on another role, [shares the node's place](Identity::shares_place), and adds nothing to what barriers need.
     ///
     /// # Errors
     ///
@@ -68,7 +71,8 @@ impl Node {
         if let Some(office) = self.office.get() {
             drop(opening);
             self.exchange.closed().map_or(Ok(()), |_| self.exchange.ready().map(drop))?;
-            office.add_seat()?;
+            let has_seat = office.add_seat()?;
+            return Ok(Identity { shares_place: !has_seat, ..self.identity()? });
         } else {
             let hook = self.on_failure.clone();
             let on_failure = Arc::new(move |error: &Error| {
@@ -112,7 +116,13 @@ impl Node {
         let wiring = self.exchange.wiring().ok_or_else(|| Error::misuse("the node has not been started"))?;
         let [workers, servers] =
             [Role::Worker, Role::Server].map(|role| wiring.roster.seats(role).len() as u32);
-        Ok(Identity { id: wiring.me, workers, servers, is_recovery: wiring.is_recovery() })
+        Ok(Identity {
+            id: wiring.me,
+            workers,
+            servers,
+            is_recovery: wiring.is_recovery(),
+            shares_place: false,
+        })
     }
 
     /// The nodes that a target stands for: workers, then servers, then the scheduler.
@@ -162,17 +172,19 @@ impl Node {
     }
 
     /// Ends the part of one further [`start`](Self::start), by the barrier of [`finalize`](Self::finalize) or
-    /// without it. The node stays in the job.
+    /// without it. The node stays in the job. Starts that share its place are ended first, and wait for no barrier.
     ///
     /// # Errors
     ///
     /// If the job has failed.
     pub fn finish_customer(&self, barrier: bool) -> Result<()> {
         let office = self.office()?;
-        if barrier {
-            return office.final_barrier();
+        if office.finish_customer() {
+            if barrier {
+                return office.final_barrier();
+            }
+            office.leave_seat();
         }
-        office.leave_seat();
         self.failure().map_or(Ok(()), Err)
     }
 

@@ -64,6 +64,7 @@ impl Exchange {
     pub fn scan(&self, now: Instant) -> (Activity, Waits) {
         let mut activity =
             Activity { movement: self.van().map_or(0, |van| van.movement()), ..Activity::default() };
+        activity.has_sent = self.van().is_some_and(|van| van.statistics().messages_sent > 0);
         let mut waits = Waits::default();
         for mailbox in self.mailboxes() {
             let rank = |request: &mut Request| {
@@ -73,6 +74,7 @@ impl Exchange {
             if let Some((waited, _, key)) = oldest.filter(|&(waited, ..)| Some(waited) > waits.request) {
                 (waits.request, activity.awaits_reply, activity.awaited_key) = (Some(waited), true, key);
             }
+            activity.is_waiting |= mailbox.is_waited_on();
             let running = running_for(&mailbox.requests, now).max(running_for(&mailbox.completions, now));
             activity.runs_user_code |= running.is_some();
             waits.program = waits.program.max(running).max(mailbox.parked_for(now));
@@ -85,6 +87,23 @@ impl Exchange {
         // The program's kernels are its code too.
         activity.runs_user_code |= !self.gate.is_empty();
         (activity, waits)
+    }
+
+    /// Whether a message of this node may not have reached its peer yet.
+    pub fn is_sending(&self) -> bool {
+        !self.gate.is_empty() || self.van().is_some_and(|van| !van.peers_with_backlog().is_empty())
+    }
+
+    /// Whether a peer's message could run the program's code, or end one of its waits.
+    pub fn is_listening(&self) -> bool {
+        self.mailboxes().any(|mailbox| {
+            let has_handler = {
+                let handlers = &mailbox.requests.lock().handlers;
+                handlers.data.is_some() || handlers.command.is_some()
+            };
+            let has_response_handler = mailbox.completions.lock().handlers.is_some();
+            has_handler || mailbox.is_waited_on() || has_response_handler && mailbox.table.lock().busy() > 0
+        })
     }
 
     pub fn statistics(&self) -> Statistics {
@@ -124,8 +143,8 @@ impl Exchange {
         self.mailboxes().any(|mailbox| mailbox.table.lock().all_waiting().any(has_key))
     }
 
-    /// Describes the request that has waited longest, and gives its key.
-    pub fn describe_oldest_request(&self, now: Instant) -> Option<(String, Option<u64>)> {
+    /// Describes the request that has waited longest. Also gives what to check, and its key.
+    pub fn describe_oldest_request(&self, now: Instant) -> Option<(String, &'static str, Option<u64>)> {
         let (wiring, oldest) = (self.wiring()?, self.oldest_requests(1, now).pop()?);
         let PendingRequest { description, timestamp, app, customer, key, waited_ms, awaited } = oldest;
         let (roster, waited) = (wiring.latest(), seconds(Duration::from_millis(waited_ms)));
@@ -133,6 +152,7 @@ impl Exchange {
         let Some(&first) = awaited.first() else {
             return Some((
                 format!("{what} this node's own response handler, or for its arrays to be let go of"),
+                "Look at the thread ps-callback, and at the links",
                 None,
             ));
         };
@@ -143,13 +163,13 @@ impl Exchange {
         let (whereabouts, advice) = match roster.holder(first) {
             _ if held.is_some() => (held.unwrap_or_default().into(), EVENT_ADVICE),
             _ if stuck.is_some() => (format!("On this node, {}", stuck.unwrap_or_default()), COPY_ADVICE),
-            None => ("It has died".into(), "The request goes to its replacement, so start that"),
+            None => ("It was lost".into(), "The request goes to its replacement, so start that"),
             Some(_) if first == wiring.me => ("It went to this node".into(), ADVICE),
             Some(_) => (wiring.van.whereabouts(first), ADVICE),
         };
         let (names, count) =
             (list(awaited.iter().map(|&peer| roster.describe(peer))), self.statistics().requests_pending);
-        Some((format!("{what} {names}; requests unanswered in all: {count}. {whereabouts}. {advice}"), key))
+        Some((format!("{what} {names}; requests unanswered in all: {count}. {whereabouts}"), advice, key))
     }
 
     /// Describes where the program has kept the library waiting for at least `limit`.

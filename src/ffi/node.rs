@@ -86,12 +86,25 @@ pub unsafe extern "C" fn pslite_node_free(node: *mut pslite_node) {
 /// Reads the settings, through `lookup` or else from the environment, and joins the job. Returns when the job
 /// is complete and this node's links work, without a barrier.
 ///
-/// Each further call, made while the first one waits, makes a worker count as one more of `DMLC_NUM_WORKER`.
+/// Each further call, made while the first one waits, makes a worker count as one more of `DMLC_NUM_WORKER`. One that
+/// finds the job complete, or is made on another role, shares the node's place, and adds nothing to what barriers need.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pslite_node_start(
     node: *mut pslite_node,
     lookup: pslite_lookup,
     context: *mut c_void,
+) -> pslite_status {
+    // SAFETY: the conditions are the same.
+    unsafe { pslite_node_start_customer(node, lookup, context, std::ptr::null_mut()) }
+}
+
+/// Like `pslite_node_start`, and also says whether this call shares the node's place. `shares_place` may be null.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pslite_node_start_customer(
+    node: *mut pslite_node,
+    lookup: pslite_lookup,
+    context: *mut c_void,
+    shares_place: *mut bool,
 ) -> pslite_status {
     let ask = |lookup: unsafe extern "C" fn(_, _) -> *const c_char, name: &str| {
         // SAFETY: the function returns null or a C string.
@@ -106,7 +119,12 @@ pub unsafe extern "C" fn pslite_node_start(
         if started.is_err() && handle.node.exchange.closed().is_some() {
             handle.fate.note_failed_start();
         }
-        started.map(drop)
+        let identity = started?;
+        if !shares_place.is_null() {
+            // SAFETY: the pointer is writable.
+            unsafe { shares_place.write(identity.shares_place) };
+        }
+        Ok(())
     };
     // SAFETY: the handle is live.
     unsafe { pslite_node::call(node, start) }
@@ -142,7 +160,7 @@ pub unsafe extern "C" fn pslite_node_finalize(node: *mut pslite_node, barrier: b
 }
 
 /// Ends the part of one further `pslite_node_start`, by the barrier of `pslite_node_finalize` or without it.
-/// The node stays in the job.
+/// The node stays in the job. Starts that share its place are ended first, and wait for no barrier.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pslite_node_finish_customer(node: *mut pslite_node, barrier: bool) -> pslite_status {
     // SAFETY: the handle is live.

@@ -24,7 +24,11 @@ impl Barriers {
         let entries = self.0.entry(group).or_default().entry(who).or_default();
         match entries.iter_mut().find(|earlier| earlier.ticket.is_none()) {
             Some(inherited) => *inherited = entry,
-            None => entries.push_back(entry),
+            // Another thread's barrier comes before `Finalize`, which is the process's last.
+            None => {
+                let first_final = entries.iter().position(|earlier| earlier.is_final && !entry.is_final);
+                entries.insert(first_final.unwrap_or(entries.len()), entry);
+            }
         }
     }
 
@@ -58,6 +62,13 @@ impl Barriers {
 
     pub fn all_entries(&self, group: Group) -> impl Iterator<Item = &Entry> {
         self.0.get(&group).into_iter().flat_map(BTreeMap::values).flatten()
+    }
+
+    /// The barriers in which a thread of the process waits.
+    pub fn waits_of(&self, who: Connection) -> impl Iterator<Item = (Group, &Entry)> {
+        let entries =
+            self.0.keys().flat_map(move |&group| self.entries(group, who).map(move |entry| (group, entry)));
+        entries.filter(|(_, entry)| entry.ticket.is_some())
     }
 
     /// A barrier that the process is in.

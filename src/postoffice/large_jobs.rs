@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 use super::{Connection, Effect, LOCAL, Member, Output, Scheduler};
 use crate::config::{Config, Role};
 use crate::id::{Group, NodeId};
-use crate::wire::control::{Activity, Answer, Endpoints, Join, Letter, LocalEndpoint, Process, ToMember};
+use crate::wire::control::{
+    Activity, Answer, Endpoints, Fingerprint, Join, Letter, LocalEndpoint, Process, ToMember,
+};
 use crate::wire::packet;
 
 const HOST_BYTES: usize = 9;
@@ -39,7 +41,8 @@ fn process(node: usize) -> Process {
     let same_host = Some(LocalEndpoint { name: 0, nonce: 0 });
     let endpoints = Endpoints { addresses: vec![address], is_fixed: false, same_host };
     let host = format!("{node:0HOST_BYTES$}");
-    Process { host, pid: 1, worker_id: None, address: Some(address.ip()), endpoints }
+    let fingerprint = Some(Fingerprint { boot: 0, pid_namespace: 0, started: 0, socket: 0 });
+    Process { host, pid: 1, worker_id: None, address: Some(address.ip()), endpoints, fingerprint }
 }
 
 fn encoded_bytes(answer: &Answer) -> usize {
@@ -164,14 +167,14 @@ fn run(n: usize) -> Scheduler {
     assert!(
         seen.iter().zip(ids).all(|(seen, id)| matches!(seen[..], [Effect::Started { me, .. }] if me == id))
     );
-    let roster_bytes = 55 + (n + 1) * (46 + HOST_BYTES + 7);
+    let roster_bytes = 55 + (n + 1) * (79 + HOST_BYTES + 7);
     assert_eq!(job.roster_bytes, Some(roster_bytes));
     assert!(job.cost.sent_bytes <= n * (roster_bytes + 1000));
 
     let seen = job.step("a barrier", [n, n], |job| job.enter(0..=n, 1, Group::ALL, false));
     assert_eq!((count(&seen, is_released), job.cost.sent_bytes), (n + 1, 38 * n));
     job.step("a heartbeat", [n, n], Job::beat);
-    assert_eq!(job.cost.sent_bytes, 30 * n);
+    assert_eq!(job.cost.sent_bytes, 32 * n);
 
     job.step("servers in Finalize", [each, 0], |job| job.enter(0..=*servers.end(), 2, Group::ALL, true));
     job.step("a barrier without one", [each - 1, 0], |job| {

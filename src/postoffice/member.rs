@@ -55,6 +55,8 @@ pub(crate) enum Effect {
     Warn(String),
     /// The job has failed for this cause.
     Fail(String),
+    /// This node's part has ended for this cause, and the job may go on without it.
+    Quit(String),
 }
 
 enum Phase {
@@ -81,12 +83,17 @@ pub(crate) struct Member {
     /// From the start on.
     place: Option<(NodeId, Arc<Roster>)>,
     /// How many customers have asked for a seat.
-    pub seats: u32,
+    seats: u32,
     uplink: Uplink,
     barriers: BTreeMap<u64, Barrier>,
     has_passed_finalize: bool,
     stalled_request: Option<StalledRequest>,
     outages: BTreeMap<NodeId, Outage>,
+    /// The peers to which there is no link, with the causes, until the scheduler has judged them.
+    accused: BTreeMap<NodeId, String>,
+    wants_usage: bool,
+    /// The scheduler's latest word on silent nodes.
+    silence: Option<String>,
     pauses: PauseDetector,
     pub effects: VecDeque<Effect>,
 }
@@ -106,6 +113,9 @@ impl Member {
             has_passed_finalize: false,
             stalled_request: None,
             outages: BTreeMap::new(),
+            accused: BTreeMap::new(),
+            wants_usage: false,
+            silence: None,
             pauses: PauseDetector { last_tick: now },
             effects: VecDeque::with_capacity(16),
         };
@@ -136,9 +146,11 @@ impl Member {
         self.effects.push_back(Effect::Send(self.uplink.session.write(message)));
     }
 
-    pub fn add_seat(&mut self) {
+    /// Returns how many customers have asked for a seat, with this one.
+    pub fn add_seat(&mut self) -> usize {
         self.seats += 1;
         self.send(ToScheduler::AddSeat);
+        self.seats as usize
     }
 
     /// Ends this node's part with a last word to the scheduler. Returns false if it is over already.
@@ -150,13 +162,24 @@ impl Member {
         };
         self.barriers.clear();
         self.outages.clear();
+        self.accused.clear();
         self.stalled_request = None;
         self.send(last_word);
         true
     }
 
-    /// Fails the job, unless this node's part in it is over.
+    /// Fails the job, unless this node's part in it is over. A node that has no place yet only gives up its own start.
     pub fn fail(&mut self, cause: String) {
+        if self.is_applicant() { self.quit(cause) } else { self.fail_job(cause) }
+    }
+
+    fn quit(&mut self, cause: String) {
+        if self.part(ToScheduler::Died { cause: cause.clone() }) {
+            self.effects.push_back(Effect::Quit(cause));
+        }
+    }
+
+    fn fail_job(&mut self, cause: String) {
         if self.part(ToScheduler::Failed { cause: cause.clone() }) {
             self.effects.push_back(Effect::Fail(cause));
         }
@@ -164,11 +187,16 @@ impl Member {
 
     /// The same, except that a job which can replace this node goes on without it.
     pub fn die(&mut self, cause: String) {
+        if self.is_applicant() {
+            return self.quit(cause);
+        }
         let is_replaced = self.expects_replacements() && self.config.role != Role::Scheduler;
         if self.part(ToScheduler::Died { cause: cause.clone() }) {
-            let sequel =
-                if is_replaced { ". The other nodes carry on, and wait for its replacement" } else { "" };
-            self.effects.push_back(Effect::Fail(format!("{cause}{sequel}")));
+            self.effects.push_back(if is_replaced {
+                Effect::Quit(format!("{cause}. The other nodes carry on, and wait for its replacement"))
+            } else {
+                Effect::Fail(cause)
+            });
         }
     }
 
@@ -180,6 +208,7 @@ impl Member {
     /// There is no link to a peer. That fails the job, unless the peer has died and can be replaced.
     pub fn blame(&mut self, peer: Holder, cause: String) {
         if self.expects_replacements() && peer.id != NodeId::SCHEDULER {
+            self.accused.insert(peer.id, cause.clone());
             self.send(ToScheduler::Accuse { peer, cause });
         } else {
             self.fail(cause);
@@ -192,6 +221,30 @@ impl Member {
 
     pub fn is_joining(&self) -> bool {
         matches!(self.phase, Phase::Joining { .. })
+    }
+
+    fn is_applicant(&self) -> bool {
+        self.is_joining() && self.config.role != Role::Scheduler
+    }
+
+    /// Whether the scheduler wants the node's usage with its next heartbeat.
+    pub fn wants_usage(&self) -> bool {
+        self.wants_usage && matches!(self.phase, Phase::Running)
+    }
+
+    /// The nodes whose connections are down. If the kernel knows one's process, tell [`Self::see_process`].
+    pub fn suspects(&self, now: Duration) -> Vec<NodeId> {
+        let scheduler = self.suspects_scheduler(now).then_some(NodeId::SCHEDULER);
+        let peers = self.outages.iter().filter(|(_, outage)| outage.closed.needs_check(now));
+        scheduler.into_iter().chain(peers.map(|(&peer, _)| peer)).collect()
+    }
+
+    /// The kernel has said whether a suspect's process still runs.
+    pub fn see_process(&mut self, peer: NodeId, is_running: bool, now: Duration) {
+        if peer == NodeId::SCHEDULER {
+            self.see_scheduler(is_running);
+        }
+        self.see_peer(peer, is_running, now);
     }
 
     #[cfg(feature = "zmq")]
@@ -233,7 +286,7 @@ impl Member {
     fn obey(&mut self, message: ToMember, now: Duration) {
         match (&mut self.phase, message) {
             (Phase::Parting | Phase::Over | Phase::Orphaned, _) | (_, ToMember::Receipt) => {}
-            (_, ToMember::Failed { cause }) => self.fail(cause),
+            (_, ToMember::Failed { cause }) => self.fail_job(cause),
             (_, ToMember::Warning { text }) => self.effects.push_back(Effect::Warn(text)),
             (_, ToMember::RollCall { call }) => self.send(ToScheduler::Present { call }),
             (Phase::Joining { status, .. }, ToMember::Waiting { heartbeat_ms, reason }) => {
@@ -243,19 +296,22 @@ impl Member {
             (Phase::Joining { .. }, ToMember::Roster { you, heartbeat_ms, roster }) => {
                 self.start(you, heartbeat_ms, roster)
             }
+            (Phase::Running, ToMember::Heartbeat { wants_usage, silence }) => {
+                (self.wants_usage, self.silence) = (wants_usage, silence);
+            }
             (Phase::Running, ToMember::Released { ticket }) => self.release(ticket, None),
             (Phase::Running, ToMember::Broken { ticket, reason }) => self.release(ticket, Some(reason)),
             (Phase::Running, ToMember::Explanation { ticket, waited_ms, text }) => {
                 self.report_barrier(ticket, Duration::from_millis(waited_ms), text, now);
             }
             (Phase::Running, ToMember::AskKey { key }) => self.effects.push_back(Effect::AskKey(key)),
-            (Phase::Running, ToMember::KeyExplanation { key, text }) => self.hear_of_key(key, &text),
+            (Phase::Running, ToMember::KeyExplanation { key, text }) => self.hear_of_key(key, &text, now),
             (Phase::Running, ToMember::AskReport) => self.effects.push_back(Effect::AskReport),
             (Phase::Running, ToMember::Dial { peer, broken }) => {
                 self.effects.push_back(Effect::Dial { peer, broken })
             }
             (Phase::Running, ToMember::Left { peer }) => self.see_off(peer, now),
-            (Phase::Running, ToMember::Changed { seat, text }) => self.reseat(seat, text),
+            (Phase::Running, ToMember::Changed { seat, text }) => self.reseat(&seat, text),
             _ => self.distrust("it sent a control message out of place", now),
         }
     }
@@ -278,20 +334,34 @@ impl Member {
 
     fn see_off(&mut self, peer: NodeId, now: Duration) {
         self.outages.remove(&peer);
+        self.accused.remove(&peer);
         if peer == NodeId::SCHEDULER {
             self.phase = Phase::Orphaned;
             self.send(ToScheduler::Receipt);
             self.effects.push_back(Effect::HangUp);
             self.hasten_outages(now);
+            self.judge_accused();
         }
         self.effects.push_back(Effect::Left(peer));
         self.release_if_orphaned();
     }
 
-    fn reseat(&mut self, seat: Seat, text: String) {
+    /// The scheduler has left without a verdict on these peers, and nobody can replace them now.
+    fn judge_accused(&mut self) {
+        for (peer, cause) in std::mem::take(&mut self.accused) {
+            if self.has_passed_finalize {
+                self.effects.push_back(Effect::Left(peer));
+            } else {
+                self.fail(cause);
+            }
+        }
+    }
+
+    fn reseat(&mut self, seat: &Seat, text: String) {
         let (Some((_, roster)), peer) = (&mut self.place, seat.owner) else { return };
-        Arc::make_mut(roster).reseat(&seat);
+        Arc::make_mut(roster).reseat(seat);
         self.outages.remove(&peer);
+        self.accused.remove(&peer);
         self.effects.extend([Effect::Warn(text), Effect::Changed { peer, roster: roster.clone() }]);
     }
 
@@ -316,7 +386,8 @@ impl Member {
         self.watch_uplink(now, pause);
         self.watch_outages(now, pause);
         if matches!(self.phase, Phase::Joining { .. } | Phase::Running) {
-            self.send(ToScheduler::Heartbeat(activity));
+            let stall_rule_is_off = self.config.stall_rule_is_off;
+            self.send(ToScheduler::Heartbeat(Activity { stall_rule_is_off, ..activity }));
         }
         self.watch_waits(now);
     }

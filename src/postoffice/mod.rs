@@ -4,6 +4,7 @@
 //! Times are durations since any fixed moment.
 
 mod barriers;
+mod disconnection;
 #[cfg(test)]
 mod large_jobs;
 mod member;
@@ -21,13 +22,11 @@ use std::time::Duration;
 
 use crate::config::Config;
 
+#[cfg(feature = "zmq")]
+pub(crate) use disconnection::{Disconnection, reconnect_limit};
 pub(crate) use member::{Effect, Member};
 pub(crate) use pacing::Pacing;
 pub(crate) use scheduler::{Connection, LOCAL, Output, Scheduler};
-
-/// How long a closed connection to the scheduler has to be made again, before it counts as a death. It leaves the
-/// rest of a second for the news to spread.
-pub(crate) const REDIAL_GRACE: Duration = Duration::from_millis(600);
 
 /// Often enough that no limit is missed by much, and that one late heartbeat is not a death.
 fn heartbeat_of(config: &Config) -> Duration {
@@ -57,10 +56,7 @@ pub(crate) fn has_passed(limit: Option<Duration>, waited: Duration) -> bool {
     limit.is_some_and(|limit| waited >= limit)
 }
 
-fn silent_for(silence: Duration) -> String {
-    format!(
-        "it has been silent for {} (PS_PEER_TIMEOUT), so it is frozen, its host is down or the network is cut. Check \
-         its host, and raise PS_PEER_TIMEOUT if such pauses are normal",
-        crate::log::seconds(silence)
-    )
+/// The silence that reports of stalls mention. One late heartbeat is less.
+fn notable_silence(heartbeat: Duration) -> Duration {
+    (heartbeat * 5 / 2).max(Duration::from_millis(600))
 }

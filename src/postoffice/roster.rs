@@ -9,10 +9,14 @@ use crate::wire::control::{Holder, Incarnation, Process, Roster, Seat};
 
 impl fmt::Display for Process {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "host {}", self.host)?;
+        if let Some(address) = self.address.filter(|&address| self.host.parse() != Ok(address)) {
+            write!(f, " at {address}")?;
+        }
         match (self.pid, self.endpoints.addresses.first()) {
             // All that ps-lite's protocol tells.
-            (0, Some(address)) => write!(f, "host {}, port {}", self.host, address.port()),
-            _ => write!(f, "host {}, pid {}", self.host, self.pid),
+            (0, Some(address)) => write!(f, ", port {}", address.port()),
+            _ => write!(f, ", pid {}", self.pid),
         }?;
         self.worker_id.iter().try_for_each(|id| write!(f, ", DMLC_WORKER_ID={id}"))
     }

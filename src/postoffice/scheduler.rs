@@ -1,14 +1,16 @@
 //! The scheduler's view of the job.
 
 mod census;
+mod deadlock;
 mod inquiries;
 mod joining;
 mod liveness;
 mod recovery;
 mod stalls;
+mod standstill;
 mod status;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,9 +18,11 @@ use self::census::Census;
 use self::inquiries::Inquiry;
 use self::joining::Spare;
 use self::recovery::Accusation;
-use self::stalls::{Findings, Standstill};
+use self::stalls::Findings;
+use self::standstill::Standstill;
 use self::status::Survey;
 use super::barriers::{Barriers, Entry};
+use super::disconnection::Disconnection;
 use super::ranks::Applicant;
 use super::session::Session;
 use super::{Pacing, PauseDetector, heartbeat_of};
@@ -57,8 +61,10 @@ struct Peer {
     is_replacement: bool,
     session: Session<ToMember>,
     last_heard: Duration,
-    /// When its connection closed, how long it has to dial again, and why it closed.
-    closed: Option<(Duration, Duration, String)>,
+    /// From its connection's close until it has dialled again.
+    closed: Option<Disconnection>,
+    /// Whether a customer has started there after the job had formed.
+    has_late_customer: bool,
     /// The latest roll call that it has answered.
     answered: u64,
     activity: Activity,
@@ -118,9 +124,17 @@ pub(crate) struct Scheduler {
     /// The same for each group's barrier. It is forgotten at each tick, and when a barrier changes.
     findings: [Findings; 8],
     has_passed_a_barrier: bool,
+    /// The replacements that have come before the others were past the barrier of `Start`, which they skip.
+    excused: BTreeSet<Connection>,
+    /// Whether one of the first workers has sent a message. It is then past its start, with or without a barrier.
+    has_begun_work: bool,
     has_passed_finalize: bool,
     accusations: Vec<Accusation>,
     standstill: Standstill,
+    /// Whether a standstill or a deadlock is suspected, which only the nodes' usage can confirm.
+    wants_usage: bool,
+    /// A sentence about the members that had missed their heartbeats at the last tick.
+    silence: Option<String>,
     inquiries: BTreeMap<u64, Inquiry>,
     survey: Option<Survey>,
     pauses: PauseDetector,
@@ -146,9 +160,13 @@ impl Scheduler {
             barriers: Barriers::default(),
             findings: Default::default(),
             has_passed_a_barrier: false,
+            excused: BTreeSet::new(),
+            has_begun_work: false,
             has_passed_finalize: false,
             accusations: Vec::new(),
             standstill: Standstill::default(),
+            wants_usage: false,
+            silence: None,
             inquiries: BTreeMap::new(),
             survey: None,
             pauses: PauseDetector { last_tick: now },
@@ -246,11 +264,17 @@ impl Scheduler {
         let peer = self.peers.get_mut(&from).expect("it has just spoken");
         match message {
             ToScheduler::Heartbeat(activity) => {
-                peer.activity = activity;
-                self.send(from, ToMember::Receipt);
+                // A letter that is still on its way may end a barrier, and so wake the node.
+                let usage = activity.usage.filter(|_| peer.session.is_confirmed());
+                peer.activity = Activity { usage, ..activity };
+                if activity.has_sent && peer.is_worker() && !peer.is_replacement {
+                    self.has_begun_work = true;
+                    self.excused.clear();
+                }
+                let (wants_usage, silence) = (self.wants_usage, self.silence.clone());
+                self.send(from, ToMember::Heartbeat { wants_usage, silence });
             }
-            // The roster has crossed it, and tells that customer that it has no seat.
-            ToScheduler::AddSeat => {}
+            ToScheduler::AddSeat => peer.has_late_customer = true,
             ToScheduler::LeaveSeat => {
                 self.amend_peer(from, |peer| {
                     peer.applicant.seats = peer.applicant.seats.saturating_sub(1).max(1)
@@ -271,6 +295,7 @@ impl Scheduler {
                     .for_each(|to| self.send(to, ToMember::Dial { peer: asker, broken }));
             }
             ToScheduler::Accuse { peer, cause } => self.accuse(from, peer, cause),
+            ToScheduler::Ended { peer } => self.hear_of_end(from, peer, now),
             ToScheduler::Goodbye => self.see_off(from, now),
             ToScheduler::Died { cause } => {
                 self.send(from, ToMember::Receipt);
@@ -295,7 +320,7 @@ impl Scheduler {
             && let Some(name) = self.peers.values().find(|peer| peer.is_dead()).map(Peer::name)
         {
             return self
-                .fail(format!("{name} has died, and the scheduler has left before a replacement came"));
+                .fail(format!("{name} was lost, and the scheduler has left before a replacement came"));
         }
         self.confirm_leave(leaver);
         self.announce_leave(leaver);
@@ -315,6 +340,7 @@ impl Scheduler {
 
     fn is_in(&self, group: Group, who: Connection) -> bool {
         self.barriers.entries(group, who).count() >= self.peers[&who].applicant.seats as usize
+            || self.is_excused(group, who)
     }
 
     /// Releases a barrier that is complete, and breaks one that never can be.
@@ -327,31 +353,57 @@ impl Scheduler {
         self.release_if_complete(group);
     }
 
+    fn is_complete(&self, group: Group) -> bool {
+        self.barriers.attendance(group) + self.excused.len() >= self.census.staying(group).max(1)
+            && self.barrier_members(group).all(|(who, _)| self.is_in(group, who))
+    }
+
     fn release_if_complete(&mut self, group: Group) {
         self.findings = Default::default();
-        if self.barriers.attendance(group) < self.census.staying(group).max(1)
-            || self.barrier_members(group).any(|(who, _)| !self.is_in(group, who))
-        {
-            return;
+        // The entries that stay may complete the next round.
+        while self.is_complete(group) {
+            let released = self.take_round(group);
+            if released.is_empty() {
+                return;
+            }
+            if released.iter().any(|(who, _)| !self.peers[who].is_replacement) {
+                self.has_passed_a_barrier = true;
+                self.excused.clear();
+            }
+            let is_final = released.iter().any(|(_, entry)| entry.is_final);
+            self.answer_entries(released, |ticket| ToMember::Released { ticket });
+            if is_final {
+                self.has_passed_finalize = true;
+                self.write_off_the_dead();
+            }
         }
-        // A replacement skips barriers, so its `Finalize` is no partner of an earlier one. It counts there, and stays.
+    }
+
+    /// Removes the entries that a complete barrier releases.
+    fn take_round(&mut self, group: Group) -> Vec<(Connection, Entry)> {
+        let is_in_earlier = |who| self.barriers.entries(group, who).any(|entry| !entry.is_final);
         let is_earlier = self.barriers.all_entries(group).any(|entry| !entry.is_final);
-        let released = self.barriers.take(group, |who, place, entry| {
+        // A late customer has barriers that servers know nothing of, and must not end their `Finalize` by one.
+        let is_for_late_customer =
+            self.peers.iter().any(|(&who, peer)| peer.has_late_customer && is_in_earlier(who));
+        let excused: Vec<_> =
+            self.excused.iter().copied().filter(|&who| self.is_excused(group, who)).collect();
+        self.barriers.take(group, |who, place, entry| {
             let peer = &self.peers[&who];
-            place < peer.applicant.seats as usize && !(is_earlier && entry.is_final && peer.is_replacement)
-        });
-        let is_final = released.iter().any(|(_, entry)| entry.is_final);
-        self.answer_entries(released, |ticket| ToMember::Released { ticket });
-        self.has_passed_a_barrier = true;
-        if is_final {
-            self.has_passed_finalize = true;
-            self.write_off_the_dead();
-        }
+            // A replacement skips barriers, so its `Finalize` is no partner of an earlier one. It counts there, and stays.
+            let stays = entry.is_final && (is_for_late_customer || is_earlier && peer.is_replacement);
+            // An inherited entry is for this round, even if the process has given up that seat since.
+            entry.ticket.is_none()
+                || place < peer.applicant.seats as usize && !stays && !excused.contains(&who)
+        })
     }
 
     fn answer_entries(&mut self, entries: Vec<(Connection, Entry)>, answer: impl Fn(u64) -> ToMember) {
         for (who, entry) in entries {
-            entry.ticket.into_iter().for_each(|ticket| self.send(who, answer(ticket)));
+            if let (Some(ticket), Some(peer)) = (entry.ticket, self.peers.get_mut(&who)) {
+                peer.activity.usage = None;
+                self.send(who, answer(ticket));
+            }
         }
     }
 
@@ -360,12 +412,13 @@ impl Scheduler {
         (self.due, self.lacking) = (now + self.heartbeat, None);
         self.findings = Default::default();
         self.watch_peers(now, pause);
+        self.silence = self.describe_silence(now);
         self.watch_vacancies(now, pause);
         self.watch_spares(now, pause);
         self.watch_inquiries(now);
         self.watch_survey(now);
         if self.phase == Phase::Running {
-            self.look_for_standstill(now, pause);
+            self.look_for_dead_ends(now, pause);
         }
     }
 }

@@ -18,7 +18,14 @@ impl Message for ToScheduler {
 
 impl Message for ToMember {
     fn is_kept(&self) -> bool {
-        !matches!(self, Self::Waiting { .. } | Self::Receipt | Self::Explanation { .. } | Self::AskReport)
+        !matches!(
+            self,
+            Self::Waiting { .. }
+                | Self::Receipt
+                | Self::Heartbeat { .. }
+                | Self::Explanation { .. }
+                | Self::AskReport
+        )
     }
 }
 

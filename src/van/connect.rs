@@ -31,6 +31,8 @@ pub(crate) enum Linked {
     Again(u64),
     /// No link, since the peer is on its way out of the job.
     Leaving,
+    /// No link by this dial, since the peer is dialling too, and its connection will carry the link.
+    Crossed,
 }
 
 /// A node's identity and rules in handshakes.

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use crate::error::Error;
 use crate::wire::Malformed;
 
-pub(crate) const CLOSED_WITHOUT_GOODBYE: &str = "its connection closed without a goodbye, so it was killed or crashed. Read its log, and look in dmesg on its host for the out-of-memory killer";
+pub(crate) const CLOSED_WITHOUT_GOODBYE: &str = "its connection closed without a goodbye";
 
 /// Why a link has ended.
 #[derive(Clone, Debug, PartialEq, Eq)]

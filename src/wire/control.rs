@@ -30,6 +30,19 @@ pub(crate) struct LocalEndpoint {
     pub nonce: u64,
 }
 
+/// What lets another process on the same host ask the kernel whether this one still runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
+pub(crate) struct Fingerprint {
+    /// The first half of the kernel's boot id.
+    pub boot: u64,
+    /// The inode of its pid namespace.
+    pub pid_namespace: u64,
+    /// In clock ticks since the boot.
+    pub started: u64,
+    /// Names an abstract Unix socket that stays bound for as long as the node exists.
+    pub socket: u64,
+}
+
 /// A process of the job, as it describes itself.
 #[derive(Clone, Debug, Default, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub(crate) struct Process {
@@ -39,6 +52,7 @@ pub(crate) struct Process {
     /// The one that it goes by, even if it takes no TCP links.
     pub address: Option<IpAddr>,
     pub endpoints: Endpoints,
+    pub fingerprint: Option<Fingerprint>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
@@ -83,7 +97,26 @@ pub(crate) struct Activity {
     pub awaits_reply: bool,
     /// The first key of the request that has waited longest.
     pub awaited_key: Option<u64>,
+    /// Whether a thread is in `Wait`, or a callback is pending.
+    pub is_waiting: bool,
     pub runs_user_code: bool,
+    /// Whether the node has ever sent a message to a peer.
+    pub has_sent: bool,
+    /// Whether the node has `PS_STALL_TIMEOUT=0`.
+    pub stall_rule_is_off: bool,
+    /// Only while the scheduler asks for it, and if the kernel tells.
+    pub usage: Option<Usage>,
+}
+
+/// What the kernel shows of the program's own threads, in the process of one node.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
+pub(crate) struct Usage {
+    /// For how long they and their child processes have used neither CPU nor disk.
+    pub idle_ms: u64,
+    /// For how long all of them have slept in waits that only another thread of the process can end.
+    pub asleep_ms: u64,
+    /// Whether a peer's message could wake the program, and not only the end of this node's barrier.
+    pub is_wakeable: bool,
 }
 
 /// A word in a process's private memory. Whoever reads that value there is reading the right process.
@@ -207,6 +240,8 @@ pub(crate) enum Answer {
     Rails(Result<Vec<(u8, RailOffer)>, String>),
     /// Answers [`Greeting::Flow`].
     Kept,
+    /// No link by this connection, since the dialled node is itself dialling the sender.
+    Crossed,
 }
 
 /// Encodes like [`Answer::Refused`], without a string of its own.
@@ -233,7 +268,7 @@ pub(crate) enum ToScheduler {
     Present {
         call: u64,
     },
-    /// Another customer of this process takes a seat.
+    /// Another customer of this process takes a seat, or shares the process's if the job is complete.
     AddSeat,
     /// One of its further customers is done, and takes part in no more barriers.
     LeaveSeat,
@@ -266,6 +301,10 @@ pub(crate) enum ToScheduler {
         peer: Holder,
         cause: String,
     },
+    /// The sender's kernel shows that this peer's process has ended.
+    Ended {
+        peer: Holder,
+    },
     Goodbye,
     /// The sender is of no more use. The job goes on if it may be replaced.
     Died {
@@ -292,6 +331,13 @@ pub(crate) enum ToMember {
         roster: Arc<Roster>,
     },
     Receipt,
+    /// Answers a heartbeat in the running job.
+    Heartbeat {
+        /// Whether the next one is to have the node's [`Usage`].
+        wants_usage: bool,
+        /// A sentence that names the nodes which have missed their heartbeats.
+        silence: Option<String>,
+    },
     Released {
         ticket: u64,
     },
@@ -322,7 +368,7 @@ pub(crate) enum ToMember {
     },
     /// A process has died, or has taken the place of one that is gone.
     Changed {
-        seat: Seat,
+        seat: Box<Seat>,
         text: String,
     },
     Warning {

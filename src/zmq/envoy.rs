@@ -70,11 +70,9 @@ impl Envoy {
         }
     }
 
-    /// Returns the group of a barrier that has ended.
-    pub fn hear_scheduler(&mut self, answer: Answer, config: &Config, now: Duration) -> Option<Group> {
+    pub fn hear_scheduler(&mut self, answer: Answer, config: &Config, now: Duration) {
         // A refusal has been logged, and cannot be passed on.
-        let Answer::Letter(Letter { number, message, .. }) = answer else { return None };
-        let mut ended = None;
+        let Answer::Letter(Letter { number, message, .. }) = answer else { return };
         match message {
             ToMember::RollCall { call } => self.post(ToScheduler::Present { call }),
             ToMember::Roster { you, roster, .. } => {
@@ -85,7 +83,7 @@ impl Envoy {
             ToMember::Changed { seat, .. } if !seat.is_dead => {
                 self.errands.push_back(Errand::Send(Control::AddNode(vec![entry_of(&seat, config)])))
             }
-            ToMember::Released { ticket } => ended = self.release(ticket),
+            ToMember::Released { ticket } => self.release(ticket),
             ToMember::Broken { reason, .. } => {
                 let who = self.id.map_or_else(String::new, |id| id.to_string());
                 let cause = format!(
@@ -99,14 +97,15 @@ impl Envoy {
             self.heard = number;
             self.post(ToScheduler::Receipt);
         }
-        ended
     }
 
     /// One message frees all customers of a stock process, and a second would free them from their next barrier.
-    fn release(&mut self, ticket: u64) -> Option<Group> {
-        let &Ticket { group, of_instances, .. } = self.tickets.iter().find(|own| own.number == ticket)?;
+    fn release(&mut self, ticket: u64) {
+        let Some(&Ticket { group, of_instances, .. }) = self.tickets.iter().find(|own| own.number == ticket)
+        else {
+            return;
+        };
         self.tickets.retain(|own| own.group != group);
         self.errands.push_back(Errand::Send(Control::Barrier { group: group.number(), of_instances }));
-        Some(group)
     }
 }

@@ -127,7 +127,7 @@ impl Proxy {
 
     fn reseat(&mut self, seat: Seat, text: String) {
         self.roster.iter_mut().for_each(|roster| roster.reseat(&seat));
-        self.tell(ToMember::Changed { seat, text });
+        self.tell(ToMember::Changed { seat: Box::new(seat), text });
     }
 
     fn bury(&mut self, peer: Holder, cause: &str) {

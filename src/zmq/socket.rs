@@ -7,6 +7,7 @@ use std::ptr::{NonNull, null};
 use std::sync::Arc;
 use std::time::Duration;
 
+use nix::sys::prctl;
 use zmq_sys as sys;
 
 use crate::memory::Lent;
@@ -53,7 +54,14 @@ impl Context {
         let (context, sockets) = (Self { raw, birth: Birth::now() }, sockets.min(65_535) as c_int);
         // SAFETY: the context exists.
         check(|| unsafe { sys::zmq_ctx_set(raw.as_ptr(), sys::ZMQ_MAX_SOCKETS as c_int, sockets) })?;
-        Ok(Arc::new(context))
+        let context = Arc::new(context);
+        // libzmq starts its threads with the first socket. They inherit the caller's name, and need one by which a node
+        // can tell them from the program's.
+        let own_name = prctl::get_name()?;
+        prctl::set_name(c"ps-libzmq")?;
+        let first = Socket::new(&context, Kind::Dealer);
+        prctl::set_name(&own_name)?;
+        first.map(|_| context)
     }
 }
 

@@ -79,7 +79,7 @@ pub(super) fn process_at(host: &str, port: u16) -> Process {
     let address = host.parse().ok();
     let addresses = vec![SocketAddr::new(address.unwrap_or(Ipv4Addr::UNSPECIFIED.into()), port)];
     let endpoints = Endpoints { addresses, is_fixed: true, same_host: None };
-    Process { host: host.into(), pid: 0, worker_id: None, address, endpoints }
+    Process { host: host.into(), pid: 0, address, endpoints, ..Process::default() }
 }
 
 /// A stock node finds itself by the very text that it has sent, so a name stays a name.

@@ -46,7 +46,8 @@ class Postoffice {
   Van* van() { return &van_; }
 
   /// Joins the job in the role that `DMLC_ROLE` names. On a worker, each customer that calls it counts as one
-  /// of `DMLC_NUM_WORKER`.
+  /// of `DMLC_NUM_WORKER`. One that finds the job complete shares the node's place, and runs no barrier here
+  /// or in `Finalize`.
   void Start(int customer_id, const char* argv0, bool do_barrier) {
     if (ext::detail::IsJoint()) return Start(customer_id, Node::JOINT, -1, do_barrier, argv0);
     ext::detail::WasJoint() = false;
@@ -201,9 +202,10 @@ class Postoffice {
     if (instance_.index != 0) return;
     verbose_ = ext::detail::NumericSetting("PS_VERBOSE");
     preferred_rank_ = options.rank;
-    runtime_.Start(customer_id, options);
-    // The others have long passed it when a replacement comes.
-    if (do_barrier && !is_recovery()) Barrier(customer_id, kScheduler + kServerGroup + kWorkerGroup);
+    const bool has_place = runtime_.Start(customer_id, options);
+    // The others have long passed it when a replacement or a late customer comes.
+    if (do_barrier && has_place && !is_recovery())
+      Barrier(customer_id, kScheduler + kServerGroup + kWorkerGroup);
   }
 
   Runtime& runtime_;

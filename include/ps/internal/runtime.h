@@ -72,7 +72,8 @@ class Runtime {
     return layout != nullptr ? *layout : FindLayout();
   }
 
-  void Start(int customer_id, const StartOptions& options) {
+  /// Returns whether the customer has a place of its own in barriers.
+  bool Start(int customer_id, const StartOptions& options) {
     RequireOwn();
     std::unique_lock<std::mutex> lock(mutex_);
     const std::shared_ptr<pslite_node> node = NodeLocked();
@@ -81,13 +82,22 @@ class Runtime {
       layout_ = nullptr;
       starter_ = getpid();
     }
-    if (!customers_.insert(customer_id).second) return;
+    if (!customers_.insert(customer_id).second) return true;
     Lookup lookup{options.role, options.rank == -1 ? "" : std::to_string(options.rank), ""};
     lock.unlock();
     lookup.exported_rank = Get().exported_rank();
 
-    const pslite_status status = pslite_node_start(node.get(), Lookup::Find, &lookup);
-    if (status == PSLITE_OK) return this == &Get() ? ExportRank(layout().rank) : void();
+    bool shares_place = false;
+    const pslite_status status = pslite_node_start_customer(node.get(), Lookup::Find, &lookup, &shares_place);
+    if (status == PSLITE_OK) {
+      if (this == &Get()) ExportRank(layout().rank);
+      if (!shares_place) return true;
+      // It has no part to end later, and a program need not finalize it.
+      pslite_node_finish_customer(node.get(), false);
+      lock.lock();
+      if (customer_id != 0) customers_.erase(customer_id);
+      return false;
+    }
     const std::string message = pslite_last_error();
     lock.lock();
     customers_.erase(customer_id);

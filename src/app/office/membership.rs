@@ -31,7 +31,8 @@ macro_rules! membership {
 
 membership! {
     fn join() -> Result<()>;
-    fn add_seat() -> Result<()>;
+    fn add_seat() -> Result<bool>;
+    fn finish_customer() -> bool;
     fn barrier(group: Group, is_final: bool) -> Result<()>;
     fn final_barrier() -> Result<()>;
     fn leave_seat();

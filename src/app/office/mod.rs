@@ -4,9 +4,12 @@
 mod leaving;
 mod membership;
 mod native;
+mod neighbours;
+mod procfs;
 mod reports;
 mod starting;
 mod tracing;
+mod usage;
 mod watch;
 mod way;
 
@@ -16,6 +19,8 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use self::neighbours::Neighbours;
+use self::usage::UsageMeter;
 use crate::config::Config;
 use crate::customer::{Event, Exchange};
 use crate::error::{Error, ErrorKind, Result};
@@ -25,7 +30,7 @@ use crate::sync::{Condvar, Mutex, MutexGuard};
 use crate::sys::{Doorbell, Poller};
 use crate::trace::{Trace, TraceFile};
 use crate::van::wait_until;
-use crate::wire::control::{Letter, ToScheduler};
+use crate::wire::control::{Fingerprint, Letter, ToScheduler};
 
 pub(crate) use leaving::Haste;
 pub(crate) use membership::{Membership, open};
@@ -46,6 +51,7 @@ enum Chore {
     Event(Event),
     News(News),
     Fail(String),
+    Quit(String),
 }
 
 struct Chores {
@@ -65,6 +71,10 @@ pub(crate) struct State<W: Way> {
     /// On the scheduler's node.
     pub scheduler: Option<Scheduler>,
     pub way: W::State,
+    pub neighbours: Neighbours,
+    usage: UsageMeter,
+    /// The further customers that have no seat of their own, and have not finished.
+    sharing_customers: usize,
     tickets: u64,
     /// Barriers that have ended, each with the reason if it failed.
     released: HashMap<u64, Option<String>>,
@@ -82,6 +92,7 @@ pub(crate) struct Office<W: Way> {
     pub way: W,
     pub trace: Option<Arc<Trace>>,
     born: Instant,
+    fingerprint: Option<Fingerprint>,
     pub fixed_address: Option<IpAddr>,
     poller: Poller,
     chores: Arc<Chores>,
@@ -135,12 +146,14 @@ impl<W: Way> Office<W> {
         W::post(self, state, letter);
     }
 
+    /// An effect that nobody waits for wakes nobody, or threads in barriers would never be seen to sleep.
     fn carry_out(self: &Arc<Self>, state: &mut State<W>, effect: Effect) {
         match effect {
             Effect::Send(letter) => return self.post(state, letter),
             Effect::HangUp => W::hang_up(self, state),
             Effect::Redial => W::redial(self, state),
             Effect::Started { me, roster } => {
+                roster.all_seats().for_each(|seat| state.neighbours.meet(seat));
                 if let Err(error) = self.take_place(state, me, roster) {
                     state.member.die(format!("{} cannot start: {error}", self.own_name()));
                 }
@@ -148,13 +161,21 @@ impl<W: Way> Office<W> {
             Effect::Released { ticket, failure } => drop(state.released.insert(ticket, failure)),
             Effect::Dial { peer, broken } => self.report_news(News::Dial { peer, broken }),
             Effect::Left(peer) => self.report_news(News::Left(peer)),
-            Effect::Changed { peer, roster } => self.report_news(News::Changed { peer, roster }),
-            Effect::AskKey(key) => {
-                state.member.send(ToScheduler::AwaitsKey { key, is_awaited: self.exchange.awaits_key(key) })
+            Effect::Changed { peer, roster } => {
+                if let Some(seat) = roster.seat(peer).filter(|seat| !seat.is_dead) {
+                    state.neighbours.meet(seat);
+                }
+                self.report_news(News::Changed { peer, roster });
             }
-            Effect::AskReport => state.member.send(ToScheduler::Report(Box::new(self.report()))),
-            Effect::Warn(text) => self.exchange.log.warn(text),
+            Effect::AskKey(key) => {
+                return state
+                    .member
+                    .send(ToScheduler::AwaitsKey { key, is_awaited: self.exchange.awaits_key(key) });
+            }
+            Effect::AskReport => return state.member.send(ToScheduler::Report(Box::new(self.report()))),
+            Effect::Warn(text) => return self.exchange.log.warn(text),
             Effect::Fail(cause) => self.chores.add(Chore::Fail(cause)),
+            Effect::Quit(cause) => self.chores.add(Chore::Quit(cause)),
         }
         self.changed.notify_all();
     }

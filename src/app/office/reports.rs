@@ -64,12 +64,12 @@ impl<W: Way> Office<W> {
         let waited = waits.request.unwrap_or_default();
         let fails = has_passed(self.config.stall_timeout, waited);
         if (state.request_reports.is_due(first, waited) || fails)
-            && let Some((mut text, key)) = exchange.describe_oldest_request(instant)
+            && let Some((mut text, advice, key)) = exchange.describe_oldest_request(instant)
         {
             if fails {
                 text = format!("PS_STALL_TIMEOUT has passed on {}: {text}", self.own_name());
             }
-            state.member.report_request(text, key, fails, self.now());
+            state.member.report_request(text, advice, key, fails, self.now());
         }
         if state.program_reports.is_due(first, waits.program.unwrap_or_default()) {
             for text in exchange.describe_program_stalls(instant, first.unwrap_or_default()) {

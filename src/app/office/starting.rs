@@ -6,6 +6,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::neighbours::Neighbours;
+use super::usage::UsageMeter;
+use super::watch::JOB_FAILED;
 use super::{Chore, Chores, FailureHook, Office, State, Way};
 use crate::app::descriptors;
 use crate::config::{Config, Role};
@@ -41,14 +44,19 @@ impl<W: Way> Office<W> {
         let (way, connections) = W::open(&config, fixed_address, &exchange, &poller)
             .map_err(|error| if config.role == Role::Scheduler { error } else { named(error) })?;
         let job = (config.role == Role::Scheduler).then(random).transpose().map_err(system)?;
-        let scheduler =
-            job.map(|job| Scheduler::new(config.clone(), job, process_of(&config), Duration::ZERO));
+        let neighbours = Neighbours::new();
+        let fingerprint = neighbours.fingerprint();
+        let process = Process { fingerprint, ..process_of(&config) };
+        let scheduler = job.map(|job| Scheduler::new(config.clone(), job, process, Duration::ZERO));
         let mut member = Member::new(config.clone(), Duration::ZERO);
         member.set_own_name(own_name);
         let state = State {
             member,
             scheduler,
             way: connections,
+            neighbours,
+            usage: UsageMeter::default(),
+            sharing_customers: 0,
             tickets: 0,
             released: HashMap::new(),
             request_reports: Pacing::default(),
@@ -63,6 +71,7 @@ impl<W: Way> Office<W> {
             way,
             trace,
             born: Instant::now(),
+            fingerprint,
             fixed_address,
             poller,
             chores: Arc::new(Chores { queue: Mutex::default(), doorbell: Doorbell::new().map_err(system)? }),
@@ -77,7 +86,7 @@ impl<W: Way> Office<W> {
     }
 
     pub fn own_process(&self) -> Process {
-        process_of(&self.config)
+        Process { fingerprint: self.fingerprint, ..process_of(&self.config) }
     }
 
     /// Starts a thread of the library's own. Its panic would be a bug, and must not become a silent hang.
@@ -92,11 +101,10 @@ impl<W: Way> Office<W> {
         state.threads.push(sync::spawn(name, move || {
             sys::decline_signals();
             if let Err(panic) = catch_unwind(AssertUnwindSafe(|| run(&office))) {
-                office.conclude_failure(&format!(
-                    "{}: the thread {name} panicked: {}",
-                    office.own_name(),
-                    panic_text(&*panic)
-                ));
+                office.conclude_failure(
+                    JOB_FAILED,
+                    &format!("{}: the thread {name} panicked: {}", office.own_name(), panic_text(&*panic)),
+                );
             }
         })?);
         Ok(())
@@ -124,26 +132,27 @@ impl<W: Way> Office<W> {
         Ok(())
     }
 
-    /// Makes this worker count once more, and returns when the job has started.
-    pub fn add_seat(self: &Arc<Self>) -> Result<()> {
-        if self.config.role != Role::Worker {
-            return self.await_links(self.wait_for(self.state.lock(), |_| self.exchange.wiring())?);
-        }
-        let seat = self.act(|state| {
-            state.member.add_seat();
-            state.member.seats as usize
-        });
+    /// Starts a further customer, and returns when the job has started. Returns whether it counts as one more worker,
+    /// which it does if the job still lacked one.
+    pub fn add_seat(self: &Arc<Self>) -> Result<bool> {
+        let asked = match self.config.role {
+            Role::Worker => self.act(|state| state.member.add_seat()),
+            _ => usize::MAX,
+        };
         let wiring = self.wait_for(self.state.lock(), |_| self.exchange.wiring())?;
-        let held = wiring.roster.workers.iter().filter(|seat| seat.owner == wiring.me).count();
-        if seat > held {
-            self.state.lock().member.seats -= 1;
-            return Err(Error::misuse(format_args!(
-                "each started customer counts as one worker, and the job was complete with DMLC_NUM_WORKER={}, {held} \
-                 of them in this process",
-                self.config.num_workers
-            )));
-        }
-        self.await_links(wiring)
+        self.await_links(wiring)?;
+        let has_seat = asked <= wiring.roster.workers.iter().filter(|seat| seat.owner == wiring.me).count();
+        self.state.lock().sharing_customers += usize::from(!has_seat);
+        Ok(has_seat)
+    }
+
+    /// Ends the part of a further customer. Returns whether it has a seat, which must then be finalized or left.
+    /// Callers do not say which they are, and a seat that went too early would end barriers early. So those without go first.
+    pub fn finish_customer(&self) -> bool {
+        let sharing = &mut self.state.lock().sharing_customers;
+        let has_seat = *sharing == 0;
+        *sharing = sharing.saturating_sub(1);
+        has_seat
     }
 
     pub(super) fn take_place(

@@ -14,7 +14,27 @@ use crate::reclaim::NoProgramCode;
 use crate::sys::wait_readable;
 use crate::van::wait_until;
 
+pub(super) const JOB_FAILED: &str = "the job has failed";
+/// For a node that is refused, gives up its start, or can be replaced.
+const NODE_FAILED: &str = "this node cannot go on";
+
 impl<W: Way> State<W> {
+    /// Asks the kernel about the peers whose connections are down.
+    fn check_suspects(&mut self, now: Duration) {
+        if let Some(scheduler) = &mut self.scheduler {
+            for peer in scheduler.suspects(now) {
+                if let Some(is_running) = self.neighbours.is_running(peer) {
+                    scheduler.see_process(peer, is_running, now);
+                }
+            }
+        }
+        for peer in self.member.suspects(now) {
+            if let Some(is_running) = self.neighbours.is_running(peer) {
+                self.member.see_process(peer, is_running, now);
+            }
+        }
+    }
+
     fn due(&self) -> Duration {
         let others = self.scheduler.iter().map(|scheduler| scheduler.due()).chain(W::due(&self.way));
         others.fold(self.member.due(), Duration::min)
@@ -69,7 +89,14 @@ impl<W: Way> Office<W> {
 
     fn tick(&self, state: &mut State<W>) {
         let (instant, now) = (Instant::now(), self.now());
-        let (activity, waits) = self.exchange.scan(instant);
+        let (mut activity, waits) = self.exchange.scan(instant);
+        if state.member.wants_usage() {
+            activity.usage =
+                state.usage.measure(self.exchange.is_sending(), self.exchange.is_listening(), now);
+        } else {
+            state.usage.reset();
+        }
+        state.check_suspects(now);
         state.member.tick(activity, now);
         if let Some(scheduler) = &mut state.scheduler {
             scheduler.tick(now);
@@ -102,7 +129,8 @@ impl<W: Way> Office<W> {
 
     fn do_chore(self: &Arc<Self>, chore: Chore) {
         match (chore, self.exchange.wiring()) {
-            (Chore::Fail(cause), _) => self.conclude_failure(&cause),
+            (Chore::Fail(cause), _) => self.conclude_failure(JOB_FAILED, &cause),
+            (Chore::Quit(cause), _) => self.conclude_failure(NODE_FAILED, &cause),
             (_, None) | (Chore::Event(Event::HeldBack), _) => {}
             (Chore::News(news), Some(wiring)) => W::heed(self, wiring, news),
             (Chore::Event(Event::NeedsLink(peer)), Some(wiring)) => {
@@ -130,8 +158,8 @@ impl<W: Way> Office<W> {
     }
 
     /// Peers learn the cause before the program does. Were it to crash on the error first, they would blame it.
-    pub(super) fn conclude_failure(&self, cause: &str) {
-        let error = Error::new(ErrorKind::JobFailed, format_args!("the job has failed: {cause}"));
+    pub(super) fn conclude_failure(&self, headline: &str, cause: &str) {
+        let error = Error::new(ErrorKind::JobFailed, format_args!("{headline}: {cause}"));
         self.exchange.log.error(&error);
         self.exchange.van().inspect(|van| van.say_goodbye(&self.exchange, Some(cause)));
         self.flush_trace();

@@ -3,14 +3,15 @@
 use std::time::Duration;
 
 use super::{Effect, Member, Phase};
+use crate::id::NodeId;
 use crate::log::seconds;
-use crate::postoffice::{Pacing, REDIAL_GRACE};
+use crate::postoffice::disconnection::Disconnection;
+use crate::postoffice::{Pacing, has_passed};
 use crate::wire::control::{Holder, ToScheduler};
 
 /// A peer that vanishes may have died or left. If so, the scheduler's news of it is the better cause.
-const NEWS_GRACE: Duration = REDIAL_GRACE.saturating_add(Duration::from_millis(150));
-/// The dialler may not know of a break. But it may be dying, and a message that it leaves unread makes its death look
-/// like a reset, which the scheduler is slower to believe.
+const NEWS_GRACE: Duration = Duration::from_millis(750);
+/// The dialler may not know of a break. Mostly it does, and has dialled again by then.
 const ASK_DELAY: Duration = Duration::from_millis(100);
 /// Later than a killed peer takes to be known as such.
 const FIRST_REPORT: Duration = Duration::from_secs(2);
@@ -19,14 +20,10 @@ pub(super) struct Outage {
     peer: Holder,
     /// The TCP connection that broke. `None` for a link that cannot be made again.
     connection: Option<u64>,
-    since: Duration,
+    pub closed: Disconnection,
     deadline: Option<Duration>,
     /// When to ask the peer, through the scheduler, to dial again.
     asks_at: Option<Duration>,
-    /// What was seen, with the peer as "it".
-    symptom: String,
-    /// How the latest try at a new connection went, if this node is the one that dials.
-    setback: Option<String>,
     pacing: Pacing,
 }
 
@@ -44,11 +41,9 @@ impl Member {
             let outage = Outage {
                 peer,
                 connection,
-                since: now,
+                closed: Disconnection::new(symptom, now),
                 deadline,
                 asks_at: None,
-                symptom,
-                setback: None,
                 pacing,
             };
             self.outages.insert(peer.id, outage);
@@ -82,17 +77,44 @@ impl Member {
         }
     }
 
-    /// Without a scheduler, a connection that cannot be made again at once is the only sign of a death.
+    /// Without a scheduler no news of a death will come, so a link gets only the time of a control connection.
     pub(super) fn hasten_outages(&mut self, now: Duration) {
-        let latest = now + REDIAL_GRACE;
-        for outage in self.outages.values_mut().filter(|_| matches!(self.phase, Phase::Orphaned)) {
-            outage.deadline = Some(outage.deadline.map_or(latest, |deadline| deadline.min(latest)));
+        if !self.is_orphaned() {
+            return;
+        }
+        for outage in self.outages.values_mut() {
+            let limit = if outage.closed.has_ended() {
+                Some(Duration::ZERO)
+            } else if self.has_passed_finalize {
+                Some(NEWS_GRACE)
+            } else {
+                self.config.reconnect_timeout
+            };
+            outage.deadline = outage.deadline.into_iter().chain(limit.map(|limit| now + limit)).min();
+        }
+    }
+
+    /// A peer whose process has ended may have left in order, which only the scheduler knows.
+    pub(super) fn see_peer(&mut self, id: NodeId, is_running: bool, now: Duration) {
+        let Some(outage) = self.outages.get_mut(&id) else { return };
+        outage.closed.is_running = Some(is_running);
+        if !is_running {
+            let peer = outage.peer;
+            self.report_end(peer);
+            self.hasten_outages(now);
+        }
+    }
+
+    /// Tells the scheduler what this host's kernel shows, and its own may not.
+    pub fn report_end(&mut self, peer: Holder) {
+        if matches!(self.phase, Phase::Running) && peer.id != NodeId::SCHEDULER {
+            self.send(ToScheduler::Ended { peer });
         }
     }
 
     pub fn cannot_mend(&mut self, peer: Holder, setback: String) {
         if let Some(outage) = self.outages.get_mut(&peer.id).filter(|outage| outage.peer == peer) {
-            outage.setback = Some(setback);
+            outage.closed.setback = Some(setback);
         }
     }
 
@@ -106,7 +128,7 @@ impl Member {
         let is_over = |outage: &&Outage| {
             outage.peer == peer && outage.connection.is_some_and(|broken| broken < connection)
         };
-        let since = self.outages.get(&peer.id).filter(is_over).map(|outage| outage.since);
+        let since = self.outages.get(&peer.id).filter(is_over).map(|outage| outage.closed.since);
         if since.is_some() {
             self.outages.remove(&peer.id);
         }
@@ -118,18 +140,23 @@ impl Member {
     }
 
     pub(super) fn outage_deadline(&self) -> Option<Duration> {
-        self.outages.values().flat_map(|outage| [outage.deadline, outage.asks_at]).flatten().min()
+        let next_check = |outage: &Outage| Some(outage.closed.next_check(self.pauses.last_tick));
+        self.outages
+            .values()
+            .flat_map(|outage| [outage.deadline, outage.asks_at, next_check(outage)])
+            .flatten()
+            .min()
     }
 
     /// It begins with the peer, although the fault may lie anywhere between the two.
     fn explain_outage(&self, outage: &Outage, now: Duration) -> String {
         let me = self.place.as_ref().map(|&(me, _)| self.describe(me)).unwrap_or_default();
-        let setback = outage.setback.as_ref().map_or(String::new(), |setback| format!(" ({setback})"));
+        let setback = outage.closed.setback.as_ref().map_or(String::new(), |setback| format!(" ({setback})"));
         format!(
             "{} cannot be reached from {me}: their link broke {} ago ({}), and has not been made again{setback}",
             self.describe(outage.peer.id),
-            seconds(now - outage.since),
-            outage.symptom
+            seconds(now - outage.closed.since),
+            outage.closed.symptom
         )
     }
 
@@ -148,17 +175,22 @@ impl Member {
                 // Every request has been handled. Its goodbye is all that can be missing, and nobody can pass it on.
                 self.effects.push_back(Effect::Left(id));
             } else if is_overdue {
-                let limit = if self.is_orphaned() { "" } else { " within PS_PEER_TIMEOUT" };
-                let cause = match outage.connection {
-                    None => format!("{} was lost: {}", self.describe(id), outage.symptom),
-                    Some(_) => format!("{}{limit}. {advice}", self.explain_outage(&outage, now)),
+                // While there is a scheduler, a peer that has ended without news of it may have done so for this very break.
+                let cause = if outage.connection.is_none() || outage.closed.has_ended() && self.is_orphaned()
+                {
+                    format!("{} was lost: {}", self.describe(id), outage.closed.verdict())
+                } else {
+                    let is_hastened = self.is_orphaned()
+                        && has_passed(self.config.reconnect_timeout, now - outage.closed.since);
+                    let setting = if is_hastened { "PS_RECONNECT_TIMEOUT" } else { "PS_PEER_TIMEOUT" };
+                    format!("{} within {setting}. {advice}", self.explain_outage(&outage, now))
                 };
                 self.blame(outage.peer, cause);
             } else if matches!(self.phase, Phase::Running | Phase::Orphaned) {
                 if outage.asks_at.take_if(|due| now >= *due).is_some() {
                     self.send(ToScheduler::Introduce { peer: id, broken: outage.connection });
                 }
-                if outage.pacing.is_due(Some(FIRST_REPORT), now - outage.since) {
+                if outage.pacing.is_due(Some(FIRST_REPORT), now - outage.closed.since) {
                     let state = self.explain_outage(&outage, now);
                     self.effects.push_back(Effect::Warn(format!("still waiting: {state}. {advice}")));
                 }

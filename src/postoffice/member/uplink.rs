@@ -6,9 +6,13 @@ use super::{Effect, Member, Phase};
 use crate::config::Role;
 use crate::id::NodeId;
 use crate::log::seconds;
+use crate::postoffice::disconnection::{Disconnection, loss_by_timeout, reconnect_limit};
 use crate::postoffice::session::Session;
-use crate::postoffice::{REDIAL_GRACE, has_passed, silent_for};
+use crate::postoffice::{has_passed, notable_silence};
 use crate::wire::control::{Letter, ToMember, ToScheduler};
+
+/// How long the first new connection has to bring an answer. Later ones get up to four times as long.
+const FIRST_ANSWER_WAIT: Duration = Duration::from_secs(1);
 
 pub(super) struct Uplink {
     pub session: Session<ToScheduler>,
@@ -16,8 +20,10 @@ pub(super) struct Uplink {
     last_heard: Duration,
     /// When a connection was last made.
     dialled: Duration,
-    /// When and why the connection closed, until the scheduler is heard again.
-    closed: Option<(Duration, String)>,
+    /// The connections that the running job has made since the scheduler was last heard.
+    tries: u32,
+    /// From the connection's close until the scheduler is heard again.
+    closed: Option<Disconnection>,
     /// Whether it has been silent for so long that another is worth a try.
     is_suspect: bool,
     /// Whether one has been made for that reason, and the scheduler has not been heard since.
@@ -32,6 +38,7 @@ impl Uplink {
             is_up,
             last_heard: now,
             dialled: now,
+            tries: 0,
             closed: None,
             is_suspect: false,
             replaces_a_silent_one: false,
@@ -41,8 +48,11 @@ impl Uplink {
 }
 
 impl Member {
-    /// Records why a node that is joining has no scheduler yet.
+    /// Records why the latest try has not reached the scheduler.
     pub fn cannot_connect(&mut self, why: &str) {
+        if let Some(closed) = &mut self.uplink.closed {
+            closed.setback = Some(why.into());
+        }
         let root = self.root();
         self.cannot_join(&format!(
             "no scheduler answers at {root}: {why}. Check that the scheduler runs, and can be reached"
@@ -82,6 +92,7 @@ impl Member {
         uplink.replaces_a_silent_one |= uplink.is_suspect;
         (uplink.is_up, uplink.is_suspect, uplink.dialled) = (true, false, now);
         if self.place.is_some() {
+            uplink.tries += 1;
             return self.effects.extend(uplink.session.unconfirmed().map(Effect::Send));
         }
         uplink.last_heard = now;
@@ -92,7 +103,7 @@ impl Member {
 
     pub(super) fn read(&mut self, letter: Letter<ToMember>, now: Duration) -> Option<ToMember> {
         let uplink = &mut self.uplink;
-        (uplink.last_heard, uplink.is_suspect, uplink.was_answered) = (now, false, true);
+        (uplink.last_heard, uplink.is_suspect, uplink.was_answered, uplink.tries) = (now, false, true, 0);
         let silence = std::mem::take(&mut uplink.replaces_a_silent_one).then_some("fell silent");
         if let (Some(fate), Phase::Running) = (uplink.closed.take().map(|_| "broke").or(silence), &self.phase)
         {
@@ -112,10 +123,19 @@ impl Member {
     pub fn lose(&mut self, why: &str, now: Duration) {
         self.hang_up();
         self.cannot_connect(why);
-        if self.wants_connection() {
-            self.uplink.closed.get_or_insert_with(|| (now, why.into()));
-            self.effects.push_back(Effect::Redial);
+        if !self.wants_connection() {
+            return;
         }
+        if self.uplink.closed.is_none() {
+            self.uplink.closed = Some(Disconnection::new(why, now));
+            if matches!(self.phase, Phase::Running) {
+                let (scheduler, limit) = (self.describe(NodeId::SCHEDULER), reconnect_limit(&self.config));
+                self.effects.push_back(Effect::Warn(format!(
+                    "no connection to {scheduler}: {why}. Dialling again{limit}"
+                )));
+            }
+        }
+        self.effects.push_back(Effect::Redial);
     }
 
     /// The same where another connection would not help a running job.
@@ -123,22 +143,41 @@ impl Member {
         if self.place.is_none() {
             return self.lose(why, now);
         }
-        self.give_up(format!("{} was lost: {why}", self.describe(NodeId::SCHEDULER)));
+        // The scheduler may live, and replace this node.
+        let end = if self.expects_replacements() { Self::quit } else { Self::fail };
+        self.give_up(end, self.scheduler_lost(why));
+    }
+
+    fn scheduler_lost(&self, why: &str) -> String {
+        format!("{} was lost: {why}", self.describe(NodeId::SCHEDULER))
+    }
+
+    pub(super) fn suspects_scheduler(&self, now: Duration) -> bool {
+        self.watches_scheduler() && self.uplink.closed.as_ref().is_some_and(|closed| closed.needs_check(now))
+    }
+
+    pub(super) fn see_scheduler(&mut self, is_running: bool) {
+        let Some(closed) = &mut self.uplink.closed else { return };
+        closed.is_running = Some(is_running);
+        if !is_running {
+            let why = closed.verdict();
+            self.give_up(Self::fail, self.scheduler_lost(&why));
+        }
     }
 
     /// What answers at the scheduler's address will never have this node. `reason` calls this node "it".
     pub fn refused(&mut self, reason: &str) {
-        self.give_up(format!("the scheduler at {} has refused this node: {reason}", self.root()));
+        self.give_up(Self::quit, format!("the scheduler at {} has refused this node: {reason}", self.root()));
     }
 
     /// The same where this node has the objection. `reason` calls the scheduler "it".
     pub fn refuse(&mut self, reason: &str) {
-        self.give_up(format!("this node cannot join the scheduler at {}: {reason}", self.root()));
+        self.give_up(Self::quit, format!("it cannot join the scheduler at {}: {reason}", self.root()));
     }
 
-    fn give_up(&mut self, cause: String) {
+    fn give_up(&mut self, end: fn(&mut Self, String), cause: String) {
         self.hang_up();
-        self.fail(cause);
+        end(self, cause);
         self.phase = Phase::Over;
     }
 
@@ -151,45 +190,66 @@ impl Member {
         }
     }
 
-    /// When a closed connection that has not been made again counts as the scheduler's death.
-    fn end_of_grace(&self) -> Option<Duration> {
-        self.uplink.closed.as_ref().filter(|_| !self.uplink.is_up).map(|(since, _)| *since + REDIAL_GRACE)
+    /// When a new connection in the running job is given up for another, unless it has brought an answer.
+    fn end_of_try(&self) -> Option<Duration> {
+        let uplink = &self.uplink;
+        if uplink.tries == 0 || !uplink.is_up || uplink.is_suspect {
+            return None;
+        }
+        let wait = FIRST_ANSWER_WAIT * uplink.tries.min(4);
+        Some(uplink.dialled + self.config.peer_timeout.map_or(wait, |timeout| wait.min(timeout / 4)))
     }
 
     pub(super) fn uplink_deadline(&self) -> Option<Duration> {
-        let end_of_silence = self.config.peer_timeout.map(|timeout| self.uplink.last_heard + timeout);
-        end_of_silence.into_iter().chain(self.end_of_grace()).min().filter(|_| self.watches_scheduler())
+        let closed = self.uplink.closed.as_ref();
+        let deadlines = [
+            self.config.peer_timeout.map(|timeout| self.uplink.last_heard + timeout),
+            closed.zip(self.config.reconnect_timeout).map(|(closed, limit)| closed.since + limit),
+            closed.map(|closed| closed.next_check(self.pauses.last_tick)),
+            self.end_of_try(),
+        ];
+        deadlines.into_iter().flatten().min().filter(|_| self.watches_scheduler())
     }
 
     pub(super) fn watch_uplink(&mut self, now: Duration, pause: Duration) {
         let uplink = &mut self.uplink;
-        let closed = uplink.closed.as_mut().map(|(since, _)| since);
-        for moment in [&mut uplink.last_heard, &mut uplink.dialled].into_iter().chain(closed) {
+        for moment in [&mut uplink.last_heard, &mut uplink.dialled] {
             *moment = (*moment + pause).min(now);
+        }
+        if let Some(closed) = &mut uplink.closed {
+            closed.discount(pause, now);
         }
         if !self.watches_scheduler() {
             return;
         }
-        let (timeout, silence) = (self.config.peer_timeout, now - self.uplink.last_heard);
-        if self.end_of_grace().is_some_and(|end| now >= end) {
-            let (_, why) = self.uplink.closed.take().expect("only a closed connection has a grace");
-            self.distrust(&why, now);
-        } else if has_passed(timeout, silence) {
-            self.distrust(&silent_for(silence), now);
-        } else if has_passed(timeout.map(|timeout| timeout / 2), silence.min(now - self.uplink.dialled)) {
-            // A firewall or NAT that has forgotten a connection says nothing, and may well pass a new one.
-            if self.place.is_none() {
-                self.lose(
-                    &format!(
-                        "something there has accepted the connection, and says nothing for {}",
-                        seconds(silence)
-                    ),
-                    now,
-                );
-            } else if !std::mem::replace(&mut self.uplink.is_suspect, true) {
-                self.effects.push_back(Effect::Redial);
-            }
+        let silence = now - self.uplink.last_heard;
+        if let Some(why) = loss_by_timeout(&self.config, self.uplink.closed.as_ref(), silence, now) {
+            return self.distrust(&why, now);
         }
+        // A firewall or NAT that has forgotten a connection says nothing, and may well pass a new one.
+        let half = self.config.peer_timeout.map(|timeout| timeout / 2);
+        let is_mute = has_passed(half, silence.min(now - self.uplink.dialled))
+            || self.end_of_try().is_some_and(|end| now >= end);
+        if is_mute && self.place.is_none() {
+            let why = format!(
+                "something there has accepted the connection, and says nothing for {}",
+                seconds(silence)
+            );
+            self.lose(&why, now);
+        } else if is_mute && !std::mem::replace(&mut self.uplink.is_suspect, true) {
+            self.effects.push_back(Effect::Redial);
+        }
+    }
+
+    /// A sentence about the nodes that have missed their heartbeats, the scheduler included.
+    pub(super) fn silence(&self, now: Duration) -> Option<String> {
+        if !self.misses_scheduler(notable_silence(self.heartbeat), now) {
+            return self.silence.clone().filter(|_| matches!(self.phase, Phase::Running));
+        }
+        let (scheduler, silence) = (self.describe(NodeId::SCHEDULER), seconds(now - self.uplink.last_heard));
+        Some(format!(
+            "Nothing has been heard from {scheduler} for {silence}, so look there and at the network first"
+        ))
     }
 
     /// Whether a scheduler that should be heard has not been for `limit`.

@@ -21,6 +21,7 @@ pub(super) struct Barrier {
 /// A report that waits for the scheduler's part of it.
 pub(super) struct StalledRequest {
     text: String,
+    advice: &'static str,
     key: Option<u64>,
     fails: bool,
     asked: Duration,
@@ -64,35 +65,44 @@ impl Member {
     }
 
     /// Warns of a request, or `fails` the job for it, once it is known which workers have sent the same key.
-    pub fn report_request(&mut self, text: String, key: Option<u64>, fails: bool, now: Duration) {
+    pub fn report_request(
+        &mut self,
+        text: String,
+        advice: &'static str,
+        key: Option<u64>,
+        fails: bool,
+        now: Duration,
+    ) {
         if self.stalled_request.is_some() {
             return;
         }
-        self.stalled_request = Some(StalledRequest { text, key, fails, asked: now });
+        self.stalled_request = Some(StalledRequest { text, advice, key, fails, asked: now });
         match key.filter(|_| self.config.num_workers > 1 && matches!(self.phase, Phase::Running)) {
             Some(key) => self.send(ToScheduler::ExplainKey { key }),
-            None => self.publish_stall(""),
+            None => self.publish_stall("", now),
         }
     }
 
-    pub(super) fn hear_of_key(&mut self, key: u64, explanation: &str) {
+    pub(super) fn hear_of_key(&mut self, key: u64, explanation: &str, now: Duration) {
         if self.stalled_request.as_ref().is_some_and(|stalled| stalled.key == Some(key)) {
-            self.publish_stall(&format!(". {explanation}"));
+            self.publish_stall(&format!(". {explanation}"), now);
         }
     }
 
-    fn publish_stall(&mut self, sequel: &str) {
-        match self.stalled_request.take() {
-            Some(StalledRequest { text, fails: true, .. }) => self.fail(text + sequel),
-            Some(StalledRequest { text, .. }) => self.effects.push_back(Effect::Warn(text + sequel)),
-            None => {}
-        }
+    fn publish_stall(&mut self, sequel: &str, now: Duration) {
+        let Some(StalledRequest { text, advice, fails, .. }) = self.stalled_request.take() else { return };
+        // A silent node holds up all who wait for it, however right their programs are.
+        let text = match self.silence(now) {
+            Some(silence) => format!("{text}. {silence}{sequel}"),
+            None => format!("{text}. {advice}{sequel}"),
+        };
+        if fails { self.fail(text) } else { self.effects.push_back(Effect::Warn(text)) }
     }
 
     pub(super) fn watch_waits(&mut self, now: Duration) {
         let patience = self.heartbeat * INQUIRY_HEARTBEATS;
         if self.stalled_request.as_ref().is_some_and(|stalled| now - stalled.asked >= patience) {
-            self.publish_stall("");
+            self.publish_stall("", now);
         }
         for (&ticket, barrier) in self.barriers.iter().filter(|_| matches!(self.phase, Phase::Running)) {
             let next_report = self.config.stall_warning.map(|first| barrier.pacing.next(first));

@@ -51,7 +51,9 @@ impl Scheduler {
         let (arrived, missing): (Vec<_>, Vec<_>) =
             workers.into_iter().partition(|(who, _)| answers.get(who) == Some(&true));
         let missing = missing.into_iter().map(|(&who, peer)| match answers.get(&who) {
-            None if peer.is_present() => format!("{}, which does not answer", peer.name()),
+            None if peer.is_present() && self.silence.is_none() => {
+                format!("{}, which does not answer", peer.name())
+            }
             _ => self.name_with_doings(who, peer),
         });
         let arrived = list(arrived.into_iter().map(|(_, peer)| peer.id));

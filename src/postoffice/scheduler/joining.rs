@@ -83,13 +83,23 @@ impl Scheduler {
     }
 
     pub(super) fn put_off(&mut self, connection: Connection) {
-        let reason = "it still serves an earlier job, which is ending".into();
+        let reason = "it still serves an earlier job, which may be ending".into();
         self.dismiss(connection, Answer::Retry { reason });
     }
 
     fn refuse(&mut self, connection: Connection, join: &Join, reason: String) {
         self.warn(format!("refused a {} ({}): {reason}", join.role, join.process));
         self.dismiss(connection, Answer::Refused { reason });
+    }
+
+    /// A node has reached the scheduler at this address, by which messages then name it.
+    pub fn note_own_address(&mut self, address: IpAddr) {
+        if let Some(own) = self.peers.get_mut(&LOCAL).filter(|_| self.roster.is_none()) {
+            let known = &mut own.applicant.join.process.address;
+            if known.is_none_or(|known| known.is_loopback()) {
+                *known = Some(address);
+            }
+        }
     }
 
     pub fn join(&mut self, connection: Connection, mut join: Join, origin: Option<IpAddr>, now: Duration) {
@@ -235,6 +245,7 @@ impl Scheduler {
             session: Session::new(),
             last_heard: now,
             closed: None,
+            has_late_customer: false,
             answered: 0,
             activity: Activity::default(),
         };

@@ -1,33 +1,60 @@
 //! Members whose connections close or fall silent, and those that dial again.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use super::{Connection, LOCAL, Output, Peer, Phase, Scheduler, Standing};
 use crate::id::NodeId;
-use crate::postoffice::{REDIAL_GRACE, has_passed, silent_for};
-use crate::wire::control::{Answer, ToMember};
+use crate::log::{list, seconds};
+use crate::postoffice::disconnection::{Disconnection, loss_by_timeout, reconnect_limit};
+use crate::postoffice::notable_silence;
+use crate::wire::control::{Answer, Holder, ToMember};
 
 impl Scheduler {
     /// A member's connection has ended. `why` calls the member "it".
     pub fn lose(&mut self, connection: Connection, why: &str, now: Duration) {
-        self.await_redial(connection, why, now, REDIAL_GRACE);
-    }
-
-    /// The same where the member has not closed it, and may learn of the break only with its next heartbeat.
-    pub fn lose_unnoticed(&mut self, connection: Connection, why: &str, now: Duration) {
-        // One that is overdue has most likely stopped before it was killed, which is how it left something unread.
-        let next_heartbeat = self.peers.get(&connection).map_or(now, |peer| peer.last_heard + self.heartbeat);
-        self.await_redial(connection, why, now, next_heartbeat.saturating_sub(now) + REDIAL_GRACE);
-    }
-
-    fn await_redial(&mut self, connection: Connection, why: &str, now: Duration, grace: Duration) {
         self.spares.remove(&connection);
         let Some(peer) = self.peers.get_mut(&connection).filter(|peer| peer.is_present()) else { return };
         if matches!(self.phase, Phase::Joining { .. }) {
             return self.expel(connection, why, now);
         }
-        let (since, grace, _) = peer.closed.get_or_insert_with(|| (now, grace, why.into()));
-        self.due = self.due.min(*since + *grace);
+        if peer.closed.is_some() {
+            return;
+        }
+        self.due = self.due.min(peer.closed.insert(Disconnection::new(why, now)).next_check(now));
+        if self.phase == Phase::Running {
+            let (name, limit) = (peer.name(), reconnect_limit(&self.config));
+            self.warn(format!("no connection to {name}: {why}. Waiting for a new one{limit}"));
+        }
+    }
+
+    /// The members whose connections are down, the earliest first. If the kernel knows one's process, tell
+    /// [`Self::see_process`].
+    pub fn suspects(&self, now: Duration) -> Vec<NodeId> {
+        let closed = self.present().filter_map(|(_, peer)| Some((peer.closed.as_ref()?, peer.id)));
+        let mut suspects: Vec<_> = closed.filter(|(closed, _)| closed.needs_check(now)).collect();
+        suspects.sort_by_key(|(closed, _)| closed.since);
+        suspects.into_iter().map(|(_, id)| id).collect()
+    }
+
+    /// The kernel has said whether a suspect's process still runs.
+    pub fn see_process(&mut self, id: NodeId, is_running: bool, now: Duration) {
+        let Some(member) = self.find(id) else { return };
+        let Some(closed) = self.peers.get_mut(&member).and_then(|peer| peer.closed.as_mut()) else { return };
+        closed.is_running = Some(is_running);
+        if !is_running {
+            let why = closed.verdict();
+            self.expel(member, &why, now);
+        }
+    }
+
+    /// A member's kernel shows that a process on its host has ended.
+    pub(super) fn hear_of_end(&mut self, witness: Connection, ended: Holder, now: Duration) {
+        let Some(member) = self.find_holder(ended).filter(|&member| member != LOCAL) else { return };
+        let symptom = format!("its connection to {} closed without a goodbye", self.peers[&witness].id);
+        let peer = self.peers.get_mut(&member).expect("it was just found");
+        peer.closed.get_or_insert_with(|| Disconnection::new(symptom, now));
+        self.see_process(ended.id, false, now);
     }
 
     /// The same where another connection would not help.
@@ -64,8 +91,8 @@ impl Scheduler {
             }
             None if job == self.job => "it was given up, and another process has taken its place".into(),
             None => format!(
-                "it belongs to job {job:016x}, and this is the scheduler of job {:016x}. Its own scheduler is gone: \
-                 stop what is left of the older job",
+                "it belongs to job {job:016x}, and this is the scheduler of job {:016x}. Its own scheduler may be \
+                 gone: stop what is left of the older job",
                 self.job
             ),
         };
@@ -74,30 +101,46 @@ impl Scheduler {
     }
 
     pub(super) fn watch_peers(&mut self, now: Duration, pause: Duration) {
-        let (timeout, mut lost) = (self.config.peer_timeout, Vec::new());
+        let (config, mut lost) = (&self.config, Vec::new());
         let watched =
             self.peers.iter_mut().filter(|(connection, peer)| **connection != LOCAL && peer.is_present());
         for (&connection, peer) in watched {
-            let closed = peer.closed.as_mut().map(|(since, ..)| since);
-            for moment in [&mut peer.last_heard].into_iter().chain(closed) {
-                *moment = (*moment + pause).min(now);
+            peer.last_heard = (peer.last_heard + pause).min(now);
+            if let Some(closed) = &mut peer.closed {
+                closed.discount(pause, now);
             }
-            match &peer.closed {
-                Some((since, grace, why)) if now >= *since + *grace => {
-                    lost.push((*since, connection, why.clone()))
-                }
-                Some((since, grace, _)) => self.due = self.due.min(*since + *grace),
-                None if has_passed(timeout, now - peer.last_heard) => {
-                    lost.push((peer.last_heard, connection, silent_for(now - peer.last_heard)));
-                }
-                None => {
-                    self.due = timeout.map_or(self.due, |timeout| self.due.min(peer.last_heard + timeout))
-                }
+            let closed = peer.closed.as_ref();
+            if let Some(why) = loss_by_timeout(config, closed, now - peer.last_heard, now) {
+                lost.push((closed.map_or(peer.last_heard, |closed| closed.since), connection, why));
+                continue;
             }
+            let deadlines = [
+                config.peer_timeout.map(|timeout| peer.last_heard + timeout),
+                closed.zip(config.reconnect_timeout).map(|(closed, limit)| closed.since + limit),
+                closed.map(|closed| closed.next_check(now)),
+            ];
+            self.due = deadlines.into_iter().flatten().fold(self.due, Duration::min);
         }
         // The earliest is the first cause.
         lost.sort();
         lost.into_iter().for_each(|(_, connection, why)| self.expel(connection, &why, now));
+    }
+
+    /// For how long a member has missed its heartbeats, if it has. What it last said of itself is then stale.
+    pub(super) fn silence_of(&self, who: Connection, now: Duration) -> Option<Duration> {
+        let peer = self.peers.get(&who).filter(|peer| who != LOCAL && peer.is_present())?;
+        Some(now - peer.last_heard).filter(|&silence| silence >= notable_silence(self.heartbeat))
+    }
+
+    pub(super) fn describe_silence(&self, now: Duration) -> Option<String> {
+        let mut silent: Vec<_> =
+            self.present().filter_map(|(who, peer)| Some((self.silence_of(who, now)?, peer))).collect();
+        if silent.is_empty() {
+            return None;
+        }
+        silent.sort_by_key(|&(silence, _)| Reverse(silence));
+        let names = silent.iter().map(|(silence, peer)| format!("{} for {}", peer.name(), seconds(*silence)));
+        Some(format!("Nothing has been heard from {}, so look there first", list(names)))
     }
 
     /// The nodes that have sent no heartbeat for `limit`. As in ps-lite, those that have left send none.

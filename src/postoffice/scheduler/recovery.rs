@@ -24,9 +24,14 @@ impl Scheduler {
         self.roster.as_ref().and_then(|roster| roster.seat(id)).expect("a member of a running job has a seat")
     }
 
+    /// That very process, if it is in the job.
+    pub(super) fn find_holder(&self, holder: Holder) -> Option<Connection> {
+        self.find(holder.id).filter(|_| self.seat_of(holder.id).incarnation == holder.incarnation)
+    }
+
     fn reseat(&mut self, seat: Seat, text: String) {
         Arc::make_mut(self.roster.as_mut().expect("the job has started")).reseat(&seat);
-        self.broadcast(&ToMember::Changed { seat, text });
+        self.broadcast(&ToMember::Changed { seat: Box::new(seat), text });
     }
 
     /// A member of the running job is dead. That fails the job, unless it can be replaced.
@@ -98,6 +103,7 @@ impl Scheduler {
         now: Duration,
     ) {
         let gone = self.remove_peer(vacancy);
+        self.excused.remove(&vacancy);
         let (you, process) = (gone.id, applicant.join.process.clone());
         let text = format!("{you} ({process}) has taken the place of {}", gone.name());
         let incarnation = self.seat_of(you).incarnation + 1;
@@ -119,15 +125,37 @@ impl Scheduler {
 
     /// A replacement skips the barrier of `Start`, so those who wait there must not wait for it.
     fn excuse_from_the_start_barrier(&mut self, heir: Connection, seats: usize, now: Duration) {
-        if !self.has_passed_a_barrier && self.barriers.all_entries(Group::ALL).any(|entry| !entry.is_final) {
+        if self.has_passed_a_barrier {
+            return;
+        }
+        if !self.has_begun_work {
+            self.excused.insert(heir);
+        } else if self.barriers.all_entries(Group::ALL).any(|entry| !entry.is_final) {
+            // The program may have no barrier at its start. If the replacement comes to this one, it takes part.
             self.barriers.excuse(
                 Group::ALL,
                 heir,
                 seats,
                 Entry { ticket: None, is_final: false, since: now },
             );
-            self.settle(Group::ALL);
         }
+        self.settle(Group::ALL);
+    }
+
+    /// Whether others are in the barrier of `Start`, which this member skips. Its own entries are for later barriers.
+    pub(super) fn is_excused(&self, group: Group, who: Connection) -> bool {
+        let is_starting = |(&other, peer): (&Connection, &Peer)| {
+            !peer.is_replacement && self.barriers.entries(group, other).any(|entry| !entry.is_final)
+        };
+        group == Group::ALL && self.excused.contains(&who) && self.peers.iter().any(is_starting)
+    }
+
+    /// Whether this member's next barrier of all nodes is that of `Finalize`, going by the scheduler's own node. `None`
+    /// until that node is in it.
+    #[cfg(any(test, feature = "zmq"))]
+    pub fn is_next_barrier_final(&self, who: Connection) -> Option<bool> {
+        let own = self.barriers.entries(Group::ALL, LOCAL).next()?;
+        if self.is_excused(Group::ALL, who) { None } else { Some(own.is_final) }
     }
 
     /// A sentence for each replacement that is awaited.
@@ -159,8 +187,7 @@ impl Scheduler {
     }
 
     pub(super) fn accuse(&mut self, accuser: Connection, peer: Holder, cause: String) {
-        let accused = self.find(peer.id).filter(|_| self.seat_of(peer.id).incarnation == peer.incarnation);
-        if let Some(accused) = accused {
+        if let Some(accused) = self.find_holder(peer) {
             let call = self.call_roll([accused]);
             self.accusations.push(Accusation { accuser, accused, call, cause });
         }

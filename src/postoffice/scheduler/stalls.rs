@@ -3,21 +3,13 @@
 use std::cell::OnceCell;
 use std::time::Duration;
 
-use super::{Connection, Peer, Scheduler};
+use super::standstill::Finding;
+use super::{Connection, Peer, Scheduler, deadlock};
 use crate::id::Group;
 use crate::log::{list, seconds};
-use crate::postoffice::has_passed;
 use crate::wire::control::ToMember;
 
-/// A standstill fails the job after this many times `PS_PEER_TIMEOUT`.
-const STANDSTILL_TIMEOUTS: u32 = 10;
-
-#[derive(Default)]
-pub(super) struct Standstill {
-    movement: u64,
-    since: Option<Duration>,
-    is_reported: bool,
-}
+pub(super) const SAME_CALLS: &str = "Check that every node makes the same Barrier and Finalize calls";
 
 /// What is the same for all who ask about one barrier. Servers ask at every heartbeat, for the whole job.
 #[derive(Default)]
@@ -32,7 +24,7 @@ impl Scheduler {
     fn resting_place(&self, who: Connection, peer: &Peer) -> Option<String> {
         match self.barriers.whereabouts(who) {
             _ if peer.has_left() => Some("has left".into()),
-            _ if peer.is_dead() => Some("has died and awaits its replacement".into()),
+            _ if peer.is_dead() => Some("was lost and awaits its replacement".into()),
             Some((_, entry)) if entry.is_final => Some("is in Finalize".into()),
             other => other.map(|(group, _)| format!("is in a barrier of {group}")),
         }
@@ -40,6 +32,9 @@ impl Scheduler {
 
     /// A node's name, and what it is doing instead of what others wait for.
     pub(super) fn name_with_doings(&self, who: Connection, peer: &Peer) -> String {
+        if let Some(silence) = self.silence_of(who, self.pauses.last_tick.max(peer.last_heard)) {
+            return format!("{}, which has been silent for {}", peer.name(), seconds(silence));
+        }
         let doings = self.resting_place(who, peer).or_else(|| match peer.activity.awaited_key {
             Some(key) => Some(format!("has an unanswered request for key {key}")),
             None => peer.activity.awaits_reply.then(|| "has an unanswered request".into()),
@@ -85,56 +80,27 @@ impl Scheduler {
         let Some(since) = since.map(|since| since.max(entry.since)) else { return };
         let [missing, arrived] = findings.missing_and_arrived.get_or_init(|| self.missing_and_arrived(group));
         let what = if entry.is_final { "Finalize".into() } else { format!("the barrier of {group}") };
-        let text = format!(
-            "{what} has waited {} for {missing}; arrived: {arrived}. Check that every node makes the same Barrier and Finalize calls",
-            seconds(now - since),
-        );
+        let advice = self.silence.as_deref().unwrap_or(SAME_CALLS);
+        let text =
+            format!("{what} has waited {} for {missing}; arrived: {arrived}. {advice}", seconds(now - since));
         let waited_ms = (now - since).as_millis() as u64;
         self.send(asker, ToMember::Explanation { ticket, waited_ms, text });
     }
 
-    /// Some workers rest, each of the others waits for a reply, no handler runs and no byte moves: this is
-    /// how a worker that has raised an exception, or run out of batches, looks from outside.
-    pub(super) fn look_for_standstill(&mut self, now: Duration, pause: Duration) {
-        let workers = || self.peers.iter().filter(|(_, peer)| peer.is_worker());
-        let rests = |&(&who, peer): &(&Connection, &Peer)| {
-            peer.has_left() || self.barriers.whereabouts(who).is_some()
-        };
-        let others = || workers().filter(|worker| !rests(worker)).map(|(_, peer)| peer);
-        let movement = self.peers.values().fold(0, |sum: u64, peer| sum.wrapping_add(peer.activity.movement));
-        let is_stuck = movement == self.standstill.movement
-            && workers().any(|worker| rests(&worker))
-            && others().next().is_some()
-            && others().all(|peer| peer.activity.awaits_reply)
-            && self.present().all(|(_, peer)| !peer.activity.runs_user_code)
-            && !self.peers.values().any(Peer::is_dead);
-        if !is_stuck {
-            self.standstill = Standstill { movement, ..Standstill::default() };
-            return;
+    /// Fails a job that can never move again.
+    pub(super) fn look_for_dead_ends(&mut self, now: Duration, pause: Duration) {
+        let mut standstill = self.standstill;
+        let finding = standstill.watch(self, now, pause);
+        self.standstill = standstill;
+        let has_cycle = deadlock::is_suspected(self);
+        self.wants_usage = has_cycle || standstill.is_suspected();
+        if has_cycle && let Some(cycle) = deadlock::prove(self, now) {
+            return self.fail(cycle);
         }
-        let since = self.standstill.since.map_or(now, |since| since + pause);
-        self.standstill.since = Some(since);
-        let limit = self.config.peer_timeout.map(|timeout| timeout * STANDSTILL_TIMEOUTS);
-        let fails = has_passed(limit, now - since);
-        if !fails && (self.standstill.is_reported || !has_passed(self.config.stall_warning, now - since)) {
-            return;
+        match finding {
+            Some(Finding::Warning(text)) => self.broadcast(&ToMember::Warning { text }),
+            Some(Finding::Failure(cause)) => self.fail(cause),
+            None => {}
         }
-        let resting = workers()
-            .filter_map(|(&who, peer)| Some(format!("{} {}", peer.name(), self.resting_place(who, peer)?)));
-        let text = format!(
-            "{}, and nothing has moved for {} while replies are awaited by {}. Look there for an exception, or \
-             for fewer batches than the others have",
-            list(resting),
-            seconds(now - since),
-            list(others().map(|peer| match peer.activity.awaited_key {
-                Some(key) => format!("{} for key {key}", peer.id),
-                None => peer.id.to_string(),
-            })),
-        );
-        if fails {
-            return self.fail(text);
-        }
-        self.standstill.is_reported = true;
-        self.broadcast(&ToMember::Warning { text });
     }
 }

@@ -5,7 +5,7 @@ mod world;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use self::world::{Dice, Ending, Fault, World};
+use self::world::{Dice, Ending, Fault, PEER_TIMEOUT, World};
 use crate::config::Role;
 
 const RUNS: u64 = 10_000;
@@ -50,10 +50,12 @@ fn run(seed: u64) -> (Scenario, World) {
         let death = if dice.below(2) == 0 { Fault::Kill } else { Fault::PowerOff };
         match scenario {
             Hiccups => {
-                // Apart, since a freeze within the grace of a closed connection is a death.
-                let at = milliseconds(2500 * turn + dice.below(500));
-                let faults = [Fault::Reset, Fault::BlackHole, Fault::Freeze(milliseconds(dice.below(900)))];
-                world.plan(at * 2, node, faults[dice.below(3) as usize]);
+                // In pairs, so that the second strikes while the first is being mended.
+                let at = milliseconds(7000 * turn + dice.below(4000));
+                let pause = milliseconds(dice.below(1200));
+                let faults = [Fault::Reset, Fault::Outage(pause), Fault::BlackHole, Fault::Freeze(pause)];
+                world.plan(at, node, faults[dice.below(2) as usize]);
+                world.plan(at + milliseconds(dice.below(200)), node, faults[dice.below(4) as usize]);
             }
             RestartsDuringStart if node != latest => {
                 let at = milliseconds(1000 + 900 * turn);
@@ -101,8 +103,9 @@ fn judge(scenario: Scenario, world: &World) -> Result<bool, String> {
         has_succeeded = false;
         let is_right = match (scenario, killed) {
             (Scenario::Kill, Some(killed)) => {
+                let limit = Duration::from_secs(if world.is_one_host { 1 } else { 1 + PEER_TIMEOUT });
                 cause.contains(&format!("{}) was lost", killed.name()))
-                    && process.ended - killed.ended < Duration::from_secs(1)
+                    && process.ended - killed.ended < limit
             }
             (Scenario::Anything, _) => {
                 ["(host ", "DMLC_PS_ROOT_URI=", "have joined"].iter().any(|name| cause.contains(name))

@@ -11,7 +11,7 @@ use crate::wire::control::{self, Activity, Answer, Holder, Join, Letter, ToSched
 
 /// Each worker passes this many barriers of workers, and computes for some time before each.
 const STEPS: u32 = 4;
-const PEER_TIMEOUT: u64 = 6;
+pub const PEER_TIMEOUT: u64 = 6;
 
 /// SplitMix64.
 pub struct Dice(pub u64);
@@ -36,6 +36,8 @@ pub enum Fault {
     Reset,
     /// The same, and neither end is told.
     BlackHole,
+    /// A reset, after which new connections are refused for so long.
+    Outage(Duration),
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -56,6 +58,7 @@ pub struct Process {
     wires: BTreeMap<Connection, usize>,
     is_dialling: bool,
     awake_at: Duration,
+    reachable_at: Duration,
     place: Option<(u64, Holder)>,
     tickets: u64,
     steps: u32,
@@ -115,6 +118,8 @@ pub struct World {
     dice: Dice,
     configs: Vec<Config>,
     slowest_ms: u64,
+    /// Whether the kernel shows each process the others' ends.
+    pub is_one_host: bool,
     now: Duration,
     /// By time, and then in the order of planning.
     faults: BTreeMap<(Duration, u64), (usize, Fault)>,
@@ -146,6 +151,7 @@ impl World {
         });
         Self {
             slowest_ms: [1, 10, 60][dice.below(3) as usize],
+            is_one_host: dice.below(2) == 0,
             dice,
             configs: configs.collect(),
             now: Duration::ZERO,
@@ -201,10 +207,27 @@ impl World {
                     _ => self.handle(pid, event),
                 }
             } else if let Some((_, pid)) = tick {
+                self.check_suspects(pid);
                 let Process { member, scheduler, .. } = &mut self.processes[pid];
                 member.tick(Activity::default(), self.now);
                 scheduler.iter_mut().for_each(|scheduler| scheduler.tick(self.now));
                 self.pump(pid);
+            }
+        }
+    }
+
+    fn check_suspects(&mut self, pid: usize) {
+        let (Process { member, scheduler, .. }, now) = (&self.processes[pid], self.now);
+        let suspects =
+            scheduler.as_ref().map_or_else(|| member.suspects(now), |scheduler| scheduler.suspects(now));
+        for id in suspects.into_iter().filter(|_| self.is_one_host).collect::<Vec<_>>() {
+            let holders =
+                self.colleagues(pid).filter(|other| other.place.is_some_and(|(_, holder)| holder.id == id));
+            let Some(suspect) = holders.max_by_key(|other| other.incarnation()) else { continue };
+            let is_running = !suspect.is_gone;
+            match &mut self.processes[pid] {
+                Process { scheduler: Some(scheduler), .. } => scheduler.see_process(id, is_running, now),
+                Process { member, .. } => member.see_process(id, is_running, now),
             }
         }
     }
@@ -222,13 +245,11 @@ impl World {
         let Some(pid) = victim else { return };
         self.note(pid, format_args!("{fault:?}"));
         let wires: Vec<_> = self.processes[pid].wires.values().copied().collect();
-        for &wire in
-            wires.iter().filter(|_| matches!(fault, Fault::PowerOff | Fault::Reset | Fault::BlackHole))
+        let is_reset = matches!(fault, Fault::Reset | Fault::Outage(_));
+        for &wire in wires.iter().filter(|_| is_reset || matches!(fault, Fault::PowerOff | Fault::BlackHole))
         {
             self.wires[wire].is_cut = true;
-            for end in [self.wires[wire].member, self.wires[wire].scheduler]
-                .into_iter()
-                .filter(|_| fault == Fault::Reset)
+            for end in [self.wires[wire].member, self.wires[wire].scheduler].into_iter().filter(|_| is_reset)
             {
                 let at = self.now + self.delay();
                 self.schedule(at, end, Event::Reset(wire));
@@ -239,6 +260,7 @@ impl World {
                 self.end(pid, Ending::Killed);
                 self.vanish(pid);
             }
+            Fault::Outage(time) => self.processes[pid].reachable_at = self.now + time,
             Fault::Freeze(time) => self.processes[pid].awake_at = self.now + time,
             _ => {}
         }
@@ -261,6 +283,7 @@ impl World {
             wires: BTreeMap::new(),
             is_dialling: false,
             awake_at: now,
+            reachable_at: now,
             place: None,
             tickets: 0,
             steps: 0,
@@ -311,7 +334,10 @@ impl World {
     }
 
     fn dial(&mut self, pid: usize) {
-        let Some(scheduler) = self.living(0) else {
+        let is_reachable = |&end: &usize| self.processes[end].reachable_at <= self.now;
+        let Some(scheduler) =
+            self.living(0).filter(|scheduler| is_reachable(scheduler) && is_reachable(&pid))
+        else {
             return self.processes[pid].member.cannot_connect("refused");
         };
         let (wire, node) = (self.wires.len(), self.processes[pid].node);
@@ -421,7 +447,7 @@ impl World {
             }
             Effect::Released { .. } => self.pass_barrier(pid),
             Effect::Warn(text) => self.note(pid, text),
-            Effect::Fail(cause) => self.end(pid, Ending::Failed(cause)),
+            Effect::Fail(cause) | Effect::Quit(cause) => self.end(pid, Ending::Failed(cause)),
             _ => {}
         }
     }

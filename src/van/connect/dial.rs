@@ -27,6 +27,9 @@ use crate::wire::control::{Answer, Endpoints, Greeting, Holder, LinkRequest, Loc
 /// How long an address gets to accept a connection: at first, which covers one lost packet, and once every other
 /// has had its turn.
 const CONNECT_LIMITS: [Duration; 2] = [Duration::from_millis(1500), Duration::from_secs(8)];
+/// `PS_PEER_TIMEOUT` is divided by these, for the greetings on successive connections to one address. The peer may be
+/// slow, but a connection can also fall silent by itself.
+const GREETING_SHARES: [u32; 3] = [4, 4, 2];
 /// How many connections to one address may break before they carry a link.
 const MOST_HICCUPS: usize = 20;
 
@@ -35,7 +38,8 @@ enum Miss {
     /// Another way may still work.
     TryNext(Rebuff),
     Fatal(Rebuff),
-    Leaving,
+    /// The peer has answered, and wants no link by this connection.
+    Declined(Linked),
 }
 
 impl<T: Into<Rebuff>> From<T> for Miss {
@@ -52,7 +56,8 @@ fn fatal(cause: io::Error) -> Miss {
 fn acceptance(answer: Answer) -> Result<(u64, Option<Witness>), Miss> {
     match answer {
         Answer::Accepted { received, witness } => Ok((received, witness)),
-        Answer::Leaving => Err(Miss::Leaving),
+        Answer::Leaving => Err(Miss::Declined(Linked::Leaving)),
+        Answer::Crossed => Err(Miss::Declined(Linked::Crossed)),
         _ => Err(out_of_place().into()),
     }
 }
@@ -64,6 +69,8 @@ struct Way {
     address: Option<SocketAddr>,
     silences: usize,
     hiccups: usize,
+    /// Connections that were accepted, and brought no answer.
+    mute: usize,
 }
 
 impl fmt::Display for Way {
@@ -138,7 +145,8 @@ impl Connector {
             let result = match way.address {
                 Some(address) => {
                     let limit = CONNECT_LIMITS[way.silences].min(patience.limit.unwrap_or(Duration::MAX));
-                    let approach = self.approach(peer, address, limit, patience);
+                    let share = patience.limit.map(|timeout| timeout / GREETING_SHARES[way.mute]);
+                    let approach = self.approach(peer, address, limit, Patience { limit: share, ..patience });
                     let opened = approach.open_tested().map_err(Miss::from);
                     opened.and_then(|channel| self.link_over(van, peer, channel, approach, log))
                 }
@@ -155,7 +163,7 @@ impl Connector {
                     }
                     return Ok(linked);
                 }
-                Err(Miss::Leaving) => return Ok(Linked::Leaving),
+                Err(Miss::Declined(outcome)) => return Ok(outcome),
                 Err(Miss::Fatal(rebuff)) => return Err(format!("{way}: {rebuff}")),
                 Err(Miss::TryNext(rebuff)) => rebuff,
             };
@@ -172,6 +180,13 @@ impl Connector {
                     if way.address.is_some() && is_hiccup(cause) && way.hiccups < MOST_HICCUPS =>
                 {
                     ways.push_front(Way { hiccups: way.hiccups + 1, ..way })
+                }
+                Rebuff::Failed(cause)
+                    if way.address.is_some()
+                        && cause.kind() == ErrorKind::TimedOut
+                        && way.mute + 1 < GREETING_SHARES.len() =>
+                {
+                    ways.push_front(Way { mute: way.mute + 1, ..way })
                 }
                 _ => misses.push((way, rebuff)),
             }
@@ -193,8 +208,7 @@ impl Connector {
         let approach = self.approach(peer, address, CONNECT_LIMITS[0], patience);
         let opened = approach.open().map_err(Miss::from);
         match opened.and_then(|channel| self.link_over(van, peer, channel, approach, log)) {
-            Ok(linked) => Ok(linked),
-            Err(Miss::Leaving) => Ok(Linked::Leaving),
+            Ok(outcome) | Err(Miss::Declined(outcome)) => Ok(outcome),
             Err(Miss::TryNext(rebuff) | Miss::Fatal(rebuff)) => Err(format!("dialling {address}: {rebuff}")),
         }
     }
@@ -249,6 +263,8 @@ impl Connector {
         let mut further = further_flows(&rails)?;
         let mut answer = channel.ask(&Greeting::Link(request.clone()), GREETING_BYTES, patience)?;
         if let Answer::Rails(theirs) = answer {
+            // The peer may attach the link at the verdict, and a link over RDMA cannot be made twice.
+            let patience = Patience { limit: self.config.peer_timeout, ..patience };
             let verdict;
             (rails, verdict) = self.try_rails(van, rails, theirs, peer.id, patience, log);
             self.check_rails(&channel, &rails, peer.id, log).map_err(fatal)?;
@@ -285,7 +301,7 @@ impl Connector {
                 Ok(None)
             }
             Err(cause) if cause.kind() == ErrorKind::ConnectionRefused => {
-                Err(io::Error::new(cause.kind(), "it is on another host, or in another network namespace"))
+                Err(io::Error::new(cause.kind(), "nothing listens at its Unix socket, as when it is on another host, or in another network namespace"))
             }
             connected => connected.map(Some),
         })?;

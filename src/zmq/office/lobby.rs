@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use super::address::advice_for;
-use super::peers::GRACE;
 use super::{Office, State};
 use crate::config::Config;
 use crate::id::{Group, NodeId};
 use crate::log::seconds;
-use crate::postoffice::{Connection, Output, Pacing, has_passed};
+use crate::postoffice::{Connection, Disconnection, Output, Pacing, has_passed};
+use crate::sys::interfaces::source_towards;
 use crate::sys::random;
 use crate::van::CLOSED_WITHOUT_GOODBYE;
 use crate::wire::control::{Answer, Join, Letter, ToMember, ToScheduler};
@@ -40,8 +40,8 @@ struct Guest {
     /// Whether the scheduler knows of it. That waits until it can be reached.
     has_joined: bool,
     further_seats: u32,
-    /// Since when its line has had no connection.
-    down_since: Option<Duration>,
+    /// While its line has no connection.
+    down: Option<Disconnection>,
     reports: Pacing,
 }
 
@@ -50,11 +50,9 @@ impl Guest {
         if let Speaker::Stock(envoy) = &mut self.speaker { Some(envoy) } else { None }
     }
 
-    /// When a stock node whose connection has closed counts as gone. The scheduler itself watches the others.
-    fn end_of_grace(&self) -> Option<Duration> {
-        self.down_since
-            .filter(|_| self.has_joined && matches!(self.speaker, Speaker::Stock(_)))
-            .map(|since| since + GRACE)
+    /// The line of a stock member, if it has closed. The scheduler itself watches the others.
+    fn closed_stock_line(&self) -> Option<&Disconnection> {
+        self.down.as_ref().filter(|_| self.has_joined && matches!(self.speaker, Speaker::Stock(_)))
     }
 }
 
@@ -67,13 +65,16 @@ pub(super) struct Lobby {
     count: u64,
     /// From the start on.
     job: Option<u64>,
-    /// Whether the barrier of all nodes that this node is in is that of `Finalize`.
-    own_barrier: Option<bool>,
+    last_tick: Duration,
 }
 
 impl Lobby {
     pub fn due(&self) -> Option<Duration> {
-        self.guests.values().filter_map(Guest::end_of_grace).min()
+        self.guests
+            .values()
+            .filter_map(Guest::closed_stock_line)
+            .map(|line| line.next_check(self.last_tick))
+            .min()
     }
 
     pub fn stock_heartbeats(&self) -> impl Iterator<Item = (NodeId, Duration)> {
@@ -143,11 +144,6 @@ impl Office {
                 .iter_mut()
                 .for_each(|scheduler| scheduler.receive(connection, letter.clone(), now)),
             (_, Some(Annex::Seat), _) => {}
-            (Some(Control::AddNode(_)), None, Speaker::Stock(Envoy { id: Some(_), .. })) => {
-                return Err("a further customer asks to join, and will wait for ever, since the job is complete. Each counts \
-                            as one of DMLC_NUM_WORKER"
-                    .into());
-            }
             (Some(Control::AddNode(_)), None, Speaker::Stock(_)) if !guest.has_joined => {
                 guest.further_seats += 1
             }
@@ -163,7 +159,9 @@ impl Office {
                     group.ok_or("it is for a barrier that its sender is not in")?,
                     of_instances,
                 );
-                envoy.post_barriers(lobby.own_barrier);
+                envoy.post_barriers(
+                    state.scheduler.as_ref().and_then(|own| own.is_next_barrier_final(connection)),
+                );
             }
             _ => return Err("it is out of place".into()),
         }
@@ -191,7 +189,12 @@ impl Office {
         // A process has one port, so whoever had it is gone, and its line must not reach this one.
         let earlier =
             lobby.guests.iter().find(|(_, guest)| guest.endpoint == endpoint).map(|(&earlier, _)| earlier);
-        let (caller, down_since, reports) = (arrival.caller.clone(), Some(self.now()), Pacing::default());
+        let (caller, reports) = (arrival.caller.clone(), Pacing::default());
+        let down = Some(Disconnection::new(CLOSED_WITHOUT_GOODBYE, self.now()));
+        let own_address = join.process.endpoints.addresses.first().copied().and_then(source_towards);
+        if let (Some(scheduler), Some(address)) = (&mut state.scheduler, own_address) {
+            scheduler.note_own_address(address);
+        }
         lobby.count += 1;
         lobby.by_caller.insert(caller.clone(), connection);
         let guest = Guest {
@@ -202,7 +205,7 @@ impl Office {
             speaker,
             has_joined: false,
             further_seats: 0,
-            down_since,
+            down,
             reports,
         };
         lobby.guests.insert(connection, guest);
@@ -226,8 +229,12 @@ impl Office {
                 return;
             }
             let (is_up, is_own) = (guest.line.is_up, matches!(guest.speaker, Speaker::Own(_)));
-            let was_up = guest.down_since.is_none();
-            guest.down_since = (!is_up).then(|| guest.down_since.unwrap_or(now));
+            let was_up = guest.down.is_none();
+            if is_up {
+                guest.down = None;
+            } else if was_up {
+                guest.down = Some(Disconnection::new(CLOSED_WITHOUT_GOODBYE, now));
+            }
             match state.way.lobby.job {
                 _ if is_up && !guest.has_joined => self.admit(state, connection),
                 Some(job) if is_up && is_own => scheduler.rejoin(connection, job, guest.join.key, now),
@@ -257,7 +264,7 @@ impl Office {
                 && has_passed(self.config.heartbeat_timeout, now - last)
         };
         let has_vacancy = lobby.by_id.iter().any(|(id, known)| {
-            id.role() == join.role && lobby.guests.get(known).is_none_or(|guest| guest.down_since.is_some())
+            id.role() == join.role && lobby.guests.get(known).is_none_or(|guest| guest.down.is_some())
         });
         if let Some((id, last)) =
             lobby.stock_heartbeats().filter(is_rival).min_by_key(|&(_, last)| last).filter(|_| !has_vacancy)
@@ -315,37 +322,44 @@ impl Office {
                 ));
             }
             (Speaker::Stock(envoy), answer) => {
-                if envoy.hear_scheduler(answer, &self.config, self.now()) == Some(Group::ALL) {
-                    lobby.own_barrier = None;
-                }
+                envoy.hear_scheduler(answer, &self.config, self.now());
                 self.run_envoy(state, connection);
             }
         }
     }
 
     pub(super) fn note_own_letter(&self, state: &mut State, message: &ToScheduler) {
-        if let ToScheduler::Barrier { group: Group::ALL, is_final, .. } = *message {
-            state.way.lobby.own_barrier = Some(is_final);
-            self.for_each_envoy(state, |envoy| envoy.post_barriers(Some(is_final)));
+        if let ToScheduler::Barrier { group: Group::ALL, .. } = *message {
+            self.for_each_envoy(state, Envoy::post_barriers);
         }
     }
 
-    fn for_each_envoy(&self, state: &mut State, change: impl Fn(&mut Envoy)) {
+    /// `change` also gets whether that node's next barrier of all nodes is the final one, if that is known.
+    fn for_each_envoy(&self, state: &mut State, change: impl Fn(&mut Envoy, Option<bool>)) {
         let mut next = FIRST_GUEST;
         while let Some((&connection, guest)) = state.way.lobby.guests.range_mut(next..).next() {
             next = connection + 1;
             if guest.has_joined {
-                guest.envoy().into_iter().for_each(&change);
+                if let (Some(envoy), Some(scheduler)) = (guest.envoy(), &state.scheduler) {
+                    change(envoy, scheduler.is_next_barrier_final(connection));
+                }
                 self.run_envoy(state, connection);
             }
         }
     }
 
     pub(super) fn tick_lobby(&self, state: &mut State) {
-        self.for_each_envoy(state, Envoy::tick);
+        self.for_each_envoy(state, |envoy, _| envoy.tick());
         let (now, mut gone) = (self.now(), Vec::new());
+        state.way.lobby.last_tick = now;
         for (&connection, guest) in &mut state.way.lobby.guests {
-            let Some(waited) = guest.down_since.map(|since| now - since) else { continue };
+            let Some(down) = &mut guest.down else { continue };
+            if let (Speaker::Stock(Envoy { id: Some(id), .. }), true) =
+                (&guest.speaker, down.needs_check(now))
+            {
+                down.is_running = state.neighbours.is_running(*id);
+            }
+            let waited = now - down.since;
             let gives_up = !guest.has_joined && has_passed(self.config.peer_timeout, waited);
             if !guest.has_joined && (gives_up || guest.reports.is_due(Some(FIRST_REPORT), waited)) {
                 let (Join { role, process, .. }, endpoint) = (&guest.join, &guest.endpoint);
@@ -356,13 +370,22 @@ impl Office {
                     advice_for(endpoint)
                 ));
             }
-            gone.extend(
-                (gives_up || guest.end_of_grace().is_some_and(|end| now >= end)).then_some(connection),
-            );
+            if gives_up {
+                gone.push((connection, "it cannot be reached".into()));
+            }
         }
-        for connection in gone {
+        let closed = state
+            .way
+            .lobby
+            .guests
+            .iter()
+            .filter_map(|(&connection, guest)| Some((connection, guest.closed_stock_line()?)));
+        gone.extend(
+            closed.filter_map(|(connection, line)| Some((connection, self.verdict_on(state, line)?))),
+        );
+        for (connection, why) in gone {
             if self.config.recovers {
-                self.expel(state, connection, "its connection has closed");
+                self.expel(state, connection, &why);
             } else if let Some(envoy) = state.way.lobby.guests.get_mut(&connection).and_then(Guest::envoy) {
                 envoy.post(ToScheduler::Goodbye);
                 self.run_envoy(state, connection);

@@ -10,32 +10,39 @@ use super::{Office, State};
 use crate::customer::{Carrier, Wiring};
 use crate::id::NodeId;
 use crate::log::seconds;
-use crate::postoffice::Pacing;
+use crate::postoffice::{Disconnection, Pacing, reconnect_limit};
 use crate::van::{CLOSED_WITHOUT_GOODBYE, End};
 use crate::wire::control::{Holder, Roster};
 use crate::zmq::van::{Change, Make};
 
-/// How long a closed connection has to be made again. Meanwhile the peer's last messages, or news of it, can arrive.
-pub(super) const GRACE: Duration = Duration::from_secs(1);
+/// How long the last messages of a peer that has ended, or news of it, have to arrive.
+const GRACE: Duration = Duration::from_secs(1);
 const FIRST_REPORT: Duration = Duration::from_secs(10);
 
 struct Outage {
-    since: Duration,
+    line: Disconnection,
     /// If not, the line has never had a connection.
     has_closed: bool,
+    is_announced: bool,
     reports: Pacing,
 }
 
 #[derive(Default)]
-pub(super) struct Outages(BTreeMap<NodeId, Outage>);
+pub(super) struct Outages {
+    by_peer: BTreeMap<NodeId, Outage>,
+    last_tick: Duration,
+}
 
 impl Outages {
     pub fn due(&self) -> Option<Duration> {
-        self.0.values().filter(|outage| outage.has_closed).map(|outage| outage.since + GRACE).min()
+        let closed = self.by_peer.values().filter(|outage| outage.has_closed);
+        closed.map(|outage| outage.line.next_check(self.last_tick)).min()
     }
 
-    fn begin(&mut self, peer: NodeId, since: Duration, has_closed: bool) {
-        self.0.insert(peer, Outage { since, has_closed, reports: Pacing::default() });
+    fn begin(&mut self, peer: NodeId, now: Duration, has_closed: bool) {
+        let line = Disconnection::new(CLOSED_WITHOUT_GOODBYE, now);
+        self.by_peer
+            .insert(peer, Outage { line, has_closed, is_announced: false, reports: Pacing::default() });
     }
 }
 
@@ -53,7 +60,7 @@ impl Office {
                 state.way.outages.begin(peer, self.now(), true);
                 continue;
             };
-            state.way.outages.0.remove(&peer);
+            state.way.outages.by_peer.remove(&peer);
             if is_again {
                 self.exchange.log.warn(format_args!(
                     "the connection to {} broke, and has been made again. ps-lite's protocol loses what was on its way, so \
@@ -66,8 +73,9 @@ impl Office {
 
     pub(super) fn judge_outages(&self, state: &mut State) {
         let (van, now) = (&self.way.van, self.now());
-        for (id, mut outage) in std::mem::take(&mut state.way.outages.0) {
-            let (peer, waited) = (Holder { id, incarnation: van.incarnation(id) }, now - outage.since);
+        state.way.outages.last_tick = now;
+        for (id, mut outage) in std::mem::take(&mut state.way.outages.by_peer) {
+            let (peer, waited) = (Holder { id, incarnation: van.incarnation(id) }, now - outage.line.since);
             let unreached = || {
                 format!(
                     "{} cannot be reached at {} from {} since {} ago. {}",
@@ -80,32 +88,67 @@ impl Office {
             };
             match outage.has_closed {
                 _ if !van.is_down(id) => {}
-                true if waited >= GRACE => self.lose_peer(state, peer),
+                true => match self.judge_closed_line(state, peer, &mut outage) {
+                    Some(why) => self.lose_peer(state, peer, &why),
+                    None => drop(state.way.outages.by_peer.insert(id, outage)),
+                },
                 false if crate::postoffice::has_passed(self.config.peer_timeout, waited) => {
                     state.member.blame(peer, unreached())
                 }
-                _ => {
+                false => {
                     if outage.reports.is_due(Some(FIRST_REPORT), waited) {
                         self.exchange.log.warn(format_args!("still waiting: {}", unreached()));
                     }
-                    state.way.outages.0.insert(id, outage);
+                    state.way.outages.by_peer.insert(id, outage);
                 }
             }
         }
     }
 
+    /// Why a peer whose connection has closed is given up, if that is due.
+    fn judge_closed_line(&self, state: &mut State, peer: Holder, outage: &mut Outage) -> Option<String> {
+        let (now, line) = (self.now(), &mut outage.line);
+        if line.needs_check(now) {
+            line.is_running = state.neighbours.is_running(peer.id);
+            if line.has_ended() && self.way.van.make_of(peer.id) == Make::Own {
+                state.member.report_end(peer);
+            } else if !self.is_gone(state, line) && !std::mem::replace(&mut outage.is_announced, true) {
+                let (name, limit) = (self.name_of(peer.id), reconnect_limit(&self.config));
+                self.exchange
+                    .log
+                    .warn(format_args!("no connection to {name}: {}. Dialling again{limit}", line.symptom));
+            }
+        }
+        self.verdict_on(state, line)
+    }
+
+    /// Whether a closed line will stay so. That is also how a stock node ends its job.
+    fn is_gone(&self, state: &State, line: &Disconnection) -> bool {
+        line.has_ended() || self.config.zmq_is_local || state.member.has_passed_finalize()
+    }
+
+    /// Why the node at the end of a closed line is given up, if that is due.
+    pub(super) fn verdict_on(&self, state: &State, line: &Disconnection) -> Option<String> {
+        let now = self.now();
+        if now - line.since < GRACE {
+            None
+        } else if self.is_gone(state, line) {
+            Some(line.verdict())
+        } else {
+            line.overdue_verdict(&self.config, now - line.since, now)
+        }
+    }
+
     /// Its connection has closed, and stays so.
-    fn lose_peer(&self, state: &mut State, peer: Holder) {
-        let lost = |why| format!("{} was lost: {why}", self.name_of(peer.id));
+    fn lose_peer(&self, state: &mut State, peer: Holder, why: &str) {
+        let cause = format!("{} was lost: {why}", self.name_of(peer.id));
         let is_orphaned = state.member.is_orphaned();
         match self.way.van.make_of(peer.id) {
-            Make::Own => state.member.blame(peer, lost(CLOSED_WITHOUT_GOODBYE)),
+            Make::Own => state.member.blame(peer, cause),
             _ if peer.id == NodeId::SCHEDULER => self.lose_stock_scheduler(state),
             // This library's scheduler sees the same, and tells everyone.
             _ if !state.way.uplink.is_stock() && !is_orphaned => {}
-            _ if self.config.recovers && !is_orphaned => {
-                state.member.blame(peer, lost("its connection has closed"))
-            }
+            _ if self.config.recovers && !is_orphaned => state.member.blame(peer, cause),
             _ => self.report_news(crate::app::office::News::Left(peer.id)),
         }
     }
@@ -117,8 +160,8 @@ impl Office {
         let is_expected = self.exchange.has_left(id) || self.state.lock().member.has_passed_finalize();
         if self.way.van.make_of(id) != Make::Own && !is_expected {
             self.exchange.log.warn(format_args!(
-                "{} has closed its connection before the job's end. A stock node says no goodbye, so it counts as having \
-                 left, but may have crashed: read its log",
+                "the connection to {} has closed before the job's end. A stock node says no goodbye, so it counts as \
+                 having left, but may have crashed or been cut off: read its log",
                 wiring.describe(id)
             ));
         }

@@ -204,12 +204,57 @@ CASE(three_customers_count_as_three_workers) {
 CASE(only_customer_0_ends_the_node) {
   InThreads(2, [](int customer) { ps::Start(customer); });
   SayLinks();
-  EXPECT_ERROR(kMisuse, "the job was complete with DMLC_NUM_WORKER=2", ps::Start(2));
+  ps::Start(2);
   ps::Finalize(1, false);
   Worker worker(0, 0);
   ExpectRoundTrips(worker);
   ps::Finalize(0);
   EXPECT(!ps::Postoffice::Get()->van()->IsReady());
+}
+
+// Each way to start, pass barriers and end. The servers are in `Finalize` throughout, and must stay there.
+CASE(late_customers_share_their_nodes_place) {
+  RunNode(Store(), [](Worker& first) {
+    ps::Postoffice& office = *ps::Postoffice::Get();
+    for (int customer = 1; customer <= 4; ++customer) {
+      Worker worker(0, customer);
+      customer % 2 == 0 ? ps::Start(customer) : ps::StartAsync(customer);
+      office.Barrier(customer, kEveryone);
+      ExpectRoundTrips(worker);
+      office.Barrier(ps::MyRank() == 0 ? customer : 0, ps::kWorkerGroup);
+      if (customer < 4) ps::Finalize(customer, customer < 3);
+      ExpectRoundTrips(first);
+    }
+    EXPECT_EQ(ps::NumWorkers(), 2);
+  });
+}
+
+CASE(every_role_may_start_a_late_customer) {
+  Join();
+  ps::Start(1);
+  ps::Postoffice::Get()->Barrier(1, kEveryone);
+  ps::Finalize(1);
+  Barrier();
+  ps::Finalize(0);
+}
+
+// Workers have no links with each other, and all ask for them at the same moment.
+CASE(workers_link_up_without_a_scheduler) {
+  ps::SimpleApp app(0, 0);
+  Counter told;
+  app.set_request_handle([&](const ps::SimpleData& command, ps::SimpleApp*) {
+    app.Response(command);
+    told.Add();
+  });
+  Join();
+  if (ps::IsWorker()) {
+    EXPECT_ERROR(kPeerLeft, "has left the job", Barrier());
+    using Step = std::chrono::duration<int64_t, std::ratio<1, 4>>;
+    std::this_thread::sleep_until(std::chrono::ceil<Step>(std::chrono::system_clock::now()));
+    app.Wait(app.Request(0, "", ps::kWorkerGroup));
+    told.Await(ps::NumWorkers());
+  }
+  ps::Finalize(0, false);
 }
 
 // The variant is the id of the node that the test freezes for a while.

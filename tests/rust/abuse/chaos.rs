@@ -68,7 +68,7 @@ fn run(scenario: &Scenario) -> Outcome {
     let blow = strike(&job.host, &struck, fault, scenario.pick);
 
     let mut replacement = None;
-    if fault == Fault::ShortFreeze {
+    if matches!(fault, Fault::ShortFreeze | Fault::Reset) {
         thread::sleep(scenario.pause);
         struck.thaw();
     } else if scenario.is_replaced() && blow == Blow::Fatal {
@@ -95,9 +95,7 @@ fn run(scenario: &Scenario) -> Outcome {
         Some(replacement) => drop(error_of(victim, replacement)),
         None => errors.extend(own_error),
     }
-    // A link's first greeting gets all of `PS_PEER_TIMEOUT`, and no second try.
-    let may_lose_a_greeting = fault == Fault::Silence && moment == Moment::Start;
-    if blow != Blow::Fatal && !may_lose_a_greeting || replacement.is_some() {
+    if blow != Blow::Fatal || replacement.is_some() {
         assert_eq!(errors, [""; 0], "the job should have survived");
     }
     others.iter().map(|(_, process)| process).chain([&struck]).for_each(|process| job.expect_route(process));

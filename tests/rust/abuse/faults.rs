@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
-use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
@@ -58,20 +57,18 @@ fn has_ended(victim: &Process) -> bool {
 pub fn strike(host: &Namespace, victim: &Process, fault: Fault, pick: usize) -> Blow {
     let signal = |signal| kill(Pid::from_raw(victim.pid() as i32), signal).unwrap();
     let one_of = |mut sockets: Vec<Socket>| Some(sockets.swap_remove(pick.checked_rem(sockets.len())?));
-    // A tool takes longer to start than the job has left, so the victim waits for it.
-    let with_tool = |script: &str| {
-        signal(Signal::SIGSTOP);
-        let said = host.shell(script).unwrap();
-        signal(Signal::SIGCONT);
-        said
-    };
     if has_ended(victim) {
         return Blow::Missed;
     }
     match fault {
         Fault::Kill => signal(Signal::SIGKILL),
         Fault::ShortFreeze | Fault::LongFreeze => signal(Signal::SIGSTOP),
-        Fault::Outage => drop(with_tool("ip link set lo down")),
+        // A tool takes longer to start than the job has left, so the victim waits for it.
+        Fault::Outage => {
+            signal(Signal::SIGSTOP);
+            host.shell("ip link set lo down").unwrap();
+            signal(Signal::SIGCONT);
+        }
         Fault::Close => {
             let Some(socket) = one_of(connections_of(victim)) else { return Blow::Missed };
             if socket.shutdown(std::net::Shutdown::Both).is_err() {
@@ -85,13 +82,9 @@ pub fn strike(host: &Namespace, victim: &Process, fault: Fault, pick: usize) -> 
         Fault::Reset => {
             let ports: Vec<_> = connections_of(victim).iter().filter_map(tcp_ports).collect();
             let script = format!("ss -HKtn state established '{}'", ports.join(" or "));
-            let stopped = Instant::now();
-            if ports.is_empty() || with_tool(&script).is_empty() {
+            signal(Signal::SIGSTOP);
+            if ports.is_empty() || host.shell(&script).unwrap().is_empty() {
                 return Blow::Missed;
-            }
-            // On a loaded host, the victim may have waited through its 0.6 s for dialling the scheduler again.
-            if stopped.elapsed() > Duration::from_millis(300) {
-                return Blow::Fatal;
             }
         }
         Fault::Silence => {

@@ -15,7 +15,7 @@ pub enum Fault {
     LongFreeze,
     /// One of the victim's sockets is shut down.
     Close,
-    /// All its TCP connections are reset.
+    /// All its TCP connections are reset, and it stands still for as long as in a short freeze.
     Reset,
     /// One of them receives nothing any more.
     Silence,

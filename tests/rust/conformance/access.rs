@@ -45,7 +45,7 @@ fn a_node_with_another_token_or_none_is_refused_and_the_job_goes_on() {
 }
 
 fn packet(body: &[u8]) -> Vec<u8> {
-    [b"PSrs\x01\0\0\0", &(body.len() as u32).to_le_bytes()[..], body].concat()
+    [b"PSrs\x02\0\0\0", &(body.len() as u32).to_le_bytes()[..], body].concat()
 }
 
 /// A challenge or a knock, and then a proof.
@@ -119,7 +119,7 @@ fn strangers_make_a_node_with_a_token_allocate_nothing_and_do_not_flood_its_log(
         packet(&[6]),
         packet(&[2; 9000]),
         b"GET / HTTP/1.1\r\n\r\n".into(),
-        b"PSrs\x02\0\0\0\0\0\0\0".into(),
+        b"PSrs\x07\0\0\0\0\0\0\0".into(),
         vec![],
     ];
     for (node, address) in [(Scheduler, job.plan.root.address()), (Server(0), port.address())] {

@@ -30,6 +30,7 @@ over_every_transport!(
 /// Long enough for a live node on a loaded host to be heard.
 pub const PEER_TIMEOUT_SECONDS: u64 = 3;
 const CRASH: &str = "was lost: its connection";
+const PROOF: &str = "and its process has ended";
 
 /// A job with a node in each blocking call: `Wait`, `Barrier` and `Finalize`.
 pub fn blocked_plan(transport: Transport) -> Plan {
@@ -66,6 +67,8 @@ fn any_killed_node_fails_the_job(transport: Transport) {
         let mut job = blocked(blocked_plan(transport));
         job[victim].kill();
         expect_blocked_nodes_to_blame(&mut job, victim, CRASH);
+        // Beside RDMA, the end of a link can be news before the kernel's word is.
+        assert!(transport.is_rdma() || job[Server(0)].errors()[0].contains(PROOF));
     }
 }
 

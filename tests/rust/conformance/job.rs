@@ -88,7 +88,9 @@ impl Job {
             self[node].expect_exit(code);
             let errors = self[node].errors();
             assert_eq!(errors.len(), 1, "on {node}: {errors:?}");
-            for text in texts.iter().chain(&["error: the job has failed: "]) {
+            let headlines = ["error: the job has failed: ", "error: this node cannot go on: "];
+            assert!(headlines.iter().any(|headline| errors[0].contains(headline)), "on {node}: {errors:?}");
+            for text in texts {
                 assert!(errors[0].contains(text), "on {node}: {:?} lacks {text:?}", errors[0]);
             }
         }

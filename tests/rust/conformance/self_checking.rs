@@ -82,6 +82,9 @@ cases! {
     apps_are_deleted_during_static_destruction: 1 x 1 + gpu,
     environment_init_overrides_the_process_environment: 1 x 1,
     a_failed_check_in_a_caller_can_be_caught: 1 x 1,
+    late_customers_share_their_nodes_place: 2 x 1,
+    every_role_may_start_a_late_customer: 2 x 1,
+    workers_link_up_without_a_scheduler: 4 x 1,
     every_node_restarts_on_the_same_port: 2 x 1 + gpu,
 
     // The process.

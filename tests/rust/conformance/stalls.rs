@@ -1,5 +1,8 @@
 //! No wait is silent: each is reported with what it waits for, from whom, for how long, and what to check.
 
+use std::thread;
+use std::time::Duration;
+
 use crate::failures::{BLOCKED_CODES, PEER_TIMEOUT_SECONDS, blocked_plan};
 use crate::plan::Node::{self, Scheduler, Server, Worker};
 use crate::plan::Plan;
@@ -13,6 +16,7 @@ over_every_transport!(
     an_incomplete_barrier_is_reported,
     the_stall_timeout_fails_a_request,
     the_stall_timeout_fails_a_barrier,
+    nodes_that_wait_for_each_other_in_barriers_fail_the_job,
 );
 
 const SOON: f64 = 0.2;
@@ -89,13 +93,12 @@ fn a_worker_lists_a_silent_scheduler_as_dead() {
 }
 
 /// The scheduler judges a standstill from heartbeats alone, and it takes ten times `PS_PEER_TIMEOUT`. So
-/// each place for worker 1 to rest in gets one transport, and the three jobs run at once.
+/// each place for worker 1 to rest in gets one transport, and both jobs run at once.
 #[test]
 fn a_standstill_is_reported_and_then_fails_the_job() {
     let parts = [
         (Transport::Tcp, "leaves exit", "has left", None),
         (Transport::ShmRing, "withholds_replies", "is in Finalize", Some(1)),
-        (Transport::Tcp, "waits_in_a_barrier", "is in a barrier", Some(0)),
     ];
     let jobs = parts.map(|(transport, case, place, code)| {
         let plan =
@@ -109,6 +112,64 @@ fn a_standstill_is_reported_and_then_fails_the_job() {
         let codes: Vec<_> = others.chain(code.map(|code| (Worker(1), code))).collect();
         job.expect_blame(&codes, Worker(1), &resting);
     }
+}
+
+/// The report has the same conditions as the failure, and comes sooner.
+#[test]
+fn there_is_no_standstill_until_a_worker_waits_and_the_server_rests() {
+    const REPORT: &str = "nothing has moved";
+    let plan = || Plan::new(Transport::Tcp, 2, 1, "withholds_replies").set("PS_STALL_WARNING", 2);
+    let working = |how| {
+        let plan = plan().cast(Server(0), &format!("works_at_an_answer_until_the_cue {how}"));
+        let job = plan.cast(Worker(0), "waits_for_a_reply").start().joined();
+        job[Server(0)].await_line("working");
+        (job, Server(0))
+    };
+    let unawaited = plan().cast(Worker(0), "pushes_and_waits_only_on_cue").start().joined();
+    let mut jobs = [working("computing"), working("writing"), (unawaited, Worker(0))];
+    thread::sleep(Duration::from_secs(5));
+    for (job, node) in &mut jobs {
+        assert_eq!(job[Worker(0)].lines_with(REPORT), [""; 0]);
+        job[*node].cue();
+    }
+    jobs.iter().for_each(|(job, _)| drop(job[Worker(0)].await_line(REPORT)));
+}
+
+fn nodes_that_wait_for_each_other_in_barriers_fail_the_job(transport: Transport) {
+    let plan = Plan::new(transport, 2, 1, "withholds_replies").cast(Worker(0), "waits_in_a_barrier");
+    // The scheduler's heartbeats set everyone's, and so how soon the proof is there.
+    let plan = plan.set_on(Scheduler, "PS_STALL_WARNING", 1);
+    let mut job = plan.cast(Worker(1), "finalizes_beside_sleeping_threads").start().joined();
+    let steps = [
+        format!("{} waits in the barrier of workers for worker 1", job.pid_of(Worker(0))),
+        format!("{} waits in Finalize for worker 0", job.pid_of(Worker(1))),
+    ];
+    job.expect_failure(
+        &[(Worker(0), 0), (Worker(1), 1), (Server(0), 1), (Scheduler, 1)],
+        &[&steps[0], &steps[1]],
+    );
+}
+
+#[test]
+fn a_cycle_of_barriers_that_another_thread_ends_is_no_failure() {
+    let plan = Plan::new(Transport::Tcp, 2, 1, "enters_a_barrier_of_workers").set_on(
+        Scheduler,
+        "PS_STALL_WARNING",
+        1,
+    );
+    plan.cast(Worker(1), "enters_the_barrier_of_workers_from_beside_finalize").start().expect_success();
+}
+
+#[test]
+fn a_report_names_a_silent_server_and_not_its_handler() {
+    let plan = Plan::new(Transport::Tcp, 1, 1, "round_trips_on_cue").set("PS_STALL_WARNING", 1);
+    let mut job = plan.start().joined();
+    job[Server(0)].freeze();
+    job[Worker(0)].cue();
+    let report = job[Worker(0)].await_line("Nothing has been heard from server 0 (");
+    assert!(!report.contains("Response"), "{report}");
+    job[Server(0)].thaw();
+    job.expect_success();
 }
 
 #[test]
@@ -149,7 +210,10 @@ fn the_start_timeout_names_what_is_missing() {
     let mut job = plan.set_on(Scheduler, "PS_VERBOSE", 1).set_on(Worker(0), "PS_START_TIMEOUT", 2).start();
     job[Scheduler].await_line("asks to join");
     job.add(Worker(0));
-    job.expect_failure(&[(Worker(0), 0)], &["(PS_START_TIMEOUT)", "1 of 2 servers", &job.pid_of(Server(0))]);
+    job.expect_failure(
+        &[(Worker(0), 0)],
+        &["this node cannot go on", "(PS_START_TIMEOUT)", "1 of 2 servers", &job.pid_of(Server(0))],
+    );
     expect_line(&job[Worker(0)], &["Start threw", "1 of 2 servers"]);
 }
 

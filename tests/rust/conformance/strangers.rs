@@ -18,10 +18,10 @@ const GARBAGE: [(&[u8], &str); 7] = [
     (b"GET / HTTP/1.1\r\n\r\n", "it is not a pslite_rs node"),
     (b"\xff\0\0\0\0\0\0\0\x01\x7f", "as a stock ps-lite node does"),
     (b"", "hung up without a greeting"),
-    (b"PSrs\x01\0", "in the middle of its greeting"),
-    (b"PSrs\xe7\x03\0\0\0\0\0\0", "protocol version 999 and this node speaks 1"),
-    (b"PSrs\x01\0\0\0\xff\xff\xff\xff", "4294967295 bytes"),
-    (b"PSrs\x01\0\0\0\x03\0\0\0\xff\xff\xff", "malformed"),
+    (b"PSrs\x02\0", "in the middle of its greeting"),
+    (b"PSrs\xe7\x03\0\0\0\0\0\0", "protocol version 999 and this node speaks 2"),
+    (b"PSrs\x02\0\0\0\xff\xff\xff\xff", "4294967295 bytes"),
+    (b"PSrs\x02\0\0\0\x03\0\0\0\xff\xff\xff", "malformed"),
 ];
 
 /// The abstract Unix socket on which a node of this test takes links through shared memory.
@@ -33,8 +33,9 @@ fn local_address_of(node: &Process) -> SockAddr {
         (0..5).map(|_| String::from_utf8_lossy(&fs::read("/proc/net/unix").unwrap()).into_owned()).collect();
     let name = table.lines().find_map(|line| {
         let (fields, name) = line.split_once(" @")?;
-        let inode = fields.split_whitespace().last()?;
-        held.contains(&format!("socket:[{inode}]").into()).then_some(name)
+        let [.., kind, _, inode] = fields.split_whitespace().collect::<Vec<_>>()[..] else { return None };
+        let is_stream = kind.parse() == Ok(libc::SOCK_STREAM);
+        (is_stream && held.contains(&format!("socket:[{inode}]").into())).then_some(name)
     });
     SockAddr::unix(format!("\0{}", name.expect("the node has an abstract socket"))).unwrap()
 }
@@ -92,5 +93,5 @@ fn a_scheduler_of_another_version_is_refused_with_both_versions() {
     let worker = plan.set("DMLC_PS_ROOT_PORT", scheduler.local_addr().unwrap().port()).spawn(Worker(0));
     let mut connection = scheduler.accept().unwrap().0;
     connection.write_all(b"PSrs\x07\0\0\0\0\0\0\0").unwrap();
-    expect_line(&worker, &["Start threw", "protocol version 7 and this node speaks 1"]);
+    expect_line(&worker, &["Start threw", "protocol version 7 and this node speaks 2"]);
 }

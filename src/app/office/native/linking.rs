@@ -69,7 +69,7 @@ impl Office {
         }
         let is_moot = || self.check().is_err() || self.exchange.has_left(peer.id) || !wiring.is_current(peer);
         match connector.dial(self.van(), peer, &endpoints, &is_moot, &self.exchange.log) {
-            Ok(Linked::Anew | Linked::Again(_)) => {}
+            Ok(Linked::Anew | Linked::Again(_) | Linked::Crossed) => {}
             Ok(Linked::Leaving) => self.van().forget(&*self.exchange, peer),
             Err(_) if wait_until(Some(NEWS_WAIT), is_moot) => {}
             Err(problem) => {
@@ -82,7 +82,8 @@ impl Office {
 
     /// A dead peer is dialled once it has been replaced.
     pub(super) fn dial_in_background(self: &Arc<Self>, state: &mut State, wiring: &Wiring, peer: NodeId) {
-        let peer = wiring.latest().holder(peer).filter(|_| state.makes_links());
+        let peer =
+            wiring.latest().holder(peer).filter(|_| state.makes_links() && !self.van().is_attached(peer));
         let dials = &mut state.way.dials;
         dials.waiting.extend(peer.filter(|&peer| dials.begun.insert(peer)));
         if dials.threads < MOST_DIALLERS.min(dials.waiting.len() + dials.under_way.len()) {
@@ -112,11 +113,19 @@ impl Office {
             _ if self.van().is_attached(peer) => {}
             (Role::Server, Role::Worker) => {}
             (Role::Worker, Role::Server) => self.dial_in_background(state, wiring, peer),
-            // Without a scheduler there is nobody to pass the wish on.
+            // Without a scheduler there is nobody to pass the wish on. If both dial, the higher id's connection wins.
             _ if wiring.me > peer || state.member.is_orphaned() => {
                 self.dial_in_background(state, wiring, peer)
             }
             _ => state.member.send(ToScheduler::Introduce { peer, broken: None }),
+        }
+    }
+
+    /// Dials the peers that were to be asked for a link by the scheduler, which may have left before it did so.
+    pub(super) fn provide_wanted_links(self: &Arc<Self>, state: &mut State, wiring: &Wiring) {
+        let peers = wiring.roster.all_seats().map(|seat| seat.owner).filter(|&peer| peer > wiring.me);
+        for peer in peers.filter(|&peer| self.van().is_wanted(peer)) {
+            self.provide_link(state, wiring, peer);
         }
     }
 
@@ -177,6 +186,9 @@ impl Office {
         }
         let is_member = wiring.latest().holder(from.id) == Some(from);
         let further = state.way.reception.take_flows(&self.poller, request);
+        if is_member && !is_misdirected && wiring.me > from.id && state.way.dials.begun.contains(&from) {
+            return channel.send(&Answer::Crossed);
+        }
         match connector.accept(
             self.van(),
             &*self.exchange,

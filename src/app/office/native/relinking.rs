@@ -43,6 +43,7 @@ impl Office {
                     self.act(|state| state.member.link_mended(peer, connection, self.now()))
                 }
                 Ok(Linked::Anew | Linked::Leaving) => van.forget(&*self.exchange, peer),
+                Ok(Linked::Crossed) => back_off(began),
                 Err(setback) => {
                     self.state.lock().member.cannot_mend(peer, setback);
                     back_off(began);
@@ -78,9 +79,12 @@ impl Office {
         });
     }
 
-    pub(super) fn see_off(&self, id: NodeId) {
+    pub(super) fn see_off(self: &Arc<Self>, id: NodeId) {
         self.state.lock().way.departed.push(id);
         self.van().forget(&*self.exchange, Holder { id, incarnation: self.van().incarnation(id) });
+        if let Some(wiring) = self.exchange.wiring().filter(|_| id == NodeId::SCHEDULER) {
+            self.act(|state| self.provide_wanted_links(state, wiring));
+        }
     }
 
     /// A peer has died, or another process has taken its rank.

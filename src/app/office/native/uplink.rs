@@ -20,14 +20,20 @@ use crate::wire::packet::Alien;
 pub(super) const UPLINK: u64 = u64::MAX;
 /// How long one of the scheduler's addresses gets to accept a connection, and then for each answer.
 const DIAL_LIMIT: Duration = Duration::from_secs(5);
+/// Covers one lost packet.
+const SHORTEST_REDIAL_LIMIT: Duration = Duration::from_millis(1500);
 /// The longest message of the scheduler: the roster of the largest job.
 const SCHEDULER_MESSAGE_BYTES: usize = 1 << 30;
 
 impl Office {
-    fn approach<'a>(&'a self, address: SocketAddr, is_cancelled: &'a dyn Fn() -> bool) -> Approach<'a> {
-        let (token, patience) =
-            (self.config.token.as_ref(), Patience { limit: Some(DIAL_LIMIT), is_cancelled });
-        Approach { address, source: None, token, connect_limit: DIAL_LIMIT, patience }
+    fn approach<'a>(
+        &'a self,
+        address: SocketAddr,
+        limit: Duration,
+        is_cancelled: &'a dyn Fn() -> bool,
+    ) -> Approach<'a> {
+        let (token, patience) = (self.config.token.as_ref(), Patience { limit: Some(limit), is_cancelled });
+        Approach { address, source: None, token, connect_limit: limit, patience }
     }
 
     /// Dials the scheduler, as often as it takes, until this node has a place in the job.
@@ -46,8 +52,9 @@ impl Office {
                 back_off(began);
             }
             let Config { root_host, root_port, .. } = &self.config;
-            let dialled =
-                reach(root_host, *root_port, |address| self.approach(address, &is_over).open_tested());
+            let dialled = reach(root_host, *root_port, |address| {
+                self.approach(address, DIAL_LIMIT, &is_over).open_tested()
+            });
             if let Err(rebuff) = &dialled {
                 self.exchange.log.verbose(1, format_args!("no connection to the scheduler yet: {rebuff}"));
             }
@@ -98,7 +105,9 @@ impl Office {
                 state.way.is_redialling
             }) {
                 back_off(began);
-                let dialled = office.approach(root, &is_moot).open();
+                // A try that hangs must leave time for others.
+                let limit = (began.elapsed() / 2).clamp(SHORTEST_REDIAL_LIMIT, DIAL_LIMIT);
+                let dialled = office.approach(root, limit, &is_moot).open();
                 office.act(|state| {
                     if is_wanted(state) {
                         let greeting = Greeting::Rejoin { job, key: office.way.key };
@@ -122,6 +131,10 @@ impl Office {
                 Ok(None) => return,
                 Err(cause) if matches!(alien_of(&cause), Some(Alien::Version(_))) => {
                     heed(state, cause.into())
+                }
+                // A proxy that has lost its way to the scheduler may say so in its own protocol.
+                Err(cause) if matches!(alien_of(&cause), Some(Alien::Stranger(..))) => {
+                    state.member.lose(&loss_of(&cause), self.now())
                 }
                 Err(cause) if cause.kind() == ErrorKind::InvalidData => {
                     state.member.distrust(&loss_of(&cause), self.now())

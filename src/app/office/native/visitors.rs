@@ -21,9 +21,10 @@ const MEMBER_MESSAGE_BYTES: usize = 16 << 20;
 /// Why a control connection ended, with its other end as "it".
 pub(super) fn loss_of(cause: &io::Error) -> String {
     match cause.kind() {
-        ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset => CLOSED_WITHOUT_GOODBYE.into(),
+        ErrorKind::UnexpectedEof => CLOSED_WITHOUT_GOODBYE.into(),
+        ErrorKind::ConnectionReset => "its connection was reset without a goodbye".into(),
         ErrorKind::InvalidData => cause.to_string(),
-        _ => format!("its connection failed: {cause}"),
+        _ => format!("its connection failed ({cause})"),
     }
 }
 
@@ -91,6 +92,9 @@ impl Office {
             (Greeting::Join(join), Some(scheduler)) => {
                 self.exchange.log.verbose(1, format_args!("a {} ({}) asks to join", join.role, join.process));
                 visitor.standing = Standing::Member;
+                if let Some((local, _)) = visitor.channel.addresses() {
+                    scheduler.note_own_address(local.ip());
+                }
                 scheduler.join(connection, join, visitor.origin.map(|origin| origin.ip()), now);
             }
             (Greeting::Rejoin { job, key }, Some(scheduler)) => {
@@ -117,10 +121,7 @@ impl Office {
                 Err(cause) if cause.kind() == ErrorKind::InvalidData => {
                     scheduler.expel(connection, &loss_of(&cause), self.now())
                 }
-                Err(cause) if cause.kind() == ErrorKind::UnexpectedEof => {
-                    scheduler.lose(connection, &loss_of(&cause), self.now())
-                }
-                Err(cause) => scheduler.lose_unnoticed(connection, &loss_of(&cause), self.now()),
+                Err(cause) => scheduler.lose(connection, &loss_of(&cause), self.now()),
             }
             state.way.reception.remove(&self.poller, connection);
             return;

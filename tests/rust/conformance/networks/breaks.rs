@@ -1,9 +1,13 @@
 //! Connections that break between living nodes, and are made again.
 
-use super::lan::{Lan, ROOT_PORT, address_of, side_by_side, skip};
+use std::thread;
+use std::time::Duration;
+
+use super::lan::{Lan, ROOT_PORT, address_of, name_of, side_by_side, skip};
 use crate::job::Job;
 use crate::plan::Node::{self, Scheduler, Server, Worker};
 use crate::plan::Plan;
+use crate::transport::Transport;
 
 pub const DATA_PORT: u16 = 7000;
 const MENDED_UPLINK: &str = "and has been made again; nothing was lost";
@@ -138,4 +142,40 @@ fn greetings_and_goodbyes_survive_resets() {
         let plan = lan.plan("streams_briefly").set("PS_JOB_TOKEN", token).set("PS_PEER_TIMEOUT", 12);
         plan.set("PS_TCP_FLOWS", flows).start().expect_success();
     });
+}
+
+/// As when a proxy restarts: connections are reset, and new ones refused.
+#[test]
+fn a_job_outlasts_a_scheduler_that_is_unreachable_for_some_seconds() {
+    require_namespaces!();
+    let transports = [Transport::Tcp].into_iter().chain(cfg!(feature = "zmq").then_some(Transport::Zmq));
+    side_by_side(transports, |transport| {
+        let lan = Lan::new(1, 1);
+        let mut plan = lan.plan("round_trips_on_cue").set("PS_RECONNECT_TIMEOUT", 30);
+        plan = transport.settings().iter().fold(plan, |plan, &(name, value)| plan.set(name, value));
+        plan.transport = transport;
+        let mut job = plan.start().joined();
+        lan[Scheduler].filter("meta l4proto tcp tcp flags & rst == 0 reject with tcp reset");
+        job[Worker(0)].await_line(&format!("warning: no connection to {}", name_of(&job, Scheduler)));
+        thread::sleep(Duration::from_secs(2));
+        lan[Scheduler].filter("");
+        job[Worker(0)].await_line(MENDED_UPLINK);
+        job[Worker(0)].cue();
+        job.expect_success();
+    });
+}
+
+#[test]
+fn a_link_whose_first_greeting_gets_no_answer_is_dialled_again() {
+    require_namespaces!();
+    let lan = Lan::new(1, 1);
+    // The sizes of a greeting, and neither of a bare acknowledgement nor of the test of large packets.
+    let greetings = format!("tcp dport {DATA_PORT} meta length 100-400");
+    lan[Server(0)].filter(&format!("{greetings} drop"));
+    let mut job = lan.plan("round_trips").set("DMLC_PORT", DATA_PORT).set("PS_PEER_TIMEOUT", 12).start();
+    let connection = lan[Worker(0)]
+        .run(&format!("until ss -Htn state established dport = :{DATA_PORT} | grep .; do sleep 0.05; done"));
+    let (_, own_port) = connection.split_whitespace().nth(2).unwrap().rsplit_once(':').unwrap();
+    lan[Server(0)].filter(&format!("{greetings} tcp sport {own_port} drop"));
+    job.expect_success();
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::lan::{Lan, address_of, name_of, number_of, side_by_side};
+use super::lan::{Lan, address_of, host_name_of, name_of, number_of, side_by_side};
 use crate::failures::PEER_TIMEOUT_SECONDS;
 use crate::job::Job;
 use crate::plan::Node::{self, Scheduler, Server, Worker};
@@ -39,7 +39,10 @@ fn a_host_that_is_cut_off_is_named_by_all_others_and_ends_too() {
         // Whichever limit passes first there, it must not put all the blame on one peer.
         job.expect_failure(&[(victim, code)], &["PS_PEER_TIMEOUT"]);
         let error = &job[victim].errors()[0];
-        assert!(error.contains("the network is cut") || error.contains("this host's own network"), "{error}");
+        assert!(
+            error.contains("the network may be cut") || error.contains("this host's own network"),
+            "{error}"
+        );
     });
 }
 
@@ -53,5 +56,36 @@ fn a_cut_between_a_worker_and_a_server_is_named_by_both_ends() {
         expect_prompt_failure(&job);
         let (one, other) = (name_of(&job, Worker(0)), name_of(&job, server));
         job.expect_failure(&CODES, &[&one, &other, &address_of(server), "PS_PEER_TIMEOUT", "firewalls"]);
+    });
+}
+
+/// A job whose victim has a pid namespace of its own, on its own host or beside the scheduler.
+fn with_a_hidden_pid(lan: &Lan, victim: Node, host: Node, reconnect_seconds: u32) -> Job {
+    let mut wrapper = lan[host].command("unshare");
+    wrapper.args(["--pid", "--fork", "--kill-child"]);
+    let plan = lan.plan("streams_large_values").set("PS_RECONNECT_TIMEOUT", reconnect_seconds);
+    let job = plan.through(victim, &wrapper).start().joined();
+    job[Worker(0)].await_line("streaming");
+    job
+}
+
+#[test]
+fn a_kill_is_called_one_only_where_the_kernel_shows_it() {
+    require_namespaces!();
+    let unproved = "(PS_RECONNECT_TIMEOUT)";
+    let variants = [
+        (Server(1), Server(1), 1, unproved),
+        (Scheduler, Scheduler, 1, unproved),
+        (Server(1), Scheduler, 0, "its process has ended"),
+    ];
+    side_by_side(variants, |(victim, host, seconds, why)| {
+        let lan = Lan::new(1, 2);
+        let mut job = with_a_hidden_pid(&lan, victim, host, seconds);
+        job[victim].kill();
+        let others: Vec<_> = CODES.into_iter().filter(|&(node, _)| node != victim).collect();
+        let name =
+            format!("has failed: {victim} (host {} at {}, pid 1)", host_name_of(host), address_of(host));
+        job.expect_failure(&others, &[&name, why]);
+        assert_eq!(job[Worker(0)].errors()[0].contains("killed"), why != unproved);
     });
 }

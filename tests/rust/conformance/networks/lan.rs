@@ -205,7 +205,12 @@ impl Index<Node> for Lan {
 pub fn name_of(job: &Job, node: Node) -> String {
     let worker_id =
         if let Node::Worker(rank) = node { format!(", DMLC_WORKER_ID={rank}") } else { String::new() };
-    format!("{node} (host {}, pid {}{worker_id})", host_name_of(node), job[node].pid())
+    format!(
+        "{node} (host {} at {}, pid {}{worker_id})",
+        host_name_of(node),
+        address_of(node),
+        job[node].pid()
+    )
 }
 
 /// An address that is tried in vain, or any other detour, shows as a warning.

@@ -1,17 +1,25 @@
 //! Whole jobs in virtual time.
 
+mod connections;
+mod dead_ends;
+mod late_comers;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::*;
 use crate::config::Role;
 use crate::id::{Group, NodeId};
-use crate::wire::control::{Activity, Holder, Join, Process};
+use crate::wire::control::{Activity, Holder, Join, Process, ToScheduler, Usage};
 
 struct Simulated {
     member: Member,
     activity: Activity,
+    /// What it reports when it is asked. A time that is not 0 here rises with the clock.
+    usage: Usage,
     is_frozen: bool,
+    /// It runs, and its messages are lost both ways.
+    is_cut_off: bool,
     /// Every effect but sending.
     seen: Vec<Effect>,
 }
@@ -65,7 +73,14 @@ impl Job {
         let node = self.nodes.len() as Connection;
         self.nodes.insert(
             node,
-            Simulated { member, activity: Activity::default(), is_frozen: false, seen: Vec::new() },
+            Simulated {
+                member,
+                activity: Activity::default(),
+                usage: Usage::default(),
+                is_frozen: false,
+                is_cut_off: false,
+                seen: Vec::new(),
+            },
         );
         node
     }
@@ -92,6 +107,7 @@ impl Job {
             for (&from, node) in &mut self.nodes {
                 while let Some(effect) = node.member.effects.pop_front() {
                     match effect {
+                        Effect::Send(_) if node.is_cut_off => {}
                         Effect::Send(message) => self.scheduler.receive(from, message, self.now),
                         other => node.seen.push(other),
                     }
@@ -102,7 +118,8 @@ impl Job {
             }
             for output in self.scheduler.outbox.drain(..) {
                 if let Output::Send(to, answer) = output
-                    && let Some(node) = self.nodes.get_mut(&to).filter(|node| !node.is_frozen)
+                    && let Some(node) =
+                        self.nodes.get_mut(&to).filter(|node| !node.is_frozen && !node.is_cut_off)
                 {
                     node.member.receive(answer, self.now);
                 }
@@ -114,7 +131,13 @@ impl Job {
         for _ in 0..seconds {
             self.now += Duration::from_secs(1);
             for node in self.nodes.values_mut().filter(|node| !node.is_frozen) {
-                node.member.tick(node.activity, self.now);
+                for time in
+                    [&mut node.usage.idle_ms, &mut node.usage.asleep_ms].into_iter().filter(|time| **time > 0)
+                {
+                    *time += 1000;
+                }
+                let usage = Some(node.usage).filter(|_| node.member.wants_usage());
+                node.member.tick(Activity { usage, ..node.activity }, self.now);
             }
             if !self.nodes[&LOCAL].is_frozen {
                 self.scheduler.tick(self.now);
@@ -147,7 +170,9 @@ impl Job {
     }
 
     fn failures(&self, node: Connection) -> Vec<String> {
-        self.seen(node, |effect| if let Effect::Fail(cause) = effect { Some(cause.clone()) } else { None })
+        self.seen(node, |effect| {
+            if let Effect::Fail(cause) | Effect::Quit(cause) = effect { Some(cause.clone()) } else { None }
+        })
     }
 
     fn released(&self, node: Connection) -> Vec<Option<String>> {
@@ -213,9 +238,10 @@ fn a_node_that_does_not_fit_is_refused_and_the_job_goes_on() {
     let last = job.join(Role::Worker, 2, None);
     let extra = job.join(Role::Worker, 2, None);
 
-    job.assert_failed([same_rank], "rank 0, which another worker (host h1, pid 1) has asked for");
+    job.assert_failed([same_rank], "rank 0, which another worker (host h1 at 10.0.0.1, pid 1) has asked for");
     job.assert_failed([other_count], "it has DMLC_NUM_WORKER=3, and the scheduler has DMLC_NUM_WORKER=2");
     job.assert_failed([extra], "one worker too many");
+    assert!(matches!(job.nodes[&extra].seen[..], [.., Effect::Quit(_)]), "the job has not failed");
     assert_eq!((job.id(last), job.failures(LOCAL).len()), (Some(NodeId::new(Role::Worker, 1)), 0));
 }
 
@@ -260,7 +286,12 @@ fn a_leaver_breaks_other_barriers_and_counts_at_the_final_one() {
     let mut job = Job::running(2, 1, &[]);
     job.enter(2, 1, Group::WORKERS, false);
     job.leave(3);
-    assert!(job.released(2)[0].as_ref().unwrap().contains("needs worker 1 (host h1, pid 3), which has left"));
+    assert!(
+        job.released(2)[0]
+            .as_ref()
+            .unwrap()
+            .contains("needs worker 1 (host h1 at 10.0.0.1, pid 3), which has left")
+    );
     (0..3).for_each(|node| job.enter(node, 2, Group::ALL, true));
     assert_eq!([0, 1, 2].map(|node| job.released(node).pop()), [const { Some(None) }; 3]);
     job.assert_healthy();
@@ -320,9 +351,10 @@ fn without_a_scheduler_only_the_final_barrier_passes() {
 
 #[test]
 fn a_silent_node_fails_the_job_at_the_timeout() {
-    for (silent, others, name) in
-        [(1, [0, 2], "server 0 (host h1, pid 1)"), (0, [1, 2], "scheduler (host h0, pid 0)")]
-    {
+    for (silent, others, name) in [
+        (1, [0, 2], "server 0 (host h1 at 10.0.0.1, pid 1)"),
+        (0, [1, 2], "scheduler (host h0 at 10.0.0.0, pid 0)"),
+    ] {
         let mut job = Job::running(1, 1, &[]);
         job.node(silent).is_frozen = true;
         if silent == LOCAL {
@@ -363,42 +395,14 @@ fn a_stalled_barrier_names_who_is_missing_but_serving_in_finalize_is_no_stall() 
     job.enter(2, 1, Group::WORKERS, false);
     job.run(60);
     assert_eq!((job.warnings(LOCAL).len(), job.warnings(1).len()), (0, 0));
-    assert!(job.warnings(2)[0].contains("has waited 60 s for worker 1 (host h1, pid 3); arrived: worker 0"));
+    assert!(
+        job.warnings(2)[0]
+            .contains("has waited 60 s for worker 1 (host h1 at 10.0.0.1, pid 3); arrived: worker 0")
+    );
     job.run(139);
     assert_eq!(job.warnings(2).len(), 2);
     job.run(1);
     job.assert_failed(0..4, "PS_STALL_TIMEOUT has passed: the barrier of workers has waited 200 s");
-}
-
-#[test]
-fn a_standstill_fails_the_job_unless_something_still_happens() {
-    let stuck = || {
-        let mut job = Job::running(2, 1, &[]);
-        job.enter(2, 1, Group::ALL, true);
-        job.node(3).activity.awaits_reply = true;
-        job
-    };
-    let mut job = stuck();
-    job.run(599);
-    job.assert_healthy();
-    assert!(
-        job.warnings(3)[0]
-            .starts_with("worker 0 (host h1, pid 2) is in Finalize, and nothing has moved for 60 s")
-    );
-    job.run(5);
-    job.assert_failed(0..4, "worker 0 (host h1, pid 2) is in Finalize");
-
-    let mut computing = stuck();
-    computing.node(1).activity.runs_user_code = true;
-    computing.run(2000);
-    computing.assert_healthy();
-
-    let mut moving = stuck();
-    for _ in 0..4 {
-        moving.node(1).activity.movement += 1;
-        moving.run(500);
-    }
-    moving.assert_healthy();
 }
 
 #[test]
@@ -412,6 +416,8 @@ fn a_link_that_breaks_without_a_scheduler_fails_only_a_job_that_has_not_finished
         let (id, now) = (NodeId::new(Role::Worker, 0), job.now);
         let peer = Holder { id, incarnation: 1 };
         job.node(server).member.link_broke(peer, 1, "reset".into(), Duration::ZERO, now);
+        job.run(9);
+        job.assert_healthy();
         job.run(1);
         let seen = &job.node(server).seen;
         assert_eq!(seen.contains(&Effect::Left(id)), has_finished, "{seen:?}");
@@ -420,7 +426,7 @@ fn a_link_that_breaks_without_a_scheduler_fails_only_a_job_that_has_not_finished
 }
 
 #[test]
-fn a_peer_is_asked_to_dial_again_only_once_its_death_would_have_shown() {
+fn a_peer_is_asked_to_dial_again_once_it_has_had_time_to_do_so_itself() {
     let (mut job, server, worker) = (Job::running(1, 1, &[]), 1, 2);
     let (peer, now) = (Holder { id: NodeId::new(Role::Worker, 0), incarnation: 1 }, job.now);
     job.node(server).member.link_broke(peer, 7, "closed".into(), Duration::ZERO, now);
