@@ -1,7 +1,9 @@
 use std::sync::{Arc, mpsc};
 use std::thread;
 
-use pslite_rs::{Batch, ErrorKind, Key, Operation, Options, Pairs, Result, Server, TensorBatch, Worker};
+use pslite_rs::{
+    Batch, ErrorKind, Key, Node, Operation, Options, Pairs, Result, Role, Server, TensorBatch, Worker,
+};
 
 use crate::job::{Job, WAYS, ZMQ};
 
@@ -194,4 +196,37 @@ fn numbers_of_another_type_are_rejected_and_other_types_count_as_bytes() {
     assert_eq!(push(&job, &[1u8; 6]), Err("its values have 6 bytes, and the server's have 4 each".into()));
     assert_eq!([push(&job, &[1u32]), push(&job, &[1i8; 4]), push(&job, &[[1u16; 2]])], [const { Ok(()) }; 3]);
     job.finalize();
+}
+
+#[test]
+fn a_replacement_gets_its_share_of_keys_that_were_not_grouped() {
+    const PER_KEY: usize = 20_000;
+    let (job, heir) = (Job::start_with(1, 2, WAYS[2], &[("PS_RECOVERY_TIMEOUT", "50")]), Node::new());
+    let [doomed, other, heirs] =
+        [&job.servers[0], &job.servers[1], &heir].map(|node| Server::<u32>::new(node, 0).unwrap());
+    let (arrived, arrivals) = mpsc::channel();
+    doomed.set_handler(move |_, _| arrived.send(()).unwrap());
+    for server in [&other, &heirs] {
+        server
+            .set_handler(|request, responder| responder.respond(&request.origin(), request.pairs()).unwrap());
+    }
+    let (worker, (done, echoes)) = (Worker::<u32>::new(&job.workers[0], 0, 0).unwrap(), mpsc::channel());
+    let batches = [0, 1].map(|first| Batch {
+        keys: vec![1, Key::MAX, 2],
+        vals: (first..).take(3 * PER_KEY).collect(),
+        lens: Vec::new(),
+    });
+    // The second copy would reuse the memory of the first, if that had been let go of on delivery.
+    for batch in batches.clone() {
+        let done = done.clone();
+        let report = move |result: Result<()>, batch| done.send(result.map(|()| batch)).unwrap();
+        worker.submit(Operation::PushPull, batch, Options::default(), report).unwrap();
+        arrivals.recv().unwrap();
+    }
+    job.servers[0].die("it has had enough");
+    heir.start(&job.config(Role::Server, 0)).unwrap();
+    for batch in batches {
+        assert!(echoes.recv().unwrap() == Ok(batch));
+    }
+    thread::scope(|scope| job.nodes().chain([&heir]).for_each(|node| _ = scope.spawn(|| node.finalize())));
 }
