@@ -180,6 +180,13 @@ CASE(a_handler_may_reject_a_request_which_fails_alone) {
     }
     EXPECT_ERROR(kRejected, kReason,
                  worker.Wait(worker.ZPush(keys, Bytes(2), {}, kBad, [] { EXPECT(false); })));
+
+    Ints answered;
+    worker.set_response_handle(
+        [&](const ps::SimpleData& reply, ps::SimpleApp*) { answered.push_back(reply.sender); });
+    EXPECT_ERROR(kRejected, "the command 13 failed: server 1 rejected it: rrr",
+                 worker.Wait(worker.Request(kBad, "", ps::kServerGroup)));
+    EXPECT_SAME(answered, Ints{ServerId(0)});
     ExpectRoundTrips(worker);
   });
 }

@@ -2,7 +2,7 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 
 use pslite_rs::{
-    Batch, ErrorKind, Key, Node, Operation, Options, Pairs, Result, Role, Server, TensorBatch, Worker,
+    Batch, ErrorKind, Group, Key, Node, Operation, Options, Pairs, Result, Role, Server, TensorBatch, Worker,
 };
 
 use crate::job::{Job, WAYS, ZMQ};
@@ -172,6 +172,8 @@ fn a_rejection_fails_its_request_alone() {
         let error = result.recv().unwrap().unwrap_err();
         let expected = "the push of key 2 failed: server 0 rejected it: it is unknown";
         assert_eq!((error.kind(), error.message()), (ErrorKind::Rejected, expected));
+        let error = worker.wait(worker.commands().request(5, b"", Group::SERVERS).unwrap()).unwrap_err();
+        assert_eq!(error.message(), "the command 5 failed: server 0 rejected it: not now");
         worker.push(Pairs::new(&[1], &[1]), Options::default()).unwrap();
         job.finalize();
     }

@@ -83,6 +83,21 @@ pub fn malformed_messages_cost_one_line_each(transport: Transport) {
 
 #[test]
 #[cfg_attr(not(feature = "zmq"), ignore = "the library is built with USE_ZMQ=0")]
+fn rejecting_the_request_of_a_stock_node_fails_the_job() {
+    let port = ReservedPort::on(Ipv4Addr::LOCALHOST);
+    let plan =
+        Plan::new(Zmq, 1, 2, "round_trips_on_cue").set_on(Server(0), "DMLC_PORT", port.address().port());
+    let job = plan.start().joined();
+    // Server 1 has no connection to server 0, so its name is free. A message without an annex is a stock node's.
+    let mut stock = Dealer::connect(port.address(), "ps10");
+    stock.send(&[&push_header(Zmq), &[0; 8], b"", &[0; 8]]);
+    for node in [Scheduler, Server(0), Worker(0)] {
+        expect_line(&job[node], &["the job has failed", "a stock node", "it has 2 lens for 1 keys"]);
+    }
+}
+
+#[test]
+#[cfg_attr(not(feature = "zmq"), ignore = "the library is built with USE_ZMQ=0")]
 fn another_encoding_is_refused_with_both() {
     let plan = Plan::new(Zmq, 1, 1, "round_trips").without(Worker(0));
     let mut job = plan.start();
