@@ -1,6 +1,7 @@
 //! Whole jobs in one process, through the Rust API.
 
 mod commands;
+mod customers;
 mod endings;
 mod gpu;
 mod job;
