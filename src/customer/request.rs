@@ -197,12 +197,12 @@ impl Request {
     /// hold, which the caller releases after that.
     #[inline]
     pub(super) fn detach_inputs(&mut self) -> Option<Hold> {
-        let goes_on = self.missing > 0 && self.error.is_none();
-        if self.inputs.is_none()
-            || self.holds > 0
-            || !goes_on
-            || self.parts.iter().any(|part| part.kept.is_some())
-        {
+        if self.inputs.is_none() || self.holds > 0 || self.missing == 0 || self.error.is_some() {
+            return None;
+        }
+        // A reply that was written to the output ends its hold under its link's lock, where no deleter may run.
+        let is_arriving = |part: &Part| part.reply_bytes.is_some() && !part.is_answered;
+        if self.parts.iter().any(|part| part.kept.is_some() || is_arriving(part)) {
             return None;
         }
         self.holds = 1;
