@@ -7,9 +7,8 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
-use memmap2::{Advice, MmapRaw};
-
 use super::sizing::{Plan, Wishes};
+use crate::memory::UnforkedMap;
 use crate::sync::Mutex;
 use crate::sys::Birth;
 use crate::sys::locked::{explain_refusal, map_for_pinning, page_bytes};
@@ -55,7 +54,7 @@ pub(super) struct Nic {
     /// Peers read and write it, to see whether a connection works.
     probe: Region,
     /// The receive buffers, the slots, and the probe's pages.
-    memory: MmapRaw,
+    memory: UnforkedMap,
 }
 
 impl Nic {
@@ -81,8 +80,7 @@ impl Nic {
 
     fn build(index: usize, domain: &Arc<Domain>, plan: Plan) -> io::Result<Self> {
         let probe_at = plan.bytes().next_multiple_of(page_bytes());
-        let memory = map_for_pinning(probe_at + PROBE_BYTES)?;
-        memory.advise(Advice::DontFork)?;
+        let memory = UnforkedMap::new(map_for_pinning(probe_at + PROBE_BYTES)?)?;
         let start = memory.as_ptr().expose_provenance();
         // SAFETY: peers can write only to the probe's pages, which nothing looks at.
         let (region, probe) = unsafe {
