@@ -8,14 +8,15 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+use super::Exchange;
 use crate::cuda::Events;
 use crate::error::Result;
 use crate::id::NodeId;
 use crate::memory::{Binding, Landing, Lent, Pool, Usage, overlap};
 use crate::sync::Mutex;
 use crate::van::{Message, Payload};
-use crate::wire::frame::VALS;
 use crate::wire::frame::value_type::ValueType;
+use crate::wire::frame::{Stream, VALS};
 
 /// Every address that has been in a receive buffer, since a program that swaps buffers is likely to register it again.
 /// It holds the end of each range by its start, and no two overlap.
@@ -149,6 +150,21 @@ impl Landings {
             buffer = handled.or_else(|| self.book.lock().touching(&vals).cloned());
         }
         Ok((Payload::Lent(lent.with(pool, self.usage.lend(vals, buffer))?), events))
+    }
+}
+
+impl Exchange {
+    /// [`Landings::protect`] for a reply that the program has built itself, and sends without its app.
+    pub fn protect_reply<'a>(
+        &self,
+        stream: Stream,
+        reply: (Payload<'a>, Events),
+        is_read_in_place: impl FnOnce() -> bool,
+    ) -> Result<(Payload<'a>, Events)> {
+        match self.apps.get(self.recipient(stream)) {
+            Some(mailbox) => mailbox.landings.protect(&self.pool, reply, is_read_in_place),
+            None => Ok(reply),
+        }
     }
 }
 

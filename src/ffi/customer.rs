@@ -348,14 +348,19 @@ pub unsafe extern "C" fn pslite_node_send(
                 Err(_) if !meta.request && exchange.closed().is_some() => return Ok(()),
                 ready => ready?,
             };
-            let urgency = if meta.request { Urgency::Request } else { Urgency::Now };
-            exchange.send(
-                wiring,
-                wiring.roster.owner_of(peer)?,
-                Meta { incarnation: if meta.request { 0 } else { meta.incarnation }, ..meta },
-                (loan.payload(&exchange.pool, content, events)?, events),
-                urgency,
-            )
+            let peer = wiring.roster.owner_of(peer)?;
+            let payload = (loan.payload(&exchange.pool, content, events)?, events);
+            if meta.request {
+                return exchange.send(
+                    wiring,
+                    peer,
+                    Meta { incarnation: 0, ..meta },
+                    payload,
+                    Urgency::Request,
+                );
+            }
+            let reply = exchange.protect_reply(meta.stream, payload, || wiring.van.is_rdma(peer))?;
+            exchange.send(wiring, peer, meta, reply, Urgency::Now)
         })
     }
 }

@@ -92,6 +92,29 @@ CASE(another_thread_registers_buffers_while_pushes_stream) {
   ps::Finalize(0);
 }
 
+CASE(a_reply_that_the_program_builds_survives_the_next_push) {
+  const Ints sizes(8, kLarge);
+  if (Role() != ps::Node::SERVER) return PushAndFinalize(sizes);
+  Server server(0);
+  server.RegisterRecvBufferWithRank(0, {kBufferKey}, Bytes(kLarge));
+  server.set_request_handle([](const Meta& meta, const Pairs& request, Server*) {
+    if (meta.cmd == 0) Linger();
+    ps::Message reply;
+    reply.meta.app_id = 0;
+    reply.meta.customer_id = meta.customer_id;
+    reply.meta.request = false;
+    reply.meta.push = meta.push;
+    reply.meta.pull = meta.pull;
+    reply.meta.timestamp = meta.timestamp;
+    reply.meta.recver = meta.sender;
+    reply.AddData(request.keys);
+    reply.AddData(request.vals);
+    ps::Postoffice::Get()->van()->Send(reply);
+  });
+  Join();
+  ps::Finalize(0);
+}
+
 // The first push has no buffer. Its array becomes one while the reply is still being sent from it.
 CASE(a_received_array_becomes_the_buffer_after_its_reply) {
   const Ints sizes(3, 2 * kLarge);

@@ -15,3 +15,12 @@ fn a_buffer_may_be_registered_again_at_any_time(transport: Transport) {
         Plan::new(transport, 1, 1, case).start().expect_success();
     }
 }
+
+mod a_reply_that_the_program_builds_survives_the_next_push {
+    test_over!(a_reply_that_the_program_builds_survives_the_next_push: tcp Tcp, shm_direct ShmDirect);
+}
+
+fn a_reply_that_the_program_builds_survives_the_next_push(transport: Transport) {
+    let case = "a_reply_that_the_program_builds_survives_the_next_push";
+    Plan::new(transport, 1, 1, case).start().expect_success();
+}
