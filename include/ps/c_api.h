@@ -578,7 +578,10 @@ pslite_status pslite_customer_receive_into(struct pslite_customer *customer,
 // refused.
 pslite_status pslite_node_new(uint32_t abi_version, struct pslite_node **node);
 
-// Gives the handle up. The node leaves the job, if it has not, once its customers are freed too.
+// Gives the handle up. The node goes once its customers are freed too.
+//
+// If it has not been finalized, the exit of the process ends it: in order with status 0, and else as a death. If the
+// process goes on instead, a worker fails the job, after `PS_PEER_TIMEOUT` at the latest, and any other node leaves.
 void pslite_node_free(struct pslite_node *node);
 
 // Reads the settings, through `lookup` or else from the environment, and joins the job. Returns when the job
@@ -628,13 +631,13 @@ pslite_status pslite_node_on_failure(struct pslite_node *node,
                                      pslite_error_handler handler,
                                      void *context);
 
-// Whether `exit` has made a node leave that governs the process. Errors are then no news.
+// Whether `exit` has made a node leave. Errors are then no news.
 bool pslite_process_is_exiting(void);
 
 // Ties the process to this node, as the C++ API does. Call it before the start.
 //
-// `exit(0)` then leaves the job in order, and another status is its death. A callback runs only if its request
-// has succeeded. Unless `pslite_set_process_error_handler` has set a handler, a failure ends the process
+// At an exit, it then leaves before the hooks and destructors that were set up earlier run. A callback runs only if
+// its request has succeeded. Unless `pslite_set_process_error_handler` has set a handler, a failure ends the process
 // where the program could not otherwise notice it; `docs/failures.md` has the table.
 //
 // It replaces the handler of `pslite_node_on_failure`.

@@ -20,6 +20,7 @@ mod worker;
 
 pub use command::{Command, SimpleApp};
 pub use gpu::{GpuArray, GpuBatch};
+pub(crate) use node::ending;
 pub use node::{Identity, Node};
 pub use owners::{Key, key_range};
 pub use server::{Origin, Received, Responder, Server};

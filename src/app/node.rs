@@ -1,8 +1,11 @@
 //! One member of a job.
 
+pub(crate) mod ending;
+
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use self::ending::StartedNode;
 use super::office::{self, FailureHook, Haste, Membership};
 use crate::config::{Config, Role};
 use crate::customer::{Exchange, Wiring};
@@ -29,10 +32,14 @@ pub struct Identity {
 
 /// A worker, a server or the scheduler, from before its start until it has left. A process may have several.
 ///
-/// Dropping it leaves the job without a barrier. If that happens in a panic, it [dies](Self::die).
+/// End it with [`finalize`](Self::finalize) or [`leave`](Self::leave). Otherwise the exit of its process ends it:
+/// with status 0 it leaves, and with any other it [dies](Self::die). That also holds for a node that is dropped, as by
+/// an early return through `?`. If the process then goes on instead, a worker dies, after `PS_PEER_TIMEOUT` at the
+/// latest, and any other node leaves. A node that is dropped in a panic dies at once.
 pub struct Node {
     pub(crate) exchange: Arc<Exchange>,
-    office: OnceLock<Box<dyn Membership>>,
+    office: OnceLock<Arc<dyn Membership>>,
+    started: OnceLock<Arc<StartedNode>>,
     opening: Mutex<()>,
     on_failure: Arc<Mutex<Option<FailureHook>>>,
     pub(super) detached: Arc<super::detached::DetachedApps>,
@@ -50,6 +57,7 @@ impl Node {
         Self {
             exchange: Exchange::new(),
             office: OnceLock::new(),
+            started: OnceLock::new(),
             opening: Mutex::default(),
             on_failure: Arc::default(),
             detached: Arc::default(),
@@ -79,8 +87,10 @@ impl Node {
                 let hook = hook.lock().clone();
                 hook.inspect(|hook| hook(error));
             });
+            ending::make_way_for(config);
             let office = office::open(self.exchange.clone(), config.clone(), on_failure)?;
-            let office = self.office.get_or_init(|| office);
+            let office = self.office.get_or_init(|| office.into());
+            self.started.get_or_init(|| StartedNode::enrol(self.exchange.clone(), office.clone()));
             drop(opening);
             office.join().inspect_err(|_| drop(office.leave(Haste::Prompt)))?;
         }
@@ -89,7 +99,7 @@ impl Node {
 
     fn office(&self) -> Result<&dyn Membership> {
         self.exchange.birth.check()?;
-        self.office.get().map(Box::as_ref).ok_or_else(|| Error::misuse("the node has not been started"))
+        self.office.get().map(Arc::as_ref).ok_or_else(|| Error::misuse("the node has not been started"))
     }
 
     pub(crate) fn config(&self) -> Option<&Config> {
@@ -169,6 +179,13 @@ impl Node {
     /// If the job has failed. The node has left even so.
     pub fn leave(&self) -> Result<()> {
         self.office()?.leave(Haste::Prompt)
+    }
+
+    /// [`leave`](Self::leave) for an exit hook.
+    pub(crate) fn leave_at_exit(&self) {
+        if let Some(started) = self.started.get() {
+            started.leave_at_exit();
+        }
     }
 
     /// Ends the part of one further [`start`](Self::start), by the barrier of [`finalize`](Self::finalize) or
@@ -263,10 +280,16 @@ impl Node {
 
 impl Drop for Node {
     fn drop(&mut self) {
+        let Some(started) = self.started.take().filter(|_| !self.exchange.birth.is_inherited()) else {
+            return;
+        };
         if std::thread::panicking() {
             self.die("it panicked");
         }
-        // A failure has been logged, and nobody is left to return it to.
-        let _ = self.leave();
+        if self.exchange.closed().is_none() {
+            // A running node outlasts this call, and what the hook uses may not.
+            let _hook = self.on_failure.lock().take();
+        }
+        started.note_dropped();
     }
 }

@@ -71,7 +71,10 @@ pub unsafe extern "C" fn pslite_node_new(abi_version: u32, node: *mut *mut pslit
     })
 }
 
-/// Gives the handle up. The node leaves the job, if it has not, once its customers are freed too.
+/// Gives the handle up. The node goes once its customers are freed too.
+///
+/// If it has not been finalized, the exit of the process ends it: in order with status 0, and else as a death. If the
+/// process goes on instead, a worker fails the job, after `PS_PEER_TIMEOUT` at the latest, and any other node leaves.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pslite_node_free(node: *mut pslite_node) {
     if !node.is_null() {

@@ -7,11 +7,12 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Once, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
-use nix::unistd::{Pid, gettid};
+use nix::unistd::gettid;
 
 use super::Context;
 use super::node::{pslite_error_handler, pslite_node};
 use super::status::{guard, pslite_status, report};
+use crate::app::ending;
 use crate::sync::{self, Mutex};
 use crate::sys::{Birth, exit};
 use crate::{Error, ErrorKind, Result, Role};
@@ -24,8 +25,6 @@ const EXITING_TIME: Duration = Duration::from_secs(10);
 static GOVERNED: Mutex<Vec<Weak<pslite_node>>> = Mutex::new(Vec::new());
 static ERROR_HANDLER: Mutex<(pslite_error_handler, Context)> =
     Mutex::new((None, Context(std::ptr::null_mut())));
-/// The thread that is in `exit`, by its kernel id, since Rust's own may be gone by then.
-static EXITING: OnceLock<Pid> = OnceLock::new();
 /// Set in the process whose `Finalize` has swallowed a failure that no call had reported.
 static MUST_FAIL: OnceLock<Birth> = OnceLock::new();
 
@@ -71,7 +70,7 @@ impl Fate {
 fn governed(list: &[Weak<pslite_node>]) -> Vec<Arc<pslite_node>> {
     let live = list.iter().filter_map(Weak::upgrade);
     let mut nodes: Vec<_> = live.filter(|handle| !handle.node.exchange.birth.is_inherited()).collect();
-    nodes.sort_by_key(|handle| handle.node.config().is_none_or(|config| config.role != Role::Worker));
+    nodes.sort_by_key(|handle| !handle.is_worker());
     nodes
 }
 
@@ -92,6 +91,10 @@ fn has_handler() -> bool {
 }
 
 impl pslite_node {
+    fn is_worker(&self) -> bool {
+        self.node.config().is_some_and(|config| config.role == Role::Worker)
+    }
+
     fn end_process(&self, why: &str) -> ! {
         self.node.exchange.log.info(format_args!("ending the process with status 1, since {why}"));
         self.node.exchange.log.flush();
@@ -159,49 +162,49 @@ impl pslite_node {
 /// held only for a time, since a destructor may be waiting for this thread.
 fn let_exit_finish() {
     static SINCE: OnceLock<Instant> = OnceLock::new();
-    if EXITING.get().is_none_or(|&thread| thread == gettid()) {
+    if ending::exiting_thread().is_none_or(|thread| thread == gettid()) {
         return;
     }
     // Handlers and callbacks are what destructors wait for, and C++ catches their errors.
-    let nodes = governed_at_exit();
-    if !nodes.iter().any(|handle| handle.node.exchange.is_calling()) {
+    if !ending::is_calling() {
         std::thread::sleep(EXITING_TIME.saturating_sub(SINCE.get_or_init(Instant::now).elapsed()));
     }
 }
 
-/// Whether `exit` has made a node leave that governs the process. Errors are then no news.
+/// Whether `exit` has made a node leave. Errors are then no news.
 #[unsafe(no_mangle)]
 pub extern "C" fn pslite_process_is_exiting() -> bool {
-    EXITING.get().is_some()
+    ending::exiting_thread().is_some()
 }
 
+/// These nodes leave before the program's destructors run, which may free what they have queued.
 extern "C" fn at_exit(status: c_int, _: *mut c_void) {
-    let nodes = governed_at_exit();
-    let mut has_lost_callback = false;
-    for handle in nodes.iter().filter(|handle| !handle.fate.is_finalized.load(SeqCst)) {
-        let is_running = handle.node.exchange.closed().is_none();
-        let is_lost = handle.fate.is_callback_lost.load(SeqCst) && !handle.fate.is_failure_taken.load(SeqCst);
-        if is_running {
-            EXITING.get_or_init(gettid);
-        }
-        guard(|| {
-            if status & 0xff != 0 && is_running {
-                handle.node.die(&format!("it exited with status {} without calling Finalize", status & 0xff));
-            }
-            handle.fate.note_leaving();
-            handle.node.leave()
-        });
-        has_lost_callback |= is_lost && handle.node.failure().is_some();
+    let mut nodes = governed_at_exit();
+    nodes.retain(|handle| !handle.fate.is_finalized.load(SeqCst));
+    if !nodes.is_empty() {
+        ending::begin_exit(status);
     }
-    if status == 0 && (has_lost_callback || MUST_FAIL.get().is_some_and(|birth| !birth.is_inherited())) {
+    let mut must_fail = MUST_FAIL.get().is_some_and(|birth| !birth.is_inherited());
+    for handle in nodes {
+        let is_lost = handle.fate.is_callback_lost.load(SeqCst) && !handle.fate.is_failure_taken.load(SeqCst);
+        // If the job fails from now on, a worker's last pushes may not arrive, and no call is left to say so.
+        let is_sending = handle.is_worker() && handle.node.exchange.closed().is_none() && !has_handler();
+        handle.fate.note_leaving();
+        guard(|| {
+            handle.node.leave_at_exit();
+            Ok(())
+        });
+        must_fail |= (is_lost || is_sending) && handle.node.failure().is_some();
+    }
+    if status & 0xff == 0 && must_fail {
         exit::change_to_failure();
     }
 }
 
 /// Ties the process to this node, as the C++ API does. Call it before the start.
 ///
-/// `exit(0)` then leaves the job in order, and another status is its death. A callback runs only if its request
-/// has succeeded. Unless `pslite_set_process_error_handler` has set a handler, a failure ends the process
+/// At an exit, it then leaves before the hooks and destructors that were set up earlier run. A callback runs only if
+/// its request has succeeded. Unless `pslite_set_process_error_handler` has set a handler, a failure ends the process
 /// where the program could not otherwise notice it; `docs/failures.md` has the table.
 ///
 /// It replaces the handler of `pslite_node_on_failure`.

@@ -8,7 +8,7 @@ use nix::sys::socket::{
     AddressFamily, SockFlag, SockType, SockaddrIn, bind, getsockname, setsockopt, socket, sockopt,
 };
 use pslite_rs::{Config, Key, Node, Operation, Pairs, Role, Route, Server, key_range};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 
 /// The settings that select a transport, and a test of the links that they must give.
 pub type Way = (&'static [(&'static str, &'static str)], fn(Route) -> bool);
@@ -23,6 +23,7 @@ pub const ZMQ: Way = (&[("PS_TRANSPORT", "zmq")], |route| route == Route::Zmq);
 
 pub struct Job {
     pub port: u16,
+    _reservation: OwnedFd,
     settings: Vec<(&'static str, &'static str)>,
     pub scheduler: Node,
     pub servers: Vec<Node>,
@@ -40,6 +41,21 @@ impl Job {
         (settings, is_expected): Way,
         more: &[(&'static str, &'static str)],
     ) -> Self {
+        let job = Self::new(workers, servers, settings, more);
+        job.start_nodes();
+        for links in job.workers.iter().map(Node::links) {
+            assert!(links.len() == servers && links.iter().all(|link| is_expected(link.route)), "{links:?}");
+        }
+        job
+    }
+
+    /// A job whose nodes have not started.
+    pub fn new(
+        workers: usize,
+        servers: usize,
+        settings: &[(&'static str, &'static str)],
+        more: &[(&'static str, &'static str)],
+    ) -> Self {
         // Bound but not listening: the scheduler may share the port, and the kernel gives it to nobody else.
         let reservation =
             socket(AddressFamily::Inet, SockType::Stream, SockFlag::SOCK_CLOEXEC, None).unwrap();
@@ -49,33 +65,37 @@ impl Job {
         let port = getsockname::<SockaddrIn>(reservation.as_raw_fd()).unwrap().port();
 
         let nodes = |count| (0..count).map(|_| Node::new()).collect();
-        let job = Self {
+        Self {
             port,
+            _reservation: reservation,
             settings: [settings, more].concat(),
             scheduler: Node::new(),
             servers: nodes(servers),
             workers: nodes(workers),
-        };
+        }
+    }
+
+    pub fn start_nodes(&self) {
         let roles = [
-            (Role::Scheduler, std::slice::from_ref(&job.scheduler)),
-            (Role::Server, &job.servers),
-            (Role::Worker, &job.workers),
+            (Role::Scheduler, std::slice::from_ref(&self.scheduler)),
+            (Role::Server, &self.servers),
+            (Role::Worker, &self.workers),
         ];
         thread::scope(|scope| {
             for (role, nodes) in roles {
                 for (rank, node) in nodes.iter().enumerate() {
-                    let config = job.config(role, rank);
+                    let config = self.config(role, rank);
                     scope.spawn(move || assert_eq!(node.start(&config).unwrap().id.rank() as usize, rank));
                 }
             }
         });
-        for links in job.workers.iter().map(Node::links) {
-            assert!(links.len() == servers && links.iter().all(|link| is_expected(link.route)), "{links:?}");
-        }
-        job
     }
 
     pub fn config(&self, role: Role, rank: usize) -> Config {
+        Config::from_pairs(self.variables(role, rank)).unwrap()
+    }
+
+    pub fn variables(&self, role: Role, rank: usize) -> Vec<(&'static str, String)> {
         let place = [
             ("DMLC_ROLE", role.to_string()),
             ("DMLC_RANK", rank.to_string()),
@@ -86,7 +106,7 @@ impl Job {
             ("PS_STALL_TIMEOUT", "120".into()),
         ];
         let more = self.settings.iter().map(|&(name, value)| (name, value.to_owned()));
-        Config::from_pairs(place.into_iter().chain(more)).unwrap()
+        place.into_iter().chain(more).collect()
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = &Node> {

@@ -3,6 +3,7 @@
 mod commands;
 mod customers;
 mod endings;
+mod exits;
 mod gpu;
 mod job;
 mod requests;
