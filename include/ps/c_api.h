@@ -562,7 +562,7 @@ pslite_status pslite_node_set_pinned(struct pslite_node *node,
 
 // From now on, the handler finds in these bytes the values that the worker with this id pushes with this first key,
 // and `context` in `pslite_received`. They are pinned, and must stay valid until `release` is called. A longer push
-// fails the job. `memory` is all zeros for the host's, and cannot have an event.
+// is rejected. `memory` is all zeros for the host's, and cannot have an event.
 //
 // A further call for the same worker and key replaces the buffer, also for the pushes that are queued.
 pslite_status pslite_customer_receive_into(struct pslite_customer *customer,

@@ -190,7 +190,7 @@ impl<T: Pod> Responder<T> {
 impl<T: Pod> Server<T> {
     /// From now on, the values that this worker pushes with this first key go to the start of `buffer`, where
     /// [`Received::gpu_vals`] finds them. They stay until the handler has returned and the next such push arrives. A
-    /// longer push fails the job.
+    /// longer push is rejected.
     ///
     /// # Errors
     ///

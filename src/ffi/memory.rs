@@ -112,7 +112,7 @@ pub unsafe extern "C" fn pslite_node_set_pinned(
 
 /// From now on, the handler finds in these bytes the values that the worker with this id pushes with this first key,
 /// and `context` in `pslite_received`. They are pinned, and must stay valid until `release` is called. A longer push
-/// fails the job. `memory` is all zeros for the host's, and cannot have an event.
+/// is rejected. `memory` is all zeros for the host's, and cannot have an event.
 ///
 /// A further call for the same worker and key replaces the buffer, also for the pushes that are queued.
 #[unsafe(no_mangle)]
