@@ -191,6 +191,14 @@ CASE(has_too_small_a_receive_buffer) {
   ps::Finalize(0);
 }
 
+CASE(pushes_beyond_the_receive_buffer) {
+  RunNode(nullptr, [](Worker& worker) {
+    EXPECT_ERROR(kRejected, "for key 5, whose receive buffer has room for 8",
+                 worker.Wait(worker.ZPush({5}, Bytes(9))));
+    worker.Wait(worker.ZPush({5}, Bytes(8)));
+  });
+}
+
 CASE(hears_of_the_failure_by_its_err_handle) {
   RunNode(nullptr, [](Worker& worker) {
     Counter heard;

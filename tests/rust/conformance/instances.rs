@@ -89,10 +89,9 @@ fn pushes_land_in_registered_buffers(transport: Transport) {
 }
 
 #[test]
-fn a_push_beyond_its_buffer_fails_the_job() {
-    let plan = Plan::new(Transport::Tcp, 1, 1, "waits_for_a_reply");
-    let mut job = plan.cast(Server(0), "has_too_small_a_receive_buffer").start();
-    job.expect_blame(&[(Worker(0), 0)], Server(0), "for key 5, whose receive buffer has room for 8");
+fn a_push_beyond_its_buffer_is_rejected() {
+    let plan = Plan::new(Transport::Tcp, 1, 1, "pushes_beyond_the_receive_buffer");
+    plan.cast(Server(0), "has_too_small_a_receive_buffer").start().expect_success();
 }
 
 fn the_err_handle_hears_of_a_failure(transport: Transport) {
