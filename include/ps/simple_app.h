@@ -70,7 +70,8 @@ class SimpleApp {
     ext::detail::Check(pslite_respond(obj_->c_handle(), &reply, nullptr, nullptr));
   }
 
-  /// Until there is one, commands get an empty reply; they wait half a second from the app's making for it.
+  /// Commands wait for it while the app has no handle for data either, and its node has not gone on to a
+  /// barrier. Then they get an empty reply.
   virtual void set_request_handle(const Handle& request_handle) {
     SetHandle(&request_handle_, request_handle, PSLITE_HANDLES_COMMANDS);
   }

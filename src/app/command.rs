@@ -147,8 +147,8 @@ impl SimpleApp {
         self.customer.wait(timestamp)
     }
 
-    /// Sets what is called for each command. Until there is a handler, commands get an empty reply; they wait
-    /// half a second from the app's making for one to be set.
+    /// Sets what is called for each command. Commands wait for it while the app has no handler for data either,
+    /// and its node has not gone on to a barrier. Then they get an empty reply.
     pub fn set_request_handler(&self, handle: impl FnMut(Command) + Send + 'static) {
         self.serve(Handles::Commands, self.handler_for(handle));
     }

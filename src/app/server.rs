@@ -71,7 +71,7 @@ impl<T: Pod> Received<T> {
     }
 }
 
-/// Answers requests. It never waits for a peer, and never runs a handler.
+/// Answers requests. It waits only for room in a queue past `PS_SEND_QUEUE_BYTES`, and never runs a handler.
 pub struct Responder<T> {
     pub(super) replier: Replier,
     values: PhantomData<fn(T) -> T>,

@@ -189,8 +189,8 @@ impl<T: Pod + Send> Worker<T> {
         self.wait(timestamp?).map(|()| received)
     }
 
-    /// Starts a request and returns its timestamp, without waiting for any peer. `done` gets the result and
-    /// the arrays, on the worker's callback thread, and may make further requests.
+    /// Starts a request and returns its timestamp. It waits only for room in a queue past `PS_SEND_QUEUE_BYTES`.
+    /// `done` gets the result and the arrays, on the worker's callback thread, and may make further requests.
     ///
     /// # Errors
     ///
