@@ -130,7 +130,10 @@ impl Neighbours {
             }
             // The scheduler's port may be a proxy's.
             (_, None) if process.pid == 0 && id != NodeId::SCHEDULER => {
-                process.endpoints.addresses.iter().copied().map(Sign::Port).collect()
+                // A node that goes by a name has no address here.
+                let addresses =
+                    process.endpoints.addresses.iter().filter(|address| !address.ip().is_unspecified());
+                addresses.copied().map(Sign::Port).collect()
             }
             _ => Vec::new(),
         }

@@ -160,8 +160,8 @@ impl Office {
         let is_expected = self.exchange.has_left(id) || self.state.lock().member.has_passed_finalize();
         if self.way.van.make_of(id) != Make::Own && !is_expected {
             self.exchange.log.warn(format_args!(
-                "the connection to {} has closed before the job's end. A stock node says no goodbye, so it counts as \
-                 having left, but may have crashed or been cut off: read its log",
+                "{} has closed its connection before the job's end, or been cut off. A stock node says no goodbye, so it counts as \
+                 having left, but may have crashed: read its log",
                 wiring.describe(id)
             ));
         }
