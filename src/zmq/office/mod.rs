@@ -1,6 +1,7 @@
 //! The control thread's part: joining, the scheduler's members, and what becomes of peers.
 
 mod address;
+mod heartbeats;
 mod lobby;
 mod peers;
 mod uplink;
@@ -11,6 +12,7 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::heartbeats::{HEARTBEATS, HeartbeatLine};
 use self::lobby::{FIRST_GUEST, Lobby};
 use self::peers::Outages;
 use self::uplink::{UPLINK, Uplink};
@@ -46,6 +48,8 @@ pub(crate) struct Lines {
     listeners: Listeners,
     /// On a worker or server.
     uplink: Uplink,
+    /// Under a stock scheduler.
+    heartbeats: HeartbeatLine,
     /// On the scheduler.
     lobby: Lobby,
     outages: Outages,
@@ -186,6 +190,7 @@ impl Way for Zmq {
         for Ready { token, .. } in way.board.changes.ready() {
             match token {
                 UPLINK => office.watch_uplink(state),
+                HEARTBEATS => state.way.heartbeats.watch(),
                 FIRST_GUEST.. => office.watch_guest(state, token),
                 _ => NodeId::from_number(token as i32)
                     .into_iter()

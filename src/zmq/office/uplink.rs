@@ -217,6 +217,12 @@ impl Office {
                 (Errand::Send(control), Some(line)) => {
                     line.send(&self.way.board.control(control, Some(Annex::Seat)))
                 }
+                (Errand::Send(heartbeat @ Control::Heartbeat(_)), None) => {
+                    if let Some(wiring) = self.exchange.wiring() {
+                        let endpoint = self.way.van.endpoint_of(NodeId::SCHEDULER);
+                        state.way.heartbeats.send(&self.way.board, &endpoint, wiring.me, heartbeat);
+                    }
+                }
                 (Errand::Send(control), None) => {
                     if let Err(error) =
                         self.way.van.send_control(NodeId::SCHEDULER, &self.way.board.control(control, None))
