@@ -135,10 +135,9 @@ impl<W: Way> Office<W> {
     /// Starts a further customer, and returns when the job has started. Returns whether it counts as one more worker,
     /// which it does if the job still lacked one.
     pub fn add_seat(self: &Arc<Self>) -> Result<bool> {
-        let asked = match self.config.role {
-            Role::Worker => self.act(|state| state.member.add_seat()),
-            _ => usize::MAX,
-        };
+        // A stock scheduler that is yet to start the job would count any role's request as a node.
+        let may_ask = self.config.role == Role::Worker || self.exchange.wiring().is_some();
+        let asked = if may_ask { self.act(|state| state.member.add_seat()) } else { usize::MAX };
         let wiring = self.wait_for(self.state.lock(), |_| self.exchange.wiring())?;
         self.await_links(wiring)?;
         let has_seat = asked <= wiring.roster.workers.iter().filter(|seat| seat.owner == wiring.me).count();

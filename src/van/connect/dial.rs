@@ -7,7 +7,7 @@ use std::iter::once;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use socket2::Domain;
 
@@ -32,6 +32,8 @@ const CONNECT_LIMITS: [Duration; 2] = [Duration::from_millis(1500), Duration::fr
 const GREETING_SHARES: [u32; 3] = [4, 4, 2];
 /// How many connections to one address may break before they carry a link.
 const MOST_HICCUPS: usize = 20;
+/// Between two tries at an address that refuses connections.
+const OUTAGE_PAUSE: Duration = Duration::from_millis(200);
 
 /// A failed attempt at a link.
 enum Miss {
@@ -60,6 +62,13 @@ fn acceptance(answer: Answer) -> Result<(u64, Option<Witness>), Miss> {
         Answer::Crossed => Err(Miss::Declined(Linked::Crossed)),
         _ => Err(out_of_place().into()),
     }
+}
+
+/// Whether the network has turned the connection away, and not the peer.
+fn may_be_an_outage(rebuff: &Rebuff) -> bool {
+    use ErrorKind::{ConnectionRefused, HostUnreachable, NetworkUnreachable};
+    matches!(rebuff, Rebuff::Failed(cause)
+        if is_hiccup(cause) || matches!(cause.kind(), ConnectionRefused | HostUnreachable | NetworkUnreachable))
 }
 
 /// One way to a peer, and how it has fared.
@@ -140,7 +149,8 @@ impl Connector {
         let addresses = endpoints.addresses.iter().filter(|_| transport != Transport::Shm).copied().map(Some);
         let mut ways: VecDeque<_> =
             local.into_iter().chain(addresses).map(|address| Way { address, ..Way::default() }).collect();
-        let (mut misses, mut faults) = (Vec::new(), Vec::new());
+        let (mut misses, mut faults, began) = (Vec::new(), Vec::new(), Instant::now());
+        let outage_limit = self.config.reconnect_timeout.into_iter().chain(patience.limit).min();
         while let Some(way) = ways.pop_front().filter(|_| !is_cancelled()) {
             let result = match way.address {
                 Some(address) => {
@@ -189,6 +199,19 @@ impl Connector {
                     ways.push_front(Way { mute: way.mute + 1, ..way })
                 }
                 _ => misses.push((way, rebuff)),
+            }
+            // No way works. The first choice may only be down for a moment, as while a proxy restarts.
+            let may_recover = |(way, rebuff): &(Way, Rebuff)| {
+                way.address.is_some()
+                    && way.address == endpoints.addresses.first().copied()
+                    && may_be_an_outage(rebuff)
+            };
+            if ways.is_empty()
+                && outage_limit.is_none_or(|limit| began.elapsed() < limit)
+                && let Some(index) = misses.iter().position(may_recover)
+            {
+                std::thread::sleep(OUTAGE_PAUSE);
+                ways.push_back(misses.remove(index).0);
             }
         }
         Err(explain(misses, endpoints, transport, &dial_advice(endpoints, &self.config, self.source)))

@@ -48,3 +48,35 @@ impl HeartbeatLine {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::net::Ipv4Addr;
+
+    use super::*;
+    use crate::config::{Config, Role};
+    use crate::van::listen::Listener;
+    use crate::van::wait_until;
+
+    #[test]
+    fn each_connection_has_a_new_identity_with_the_same_id() {
+        let settings = "DMLC_ROLE=worker DMLC_NUM_WORKER=1 DMLC_NUM_SERVER=0 DMLC_PS_ROOT_URI=127.0.0.1 DMLC_PS_ROOT_PORT=9";
+        let config = Config::from_pairs(settings.split(' ').filter_map(|pair| pair.split_once('='))).unwrap();
+        let (board, mut heartbeats) =
+            (Arc::new(Switchboard::new(&config).unwrap()), HeartbeatLine::default());
+        let (limit, mut frames) = (Some(Duration::from_secs(30)), Vec::new());
+        for identity in ["ps09", "ps009"] {
+            let listener = Listener::tcp(Some(Ipv4Addr::LOCALHOST.into()), 0).unwrap();
+            let mut scheduler = board.listen(&listener).unwrap();
+            let endpoint = board.endpoint("127.0.0.1", listener.port().unwrap());
+            heartbeats.send(&board, &endpoint, NodeId::new(Role::Worker, 0), Control::Heartbeat(Vec::new()));
+            assert!(wait_until(limit, || scheduler.receive(&mut frames)));
+            assert_eq!(frames[0].bytes(), identity.as_bytes());
+            drop(scheduler);
+            assert!(wait_until(limit, || {
+                heartbeats.watch();
+                heartbeats.line.is_none()
+            }));
+        }
+    }
+}

@@ -51,6 +51,11 @@ CASE(finalizes_beside_sleeping_threads) {
   InThreads(1, [](int) { ps::Finalize(0); });
 }
 
+CASE(enters_a_barrier_of_workers_and_servers) {
+  RunNode(nullptr,
+          [](Worker&) { SayFailureOf("Barrier", [] { Barrier(ps::kWorkerGroup + ps::kServerGroup); }); });
+}
+
 // For a while the barriers have a cycle, which a thread that only sleeps then ends.
 CASE(enters_the_barrier_of_workers_from_beside_finalize) {
   Join();

@@ -150,6 +150,15 @@ fn nodes_that_wait_for_each_other_in_barriers_fail_the_job(transport: Transport)
     );
 }
 
+/// The server has a handler, so this is a deadlock only because nobody is left to send it anything.
+#[test]
+fn a_cycle_through_a_server_fails_a_job_that_sleeps_as_a_whole() {
+    let plan = Plan::new(Transport::Tcp, 1, 1, "withholds_replies").set_on(Scheduler, "PS_STALL_WARNING", 1);
+    let mut job = plan.cast(Worker(0), "enters_a_barrier_of_workers_and_servers").start().joined();
+    let step = format!("{} waits in Finalize for worker 0", job.pid_of(Server(0)));
+    job.expect_failure(&[(Worker(0), 0), (Server(0), 1), (Scheduler, 1)], &[&step]);
+}
+
 #[test]
 fn a_cycle_of_barriers_that_another_thread_ends_is_no_failure() {
     let plan = Plan::new(Transport::Tcp, 2, 1, "enters_a_barrier_of_workers").set_on(

@@ -179,3 +179,15 @@ fn a_link_whose_first_greeting_gets_no_answer_is_dialled_again() {
     lan[Server(0)].filter(&format!("{greetings} tcp sport {own_port} drop"));
     job.expect_success();
 }
+
+#[test]
+fn a_link_that_is_refused_at_first_is_dialled_again() {
+    require_namespaces!();
+    let lan = Lan::new(1, 1);
+    lan[Server(0)].filter(&format!("tcp dport {DATA_PORT} reject with tcp reset"));
+    let plan = lan.plan("round_trips").set("DMLC_PORT", DATA_PORT).set("PS_RECONNECT_TIMEOUT", 30);
+    let mut job = plan.set_on(Worker(0), "PS_VERBOSE", 1).start();
+    job[Worker(0)].await_line(&format!("no link to server 0 by TCP to {}", address_of(Server(0))));
+    lan[Server(0)].filter("");
+    job.expect_success();
+}
