@@ -30,7 +30,10 @@ pub(crate) fn usable() -> io::Result<Vec<Interface>> {
             Some(Interface {
                 name: entry.interface_name,
                 address,
-                is_running: entry.flags.contains(InterfaceFlags::IFF_RUNNING),
+                // The first flag follows the carrier by up to a second, in which a new container's node may start.
+                is_running: entry
+                    .flags
+                    .intersects(InterfaceFlags::IFF_RUNNING | InterfaceFlags::IFF_LOWER_UP),
             })
         })
         .collect();
