@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::Key;
 use super::permutation::{Permutation, Rows};
-use super::replies::{Replies, Shape, Widths, bad_reply};
+use super::replies::{Replies, Reply, Shape, Widths, bad_reply};
 use crate::customer::Part;
 use crate::error::Result;
 use crate::memory::{Extent, Pool};
@@ -51,7 +51,8 @@ impl Join<'_> {
                 (part.reply.as_ref().and_then(|reply| reply.first_key()), part.peer)
             });
         }
-        let replies = Replies::new(parts, shape)?;
+        let all = Reply::read_all(pool, parts, shape)?;
+        let replies = Replies::new(&all, shape);
         let matched;
         // The index among the caller's keys of each key of the replies, unless they are in that order.
         let indices = match slicing {

@@ -1,6 +1,7 @@
 //! Whether the replies to a pull fit it, so that no value can end up in another key's place.
 
 use std::fmt;
+use std::sync::Arc;
 
 use bytemuck::cast_slice;
 
@@ -8,6 +9,7 @@ use super::Key;
 use crate::customer::Part;
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::NodeId;
+use crate::memory::{Few, Pool};
 use crate::wire::frame::value_type::ValueType;
 use crate::wire::frame::{KEYS, LENS, VALS};
 
@@ -50,15 +52,16 @@ pub(super) enum Widths {
 /// The replies to a pull. Each of their arrays has a whole number of elements.
 #[derive(Clone, Copy)]
 pub(super) struct Replies<'a> {
-    parts: &'a [Part],
+    all: &'a [Reply<'a>],
     shape: Shape,
     /// The bytes of all values.
     pub bytes: usize,
 }
 
-impl<'a> Replies<'a> {
-    pub fn new(parts: &'a [Part], shape: Shape) -> Result<Self> {
-        let mut total = 0;
+impl<'a> Reply<'a> {
+    /// The replies of a pull's parts, unless an array has no whole number of elements or is of another type.
+    #[inline]
+    pub fn read_all(pool: &Arc<Pool>, parts: &'a [Part], shape: Shape) -> Result<Few<Self>> {
         for part in parts {
             let (Some(reply), Some(bytes), peer) = (&part.reply, part.reply_bytes, part.peer) else {
                 continue;
@@ -79,13 +82,8 @@ impl<'a> Replies<'a> {
                     )));
                 }
             }
-            total += bytes;
         }
-        Ok(Self { parts, shape, bytes: total })
-    }
-
-    pub fn iter(self) -> impl Iterator<Item = Reply<'a>> {
-        self.parts.iter().filter_map(|part| {
+        let replies = parts.iter().filter_map(|part| {
             let reply = part.reply.as_ref()?;
             Some(Reply {
                 peer: part.peer,
@@ -95,7 +93,18 @@ impl<'a> Replies<'a> {
                 bytes: part.reply_bytes?,
                 unplaced_vals: reply.section(VALS),
             })
-        })
+        });
+        Few::collect(pool, parts.len(), replies)
+    }
+}
+
+impl<'a> Replies<'a> {
+    pub fn new(all: &'a [Reply<'a>], shape: Shape) -> Self {
+        Self { all, shape, bytes: all.iter().map(|reply| reply.bytes).sum() }
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = Reply<'a>> {
+        self.all.iter().copied()
     }
 
     fn key_count(self) -> usize {

@@ -124,8 +124,22 @@ fn sum(lens: &[i32]) -> usize {
 
 /// The shares of the servers that get any keys, in the order of those. `None` unless each server's keys are together.
 /// The arrays have passed [`check`].
-#[inline]
+#[inline(always)]
 pub(super) fn slice<'a>(
+    pool: &Arc<Pool>,
+    all: Share<'a>,
+    value_bytes: usize,
+    owners: Owners,
+) -> Result<Option<Few<Slice<'a>>>> {
+    // BytePS's and most of MXNet's requests have one key.
+    if let [key] = *all.keys {
+        let bytes = all.lens.first().map_or(all.vals.len(), |&len| len as usize * value_bytes);
+        return Ok(Some(Few::One(Some((owners.of(key), Share { vals: all.vals.part(0..bytes), ..all })))));
+    }
+    slice_into_runs(pool, all, value_bytes, owners)
+}
+
+fn slice_into_runs<'a>(
     pool: &Arc<Pool>,
     all: Share<'a>,
     value_bytes: usize,

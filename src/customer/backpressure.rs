@@ -1,9 +1,9 @@
 //! Slows a sender to the pace of its link once the node's queues keep `PS_SEND_QUEUE_BYTES` alive.
 
-use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use super::dispatch::{CALLER, Caller};
 use super::{Exchange, Wiring};
 use crate::id::NodeId;
 use crate::sync::Mutex;
@@ -14,18 +14,6 @@ use crate::wire::frame::Meta;
 const PATIENCE: Duration = Duration::from_secs(1);
 /// A sender sleeps for a quarter of the time since the queue last moved, within these bounds.
 const PAUSES: [Duration; 2] = [Duration::from_micros(100), Duration::from_millis(10)];
-
-/// What kind of thread sends.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Caller {
-    Program,
-    Handler,
-    Callback,
-}
-
-thread_local! {
-    pub(super) static CALLER: Cell<Caller> = const { Cell::new(Caller::Program) };
-}
 
 /// Paces the messages of one app.
 #[derive(Default)]

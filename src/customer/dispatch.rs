@@ -1,12 +1,12 @@
 //! The two threads of an app object. Handlers run on one and callbacks on the other, so a handler may wait
 //! for a request. No lock is held while either runs the program's code.
 
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use super::backpressure::{CALLER, Caller};
 use super::grace::{self, Progress};
 use super::lane::LaneState;
 use super::mailbox::{Completion, Handler, Incoming, Mailbox, RequestHandlers};
@@ -15,6 +15,18 @@ use crate::error::{ErrorKind, panic_text};
 use crate::sync::ThreadId;
 use crate::trace::Step;
 use crate::van::{Message, Urgency};
+
+/// What kind of thread calls the library.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Caller {
+    Program,
+    Handler,
+    Callback,
+}
+
+thread_local! {
+    pub(super) static CALLER: Cell<Caller> = const { Cell::new(Caller::Program) };
+}
 
 enum Verdict {
     Handle(Handler),
@@ -148,6 +160,9 @@ impl Exchange {
                 let handler =
                     matches!(completion, Completion::Reply(_)).then(|| state.handlers.clone()).flatten();
                 drop(state);
+                if mailbox.is_expecting.load(Relaxed) && mailbox.is_expecting.swap(false, Relaxed) {
+                    self.van().inspect(|van| van.expect_less());
+                }
                 self.complete(mailbox, completion, handler);
                 (state, may_spin) = (lane.lock(), true);
                 state.running = None;
@@ -162,6 +177,9 @@ impl Exchange {
                 self.spin(|| lane.has_news());
                 state = lane.lock();
             } else {
+                if is_owed() && !mailbox.is_expecting.swap(true, Relaxed) {
+                    self.van().inspect(|van| van.expect_more_now());
+                }
                 state = lane.sleep(state, None);
             }
         }
@@ -185,7 +203,6 @@ impl Exchange {
                 let result = error.clone().map_or(Ok(()), Err);
                 self.run_guarded("a callback", move || request.task.call_back(result));
                 mailbox.callbacks_owed.fetch_sub(1, Relaxed);
-                self.van().inspect(|van| van.expect_less());
                 mailbox.retire(timestamp, error);
             }
         }

@@ -71,6 +71,8 @@ pub(super) struct Mailbox {
     pub completions: Lane<Completion, Option<Handler>>,
     /// Requests with a callback that has not yet finished.
     pub callbacks_owed: AtomicUsize,
+    /// Whether the van counts this mailbox as waiting without polling: callbacks are owed, and their thread sleeps.
+    pub is_expecting: AtomicBool,
     /// The threads that sleep in `Wait`.
     sleepers: AtomicUsize,
     /// Whether the response handler sees every reply, and not only those to commands.
@@ -111,6 +113,7 @@ impl Mailbox {
             requests: Lane::new(),
             completions: Lane::new(),
             callbacks_owed: 0.into(),
+            is_expecting: false.into(),
             sleepers: 0.into(),
             is_bare: false.into(),
             landings: Landings::default(),

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::dispatch::{CALLER, Caller};
 use super::mailbox::Mailbox;
 use super::{Customer, Event, Exchange, Part, Purpose, Request, Wiring};
 use crate::cuda::Events;
@@ -106,7 +107,11 @@ impl Replier {
             Err(_) if self.exchange.closed().is_some() => return Ok(()),
             ready => ready?,
         };
-        let urgency = if self.mailbox.requests.is_empty() { Urgency::Now } else { Urgency::Soon };
+        let urgency = match CALLER.get() {
+            _ if self.mailbox.requests.is_empty() => Urgency::Now,
+            Caller::Handler => Urgency::FromHandler,
+            _ => Urgency::Soon,
+        };
         let to = wiring.roster.owner_of(to)?;
         self.mailbox.backpressure.admit(&self.exchange, wiring, to, &meta);
         let reply = (payload, events.pending()?);
@@ -129,8 +134,11 @@ impl Customer {
         let (timestamp, grew) = table.insert(request);
         drop(table);
         self.exchange.pool.count_growth(grew);
-        if has_callback {
-            self.mailbox.callbacks_owed.fetch_add(1, Relaxed);
+        // For later callbacks than the first, their thread sees to it that the links are polled.
+        if has_callback
+            && self.mailbox.callbacks_owed.fetch_add(1, Relaxed) == 0
+            && !self.mailbox.is_expecting.swap(true, Relaxed)
+        {
             wiring.van.expect_more();
         }
         Ok(Issue { customer: self, wiring, timestamp })
@@ -201,6 +209,7 @@ impl Issue<'_> {
         let (Customer { exchange, mailbox, .. }, wiring) = (self.customer, self.wiring);
         let mut meta = Meta { stream: mailbox.stream, timestamp: self.timestamp, request: true, ..meta };
         mailbox.backpressure.admit(exchange, wiring, peer, &meta);
+        let urgency = if CALLER.get() == Caller::Callback { Urgency::FromCallback } else { Urgency::Request };
         let send = || {
             if wiring.roster.recovers {
                 // SAFETY: as the caller promises.
@@ -209,7 +218,7 @@ impl Issue<'_> {
                 };
                 meta.incarnation = addressee;
             }
-            exchange.send(wiring, peer, meta, (payload, events), Urgency::Request)
+            exchange.send(wiring, peer, meta, (payload, events), urgency)
         };
         if let Err(error) = send() {
             mailbox

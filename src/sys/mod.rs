@@ -10,6 +10,7 @@ mod limits;
 pub(crate) mod locked;
 mod passing;
 mod poll;
+mod slice;
 mod standard;
 mod tcp;
 
@@ -21,6 +22,7 @@ pub(crate) use fork::{Birth, Guarded};
 pub(crate) use limits::{advice_for_descriptors, descriptor_limits, naming_the_limit, open_descriptors};
 pub(crate) use passing::{receive_bytes, receive_descriptor, send_descriptor};
 pub(crate) use poll::{Doorbell, Poller, Ready, Timer, wait_readable, wait_writable};
+pub(crate) use slice::ask_for_short_slices;
 pub(crate) use standard::{OutputState, reserve_standard_descriptors, state_of_output, write_output};
 pub(crate) use tcp::{pace_of, silence_of};
 

@@ -4,19 +4,27 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
 
+use super::SMALL_BYTES;
+
 /// After this many spins in vain, only one wait in 2 to that power still tries.
 const MAX_MISSES: u32 = 6;
-/// A yield that takes this long has given a time slice to a thread that computes. One that sleeps instead is let in as
-/// soon as it is woken.
-const SLOW_YIELD: Duration = Duration::from_micros(300);
+/// A yield that loses this much has given a time slice, which is never shorter, to a thread that computes. One that
+/// sleeps instead is let in as soon as it is woken.
+const SLOW_YIELD: Duration = Duration::from_micros(700);
+/// Each message that arrives during a yield, and each yield of another thread, excuses this much of it. Sleeping would
+/// have cost as much.
+const TIME_PER_EVENT: Duration = Duration::from_micros(15);
+/// Each byte of a large message excuses a nanosecond of later losses, up to this many. Under such traffic it is the
+/// job's own threads that keep the cores, and they are spread over them only as long as none sleeps.
+const MOST_EXCUSING_BYTES: u64 = 16 << 20;
 /// Slow yields may take one part in this many of all time.
 const YIELD_SHARE: u32 = 64;
-/// So many of them may come at once, since any host has a hiccup now and then.
+/// They may lose this much at once, since any host has a hiccup now and then.
 const YIELD_ALLOWANCE: Duration = Duration::from_millis(2);
-/// A longer one counts as this long, since the process may just have been stopped.
-const SLOWEST_YIELD: Duration = Duration::from_millis(16);
+/// A longer loss counts as this long, since the process may just have been stopped.
+const LONGEST_LOSS: Duration = Duration::from_millis(16);
 
-/// Spins less often while spins end without a result. Only the thread that spins uses it.
+/// Spins less often while spins end without a result. Threads may lose each other's updates, which costs one spin.
 #[derive(Default)]
 pub(super) struct SpinBackoff {
     misses: AtomicU32,
@@ -26,27 +34,43 @@ pub(super) struct SpinBackoff {
 impl SpinBackoff {
     pub fn should_spin(&self) -> bool {
         let skips = self.skips.load(Relaxed);
-        self.skips.store(skips.saturating_sub(1), Relaxed);
+        if skips > 0 {
+            self.skips.store(skips - 1, Relaxed);
+        }
         skips == 0
     }
 
     pub fn learn(&self, has_paid: bool) {
-        let misses = if has_paid { 0 } else { (self.misses.load(Relaxed) + 1).min(MAX_MISSES) };
-        self.misses.store(misses, Relaxed);
-        self.skips.store((1 << misses) / 2 - u32::from(misses > 0), Relaxed);
+        let before = self.misses.load(Relaxed);
+        let misses = if has_paid { 0 } else { (before + 1).min(MAX_MISSES) };
+        if before > 0 || misses > 0 {
+            self.misses.store(misses, Relaxed);
+            self.skips.store((1 << misses) / 2 - u32::from(misses > 0), Relaxed);
+        }
     }
+}
+
+/// A yield that has ended, and is yet to be judged.
+#[must_use]
+pub(super) struct Yield {
+    began: Instant,
+    ended: Instant,
+    events_before: u32,
 }
 
 /// Yields only as long as that costs little time.
 pub(super) struct YieldBackoff {
     born: Instant,
-    /// The microsecond of its life at which the slow yields so far will be within their share.
+    /// The microsecond of its life at which the losses so far will be within their share.
     paid_at: AtomicU64,
+    /// Threads may lose each other's counts, here and in `excusing_bytes`. Both are only estimates.
+    events: AtomicU32,
+    excusing_bytes: AtomicU64,
 }
 
 impl YieldBackoff {
     pub fn new() -> Self {
-        Self { born: Instant::now(), paid_at: 0.into() }
+        Self { born: Instant::now(), paid_at: 0.into(), events: 0.into(), excusing_bytes: 0.into() }
     }
 
     fn micros(&self, instant: Instant) -> u64 {
@@ -57,24 +81,44 @@ impl YieldBackoff {
         self.paid_at.load(Relaxed) <= self.micros(now + YIELD_ALLOWANCE * YIELD_SHARE)
     }
 
-    fn count(&self, began: Instant, ended: Instant) {
-        if ended - began >= SLOW_YIELD {
-            let price = (ended - began).min(SLOWEST_YIELD) * YIELD_SHARE;
-            // Two threads may lose one another's count, which costs one more slow yield.
-            let paid_at = self.paid_at.load(Relaxed).max(self.micros(ended)) + price.as_micros() as u64;
-            self.paid_at.store(paid_at, Relaxed);
+    #[inline]
+    fn note_event(&self) {
+        self.events.store(self.events.load(Relaxed).wrapping_add(1), Relaxed);
+    }
+
+    #[inline]
+    pub fn note_arrival(&self, bytes: usize) {
+        self.note_event();
+        if bytes > SMALL_BYTES {
+            let sum = self.excusing_bytes.load(Relaxed) + bytes as u64;
+            self.excusing_bytes.store(sum.min(MOST_EXCUSING_BYTES), Relaxed);
         }
     }
 
-    /// Lets other threads have this core, unless they have lately kept it for long. Returns whether it has.
-    pub fn try_yield(&self) -> bool {
-        let began = Instant::now();
+    /// Lets other threads have this core, unless they have lately kept it for long.
+    pub fn try_yield(&self) -> Option<Yield> {
+        let (began, events_before) = (Instant::now(), self.events.load(Relaxed));
         if !self.is_allowed(began) {
-            return false;
+            return None;
         }
+        self.note_event();
         std::thread::yield_now();
-        self.count(began, Instant::now());
-        true
+        Some(Yield { began, ended: Instant::now(), events_before })
+    }
+
+    /// Counts what a yield has lost. A thread that polls does so first, to see what has arrived meanwhile.
+    pub fn judge(&self, Yield { began, ended, events_before }: Yield) {
+        let events = (self.events.load(Relaxed).wrapping_sub(events_before) as i32).max(0) as u32;
+        let loss = (ended - began).saturating_sub(TIME_PER_EVENT * events);
+        // Every thread that was yielding sees the same hiccup, and it counts only until yields are forbidden.
+        if loss < SLOW_YIELD || !self.is_allowed(began) {
+            return;
+        }
+        let (nanos, excused) = (loss.min(LONGEST_LOSS).as_nanos() as u64, self.excusing_bytes.load(Relaxed));
+        self.excusing_bytes.store(excused.saturating_sub(nanos), Relaxed);
+        let price = Duration::from_nanos(nanos.saturating_sub(excused)) * YIELD_SHARE;
+        let paid_at = self.paid_at.load(Relaxed).max(self.micros(ended)) + price.as_micros() as u64;
+        self.paid_at.store(paid_at, Relaxed);
     }
 }
 
@@ -82,13 +126,15 @@ impl YieldBackoff {
 mod tests {
     use super::*;
 
-    /// The share of ten seconds that goes to yields of this length, for a thread that yields whenever it may.
-    fn share_of_yields(length: Duration) -> f64 {
+    /// The share of ten seconds that a thread spends in such yields, if it yields whenever it may.
+    fn share_of_yields(length: Duration, messages: u32, bytes: usize) -> f64 {
         let backoff = YieldBackoff::new();
         let (mut now, mut yielded) = (backoff.born, Duration::ZERO);
         while now < backoff.born + Duration::from_secs(10) {
             if backoff.is_allowed(now) {
-                backoff.count(now, now + length);
+                let events_before = backoff.events.load(Relaxed);
+                (0..messages).for_each(|_| backoff.note_arrival(bytes));
+                backoff.judge(Yield { began: now, ended: now + length, events_before });
                 yielded += length;
             }
             now += length;
@@ -97,8 +143,10 @@ mod tests {
     }
 
     #[test]
-    fn only_quick_yields_go_on_without_a_pause() {
-        assert!(share_of_yields(Duration::from_micros(50)) > 0.99);
-        assert!((0.01..0.02).contains(&share_of_yields(Duration::from_millis(3))));
+    fn only_quick_or_fruitful_yields_go_on_without_a_pause() {
+        assert!(share_of_yields(Duration::from_micros(50), 0, 0) > 0.99);
+        assert!(share_of_yields(Duration::from_millis(3), 300, 64) > 0.99);
+        assert!(share_of_yields(Duration::from_millis(3), 4, 1 << 20) > 0.99);
+        assert!((0.01..0.02).contains(&share_of_yields(Duration::from_millis(3), 1, 64)));
     }
 }

@@ -1,5 +1,4 @@
-//! Who polls the links. Waking a thread costs far more than a message, so a thread that waits polls for a
-//! while itself. The I/O thread stands by meanwhile, and takes over when nobody else does.
+//! Polling the links, and the I/O thread. That stands by while a waiting thread polls, and takes over when none does.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -15,14 +14,10 @@ use super::rdma::{Fabric, NoRdma};
 use super::tcp::IDLE_FLOW;
 use super::{Sink, Van};
 use crate::sync::Mutex;
-use crate::sys::{Doorbell, Timer, wait_readable};
+use crate::sys::{Doorbell, Timer, ask_for_short_slices, wait_readable};
 
-/// How long a waiting thread polls in vain before it sleeps.
-const SPIN: Duration = Duration::from_micros(200);
-/// From then on it yields between polls, since the thread that it waits for may need its core.
-const POLITE_AFTER: Duration = Duration::from_micros(5);
-/// How long it polls in vain on a host that is too busy for yields.
-const SPIN_WITHOUT_YIELDS: Duration = Duration::from_micros(20);
+/// How long the I/O thread sleeps to give way, on a host that is too busy for yields.
+const BRIEF_SLEEP: Duration = Duration::from_micros(20);
 /// How long deferred output, or a sleeper whose poller has left, waits for the I/O thread.
 const DEFERRAL: Duration = Duration::from_micros(50);
 /// The same for output that closely follows deferred output. Its sender is in a burst, which each wake-up interrupts.
@@ -46,9 +41,10 @@ struct Waking {
 }
 
 pub(super) struct Driver {
-    duty: Duty,
-    spins: SpinBackoff,
-    yields: YieldBackoff,
+    pub duty: Duty,
+    pub spins: SpinBackoff,
+    pub follows: SpinBackoff,
+    pub yields: YieldBackoff,
     doorbell: Doorbell,
     timer: Timer,
     /// When the latest deferral of output ends.
@@ -61,6 +57,7 @@ impl Driver {
         Ok(Self {
             duty: Duty::default(),
             spins: SpinBackoff::default(),
+            follows: SpinBackoff::default(),
             yields: YieldBackoff::new(),
             doorbell: Doorbell::new()?,
             timer: Timer::new()?,
@@ -75,7 +72,7 @@ impl Driver {
     }
 
     /// Wakes the I/O thread shortly.
-    fn nudge(&self) {
+    pub fn nudge(&self) {
         if self.duty.claim_timer() {
             self.timer.ring_after(DEFERRAL);
         }
@@ -117,26 +114,9 @@ impl Driver {
     /// For an I/O thread that has seen work and could not take it. Another thread is in the middle of that work, and may
     /// need this core to finish it.
     fn give_way(&self) {
-        if !self.yields.try_yield() {
-            std::thread::sleep(SPIN_WITHOUT_YIELDS);
-        }
-    }
-}
-
-/// The calling thread's turn to poll. However that ends, also by a panic, the I/O thread takes over.
-struct Spinner<'a> {
-    van: &'a Van,
-    is_done: bool,
-}
-
-impl Drop for Spinner<'_> {
-    fn drop(&mut self) {
-        let driver = &self.van.driver;
-        driver.duty.stop_spinning();
-        if !self.is_done && driver.duty.uncover() {
-            driver.kick();
-        } else if driver.duty.hands_over() || self.van.has_chores() {
-            driver.nudge();
+        match self.yields.try_yield() {
+            Some(yielded) => self.yields.judge(yielded),
+            None => std::thread::sleep(BRIEF_SLEEP),
         }
     }
 }
@@ -206,49 +186,10 @@ impl Van {
     }
 
     /// Whether there is something to do that no descriptor will announce.
-    fn has_chores(&self) -> bool {
+    pub(super) fn has_chores(&self) -> bool {
         self.all_links().any(|link| {
             link.live_pipe().is_some_and(|pipe| link.sender.can_flush(pipe) || link.unfetched_bytes() > 0)
         })
-    }
-
-    /// Polls the links until `is_done`, or for as long as that pays. Returns `is_done`.
-    pub fn spin(&self, sink: &impl Sink, is_done: impl Fn() -> bool) -> bool {
-        let driver = &self.driver;
-        if !driver.duty.start_spinning() {
-            return false;
-        }
-        let mut spinner = Spinner { van: self, is_done: false };
-        let should_spin = driver.spins.should_spin();
-        let mut idle_since = None;
-        loop {
-            let moved = self.poll(sink);
-            if should_spin || moved {
-                driver.duty.cover();
-            }
-            spinner.is_done = is_done();
-            if spinner.is_done {
-                break;
-            }
-            if moved {
-                idle_since = None;
-                continue;
-            }
-            let idle = idle_since.get_or_insert_with(Instant::now).elapsed();
-            if !should_spin || idle >= SPIN {
-                break;
-            }
-            if idle < POLITE_AFTER || !driver.yields.try_yield() {
-                if idle >= SPIN_WITHOUT_YIELDS {
-                    break;
-                }
-                std::hint::spin_loop();
-            }
-        }
-        if should_spin {
-            driver.spins.learn(spinner.is_done);
-        }
-        spinner.is_done
     }
 
     /// Says that something waits for a message without polling. Undo it with `expect_less`.
@@ -277,6 +218,7 @@ impl Van {
                 || self.all_links().any(|link| link.unfetched_bytes() >= SHARED_FETCH_BYTES)
         };
         let mut waking = Waking::default();
+        ask_for_short_slices();
         while !driver.is_stopped() {
             for ready in self.bells.ready() {
                 if let Some((bell, fabric)) = ready.token.checked_sub(FIRST_DEVICE_BELL).zip(self.fabric()) {

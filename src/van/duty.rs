@@ -3,22 +3,26 @@
 //! Each side first announces itself and then looks at the other, with a fence between. So of a thread that
 //! makes work and one that stops polling, at least one sees the other.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
 #[cfg(not(all(test, feature = "loom-models")))]
 use std::sync::atomic::{AtomicBool, AtomicUsize, fence};
 
 #[cfg(all(test, feature = "loom-models"))]
 use loom::sync::atomic::{AtomicBool, AtomicUsize, fence};
 
+const SPINNER: usize = 1;
+const FOLLOWER: usize = 2;
+
 #[derive(Default)]
 pub(super) struct Duty {
-    /// One thread spins at a time.
-    is_spinning: AtomicBool,
+    /// `SPINNER` while a thread polls as it waits, which one does at a time, and `FOLLOWER` for each that waits beside it
+    /// without sleeping.
+    waiters: AtomicUsize,
     /// Whether a spinner has been here lately and is expected back.
     is_covered: AtomicBool,
     was_visited: AtomicBool,
     stands_by: AtomicBool,
-    /// Sleeping waiters, and requests whose callbacks nobody need wait for.
+    /// Sleeping waiters, and apps that owe callbacks while their thread sleeps.
     expecting: AtomicUsize,
     is_timer_set: AtomicBool,
     ignores_spinners: AtomicBool,
@@ -26,17 +30,42 @@ pub(super) struct Duty {
 
 impl Duty {
     pub fn start_spinning(&self) -> bool {
-        !self.is_spinning.swap(true, Acquire)
+        self.waiters.fetch_or(SPINNER, Acquire) & SPINNER == 0
     }
 
-    /// Look for work afterwards.
-    pub fn stop_spinning(&self) {
-        self.is_spinning.store(false, Release);
+    /// Returns whether no other thread waits. If so, look for work afterwards.
+    pub fn stop_spinning(&self) -> bool {
+        self.leave(SPINNER)
+    }
+
+    pub fn start_following(&self) {
+        self.waiters.fetch_add(FOLLOWER, Relaxed);
+    }
+
+    /// Returns whether no other thread waits. If so, look for work afterwards.
+    pub fn stop_following(&self) -> bool {
+        self.leave(FOLLOWER)
+    }
+
+    fn leave(&self, role: usize) -> bool {
+        let is_last = self.waiters.fetch_sub(role, AcqRel) == role;
         fence(SeqCst);
+        is_last
     }
 
+    /// Makes a follower the spinner, if there is none.
+    pub fn take_over(&self) -> bool {
+        let promote = |waiters| (waiters & SPINNER == 0).then(|| waiters - FOLLOWER + SPINNER);
+        self.waiters.fetch_update(Acquire, Relaxed, promote).is_ok()
+    }
+
+    pub fn has_followers(&self) -> bool {
+        self.waiters.load(Relaxed) >= FOLLOWER
+    }
+
+    /// Whether a thread polls, or a follower is about to.
     pub fn is_spinning(&self) -> bool {
-        self.is_spinning.load(Relaxed) && !self.ignores_spinners.load(Relaxed)
+        self.waiters.load(Relaxed) > 0 && !self.ignores_spinners.load(Relaxed)
     }
 
     /// Wake the I/O thread afterwards.
@@ -48,6 +77,12 @@ impl Duty {
     pub fn lacks_poller(&self) -> bool {
         fence(SeqCst);
         !self.is_spinning()
+    }
+
+    /// Whether the I/O thread looks at work that was just made within a tick, without being woken.
+    pub fn stands_by(&self) -> bool {
+        fence(SeqCst);
+        self.stands_by.load(Relaxed)
     }
 
     /// Whether the caller must set the timer, since no expiry is still to come. Call it after a fence.
@@ -97,7 +132,7 @@ impl Duty {
     pub fn expect_more(&self) -> bool {
         self.expecting.fetch_add(1, Relaxed);
         fence(SeqCst);
-        !self.is_spinning.load(Acquire) && self.uncover()
+        self.waiters.load(Acquire) == 0 && self.uncover()
     }
 
     pub fn expect_less(&self) {
@@ -132,13 +167,31 @@ mod loom_models {
             });
             let spinner = start(|duty, has_output| {
                 assert!(duty.start_spinning());
-                duty.stop_spinning();
-                has_output.load(Relaxed) && duty.claim_timer()
+                duty.stop_spinning() && has_output.load(Relaxed) && duty.claim_timer()
             });
             let (duty, has_output) = &*shared;
             duty.note_expiry();
             let is_written = !duty.is_spinning() && has_output.load(Relaxed);
             assert!(sender.join().unwrap() | spinner.join().unwrap() | is_written);
+        });
+    }
+
+    #[test]
+    fn the_last_waiter_to_leave_sees_output_that_was_left_to_them() {
+        loom::model(|| {
+            let shared = Arc::new((Duty::default(), AtomicBool::new(false)));
+            assert!(shared.0.start_spinning());
+            shared.0.start_following();
+            let leave = |stop: fn(&Duty) -> bool| {
+                let shared = shared.clone();
+                thread::spawn(move || stop(&shared.0) && shared.1.load(Relaxed))
+            };
+            let spinner = leave(Duty::stop_spinning);
+            let follower =
+                leave(|duty| if duty.take_over() { duty.stop_spinning() } else { duty.stop_following() });
+            shared.1.swap(true, Relaxed);
+            let sets_timer = shared.0.lacks_poller();
+            assert!(spinner.join().unwrap() | follower.join().unwrap() | sets_timer);
         });
     }
 
@@ -153,10 +206,7 @@ mod loom_models {
                 thread::spawn(move || role(&duty))
             };
             let sleeper = start(Duty::expect_more);
-            let spinner = start(|duty| {
-                duty.stop_spinning();
-                duty.hands_over()
-            });
+            let spinner = start(|duty| duty.stop_spinning() && duty.hands_over());
             let watches = !duty.begin_standby();
             assert!(sleeper.join().unwrap() | spinner.join().unwrap() | watches);
         });

@@ -240,7 +240,7 @@ impl Link {
                     leftovers.push(Leftover::Undelivered(message.take_place()));
                     return Err(error.into());
                 }
-                leftovers.extend(self.deliver(sink, message).map(Leftover::Delivered));
+                leftovers.extend(self.deliver(van, sink, message).map(Leftover::Delivered));
             } else if let Some(frame) = receiver.inbox.next_frame()? {
                 if let (Phase::Open, Frame::Message { envelope, piece }) = (&receiver.phase, &frame)
                     && u64::from(*piece) <= van.max_message_bytes
@@ -249,7 +249,7 @@ impl Link {
                     reads_left = 0;
                     let message =
                         Message::small(&van.pool, self.peer.id, envelope, bytes).map_err(End::refusal)?;
-                    leftovers.extend(self.deliver(sink, message).map(Leftover::Delivered));
+                    leftovers.extend(self.deliver(van, sink, message).map(Leftover::Delivered));
                     continue;
                 }
                 leftovers.extend(self.obey(van, sink, receiver, frame)?.map(Leftover::Loan));
@@ -287,7 +287,8 @@ impl Link {
     }
 
     #[inline(always)]
-    fn deliver<S: Sink>(&self, sink: &S, mut message: Message) -> Option<S::Spent> {
+    fn deliver<S: Sink>(&self, van: &Van, sink: &S, mut message: Message) -> Option<S::Spent> {
+        van.driver.yields.note_arrival(message.total());
         message.meta.incarnation = self.peer.incarnation;
         if message.meta.fence && !message.meta.request {
             // A peer that answers a fence which was never sent must not wrap the count.

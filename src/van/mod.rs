@@ -32,6 +32,7 @@ mod sender;
 mod sending;
 pub(crate) mod shm;
 mod socket;
+mod spin;
 mod tcp;
 #[cfg(all(test, not(feature = "loom-models")))]
 mod tests;

@@ -44,6 +44,10 @@ pub(crate) enum Urgency {
     Soon,
     /// Now if nothing is unanswered on the link, else soon.
     Request,
+    /// As `Request`, from a thread that polls once it has run the callbacks that are due.
+    FromCallback,
+    /// As `Soon`, from a thread that polls once it has handled the requests that wait.
+    FromHandler,
     /// The caller holds a lock, so another thread writes.
     Locked,
 }
@@ -98,7 +102,14 @@ impl Van {
             sink.needs_link(peer);
         }
         let is_worth_a_write = queued.transpose()?.unwrap_or(false);
-        let is_due = is_worth_a_write || urgency == Urgency::Request && is_first;
+        let is_due =
+            is_worth_a_write || matches!(urgency, Urgency::Request | Urgency::FromCallback) && is_first;
+        // Setting the timer for it would cost more than a small message, and wake the I/O thread in the middle of a batch.
+        let is_from_batch = matches!(urgency, Urgency::FromCallback | Urgency::FromHandler);
+        let is_batched = is_from_batch && !is_due && total <= SMALL_BYTES as u64;
+        if is_batched && link.pipe().and_then(Pipe::as_tcp).is_some() && self.driver.duty.stands_by() {
+            return Ok(());
+        }
         self.dispatch(sink, link, if is_due && urgency != Urgency::Locked { Urgency::Now } else { urgency });
         Ok(())
     }
