@@ -25,7 +25,7 @@ rust_docs=$("${RUSTC:-rustc}" --print sysroot)/share/doc/rust
 (
   shopt -s nullglob
   cd "$sources"
-  cp --recursive --parents --target-directory="$root" LICENSE README.md Makefile CMakeLists.txt cmake docs \
+  cp --recursive --parents --target-directory="$root" LICENSE README.md CHANGELOG.md Makefile CMakeLists.txt cmake docs \
     examples/*.c examples/*.cc include make scripts/setup.sh tests/*.sh tests/test_ipc_benchmark \
     tests/cpp/*benchmark* tests/cpp/gpu/driver.h
 
