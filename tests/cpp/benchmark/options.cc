@@ -3,12 +3,13 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cctype>
 #include <climits>
 #include <cstdlib>
 #include <utility>
 
 #include "output.h"
-#include "ps/internal/joint.h"
+#include "ps/internal/settings.h"
 
 namespace benchmark {
 namespace {
@@ -19,10 +20,20 @@ constexpr int kMaxLocalNodes = 256;
 constexpr int kMaxDevices = 256;
 const char* const kModeNames[] = {"push_then_pull", "push_pull", "push_only", "pull_only"};
 
-using ps::ext::detail::Normalized;
+/// In lower case and without surrounding space.
+std::string Normalized(const std::string& text) {
+  const char* const space = " \t\r\n";
+  std::string word = text.substr(0, text.find_last_not_of(space) + 1);
+  word.erase(0, word.find_first_not_of(space));
+  std::transform(word.begin(), word.end(), word.begin(),
+                 [](unsigned char letter) { return std::tolower(letter); });
+  return word;
+}
 
-/// Empty if it is unset or blank.
+/// Empty if it is unset or blank. One of the library's own is read as the library reads it.
 std::string Variable(const char* name) {
+  std::string setting = std::string(name).rfind("DMLC_", 0) == 0 ? ps::ext::detail::Setting(name) : "";
+  if (!setting.empty()) return setting;
   const char* value = std::getenv(name);
   return value == nullptr || Normalized(value).empty() ? "" : value;
 }
