@@ -123,9 +123,8 @@ typedef struct pslite_meta {
   // Which of the processes that have held the sender's rank has sent it. A reply that gives it back is not
   // delivered to a later one. 0 is any.
   uint32_t incarnation;
-  // Whether the program keeps the values that it sends anyway. They then do not count against
-  // `PS_SEND_QUEUE_BYTES`. It does not travel.
-  bool is_view;
+  // 1 in a reply whose values the program keeps anyway. They then do not count against `PS_SEND_QUEUE_BYTES`.
+  uint8_t is_view;
 } pslite_meta;
 
 // Some bytes. `data` may be null if there are none.
@@ -279,8 +278,6 @@ typedef struct pslite_request {
   uint8_t dst_device_type;
   // As in `pslite_meta`.
   int8_t dst_device_id;
-  // As in `pslite_meta`.
-  bool is_view;
   // Any number, for the server's handler.
   int32_t cmd;
   // A higher one overtakes lower ones that are still queued.
@@ -678,11 +675,13 @@ pslite_status pslite_submit(struct pslite_customer *customer,
 //
 // `release_inputs` is called with `inputs` once those of `pairs` and `slices` have been delivered, or if the job has
 // recovery or the call fails, when the request is over. The keys in `pairs` of a request that pulls stay in use until
-// it has finished.
+// it has finished. `is_view` says that the program keeps the values anyway, so that they do not count against
+// `PS_SEND_QUEUE_BYTES`.
 pslite_status pslite_submit_lending(struct pslite_customer *customer,
                                     const struct pslite_request *request,
                                     void *inputs,
                                     pslite_release release_inputs,
+                                    bool is_view,
                                     int32_t *timestamp);
 
 // Writes the plain spelling of a value of `DMLC_ROLE`, `DMLC_GROUP_SIZE` or `PS_VERBOSE`, as a node would read it:

@@ -100,6 +100,18 @@ impl Backpressure {
     }
 }
 
+impl Exchange {
+    /// Blocks until a message of a program's own protocol may be queued. It is paced with the app that it comes from.
+    pub fn await_room(&self, wiring: &Wiring, peer: NodeId, meta: &Meta) {
+        let sender = if meta.request { meta.stream } else { self.recipient(meta.stream) };
+        if is_past(wiring, wiring.send_queue_bytes)
+            && let Some(mailbox) = self.apps.get(sender)
+        {
+            mailbox.backpressure.wait_for_room(self, wiring, peer, meta);
+        }
+    }
+}
+
 /// A bound of 0 is none.
 #[inline]
 fn is_past(wiring: &Wiring, bound: u64) -> bool {

@@ -50,6 +50,13 @@ pub(crate) trait Carrier: Send + Sync {
     fn dropped_requests(&self, _peer: NodeId) -> usize {
         0
     }
+    fn is_link_in_use(&self) -> bool {
+        false
+    }
+    /// Whether a message of this node may not have reached its peer yet.
+    fn may_be_sending(&self) -> bool {
+        !self.peers_with_backlog().is_empty()
+    }
     fn ask_for_receipts(&self, _exchange: &Exchange) {}
     fn forget_freed_gpu_memory(&self, _exchange: &Exchange) {}
     fn is_rdma(&self, _peer: NodeId) -> bool {
@@ -76,6 +83,7 @@ impl Carrier for Van {
         fn pressure(peer: NodeId, meta: &Meta) -> Option<Pressure>;
         fn close_stream(stream: Stream);
         fn dropped_requests(peer: NodeId) -> usize;
+        fn is_link_in_use() -> bool;
         fn send_fences(exchange: &Exchange) -> Result<()>;
         fn peers_owing_fences() -> Vec<NodeId>;
         fn peers_with_backlog() -> Vec<NodeId>;

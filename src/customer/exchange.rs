@@ -34,6 +34,8 @@ pub(crate) struct Exchange {
     pub gate: Gate,
     pub barriers: Calls,
     pub finalizations: Calls,
+    /// Shared with each queued message whose arrays a C program has lent.
+    pub foreign_loans: Arc<()>,
     pub(super) apps: Mailboxes,
     /// The cost of the requests that wait for an app or a handler, and whose credit has been given back.
     pub(super) unclaimed_bytes: AtomicU64,
@@ -58,6 +60,7 @@ impl Exchange {
             log: Log::default(),
             birth: Birth::now(),
             gate: Gate::default(),
+            foreign_loans: Arc::default(),
             barriers: Calls::default(),
             finalizations: Calls::default(),
             unclaimed_bytes: 0.into(),

@@ -54,13 +54,10 @@ impl Exchange {
     /// that does not exist.
     pub fn stop_expecting_handlers(&self) {
         for mailbox in self.mailboxes() {
-            let is_caller = mailbox.requests.is_current();
-            let mut lane = mailbox.requests.lock();
-            lane.handlers.is_finalizing |= is_caller;
-            if is_parked(&lane) {
-                self.park(&mut lane);
-                mailbox.requests.publish(lane);
+            if mailbox.requests.is_current() {
+                mailbox.requests.lock().handlers.is_finalizing = true;
             }
+            self.park_again(&mailbox);
         }
     }
 
@@ -105,6 +102,24 @@ impl Exchange {
         incoming.is_charged
     }
 
+    /// Once half the room is free again, the requests of other apps that have kept their credit give it back.
+    #[cold]
+    fn discharge(&self, cost: u64) {
+        let before = self.unclaimed_bytes.fetch_sub(cost, Relaxed);
+        let half = self.wiring().map_or(0, |wiring| wiring.unclaimed_bytes / 2);
+        if (before - cost..before).contains(&half) {
+            self.mailboxes().for_each(|mailbox| self.park_again(&mailbox));
+        }
+    }
+
+    fn park_again(&self, mailbox: &Mailbox) {
+        let mut lane = mailbox.requests.lock();
+        if is_parked(&lane) {
+            self.park(&mut lane);
+            mailbox.requests.publish(lane);
+        }
+    }
+
     /// Takes a request off the books, since its handler is about to be called.
     #[inline]
     pub(super) fn accept_for_handling(
@@ -112,7 +127,7 @@ impl Exchange {
         Incoming { message, is_credited, is_charged }: Incoming,
     ) -> Message {
         if is_charged {
-            self.unclaimed_bytes.fetch_sub(message.cost(), Relaxed);
+            self.discharge(message.cost());
         }
         if !is_credited {
             self.give_credit(&message, Urgency::Now);

@@ -74,6 +74,7 @@ impl Exchange {
             if let Some((waited, _, key)) = oldest.filter(|&(waited, ..)| Some(waited) > waits.request) {
                 (waits.request, activity.awaits_reply, activity.awaited_key) = (Some(waited), true, key);
             }
+            activity.awaits_command |= mailbox.table.lock().all_waiting().any(|request| request.is_counted());
             activity.is_waiting |= mailbox.is_waited_on();
             let running = running_for(&mailbox.requests, now).max(running_for(&mailbox.completions, now));
             activity.runs_user_code |= running.is_some();
@@ -91,7 +92,7 @@ impl Exchange {
 
     /// Whether a message of this node may not have reached its peer yet.
     pub fn is_sending(&self) -> bool {
-        !self.gate.is_empty() || self.van().is_some_and(|van| !van.peers_with_backlog().is_empty())
+        !self.gate.is_empty() || self.van().is_some_and(|van| van.may_be_sending())
     }
 
     /// Whether a peer's message could run the program's code, or end one of its waits.

@@ -226,9 +226,9 @@ pub unsafe extern "C" fn pslite_respond(
             let (replier, pool) = (&handle.customer.replier, handle.customer.replier.pool()?);
             let reply = required(reply, "reply")?;
             let (peer, meta, content, events) = reply.open(pool)?;
-            let mut payload = loan.payload(pool, content, events)?;
+            let mut payload = loan.payload(&handle.customer.exchange, content, events)?;
             if let Payload::Lent(lent) = &mut payload {
-                lent.is_view = reply.meta.is_view;
+                lent.is_view = reply.meta.is_view != 0;
             }
             replier.respond(peer, Meta { request: false, room: 0, ..meta }, payload, events)
         })
@@ -349,7 +349,8 @@ pub unsafe extern "C" fn pslite_node_send(
                 ready => ready?,
             };
             let peer = wiring.roster.owner_of(peer)?;
-            let payload = (loan.payload(&exchange.pool, content, events)?, events);
+            exchange.await_room(wiring, peer, &meta);
+            let payload = (loan.payload(exchange, content, events)?, events);
             if meta.request {
                 return exchange.send(
                     wiring,

@@ -1,14 +1,13 @@
 //! Messages as C sees them.
 
 use std::ffi::c_void;
-use std::sync::Arc;
 
 use super::array;
 use super::gpu::pslite_memory;
 use super::memory::{Owned, pslite_release};
 use super::report::node_of;
 use crate::cuda::Events;
-use crate::customer::is_copied;
+use crate::customer::{Exchange, is_copied};
 use crate::memory::{Buffer, Content, Hold, Lent, Pool};
 use crate::van::{Message, Payload};
 use crate::wire::frame::value_type;
@@ -85,9 +84,8 @@ pub struct pslite_meta {
     /// Which of the processes that have held the sender's rank has sent it. A reply that gives it back is not
     /// delivered to a later one. 0 is any.
     pub incarnation: u32,
-    /// Whether the program keeps the values that it sends anyway. They then do not count against
-    /// `PS_SEND_QUEUE_BYTES`. It does not travel.
-    pub is_view: bool,
+    /// 1 in a reply whose values the program keeps anyway. They then do not count against `PS_SEND_QUEUE_BYTES`.
+    pub is_view: u8,
 }
 
 /// Some bytes. `data` may be null if there are none.
@@ -166,7 +164,7 @@ impl From<Message> for pslite_received {
             dst_device_type,
             dst_device_id,
             room,
-            is_view: false,
+            is_view: 0,
             incarnation,
         };
         let memory = pslite_memory::of(received.vals().gpu());
@@ -272,14 +270,15 @@ impl Loan {
     /// The content stays valid until the context is released, or without one for `'a`.
     pub unsafe fn payload<'a>(
         &mut self,
-        pool: &Arc<Pool>,
+        exchange: &Exchange,
         content: Content<'a>,
         events: Events,
     ) -> Result<Payload<'a>> {
         let Some(owner) = self.0.take_if(|_| !is_copied(&content, events)) else {
             return Ok(Payload::Borrowed(content));
         };
+        let hold = Hold::owning(&exchange.pool, (owner, exchange.foreign_loans.clone()))?;
         // SAFETY: as the caller promises.
-        Ok(Payload::Lent(unsafe { Lent::new(content, Hold::owning(pool, owner)?) }))
+        Ok(Payload::Lent(unsafe { Lent::new(content, hold) }))
     }
 }

@@ -83,8 +83,6 @@ pub struct pslite_request {
     pub dst_device_type: u8,
     /// As in `pslite_meta`.
     pub dst_device_id: i8,
-    /// As in `pslite_meta`.
-    pub is_view: bool,
     /// Any number, for the server's handler.
     pub cmd: i32,
     /// A higher one overtakes lower ones that are still queued.
@@ -227,6 +225,7 @@ unsafe fn submit_foreign(
     request: &pslite_request,
     owned: Owned,
     inputs: Option<Owned>,
+    is_view: bool,
 ) -> Result<i32> {
     let pslite_request { push, pull, is_sliced, value_bytes, vals, lens, received, callback, .. } = *request;
     let operation = match (push, pull) {
@@ -279,7 +278,7 @@ unsafe fn submit_foreign(
                 governor,
                 owned,
                 inputs,
-                is_view: request.is_view,
+                is_view,
             },
         )
     }
@@ -294,20 +293,22 @@ pub unsafe extern "C" fn pslite_submit(
     timestamp: *mut i32,
 ) -> pslite_status {
     // SAFETY: the conditions are the same.
-    unsafe { pslite_submit_lending(customer, request, std::ptr::null_mut(), None, timestamp) }
+    unsafe { pslite_submit_lending(customer, request, std::ptr::null_mut(), None, false, timestamp) }
 }
 
 /// The same, and says when the arrays that are sent can be freed, which may be long before the answer comes.
 ///
 /// `release_inputs` is called with `inputs` once those of `pairs` and `slices` have been delivered, or if the job has
 /// recovery or the call fails, when the request is over. The keys in `pairs` of a request that pulls stay in use until
-/// it has finished.
+/// it has finished. `is_view` says that the program keeps the values anyway, so that they do not count against
+/// `PS_SEND_QUEUE_BYTES`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pslite_submit_lending(
     customer: *mut pslite_customer,
     request: *const pslite_request,
     inputs: *mut c_void,
     release_inputs: pslite_release,
+    is_view: bool,
     timestamp: *mut i32,
 ) -> pslite_status {
     // SAFETY: the handle is live, the request as the header says, and the output writable.
@@ -318,7 +319,7 @@ pub unsafe extern "C" fn pslite_submit_lending(
         );
         let inputs = release_inputs.map(|_| Owned::new(inputs, release_inputs));
         pslite_customer::call(customer, |handle| {
-            submit_foreign(handle, required(request, "request")?, owned, inputs)
+            submit_foreign(handle, required(request, "request")?, owned, inputs, is_view)
                 .map(|issued| store(timestamp, issued))
         })
     }

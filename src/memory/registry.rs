@@ -201,6 +201,11 @@ impl Registry {
         self.look_up(&addresses)?.registration
     }
 
+    /// Whether `forget` would have to wait, as it does while a thread registers memory.
+    pub fn is_busy() -> bool {
+        HAS_ANY_DEVICES.load(Relaxed) && ALL_ENTRIES.try_lock().is_none()
+    }
+
     /// A block of a pool is about to lose its pages or its bounds. Any node of the process may have registered it as a
     /// program's memory.
     pub fn forget(addresses: Range<usize>) {

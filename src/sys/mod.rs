@@ -2,6 +2,7 @@
 
 mod altname;
 mod cache;
+mod clock;
 pub(crate) mod exit;
 mod file_lock;
 mod fork;
@@ -17,6 +18,7 @@ mod tcp;
 use nix::sys::signal::{SigSet, Signal};
 
 pub(crate) use cache::{LINE_BYTES, prefetch_to_write};
+pub(crate) use clock::coarse_clock;
 pub(crate) use file_lock::FileLock;
 pub(crate) use fork::{Birth, Guarded};
 pub(crate) use limits::{advice_for_descriptors, descriptor_limits, naming_the_limit, open_descriptors};

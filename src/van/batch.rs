@@ -132,6 +132,10 @@ impl Batch {
         self.unfinished.len()
     }
 
+    pub fn unfinished_requests(&self) -> usize {
+        self.unfinished.iter().filter(|Sending { rank: (is_reply, _), .. }| !is_reply).count()
+    }
+
     pub fn can_start(&self, rank: (bool, i32)) -> bool {
         !self.unfinished.is_full() && self.unfinished.last().is_none_or(|latest| rank > latest.rank)
     }

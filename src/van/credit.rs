@@ -3,6 +3,8 @@
 //! A refund says what has been handled since the last one. So a stream with nothing outstanding needs no state at
 //! either end, and a program may make and delete any number of apps.
 
+use std::time::Duration;
+
 use super::message::cost;
 use crate::wire::frame::{Envelope, Stream};
 
@@ -12,12 +14,15 @@ const WINDOW: u64 = 8 << 20;
 const OVERDRAFT: u64 = 1 << 20;
 /// A receiver that owes refunds on this many streams pays them all.
 const MOST_DEBTS: usize = 256;
+/// A slow handler is refunded this often, so that its sender sees that it has not stopped.
+const REFUND_PERIOD: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 struct Account {
     stream: Stream,
     /// The cost of the requests that have been sent, less the refunds.
     outstanding: u64,
+    refunds: u64,
     /// Requests above this priority may start without credit, for this much in all.
     overdraft: (i32, u64),
     /// The requests that have been announced and have not started.
@@ -96,7 +101,15 @@ impl Credit {
     }
 
     pub fn refund(&mut self, stream: Stream, cost: u64) {
-        self.change(stream, |account| account.outstanding = account.outstanding.saturating_sub(cost));
+        self.change(stream, |account| {
+            account.outstanding = account.outstanding.saturating_sub(cost);
+            account.refunds += 1;
+        });
+    }
+
+    /// How many refunds a stream has had.
+    pub fn refunds(&self, stream: Stream) -> u64 {
+        self.account(stream).map_or(0, |account| account.refunds)
     }
 
     /// Forgets a stream as soon as all its requests have been refunded.
@@ -119,26 +132,35 @@ impl Credit {
     }
 }
 
-/// The receiver's side: what it has handled and not yet refunded, in the order of the streams.
+/// What the receiver has handled of one stream, and not yet refunded.
+struct Debt {
+    stream: Stream,
+    cost: u64,
+    /// The time of the last refund.
+    since: Duration,
+}
+
+/// The receiver's side, in the order of the streams.
 #[derive(Default)]
-pub(super) struct Debts(Vec<(Stream, u64)>);
+pub(super) struct Debts(Vec<Debt>);
 
 impl Debts {
     /// Counts a request as handled, and calls `refund` for what is worth a frame.
     #[inline]
-    pub fn add(&mut self, stream: Stream, cost: u64, mut refund: impl FnMut(Stream, u64)) {
-        let index = self.0.binary_search_by_key(&stream, |&(own, _)| own).unwrap_or_else(|mut index| {
+    pub fn add(&mut self, stream: Stream, cost: u64, now: Duration, mut refund: impl FnMut(Stream, u64)) {
+        let index = self.0.binary_search_by_key(&stream, |debt| debt.stream).unwrap_or_else(|mut index| {
             if self.0.len() == MOST_DEBTS {
-                self.0.drain(..).for_each(|(stream, owed)| refund(stream, owed));
+                self.0.drain(..).for_each(|debt| refund(debt.stream, debt.cost));
                 index = 0;
             }
-            self.0.insert(index, (stream, 0));
+            self.0.insert(index, Debt { stream, cost: 0, since: now });
             index
         });
-        let owed = &mut self.0[index].1;
-        *owed += cost;
-        if *owed >= WINDOW / 4 {
-            refund(stream, std::mem::take(owed));
+        let debt = &mut self.0[index];
+        debt.cost += cost;
+        if debt.cost >= WINDOW / 4 || now >= debt.since + REFUND_PERIOD {
+            refund(stream, debt.cost);
+            (debt.cost, debt.since) = (0, now);
         }
     }
 }
@@ -155,9 +177,20 @@ mod tests {
             let stream = Stream { customer, ..Stream::default() };
             assert!(credit.try_spend(&Envelope { meta: Meta { stream, ..Meta::default() }, sizes: [0; 4] }));
             credit.close(stream);
-            debts.add(stream, cost(0), |stream, cost| credit.refund(stream, cost));
-            assert!(credit.streams().eq(debts.0.iter().map(|&(stream, _)| stream)));
+            debts.add(stream, cost(0), Duration::ZERO, |stream, cost| credit.refund(stream, cost));
+            assert!(credit.streams().eq(debts.0.iter().map(|debt| debt.stream)));
         }
         assert!(credit.streams().len() <= MOST_DEBTS);
+    }
+
+    #[test]
+    fn a_slow_handler_gives_steady_refunds() {
+        let (mut debts, mut refunds) = (Debts::default(), Vec::new());
+        for millis in (0..=300).step_by(20) {
+            debts.add(Stream::default(), 1, Duration::from_millis(millis), |_, cost| {
+                refunds.push((millis, cost))
+            });
+        }
+        assert_eq!(refunds, [(100, 6), (200, 5), (300, 5)]);
     }
 }

@@ -69,6 +69,11 @@ impl Van {
         self.link(peer.index()).map_or(0, |link| link.sender.dropped_requests())
     }
 
+    /// Whether a thread is in the middle of reading or writing a link.
+    pub fn is_link_in_use(&self) -> bool {
+        self.all_links().any(Link::is_in_use)
+    }
+
     pub fn connected_peers(&self) -> Vec<NodeId> {
         self.live_peers(|link| link.pipe().is_some())
     }

@@ -163,6 +163,11 @@ impl Link {
         Ok(())
     }
 
+    /// Whether a thread is in the middle of reading or writing it.
+    pub fn is_in_use(&self) -> bool {
+        self.sender.is_being_written() || self.receiver.try_lock().is_none()
+    }
+
     pub fn unfetched_bytes(&self) -> usize {
         self.unfetched_bytes.load(SeqCst)
     }

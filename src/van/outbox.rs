@@ -11,6 +11,7 @@ use super::credit::{Credit, Debts};
 use crate::error::Result;
 use crate::memory::{Buffer, Lent, Pool, PoolBox, Sections};
 use crate::queue::PriorityQueue;
+use crate::sys::coarse_clock;
 use crate::trace::Departures;
 use crate::wire::frame::{Envelope, Frame, Meta, Stream, VALS, Way};
 
@@ -112,6 +113,8 @@ pub(super) struct Outbox {
     queued_bytes: Arc<AtomicU64>,
     queued: u64,
     is_mid_message: bool,
+    /// How many requests have been written in part.
+    unfinished_requests: usize,
     /// The stream of the request that has started last.
     latest_stream: Stream,
     /// The loans from `first_loan` on. Those that have ended out of turn are `None`.
@@ -141,6 +144,7 @@ impl Outbox {
             queued_bytes,
             queued: 0,
             is_mid_message: false,
+            unfinished_requests: 0,
             latest_stream: Stream::default(),
             loans: VecDeque::with_capacity(queue_capacity),
             first_loan: 0,
@@ -265,6 +269,7 @@ impl Outbox {
         }
         self.note_departures(batch);
         self.is_mid_message = batch.is_mid_message();
+        self.unfinished_requests = batch.unfinished_requests();
     }
 
     fn note_departures(&mut self, batch: &Batch) {
@@ -338,9 +343,10 @@ impl Outbox {
         queued + self.declined.as_ref().map_or(0, PriorityQueue::len)
     }
 
-    /// How many requests wait to be started or fetched.
+    /// How many requests wait to be started, finished or fetched.
     pub fn unsent_requests(&self) -> usize {
         self.unstarted_requests()
+            + self.unfinished_requests
             + self.loans.iter().flatten().filter(|lent| lent.envelope.meta.request).count()
     }
 
@@ -349,6 +355,9 @@ impl Outbox {
         let queue =
             if meta.request { &self.requests[self.queue_of(Some(meta.stream))?] } else { &self.replies };
         let mut pressure = queue.backlog.pressure();
+        if meta.request {
+            pressure.progress += self.credit.refunds(meta.stream);
+        }
         // While a large message is being written, the queue moves up although nothing leaves it. That does not help a
         // stream which waits for credit, unless the message is its own.
         if self.is_mid_message
@@ -425,8 +434,9 @@ impl Outbox {
     /// Counts the peer's requests as handled, and returns whether that staged a refund.
     pub fn count_handled(&mut self, stream: Stream, cost: u64) -> bool {
         let before = self.staged.len();
-        self.debts
-            .add(stream, cost, |stream, refund| Frame::Credit { stream, refund }.encode(&mut self.staged));
+        self.debts.add(stream, cost, coarse_clock(), |stream, refund| {
+            Frame::Credit { stream, refund }.encode(&mut self.staged)
+        });
         self.staged.len() > before
     }
 }

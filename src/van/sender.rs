@@ -249,6 +249,11 @@ impl Sender {
         Some((outbox, state.journal.take()))
     }
 
+    /// Whether a thread is in the middle of a write.
+    pub fn is_being_written(&self) -> bool {
+        self.state.lock().batch.is_none()
+    }
+
     pub fn dropped_requests(&self) -> usize {
         self.state.lock().dropped_requests
     }

@@ -97,6 +97,8 @@ pub(crate) struct Activity {
     pub awaits_reply: bool,
     /// The first key of the request that has waited longest.
     pub awaited_key: Option<u64>,
+    /// Whether any unanswered request is a command, which every node can be sent.
+    pub awaits_command: bool,
     /// Whether a thread is in `Wait`, or a callback is pending.
     pub is_waiting: bool,
     pub runs_user_code: bool,

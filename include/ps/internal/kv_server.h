@@ -85,7 +85,7 @@ class KVServer : public SimpleApp {
     if (!res.keys.empty()) {
       TellDestination(res.vals, &reply.meta);
       reply.memory = MemoryOf(res.vals);
-      reply.meta.is_view = IsView(res.vals);
+      reply.meta.is_view = IsView(res.vals) ? 1 : 0;
       reply.meta.arrays = res.lens.empty() ? 2 : 3;
       reply.meta.types[0] = GetDataType<Key>();
       reply.meta.types[1] = ValueTypeOf<Val>();

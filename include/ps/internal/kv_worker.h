@@ -141,7 +141,6 @@ class KVWorker : public SimpleApp {
     request.value_type = ValueTypeOf<Val>();
     request.value_bytes = sizeof(Val);
     request.pairs = PairsOf(call.keys, call.vals, call.lens);
-    request.is_view = IsView(call.vals);
     TellDestination(call.vals, &request);
 
     SlicedKVs sliced;
@@ -166,7 +165,7 @@ class KVWorker : public SimpleApp {
     static_cast<void>(kept.release());
     int timestamp = 0;
     Check(pslite_submit_lending(obj_->c_handle(), &request, inputs,
-                                inputs != nullptr ? release_inputs : nullptr, &timestamp));
+                                inputs != nullptr ? release_inputs : nullptr, IsView(call.vals), &timestamp));
     return timestamp;
   }
 

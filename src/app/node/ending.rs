@@ -30,6 +30,9 @@ static STARTER: AtomicU32 = AtomicU32::new(0);
 /// The thread whose `exit` ends a node, by its kernel id, since Rust's own may be gone by then.
 static EXITING: OnceLock<Pid> = OnceLock::new();
 
+/// Whether `exit` has been called. Its status then decides, however long the exit takes.
+static HAS_EXIT_BEGUN: AtomicBool = AtomicBool::new(false);
+
 /// What the process needs of a node in order to end it.
 pub(super) struct StartedNode {
     exchange: Arc<Exchange>,
@@ -136,19 +139,35 @@ impl StartedNode {
         // The process will not exit while it runs other nodes that wait for this one.
         let is_awaited_here =
             self.neighbours().any(|node| node.is_running() && !node.is_dropped.load(SeqCst));
-        if self.would_pass_for_success() && !is_awaited_here {
+        let is_undecided = || self.would_pass_for_success() && !HAS_EXIT_BEGUN.load(SeqCst);
+        if is_undecided() && !is_awaited_here {
             self.exchange.log.warn(format_args!(
                 "this node was dropped without being finalized, and fails the job unless its process exits with 0 \
                  within PS_PEER_TIMEOUT. {ADVICE}"
             ));
-            wait_until(self.office.config().peer_timeout, || !self.would_pass_for_success());
+            wait_until(self.office.config().peer_timeout, || !is_undecided());
         }
-        self.end_unconfirmed();
+        if HAS_EXIT_BEGUN.load(SeqCst) {
+            // The exit finds the node only while this thread keeps it.
+            wait_until(None, || !self.is_running());
+        } else {
+            self.end_unconfirmed();
+        }
+    }
+
+    /// The node outlasts its handle, and the arrays that a C program has lent to it may not.
+    fn await_foreign_loans(&self) {
+        let Some(van) = self.exchange.van() else { return };
+        wait_until(None, || {
+            van.ask_for_receipts(&self.exchange);
+            Arc::strong_count(&self.exchange.foreign_loans) == 1 || !self.is_running()
+        });
     }
 
     /// The program has given up its handle of the node.
     pub fn note_dropped(self: Arc<Self>) {
         self.is_dropped.store(true, SeqCst);
+        self.await_foreign_loans();
         if !self.is_running() {
             // Its threads may still have to be ended.
             let _ = self.office.leave(Haste::Prompt);
@@ -192,11 +211,16 @@ pub(crate) fn begin_exit(status: c_int) {
         if status & 0xff != 0 {
             node.office.die(&format!("it exited with status {} without calling Finalize", status & 0xff));
             node.exchange.log.flush();
+        } else if node.exchange.is_calling() {
+            // Its handler may be the caller, for which a worker of this process, leaving first, must not wait.
+            std::mem::forget(node.exchange.finalizations.enter());
+            node.exchange.stop_expecting_handlers();
         }
     }
 }
 
 extern "C" fn at_exit(status: c_int, _: *mut c_void) {
+    HAS_EXIT_BEGUN.store(true, SeqCst);
     if status & 0xff == 0 {
         // The program's own exit hooks and destructors may yet finalize its nodes.
         exit::run_last(finish_exit);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::{Office, Way};
 use crate::config::Role;
@@ -10,7 +10,7 @@ use crate::customer::{Carrier, Wiring};
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::{Group, NodeId};
 use crate::log::list;
-use crate::postoffice::Scheduler;
+use crate::postoffice::{Scheduler, has_passed};
 use crate::van::wait_until;
 use crate::wire::control::ToScheduler;
 use crate::{reclaim, sync};
@@ -25,6 +25,32 @@ pub(crate) enum Haste {
     Thorough,
     /// Briefly: a handler may be waiting for the very thread that leaves.
     Prompt,
+}
+
+/// Measures for how long a thread of this node has kept a link without moving a byte. Reads and writes never wait for
+/// the peer, so a slow one does not show here.
+struct Watchdog {
+    movement: u64,
+    looked: Instant,
+    stuck_for: Duration,
+}
+
+impl Watchdog {
+    fn new() -> Self {
+        Self { movement: 0, looked: Instant::now(), stuck_for: Duration::ZERO }
+    }
+
+    fn look(&mut self, van: &dyn Carrier) -> Duration {
+        let (movement, now) = (van.movement(), Instant::now());
+        if movement == self.movement && van.is_link_in_use() {
+            // A longer step means that the whole process was stopped.
+            self.stuck_for += (now - self.looked).min(BRIEFLY / 10);
+        } else {
+            self.stuck_for = Duration::ZERO;
+        }
+        (self.movement, self.looked) = (movement, now);
+        self.stuck_for
+    }
 }
 
 impl<W: Way> Office<W> {
@@ -67,6 +93,7 @@ impl<W: Way> Office<W> {
         let exchange = &*self.exchange;
         let _finalizing = exchange.finalizations.enter();
         exchange.stop_expecting_handlers();
+        let awaited = exchange.van().map(Carrier::peers_with_backlog).unwrap_or_default();
         wait_until((haste == Haste::Prompt).then_some(BRIEFLY), || {
             exchange.is_drained() || self.check().is_err()
         });
@@ -74,7 +101,7 @@ impl<W: Way> Office<W> {
         if let Some(mut has_left) = self.has_left.try_lock()
             && !std::mem::replace(&mut *has_left, true)
         {
-            self.say_goodbye();
+            self.say_goodbye(awaited);
             self.report_unhandled();
             self.stop();
         }
@@ -82,11 +109,12 @@ impl<W: Way> Office<W> {
         self.check().or_else(|error| if error.kind() == ErrorKind::Abandoned { Ok(()) } else { Err(error) })
     }
 
-    fn say_goodbye(self: &Arc<Self>) {
+    /// `awaited` has the peers for which something was queued when the leave began.
+    fn say_goodbye(self: &Arc<Self>, awaited: Vec<NodeId>) {
         let (exchange, limit) = (&*self.exchange, self.config.peer_timeout);
         if let Ok(Wiring { van, .. }) = exchange.ready() {
             van.rely_on_io_thread();
-            self.send_backlog(&**van);
+            self.send_backlog(&**van, awaited.into_iter().collect());
             W::stop_linking(self);
             if self.check().is_ok() {
                 van.say_goodbye(exchange, None);
@@ -114,12 +142,18 @@ impl<W: Way> Office<W> {
 
     /// Waits until all that is queued has been sent, for as long as the peers live. One that dies or falls silent fails
     /// the job, which ends the wait. One that leaves without taking this node's requests fails the job too.
-    fn send_backlog(self: &Arc<Self>, van: &dyn Carrier) {
-        let (exchange, mut awaited) = (&*self.exchange, BTreeSet::new());
+    fn send_backlog(self: &Arc<Self>, van: &dyn Carrier, mut awaited: BTreeSet<NodeId>) {
+        let (exchange, mut watchdog) = (&*self.exchange, Watchdog::new());
         self.wait_for_peers("leaving, and waiting for the CUDA events of messages to", None, || {
             exchange.gate.peers(true)
         });
         self.wait_for_peers("leaving, and still sending to", None, || {
+            if has_passed(self.config.peer_timeout, watchdog.look(van)) {
+                self.fail(
+                    "it cannot send what it has queued, since one of its threads has stayed in the middle of a transfer \
+                     for PS_PEER_TIMEOUT. A signal handler may have called exit there",
+                );
+            }
             van.ask_for_receipts(exchange);
             let peers = van.peers_with_backlog();
             awaited.extend(&peers);

@@ -170,8 +170,8 @@ impl Pool {
     /// Gives back the memory that the load has stopped using. Call it about once a second. It makes no heap
     /// allocation without RDMA, and no system call unless it gives something back.
     pub fn tick(&self, now: Instant) {
-        // Whoever has the lock may be registering memory, which takes long.
-        let Some(mut backing) = self.backing.try_lock() else { return };
+        // Whoever has either lock may be registering memory, which takes long.
+        let Some(mut backing) = self.backing.try_lock().filter(|_| !Registry::is_busy()) else { return };
         if !backing.decay.has_period_ended(now) {
             return;
         }

@@ -92,8 +92,7 @@ fn looks_stuck(job: &Scheduler) -> bool {
 
 /// For how long none of those who may owe a reply has used CPU or disk.
 fn idle_time(job: &Scheduler) -> Duration {
-    // Any node can be sent a command.
-    let awaits_command = waiters(job).any(|peer| peer.activity.awaited_key.is_none());
+    let awaits_command = waiters(job).any(|peer| peer.activity.awaits_command);
     let may_owe =
         |peer: &&Peer| peer.applicant.role() == Role::Server || awaits_command && !peer.activity.is_waiting;
     let debtors = job.present().map(|(_, peer)| peer).filter(may_owe);

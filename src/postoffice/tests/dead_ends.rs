@@ -36,7 +36,7 @@ fn there_is_no_standstill_while_anything_may_still_end_it() {
         |job| job.node(SERVER).usage.idle_ms = 0,
         |job| job.node(3).activity.is_waiting = false,
         // The command may be for the scheduler, which works.
-        |job| job.node(3).activity.awaited_key = None,
+        |job| job.node(3).activity.awaits_command = true,
     ];
     for change in changes {
         let mut job = at_a_standstill(&[]);

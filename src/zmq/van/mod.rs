@@ -399,6 +399,11 @@ impl Carrier for Van {
         self.ids().filter(|&id| owes(&self.link(id))).collect()
     }
 
+    /// libzmq does not tell when it has written a small message.
+    fn may_be_sending(&self) -> bool {
+        !self.peers_where(|link| link.backlog() > 0 || link.unanswered > 0).is_empty()
+    }
+
     fn peers_with_backlog(&self) -> Vec<NodeId> {
         self.peers_where(|link| link.backlog() > 0 && link.endpoint.is_some())
     }

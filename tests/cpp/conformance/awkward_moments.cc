@@ -71,6 +71,30 @@ CASE(exits_in_a_signal_handler) {
   });
 }
 
+// The signal comes from the copy of a push into the ring.
+CASE(exits_in_a_signal_handler_in_the_middle_of_a_write) {
+  RunNode(nullptr, [](Worker& worker) {
+    std::signal(SIGSEGV, [](int) { std::exit(0); });  // NOLINT(bugprone-signal-handler): programs do this.
+    const Bytes unreadable = Pages(kMedium);
+    Forbid(unreadable);
+    worker.Wait(worker.ZPush({KeyOf(0)}, unreadable));
+  });
+}
+
+CASE(a_joint_process_exits_in_its_handler_with_pushes_queued) {
+  ps::StartPS(0, ps::Node::JOINT, -1, true);
+  Counter pushed;
+  Worker worker(0, 0);
+  Server server(0);
+  server.set_request_handle([&](const Meta&, const Pairs&, Server*) {
+    pushed.Await();
+    std::exit(0);
+  });
+  for (int index = 0; index < 16; ++index) worker.ZPush({KeyOf(0)}, Bytes(kLarge));
+  pushed.Add();
+  Counter().Await();
+}
+
 CASE(exits_while_other_threads_make_requests) {
   RunNode(nullptr, [](Worker& worker) {
     const Keys keys = {KeyOf(0)};

@@ -1,6 +1,7 @@
 // Nodes of the C API, which govern no process, and end in the way that the variant names.
 #include <sys/wait.h>
 
+#include <atomic>
 #include <cstdlib>
 
 #include "job.h"
@@ -51,6 +52,46 @@ CASE(a_c_node_pushes_and_exits_without_waiting) {
   push.pairs.val_bytes = vals.size();
   EXPECT_EQ(pslite_submit(worker, &push, nullptr), PSLITE_OK);
   std::exit(0);
+}
+
+// Its handler lends its one reply, and the program then frees everything and overwrites the values.
+CASE(a_c_server_is_freed_with_a_reply_queued) {
+  static Counter answered;
+  static Bytes vals = Pattern(16 * size_t{kLarge}, 1);
+  static pslite_customer* server = nullptr;
+  static std::atomic<bool> is_released{false};
+  JoinByTheCApi();
+  EXPECT_EQ(pslite_customer_new(c_node, 0, 0, false, &server), PSLITE_OK);
+  const auto handle = [](void*, const pslite_received* pull) {
+    static ps::Key key = 0;
+    pslite_message reply{};
+    reply.meta = pull->message.meta;
+    reply.keys = {&key, sizeof key};
+    reply.vals = {vals.data(), vals.size()};
+    EXPECT_EQ(pslite_respond(server, &reply, nullptr, [](void*) { is_released = true; }), PSLITE_OK);
+    pslite_free(pull->block);
+    answered.Add();
+  };
+  EXPECT_EQ(pslite_customer_set_handler(server, PSLITE_HANDLES_DATA, handle, nullptr, nullptr), PSLITE_OK);
+  answered.Await();
+  pslite_customer_free(server);
+  pslite_node_free(c_node);
+  EXPECT(is_released);
+  std::memset(vals.data(), 0, vals.size());
+}
+
+CASE(pulls_from_the_c_server) {
+  RunNode(nullptr, [](Worker& worker) {
+    Bytes pulled;
+    worker.Wait(worker.ZPull({KeyOf(0)}, &pulled));
+    EXPECT_SAME(pulled, Pattern(16 * size_t{kLarge}, 1));
+  });
+}
+
+CASE(a_freed_c_node_has_a_slow_exit) {
+  EXPECT_EQ(std::atexit([] { std::this_thread::sleep_for(std::chrono::milliseconds(1500)); }), 0);
+  JoinByTheCApi();
+  pslite_node_free(c_node);
 }
 
 CASE(a_c_node_is_finalized_by_an_exit_hook) {

@@ -66,7 +66,7 @@ static void work(Job* job) {
   bad.context = &releases;
   bad.release = count_release;
   show("null keys", pslite_submit(worker, &bad, NULL));
-  show("null handle", pslite_submit_lending(NULL, &bad, &releases, count_release, NULL));
+  show("null handle", pslite_submit_lending(NULL, &bad, &releases, count_release, false, NULL));
   printf("released %d times\n", releases);
 
   request.cmd = kIgnore;

@@ -61,6 +61,22 @@ fn a_signal_handler_may_exit(transport: Transport) {
     }
 }
 
+#[test]
+fn an_exit_on_top_of_a_write_fails_the_job_and_does_not_hang() {
+    let transport = Transport::ShmRing;
+    let plan = Plan::new(transport, 1, 1, "withholds_replies")
+        .set("PS_PEER_TIMEOUT", transport.peer_timeout_seconds());
+    let mut job = plan.cast(Worker(0), "exits_in_a_signal_handler_in_the_middle_of_a_write").start();
+    job.expect_blame(&[(Worker(0), 1), (Server(0), 1)], Worker(0), "in the middle of a transfer");
+}
+
+#[test]
+fn a_worker_does_not_wait_for_the_handler_beside_it_that_has_called_exit() {
+    let plan = Plan::new(Transport::Tcp, 1, 1, "withholds_replies").without(Server(0));
+    let mut job = plan.cast(Worker(0), "a_joint_process_exits_in_its_handler_with_pushes_queued").start();
+    job[Worker(0)].expect_exit(0);
+}
+
 fn other_threads_do_not_turn_an_exit_into_an_abort(transport: Transport) {
     for status in [0, 3].repeat(tries(transport)) {
         let case = format!("exits_while_other_threads_make_requests {status}");

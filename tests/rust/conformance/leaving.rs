@@ -116,3 +116,19 @@ fn a_c_node_is_not_ended_before_the_programs_exit_hooks_or_by_a_childs_exit() {
         expect_no_failure(with_a_c_node(finalizing(Transport::Tcp), Worker(0), case));
     }
 }
+
+#[test]
+fn a_freed_c_server_has_let_go_of_its_replies() {
+    for transport in [Transport::Tcp, Transport::ShmRing] {
+        let plan = finalizing(transport).cast(Worker(0), "pulls_from_the_c_server");
+        expect_no_failure(with_a_c_node(plan, Server(0), "a_c_server_is_freed_with_a_reply_queued"));
+    }
+}
+
+#[test]
+fn a_freed_worker_is_not_given_up_while_its_process_exits() {
+    let mut job = with_a_c_node(finalizing(Transport::Tcp), Worker(0), "a_freed_c_node_has_a_slow_exit");
+    job[Worker(0)].expect_exit(0);
+    assert_eq!(job[Worker(0)].lines_with("was dropped without being finalized"), [""; 0]);
+    expect_no_failure(job);
+}
