@@ -64,6 +64,11 @@ impl Connection {
             keep_alive(flow, peer_timeout, 3)?;
         }
         let (local, peer) = addresses_of(&flows[0])?;
+        if local.ip() == peer.ip() || peer.ip().is_loopback() {
+            // Within a host there is no network to congest, and BBR would pace each packet by a timer. Every kernel has
+            // Reno, and a refusal costs only speed.
+            flows.iter().for_each(|flow| drop(flow.set_tcp_congestion(b"reno")));
+        }
         Ok(Self { number, is_dialled, flows: flows.len() as u8, local, peer })
     }
 }
