@@ -25,6 +25,9 @@ const DEFERRAL: Duration = Duration::from_micros(50);
 const DEFERRAL_IN_BURST: Duration = Duration::from_micros(200);
 /// How often the I/O thread checks that the threads which it stands by for are still polling.
 const STANDBY_TICK: Duration = Duration::from_millis(1);
+/// A node that sends this many messages during one standby is streaming. Its next send or poll is then closer than any
+/// timer, and the tick sees to the stream's last messages.
+const STREAMING_MESSAGES: u64 = 64;
 /// The I/O thread fetches beside a spinning thread while this much is waiting.
 const SHARED_FETCH_BYTES: usize = 512 << 10;
 
@@ -49,6 +52,7 @@ pub(super) struct Driver {
     timer: Timer,
     /// When the latest deferral of output ends.
     deferred_until: Mutex<Option<Instant>>,
+    is_streaming: AtomicBool,
     is_stopped: AtomicBool,
 }
 
@@ -62,6 +66,7 @@ impl Driver {
             doorbell: Doorbell::new()?,
             timer: Timer::new()?,
             deferred_until: Mutex::default(),
+            is_streaming: false.into(),
             is_stopped: false.into(),
         })
     }
@@ -88,6 +93,10 @@ impl Driver {
             drop(until);
             self.timer.ring_after(deferral);
         }
+    }
+
+    pub fn is_streaming(&self) -> bool {
+        self.is_streaming.load(Relaxed)
     }
 
     /// Has the I/O thread watch the links, although a spinner has been here lately.
@@ -246,14 +255,19 @@ impl Van {
 
     /// Sleeps for a tick without watching the links, unless no spinner covers them.
     fn stand_by(&self) -> Option<Waking> {
-        let Driver { duty, doorbell, timer, .. } = &self.driver;
+        let Driver { duty, doorbell, timer, is_streaming, .. } = &self.driver;
         if !duty.begin_standby() {
             duty.end_standby(false);
             return None;
         }
         let has_work = !duty.is_spinning() && self.has_chores();
         let limit = if has_work { Duration::ZERO } else { STANDBY_TICK };
+        let sent = || self.all_links().map(|link| link.sent.messages.load(Relaxed)).sum::<u64>();
+        let sent_before = sent();
         let [rang, expired] = wait_readable([doorbell.as_fd(), timer.as_fd()], Some(limit));
+        if !has_work {
+            is_streaming.store(sent() >= sent_before + STREAMING_MESSAGES, Relaxed);
+        }
         duty.end_standby(!(has_work || rang || expired));
         Some(Waking { rang, expired, has_work })
     }

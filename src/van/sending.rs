@@ -105,7 +105,8 @@ impl Van {
         let is_due =
             is_worth_a_write || matches!(urgency, Urgency::Request | Urgency::FromCallback) && is_first;
         // Setting the timer for it would cost more than a small message, and wake the I/O thread in the middle of a batch.
-        let is_from_batch = matches!(urgency, Urgency::FromCallback | Urgency::FromHandler);
+        let is_from_batch = matches!(urgency, Urgency::FromCallback | Urgency::FromHandler)
+            || urgency == Urgency::Request && self.driver.is_streaming();
         let is_batched = is_from_batch && !is_due && total <= SMALL_BYTES as u64;
         if is_batched && link.pipe().and_then(Pipe::as_tcp).is_some() && self.driver.duty.stands_by() {
             return Ok(());
