@@ -61,7 +61,9 @@ use crate::trace::{Departures, Trace};
 use crate::wire::control::{Holder, Incarnation};
 use crate::wire::frame::Envelope;
 
-pub(crate) use backlog::{Backlog, Pressure, weight_of};
+#[cfg(feature = "zmq")]
+pub(crate) use backlog::Backlog;
+pub(crate) use backlog::{Pressure, weight_of};
 pub(crate) use crew::crew_size;
 pub(crate) use end::{CLOSED_WITHOUT_GOODBYE, End};
 pub(crate) use leave::wait_until;

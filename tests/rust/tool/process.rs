@@ -7,6 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 use tempfile::TempDir;
 
@@ -84,8 +85,13 @@ impl Process {
         Pid::from_raw(self.child.id() as i32)
     }
 
+    /// After `SIGSTOP`, it returns only when every thread has stopped.
     pub fn signal(&self, signal: Signal) {
         kill(self.pid(), signal).unwrap();
+        if signal == Signal::SIGSTOP {
+            let status = waitpid(self.pid(), Some(WaitPidFlag::WUNTRACED));
+            assert!(matches!(status, Ok(WaitStatus::Stopped(..))), "{status:?}");
+        }
     }
 
     #[track_caller]

@@ -84,7 +84,6 @@ fn the_nodes_end_even_if_both_of_the_launchers_processes_are_killed() {
         Process::start(&mut launch("-s 0 -w 1", "echo $PPID >supervisor; echo $$ >>pids; exec sleep 600"));
     let pids = await_pids(&job, 2);
     job.signal(Signal::SIGSTOP);
-    eventually("the launcher has stopped", || state_of(job.pid()) == Some('T'));
     kill(supervisor_of(&job), Signal::SIGKILL).unwrap();
     eventually("all have ended", || living(&pids).is_empty());
 }
