@@ -95,3 +95,18 @@ impl<T, H: Default> Lane<T, H> {
         self.lock().running.is_some_and(|(thread, _)| thread == ThreadId::current())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// While another app streams, a thread that polls never runs out of work, and so would never look by itself.
+    #[test]
+    fn a_thread_that_polls_learns_that_its_empty_lane_is_stopped() {
+        let lane = Lane::<(), ()>::new();
+        lane.start(&mut lane.lock(), ThreadId::current());
+        assert!(!lane.has_news());
+        lane.stop(&mut lane.lock());
+        assert!(lane.has_news());
+    }
+}

@@ -135,46 +135,6 @@ CASE(a_late_reply_to_a_deleted_worker_misses_its_successor) {
   });
 }
 
-CASE(an_app_can_be_deleted_while_another_streams) {
-  constexpr int kRounds = 20;
-  Join();
-  if (ps::IsServer()) {
-    Server streamed(0);
-    streamed.set_request_handle(AcknowledgeAll);
-    for (int app = 1; app <= kRounds; ++app) {
-      // After its one request, this app's thread polls the links, which never run dry.
-      Counter handled;
-      Server brief(app);
-      brief.set_request_handle([&](const Meta& meta, const Pairs&, Server* server) {
-        server->Response(meta);
-        handled.Add();
-      });
-      handled.Await();
-      Pause(2);
-    }
-    Barrier(ps::kWorkerGroup + ps::kServerGroup);
-    return ps::Finalize(0);
-  }
-  if (ps::IsWorker()) {
-    Worker streaming(0, 0);
-    std::atomic<bool> is_over{false};
-    std::thread stream([&] {
-      for (Ints pushes; !is_over; pushes.clear()) {
-        while (pushes.size() < 64) pushes.push_back(streaming.ZPush({KeyOf(0)}, Bytes(kSmall)));
-        streaming.Wait(pushes.front());
-      }
-    });
-    for (int app = 1; app <= kRounds; ++app) {
-      Worker brief(app, 0);
-      brief.Wait(brief.ZPush({KeyOf(0)}, Bytes(kSmall)));
-    }
-    Barrier(ps::kWorkerGroup + ps::kServerGroup);
-    is_over = true;
-    stream.join();
-  }
-  ps::Finalize(0);
-}
-
 // Variant: `slow_handler`, or none if the link is slow.
 CASE(pushes_keep_pace_with_their_receiver) {
   const auto handle = [](const Meta& meta, const Pairs&, Server* server) {

@@ -31,7 +31,6 @@ over_every_transport!(
 // The transport makes no difference to these, or the emulated one would take too long.
 over_tcp_and_shm!(
     a_finished_request_wakes_only_its_own_waiter,
-    an_app_can_be_deleted_while_another_streams,
     a_full_queue_never_waits_for_the_peers_program,
     requests_for_a_missing_app_are_kept_up_to_a_limit,
     a_leaver_outlasts_a_pause_of_the_whole_job,
@@ -52,10 +51,6 @@ fn deleted_workers_leave_nothing_behind(transport: Transport) {
 
 fn a_late_reply_to_a_deleted_worker_misses_its_successor(transport: Transport) {
     pair(transport, "a_late_reply_to_a_deleted_worker_misses_its_successor").start().expect_success();
-}
-
-fn an_app_can_be_deleted_while_another_streams(transport: Transport) {
-    pair(transport, "an_app_can_be_deleted_while_another_streams").start().expect_success();
 }
 
 fn a_slow_handler_slows_the_pusher(transport: Transport) {
