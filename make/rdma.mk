@@ -14,7 +14,8 @@ test-rdma-exhaustive:
 test-rdma: export RDMA_LAB_TIMEOUT ?= 1200
 test-rdma:
 	@scripts/setup.sh test
-	@$(MAKE) $(IN_PARALLEL) all test-programs build-byteps
+	@$(MAKE) $(IN_PARALLEL) all test-programs
+	@$(MAKE) $(IN_PARALLEL) build-byteps
 	$(CARGO_TEST) --config 'target."cfg(all())".runner = ["$(WITH_RDMA)"]' \
 	  --test conformance --test tool --test benchmark -- --ignored rdma $(RDMA_SKIPPED)
 	@if [ -n '$(filter byteps,$(RDMA_LEFT_OUT))' ]; then \
