@@ -9,7 +9,8 @@
 #
 # Settings:     RDMA_LAB_TIMEOUT (seconds, boot included; 600), RDMA_LAB_CPUS (2),
 #               RDMA_LAB_MEM (MiB; 2048)
-# COMMAND gets: RDMA_LAB_DEVICE (verbs device), RDMA_LAB_IFACE, RDMA_LAB_ADDR
+# COMMAND gets: RDMA_LAB_DEVICE (verbs device), RDMA_LAB_IFACE, RDMA_LAB_ADDR, and
+#               RDMA_LAB_OTHER_ADDR, which is local too and can stand for a second host
 # Exit status:  COMMAND's; 124 if time ran out; 125 if the lab itself failed.
 set -Eeuo pipefail
 trap 'exit 125' ERR
@@ -87,13 +88,14 @@ INIT
 guest() {
   set -e
   export PATH=/usr/sbin:/usr/bin:/sbin:/bin
-  local device=rxe0 iface=lab0 addr=192.0.2.1
+  local device=rxe0 iface=lab0 addr=192.0.2.1 other_addr=192.0.2.2
   ln -s /proc/self/fd /dev/fd
   ln -s fd/0 /dev/stdin; ln -s fd/1 /dev/stdout; ln -s fd/2 /dev/stderr
   echo localhost >/proc/sys/kernel/hostname
   ip link set lo up
   ip link add "$iface" mtu 9000 up type dummy
   ip address add "$addr/24" dev "$iface"
+  ip route add local "$other_addr" dev lo
   rdma link add "$device" type rxe netdev "$iface"
   chmod 666 /dev/infiniband/*
   mkfifo -m 666 /run/out /run/err
@@ -102,7 +104,7 @@ guest() {
   set +e
   # shellcheck disable=SC2016 # expanded by the inner shell
   unshare --pid --fork --mount-proc env -i "${caller_env[@]}" \
-    RDMA_LAB_DEVICE="$device" RDMA_LAB_IFACE="$iface" RDMA_LAB_ADDR="$addr" \
+    RDMA_LAB_DEVICE="$device" RDMA_LAB_IFACE="$iface" RDMA_LAB_ADDR="$addr" RDMA_LAB_OTHER_ADDR="$other_addr" \
     /bin/bash -c 'cd "$1" || exit 125; shift; (exec -- "$@"); exit' rdma-lab "$@" \
     </dev/null >/run/out 2>/run/err
   echo $? >/run/lab/status

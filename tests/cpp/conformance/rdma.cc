@@ -59,8 +59,9 @@ CASE(moves_large_values_and_says_what_was_copied) {
   const ps::ext::Statistics warm = run(2);
   const ps::ext::Statistics later = run(kRounds);
   EXPECT_EQ(later.registrations, warm.registrations);
-  Say("copies of each value: " +
-      std::to_string((later.rdma_staged_bytes - warm.rdma_staged_bytes) / kRounds / kMebibyte));
+  // Rounded, since a write is counted only after it has left, which may be after the barrier.
+  const uint64_t each_round = (later.rdma_staged_bytes - warm.rdma_staged_bytes) / kRounds;
+  Say("copies of each value: " + std::to_string((each_round + kMebibyte / 2) / kMebibyte));
   ps::Finalize(0);
 }
 

@@ -63,8 +63,10 @@ fn a_start_that_asks_for_rdma_fails_with_the_reason() {
 
     // The switch binds only between hosts, which these addresses stand for.
     let apart = plan().set("PS_TRANSPORT", "").set("BYTEPS_ENABLE_IPC", 0).set("DMLC_ENABLE_RDMA", 1);
-    let apart = apart.set_on(Worker(0), "DMLC_NODE_HOST", "127.0.0.2");
-    let Ok(address) = std::env::var("RDMA_LAB_ADDR") else { return };
+    let [Ok(address), Ok(other)] = ["RDMA_LAB_ADDR", "RDMA_LAB_OTHER_ADDR"].map(std::env::var) else {
+        return eprintln!("SKIPPED the part between hosts: it needs the lab's two addresses");
+    };
+    let apart = apart.set_on(Worker(0), "DMLC_NODE_HOST", other);
     let apart = apart.root_at(address.parse().unwrap()).set_on(Server(0), "DMLC_NODE_HOST", address);
     let texts = ["DMLC_ENABLE_RDMA=1", "libibverbs cannot be loaded"];
     expect_no_start(with_fault(apart, Worker(0), "absent"), &texts);
