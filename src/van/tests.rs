@@ -283,6 +283,21 @@ fn small_messages_stay_whole_and_in_order_while_a_ring_wraps_and_fills() {
     assert_eq!(sender.van.statistics().bytes_sent, receiver.van.statistics().bytes_received);
 }
 
+/// `lens` has the length of each message that was sent, by timestamp.
+fn expect_whole_and_in_order(sender: &Side, receiver: &Side, lens: Vec<usize>) {
+    let mut received = std::mem::take(&mut *receiver.received.lock());
+    received.sort_by_key(|message| message.meta.rank());
+    assert!(received.is_sorted_by_key(|message| (message.meta.rank(), message.meta.timestamp)));
+    assert_eq!(received.len(), lens.len());
+    for message in received {
+        let expected = content(message.meta.timestamp, lens[message.meta.timestamp as usize]);
+        assert!(
+            [0, 1, 2, 3].map(|section| message.section(section)) == [&[1; 8][..], &expected, &[], b"body"]
+        );
+    }
+    assert_eq!((sender.van.peers_with_backlog(), sender.van.queued_bytes()), (vec![], 0));
+}
+
 proptest! {
     #![proptest_config(crate::seeded_cases())]
 
@@ -299,16 +314,7 @@ proptest! {
             }
         }
         run(&sender, &receiver);
-
-        let mut received = std::mem::take(&mut *receiver.received.lock());
-        received.sort_by_key(|message| message.meta.rank());
-        prop_assert!(received.is_sorted_by_key(|message| (message.meta.rank(), message.meta.timestamp)));
-        prop_assert_eq!(received.len(), sends.len());
-        for message in received {
-            let expected = content(message.meta.timestamp, sends[message.meta.timestamp as usize].0);
-            prop_assert!([0, 1, 2, 3].map(|section| message.section(section)) == [&[1; 8][..], &expected, &[], b"body"]);
-        }
-        prop_assert_eq!((sender.van.peers_with_backlog(), sender.van.queued_bytes()), (vec![], 0));
+        expect_whole_and_in_order(&sender, &receiver, sends.iter().map(|send| send.0).collect());
     }
 
     #[test]

@@ -22,15 +22,6 @@ proptest! {
             }
         }
         run(&sender, &receiver);
-
-        let mut received = std::mem::take(&mut *receiver.received.lock());
-        received.sort_by_key(|message| message.meta.rank());
-        prop_assert!(received.is_sorted_by_key(|message| (message.meta.rank(), message.meta.timestamp)));
-        prop_assert_eq!(received.len(), sends.len());
-        for message in received {
-            let expected = content(message.meta.timestamp, sends[message.meta.timestamp as usize].0);
-            prop_assert!([0, 1, 2, 3].map(|section| message.section(section)) == [&[1; 8][..], &expected, &[], b"body"]);
-        }
-        prop_assert_eq!((sender.van.peers_with_backlog(), sender.van.queued_bytes()), (vec![], 0));
+        expect_whole_and_in_order(&sender, &receiver, sends.iter().map(|send| send.0).collect());
     }
 }
