@@ -52,7 +52,11 @@ CASE(moves_large_values_and_says_what_was_copied) {
   }
   const auto run = [&](int rounds) {
     Barrier(ps::kWorkerGroup + ps::kServerGroup);
-    for (int round = 0; round < rounds && worker; ++round) ExpectRoundTrip(*worker, pushed, pulled, round);
+    for (int round = 0; round < rounds && worker; ++round) {
+      ExpectRoundTrip(*worker, pushed, pulled, round);
+      // A receive buffer is free only once the server has learned that its reply was read.
+      worker->Wait(worker->ZPush(Keys{KeyOf(0) + 1}, Bytes(1)));
+    }
     Barrier(ps::kWorkerGroup + ps::kServerGroup);
     return ps::ext::GetStatistics();
   };
