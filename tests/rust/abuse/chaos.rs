@@ -98,7 +98,14 @@ fn run(scenario: &Scenario) -> Outcome {
     if blow != Blow::Fatal || replacement.is_some() {
         assert_eq!(errors, [""; 0], "the job should have survived");
     }
-    others.iter().map(|(_, process)| process).chain([&struck]).for_each(|process| job.expect_route(process));
+    // A link that is shut down before the peer's greeting never learns which path the peer takes.
+    if fault != Fault::Close || blow != Blow::Fatal {
+        others
+            .iter()
+            .map(|(_, process)| process)
+            .chain([&struck])
+            .for_each(|process| job.expect_route(process));
+    }
     job.expect_no_leftovers();
     match blow {
         Blow::Missed => Outcome::Missed,
