@@ -1,5 +1,6 @@
 //! What the library needs from the process and the host.
 
+mod abstract_name;
 mod altname;
 mod cache;
 mod clock;
@@ -17,6 +18,7 @@ mod tcp;
 
 use nix::sys::signal::{SigSet, Signal};
 
+pub(crate) use abstract_name::AbstractName;
 pub(crate) use cache::{LINE_BYTES, prefetch_to_write};
 pub(crate) use clock::coarse_clock;
 pub(crate) use file_lock::FileLock;

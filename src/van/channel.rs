@@ -74,6 +74,11 @@ pub(super) fn addresses_of(socket: &Socket) -> io::Result<(SocketAddr, SocketAdd
     both.ok_or(ErrorKind::AddrNotAvailable.into())
 }
 
+/// Whether a connection between these addresses stays on this host.
+pub(super) fn is_within_host(local: SocketAddr, peer: SocketAddr) -> bool {
+    local.ip() == peer.ip() || peer.ip().is_loopback()
+}
+
 /// Whether a connection that was there has broken, so that another may well work.
 pub(crate) fn is_hiccup(cause: &io::Error) -> bool {
     use ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, NotConnected, UnexpectedEof};
@@ -147,7 +152,7 @@ impl Channel {
 
     /// Whether it leads to another host.
     pub fn is_remote(&self) -> bool {
-        self.addresses().is_some_and(|(here, there)| here.ip() != there.ip() && !there.ip().is_loopback())
+        self.addresses().is_some_and(|(here, there)| !is_within_host(here, there))
     }
 
     /// Unlike `addresses`, this does not change with a reset.

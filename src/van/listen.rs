@@ -12,13 +12,13 @@ use socket2::{Domain, SockAddr, Socket};
 #[cfg(feature = "zmq")]
 pub(crate) use self::address::LOOPBACK_ADVICE;
 pub(crate) use self::address::{dial_advice, fixed_address, isolation_warning};
-use self::confinement::{Mark, is_marked};
+use self::confinement::{is_marked, mark};
 use super::channel::{new_socket, plain, tune_tcp};
 use super::connect::own_users_pid;
 use crate::config::{Config, Transport};
 use crate::error::{Error, Result};
 use crate::log::Log;
-use crate::sys::{Guarded, interfaces, random, reserve_standard_descriptors};
+use crate::sys::{AbstractName, Guarded, interfaces, random, reserve_standard_descriptors};
 use crate::wire::control::{Endpoints, LocalEndpoint};
 
 /// The kernel lowers it to its own limit.
@@ -30,7 +30,7 @@ pub(crate) fn local_address(endpoint: LocalEndpoint) -> SockAddr {
 
 pub(crate) struct Listener {
     /// On a scheduler that keeps to loopback. It is dropped first, so that the port's next owner can set its own.
-    _mark: Option<Mark>,
+    _mark: Option<AbstractName>,
     socket: Guarded<Socket>,
 }
 
@@ -63,7 +63,7 @@ impl Listener {
     pub fn for_scheduler(config: &Config) -> Result<Self> {
         let only = config.loopback_root();
         // Without the mark the job still runs, with its workers and servers listening on every address.
-        let mark = only.and_then(|only| Mark::new(SocketAddr::new(only, config.root_port)).ok());
+        let mark = only.and_then(|only| mark(SocketAddr::new(only, config.root_port)).ok());
         let listener = Self::tcp(only, config.root_port).map_err(|cause| {
             let hint = if cause.kind() == ErrorKind::AddrInUse {
                 ". Is another job's scheduler using it? Stop that, or give this job another port"

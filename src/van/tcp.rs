@@ -16,7 +16,7 @@ use self::stripes::{Cursor, STRIPE_BYTES, clip, clip_mut};
 use self::unsent::UnsentLimit;
 use self::watch::Watch;
 use super::End;
-use super::channel::addresses_of;
+use super::channel::{addresses_of, is_within_host};
 use super::pipe::Pipe;
 use super::socket::LinkSocket;
 use crate::status::Route;
@@ -64,7 +64,7 @@ impl Connection {
             keep_alive(flow, peer_timeout, 3)?;
         }
         let (local, peer) = addresses_of(&flows[0])?;
-        if local.ip() == peer.ip() || peer.ip().is_loopback() {
+        if is_within_host(local, peer) {
             // Within a host there is no network to congest, and BBR would pace each packet by a timer. Every kernel has
             // Reno, and a refusal costs only speed.
             flows.iter().for_each(|flow| drop(flow.set_tcp_congestion(b"reno")));

@@ -4,7 +4,7 @@
 //! the peer was known to live, and sees it gone now.
 
 use std::collections::BTreeMap;
-use std::io::{self, ErrorKind};
+use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -12,11 +12,11 @@ use std::path::Path;
 use nix::errno::Errno;
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
-use socket2::{Domain, SockAddr, Socket, Type};
+use socket2::Domain;
 
 use super::procfs::{self, Stat};
 use crate::id::NodeId;
-use crate::sys::{Guarded, random, reserve_standard_descriptors};
+use crate::sys::{AbstractName, random};
 use crate::van::channel::new_socket;
 use crate::wire::control::{Fingerprint, Process, Seat};
 
@@ -36,7 +36,7 @@ impl Sign {
     fn is_there(self) -> Option<bool> {
         match self {
             Self::Pid { pid, started } => is_pid_running(pid, started),
-            Self::Socket(name) => is_socket_bound(name),
+            Self::Socket(number) => AbstractName::is_held(&socket_name(number)),
             Self::Port(address) => is_port_taken(address),
         }
     }
@@ -52,14 +52,6 @@ fn is_pid_running(pid: u32, started: u64) -> Option<bool> {
     }
 }
 
-fn is_socket_bound(name: u64) -> Option<bool> {
-    match datagram_socket().ok()?.connect(&socket_address(name)) {
-        Ok(()) => Some(true),
-        Err(cause) if cause.kind() == ErrorKind::ConnectionRefused => Some(false),
-        Err(_) => None,
-    }
-}
-
 /// Binding with `SO_REUSEADDR` fails only for a listener, and keeps no replacement from taking the port.
 fn is_port_taken(address: SocketAddr) -> Option<bool> {
     let socket = new_socket(Domain::for_address(address)).ok()?;
@@ -71,13 +63,8 @@ fn is_port_taken(address: SocketAddr) -> Option<bool> {
     }
 }
 
-fn datagram_socket() -> io::Result<Socket> {
-    reserve_standard_descriptors();
-    Socket::new(Domain::UNIX, Type::DGRAM, None)
-}
-
-fn socket_address(name: u64) -> SockAddr {
-    SockAddr::unix(format!("\0pslite-alive-{name:016x}")).expect("the name is short")
+fn socket_name(number: u64) -> String {
+    format!("pslite-alive-{number:016x}")
 }
 
 fn own_fingerprint() -> Option<Fingerprint> {
@@ -90,18 +77,11 @@ fn own_fingerprint() -> Option<Fingerprint> {
     })
 }
 
-/// Nothing is ever sent to it.
-fn bind_own_socket(name: u64) -> io::Result<Guarded<Socket>> {
-    let socket = Guarded::new(datagram_socket()?);
-    socket.bind(&socket_address(name))?;
-    Ok(socket)
-}
-
 /// The peers whose end this host's kernel would show.
 pub(crate) struct Neighbours {
     /// `None` without `/proc`. Deaths then show only by a timeout.
     own: Option<Fingerprint>,
-    _own_socket: Option<Guarded<Socket>>,
+    _own_socket: Option<AbstractName>,
     signs: BTreeMap<NodeId, Vec<Sign>>,
 }
 
@@ -110,7 +90,7 @@ impl Neighbours {
         let own = own_fingerprint();
         Self {
             own,
-            _own_socket: own.and_then(|own| bind_own_socket(own.socket).ok()),
+            _own_socket: own.and_then(|own| AbstractName::hold(&socket_name(own.socket)).ok()),
             signs: BTreeMap::new(),
         }
     }
