@@ -33,6 +33,7 @@ pub(crate) trait Carrier: Send + Sync {
     fn stop(&self);
 
     fn movement(&self) -> u64;
+    fn messages_sent(&self) -> u64;
     fn statistics(&self) -> Statistics;
     fn links(&self, roster: &Roster) -> Vec<LinkInfo>;
     fn summary(&self) -> String;
@@ -91,6 +92,7 @@ impl Carrier for Van {
         fn say_goodbye(exchange: &Exchange, failure: Option<&str>);
         fn stop();
         fn movement() -> u64;
+        fn messages_sent() -> u64;
         fn statistics() -> Statistics;
         fn links(roster: &Roster) -> Vec<LinkInfo>;
         fn summary() -> String;

@@ -64,7 +64,7 @@ impl Exchange {
     pub fn scan(&self, now: Instant) -> (Activity, Waits) {
         let mut activity =
             Activity { movement: self.van().map_or(0, |van| van.movement()), ..Activity::default() };
-        activity.has_sent = self.van().is_some_and(|van| van.statistics().messages_sent > 0);
+        activity.has_sent = self.van().is_some_and(|van| van.messages_sent() > 0);
         let mut waits = Waits::default();
         for mailbox in self.mailboxes() {
             let rank = |request: &mut Request| {

@@ -262,11 +262,10 @@ impl Van {
         }
         let has_work = !duty.is_spinning() && self.has_chores();
         let limit = if has_work { Duration::ZERO } else { STANDBY_TICK };
-        let sent = || self.all_links().map(|link| link.sent.messages.load(Relaxed)).sum::<u64>();
-        let sent_before = sent();
+        let sent_before = self.messages_sent();
         let [rang, expired] = wait_readable([doorbell.as_fd(), timer.as_fd()], Some(limit));
         if !has_work {
-            is_streaming.store(sent() >= sent_before + STREAMING_MESSAGES, Relaxed);
+            is_streaming.store(self.messages_sent() >= sent_before + STREAMING_MESSAGES, Relaxed);
         }
         duty.end_standby(!(has_work || rang || expired));
         Some(Waking { rang, expired, has_work })

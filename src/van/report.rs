@@ -51,7 +51,7 @@ impl Van {
     pub fn statistics(&self) -> Statistics {
         let sum = |of: fn(&Link) -> u64| self.all_links().map(of).sum();
         Statistics {
-            messages_sent: sum(|link| link.sent.messages.load(Relaxed)),
+            messages_sent: self.messages_sent(),
             messages_received: sum(|link| link.received.messages.load(Relaxed)),
             bytes_sent: sum(|link| link.sent.bytes.load(Relaxed)),
             bytes_received: sum(|link| link.received.bytes.load(Relaxed)),
@@ -98,6 +98,10 @@ impl Van {
     /// Changes whenever a link moves bytes.
     pub fn movement(&self) -> u64 {
         self.all_links().map(|link| link.sender.bytes.load(Relaxed) + link.bytes_read.load(Relaxed)).sum()
+    }
+
+    pub fn messages_sent(&self) -> u64 {
+        self.all_links().map(|link| link.sent.messages.load(Relaxed)).sum()
     }
 
     /// The transports in use with their peers, such as "shm (direct) to server 0; tcp on eth0 to server 1".

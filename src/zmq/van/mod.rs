@@ -442,6 +442,10 @@ impl Carrier for Van {
         (2 * messages_sent + messages_received).wrapping_sub(backlog as u64)
     }
 
+    fn messages_sent(&self) -> u64 {
+        self.peers.iter().map(|peer| peer.sent.messages.load(Relaxed)).sum()
+    }
+
     fn statistics(&self) -> Statistics {
         self.totals()
     }
