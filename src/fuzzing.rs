@@ -4,9 +4,9 @@ use std::fmt::Debug;
 
 use borsh::{BorshDeserialize, BorshSerialize};
 
-use crate::config::table::ALL;
-use crate::config::{Config, ZmqWire};
-use crate::wire::control::{Answer, Credential, Greeting, Letter, ToScheduler};
+use crate::base::config::table::ALL;
+use crate::base::config::{Config, ZmqWire};
+use crate::wire::control::{Answer, ControlMessage, Credential, Greeting, ToScheduler};
 use crate::wire::frame::Frame;
 use crate::wire::packet;
 
@@ -48,7 +48,7 @@ pub fn control(bytes: &[u8]) {
         [b"PSrs", &packet::VERSION.to_le_bytes()[..], &(bytes.len() as u32).to_le_bytes(), bytes].concat();
     assert_eq!(packet::missing(&whole, bytes.len()), Ok(0));
     check::<Answer>(&whole);
-    check::<Letter<ToScheduler>>(&whole);
+    check::<ControlMessage<ToScheduler>>(&whole);
     check::<codec::Annex>(&whole);
     let credential = match check(&whole) {
         Some(Greeting::Knock(nonce)) => Some(Credential::Knock(nonce)),
@@ -93,5 +93,8 @@ pub fn settings(bytes: &[u8]) {
             }
             Err(error) => error.to_string(),
         };
-    assert!(!said.contains(|letter: char| letter.is_control() && letter != '\n'), "{said:?}");
+    assert!(
+        !said.contains(|control_message: char| control_message.is_control() && control_message != '\n'),
+        "{said:?}"
+    );
 }

@@ -34,49 +34,35 @@
 #[cfg(test)]
 extern crate self as pslite_rs;
 
-mod app;
-mod config;
-mod cuda;
+mod api;
+mod backend;
+mod base;
 mod customer;
+mod diag;
 #[cfg(feature = "tool")]
 #[doc(hidden)]
 pub mod doctor;
-mod error;
 mod ffi;
 #[cfg(fuzzing)]
 pub mod fuzzing;
-mod id;
-mod latest;
-mod log;
+mod gpu;
 mod memory;
+mod message;
 mod postoffice;
-mod queue;
-mod reclaim;
-mod status;
-mod sync;
-mod sys;
-mod trace;
+mod transport;
 mod van;
-mod verbs;
 mod wire;
 #[cfg(feature = "zmq")]
 mod zmq;
 
-pub use app::{
+pub use api::{
     Batch, Command, GpuArray, GpuBatch, Identity, Key, Node, Operation, Options, Origin, Pairs, Received,
     Responder, Server, SimpleApp, Tensor, TensorBatch, Worker, key_range,
 };
-pub use config::{Config, ConfigError, Role};
-pub use error::{Error, ErrorKind, Result};
-pub use id::{Group, NodeId, Target};
-pub use status::{
+pub use base::config::{Config, ConfigError, Role};
+pub use base::error::{Error, ErrorKind, Result};
+pub use base::id::{Group, NodeId, Target};
+pub use wire::status::{
     BarrierStatus, GpuPath, GpuTraffic, JobPhase, JobStatus, LinkInfo, NodeReport, NodeState, NodeStatus,
     PendingRequest, Route, Statistics,
 };
-
-/// The same cases on every run, so that a failure is never a matter of luck.
-#[cfg(test)]
-fn seeded_cases() -> proptest::test_runner::Config {
-    use proptest::test_runner::{Config, RngSeed};
-    Config { rng_seed: RngSeed::Fixed(0x70_73), failure_persistence: None, ..Config::default() }
-}

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::dispatch::{CALLER, Caller};
-use super::{Exchange, Wiring};
-use crate::id::NodeId;
-use crate::sync::Mutex;
-use crate::van::Pressure;
+use super::{JobView, Router};
+use crate::backend::Pressure;
+use crate::base::id::NodeId;
+use crate::base::sync::Mutex;
 use crate::wire::frame::Meta;
 
 /// A peer that takes nothing for this long has stopped, and may be waiting for the very thread that sends.
@@ -25,45 +25,45 @@ pub(super) struct Backpressure {
 impl Backpressure {
     /// Blocks until a message may be queued.
     #[inline]
-    pub fn admit(&self, exchange: &Exchange, wiring: &Wiring, peer: NodeId, meta: &Meta) {
-        if is_past(wiring, wiring.send_queue_bytes) {
-            self.wait_for_room(exchange, wiring, peer, meta);
+    pub fn admit(&self, router: &Router, job_view: &JobView, peer: NodeId, meta: &Meta) {
+        if is_past(job_view, job_view.send_queue_bytes) {
+            self.wait_for_room(router, job_view, peer, meta);
         }
     }
 
     #[cold]
-    fn wait_for_room(&self, exchange: &Exchange, wiring: &Wiring, peer: NodeId, meta: &Meta) {
+    fn wait_for_room(&self, router: &Router, job_view: &JobView, peer: NodeId, meta: &Meta) {
         // A handler is held back between its calls, where it holds none of the program's locks. Only one that answers
         // many requests in a call gets this far past the bound.
         let is_handlers_reply = !meta.request && CALLER.get() == Caller::Handler;
-        let bound = wiring.send_queue_bytes.saturating_mul(if is_handlers_reply { 2 } else { 1 });
-        while let Some(pause) = self.pause(exchange, wiring, peer, meta, bound) {
-            exchange.while_expecting(|| std::thread::sleep(pause));
+        let bound = job_view.send_queue_bytes.saturating_mul(if is_handlers_reply { 2 } else { 1 });
+        while let Some(pause) = self.pause(router, job_view, peer, meta, bound) {
+            router.while_expecting(|| std::thread::sleep(pause));
         }
     }
 
     /// How long the handler sleeps before it asks again whether it may take this request. `None` if it may.
     #[inline]
-    pub fn hold_back(&self, exchange: &Exchange, sender: NodeId, request: &Meta) -> Option<Duration> {
-        let wiring = exchange.wiring().filter(|wiring| is_past(wiring, wiring.send_queue_bytes))?;
-        self.pause(exchange, wiring, sender, &request.reply(), wiring.send_queue_bytes)
+    pub fn hold_back(&self, router: &Router, sender: NodeId, request: &Meta) -> Option<Duration> {
+        let job_view = router.job_view().filter(|job_view| is_past(job_view, job_view.send_queue_bytes))?;
+        self.pause(router, job_view, sender, &request.reply(), job_view.send_queue_bytes)
     }
 
     #[cold]
     fn pause(
         &self,
-        exchange: &Exchange,
-        wiring: &Wiring,
+        router: &Router,
+        job_view: &JobView,
         peer: NodeId,
         meta: &Meta,
         bound: u64,
     ) -> Option<Duration> {
-        if !is_past(wiring, bound) || exchange.closed().is_some() {
+        if !is_past(job_view, bound) || router.closed().is_some() {
             return None;
         }
-        let Pressure { bytes, progress } = wiring.van.pressure(peer, meta)?;
+        let Pressure { bytes, progress } = job_view.van.pressure(peer, meta)?;
         // A link that keeps up is not slowed for the queues of others.
-        if bytes < bound / wiring.roster.workers.len().max(wiring.roster.servers.len()).max(16) as u64 {
+        if bytes < bound / job_view.roster.workers.len().max(job_view.roster.servers.len()).max(16) as u64 {
             return None;
         }
         let standstill = self.standstill(peer, meta, progress);
@@ -72,18 +72,18 @@ impl Backpressure {
         } else if standstill >= PATIENCE {
             "it has taken none of them for a second, and may be waiting for this node"
         } else {
-            match wiring.van.queued_around(meta.priority) {
+            match job_view.van.queued_around(meta.priority) {
                 (_, ahead) if ahead >= bound => return Some((standstill / 4).clamp(PAUSES[0], PAUSES[1])),
                 (behind, ahead) if behind + ahead < bound => return None,
                 _ => "the next has a higher priority, and so does not wait for them",
             }
         };
-        exchange.full_queue_warning.call_once(|| {
-            exchange.log.warn(format_args!(
+        router.full_queue_warning.call_once(|| {
+            router.log.warn(format_args!(
                 "unsent messages keep more than PS_SEND_QUEUE_BYTES={} alive, and the queue to {} goes on growing: \
                  {reason}. This is said once",
-                wiring.send_queue_bytes,
-                wiring.describe(peer)
+                job_view.send_queue_bytes,
+                job_view.describe(peer)
             ))
         });
         None
@@ -100,20 +100,20 @@ impl Backpressure {
     }
 }
 
-impl Exchange {
+impl Router {
     /// Blocks until a message of a program's own protocol may be queued. It is paced with the app that it comes from.
-    pub fn await_room(&self, wiring: &Wiring, peer: NodeId, meta: &Meta) {
+    pub fn await_room(&self, job_view: &JobView, peer: NodeId, meta: &Meta) {
         let sender = if meta.request { meta.stream } else { self.recipient(meta.stream) };
-        if is_past(wiring, wiring.send_queue_bytes)
-            && let Some(mailbox) = self.apps.get(sender)
+        if is_past(job_view, job_view.send_queue_bytes)
+            && let Some(endpoint) = self.apps.get(sender)
         {
-            mailbox.backpressure.wait_for_room(self, wiring, peer, meta);
+            endpoint.backpressure.wait_for_room(self, job_view, peer, meta);
         }
     }
 }
 
 /// A bound of 0 is none.
 #[inline]
-fn is_past(wiring: &Wiring, bound: u64) -> bool {
-    bound > 0 && wiring.van.queued_bytes() >= bound
+fn is_past(job_view: &JobView, bound: u64) -> bool {
+    bound > 0 && job_view.van.queued_bytes() >= bound
 }

@@ -7,14 +7,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use super::grace::{self, Progress};
+use super::endpoint::{Completion, Endpoint, Handler, Incoming, RequestHandlers};
+use super::grace::Progress;
 use super::lane::LaneState;
-use super::mailbox::{Completion, Handler, Incoming, Mailbox, RequestHandlers};
-use super::{Event, Exchange};
-use crate::error::{ErrorKind, panic_text};
-use crate::sync::ThreadId;
-use crate::trace::Step;
-use crate::van::{Message, Urgency};
+use super::{Event, Router, grace};
+use crate::backend::Urgency;
+use crate::base::error::{ErrorKind, panic_text};
+use crate::base::sync::ThreadId;
+use crate::diag::trace::Step;
+use crate::message::Message;
 
 /// What kind of thread calls the library.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,7 +39,7 @@ enum Verdict {
     HoldBack(Duration),
 }
 
-impl Exchange {
+impl Router {
     fn run_guarded(&self, what: &str, code: impl FnOnce()) {
         if let Err(panic) = catch_unwind(AssertUnwindSafe(code)) {
             self.notify(Event::Fail(format!("{what} panicked: {}", panic_text(&*panic))));
@@ -56,22 +57,22 @@ impl Exchange {
     }
 
     fn progress(&self) -> Progress {
-        let retirements = || self.mailboxes().map(|mailbox| mailbox.retirements.load(Relaxed)).sum();
+        let retirements = || self.endpoints().map(|endpoint| endpoint.retirements.load(Relaxed)).sum();
         Progress {
             barriers_passed: self.barriers.ended(),
             is_in_barrier: self.barriers.is_under_way() || self.finalizations.is_under_way(),
-            waits_at: self.mailboxes().any(|mailbox| mailbox.is_waited_on()).then(retirements),
+            waits_at: self.endpoints().any(|endpoint| endpoint.is_waited_on()).then(retirements),
         }
     }
 
     /// What to do about the next request.
-    fn judge(&self, mailbox: &Mailbox, lane: &LaneState<Incoming, RequestHandlers>) -> Verdict {
+    fn judge(&self, endpoint: &Endpoint, lane: &LaneState<Incoming, RequestHandlers>) -> Verdict {
         let Some(Incoming { message, .. }) = lane.queue.peek().filter(|_| self.closed().is_none()) else {
             return Verdict::Wait;
         };
         match if message.meta.command { &lane.handlers.command } else { &lane.handlers.data } {
             _ if message.meta.fence => Verdict::Acknowledge,
-            Some(handler) => match mailbox.backpressure.hold_back(self, message.sender, &message.meta) {
+            Some(handler) => match endpoint.backpressure.hold_back(self, message.sender, &message.meta) {
                 Some(pause) => Verdict::HoldBack(pause),
                 None => Verdict::Handle(handler.clone()),
             },
@@ -81,12 +82,12 @@ impl Exchange {
         }
     }
 
-    pub(super) fn run_handlers(&self, mailbox: &Arc<Mailbox>) {
+    pub(super) fn run_handlers(&self, endpoint: &Arc<Endpoint>) {
         CALLER.set(Caller::Handler);
-        let (lane, me) = (&mailbox.requests, ThreadId::current());
+        let (lane, me) = (&endpoint.requests, ThreadId::current());
         let (mut state, mut may_spin) = (lane.lock(), false);
         while state.thread == Some(me) {
-            let verdict = self.judge(mailbox, &state);
+            let verdict = self.judge(endpoint, &state);
             state.handlers.lacks_command_handler = matches!(verdict, Verdict::AwaitCommandHandler);
             let handler = match verdict {
                 Verdict::Handle(handler) => Some(handler),
@@ -102,7 +103,7 @@ impl Exchange {
                     continue;
                 }
                 Verdict::AwaitCommandHandler => {
-                    // The list of mailboxes may not be locked under a lane.
+                    // The list of endpoints may not be locked under a lane.
                     drop(lane.sleep(state, Some(grace::TICK)));
                     let progress = self.progress();
                     state = lane.lock();
@@ -121,10 +122,10 @@ impl Exchange {
             let traced = self.trace().map(|trace| (trace, message.sender, message.meta));
             traced.as_ref().inspect(|(trace, sender, meta)| trace.note(Step::HandlerCalled, *sender, meta));
             if let Some(handler) = handler {
-                self.handle(mailbox, handler, message);
+                self.handle(endpoint, handler, message);
             } else {
                 if !message.meta.fence {
-                    let (head, sender, app) = (message.meta.head, message.sender, mailbox.stream);
+                    let (head, sender, app) = (message.meta.head, message.sender, endpoint.stream);
                     self.warn_often(format_args!(
                         "the command {head} from {sender} gets an empty reply, since {app} has no handler for commands"
                     ));
@@ -138,10 +139,10 @@ impl Exchange {
         }
     }
 
-    fn handle(&self, mailbox: &Mailbox, handler: Handler, mut request: Message) {
+    fn handle(&self, endpoint: &Endpoint, handler: Handler, mut request: Message) {
         // Its buffer may have been given since it arrived.
-        mailbox.landings.claim(&self.pool, &mut request, || false);
-        match request.settle(&self.pool) {
+        endpoint.receive_buffers.claim(&self.memory, &mut request, || false);
+        match request.settle(&self.memory) {
             Ok(_claim) => self.run_guarded("a request handler", move || handler(request)),
             Err(error) if error.kind() == ErrorKind::Misuse => {
                 self.refuse(&request, error.message(), Urgency::Now)
@@ -150,20 +151,20 @@ impl Exchange {
         }
     }
 
-    pub(super) fn run_callbacks(&self, mailbox: &Arc<Mailbox>) {
+    pub(super) fn run_callbacks(&self, endpoint: &Arc<Endpoint>) {
         CALLER.set(Caller::Callback);
-        let (lane, me) = (&mailbox.completions, ThreadId::current());
-        let is_owed = || mailbox.callbacks_owed.load(Relaxed) > 0;
+        let (lane, me) = (&endpoint.completions, ThreadId::current());
+        let is_owed = || endpoint.callbacks_owed.load(Relaxed) > 0;
         let (mut state, mut may_spin) = (lane.lock(), false);
         loop {
             if let Some(completion) = lane.begin(&mut state, me) {
                 let handler =
                     matches!(completion, Completion::Reply(_)).then(|| state.handlers.clone()).flatten();
                 drop(state);
-                if mailbox.is_expecting.load(Relaxed) && mailbox.is_expecting.swap(false, Relaxed) {
+                if endpoint.is_expecting.load(Relaxed) && endpoint.is_expecting.swap(false, Relaxed) {
                     self.van().inspect(|van| van.expect_less());
                 }
-                self.complete(mailbox, completion, handler);
+                self.complete(endpoint, completion, handler);
                 (state, may_spin) = (lane.lock(), true);
                 state.running = None;
             } else if state.thread != Some(me) {
@@ -177,7 +178,7 @@ impl Exchange {
                 self.spin(|| lane.has_news());
                 state = lane.lock();
             } else {
-                if is_owed() && !mailbox.is_expecting.swap(true, Relaxed) {
+                if is_owed() && !endpoint.is_expecting.swap(true, Relaxed) {
                     self.van().inspect(|van| van.expect_more_now());
                 }
                 state = lane.sleep(state, None);
@@ -185,25 +186,25 @@ impl Exchange {
         }
     }
 
-    fn complete(&self, mailbox: &Arc<Mailbox>, completion: Completion, handler: Option<Handler>) {
+    fn complete(&self, endpoint: &Arc<Endpoint>, completion: Completion, handler: Option<Handler>) {
         match completion {
             Completion::Reply(reply) => {
                 let timestamp = reply.meta.timestamp;
                 if let Some(handler) = handler {
                     self.run_guarded("a response handler", move || handler(reply));
                 }
-                mailbox.count_handled(timestamp, 1);
+                endpoint.count_handled(timestamp, 1);
             }
             Completion::Callback(mut request) => {
-                request.join(&self.pool);
+                request.join(&self.memory);
                 let (timestamp, error) = (request.timestamp, request.error.clone());
                 if let Some(error) = error.as_ref().filter(|error| error.kind() == ErrorKind::BadReply) {
                     self.log.error(error);
                 }
                 let result = error.clone().map_or(Ok(()), Err);
                 self.run_guarded("a callback", move || request.task.call_back(result));
-                mailbox.callbacks_owed.fetch_sub(1, Relaxed);
-                mailbox.retire(timestamp, error);
+                endpoint.callbacks_owed.fetch_sub(1, Relaxed);
+                endpoint.retire(timestamp, error);
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use crate::error::Error;
+use crate::base::error::Error;
 
 /// How many errors are kept whole.
 const RECENT: usize = 4096;

@@ -7,13 +7,13 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::{Duration, Instant};
 
-use super::{Event, Exchange, Wiring};
-use crate::cuda::Events;
-use crate::error::Result;
-use crate::id::NodeId;
-use crate::memory::Lent;
-use crate::sync::{Condvar, Mutex};
-use crate::van::{Payload, Urgency};
+use super::{Event, JobView, Router};
+use crate::backend::Urgency;
+use crate::base::error::Result;
+use crate::base::id::NodeId;
+use crate::base::sync::{Condvar, Mutex};
+use crate::gpu::Events;
+use crate::message::{Lent, Payload};
 use crate::wire::frame::{KEYS, Meta, Stream};
 
 /// Events are looked at after an eighth of the time since the last news, within these bounds.
@@ -117,7 +117,7 @@ impl Gate {
     }
 }
 
-impl Exchange {
+impl Router {
     /// Has the control thread start `ps-gpu`, once.
     pub fn need_gpu_thread(&self) {
         if !self.gate.has_thread.load(Relaxed) && !self.gate.has_thread.swap(true, Relaxed) {
@@ -126,12 +126,12 @@ impl Exchange {
     }
 
     pub(super) fn hold(&self, peer: NodeId, meta: Meta, payload: Payload<'_>, events: Events) -> Result<()> {
-        let message = Some(payload.into_lent(&self.pool)?);
+        let message = Some(payload.into_lent(&self.memory)?);
         let mut state = self.gate.state.lock();
         if !state.is_closed {
             let grows = state.held.len() == state.held.capacity();
             state.held.reserve(if grows { FIRST_CAPACITY } else { 0 });
-            self.pool.count_growth(grows);
+            self.memory.pool.count_growth(grows);
             state.held.push_back(Held { peer, meta, events, message, seen: None });
             state.has_news = true;
             self.gate.len.store(state.held.len(), Release);
@@ -145,26 +145,27 @@ impl Exchange {
     /// Fills the values of a request that is sent as a permuted copy, unless an earlier message of it has done so. The
     /// caller keeps the message whose keys are at these addresses, and with it the request.
     fn gather(&self, meta: &Meta, keys: Range<usize>) -> Result<()> {
-        let Some(mailbox) = self.apps.get(meta.stream).filter(|_| meta.request) else {
+        let Some(endpoint) = self.apps.get(meta.stream).filter(|_| meta.request) else {
             return Ok(());
         };
-        let mut table = mailbox.table.lock();
+        let mut table = endpoint.table.lock();
         // A message of `Van::Send` may have the timestamp of another request.
         let request = table.waiting(meta.timestamp).filter(|request| {
             request.gather.is_some() && request.parts.iter().any(|part| part.input[KEYS] == keys)
         });
         let Some(mut gather) = request.and_then(|request| request.gather.take()) else { return Ok(()) };
         drop(table);
-        let result = gather(&self.pool);
+        let result = gather(&self.memory);
         if result.is_err() {
             // The request's other messages must not go out unfilled either.
-            mailbox.table.lock().waiting(meta.timestamp).expect("the message holds it").gather = Some(gather);
+            endpoint.table.lock().waiting(meta.timestamp).expect("the message holds it").gather =
+                Some(gather);
         }
         result
     }
 
     /// Sends what may go, and returns whether anything has. `waiting` is only there to be reused.
-    fn let_pass(&self, wiring: &Wiring, waiting: &mut Vec<Turn>) -> bool {
+    fn let_pass(&self, job_view: &JobView, waiting: &mut Vec<Turn>) -> bool {
         let (mut index, mut has_sent) = (0, false);
         let mut state = self.gate.state.lock();
         waiting.clear();
@@ -183,7 +184,8 @@ impl Exchange {
                 Ok(Some(pending)) if !pending.is_empty() => (Some(message), Ok(())),
                 Ok(Some(_)) => {
                     let keys = message.content().section(KEYS).addresses();
-                    let send = |()| self.send_now(wiring, peer, meta, Payload::Lent(message), Urgency::Soon);
+                    let send =
+                        |()| self.send_now(job_view, peer, meta, Payload::Lent(message), Urgency::Soon);
                     (None, self.gather(&meta, keys).and_then(send))
                 }
                 unwanted => (None, unwanted.map(|_| drop(message))),
@@ -209,13 +211,13 @@ impl Exchange {
     }
 
     /// The body of `ps-gpu`. It returns once the gate is closed.
-    pub fn watch_gpus(&self, wiring: &Wiring) {
+    pub fn watch_gpus(&self, job_view: &JobView) {
         let mut waiting = Vec::with_capacity(FIRST_CAPACITY);
         let (mut last_news, mut last_sweep) = (Instant::now(), Instant::now());
         loop {
-            let has_sent = self.let_pass(wiring, &mut waiting);
+            let has_sent = self.let_pass(job_view, &mut waiting);
             if last_sweep.elapsed() >= SWEEP {
-                wiring.van.forget_freed_gpu_memory(self);
+                job_view.van.forget_freed_gpu_memory(self);
                 last_sweep = Instant::now();
             }
             let mut state = self.gate.state.lock();

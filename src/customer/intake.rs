@@ -2,14 +2,15 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::Exchange;
+use super::Router;
+use super::endpoint::{Endpoint, Finished, Incoming, RequestHandlers};
 use super::lane::LaneState;
-use super::mailbox::{Finished, Incoming, Mailbox, RequestHandlers};
-use crate::reclaim::NoProgramCode;
-use crate::trace::{Contents, Step};
-use crate::van::{Message, Urgency};
+use crate::backend::Urgency;
+use crate::base::reclaim::NoProgramCode;
+use crate::diag::trace::{Contents, Step};
+use crate::message::Message;
 
-impl Exchange {
+impl Router {
     pub(super) fn give_credit(&self, request: &Message, urgency: Urgency) {
         self.van().inspect(|van| van.count_handled(self, request, urgency));
     }
@@ -29,11 +30,11 @@ impl Exchange {
     }
 
     /// `is_credited` says that the sender is owed nothing for it.
-    pub(super) fn take_request(&self, mailbox: &Mailbox, mut message: Message, is_credited: bool) {
-        mailbox.landings.claim(&self.pool, &mut message, || false);
-        let mut lane = mailbox.requests.lock();
+    pub(super) fn take_request(&self, endpoint: &Endpoint, mut message: Message, is_credited: bool) {
+        endpoint.receive_buffers.claim(&self.memory, &mut message, || false);
+        let mut lane = endpoint.requests.lock();
         self.queue_request(&mut lane, Incoming { message, is_credited, is_charged: false });
-        mailbox.requests.publish(lane);
+        endpoint.requests.publish(lane);
     }
 
     /// Queues a lane's requests afresh, once no handler is going to get to them.
@@ -47,17 +48,17 @@ impl Exchange {
 
     /// Whether the calling thread is in a handler or callback.
     pub fn is_calling(&self) -> bool {
-        self.mailboxes().any(|mailbox| mailbox.requests.is_current() || mailbox.completions.is_current())
+        self.endpoints().any(|endpoint| endpoint.requests.is_current() || endpoint.completions.is_current())
     }
 
     /// For a node that is in `Finalize` or leaves. Peers no longer wait for a handler that is the caller, or for one
     /// that does not exist.
     pub fn stop_expecting_handlers(&self) {
-        for mailbox in self.mailboxes() {
-            if mailbox.requests.is_current() {
-                mailbox.requests.lock().handlers.is_finalizing = true;
+        for endpoint in self.endpoints() {
+            if endpoint.requests.is_current() {
+                endpoint.requests.lock().handlers.is_finalizing = true;
             }
-            self.park_again(&mailbox);
+            self.park_again(&endpoint);
         }
     }
 
@@ -71,13 +72,14 @@ impl Exchange {
             return;
         }
         lane.handlers.unclaimed += usize::from(!incoming.message.is_claimed());
-        self.pool.count_growth(lane.queue.push(meta.priority, incoming));
+        self.memory.pool.count_growth(lane.queue.push(meta.priority, incoming));
     }
 
     /// Returns whether a request that no handler will get to is queued. If not, it has been answered.
     #[cold]
     fn keep_parked(&self, incoming: &mut Incoming) -> bool {
-        let (request, limit) = (&incoming.message, self.wiring().map_or(0, |wiring| wiring.unclaimed_bytes));
+        let (request, limit) =
+            (&incoming.message, self.job_view().map_or(0, |job_view| job_view.unclaimed_bytes));
         let is_full = !request.meta.fence && (1..=self.unclaimed_bytes.load(Relaxed)).contains(&limit);
         if incoming.is_charged || is_full && !self.finalizations.is_under_way() {
             // A request that keeps its credit has the next ones wait at the sender.
@@ -106,17 +108,17 @@ impl Exchange {
     #[cold]
     fn discharge(&self, cost: u64) {
         let before = self.unclaimed_bytes.fetch_sub(cost, Relaxed);
-        let half = self.wiring().map_or(0, |wiring| wiring.unclaimed_bytes / 2);
+        let half = self.job_view().map_or(0, |job_view| job_view.unclaimed_bytes / 2);
         if (before - cost..before).contains(&half) {
-            self.mailboxes().for_each(|mailbox| self.park_again(&mailbox));
+            self.endpoints().for_each(|endpoint| self.park_again(&endpoint));
         }
     }
 
-    fn park_again(&self, mailbox: &Mailbox) {
-        let mut lane = mailbox.requests.lock();
+    fn park_again(&self, endpoint: &Endpoint) {
+        let mut lane = endpoint.requests.lock();
         if is_parked(&lane) {
             self.park(&mut lane);
-            mailbox.requests.publish(lane);
+            endpoint.requests.publish(lane);
         }
     }
 

@@ -3,8 +3,8 @@
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use crate::queue::PriorityQueue;
-use crate::sync::{Condvar, Mutex, MutexGuard, ThreadId};
+use crate::base::queue::PriorityQueue;
+use crate::base::sync::{Condvar, Mutex, MutexGuard, ThreadId};
 
 const CAPACITY: usize = 1024;
 

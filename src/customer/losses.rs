@@ -4,11 +4,12 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::{Event, Exchange};
-use crate::config::Config;
-use crate::sync::Mutex;
-use crate::sys::random;
-use crate::van::{Message, Urgency};
+use super::{Event, Router};
+use crate::backend::Urgency;
+use crate::base::config::Config;
+use crate::base::sync::Mutex;
+use crate::base::sys::random;
+use crate::message::Message;
 
 /// A message that is sent again can be dropped again, this often in all.
 const MOST_DROPS: u32 = 10;
@@ -30,7 +31,7 @@ impl Losses {
     }
 }
 
-impl Exchange {
+impl Router {
     /// The message, unless it is dropped or held back.
     pub(super) fn expose_to(&self, losses: &Losses, message: Message) -> Option<Message> {
         let drops = (0..MOST_DROPS).take_while(|_| !message.meta.fence && losses.strikes()).count() as u32;
@@ -57,7 +58,7 @@ impl Exchange {
     /// Delivers what is held back and due by `now`, or all of it. Returns when more is due.
     pub fn deliver_held(&self, now: Option<Instant>) -> Option<Instant> {
         let mut spent = Vec::new();
-        let mut held = self.wiring()?.losses.as_ref()?.held.lock();
+        let mut held = self.job_view()?.losses.as_ref()?.held.lock();
         while held.front().is_some_and(|&(due, _)| now.is_none_or(|now| due <= now)) {
             spent.extend(held.pop_front().and_then(|(_, message)| self.hand_over(message)));
         }

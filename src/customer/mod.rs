@@ -1,48 +1,53 @@
 //! Requests and their completion, and the threads that run handlers and callbacks.
 
 mod backpressure;
-mod carrier;
 mod dispatch;
-mod exchange;
+mod endpoint;
+mod endpoints;
 mod failures;
 mod gate;
 mod grace;
 mod intake;
-mod landings;
+mod job_view;
+pub(crate) mod join;
 mod lane;
 mod losses;
-mod mailbox;
-mod mailboxes;
+pub(crate) mod owners;
+pub(crate) mod owning;
+mod permutation;
+mod receive_buffers;
 mod replacement;
+mod replies;
 mod request;
+mod router;
 mod send;
+pub(crate) mod slice;
 mod stall;
+pub(crate) mod submit;
 mod table;
-mod wiring;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
+use self::endpoint::Endpoint;
 use self::grace::Grace;
-use self::mailbox::Mailbox;
 use self::table::State;
-use crate::error::{Error, ErrorKind, Result};
-use crate::id::NodeId;
-use crate::memory::Landing;
-use crate::sync::{self, Mutex, ThreadId};
-use crate::van::{Message, wait_until};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::id::NodeId;
+use crate::base::sync;
+use crate::base::sync::{Mutex, ThreadId, wait_until};
+use crate::message::{Message, ReceiveBuffer};
 use crate::wire::frame::Stream;
 
-pub(crate) use carrier::Carrier;
-pub(crate) use exchange::Exchange;
+pub(crate) use endpoint::Handler;
+pub(crate) use job_view::{Event, JobView};
 pub(crate) use losses::Losses;
-pub(crate) use mailbox::Handler;
 pub(crate) use request::{Part, Purpose, Request, Room, Task};
+pub(crate) use router::Router;
 pub(crate) use send::{Replier, is_copied};
 pub(crate) use stall::Waits;
-pub(crate) use wiring::{Event, Wiring};
 
 /// Which messages a handler is for.
 #[derive(Clone, Copy)]
@@ -53,56 +58,54 @@ pub(crate) enum Handles {
     Replies,
 }
 
-/// An app object's claim on its mailbox.
+/// An app object's claim on its endpoint.
 pub(crate) struct Customer {
-    pub exchange: Arc<Exchange>,
+    pub router: Arc<Router>,
     pub replier: Replier,
-    mailbox: Arc<Mailbox>,
+    endpoint: Arc<Endpoint>,
     /// Empty once the customer is closed.
     threads: Mutex<Vec<JoinHandle<()>>>,
 }
 
 impl Customer {
-    pub fn new(exchange: &Arc<Exchange>, stream: Stream, is_bare: bool) -> Result<Self> {
-        exchange.birth.check()?;
-        let mailbox = exchange.apps.get_or_new(stream);
-        let spawn = |name, run: fn(&Exchange, &Arc<Mailbox>)| {
-            let (exchange, mailbox) = (exchange.clone(), mailbox.clone());
-            sync::spawn(name, move || run(&exchange, &mailbox))
+    pub fn new(router: &Arc<Router>, stream: Stream, is_bare: bool) -> Result<Self> {
+        router.birth.check()?;
+        let endpoint = router.apps.get_or_new(stream);
+        let spawn = |name, run: fn(&Router, &Arc<Endpoint>)| {
+            let (router, endpoint) = (router.clone(), endpoint.clone());
+            sync::spawn(name, move || run(&router, &endpoint))
         };
         // Each new thread waits for its lock, and then ends unless it finds itself named.
-        let (mut requests, mut completions) = (mailbox.requests.lock(), mailbox.completions.lock());
+        let (mut requests, mut completions) = (endpoint.requests.lock(), endpoint.completions.lock());
         if requests.handlers.is_claimed {
             let Stream { app, customer, .. } = stream;
             return Err(Error::misuse(format_args!(
                 "an object with app id {app} and customer id {customer} exists already"
             )));
         }
-        let threads = vec![
-            spawn("ps-handler", Exchange::run_handlers)?,
-            spawn("ps-callback", Exchange::run_callbacks)?,
-        ];
-        mailbox.requests.start(&mut requests, ThreadId::of(&threads[0]));
-        mailbox.completions.start(&mut completions, ThreadId::of(&threads[1]));
+        let threads =
+            vec![spawn("ps-handler", Router::run_handlers)?, spawn("ps-callback", Router::run_callbacks)?];
+        endpoint.requests.start(&mut requests, ThreadId::of(&threads[0]));
+        endpoint.completions.start(&mut completions, ThreadId::of(&threads[1]));
         requests.handlers.is_claimed = true;
-        requests.handlers.grace = Grace::new(exchange.barriers.ended(), exchange.wiring().is_some());
-        mailbox.is_bare.store(is_bare, Relaxed);
+        requests.handlers.grace = Grace::new(router.barriers.ended(), router.job_view().is_some());
+        endpoint.is_bare.store(is_bare, Relaxed);
         drop((requests, completions));
-        let replier = Replier { exchange: exchange.clone(), mailbox: mailbox.clone() };
-        Ok(Self { exchange: exchange.clone(), replier, mailbox, threads: Mutex::new(threads) })
+        let replier = Replier { router: router.clone(), endpoint: endpoint.clone() };
+        Ok(Self { router: router.clone(), replier, endpoint, threads: Mutex::new(threads) })
     }
 
     pub fn stream(&self) -> Stream {
-        self.mailbox.stream
+        self.endpoint.stream
     }
 
     /// Replaces a handler. A call of the old one that has begun runs to its end.
     pub fn set_handler(&self, handles: Handles, handler: Handler) {
-        if self.exchange.birth.is_inherited() {
+        if self.router.birth.is_inherited() {
             return;
         }
         let _replaced;
-        let mut lane = self.mailbox.requests.lock();
+        let mut lane = self.endpoint.requests.lock();
         _replaced = match handles {
             Handles::Data => {
                 lane.handlers.lacks_data_handler = false;
@@ -110,32 +113,32 @@ impl Customer {
                 lane.handlers.data.replace(handler)
             }
             Handles::Commands => lane.handlers.command.replace(handler),
-            Handles::Replies => self.mailbox.completions.lock().handlers.replace(handler),
+            Handles::Replies => self.endpoint.completions.lock().handlers.replace(handler),
         };
-        self.mailbox.requests.publish(lane);
+        self.endpoint.requests.publish(lane);
     }
 
     /// From now on, the handler finds in this buffer the values that the worker pushes with this first key.
-    pub fn receive_into(&self, worker: NodeId, key: u64, landing: Arc<Landing>) -> Result<()> {
-        self.exchange.birth.check()?;
-        self.mailbox.landings.add(&self.exchange.pool, worker, key, landing);
+    pub fn receive_into(&self, worker: NodeId, key: u64, receive_buffer: Arc<ReceiveBuffer>) -> Result<()> {
+        self.router.birth.check()?;
+        self.endpoint.receive_buffers.add(&self.router.memory, worker, key, receive_buffer);
         Ok(())
     }
 
     /// Blocks until a request has finished, and its callback too.
     pub fn wait(&self, timestamp: i32) -> Result<()> {
-        self.exchange.birth.check()?;
-        let mailbox = &*self.mailbox;
-        let mut table = mailbox.table.lock();
+        self.router.birth.check()?;
+        let endpoint = &*self.endpoint;
+        let mut table = endpoint.table.lock();
         if !table.was_issued(timestamp) {
             return Err(Error::misuse(format_args!("no request of this app has the timestamp {timestamp}")));
         }
         if let Some(slot) = table.busy_slot(timestamp) {
             let (needs_callbacks, needs_handlers) = self.needs(&slot.state);
-            let seen = std::cell::Cell::new(mailbox.retirements.load(Acquire));
+            let seen = std::cell::Cell::new(endpoint.retirements.load(Acquire));
             drop(table);
-            if needs_callbacks && mailbox.completions.is_current()
-                || needs_handlers && mailbox.requests.is_current()
+            if needs_callbacks && endpoint.completions.is_current()
+                || needs_handlers && endpoint.requests.is_current()
             {
                 let (here, lacks) =
                     if needs_handlers { ("handler", "handled") } else { ("callback", "completed") };
@@ -143,17 +146,17 @@ impl Customer {
                     "a {here} cannot wait for timestamp {timestamp}, since that request is {lacks} by the same thread"
                 )));
             }
-            self.exchange.spin(|| {
-                let retirements = mailbox.retirements.load(Acquire);
+            self.router.spin(|| {
+                let retirements = endpoint.retirements.load(Acquire);
                 seen.replace(retirements) != retirements
-                    && mailbox.table.lock().busy_slot(timestamp).is_none()
+                    && endpoint.table.lock().busy_slot(timestamp).is_none()
             });
-            table = mailbox.table.lock();
+            table = endpoint.table.lock();
         }
         if table.busy_slot(timestamp).is_some() {
             // The I/O thread may be woken next, and needs this lock.
             drop(table);
-            table = self.exchange.while_expecting(|| mailbox.await_retirement(timestamp));
+            table = self.router.while_expecting(|| endpoint.await_retirement(timestamp));
         }
         table.failure(timestamp).map_or(Ok(()), Err)
     }
@@ -163,34 +166,34 @@ impl Customer {
         let State::Waiting(request) = state else {
             return (matches!(state, State::Finishing { has_callback: true }), false);
         };
-        let me = self.exchange.wiring().map(|wiring| wiring.me);
+        let me = self.router.job_view().map(|job_view| job_view.me);
         let asks_itself = request.unanswered().any(|peer| Some(peer) == me);
         (
             request.needs_callback_thread(),
-            asks_itself && self.exchange.recipient(self.stream()) == self.stream(),
+            asks_itself && self.router.recipient(self.stream()) == self.stream(),
         )
     }
 
     /// The replies counted so far. A finished request keeps its count until some thousands more are made.
     pub fn responses(&self, timestamp: i32) -> Result<u32> {
-        self.exchange.birth.check()?;
-        Ok(self.mailbox.table.lock().slot(timestamp).map_or(0, |slot| slot.responses))
+        self.router.birth.check()?;
+        Ok(self.endpoint.table.lock().slot(timestamp).map_or(0, |slot| slot.responses))
     }
 
     /// Counts replies that will never come.
     pub fn add_responses(&self, timestamp: i32, count: usize) -> Result<()> {
-        self.exchange.birth.check()?;
-        self.mailbox.count_handled(timestamp, count);
+        self.router.birth.check()?;
+        self.endpoint.count_handled(timestamp, count);
         Ok(())
     }
 
     /// Hands this customer a message as if it had arrived.
     pub fn accept(&self, message: Message) -> Result<()> {
-        self.exchange.birth.check()?;
+        self.router.birth.check()?;
         if message.meta.request {
-            self.exchange.take_request(&self.mailbox, message, true);
+            self.router.take_request(&self.endpoint, message, true);
         } else {
-            self.mailbox.take_reply(message);
+            self.endpoint.take_reply(message);
         }
         Ok(())
     }
@@ -198,57 +201,57 @@ impl Customer {
     /// Abandons the unfinished requests, and returns once no link uses their memory and no handler or
     /// callback runs, other than the caller. Requests that are still queued wait for the next such app.
     pub fn close(&self) {
-        if self.exchange.birth.is_inherited() {
+        if self.router.birth.is_inherited() {
             return;
         }
-        let (mailbox, threads) = (&self.mailbox, std::mem::take(&mut *self.threads.lock()));
+        let (endpoint, threads) = (&self.endpoint, std::mem::take(&mut *self.threads.lock()));
         let Ok([handler_thread, callback_thread]) = <[_; 2]>::try_from(threads) else { return };
         let abandon = || {
-            mailbox.fail(|_| {
+            endpoint.fail(|_| {
                 Some(Error::new(ErrorKind::Abandoned, "the app was destroyed before the answer came"))
             })
         };
 
-        let mut lane = mailbox.requests.lock();
-        mailbox.requests.stop(&mut lane);
+        let mut lane = endpoint.requests.lock();
+        endpoint.requests.stop(&mut lane);
         let handlers = (lane.handlers.data.take(), lane.handlers.command.take());
         lane.handlers.is_finalizing = false;
-        self.exchange.park(&mut lane);
-        mailbox.requests.publish(lane);
+        self.router.park(&mut lane);
+        endpoint.requests.publish(lane);
         // A handler may be waiting for a request, and may make another before it returns.
         wait_until(None, || {
             abandon();
-            mailbox.requests.is_current() || mailbox.requests.lock().running.is_none()
+            endpoint.requests.is_current() || endpoint.requests.lock().running.is_none()
         });
         sync::join(handler_thread);
-        let is_callback = mailbox.completions.is_current();
+        let is_callback = endpoint.completions.is_current();
         wait_until(None, || {
             abandon();
-            let mut table = mailbox.table.lock();
+            let mut table = endpoint.table.lock();
             if is_callback { table.all_waiting().next().is_none() } else { table.busy() == 0 }
         });
 
-        let mut lane = mailbox.completions.lock();
-        mailbox.completions.stop(&mut lane);
+        let mut lane = endpoint.completions.lock();
+        endpoint.completions.stop(&mut lane);
         let reply_handler = lane.handlers.take();
-        mailbox.completions.publish(lane);
+        endpoint.completions.publish(lane);
         sync::join(callback_thread);
-        if let Some(van) = self.exchange.van() {
-            van.close_stream(mailbox.stream);
+        if let Some(van) = self.router.van() {
+            van.close_stream(endpoint.stream);
         }
-        mailbox.requests.lock().handlers.is_claimed = false;
-        mailbox.landings.clear(&self.exchange.pool);
+        endpoint.requests.lock().handlers.is_claimed = false;
+        endpoint.receive_buffers.clear(&self.router.memory);
         drop((handlers, reply_handler));
     }
 }
 
 impl Drop for Customer {
     fn drop(&mut self) {
-        if self.exchange.birth.is_inherited() {
+        if self.router.birth.is_inherited() {
             // The threads do not exist here, and the locks may be held for ever.
-            return std::mem::forget((self.exchange.clone(), std::mem::take(&mut self.threads)));
+            return std::mem::forget((self.router.clone(), std::mem::take(&mut self.threads)));
         }
         self.close();
-        self.exchange.apps.note_deletion();
+        self.router.apps.note_deletion();
     }
 }

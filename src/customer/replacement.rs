@@ -3,14 +3,15 @@
 
 use std::sync::Arc;
 
-use super::mailbox::Mailbox;
+use super::endpoint::Endpoint;
 use super::request::{Purpose, Request};
-use super::{Exchange, Wiring};
-use crate::cuda::Events;
-use crate::error::{Error, ErrorKind, Result};
-use crate::id::NodeId;
-use crate::memory::{Hold, Lent, PoolBox};
-use crate::van::{Payload, Urgency};
+use super::{JobView, Router};
+use crate::backend::Urgency;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::id::NodeId;
+use crate::gpu::Events;
+use crate::memory::PoolBox;
+use crate::message::{Hold, Lent, Payload};
 use crate::wire::control::{Holder, Incarnation};
 use crate::wire::frame::Meta;
 
@@ -23,26 +24,26 @@ pub(super) struct Kept {
     events: Events,
 }
 
-impl Mailbox {
-    /// Keeps a request's message. Returns the process to send it to, unless that is left to [`Exchange::renew`].
+impl Endpoint {
+    /// Keeps a request's message. Returns the process to send it to, unless that is left to [`Router::renew`].
     ///
     /// # Safety
     /// A lent payload stays valid until the request's task is dropped.
     pub(super) unsafe fn keep(
         &self,
-        wiring: &Wiring,
+        job_view: &JobView,
         peer: NodeId,
         meta: Meta,
         (payload, events): (&Payload<'_>, Events),
     ) -> Result<Option<Incarnation>> {
         let message = match payload {
-            Payload::Borrowed(content) => Lent::copy_of(&self.pool, *content)?,
+            Payload::Borrowed(content) => Lent::copy_of(&self.memory, *content)?,
             // SAFETY: as the caller promises, and it is read only under a hold on the request.
-            Payload::Lent(lent) => unsafe { Lent::new(lent.content(), Hold::owning(&self.pool, ())?) },
+            Payload::Lent(lent) => unsafe { Lent::new(lent.content(), Hold::owning(&self.memory.pool, ())?) },
         };
-        let mut kept = PoolBox::new(&self.pool, Kept { meta, number: 0, message, events })?;
+        let mut kept = PoolBox::new(&self.memory.pool, Kept { meta, number: 0, message, events })?;
         let mut table = self.table.lock();
-        let addressee = (table.renewing != Some(peer)).then(|| wiring.van.incarnation(peer));
+        let addressee = (table.renewing != Some(peer)).then(|| job_view.van.incarnation(peer));
         table.messages_kept += 1;
         (kept.number, kept.meta.incarnation) = (table.messages_kept, addressee.unwrap_or(0));
         let parts = &mut table.waiting(meta.timestamp).expect("the issue holds it").parts;
@@ -77,22 +78,22 @@ impl Mailbox {
     }
 }
 
-impl Exchange {
+impl Router {
     /// Changes with each [`renew`](Self::renew), and waits for one that is under way.
     pub fn renewals(&self) -> u64 {
         *self.renewals.lock()
     }
 
     /// Turns from an earlier process of this rank, called `gone`, to this one. Only one thread may call it.
-    pub fn renew(&self, wiring: &Wiring, peer: Holder, gone: &str) -> Result<()> {
-        if wiring.van.incarnation(peer.id) >= peer.incarnation {
+    pub fn renew(&self, job_view: &JobView, peer: Holder, gone: &str) -> Result<()> {
+        if job_view.van.incarnation(peer.id) >= peer.incarnation {
             return Ok(());
         }
         let mut renewals = self.renewals.lock();
         *renewals += 1;
         self.apps.set_renewing(Some(peer.id));
-        self.mailboxes().for_each(|mailbox| mailbox.table.lock().renewing = Some(peer.id));
-        wiring.van.renew(self, peer);
+        self.endpoints().for_each(|endpoint| endpoint.table.lock().renewing = Some(peer.id));
+        job_view.van.renew(self, peer);
         self.apps.set_renewing(None);
         self.deliver_held(None);
         // The library never saw the messages of a program's own protocol as a request's.
@@ -100,13 +101,13 @@ impl Exchange {
             matches!(request.purpose, Purpose::Other) && request.unanswered().any(|owing| owing == peer.id)
         };
         let error = Error::new(ErrorKind::PeerLeft, format_args!("the request needs {gone}, which has died"));
-        for mailbox in self.mailboxes() {
-            mailbox.fail(|request| is_lost(request).then(|| error.clone()));
+        for endpoint in self.endpoints() {
+            endpoint.fail(|request| is_lost(request).then(|| error.clone()));
             while let Some(messages) =
-                Some(mailbox.take_unanswered(peer)).filter(|messages| !messages.is_empty())
+                Some(endpoint.take_unanswered(peer)).filter(|messages| !messages.is_empty())
             {
                 for (_, meta, lent, events) in messages {
-                    self.send(wiring, peer.id, meta, (Payload::Lent(lent), events), Urgency::Soon)?;
+                    self.send(job_view, peer.id, meta, (Payload::Lent(lent), events), Urgency::Soon)?;
                 }
             }
         }

@@ -4,15 +4,14 @@ mod rejection;
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::Arc;
 use std::time::Instant;
 
 use super::replacement::Kept;
-use crate::cuda::Event;
-use crate::error::{Error, Result};
-use crate::id::NodeId;
-use crate::memory::{Content, Extent, Few, Hold, Pool, PoolBox};
-use crate::van::Message;
+use crate::base::error::{Error, Result};
+use crate::base::id::NodeId;
+use crate::gpu::Event;
+use crate::memory::{Content, Extent, Few, PoolBox};
+use crate::message::{Hold, Message, NodeMemory};
 use crate::wire::frame::VALS;
 
 /// The share of a request that one node answers.
@@ -41,7 +40,7 @@ impl Part {
 /// What owns a request's arrays and callback. It is dropped when the request is finished.
 pub(crate) trait Task: Send + 'static {
     /// Builds the output from the replies, once all are in and no link uses the request's memory.
-    fn join(&mut self, _pool: &Arc<Pool>, _parts: &mut [Part]) -> Result<()> {
+    fn join(&mut self, _memory: &NodeMemory, _parts: &mut [Part]) -> Result<()> {
         Ok(())
     }
 
@@ -52,7 +51,7 @@ pub(crate) trait Task: Send + 'static {
 impl Task for () {}
 
 /// Copies a request's values to where its messages are sent from. It runs once the values' CUDA event has completed.
-type Gather = dyn FnMut(&Arc<Pool>) -> Result<()> + Send;
+type Gather = dyn FnMut(&NodeMemory) -> Result<()> + Send;
 
 /// What a request is, for messages about it.
 #[derive(Clone, Copy)]
@@ -134,7 +133,7 @@ pub(crate) struct Request<T: ?Sized = dyn Task> {
     pub(super) timestamp: i32,
     /// Replies still to be counted.
     pub(super) missing: usize,
-    /// Sends and landings that use the request's memory. It finishes only when there are none.
+    /// Sends and receive buffers that use the request's memory. It finishes only when there are none.
     pub(super) holds: usize,
     pub(super) error: Option<Error>,
     /// Whether a reply carries an error. That becomes the request's once the other replies are in too.
@@ -151,7 +150,7 @@ pub(crate) struct Request<T: ?Sized = dyn Task> {
 impl Request {
     #[inline(always)]
     pub fn new(
-        pool: &Arc<Pool>,
+        memory: &NodeMemory,
         purpose: Purpose,
         parts: Few<Part>,
         room: Option<Room>,
@@ -174,7 +173,7 @@ impl Request {
             inputs: None,
             task,
         };
-        Ok(PoolBox::new_with(pool, request)?.unsize(|request| request as &mut Self))
+        Ok(PoolBox::new_with(&memory.pool, request)?.unsize(|request| request as &mut Self))
     }
 
     #[inline]
@@ -185,10 +184,10 @@ impl Request {
     /// Has `gather` run before the first message is sent. Each message must then wait for an event.
     pub fn gather_later(
         &mut self,
-        pool: &Arc<Pool>,
-        gather: impl FnMut(&Arc<Pool>) -> Result<()> + Send + 'static,
+        memory: &NodeMemory,
+        gather: impl FnMut(&NodeMemory) -> Result<()> + Send + 'static,
     ) -> Result<()> {
-        self.gather = Some(PoolBox::new(pool, gather)?.unsize(|gather| gather as &mut Gather));
+        self.gather = Some(PoolBox::new(&memory.pool, gather)?.unsize(|gather| gather as &mut Gather));
         Ok(())
     }
 
@@ -240,12 +239,12 @@ impl Request {
         self.error.is_none() && (self.purpose.pulls() || self.is_rejected)
     }
 
-    pub(super) fn join(&mut self, pool: &Arc<Pool>) {
+    pub(super) fn join(&mut self, memory: &NodeMemory) {
         if !self.needs_join() {
             return;
         }
         let rejection = self.parts.iter().find_map(|part| rejection::error_in(part.reply.as_ref()?));
-        if let Some(error) = rejection.or_else(|| self.task.join(pool, &mut self.parts).err()) {
+        if let Some(error) = rejection.or_else(|| self.task.join(memory, &mut self.parts).err()) {
             self.error = Some(Error::new(error.kind(), format_args!("{} failed: {error}", self.purpose)));
         }
     }

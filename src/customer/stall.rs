@@ -3,15 +3,15 @@
 use std::cmp::Reverse;
 use std::time::{Duration, Instant};
 
-use super::exchange::Exchange;
+use super::endpoint::{Endpoint, RequestHandlers};
 use super::lane::Lane;
-use super::mailbox::{Mailbox, RequestHandlers};
 use super::request::Request;
-use crate::cuda::Gpu;
-use crate::log::{list, seconds};
-use crate::status::{PendingRequest, Statistics};
-use crate::sync::ThreadId;
+use super::router::Router;
+use crate::base::sync::ThreadId;
+use crate::diag::log::{list, seconds};
+use crate::gpu::GpuMemory;
 use crate::wire::control::Activity;
+use crate::wire::status::{PendingRequest, Statistics};
 
 /// How long the oldest wait of each kind has lasted.
 #[derive(Clone, Copy, Default)]
@@ -25,7 +25,7 @@ const EVENT_ADVICE: &str = "Check what runs before that event on its stream";
 const COPY_ADVICE: &str = "Read nvidia-smi, and look in dmesg for Xid errors";
 
 fn describe_copy(now: Instant, limit: Duration) -> Option<String> {
-    let (waited, what, gpu) = Gpu::longest_wait(now).filter(|&(waited, ..)| waited >= limit)?;
+    let (waited, what, gpu) = GpuMemory::longest_wait(now).filter(|&(waited, ..)| waited >= limit)?;
     Some(format!(
         "a CUDA {what} on GPU {gpu} has been running for {}, and links wait for it",
         seconds(waited)
@@ -40,7 +40,7 @@ fn running_for<T, H: Default>(lane: &Lane<T, H>, now: Instant) -> Option<Duratio
     lane.lock().running.as_mut().map(|(_, seen)| age(seen, now))
 }
 
-impl Mailbox {
+impl Endpoint {
     fn parked_for(&self, now: Instant) -> Option<Duration> {
         let mut lane = self.requests.lock();
         if lane.queue.is_empty()
@@ -59,30 +59,31 @@ impl Mailbox {
     }
 }
 
-impl Exchange {
+impl Router {
     /// Looks at everything that waits, without allocating. Ages count from the first look that saw a wait.
     pub fn scan(&self, now: Instant) -> (Activity, Waits) {
         let mut activity =
             Activity { movement: self.van().map_or(0, |van| van.movement()), ..Activity::default() };
         activity.has_sent = self.van().is_some_and(|van| van.messages_sent() > 0);
         let mut waits = Waits::default();
-        for mailbox in self.mailboxes() {
+        for endpoint in self.endpoints() {
             let rank = |request: &mut Request| {
                 (age(&mut request.seen, now), Reverse(request.timestamp), request.purpose.first_key())
             };
-            let oldest = mailbox.table.lock().all_waiting().map(rank).max();
+            let oldest = endpoint.table.lock().all_waiting().map(rank).max();
             if let Some((waited, _, key)) = oldest.filter(|&(waited, ..)| Some(waited) > waits.request) {
                 (waits.request, activity.awaits_reply, activity.awaited_key) = (Some(waited), true, key);
             }
-            activity.awaits_command |= mailbox.table.lock().all_waiting().any(|request| request.is_counted());
-            activity.is_waiting |= mailbox.is_waited_on();
-            let running = running_for(&mailbox.requests, now).max(running_for(&mailbox.completions, now));
+            activity.awaits_command |=
+                endpoint.table.lock().all_waiting().any(|request| request.is_counted());
+            activity.is_waiting |= endpoint.is_waited_on();
+            let running = running_for(&endpoint.requests, now).max(running_for(&endpoint.completions, now));
             activity.runs_user_code |= running.is_some();
-            waits.program = waits.program.max(running).max(mailbox.parked_for(now));
+            waits.program = waits.program.max(running).max(endpoint.parked_for(now));
         }
         let for_gpus = [
             self.gate.oldest_reply(now).map(|(waited, _)| waited),
-            Gpu::longest_wait(now).map(|(waited, ..)| waited),
+            GpuMemory::longest_wait(now).map(|(waited, ..)| waited),
         ];
         waits.program = for_gpus.into_iter().fold(waits.program, Option::max);
         // The program's kernels are its code too.
@@ -97,21 +98,21 @@ impl Exchange {
 
     /// Whether a peer's message could run the program's code, or end one of its waits.
     pub fn is_listening(&self) -> bool {
-        self.mailboxes().any(|mailbox| {
+        self.endpoints().any(|endpoint| {
             let has_handler = {
-                let handlers = &mailbox.requests.lock().handlers;
+                let handlers = &endpoint.requests.lock().handlers;
                 handlers.data.is_some() || handlers.command.is_some()
             };
-            let has_response_handler = mailbox.completions.lock().handlers.is_some();
-            has_handler || mailbox.is_waited_on() || has_response_handler && mailbox.table.lock().busy() > 0
+            let has_response_handler = endpoint.completions.lock().handlers.is_some();
+            has_handler || endpoint.is_waited_on() || has_response_handler && endpoint.table.lock().busy() > 0
         })
     }
 
     pub fn statistics(&self) -> Statistics {
         let mut statistics = self.van().map(|van| van.statistics()).unwrap_or_default();
-        for mailbox in self.mailboxes() {
-            statistics.requests_pending += mailbox.table.lock().busy() as u64;
-            statistics.requests_queued += mailbox.requests.lock().queue.len() as u64;
+        for endpoint in self.endpoints() {
+            statistics.requests_pending += endpoint.table.lock().busy() as u64;
+            statistics.requests_queued += endpoint.requests.lock().queue.len() as u64;
         }
         statistics
     }
@@ -119,13 +120,13 @@ impl Exchange {
     /// Up to `limit` requests, those first that have waited longest.
     pub fn oldest_requests(&self, limit: usize, now: Instant) -> Vec<PendingRequest> {
         let mut oldest = Vec::new();
-        for mailbox in self.mailboxes() {
-            let mut table = mailbox.table.lock();
+        for endpoint in self.endpoints() {
+            let mut table = endpoint.table.lock();
             let mut waiting: Vec<_> = table.all_waiting().collect();
             waiting.sort_unstable_by_key(|request| (request.seen.unwrap_or(now), request.timestamp));
             oldest.extend(waiting.into_iter().take(limit).map(|request| PendingRequest {
-                app: mailbox.stream.app,
-                customer: mailbox.stream.customer,
+                app: endpoint.stream.app,
+                customer: endpoint.stream.customer,
                 timestamp: request.timestamp,
                 description: request.purpose.to_string(),
                 key: request.purpose.first_key(),
@@ -141,14 +142,14 @@ impl Exchange {
     /// Whether a request that starts with this key is unanswered.
     pub fn awaits_key(&self, key: u64) -> bool {
         let has_key = |request: &mut Request| request.purpose.first_key() == Some(key);
-        self.mailboxes().any(|mailbox| mailbox.table.lock().all_waiting().any(has_key))
+        self.endpoints().any(|endpoint| endpoint.table.lock().all_waiting().any(has_key))
     }
 
     /// Describes the request that has waited longest. Also gives what to check, and its key.
     pub fn describe_oldest_request(&self, now: Instant) -> Option<(String, &'static str, Option<u64>)> {
-        let (wiring, oldest) = (self.wiring()?, self.oldest_requests(1, now).pop()?);
+        let (job_view, oldest) = (self.job_view()?, self.oldest_requests(1, now).pop()?);
         let PendingRequest { description, timestamp, app, customer, key, waited_ms, awaited } = oldest;
-        let (roster, waited) = (wiring.latest(), seconds(Duration::from_millis(waited_ms)));
+        let (roster, waited) = (job_view.latest(), seconds(Duration::from_millis(waited_ms)));
         let what = format!("{description} (timestamp {timestamp}, app {app}) has waited {waited} for");
         let Some(&first) = awaited.first() else {
             return Some((
@@ -165,8 +166,8 @@ impl Exchange {
             _ if held.is_some() => (held.unwrap_or_default().into(), EVENT_ADVICE),
             _ if stuck.is_some() => (format!("On this node, {}", stuck.unwrap_or_default()), COPY_ADVICE),
             None => ("It was lost".into(), "The request goes to its replacement, so start that"),
-            Some(_) if first == wiring.me => ("It went to this node".into(), ADVICE),
-            Some(_) => (wiring.van.whereabouts(first), ADVICE),
+            Some(_) if first == job_view.me => ("It went to this node".into(), ADVICE),
+            Some(_) => (job_view.van.whereabouts(first), ADVICE),
         };
         let (names, count) =
             (list(awaited.iter().map(|&peer| roster.describe(peer))), self.statistics().requests_pending);
@@ -183,21 +184,21 @@ impl Exchange {
                 seconds(waited)
             ));
         }
-        for mailbox in self.mailboxes() {
+        for endpoint in self.endpoints() {
             let overdue = |waited: Option<Duration>| waited.filter(|&waited| waited >= limit).map(seconds);
-            let (name, queued) = (mailbox.name(), mailbox.requests.lock().queue.len());
-            if let Some(waited) = overdue(running_for(&mailbox.requests, now)) {
+            let (name, queued) = (endpoint.name(), endpoint.requests.lock().queue.len());
+            if let Some(waited) = overdue(running_for(&endpoint.requests, now)) {
                 stalls.push(format!(
                     "a handler of {name} has been running for {waited}; requests behind it: {queued}"
                 ));
             }
-            if let Some(waited) = overdue(running_for(&mailbox.completions, now)) {
+            if let Some(waited) = overdue(running_for(&endpoint.completions, now)) {
                 stalls.push(format!(
                     "a callback of {name} has been running for {waited}, and later ones wait for it"
                 ));
             }
-            if let Some(waited) = overdue(mailbox.parked_for(now)) {
-                let lane = mailbox.requests.lock();
+            if let Some(waited) = overdue(endpoint.parked_for(now)) {
+                let lane = endpoint.requests.lock();
                 let Some(sender) = lane.queue.peek().map(|next| next.message.sender) else { continue };
                 let lack = if lane.thread.is_some() {
                     "has no request handler"
@@ -221,10 +222,10 @@ impl Exchange {
                 None => lane.queue.is_empty() || lane.thread.is_none() || is_stuck(&lane.handlers),
             }
         }
-        self.mailboxes().all(|mailbox| {
+        self.endpoints().all(|endpoint| {
             let is_stuck =
                 |handlers: &RequestHandlers| self.closed().is_some() || handlers.lacks_data_handler;
-            is_idle(&mailbox.requests, is_stuck) && is_idle(&mailbox.completions, |_| false)
+            is_idle(&endpoint.requests, is_stuck) && is_idle(&endpoint.completions, |_| false)
         })
     }
 }

@@ -5,8 +5,8 @@ mod wrapping;
 
 use super::failures::Failures;
 use super::request::Request;
-use crate::error::Error;
-use crate::id::NodeId;
+use crate::base::error::Error;
+use crate::base::id::NodeId;
 use crate::memory::PoolBox;
 
 /// Room for half as many requests in flight.
@@ -176,10 +176,22 @@ impl Table {
 mod tests {
     use super::*;
     use crate::customer::request::Purpose;
-    use crate::memory::{Few, Pool};
+    use crate::memory::Few;
 
     fn insert(table: &mut Table) -> i32 {
-        table.insert(Request::new(&Pool::new(), Purpose::Other, Few::One(None), None, false, ()).unwrap()).0
+        table
+            .insert(
+                Request::new(
+                    &crate::message::NodeMemory::new(),
+                    Purpose::Other,
+                    Few::One(None),
+                    None,
+                    false,
+                    (),
+                )
+                .unwrap(),
+            )
+            .0
     }
 
     #[test]

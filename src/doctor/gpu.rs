@@ -1,14 +1,14 @@
 //! This host's GPUs, and the path that their memory takes on each kind of link. Each path is tried.
 
 use std::process::Command;
-use std::sync::Arc;
 
 use super::findings::{Findings, Level};
 use super::settings::Subject;
-use crate::cuda::probe::{self, Allocation};
-use crate::cuda::{Handle, Mapping, PinnedPool, SLOT_BYTES};
-use crate::error::{Error, Result};
-use crate::memory::{Extent, Pool};
+use crate::base::error::{Error, Result};
+use crate::gpu::probe::{self, Allocation};
+use crate::gpu::{self, GpuMemory, Handle, SLOT_BYTES};
+use crate::memory::{Extent, Values};
+use crate::message::NodeMemory;
 
 /// How a neighbour's task for this section starts, and its answer if all went well.
 pub(super) const TASK: &str = "gpu:";
@@ -20,16 +20,16 @@ fn pattern() -> Vec<u8> {
     (0..BYTES).map(|index| (index % 251) as u8).collect()
 }
 
-fn check_pattern(memory: &Allocation) -> Result<()> {
+fn check_pattern(allocation: &Allocation) -> Result<()> {
     let mut bytes = vec![0; BYTES];
-    memory.0.read(&mut bytes)?;
+    gpu::read(Values::Gpu(allocation.0), &mut bytes)?;
     if bytes == pattern() { Ok(()) } else { Err(Error::misuse("other bytes have come back")) }
 }
 
-/// `pool` has the RDMA devices, if there are any.
+/// `memory` has the RDMA devices, if there are any.
 pub(super) fn examine(
     subject: &Subject,
-    pool: &Arc<Pool>,
+    memory: &NodeMemory,
     neighbour: &dyn Fn() -> Command,
     findings: &mut Findings,
 ) {
@@ -48,9 +48,9 @@ pub(super) fn examine(
             count
         }
     };
-    pool.gpu.configure(subject.config.gpu);
+    memory.gpu.configure(subject.config.gpu);
     for number in 0..count {
-        let (memory, model) = match stage(pool, number) {
+        let (allocation, model) = match stage(memory, number) {
             Ok(filled) => filled,
             Err(error) => {
                 let text = format_args!("GPU {number} cannot be used: {error}");
@@ -66,14 +66,14 @@ pub(super) fn examine(
             "staging",
             format_args!("GPU {number} ({model}) takes values from host memory, and gives them back"),
         );
-        check_ipc(subject, &memory, neighbour(), findings);
-        check_rdma(subject, pool, &memory, findings);
+        check_ipc(subject, &allocation, neighbour(), findings);
+        check_rdma(subject, memory, &allocation, findings);
     }
-    for warning in pool.gpu.take_warnings() {
+    for warning in memory.gpu.take_warnings() {
         findings.warn("pinned_pool", warning, "lower PS_GPU_POOL_BYTES, or raise the container's memory");
     }
-    if PinnedPool::bytes() > 0 {
-        let size = super::binary_size(PinnedPool::bytes() as u64);
+    if GpuMemory::pinned_bytes() > 0 {
+        let size = super::binary_size(GpuMemory::pinned_bytes() as u64);
         findings.ok(
             "pinned_pool",
             format_args!("TCP links, and all that cannot go directly, use {size} of pinned memory"),
@@ -82,23 +82,23 @@ pub(super) fn examine(
 }
 
 /// Memory that has the pattern, and its GPU's model.
-fn stage(pool: &Arc<Pool>, number: u32) -> Result<(Allocation, String)> {
-    let memory = Allocation::new(number, BYTES)?;
+fn stage(memory: &NodeMemory, number: u32) -> Result<(Allocation, String)> {
+    let allocation = Allocation::new(number, BYTES)?;
     // SAFETY: the memory is new.
-    unsafe { Extent::Gpu(memory.0).write(pool, &pattern()) }?;
-    check_pattern(&memory)?;
-    let model = memory.0.gpu.model()?;
-    Ok((memory, model))
+    unsafe { memory.write(Extent::Gpu(allocation.0), &pattern()) }?;
+    check_pattern(&allocation)?;
+    let model = probe::model(number)?;
+    Ok((allocation, model))
 }
 
-fn check_ipc(subject: &Subject, memory: &Allocation, mut neighbour: Command, findings: &mut Findings) {
-    let (config, number) = (&subject.config, memory.0.gpu.number);
+fn check_ipc(subject: &Subject, allocation: &Allocation, mut neighbour: Command, findings: &mut Findings) {
+    let (config, number) = (&subject.config, allocation.0.gpu);
     if !config.allows_shm || !config.gpu.allows_ipc {
         let why = if config.allows_shm { "PS_GPU_IPC=0" } else { "no link uses shared memory" };
         return findings.note("ipc", format_args!("GPU {number} does not use CUDA IPC, since {why}"));
     }
     let mut ask = || -> std::result::Result<String, String> {
-        let block = memory.0.plain_block().ok_or("the driver shares no memory between processes")?;
+        let block = gpu::plain_block(allocation.0).ok_or("the driver shares no memory between processes")?;
         let handle =
             block.export().map_err(|error| error.to_string())?.map(|byte| byte.to_string()).join(",");
         let output =
@@ -121,17 +121,17 @@ fn check_ipc(subject: &Subject, memory: &Allocation, mut neighbour: Command, fin
     }
 }
 
-fn check_rdma(subject: &Subject, pool: &Pool, memory: &Allocation, findings: &mut Findings) {
-    let number = memory.0.gpu.number;
-    if !pool.registry.has_devices() {
+fn check_rdma(subject: &Subject, memory: &NodeMemory, allocation: &Allocation, findings: &mut Findings) {
+    let number = allocation.0.gpu;
+    if !memory.registry.has_devices() {
         return;
     }
     if !subject.config.gpu.allows_rdma {
         return findings
             .note("rdma", format_args!("GPU {number} stages values for RDMA, since PS_GPU_RDMA=0"));
     }
-    let block = memory.0.plain_block().ok_or_else(|| "the driver shares no memory".to_owned());
-    match block.and_then(|block| pool.registry.register_gpu(&block)) {
+    let block = gpu::plain_block(allocation.0).ok_or_else(|| "the driver shares no memory".to_owned());
+    match block.and_then(|block| memory.registry.register_gpu(&block)) {
         Ok((_, means)) => findings.ok("rdma", format_args!("RDMA uses the memory of GPU {number} in place, by {means}")),
         Err(why) => findings.warn(
             "rdma",
@@ -148,11 +148,10 @@ pub(super) fn be_neighbour(task: &str) -> String {
         let (number, handle) = task.split_once(',').ok_or_else(malformed)?;
         let handle: Vec<u8> = handle.split(',').flat_map(str::parse).collect();
         let handle = Handle::try_from(handle).map_err(|_| malformed())?;
-        let memory = Allocation::new(number.parse().map_err(|_| malformed())?, BYTES)?;
-        let mapping = Mapping::open(memory.0.gpu, &handle)?;
+        let allocation = Allocation::new(number.parse().map_err(|_| malformed())?, BYTES)?;
         // SAFETY: the memory is new, and the mapping outlasts the copy.
-        unsafe { memory.0.start_copy(mapping.start) }?.wait()?;
-        check_pattern(&memory)
+        unsafe { allocation.copy_from(&handle) }?;
+        check_pattern(&allocation)
     };
     copy().map_or_else(|error| error.to_string(), |()| COPIES.into())
 }

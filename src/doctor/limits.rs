@@ -8,11 +8,11 @@ use nix::sys::resource::{Resource, getrlimit};
 use super::findings::{Findings, Level, binary_size};
 use super::kernel_text;
 use super::settings::Subject;
-use crate::app::descriptors;
-use crate::config::Role;
-use crate::sync;
-use crate::sys::{advice_for_descriptors, descriptor_limits};
-use crate::van::shm::segment_bytes;
+use crate::base::config::Role;
+use crate::base::sync;
+use crate::base::sys::{advice_for_descriptors, descriptor_limits};
+use crate::transport::shm::segment_bytes;
+use crate::van::bootstrap::descriptors;
 
 const STANDARD_STREAMS: u64 = 3;
 /// What a program should have left for itself.

@@ -15,8 +15,9 @@ mod spelling;
 use std::process::Command;
 
 use self::findings::Findings;
+
 pub use self::findings::{Finding, Level, binary_size};
-use crate::memory::Pool;
+use crate::message::NodeMemory;
 
 /// Checks this host with this process's environment. `neighbour` starts a process that gives one more argument to
 /// [`be_neighbour`], and prints what that returns.
@@ -25,10 +26,10 @@ pub fn examine(neighbour: &dyn Fn() -> Command) -> Vec<Finding> {
     let subject = settings::examine(findings.section("settings"));
     let path = scheduler::examine(&subject, findings.section("scheduler"));
     network::examine(&subject, path, findings.section("network"));
-    let pool = Pool::new();
-    rdma::examine(&subject, &pool, path.source, findings.section("rdma"));
+    let memory = NodeMemory::new();
+    rdma::examine(&subject, &memory, path.source, findings.section("rdma"));
     same_host::examine(&subject, neighbour(), findings.section("same_host"));
-    gpu::examine(&subject, &pool, neighbour, findings.section("gpu"));
+    gpu::examine(&subject, &memory, neighbour, findings.section("gpu"));
     limits::examine(&subject, findings.section("limits"));
     findings.all
 }

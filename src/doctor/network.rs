@@ -7,11 +7,12 @@ use super::findings::{Findings, Level};
 use super::kernel_text;
 use super::scheduler::Path;
 use super::settings::Subject;
-use crate::config::{Config, Transport};
-use crate::error::Result;
-use crate::log::{Log, list};
-use crate::sys::interfaces::{self, Interface};
-use crate::van::listen::{Listener, Listeners, Offer, fixed_address};
+use crate::backend::listen::{Listener, Listeners, Offer, fixed_address};
+use crate::base::config::{Config, Transport};
+use crate::base::error::Result;
+use crate::base::sys::interfaces;
+use crate::base::sys::interfaces::Interface;
+use crate::diag::log::{Log, list};
 
 /// More nodes than one host runs.
 const PLENTY_OF_PORTS: usize = 256;

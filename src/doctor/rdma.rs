@@ -4,20 +4,20 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use super::findings::{Findings, Level, binary_size};
 use super::settings::Subject;
-use crate::config::{Config, Transport};
-use crate::log::{Log, list};
-use crate::memory::Pool;
-use crate::sys::locked;
-use crate::van::listen::fixed_address;
-use crate::van::rdma::{Fabric, NoRdma};
-use crate::verbs::{Device, Forks, Gid, GidKind, Library, Port};
+use crate::backend::listen::fixed_address;
+use crate::base::config::{Config, Transport};
+use crate::base::sys::locked;
+use crate::diag::log::{Log, list};
+use crate::message::NodeMemory;
+use crate::transport::rdma::verbs::{Device, Forks, Gid, GidKind, Library, Port};
+use crate::transport::rdma::{Fabric, NoRdma};
 
 /// From here on, the staging memory has its full size and the pool can grow for a while.
 const AMPLE_LOCKED_BYTES: u64 = 256 << 20;
 
 pub(super) fn examine(
     subject: &Subject,
-    pool: &Pool,
+    memory: &NodeMemory,
     towards_scheduler: Option<IpAddr>,
     findings: &mut Findings,
 ) {
@@ -33,7 +33,7 @@ pub(super) fn examine(
         check_locked_memory(findings);
     }
     let fixed = fixed_address(config).ok().flatten();
-    let fabric = match Fabric::open(config, fixed, pool, &Log::default()) {
+    let fabric = match Fabric::open(config, fixed, &memory.pool, &memory.registry, &Log::default()) {
         Ok(fabric) => fabric,
         Err(NoRdma { why, is_absent: true }) if !is_required => {
             return findings.note("devices", format_args!("links between hosts will use TCP: {why}"));

@@ -9,13 +9,14 @@ use socket2::Domain;
 use super::findings::{Findings, Level};
 use super::kernel_text;
 use super::settings::Subject;
-use crate::config::{Config, ShmCopy, Transport};
-use crate::log::Log;
+use crate::backend::listen::{Listeners, local_address};
+use crate::base::config::{Config, ShmCopy, Transport};
+use crate::base::sys;
+use crate::base::sys::{receive_descriptor, send_descriptor};
+use crate::diag::log::Log;
 use crate::memory::Segment;
-use crate::sys::{self, receive_descriptor, send_descriptor};
-use crate::van::channel::new_socket;
-use crate::van::listen::{Listeners, local_address};
-use crate::van::shm::{Remote, segment_bytes};
+use crate::transport::shm::{Remote, segment_bytes};
+use crate::van::connect::channel::new_socket;
 use crate::wire::control::Witness;
 
 // How the neighbour's answer starts if it has mapped the segment. Any other says why it has not.

@@ -8,14 +8,15 @@ use std::time::Duration;
 use super::findings::{Findings, Level};
 use super::kernel_text;
 use super::settings::Subject;
-use crate::config::{Config, Transport};
-use crate::error::ErrorKind;
-use crate::log::list;
-use crate::status::{JobPhase, JobStatus, NodeState};
-use crate::sys::interfaces::source_towards;
-use crate::van::channel::Channel;
-use crate::van::listen::Listener;
-use crate::wire::packet::{self, Alien};
+use crate::backend::listen::Listener;
+use crate::base::config::{Config, Transport};
+use crate::base::error::ErrorKind;
+use crate::base::sys::interfaces::source_towards;
+use crate::diag::log::list;
+use crate::van::connect::channel::Channel;
+use crate::wire::packet;
+use crate::wire::packet::Alien;
+use crate::wire::status::{JobPhase, JobStatus, NodeState};
 
 /// For each step. A node allows as much, and tries again.
 const LIMIT: Duration = Duration::from_secs(5);

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::findings::{Findings, Level};
 use super::spelling::intended;
-use crate::config::table::{self, ALL, Fallback, MAX_NODES, Setting};
-use crate::config::{Config, Role, tidy};
+use crate::base::config::table::{ALL, Fallback, MAX_NODES, Setting};
+use crate::base::config::{Config, Role, table, tidy};
 
 type Variables = BTreeMap<String, String>;
 

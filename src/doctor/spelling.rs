@@ -2,7 +2,7 @@
 
 use strsim::osa_distance;
 
-use crate::config::table::{ALL, WITHOUT_EFFECT};
+use crate::base::config::table::{ALL, WITHOUT_EFFECT};
 
 /// The longer of two that start alike comes first.
 const PREFIXES: [&str; 5] = ["DMLC_PS_", "DMLC_", "BYTEPS_", "PSLITE_", "PS_"];

@@ -9,9 +9,9 @@ use super::node::pslite_node;
 use super::report::target_of;
 use super::status::{guard, pslite_status};
 use super::{array, null_argument, required, store};
+use crate::backend::Urgency;
 use crate::customer::{Customer, Handles, Purpose};
-use crate::van::Payload;
-use crate::van::{Message, Urgency};
+use crate::message::{Message, Payload};
 use crate::wire::frame::value_type::ValueType;
 use crate::wire::frame::{Meta, Stream};
 use crate::{Error, Result};
@@ -84,7 +84,7 @@ pub unsafe extern "C" fn pslite_customer_new_instance(
         let into = std::ptr::NonNull::new(customer).ok_or_else(|| null_argument("customer"))?;
         // SAFETY: the handle is live.
         let node = unsafe { pslite_node::share(node) }?;
-        let customer = Customer::new(&node.node.exchange, Stream { app, customer: id, instance }, bare)?;
+        let customer = Customer::new(&node.node.router, Stream { app, customer: id, instance }, bare)?;
         // SAFETY: the pointer is writable.
         unsafe {
             into.write(Box::into_raw(Box::new(pslite_customer {
@@ -223,10 +223,10 @@ pub unsafe extern "C" fn pslite_respond(
     unsafe {
         let mut loan = Loan::new(context, release);
         pslite_customer::call(customer, |handle| {
-            let (replier, pool) = (&handle.customer.replier, handle.customer.replier.pool()?);
+            let (replier, node_memory) = (&handle.customer.replier, handle.customer.replier.memory()?);
             let reply = required(reply, "reply")?;
-            let (peer, meta, content, events) = reply.open(pool)?;
-            let mut payload = loan.payload(&handle.customer.exchange, content, events)?;
+            let (peer, meta, content, events) = reply.open(node_memory)?;
+            let mut payload = loan.payload(&handle.customer.router, content, events)?;
             if let Payload::Lent(lent) = &mut payload {
                 lent.is_view = reply.meta.is_view != 0;
             }
@@ -317,14 +317,14 @@ pub unsafe extern "C" fn pslite_customer_accept(
     // SAFETY: the handle is live, and the message valid during the call.
     unsafe {
         pslite_customer::call(customer, |handle| {
-            let pool = handle.customer.replier.pool()?;
-            let (sender, meta, content, events) = required(message, "message")?.open(pool)?;
-            let sender = match handle.customer.exchange.wiring() {
-                Some(wiring) => wiring.roster.owner_of(sender)?,
+            let node_memory = handle.customer.replier.memory()?;
+            let (sender, meta, content, events) = required(message, "message")?.open(node_memory)?;
+            let sender = match handle.customer.router.job_view() {
+                Some(job_view) => job_view.roster.owner_of(sender)?,
                 None => sender,
             };
             events.wait()?;
-            handle.customer.accept(Message::copy_of(pool, sender, meta, content)?)
+            handle.customer.accept(Message::copy_of(node_memory, sender, meta, content)?)
         })
     }
 }
@@ -341,27 +341,27 @@ pub unsafe extern "C" fn pslite_node_send(
     unsafe {
         let mut loan = Loan::new(context, release);
         pslite_node::call(node, |handle| {
-            let exchange = &handle.node.exchange;
-            let (peer, meta, content, events) = required(message, "message")?.open(&exchange.pool)?;
+            let router = &handle.node.router;
+            let (peer, meta, content, events) = required(message, "message")?.open(&router.memory)?;
             let events = events.pending()?;
-            let wiring = match exchange.ready() {
-                Err(_) if !meta.request && exchange.closed().is_some() => return Ok(()),
+            let job_view = match router.ready() {
+                Err(_) if !meta.request && router.closed().is_some() => return Ok(()),
                 ready => ready?,
             };
-            let peer = wiring.roster.owner_of(peer)?;
-            exchange.await_room(wiring, peer, &meta);
-            let payload = (loan.payload(exchange, content, events)?, events);
+            let peer = job_view.roster.owner_of(peer)?;
+            router.await_room(job_view, peer, &meta);
+            let payload = (loan.payload(router, content, events)?, events);
             if meta.request {
-                return exchange.send(
-                    wiring,
+                return router.send(
+                    job_view,
                     peer,
                     Meta { incarnation: 0, ..meta },
                     payload,
                     Urgency::Request,
                 );
             }
-            let reply = exchange.protect_reply(meta.stream, payload, || wiring.van.is_rdma(peer))?;
-            exchange.send(wiring, peer, meta, reply, Urgency::Now)
+            let reply = router.protect_reply(meta.stream, payload, || job_view.van.is_rdma(peer))?;
+            router.send(job_view, peer, meta, reply, Urgency::Now)
         })
     }
 }

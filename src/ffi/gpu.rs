@@ -6,8 +6,9 @@ use super::node::pslite_node;
 use super::status::{guard, pslite_status};
 use super::{array, c_text, null_argument, required, writable};
 use crate::Result;
-use crate::cuda::{Event, GpuSpan};
-use crate::memory::{Extent, Pool, Values};
+use crate::gpu::Event;
+use crate::memory::{Extent, GpuSpan, Values};
+use crate::message::NodeMemory;
 
 /// Where values are, and from when they may be used. All zeros is host memory that is ready.
 #[repr(C)]
@@ -26,20 +27,32 @@ impl pslite_memory {
     pub(super) fn of(gpu: Option<GpuSpan>) -> Self {
         Self {
             on_gpu: gpu.is_some(),
-            device: gpu.map_or(0, |span| span.gpu.number as i32),
+            device: gpu.map_or(0, |span| span.gpu as i32),
             ready: std::ptr::null_mut(),
         }
     }
 
     /// The bytes, if it says that they are on a GPU and there are any.
     #[inline]
-    fn locate(&self, pool: &Pool, data: *const c_void, len: usize, name: &str) -> Result<Option<GpuSpan>> {
-        (self.on_gpu && len > 0).then(|| locate(pool, Some(self.device), data, len, name)).transpose()
+    fn locate(
+        &self,
+        node_memory: &NodeMemory,
+        data: *const c_void,
+        len: usize,
+        name: &str,
+    ) -> Result<Option<GpuSpan>> {
+        (self.on_gpu && len > 0).then(|| locate(node_memory, Some(self.device), data, len, name)).transpose()
     }
 
     #[inline]
-    pub(super) fn extent(&self, pool: &Pool, data: *mut c_void, len: usize, name: &str) -> Result<Extent> {
-        self.locate(pool, data, len, name)?
+    pub(super) fn extent(
+        &self,
+        node_memory: &NodeMemory,
+        data: *mut c_void,
+        len: usize,
+        name: &str,
+    ) -> Result<Extent> {
+        self.locate(node_memory, data, len, name)?
             .map_or_else(|| writable(data.cast(), len, name).map(Extent::Host), |span| Ok(Extent::Gpu(span)))
     }
 
@@ -48,11 +61,11 @@ impl pslite_memory {
     #[inline]
     pub(super) unsafe fn values<'a>(
         &self,
-        pool: &Pool,
+        node_memory: &NodeMemory,
         data: *const c_void,
         len: usize,
     ) -> Result<Values<'a>> {
-        Ok(match self.locate(pool, data, len, "vals")? {
+        Ok(match self.locate(node_memory, data, len, "vals")? {
             Some(span) => Values::Gpu(span),
             // SAFETY: as the caller promises.
             None => Values::Host(unsafe { array(data.cast(), len, "vals") }?),
@@ -67,8 +80,14 @@ impl pslite_memory {
     }
 }
 
-fn locate(pool: &Pool, device: Option<i32>, data: *const c_void, len: usize, name: &str) -> Result<GpuSpan> {
-    GpuSpan::locate(device, data.addr(), len, name).inspect(|span| pool.gpu.prepare(span.gpu))
+fn locate(
+    node_memory: &NodeMemory,
+    device: Option<i32>,
+    data: *const c_void,
+    len: usize,
+    name: &str,
+) -> Result<GpuSpan> {
+    node_memory.gpu.locate(device, data.addr(), len, name)
 }
 
 /// The number of the GPU that has this address, or -1 if none does or there is no driver. It loads the driver.
@@ -76,7 +95,7 @@ fn locate(pool: &Pool, device: Option<i32>, data: *const c_void, len: usize, nam
 pub extern "C" fn pslite_gpu_of(address: *const c_void) -> i32 {
     let mut number = None;
     guard(|| {
-        number = GpuSpan::number_at(address.addr());
+        number = crate::gpu::gpu_at(address.addr());
         Ok(())
     });
     number.map_or(-1, |number| number as i32)
@@ -92,10 +111,10 @@ pub unsafe extern "C" fn pslite_node_pin_gpu(
 ) -> pslite_status {
     guard(|| {
         // SAFETY: the handle is live.
-        let exchange = &unsafe { required(node, "node") }?.node.exchange;
-        exchange.birth.check()?;
+        let router = &unsafe { required(node, "node") }?.node.router;
+        router.birth.check()?;
         if bytes > 0 {
-            exchange.pool.pin_gpu(locate(&exchange.pool, None, data, bytes, "the memory to pin")?);
+            router.memory.pin(Extent::Gpu(locate(&router.memory, None, data, bytes, "the memory to pin")?));
         }
         Ok(())
     })

@@ -10,8 +10,8 @@ use super::report::node_of;
 use super::status::{guard, pslite_status};
 use super::{Context, check_array, null_argument, required};
 use crate::Error;
-use crate::memory::{ALIGNMENT, Buffer, Landing, SCRATCH_BYTES};
-use crate::van::SMALL_BYTES;
+use crate::memory::{ALIGNMENT, Buffer, SCRATCH_BYTES};
+use crate::message::{ReceiveBuffer, SMALL_BYTES};
 
 /// Every block, and every received array, starts at a multiple of this.
 pub const PSLITE_ALIGNMENT: usize = 64;
@@ -70,7 +70,8 @@ pub unsafe extern "C" fn pslite_alloc(
                 required(customer, "customer")?
                     .customer
                     .replier
-                    .pool()?
+                    .memory()?
+                    .pool
                     .buffer(bytes)?
                     .into_raw()
                     .as_ptr()
@@ -135,8 +136,8 @@ pub unsafe extern "C" fn pslite_customer_receive_into(
         }
         // SAFETY: the handle is live.
         let customer = &unsafe { required(customer, "customer") }?.customer;
-        let buffer = memory.extent(customer.replier.pool()?, data, bytes, "the receive buffer")?;
+        let buffer = memory.extent(customer.replier.memory()?, data, bytes, "the receive buffer")?;
         // SAFETY: the bytes are valid until the context is released.
-        customer.receive_into(worker, key, unsafe { Landing::new(buffer, owner) })
+        customer.receive_into(worker, key, unsafe { ReceiveBuffer::new(buffer, owner) })
     })
 }

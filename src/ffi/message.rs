@@ -6,12 +6,11 @@ use super::array;
 use super::gpu::pslite_memory;
 use super::memory::{Owned, pslite_release};
 use super::report::node_of;
-use crate::cuda::Events;
-use crate::customer::{Exchange, is_copied};
-use crate::memory::{Buffer, Content, Hold, Lent, Pool};
-use crate::van::{Message, Payload};
-use crate::wire::frame::value_type;
-use crate::wire::frame::{BODY, KEYS, LENS, Meta, Stream, VALS};
+use crate::customer::{Router, is_copied};
+use crate::gpu::Events;
+use crate::memory::{Buffer, Content};
+use crate::message::{Hold, Lent, Message, NodeMemory, Payload};
+use crate::wire::frame::{BODY, KEYS, LENS, Meta, Stream, VALS, value_type};
 use crate::{Error, NodeId, Result};
 
 /// Values of no stated type. Like any tag of ps-lite's `DataType` that is not listed here, they match every type.
@@ -172,7 +171,8 @@ impl From<Message> for pslite_received {
             let bytes = received.extent(section).as_raw();
             pslite_bytes { data: bytes.as_ptr().cast(), size: bytes.len() }
         });
-        let owner = received.landing().and_then(|landing| landing.owner.downcast_ref::<Owned>());
+        let owner =
+            received.receive_buffer().and_then(|receive_buffer| receive_buffer.owner.downcast_ref::<Owned>());
         let vals_context = owner.map_or(std::ptr::null_mut(), Owned::context);
         let (block, vals_block) = received.into_blocks();
         let raw = |block: Option<Buffer>| {
@@ -240,15 +240,19 @@ impl pslite_meta {
 impl pslite_message {
     /// # Safety
     /// The arrays and the event are valid for `'a`.
-    pub(super) unsafe fn open<'a>(&self, pool: &Pool) -> Result<(NodeId, Meta, Content<'a>, Events)> {
+    pub(super) unsafe fn open<'a>(
+        &self,
+        node_memory: &NodeMemory,
+    ) -> Result<(NodeId, Meta, Content<'a>, Events)> {
         let (peer, meta) = self.meta.open()?;
         // SAFETY: as the caller promises.
         let section = |bytes: pslite_bytes, name| unsafe { array(bytes.data.cast::<u8>(), bytes.size, name) };
         let (keys, lens, body) =
             (section(self.keys, "keys")?, section(self.lens, "lens")?, section(self.body, "body")?);
         // SAFETY: as the caller promises.
-        let (vals, ready) =
-            unsafe { (self.memory.values(pool, self.vals.data, self.vals.size)?, self.memory.event()) };
+        let (vals, ready) = unsafe {
+            (self.memory.values(node_memory, self.vals.data, self.vals.size)?, self.memory.event())
+        };
         Ok((peer, meta, Content::new(keys, vals, lens, body), Events([ready, None])))
     }
 }
@@ -270,14 +274,14 @@ impl Loan {
     /// The content stays valid until the context is released, or without one for `'a`.
     pub unsafe fn payload<'a>(
         &mut self,
-        exchange: &Exchange,
+        router: &Router,
         content: Content<'a>,
         events: Events,
     ) -> Result<Payload<'a>> {
         let Some(owner) = self.0.take_if(|_| !is_copied(&content, events)) else {
             return Ok(Payload::Borrowed(content));
         };
-        let hold = Hold::owning(&exchange.pool, (owner, exchange.foreign_loans.clone()))?;
+        let hold = Hold::owning(&router.memory.pool, (owner, router.foreign_loans.clone()))?;
         // SAFETY: as the caller promises.
         Ok(Payload::Lent(unsafe { Lent::new(content, hold) }))
     }

@@ -20,7 +20,7 @@ mod tensor;
 use std::ffi::{CString, c_void};
 use std::ptr::NonNull;
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// A program's pointer, which the library only hands back.
 #[derive(Clone, Copy)]

@@ -119,7 +119,7 @@ pub unsafe extern "C" fn pslite_node_start_customer(
         let config =
             lookup.map_or_else(Config::from_env, |lookup| Config::from_lookup(|name| ask(lookup, name)))?;
         let started = handle.node.start(&config);
-        if started.is_err() && handle.node.exchange.closed().is_some() {
+        if started.is_err() && handle.node.router.closed().is_some() {
             handle.fate.note_failed_start();
         }
         let identity = started?;
@@ -175,7 +175,7 @@ pub unsafe extern "C" fn pslite_node_finish_customer(node: *mut pslite_node, bar
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pslite_node_check(node: *const pslite_node) -> pslite_status {
     // SAFETY: the handle is live.
-    guard(|| unsafe { required(node, "node") }?.node.exchange.closed().cloned().map_or(Ok(()), Err))
+    guard(|| unsafe { required(node, "node") }?.node.router.closed().cloned().map_or(Ok(()), Err))
 }
 
 /// Whether the calling thread is in a handler or callback of this node. `pslite_node_finalize` waits for all
@@ -183,8 +183,8 @@ pub unsafe extern "C" fn pslite_node_check(node: *const pslite_node) -> pslite_s
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pslite_node_is_calling(node: *const pslite_node) -> bool {
     // SAFETY: the handle is live.
-    let exchange = unsafe { node.as_ref() }.map(|handle| &handle.node.exchange);
-    exchange.is_some_and(|exchange| !exchange.birth.is_inherited() && exchange.is_calling())
+    let router = unsafe { node.as_ref() }.map(|handle| &handle.node.router);
+    router.is_some_and(|router| !router.birth.is_inherited() && router.is_calling())
 }
 
 /// # Safety

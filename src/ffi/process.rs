@@ -12,9 +12,10 @@ use nix::unistd::gettid;
 use super::Context;
 use super::node::{pslite_error_handler, pslite_node};
 use super::status::{guard, pslite_status, report};
-use crate::app::ending;
-use crate::sync::{self, Mutex};
-use crate::sys::{Birth, exit};
+use crate::api::ending;
+use crate::base::sync;
+use crate::base::sync::Mutex;
+use crate::base::sys::{Birth, exit};
 use crate::{Error, ErrorKind, Result, Role};
 
 /// The time that a blocked call has to wake up and take an error.
@@ -69,7 +70,7 @@ impl Fate {
 /// Workers come first, since one may have something queued for the server beside it.
 fn governed(list: &[Weak<pslite_node>]) -> Vec<Arc<pslite_node>> {
     let live = list.iter().filter_map(Weak::upgrade);
-    let mut nodes: Vec<_> = live.filter(|handle| !handle.node.exchange.birth.is_inherited()).collect();
+    let mut nodes: Vec<_> = live.filter(|handle| !handle.node.router.birth.is_inherited()).collect();
     nodes.sort_by_key(|handle| !handle.is_worker());
     nodes
 }
@@ -96,8 +97,8 @@ impl pslite_node {
     }
 
     fn end_process(&self, why: &str) -> ! {
-        self.node.exchange.log.info(format_args!("ending the process with status 1, since {why}"));
-        self.node.exchange.log.flush();
+        self.node.router.log.info(format_args!("ending the process with status 1, since {why}"));
+        self.node.router.log.flush();
         exit::fail_now()
     }
 
@@ -188,7 +189,7 @@ extern "C" fn at_exit(status: c_int, _: *mut c_void) {
     for handle in nodes {
         let is_lost = handle.fate.is_callback_lost.load(SeqCst) && !handle.fate.is_failure_taken.load(SeqCst);
         // If the job fails from now on, a worker's last pushes may not arrive, and no call is left to say so.
-        let is_sending = handle.is_worker() && handle.node.exchange.closed().is_none() && !has_handler();
+        let is_sending = handle.is_worker() && handle.node.router.closed().is_none() && !has_handler();
         handle.fate.note_leaving();
         guard(|| {
             handle.node.leave_at_exit();
@@ -214,7 +215,7 @@ pub unsafe extern "C" fn pslite_node_govern_process(node: *mut pslite_node) -> p
     guard(|| {
         // SAFETY: the handle is live.
         let handle = unsafe { pslite_node::share(node) }?;
-        handle.node.exchange.birth.check()?;
+        handle.node.router.birth.check()?;
         HOOK.call_once(|| exit::hook(at_exit));
         handle.fate.is_governed.store(true, SeqCst);
         let weak = Arc::downgrade(&handle);

@@ -77,7 +77,10 @@ pub unsafe extern "C" fn pslite_node_identity(
         };
         let instances = node.config().map_or(1, |config| config.group_size.into());
         let mut host = [0; 256];
-        host[..255].iter_mut().zip(name.bytes()).for_each(|(letter, byte)| *letter = byte as c_char);
+        host[..255]
+            .iter_mut()
+            .zip(name.bytes())
+            .for_each(|(control_message, byte)| *control_message = byte as c_char);
         let (id, rank, workers, servers) =
             (place.id.number(), place.id.rank() as i32, place.workers as i32, place.servers as i32);
         // SAFETY: the pointer is writable.

@@ -9,11 +9,12 @@ use super::memory::{Owned, pslite_release};
 use super::node::pslite_node;
 use super::status::{PSLITE_OK, pslite_status, report};
 use super::{array, required, store, writable};
-use crate::app::join::{Join, Output};
-use crate::app::slice::Share;
-use crate::app::submit::{Caller, Order, submit};
 use crate::customer::Room;
-use crate::memory::{Extent, Hold, Pool};
+use crate::customer::join::{Join, Output};
+use crate::customer::slice::Share;
+use crate::customer::submit::{Caller, Order, submit};
+use crate::memory::Extent;
+use crate::message::{Hold, NodeMemory};
 use crate::wire::frame::value_type::ValueType;
 use crate::{Error, Operation, Options, Result};
 
@@ -121,7 +122,7 @@ impl pslite_pairs {
 
     /// # Safety
     /// The arrays and the event are valid for `'a`.
-    unsafe fn open<'a>(&self, pool: &Pool, with_values: bool) -> Result<Share<'a>> {
+    unsafe fn open<'a>(&self, node_memory: &NodeMemory, with_values: bool) -> Result<Share<'a>> {
         // SAFETY: as the caller promises.
         unsafe {
             let keys = array(self.keys, self.key_count, "keys")?;
@@ -130,7 +131,7 @@ impl pslite_pairs {
             }
             Ok(Share {
                 keys,
-                vals: self.memory.values(pool, self.vals, self.val_bytes)?,
+                vals: self.memory.values(node_memory, self.vals, self.val_bytes)?,
                 ready: self.memory.event(),
                 lens: array(self.lens, self.len_count, "lens")?,
             })
@@ -234,22 +235,22 @@ unsafe fn submit_foreign(
         (false, true) => Operation::Pull,
         (false, false) => return Err(Error::misuse("a request must push, pull or both")),
     };
-    let (pool, memory) = (handle.customer.replier.pool()?, request.vals_memory);
+    let (node_memory, memory) = (handle.customer.replier.memory()?, request.vals_memory);
     let room_bytes = if pull { vals.count.saturating_mul(value_bytes) } else { 0 };
     let (grow_vals, vals) = (
         vals.grow.filter(|_| vals.count == 0 && !memory.on_gpu),
-        memory.extent(pool, vals.data, room_bytes, VALS_NAME)?,
+        memory.extent(node_memory, vals.data, room_bytes, VALS_NAME)?,
     );
     let lens_room = (pull && lens.is_wanted())
         .then(|| writable(lens.data.cast::<i32>(), lens.count, LENS_NAME))
         .transpose()?;
     // SAFETY: as the caller promises, the arrays stay valid and are the request's until it has finished.
     unsafe {
-        let pairs = request.pairs.open(pool, push)?;
+        let pairs = request.pairs.open(node_memory, push)?;
         let slices = array(request.slices, if is_sliced { request.slice_count } else { 0 }, "slices")?;
         let slices = slices
             .iter()
-            .map(|slice| Ok((slice.rank, slice.pairs.cut_from(&request.pairs).open(pool, true)?)))
+            .map(|slice| Ok((slice.rank, slice.pairs.cut_from(&request.pairs).open(node_memory, true)?)))
             .collect::<Result<Vec<_>>>()?;
         let order = Order {
             operation,
@@ -262,7 +263,7 @@ unsafe fn submit_foreign(
             lens_room: lens_room.map(|lens| lens.len()),
             has_callback: callback.is_some(),
         };
-        let inputs = inputs.map(|inputs| Hold::owning(pool, inputs)).transpose()?;
+        let inputs = inputs.map(|inputs| Hold::owning(&node_memory.pool, inputs)).transpose()?;
         let governor = (callback.is_some() && handle.node.fate.is_governed()).then(|| handle.node.clone());
         store(received, 0);
         submit(

@@ -4,7 +4,7 @@ use std::ffi::c_char;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::{c_text, last_error};
-use crate::error::{Error, ErrorKind, Result, panic_text};
+use crate::base::error::{Error, ErrorKind, Result, panic_text};
 
 /// `PSLITE_OK`, or the kind of an error. Later releases may add kinds.
 pub type pslite_status = i32;

@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::{ALIGNMENT, Buffer, Pool};
-use crate::error::Result;
+use crate::base::error::Result;
 
 pub(crate) struct PoolBox<T: ?Sized>(NonNull<T>);
 

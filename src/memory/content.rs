@@ -2,23 +2,33 @@
 
 use std::ops::Range;
 use std::ptr::NonNull;
-use std::sync::Arc;
 
-use super::Pool;
-use super::gpu::Upload;
-use crate::cuda::GpuSpan;
-use crate::error::Result;
+use crate::wire::frame::{SECTIONS, VALS};
 
-/// A message has keys, values, lengths and a body.
-pub(crate) const SECTIONS: usize = 4;
-pub(crate) const KEYS: usize = 0;
-pub(crate) const VALS: usize = 1;
-pub(crate) const LENS: usize = 2;
-pub(crate) const BODY: usize = 3;
 pub(crate) type Sections<'a> = [&'a [u8]; SECTIONS];
 
 fn addresses_of(bytes: NonNull<[u8]>) -> Range<usize> {
     bytes.as_ptr().expose_provenance()..bytes.addr().get() + bytes.len()
+}
+
+/// Bytes in GPU memory. Their addresses are only ever numbers on the host.
+#[derive(Clone, Copy)]
+pub(crate) struct GpuSpan {
+    /// The GPU's number in this process.
+    pub gpu: u32,
+    pub start: usize,
+    pub len: usize,
+}
+
+impl GpuSpan {
+    pub fn addresses(self) -> Range<usize> {
+        self.start..self.start + self.len
+    }
+
+    pub fn part(self, range: Range<usize>) -> Self {
+        assert!(range.start <= range.end && range.end <= self.len);
+        Self { start: self.start + range.start, len: range.len(), ..self }
+    }
 }
 
 /// Bytes to read.
@@ -46,15 +56,6 @@ impl Values<'_> {
             Self::Host(bytes) => Self::Host(&bytes[range]),
             Self::Gpu(span) => Self::Gpu(span.part(range)),
         }
-    }
-
-    /// Copies them to as many bytes.
-    pub fn read(self, into: &mut [u8]) -> Result<()> {
-        match self {
-            Self::Host(bytes) => into.copy_from_slice(bytes),
-            Self::Gpu(span) => span.read(into)?,
-        }
-        Ok(())
     }
 }
 
@@ -123,21 +124,6 @@ impl Extent {
             }
             Self::Gpu(span) => Self::Gpu(span.part(range)),
         }
-    }
-
-    /// Copies bytes to its start.
-    ///
-    /// # Safety
-    /// It is valid, and nothing else uses those bytes during the call.
-    pub unsafe fn write(self, pool: &Arc<Pool>, bytes: &[u8]) -> Result<()> {
-        // SAFETY: as the caller promises.
-        unsafe {
-            match self.part(0..bytes.len()) {
-                Self::Host(mut into) => into.as_mut().copy_from_slice(bytes),
-                Self::Gpu(into) => Upload::copy(pool, into, bytes)?,
-            }
-        }
-        Ok(())
     }
 
     pub fn gpu(self) -> Option<GpuSpan> {

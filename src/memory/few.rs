@@ -4,7 +4,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use super::{Pool, PoolBox};
-use crate::error::Result;
+use crate::base::error::Result;
 
 pub(crate) enum Few<T> {
     One(Option<T>),

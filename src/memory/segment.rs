@@ -10,11 +10,11 @@ use nix::fcntl::{FallocateFlags, FcntlArg, SealFlag, fallocate, fcntl};
 use nix::sys::stat::fstat;
 
 use super::UnforkedMap;
-use crate::sys::Guarded;
+use crate::base::sys::Guarded;
 
 /// By its number, because glibc has had a function for it only since 2.27.
 pub(super) fn memfd_create() -> io::Result<OwnedFd> {
-    crate::sys::reserve_standard_descriptors();
+    crate::base::sys::reserve_standard_descriptors();
     let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
     // SAFETY: the name is a C string.
     let file =

@@ -5,30 +5,30 @@ use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use super::shelf::Shelf;
+use super::shared_heap::SharedHeap;
 use super::{Buffer, Extent, IN_PLACE_FROM, Pool};
-use crate::error::Result;
-use crate::sys::Birth;
+use crate::base::error::Result;
+use crate::base::sys::Birth;
 
 /// A pool's share in that.
 #[derive(Default)]
 pub(crate) struct Tensors {
     /// Made for the first large tensor, if the system allows it.
-    shelf: OnceLock<Option<Shelf>>,
+    shared_heap: OnceLock<Option<SharedHeap>>,
     /// The bytes of the tensors that are on it.
-    pub shelved_bytes: AtomicU64,
+    pub shared_bytes: AtomicU64,
     /// The bytes that peers have been given to copy from it.
     pub offered_bytes: AtomicU64,
 }
 
 impl Tensors {
-    pub fn shelf(&self) -> Option<&Shelf> {
-        self.shelf.get()?.as_ref()
+    pub fn shared_heap(&self) -> Option<&SharedHeap> {
+        self.shared_heap.get()?.as_ref()
     }
 }
 
 enum Home {
-    Shelf(Arc<Pool>, Birth),
+    SharedHeap(Arc<Pool>, Birth),
     Private(#[expect(dead_code, reason = "the field exists to be dropped")] Buffer),
 }
 
@@ -44,18 +44,19 @@ unsafe impl Send for TensorMemory {}
 unsafe impl Sync for TensorMemory {}
 
 impl TensorMemory {
-    /// The first call's `budget` sizes the shelf. What finds no place there is private, and as good as any other memory.
+    /// The first call's `budget` sizes the shared heap. What finds no place there is private, and as good as any other memory.
     pub fn new(pool: &Arc<Pool>, len: usize, budget: u64) -> Result<Self> {
-        let shelf = || pool.tensors.shelf.get_or_init(|| Shelf::new(budget).ok()).as_ref();
-        let Some(bytes) = (len >= IN_PLACE_FROM && budget > 0).then(|| shelf()?.take(len)).flatten() else {
+        let shared_heap = || pool.tensors.shared_heap.get_or_init(|| SharedHeap::new(budget).ok()).as_ref();
+        let Some(bytes) = (len >= IN_PLACE_FROM && budget > 0).then(|| shared_heap()?.take(len)).flatten()
+        else {
             let mut buffer = pool.buffer(len)?;
             buffer.fill(0);
             let bytes = NonNull::slice_from_raw_parts(buffer.as_raw(), len);
             return Ok(Self { bytes, home: Home::Private(buffer) });
         };
-        pool.tensors.shelved_bytes.fetch_add(len as u64, Relaxed);
-        pool.registry.pin(addresses_of(bytes));
-        Ok(Self { bytes, home: Home::Shelf(pool.clone(), Birth::now()) })
+        pool.tensors.shared_bytes.fetch_add(len as u64, Relaxed);
+        pool.registrar.pin(addresses_of(bytes));
+        Ok(Self { bytes, home: Home::SharedHeap(pool.clone(), Birth::now()) })
     }
 
     pub fn as_raw(&self) -> NonNull<[u8]> {
@@ -64,7 +65,7 @@ impl TensorMemory {
 
     /// Whether this is a forked child, which lacks the bytes.
     pub fn is_missing(&self) -> bool {
-        matches!(self.home, Home::Shelf(_, birth) if birth.is_inherited())
+        matches!(self.home, Home::SharedHeap(_, birth) if birth.is_inherited())
     }
 }
 
@@ -74,10 +75,10 @@ fn addresses_of(bytes: NonNull<[u8]>) -> Range<usize> {
 
 impl Drop for TensorMemory {
     fn drop(&mut self) {
-        let (Home::Shelf(pool, _), false) = (&self.home, self.is_missing()) else { return };
-        pool.registry.unpin(addresses_of(self.bytes));
-        pool.tensors.shelved_bytes.fetch_sub(self.bytes.len() as u64, Relaxed);
-        // SAFETY: they came from this shelf, and their owner is going.
-        unsafe { pool.tensors.shelf().expect("the bytes are on it").put_back(self.bytes) };
+        let (Home::SharedHeap(pool, _), false) = (&self.home, self.is_missing()) else { return };
+        pool.registrar.unpin(addresses_of(self.bytes));
+        pool.tensors.shared_bytes.fetch_sub(self.bytes.len() as u64, Relaxed);
+        // SAFETY: they came from this shared heap, and their owner is going.
+        unsafe { pool.tensors.shared_heap().expect("the bytes are on it").put_back(self.bytes) };
     }
 }

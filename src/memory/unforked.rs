@@ -6,7 +6,7 @@ use std::ops::Deref;
 
 use memmap2::{Advice, MmapRaw};
 
-use crate::sys::Birth;
+use crate::base::sys::Birth;
 
 /// A mapping that a forked child lacks. The child may have memory of its own at these addresses, so it never unmaps
 /// them.

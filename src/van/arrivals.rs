@@ -6,16 +6,15 @@ use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 
-use super::End;
 use super::chunk::{Chunk, MAX_PARTS, Origin};
-use super::imports::{Import, Imports};
-use super::message::Message;
-use crate::cuda::GpuSpan;
-use crate::error::Result;
-use crate::memory::gpu::Path;
-use crate::memory::{PeerShelf, Pool, Registration, SECTIONS};
+use crate::base::error::Result;
+use crate::gpu::{Import, Imports, Path};
+use crate::memory::{GpuSpan, PeerSharedHeap};
+use crate::message::{Message, NodeMemory};
+use crate::transport::End;
+use crate::transport::rdma::Registration;
 use crate::wire::Malformed;
-use crate::wire::frame::{KEYS, VALS, Way};
+use crate::wire::frame::{KEYS, SECTIONS, VALS, Way};
 
 /// How much of a loan one call copies. Several threads can share a loan, and a higher priority can overtake.
 const CHUNK_BYTES: usize = 512 << 10;
@@ -65,7 +64,7 @@ pub(super) struct Arrivals {
     /// A loan holds back what follows it.
     queue: VecDeque<(Message, Option<Fetch>)>,
     pub imports: Imports,
-    pub shelf: Option<PeerShelf>,
+    pub shared_heap: Option<PeerSharedHeap>,
     loans: u64,
     has_new_ipc_offers: bool,
     /// False once a read of the peer's memory has been refused.
@@ -86,7 +85,7 @@ impl Arrivals {
         Self {
             queue: VecDeque::with_capacity(capacity),
             imports: Imports::default(),
-            shelf: None,
+            shared_heap: None,
             loans: 0,
             has_new_ipc_offers: false,
             can_read_process: true,
@@ -110,11 +109,14 @@ impl Arrivals {
         if let Way::Ipc { block, address } = way {
             self.imports.check(block, address, message.size(VALS) as u64)?;
         }
-        if let Way::Shelf { offset } = way {
-            let address = self.shelf.as_mut().and_then(|shelf| shelf.address_of(offset, message.size(VALS)));
+        if let Way::SharedHeap { offset } = way {
+            let address = self
+                .shared_heap
+                .as_mut()
+                .and_then(|shared_heap| shared_heap.address_of(offset, message.size(VALS)));
             let address = address.ok_or_else(|| Malformed(format!("no tensor has the offset {offset}")))?;
             let vals = message.size(KEYS)..message.size(KEYS) + message.size(VALS);
-            return self.next_loan(Source::Host(Origin::Shelf(address), vals), message.size(VALS));
+            return self.next_loan(Source::Host(Origin::SharedHeap(address), vals), message.size(VALS));
         }
         let offer = Offer { loan: self.loans, way, step: Step::New, started: 0 };
         self.next_loan(Source::Device(offer), message.size(VALS))
@@ -254,7 +256,7 @@ impl Arrivals {
         self.unclaimed_bytes
     }
 
-    pub fn claim_chunk(&mut self, pool: &Arc<Pool>) -> std::result::Result<Option<Chunk>, End> {
+    pub fn claim_chunk(&mut self, memory: &NodeMemory) -> std::result::Result<Option<Chunk>, End> {
         // Half is left for another thread.
         let room = CHUNK_BYTES.min(self.unclaimed_bytes / 2);
         let mut chunk = Chunk::default();
@@ -276,7 +278,7 @@ impl Arrivals {
             let len = if rest < CHUNK_BYTES + CHUNK_BYTES / 4 { rest } else { CHUNK_BYTES };
             let part = match source {
                 Source::Host(origin, unclaimed) => {
-                    message.provide(pool).map_err(End::refusal)?;
+                    message.provide(memory).map_err(End::refusal)?;
                     let Some(part) = message.make_room(unclaimed.start..unclaimed.start + len)? else {
                         break;
                     };
@@ -348,7 +350,7 @@ impl Arrivals {
         if self.chunks_out > 0 {
             return None;
         }
-        (self.unclaimed_bytes, self.imports, self.shelf) = (0, Imports::default(), None);
+        (self.unclaimed_bytes, self.imports, self.shared_heap) = (0, Imports::default(), None);
         Some(self.queue.drain(..).map(|(message, _)| message).collect())
     }
 }

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
 
-use super::SMALL_BYTES;
+use crate::message::SMALL_BYTES;
 
 /// After this many spins in vain, only one wait in 2 to that power still tries.
 const MAX_MISSES: u32 = 6;

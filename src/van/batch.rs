@@ -3,18 +3,16 @@
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::ops::Range;
-use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 
-use super::End;
-use super::downloads::{AHEAD, Downloads, Wanted};
-use super::message::cut;
-use super::pipe::Pipe;
-use crate::cuda::SLOT_BYTES;
-use crate::error::Result;
-use crate::memory::{Content, Lent, Pool, SECTIONS, Values};
-use crate::wire::frame::{Frame, KEYS, VALS};
+use crate::base::error::Result;
+use crate::gpu::{AHEAD, Downloads, SLOT_BYTES, Wanted};
+use crate::memory::{Content, Values};
+use crate::message::{Lent, NodeMemory, cut};
+use crate::transport::End;
+use crate::transport::pipe::Pipe;
+use crate::wire::frame::{Frame, KEYS, SECTIONS, VALS};
 
 /// How much of a large message is written before a higher priority gets its turn.
 const PIECE_BYTES: usize = 256 << 10;
@@ -143,13 +141,14 @@ impl Batch {
     /// `header` makes the first frame, given the length of its piece.
     pub fn start(
         &mut self,
-        pool: &Arc<Pool>,
+        memory: &NodeMemory,
         rank: (bool, i32),
         lent: Lent,
         header: impl FnOnce(u32) -> Frame,
     ) {
         if lent.content().gpu.is_some() {
-            self.downloads.get_or_insert_with(|| Downloads::new(pool));
+            self.downloads
+                .get_or_insert_with(|| Downloads::new(&memory.gpu, MAX_PIECES + AHEAD * MAX_UNFINISHED));
         }
         self.messages += 1;
         self.add_piece(Sending { number: self.messages, rank, lent, sent: 0 }, header);
@@ -270,7 +269,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::seeded_cases())]
+        #![proptest_config(crate::base::seeded_cases())]
 
         #[test]
         fn a_staged_piece_fits_one_stage_and_fills_its_batch_unless_it_is_the_last(

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::message::cost;
+use crate::message::cost;
 use crate::wire::frame::{Envelope, Stream};
 
 /// The cost of the requests of one stream that may be received and not yet handled. Part of the protocol.

@@ -4,9 +4,10 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use super::{Sink, Van};
-use crate::config::{Config, Role};
-use crate::sync::{Condvar, Mutex};
+use super::Van;
+use crate::backend::Sink;
+use crate::base::config::{Config, Role};
+use crate::base::sync::{Condvar, Mutex};
 
 /// Copying this much takes about as long as waking a thread.
 const BULK_BYTES: u64 = 128 << 10;

@@ -6,15 +6,16 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 
+use super::Van;
 use super::backoff::{SpinBackoff, YieldBackoff};
 use super::crew::Workload;
 use super::duty::Duty;
-use super::pipe::Pipe;
-use super::rdma::{Fabric, NoRdma};
-use super::tcp::IDLE_FLOW;
-use super::{Sink, Van};
-use crate::sync::Mutex;
-use crate::sys::{Doorbell, Timer, ask_for_short_slices, wait_readable};
+use crate::backend::Sink;
+use crate::base::sync::Mutex;
+use crate::base::sys::{Doorbell, Timer, ask_for_short_slices, wait_readable};
+use crate::transport::pipe::Pipe;
+use crate::transport::rdma::{Fabric, NoRdma};
+use crate::transport::tcp::IDLE_FLOW;
 
 /// How long the I/O thread sleeps to give way, on a host that is too busy for yields.
 const BRIEF_SLEEP: Duration = Duration::from_micros(20);

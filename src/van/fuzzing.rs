@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use socket2::{Domain, Socket, Type};
 
-use super::shm::{Remote, ShmPipe};
-use super::tcp::{Connection, TcpPipe};
 use super::*;
-use crate::memory::{SECTIONS, Segment};
-use crate::sys::Guarded;
+use crate::base::sys::Guarded;
+use crate::memory::Segment;
+use crate::transport::shm::{Remote, ShmPipe};
+use crate::transport::tcp::{Connection, TcpPipe};
 use crate::wire::control::Witness;
-use crate::wire::frame::{Frame, Meta};
+use crate::wire::frame::{Frame, Meta, SECTIONS};
 
 const PEER: NodeId = NodeId::SCHEDULER;
 /// A job of this size has the shortest queues, which are quick to make and to fill.
@@ -128,7 +128,7 @@ impl Sink for Witnessed {
 }
 
 fn converse(mut script: Script<'_>, [own, peer]: [impl Pipe + 'static; 2]) {
-    let (van, sink) = (Van::new(Pool::new(), PEERS, MAX_MESSAGE_BYTES).unwrap(), Witnessed::default());
+    let (van, sink) = (Van::new(NodeMemory::new(), PEERS, MAX_MESSAGE_BYTES).unwrap(), Witnessed::default());
     van.attach(Holder { id: PEER, incarnation: 1 }, Box::new(own)).unwrap();
     let write = |bytes: &[u8]| drop(peer.write(&[IoSlice::new(bytes)]));
     let poll = || _ = van.spin(&sink, || true);

@@ -2,18 +2,16 @@
 
 use std::io::{self, IoSliceMut};
 use std::ops::Range;
-use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 
 use super::arrivals::{Arrivals, Fetch, is_in_line};
 use super::batch::MAX_UNFINISHED;
-use super::message::Message;
-use super::pipe::Pipe;
-use super::{End, SMALL_BYTES};
-use crate::memory::{Pool, SECTIONS};
+use crate::message::{Message, NodeMemory, SMALL_BYTES};
+use crate::transport::End;
+use crate::transport::pipe::Pipe;
 use crate::wire::Malformed;
-use crate::wire::frame::{Envelope, Frame, KEYS, VALS, Way};
+use crate::wire::frame::{Envelope, Frame, KEYS, SECTIONS, VALS, Way};
 
 const STAGING_BYTES: usize = 64 << 10;
 /// After a piece this long, another is likely, and only its header should pass through the staging buffer.
@@ -146,9 +144,9 @@ impl Inbox {
         self.begin(Unfinished { missing: 0..message.total() - message.size(VALS), message, coming }, piece)
     }
 
-    pub fn begin_values(&mut self, pool: &Arc<Pool>, loan: u64, piece: u32) -> Result<(), End> {
+    pub fn begin_values(&mut self, memory: &NodeMemory, loan: u64, piece: u32) -> Result<(), End> {
         let (mut message, missing) = self.arrivals.take_declined(loan)?;
-        message.provide(pool).map_err(End::refusal)?;
+        message.provide(memory).map_err(End::refusal)?;
         self.begin(Unfinished { message, coming: Coming::Values(loan), missing }, piece)
     }
 

@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 
 use super::batch::{Batch, FRAME_BYTES, MAX_PIECES, Piece, Pieces};
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::wire::frame::{Frame, RECEIPT_BYTES};
 
 /// The frames that may be unconfirmed, for each message that a link's queues have room for.
@@ -169,7 +169,7 @@ impl Journal {
             for part in piece.parts(later.or(batch.message_of(piece)).expect("a piece has a message")) {
                 let (lost, start) = (part.part(known(&mut at, part.len())..part.len()), copy.len());
                 copy.resize(start + lost.len(), 0);
-                lost.read(&mut copy[start..])?;
+                crate::gpu::read(lost, &mut copy[start..])?;
             }
         }
         let len = (self.end - at) as usize;

@@ -1,28 +1,15 @@
 //! The steps by which a node's links end in order.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::time::{Duration, Instant};
 
+use super::Van;
 use super::link::Link;
-use super::pipe::Pipe;
-use super::{Payload, Sink, Urgency, Van};
-use crate::error::Result;
-use crate::id::NodeId;
+use crate::backend::{Sink, Urgency};
+use crate::base::error::Result;
+use crate::base::id::NodeId;
+use crate::message::Payload;
+use crate::transport::pipe::Pipe;
 use crate::wire::frame::{Frame, Meta};
-
-/// Sleeps in growing steps until `is_done` or the limit, for the waits of starting and leaving. Returns
-/// `is_done`.
-pub(crate) fn wait_until(limit: Option<Duration>, mut is_done: impl FnMut() -> bool) -> bool {
-    let start = Instant::now();
-    while !is_done() {
-        let waited = start.elapsed();
-        if limit.is_some_and(|limit| waited >= limit) {
-            return false;
-        }
-        std::thread::sleep((waited / 4).clamp(Duration::from_micros(100), Duration::from_millis(50)));
-    }
-    true
-}
 
 impl Van {
     fn live_peers(&self, matches: impl Fn(&Link) -> bool) -> Vec<NodeId> {

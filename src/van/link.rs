@@ -14,22 +14,22 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize};
 
 use arrayvec::ArrayVec;
 
+use super::Van;
 use super::inbox::Inbox;
 use super::journal::Journal;
-use super::message::Message;
 use super::outbox::{Loan, Outbox};
-use super::pipe::Pipe;
 use super::sender::Sender;
-use super::tcp::is_break;
-use super::{End, Sink, Van};
-use crate::memory::gpu::{Blocks, Path};
-use crate::memory::{IN_PLACE_FROM, Place};
-use crate::reclaim::NoProgramCode;
-use crate::sync::{Mutex, MutexGuard};
+use crate::backend::Sink;
+use crate::base::reclaim::NoProgramCode;
+use crate::base::sync::{Mutex, MutexGuard};
+use crate::gpu::{Blocks, Path};
+use crate::memory::IN_PLACE_FROM;
+use crate::message::{Message, OutputBuffer};
+use crate::transport::End;
+use crate::transport::pipe::Pipe;
+use crate::transport::tcp::is_break;
 use crate::wire::control::Holder;
 use crate::wire::frame::{Frame, Meta, VALS};
-
-pub(crate) use interruption::Break;
 
 /// How often one turn reads while no message is complete, before other links get theirs.
 const READS_PER_TURN: usize = 4;
@@ -41,7 +41,7 @@ type Leftovers<S> = ArrayVec<Leftover<S>, 64>;
 enum Leftover<S: Sink> {
     Loan(Loan),
     Delivered(S::Spent),
-    Undelivered(Option<Place>),
+    Undelivered(Option<OutputBuffer>),
 }
 
 enum Phase {
@@ -75,8 +75,8 @@ pub(super) struct Link {
     pub is_open: AtomicBool,
     /// Whether the peer fetches large messages.
     pub lends: AtomicBool,
-    /// Whether it has mapped this node's shelf.
-    has_mapped_shelf: AtomicBool,
+    /// Whether it has mapped this node's shared heap.
+    has_mapped_shared_heap: AtomicBool,
     pub has_ended: AtomicBool,
     /// Whether it has a pipe without a socket. Changed under the receiver's lock.
     pub is_broken: AtomicBool,
@@ -122,7 +122,7 @@ impl Link {
             fences: 0.into(),
             is_open: false.into(),
             lends: false.into(),
-            has_mapped_shelf: false.into(),
+            has_mapped_shared_heap: false.into(),
             has_ended: false.into(),
             is_broken: false.into(),
             is_wanted: false.into(),
@@ -207,7 +207,7 @@ impl Link {
             if arrivals.unclaimed_bytes() != self.unfetched_bytes.load(Relaxed) {
                 self.unfetched_bytes.store(arrivals.unclaimed_bytes(), SeqCst);
             }
-            van.pool.count_growth(std::mem::take(&mut arrivals.growths) > 0);
+            van.memory.pool.count_growth(std::mem::take(&mut arrivals.growths) > 0);
             let must_release = std::mem::take(&mut receiver.must_release);
             drop(receiver);
             if must_release {
@@ -253,7 +253,7 @@ impl Link {
                 {
                     reads_left = 0;
                     let message =
-                        Message::small(&van.pool, self.peer.id, envelope, bytes).map_err(End::refusal)?;
+                        Message::small(&van.memory, self.peer.id, envelope, bytes).map_err(End::refusal)?;
                     leftovers.extend(self.deliver(van, sink, message).map(Leftover::Delivered));
                     continue;
                 }

@@ -1,39 +1,27 @@
 //! Links to peers: ordered, flow-controlled messages over any transport.
 
 mod arrivals;
-mod backlog;
 mod backoff;
 mod batch;
 mod bodies;
-pub(crate) mod channel;
+pub(crate) mod bootstrap;
 mod chunk;
 pub(crate) mod connect;
 mod credit;
 mod crew;
-mod downloads;
 mod driver;
 mod duty;
-mod end;
 #[cfg(fuzzing)]
 pub(crate) mod fuzzing;
-pub(crate) mod handshake;
-mod imports;
 mod inbox;
 mod journal;
 mod leave;
 mod link;
-pub(crate) mod listen;
-mod message;
 mod outbox;
-mod pipe;
-pub(crate) mod rdma;
 mod report;
 mod sender;
 mod sending;
-pub(crate) mod shm;
-mod socket;
 mod spin;
-mod tcp;
 #[cfg(all(test, not(feature = "loom-models")))]
 mod tests;
 
@@ -49,60 +37,23 @@ use self::inbox::Inbox;
 use self::journal::Journal;
 use self::link::Link;
 use self::outbox::Outbox;
-use self::pipe::Pipe;
-use self::rdma::{Fabric, NoRdma};
-use crate::config::Role;
-use crate::id::NodeId;
-use crate::latest::Latest;
-use crate::memory::{Place, Pool};
-use crate::sync::Mutex;
-use crate::sys::Poller;
-use crate::trace::{Departures, Trace};
+use crate::backend::{Sink, Urgency};
+use crate::base::config::Role;
+use crate::base::id::NodeId;
+use crate::base::latest::Latest;
+use crate::base::sync::Mutex;
+use crate::base::sys::Poller;
+use crate::diag::trace::{Departures, Trace};
+use crate::message::NodeMemory;
+use crate::transport::End;
+use crate::transport::pipe::Pipe;
+use crate::transport::rdma::{Fabric, NoRdma};
 use crate::wire::control::{Holder, Incarnation};
-use crate::wire::frame::Envelope;
 
-#[cfg(feature = "zmq")]
-pub(crate) use backlog::Backlog;
-pub(crate) use backlog::{Pressure, weight_of};
 pub(crate) use crew::crew_size;
-pub(crate) use end::{CLOSED_WITHOUT_GOODBYE, End};
-pub(crate) use leave::wait_until;
-pub(crate) use link::Break;
-pub(crate) use message::Message;
-pub(crate) use outbox::SMALL_BYTES;
-pub(crate) use sending::{Payload, Urgency, check_size};
-pub(crate) use tcp::read_some;
-
-/// The layer above. `place` and `deliver` run under a link's lock, so they must be quick, run no user code,
-/// and send only with [`Urgency::Locked`].
-pub(crate) trait Sink {
-    /// What a delivery has finished with. It is dropped outside the lock, so it may run deleters.
-    type Spent;
-
-    /// The caller's memory into which the values of this message may go.
-    fn place(&self, from: NodeId, envelope: &Envelope) -> Option<Place>;
-
-    /// The same once the keys have come. If `may_move`, the values are still to be read, and every earlier request
-    /// that is yet to be delivered is in line for a buffer.
-    fn prepare(&self, _message: &mut Message, _may_move: bool) {}
-
-    fn deliver(&self, message: Message) -> Option<Self::Spent>;
-
-    /// Nothing more arrives from the peer, and what is sent to it is dropped.
-    fn link_ended(&self, peer: Holder, end: End);
-
-    /// Runs under the link's lock.
-    fn link_broke(&self, peer: Holder, broken: Break);
-
-    /// The peer cannot fetch this process's memory any more. Runs under the link's lock.
-    fn stopped_lending(&self, _peer: NodeId) {}
-
-    /// A message waits for a peer to which there is no link yet.
-    fn needs_link(&self, peer: NodeId);
-}
 
 pub(crate) struct Van {
-    pool: Arc<Pool>,
+    memory: NodeMemory,
     max_message_bytes: u64,
     queue_capacity: usize,
     /// What the messages in all outboxes keep alive.
@@ -128,10 +79,10 @@ pub(crate) struct Van {
 
 impl Van {
     /// `peers` is the larger of the numbers of workers and servers.
-    pub fn new(pool: Arc<Pool>, peers: u32, max_message_bytes: u64) -> io::Result<Self> {
+    pub fn new(memory: NodeMemory, peers: u32, max_message_bytes: u64) -> io::Result<Self> {
         let ids = NodeId::new(Role::Worker, peers).index();
         Ok(Self {
-            pool,
+            memory,
             max_message_bytes,
             queue_capacity: (16_384 / peers.max(1) as usize).clamp(128, 1024),
             queued_bytes: Arc::default(),
@@ -166,7 +117,7 @@ impl Van {
         let departures = self.trace.get().map(|trace| Departures::new(trace, peer.id));
         Link::new(
             peer,
-            Outbox::new(self.pool.clone(), self.queue_capacity, self.queued_bytes.clone(), departures),
+            Outbox::new(self.memory.clone(), self.queue_capacity, self.queued_bytes.clone(), departures),
             Inbox::new(self.queue_capacity),
         )
     }

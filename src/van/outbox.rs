@@ -5,18 +5,17 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use super::backlog::{Backlog, Pressure};
 use super::batch::{Batch, FRAME_BYTES, frame_buffer};
 use super::credit::{Credit, Debts};
-use crate::error::Result;
-use crate::memory::{Buffer, Lent, Pool, PoolBox, Sections};
-use crate::queue::PriorityQueue;
-use crate::sys::coarse_clock;
-use crate::trace::Departures;
+use crate::backend::{Backlog, Pressure};
+use crate::base::error::Result;
+use crate::base::queue::PriorityQueue;
+use crate::base::sys::coarse_clock;
+use crate::diag::trace::Departures;
+use crate::memory::{Buffer, PoolBox, Sections};
+use crate::message::{Lent, NodeMemory};
 use crate::wire::frame::{Envelope, Frame, Meta, Stream, VALS, Way};
 
-/// Messages up to this size are copied when they are sent, which costs less than keeping track of them.
-pub(crate) const SMALL_BYTES: usize = 4 << 10;
 /// From this size on, the system call that fetches a message costs less than a second copy.
 const LOAN_FROM_BYTES: u64 = 32 << 10;
 /// The first streams get their queues before they need them, so that a first burst does not allocate.
@@ -98,7 +97,7 @@ impl Queue {
 }
 
 pub(super) struct Outbox {
-    pool: Arc<Pool>,
+    memory: NodeMemory,
     /// Frames that go at the start of the next batch.
     staged: Vec<u8>,
     replies: Queue,
@@ -127,13 +126,13 @@ pub(super) struct Outbox {
 
 impl Outbox {
     pub fn new(
-        pool: Arc<Pool>,
+        memory: NodeMemory,
         queue_capacity: usize,
         queued_bytes: Arc<AtomicU64>,
         departures: Option<Box<Departures>>,
     ) -> Self {
         Self {
-            pool,
+            memory,
             staged: frame_buffer(),
             replies: Queue::new(queue_capacity, &queued_bytes),
             requests: Vec::new(),
@@ -166,7 +165,7 @@ impl Outbox {
             }
             self.departures.iter_mut().for_each(|departures| departures.stage(&envelope.meta));
         } else {
-            self.enqueue(envelope, Body::Small(self.pool.concatenate(&sections)?), weight);
+            self.enqueue(envelope, Body::Small(self.memory.pool.concatenate(&sections)?), weight);
         }
         Ok(())
     }
@@ -218,7 +217,7 @@ impl Outbox {
         self.queued += 1;
         queue.backlog.add(priority, weight);
         let grew = queue.messages.push(priority, Queued { envelope, number: self.queued, weight, body });
-        self.pool.count_growth(grew);
+        self.memory.pool.count_growth(grew);
     }
 
     /// The message to start next, and where it waits.
@@ -293,15 +292,15 @@ impl Outbox {
                 return self.lend(Lending { envelope, weight, loan: Loan::Whole(lent) });
             }
             Body::Large(lent) => {
-                batch.start(&self.pool, rank, lent, |piece| Frame::Message { envelope, piece })
+                batch.start(&self.memory, rank, lent, |piece| Frame::Message { envelope, piece })
             }
             Body::Offered(mut offered) => {
                 let (rest, way) = (offered.rest.take().expect("it starts once"), offered.way);
-                batch.start(&self.pool, rank, rest, |piece| Frame::Offer { envelope, piece, way });
+                batch.start(&self.memory, rank, rest, |piece| Frame::Offer { envelope, piece, way });
                 return self.lend(Lending { envelope, weight, loan: Loan::Offered(offered) });
             }
             Body::Declined(loan, lent) => {
-                batch.start(&self.pool, rank, lent, |piece| Frame::Values { loan, piece })
+                batch.start(&self.memory, rank, lent, |piece| Frame::Values { loan, piece })
             }
         }
         self.count_sent(&envelope.meta, weight);
@@ -319,7 +318,7 @@ impl Outbox {
             // This goes back to the first slots, which are cached.
             self.loans.clear();
         }
-        self.pool.count_growth(self.loans.len() == self.loans.capacity());
+        self.memory.pool.count_growth(self.loans.len() == self.loans.capacity());
         self.loans.push_back(Some(lending));
     }
 
@@ -423,7 +422,7 @@ impl Outbox {
         };
         // Its number puts it before the requests that it holds back.
         let queued = Queued { envelope, number: 0, weight, body: Body::Declined(number, lent) };
-        self.pool.count_growth(queue.push(envelope.meta.priority, queued));
+        self.memory.pool.count_growth(queue.push(envelope.meta.priority, queued));
         Some(bytes)
     }
 

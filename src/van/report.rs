@@ -5,12 +5,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Van;
 use super::link::Link;
-use super::pipe::Pipe;
-use crate::id::NodeId;
-use crate::log;
-use crate::status::{LinkInfo, Route, Statistics};
-use crate::sys::interfaces::{self, Interface};
+use crate::base::id::NodeId;
+use crate::base::sys::interfaces;
+use crate::base::sys::interfaces::Interface;
+use crate::diag::log;
+use crate::transport::pipe::Pipe;
 use crate::wire::control::Roster;
+use crate::wire::status::{LinkInfo, Route, Statistics};
 
 impl Link {
     fn route(&self) -> Option<Route> {
@@ -56,13 +57,13 @@ impl Van {
             bytes_sent: sum(|link| link.sent.bytes.load(Relaxed)),
             bytes_received: sum(|link| link.received.bytes.load(Relaxed)),
             reconnections: sum(|link| link.reconnections.load(Relaxed)),
-            registered_bytes: self.pool.registry.registered_bytes()
+            registered_bytes: self.memory.registry.registered_bytes()
                 + self.fabric().map_or(0, |fabric| fabric.staging_bytes()),
-            registrations: self.pool.registry.registrations(),
+            registrations: self.memory.registry.registrations(),
             rdma_staged_bytes: sum(|link| {
                 link.pipe().and_then(Pipe::as_rdma).map_or(0, |pipe| pipe.copied.load(Relaxed))
             }),
-            ..self.pool.statistics()
+            ..self.memory.statistics()
         }
     }
 

@@ -8,10 +8,9 @@ use std::time::Duration;
 use super::batch::{Batch, Pieces};
 use super::journal::Journal;
 use super::outbox::Outbox;
-use super::pipe::Pipe;
-use super::shm::ShmPipe;
-use super::wait_until;
-use crate::sync::{Mutex, MutexGuard};
+use crate::base::sync::{Mutex, MutexGuard, wait_until};
+use crate::transport::pipe::Pipe;
+use crate::transport::shm::ShmPipe;
 use crate::wire::frame::Frame;
 
 struct State {

@@ -1,65 +1,17 @@
 //! Queueing a message on its link, and who writes it.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use super::Van;
 use super::link::Link;
 use super::outbox::Outbox;
-use super::pipe::Pipe;
-use super::{End, Message, Pressure, SMALL_BYTES, Sink, Van, weight_of};
-use crate::error::{Error, Result};
-use crate::id::NodeId;
-use crate::memory::{Content, Lent, Pool};
+use crate::backend::{Pressure, Sink, Urgency, check_size, weight_of};
+use crate::base::error::Result;
+use crate::base::id::NodeId;
+use crate::message::{Message, Payload, SMALL_BYTES};
+use crate::transport::End;
+use crate::transport::pipe::Pipe;
 use crate::wire::frame::{Envelope, Meta, Stream};
-
-pub(crate) enum Payload<'a> {
-    /// Copied before the call returns.
-    Borrowed(Content<'a>),
-    Lent(Lent),
-}
-
-impl Payload<'_> {
-    pub const EMPTY: Self = Self::Borrowed(Content { host: [&[], &[], &[], &[]], gpu: None });
-
-    pub fn content(&self) -> Content<'_> {
-        match self {
-            Self::Borrowed(content) => *content,
-            Self::Lent(lent) => lent.content(),
-        }
-    }
-
-    pub fn into_lent(self, pool: &Arc<Pool>) -> Result<Lent> {
-        match self {
-            Self::Borrowed(content) => Lent::copy_of(pool, content),
-            Self::Lent(lent) => Ok(lent),
-        }
-    }
-}
-
-/// Whether the calling thread should write a message itself.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Urgency {
-    Now,
-    /// More messages are likely, and may share a system call.
-    Soon,
-    /// Now if nothing is unanswered on the link, else soon.
-    Request,
-    /// As `Request`, from a thread that polls once it has run the callbacks that are due.
-    FromCallback,
-    /// As `Soon`, from a thread that polls once it has handled the requests that wait.
-    FromHandler,
-    /// The caller holds a lock, so another thread writes.
-    Locked,
-}
-
-pub(crate) fn check_size(bytes: u64, limit: u64) -> Result<()> {
-    if bytes > limit {
-        return Err(Error::misuse(format_args!(
-            "a message of {bytes} bytes exceeds PS_MAX_MESSAGE_BYTES={limit}"
-        )));
-    }
-    Ok(())
-}
 
 impl Van {
     /// Queues a message, and never waits for the peer. If the link has ended, the message is dropped, and
@@ -91,7 +43,7 @@ impl Van {
                 None => (ask(), link.sender.with_outbox(push)),
             }
         } else {
-            let mut body = Some(self.body_of(link, envelope, payload.into_lent(&self.pool)?)?);
+            let mut body = Some(self.body_of(link, envelope, payload.into_lent(&self.memory)?)?);
             let push = |outbox: &mut Outbox| {
                 outbox.enqueue(envelope, body.take().expect("it is queued once"), weight);
                 Ok(count(outbox))

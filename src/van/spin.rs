@@ -3,7 +3,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Sink, Van};
+use super::Van;
+use crate::backend::Sink;
 
 /// How long the spinner polls in vain before it sleeps.
 const SPIN: Duration = Duration::from_micros(200);

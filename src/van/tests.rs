@@ -11,16 +11,19 @@ use std::net::{TcpListener, TcpStream};
 use proptest::prelude::*;
 use socket2::{Domain, Socket, Type};
 
-use super::pipe::{FetchError, MemoryPipe, Span};
-use super::shm::{Remote, ShmPipe, segment_bytes};
-use super::socket::LinkSocket;
-use super::tcp::{Connection, TcpPipe};
 use super::*;
-use crate::memory::{Lent, Segment};
-use crate::status::Route;
-use crate::sys::Guarded;
+use crate::base::sync::wait_until;
+use crate::base::sys::Guarded;
+use crate::memory::Segment;
+use crate::message::{Lent, Message, NodeMemory, OutputBuffer, Payload};
+use crate::transport::Break;
+use crate::transport::pipe::{FetchError, MemoryPipe, Span};
+use crate::transport::shm::{Remote, ShmPipe, segment_bytes};
+use crate::transport::socket::LinkSocket;
+use crate::transport::tcp::{Connection, TcpPipe};
 use crate::wire::control::Witness;
-use crate::wire::frame::{Frame, Meta, Stream, VALS};
+use crate::wire::frame::{Envelope, Frame, Meta, Stream, VALS};
+use crate::wire::status::Route;
 
 const LIMIT: u64 = 32 << 20;
 
@@ -102,7 +105,7 @@ struct Side {
 impl Sink for Side {
     type Spent = ();
 
-    fn place(&self, _: NodeId, _: &Envelope) -> Option<Place> {
+    fn place(&self, _: NodeId, _: &Envelope) -> Option<OutputBuffer> {
         None
     }
 
@@ -131,7 +134,7 @@ fn content(timestamp: i32, len: usize) -> Vec<u8> {
 
 impl Side {
     fn new(pipe: impl Pipe + 'static) -> Self {
-        let van = Van::new(Pool::new(), 1, LIMIT).unwrap();
+        let van = Van::new(NodeMemory::new(), 1, LIMIT).unwrap();
         van.attach(Holder { id: PEER, incarnation: 1 }, Box::new(pipe)).unwrap();
         Self { van, received: Mutex::default(), ends: Mutex::default() }
     }
@@ -257,7 +260,7 @@ fn a_loan_takes_no_memory_until_it_is_fetched() {
     let (sender, receiver) = direct_pair();
     (0..7).for_each(|timestamp| sender.send(request(timestamp, 0), 1 << 20));
     receiver.poll();
-    assert!((1 << 20..2 << 20).contains(&receiver.van.pool.used_bytes()));
+    assert!((1 << 20..2 << 20).contains(&receiver.van.memory.pool.used_bytes()));
     run(&sender, &receiver);
     assert_eq!(receiver.timestamps(), Vec::from_iter(0..7));
 }
@@ -299,7 +302,7 @@ fn expect_whole_and_in_order(sender: &Side, receiver: &Side, lens: Vec<usize>) {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded_cases())]
+    #![proptest_config(crate::base::seeded_cases())]
 
     #[test]
     fn messages_arrive_whole_and_in_order_within_their_rank(
@@ -416,7 +419,8 @@ fn a_goodbye_lets_go_of_lent_memory_and_follows_a_half_written_piece() {
     let (sender, receiver, _) = narrow_pair(1000);
     let owner = Arc::new(vec![0; 1 << 20]);
     let lent =
-        Lent::owning(&sender.van.pool, owner.clone(), |owner| [&[], &owner[..], &[], &[]].into()).unwrap();
+        Lent::owning(&sender.van.memory.pool, owner.clone(), |owner| [&[], &owner[..], &[], &[]].into())
+            .unwrap();
     sender.van.send(&sender, PEER, request(0, 0), Payload::Lent(lent), Urgency::Now).unwrap();
     assert_eq!(Arc::strong_count(&owner), 2);
     sender.van.say_goodbye(&sender, Some("the cause"));

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use borsh::{BorshDeserialize, BorshSerialize};
 
-use crate::config::{Nonce, Proof, Role};
-use crate::id::{Group, NodeId};
-use crate::status::{JobStatus, NodeReport};
-use crate::verbs::GidKind;
+use super::status::{JobStatus, NodeReport};
+use crate::base::config::{Nonce, Proof, Role};
+use crate::base::id::{Group, NodeId};
+use crate::transport::rdma::verbs::GidKind;
 
 /// Counts the processes that have held one rank, from 1 on.
 pub(crate) type Incarnation = u32;
@@ -69,8 +69,8 @@ pub(crate) struct Join {
 
 /// One node id and who holds it.
 #[derive(Clone, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
-pub(crate) struct Seat {
-    /// A process with several customers holds several seats, and goes by the id of its first.
+pub(crate) struct Slot {
+    /// A process with several customers holds several slots, and goes by the id of its first.
     pub owner: NodeId,
     pub incarnation: Incarnation,
     /// Whether the process has died, and a replacement is awaited.
@@ -84,9 +84,9 @@ pub(crate) struct Roster {
     pub job: u64,
     /// Whether dead nodes are replaced.
     pub recovers: bool,
-    pub scheduler: Seat,
-    pub servers: Vec<Seat>,
-    pub workers: Vec<Seat>,
+    pub scheduler: Slot,
+    pub servers: Vec<Slot>,
+    pub workers: Vec<Slot>,
 }
 
 /// What a node is doing, by which the scheduler sees a job that can never move again.
@@ -237,7 +237,7 @@ pub(crate) enum Answer {
     },
     Leaving,
     Status(Box<JobStatus>),
-    Letter(Letter<ToMember>),
+    ControlMessage(ControlMessage<ToMember>),
     /// Queue pairs that are connected to the offers with these indices, or why there are none.
     Rails(Result<Vec<(u8, RailOffer)>, String>),
     /// Answers [`Greeting::Flow`].
@@ -253,7 +253,7 @@ pub(crate) fn refusal(reason: &str) -> impl BorshSerialize {
 
 /// A message between a member and the scheduler, which outlives the connection that it is first sent on.
 #[derive(Clone, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
-pub(crate) struct Letter<T> {
+pub(crate) struct ControlMessage<T> {
     /// Rises from 1. A message that may be lost has 0.
     pub number: u64,
     /// The highest number that its sender has received.
@@ -264,16 +264,16 @@ pub(crate) struct Letter<T> {
 #[derive(Clone, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub(crate) enum ToScheduler {
     Heartbeat(Activity),
-    /// Says only what the letter around it says.
+    /// Says only what the control message around it says.
     Receipt,
     /// Answers a roll call.
     Present {
         call: u64,
     },
-    /// Another customer of this process takes a seat, or shares the process's if the job is complete.
-    AddSeat,
+    /// Another customer of this process takes a slot, or shares the process's if the job is complete.
+    AddSlot,
     /// One of its further customers is done, and takes part in no more barriers.
-    LeaveSeat,
+    LeaveSlot,
     Barrier {
         ticket: u64,
         group: Group,
@@ -370,7 +370,7 @@ pub(crate) enum ToMember {
     },
     /// A process has died, or has taken the place of one that is gone.
     Changed {
-        seat: Box<Seat>,
+        slot: Box<Slot>,
         text: String,
     },
     Warning {

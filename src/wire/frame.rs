@@ -6,10 +6,15 @@ use std::fmt;
 
 use super::Malformed;
 use super::control::Incarnation;
-use crate::cuda::Handle;
-use crate::memory::SECTIONS;
-pub(crate) use crate::memory::{BODY, KEYS, LENS, VALS};
 
+/// A message has keys, values, lengths and a body.
+pub(crate) const SECTIONS: usize = 4;
+pub(crate) const KEYS: usize = 0;
+pub(crate) const VALS: usize = 1;
+pub(crate) const LENS: usize = 2;
+pub(crate) const BODY: usize = 3;
+
+pub(crate) type Handle = [u8; 64];
 /// Longer causes are cut, so that a goodbye always fits the receiver's buffer.
 const MAX_CAUSE_BYTES: usize = 4096;
 const ENVELOPE_BYTES: usize = 68;
@@ -30,8 +35,8 @@ const EXPORT: u8 = 12;
 const REVOKE: u8 = 13;
 const DECLINE: u8 = 14;
 const VALUES: u8 = 15;
-const SHELF: u8 = 16;
-const SHELF_MAPPED: u8 = 17;
+const SHARED_HEAP: u8 = 16;
+const SHARED_HEAP_MAPPED: u8 = 17;
 const SHELVED: u8 = 18;
 
 /// One app object on each node. Requests are admitted for each stream apart, so that one app's blocked
@@ -117,8 +122,8 @@ pub(crate) enum Way {
         block: u64,
         address: u64,
     },
-    /// From this offset in the sender's shelf.
-    Shelf {
+    /// From this offset in the sender's shared heap.
+    SharedHeap {
         offset: u64,
     },
 }
@@ -204,10 +209,10 @@ pub(crate) enum Frame {
     Decline { loan: u64, why: u8 },
     /// Like `Message`, for what a loan that has been declined was to bring.
     Values { loan: u64, piece: u32 },
-    /// The sender has passed the file of its shelf, which may grow to this length, over the link's socket.
-    Shelf { len: u64 },
-    /// Offers may name the receiver's shelf from now on.
-    ShelfMapped,
+    /// The sender has passed the file of its shared heap, which may grow to this length, over the link's socket.
+    SharedHeap { len: u64 },
+    /// Offers may name the receiver's shared heap from now on.
+    SharedHeapMapped,
     /// The receiver has handled requests of this cost since its last such frame for the stream.
     Credit { stream: Stream, refund: u64 },
     /// Over TCP: the sender has read this many bytes of the link. If it `asks`, it wants a receipt in return.
@@ -283,10 +288,10 @@ impl Input<'_> {
             [SHELVED] => Frame::Offer {
                 envelope: Envelope::decode(self)?,
                 piece: self.u32()?,
-                way: Way::Shelf { offset: self.u64()? },
+                way: Way::SharedHeap { offset: self.u64()? },
             },
-            [SHELF] => Frame::Shelf { len: self.u64()? },
-            [SHELF_MAPPED] => Frame::ShelfMapped,
+            [SHARED_HEAP] => Frame::SharedHeap { len: self.u64()? },
+            [SHARED_HEAP_MAPPED] => Frame::SharedHeapMapped,
             [EXPORT] => Frame::Export {
                 block: self.u64()?,
                 start: self.u64()?,
@@ -351,17 +356,17 @@ impl Frame {
                 out.extend(piece.to_le_bytes());
                 out.extend([*block, *address].map(u64::to_le_bytes).as_flattened());
             }
-            Self::Offer { envelope, piece, way: Way::Shelf { offset } } => {
+            Self::Offer { envelope, piece, way: Way::SharedHeap { offset } } => {
                 out.push(SHELVED);
                 envelope.encode(out);
                 out.extend(piece.to_le_bytes());
                 out.extend(offset.to_le_bytes());
             }
-            Self::Shelf { len } => {
-                out.push(SHELF);
+            Self::SharedHeap { len } => {
+                out.push(SHARED_HEAP);
                 out.extend(len.to_le_bytes());
             }
-            Self::ShelfMapped => out.push(SHELF_MAPPED),
+            Self::SharedHeapMapped => out.push(SHARED_HEAP_MAPPED),
             Self::Export { block, start, len, handle } => {
                 out.push(EXPORT);
                 out.extend([*block, *start, *len].map(u64::to_le_bytes).as_flattened());

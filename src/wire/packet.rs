@@ -129,7 +129,7 @@ mod tests {
     use crate::wire::control::{Answer, Greeting, ToMember, ToScheduler, refusal};
 
     proptest! {
-        #![proptest_config(crate::seeded_cases())]
+        #![proptest_config(crate::base::seeded_cases())]
 
         #[test]
         fn a_packet_never_asks_for_the_bytes_after_it(cause: String) {

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::control::{Answer, Letter, Roster, ToMember};
+use super::control::{Answer, ControlMessage, Roster, ToMember};
 use super::packet;
 
 #[derive(Default)]
@@ -16,7 +16,7 @@ fn encoded(roster: &Roster) -> Vec<u8> {
 impl SharedRoster {
     /// The packet of an answer that ends in a roster: what comes before that, and the roster.
     pub fn packet_of(&mut self, answer: &Answer) -> Option<[Arc<[u8]>; 2]> {
-        let &Answer::Letter(Letter {
+        let &Answer::ControlMessage(ControlMessage {
             number,
             heard,
             message: ToMember::Roster { you, heartbeat_ms, ref roster },
@@ -30,7 +30,7 @@ impl SharedRoster {
         let (scheduler, mut head) = (roster.scheduler.clone(), Vec::new());
         let stand_in = Arc::new(Roster { scheduler, servers: Vec::new(), workers: Vec::new(), ..**roster });
         let message = ToMember::Roster { you, heartbeat_ms, roster: stand_in.clone() };
-        packet::encode(&Answer::Letter(Letter { number, heard, message }), &mut head);
+        packet::encode(&Answer::ControlMessage(ControlMessage { number, heard, message }), &mut head);
         let head_bytes = head.len() - encoded(&stand_in).len();
         head.truncate(head_bytes);
         packet::set_length(&mut head, head_bytes + tail.len());
@@ -43,26 +43,31 @@ mod tests {
     use std::os::unix::net::UnixStream;
 
     use super::*;
-    use crate::id::NodeId;
-    use crate::sys::Guarded;
-    use crate::van::channel::Channel;
-    use crate::wire::control::{Process, Seat};
+    use crate::base::id::NodeId;
+    use crate::base::sys::Guarded;
+    use crate::van::connect::channel::Channel;
+    use crate::wire::control::{Process, Slot};
 
     #[test]
     fn rosters_that_share_their_bytes_arrive_whole_and_in_turn() {
         let process = Process { host: "h".repeat(1000), ..Process::default() };
-        let seat = Seat { owner: NodeId::SCHEDULER, incarnation: 1, is_dead: false, process };
+        let slot = Slot { owner: NodeId::SCHEDULER, incarnation: 1, is_dead: false, process };
         let [large, small] = [500, 1].map(|count| {
-            let (scheduler, servers) = (seat.clone(), vec![seat.clone(); count]);
+            let (scheduler, servers) = (slot.clone(), vec![slot.clone(); count]);
             Arc::new(Roster { job: 7, recovers: true, scheduler, servers, workers: Vec::new() })
         });
-        let letter = |number, roster: &Arc<Roster>| {
+        let control_message = |number, roster: &Arc<Roster>| {
             let message =
                 ToMember::Roster { you: NodeId::SCHEDULER, heartbeat_ms: 3, roster: roster.clone() };
-            Answer::Letter(Letter { number, heard: 9, message })
+            Answer::ControlMessage(ControlMessage { number, heard: 9, message })
         };
-        let answers =
-            [letter(1, &large), Answer::Leaving, letter(2, &large), letter(3, &small), Answer::Leaving];
+        let answers = [
+            control_message(1, &large),
+            Answer::Leaving,
+            control_message(2, &large),
+            control_message(3, &small),
+            Answer::Leaving,
+        ];
         let mut shared = SharedRoster::default();
         let tails = [0, 2].map(|index| shared.packet_of(&answers[index]).unwrap()[1].clone());
         assert!(Arc::ptr_eq(&tails[0], &tails[1]));

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use super::codec::{Control, Entry};
 use super::translate::entry_of;
-use crate::config::Config;
-use crate::id::{Group, NodeId};
-use crate::wire::control::{Activity, Answer, Letter, ToMember, ToScheduler};
+use crate::base::config::Config;
+use crate::base::id::{Group, NodeId};
+use crate::wire::control::{Activity, Answer, ControlMessage, ToMember, ToScheduler};
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Errand {
-    Post(Letter<ToScheduler>),
+    Post(ControlMessage<ToScheduler>),
     /// For the stock node.
     Send(Control),
 }
@@ -37,7 +37,7 @@ pub(super) struct Envoy {
 
 impl Envoy {
     pub fn post(&mut self, message: ToScheduler) {
-        self.errands.push_back(Errand::Post(Letter { number: 0, heard: self.heard, message }));
+        self.errands.push_back(Errand::Post(ControlMessage { number: 0, heard: self.heard, message }));
     }
 
     /// The silence of a stock node says nothing, and neither may a standstill be read into it.
@@ -72,16 +72,16 @@ impl Envoy {
 
     pub fn hear_scheduler(&mut self, answer: Answer, config: &Config, now: Duration) {
         // A refusal has been logged, and cannot be passed on.
-        let Answer::Letter(Letter { number, message, .. }) = answer else { return };
+        let Answer::ControlMessage(ControlMessage { number, message, .. }) = answer else { return };
         match message {
             ToMember::RollCall { call } => self.post(ToScheduler::Present { call }),
             ToMember::Roster { you, roster, .. } => {
-                let entries: Vec<_> = roster.all_seats().map(|seat| entry_of(seat, config)).collect();
+                let entries: Vec<_> = roster.all_slots().map(|slot| entry_of(slot, config)).collect();
                 (self.id, self.scheduler, self.last_heartbeat) = (Some(you), entries.last().cloned(), now);
                 self.errands.push_back(Errand::Send(Control::AddNode(entries)));
             }
-            ToMember::Changed { seat, .. } if !seat.is_dead => {
-                self.errands.push_back(Errand::Send(Control::AddNode(vec![entry_of(&seat, config)])))
+            ToMember::Changed { slot, .. } if !slot.is_dead => {
+                self.errands.push_back(Errand::Send(Control::AddNode(vec![entry_of(&slot, config)])))
             }
             ToMember::Released { ticket } => self.release(ticket),
             ToMember::Broken { reason, .. } => {

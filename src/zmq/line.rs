@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use super::codec::{Annex, Control, Header};
 use super::socket::{Context, Frame, Kind, Socket};
-use crate::config::{Config, Role, ZmqWire};
-use crate::sync::Mutex;
-use crate::sys::Poller;
-use crate::van::listen::Listener;
+use crate::backend::listen::Listener;
+use crate::base::config::{Config, Role, ZmqWire};
+use crate::base::sync::Mutex;
+use crate::base::sys::Poller;
 
 /// For the last words on a line. Everything else has been waited for by then.
 const LINGER: Duration = Duration::from_secs(1);

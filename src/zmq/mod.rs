@@ -1,6 +1,6 @@
 //! ps-lite's own protocol over ZeroMQ, for jobs that have stock nodes.
 //!
-//! The post office's state machines stay as they are. Between two nodes of this library, their letters travel in
+//! The post office's state machines stay as they are. Between two nodes of this library, their control messages travel in
 //! annexes. An [`envoy`] speaks for each stock member, and a [`proxy`] for a stock scheduler.
 
 mod codec;

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::codec::{Control, Entry};
-use super::translate::{roster_of, seat_of};
-use crate::config::{Config, Role, ZmqWire};
-use crate::id::{Group, NodeId};
-use crate::log::seconds;
-use crate::wire::control::{Answer, Holder, Letter, Process, Roster, Seat, ToMember, ToScheduler};
+use super::translate::{roster_of, slot_of};
+use crate::base::config::{Config, Role, ZmqWire};
+use crate::base::id::{Group, NodeId};
+use crate::diag::log::seconds;
+use crate::wire::control::{Answer, ControlMessage, Holder, Process, Roster, Slot, ToMember, ToScheduler};
 
 /// The longest that a member takes.
 const HEARTBEAT_MS: u32 = 1000;
@@ -51,19 +51,24 @@ impl Proxy {
     }
 
     fn tell(&mut self, message: ToMember) {
-        self.errands.push_back(Errand::Tell(Answer::Letter(Letter {
+        self.errands.push_back(Errand::Tell(Answer::ControlMessage(ControlMessage {
             number: 0,
             heard: self.heard,
             message,
         })));
     }
 
-    pub fn hear_member(&mut self, letter: Letter<ToScheduler>, config: &Config, now: Duration) {
+    pub fn hear_member(
+        &mut self,
+        control_message: ControlMessage<ToScheduler>,
+        config: &Config,
+        now: Duration,
+    ) {
         if !self.has_started() {
-            return self.hear_applicant(&letter.message, config);
+            return self.hear_applicant(&control_message.message, config);
         }
-        self.heard = self.heard.max(letter.number);
-        match letter.message {
+        self.heard = self.heard.max(control_message.number);
+        match control_message.message {
             ToScheduler::Receipt => return,
             ToScheduler::Heartbeat(_) => {
                 self.errands.push_back(Errand::Send(Control::Heartbeat(vec![self.own.clone()])))
@@ -89,7 +94,7 @@ impl Proxy {
     fn hear_applicant(&mut self, message: &ToScheduler, config: &Config) {
         let Entry { host, port, .. } = &self.own;
         match message {
-            ToScheduler::AddSeat => {
+            ToScheduler::AddSlot => {
                 self.own.customer += 1;
                 self.errands.push_back(Errand::Send(Control::AddNode(vec![self.own.clone()])));
             }
@@ -125,16 +130,16 @@ impl Proxy {
         self.tell(ToMember::Explanation { ticket, waited_ms: (now - since).as_millis() as u64, text });
     }
 
-    fn reseat(&mut self, seat: Seat, text: String) {
-        self.roster.iter_mut().for_each(|roster| roster.reseat(&seat));
-        self.tell(ToMember::Changed { seat: Box::new(seat), text });
+    fn reseat(&mut self, slot: Slot, text: String) {
+        self.roster.iter_mut().for_each(|roster| roster.reseat(&slot));
+        self.tell(ToMember::Changed { slot: Box::new(slot), text });
     }
 
     fn bury(&mut self, peer: Holder, cause: &str) {
         let roster = self.roster.as_ref().filter(|roster| roster.holder(peer.id) == Some(peer));
-        if let Some(seat) = roster.and_then(|roster| roster.seat(peer.id)) {
+        if let Some(slot) = roster.and_then(|roster| roster.slot(peer.id)) {
             let text = format!("{cause}. Waiting for the stock scheduler to name its replacement");
-            self.reseat(Seat { is_dead: true, ..seat.clone() }, text);
+            self.reseat(Slot { is_dead: true, ..slot.clone() }, text);
         }
     }
 
@@ -174,14 +179,14 @@ impl Proxy {
             (entry.role, &entry.host, entry.port) == (self.own.role, &self.own.host, self.own.port)
         };
         let own = entries.iter().find(is_own).ok_or("its list of nodes lacks this one")?;
-        let seat = Seat { process: process.clone(), ..seat_of(own)? };
+        let slot = Slot { process: process.clone(), ..slot_of(own)? };
         match roster_of(entries, config) {
             Ok(mut roster) => {
-                roster.reseat(&seat);
+                roster.reseat(&slot);
                 (self.own, self.is_starting, self.last_heartbeat) = (own.clone(), !own.is_recovery, now);
                 self.roster = Some(roster.clone());
                 self.tell(ToMember::Roster {
-                    you: seat.owner,
+                    you: slot.owner,
                     heartbeat_ms: HEARTBEAT_MS,
                     roster: Arc::new(roster),
                 });
@@ -192,12 +197,12 @@ impl Proxy {
     }
 
     fn replace(&mut self, entry: &Entry) -> Result<(), String> {
-        let new = seat_of(entry)?;
-        let old = self.roster.as_ref().and_then(|roster| roster.seat(new.owner));
+        let new = slot_of(entry)?;
+        let old = self.roster.as_ref().and_then(|roster| roster.slot(new.owner));
         let old = old.filter(|_| entry.is_recovery && entry.id != self.own.id);
         let old = old.ok_or_else(|| format!("it announces {} again, and not as a replacement", new.owner))?;
         let text = format!("{0} ({1}) has taken the place of {0} ({2})", new.owner, new.process, old.process);
-        self.reseat(Seat { incarnation: old.incarnation + 1, ..new }, text);
+        self.reseat(Slot { incarnation: old.incarnation + 1, ..new }, text);
         Ok(())
     }
 

@@ -10,8 +10,8 @@ use std::time::Duration;
 use nix::sys::prctl;
 use zmq_sys as sys;
 
-use crate::memory::Lent;
-use crate::sys::Birth;
+use crate::base::sys::Birth;
+use crate::message::Lent;
 
 fn last_error() -> io::Error {
     // SAFETY: both only read, and the text is static.
@@ -166,7 +166,7 @@ unsafe impl Send for Socket {}
 
 impl Socket {
     pub fn new(context: &Arc<Context>, kind: Kind) -> io::Result<Self> {
-        crate::sys::reserve_standard_descriptors();
+        crate::base::sys::reserve_standard_descriptors();
         // SAFETY: the context exists, and is kept.
         let raw = NonNull::new(unsafe { sys::zmq_socket(context.raw.as_ptr(), kind as c_int) });
         let mut socket = Self { raw: raw.ok_or_else(last_error)?, signal: -1, context: context.clone() };
@@ -229,7 +229,7 @@ impl Socket {
     /// A socket on which libzmq says when a handshake has succeeded and when a connection has ended. Drop it after
     /// this one, since libzmq's thread would wait for a reader.
     pub fn monitor(&mut self) -> io::Result<Self> {
-        let endpoint = format!("inproc://{:016x}", crate::sys::random()?);
+        let endpoint = format!("inproc://{:016x}", crate::base::sys::random()?);
         let (name, mut monitor) = (CString::new(&*endpoint)?, Self::new(&self.context, Kind::Pair)?);
         let events = (sys::ZMQ_EVENT_HANDSHAKE_SUCCEEDED | sys::ZMQ_EVENT_DISCONNECTED) as c_int;
         // SAFETY: the name is a C string.

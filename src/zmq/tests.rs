@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use super::codec::{Control, Entry};
-use super::envoy::{self, Envoy};
-use super::proxy::{self, Proxy};
+use super::envoy::Envoy;
+use super::proxy::Proxy;
 use super::translate::{process_at, roster_of};
-use crate::config::{Config, Role};
-use crate::id::{Group, NodeId};
-use crate::wire::control::{Answer, Letter, ToMember, ToScheduler};
+use super::{envoy, proxy};
+use crate::base::config::{Config, Role};
+use crate::base::id::{Group, NodeId};
+use crate::wire::control::{Answer, ControlMessage, ToMember, ToScheduler};
 
 const NOW: Duration = Duration::ZERO;
 
@@ -28,14 +29,14 @@ fn worker(id: i32) -> Entry {
     Entry { role: Role::Worker, id: Some(id), host, port, is_recovery: false, customer: 0, rank: None }
 }
 
-fn letter<T>(message: T) -> Letter<T> {
-    Letter { number: 0, heard: 0, message }
+fn control_message<T>(message: T) -> ControlMessage<T> {
+    ControlMessage { number: 0, heard: 0, message }
 }
 
 #[test]
 fn the_further_customers_of_a_process_have_the_ranks_that_no_id_names() {
     let roster = roster_of(&[9, 9, 13, 13].map(worker), &config("dmlc", "4")).unwrap();
-    assert_eq!(roster.workers.iter().map(|seat| seat.owner.number()).collect::<Vec<_>>(), [9, 9, 13, 13]);
+    assert_eq!(roster.workers.iter().map(|slot| slot.owner.number()).collect::<Vec<_>>(), [9, 9, 13, 13]);
     assert_eq!(roster.describe(NodeId::new(Role::Worker, 2)), "worker 2 (host node, port 13)");
 
     let refusal = |ids: [i32; 2], workers| roster_of(&ids.map(worker), &config("dmlc", workers)).unwrap_err();
@@ -54,12 +55,16 @@ fn a_stock_process_is_released_once_for_all_its_customers() {
 
     envoy.post_barriers(Some(true));
     let entered = |ticket| {
-        envoy::Errand::Post(letter(ToScheduler::Barrier { ticket, group: Group::ALL, is_final: true }))
+        envoy::Errand::Post(control_message(ToScheduler::Barrier {
+            ticket,
+            group: Group::ALL,
+            is_final: true,
+        }))
     };
     assert_eq!(std::mem::take(&mut envoy.errands), [1, 2].map(entered));
     for ticket in [1, 2] {
         envoy.hear_scheduler(
-            Answer::Letter(letter(ToMember::Released { ticket })),
+            Answer::ControlMessage(control_message(ToMember::Released { ticket })),
             &config("dmlc", "2"),
             NOW,
         );
@@ -79,7 +84,7 @@ fn only_the_master_of_byteps_counts_the_first_and_the_last_barrier_apart() {
         proxy.hear_scheduler(roster, &config, &process_at("node", 9), NOW).unwrap();
         for (ticket, is_final) in [(1, false), (2, false), (3, true)] {
             proxy.hear_member(
-                letter(ToScheduler::Barrier { ticket, group: Group::ALL, is_final }),
+                control_message(ToScheduler::Barrier { ticket, group: Group::ALL, is_final }),
                 &config,
                 NOW,
             );

@@ -3,11 +3,10 @@
 use std::net::{Ipv4Addr, SocketAddr};
 
 use super::codec::{Entry, Header, Note};
-use crate::config::{Config, Role};
-use crate::id::NodeId;
-use crate::memory::SECTIONS;
-use crate::wire::control::{Endpoints, Process, Roster, Seat};
-use crate::wire::frame::{BODY, Meta, Stream, VALS};
+use crate::base::config::{Config, Role};
+use crate::base::id::NodeId;
+use crate::wire::control::{Endpoints, Process, Roster, Slot};
+use crate::wire::frame::{BODY, Meta, SECTIONS, Stream, VALS};
 
 /// By ps-lite's `DataType`. Any other counts as bytes.
 fn value_bytes(types: &[u8]) -> u64 {
@@ -83,37 +82,37 @@ pub(super) fn process_at(host: &str, port: u16) -> Process {
 }
 
 /// A stock node finds itself by the very text that it has sent, so a name stays a name.
-pub(super) fn entry_of(seat: &Seat, config: &Config) -> Entry {
-    let (host, port) = match seat.process.endpoints.addresses.first() {
-        Some(address) if seat.process.pid == 0 => (seat.process.host.clone(), address.port()),
+pub(super) fn entry_of(slot: &Slot, config: &Config) -> Entry {
+    let (host, port) = match slot.process.endpoints.addresses.first() {
+        Some(address) if slot.process.pid == 0 => (slot.process.host.clone(), address.port()),
         Some(address) => (address.ip().to_string(), address.port()),
         None => (config.root_host.clone(), config.root_port),
     };
-    let (role, id) = (seat.owner.role(), Some(seat.owner.number()));
-    Entry { role, id, host, port, is_recovery: seat.incarnation > 1, customer: 0, rank: None }
+    let (role, id) = (slot.owner.role(), Some(slot.owner.number()));
+    Entry { role, id, host, port, is_recovery: slot.incarnation > 1, customer: 0, rank: None }
 }
 
-pub(super) fn seat_of(entry: &Entry) -> Result<Seat, String> {
+pub(super) fn slot_of(entry: &Entry) -> Result<Slot, String> {
     let owner = entry.id.and_then(NodeId::from_number).filter(|id| id.role() == entry.role);
     let owner = owner.ok_or_else(|| format!("a {} has the id {}", entry.role, entry.id.unwrap_or(-1)))?;
     let process = process_at(&entry.host, entry.port);
-    Ok(Seat { owner, incarnation: 1 + u32::from(entry.is_recovery), is_dead: false, process })
+    Ok(Slot { owner, incarnation: 1 + u32::from(entry.is_recovery), is_dead: false, process })
 }
 
 /// A process with several customers is listed once for each, always under its first id.
-fn seats_of(entries: &[Entry], role: Role, count: u32) -> Result<Vec<Seat>, String> {
-    let (mut seats, mut further) = (vec![None; count as usize], Vec::new());
+fn slots_of(entries: &[Entry], role: Role, count: u32) -> Result<Vec<Slot>, String> {
+    let (mut slots, mut further) = (vec![None; count as usize], Vec::new());
     for entry in entries.iter().filter(|entry| entry.role == role) {
-        let seat = seat_of(entry)?;
-        match seats.get_mut(seat.owner.rank() as usize) {
-            Some(place @ None) => *place = Some(seat),
-            Some(Some(_)) => further.push(seat),
-            None => return Err(format!("it lists {}", seat.owner)),
+        let slot = slot_of(entry)?;
+        match slots.get_mut(slot.owner.rank() as usize) {
+            Some(place @ None) => *place = Some(slot),
+            Some(Some(_)) => further.push(slot),
+            None => return Err(format!("it lists {}", slot.owner)),
         }
     }
     let mut further = further.into_iter();
-    let seats = seats.into_iter().map(|seat| seat.or_else(|| further.next()));
-    seats.collect::<Option<_>>().ok_or_else(|| format!("it lacks a {role}"))
+    let slots = slots.into_iter().map(|slot| slot.or_else(|| further.next()));
+    slots.collect::<Option<_>>().ok_or_else(|| format!("it lacks a {role}"))
 }
 
 /// The errors call this node "it".
@@ -129,10 +128,10 @@ pub(super) fn roster_of(entries: &[Entry], config: &Config) -> Result<Roster, St
                 "it has {name}={own}, and the scheduler has {name}={listed}. Give every node the same"
             ));
         }
-        seats_of(entries, role, own).map_err(|fault| format!("the list of nodes is malformed: {fault}"))
+        slots_of(entries, role, own).map_err(|fault| format!("the list of nodes is malformed: {fault}"))
     });
     // Wherever the scheduler says that it is, this node has reached it at its own settings' address.
     let process = process_at(&config.root_host, config.root_port);
-    let scheduler = Seat { owner: NodeId::SCHEDULER, incarnation: 1, is_dead: false, process };
+    let scheduler = Slot { owner: NodeId::SCHEDULER, incarnation: 1, is_dead: false, process };
     Ok(Roster { job: 0, recovers: config.recovers, scheduler, servers: servers?, workers: workers? })
 }

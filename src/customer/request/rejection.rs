@@ -3,13 +3,13 @@
 use std::sync::LazyLock;
 use std::time::Instant;
 
-use crate::cuda::Events;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::id::NodeId;
+use crate::base::sync::Mutex;
 use crate::customer::{Event, Replier};
-use crate::error::{Error, ErrorKind, Result};
-use crate::id::NodeId;
-use crate::log::Throttle;
-use crate::sync::Mutex;
-use crate::van::{Message, Payload, SMALL_BYTES};
+use crate::diag::log::Throttle;
+use crate::gpu::Events;
+use crate::message::{Message, Payload, SMALL_BYTES};
 use crate::wire::frame::value_type::ValueType;
 use crate::wire::frame::{BODY, Meta};
 
@@ -18,7 +18,7 @@ static WARNINGS: LazyLock<(Instant, Mutex<Throttle>)> = LazyLock::new(|| (Instan
 impl Replier {
     /// Answers a request with an error. A reason that is too long for a small message is cut.
     pub fn reject(&self, to: NodeId, request: &Meta, reason: &str) -> Result<()> {
-        let limit = self.exchange.wiring().map_or(0, |wiring| wiring.max_message_bytes);
+        let limit = self.router.job_view().map_or(0, |job_view| job_view.max_message_bytes);
         let body = &reason.as_bytes()[..reason.len().min(SMALL_BYTES).min(limit as usize)];
         let payload = Payload::Borrowed([&[], &[], &[], body].into());
         self.respond(to, request.error_reply(), payload, Events::default())?;
@@ -27,14 +27,14 @@ impl Replier {
         let (began, throttle) = &*WARNINGS;
         let (app, reason) = (request.stream.app, String::from_utf8_lossy(body));
         let line = format!("rejected a request of {to} for app {app}: {reason}");
-        throttle.lock().warn(&self.exchange.log, began.elapsed(), line);
+        throttle.lock().warn(&self.router.log, began.elapsed(), line);
         Ok(())
     }
 
     /// Keeps the requests that do not fit this type out of the receive buffers.
     pub fn expect_values(&self, value_type: ValueType) -> Result<()> {
-        self.exchange.birth.check()?;
-        self.mailbox.landings.expect_values(value_type);
+        self.router.birth.check()?;
+        self.endpoint.receive_buffers.expect_values(value_type);
         Ok(())
     }
 
@@ -45,7 +45,7 @@ impl Replier {
             return true;
         };
         if let Err(error) = self.reject(request.sender, &request.meta, &reason) {
-            self.exchange.notify(Event::Fail(error.to_string()));
+            self.router.notify(Event::Fail(error.to_string()));
         }
         false
     }

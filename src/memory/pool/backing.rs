@@ -1,6 +1,7 @@
 //! The memory behind the size classes: where new blocks come from, and when pages go back to the kernel.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Instant;
 
 use memmap2::MmapMut;
@@ -10,7 +11,7 @@ use super::arenas::Arenas;
 use super::class::{CLASSES, List, block_bytes, capacity_of};
 use super::decay::Decay;
 use super::heap::{Chunk, Heap, Part};
-use crate::memory::Registry;
+use crate::memory::Registrar;
 
 /// So many free bytes may keep their pages for any length of time, and while the pool grows for other sizes.
 pub(super) const SLACK: usize = 32 << 20;
@@ -31,6 +32,7 @@ struct Demand {
 pub(super) struct Backing {
     plain: Heap,
     pub arenas: Arenas,
+    registrar: Arc<dyn Registrar>,
     pub decay: Decay,
     demands: [Demand; CLASSES],
 }
@@ -40,10 +42,11 @@ fn is_worth_registering(class: usize) -> bool {
 }
 
 impl Backing {
-    pub fn new() -> Self {
+    pub fn new(registrar: Arc<dyn Registrar>) -> Self {
         Self {
             plain: Heap::default(),
-            arenas: Arenas::default(),
+            arenas: Arenas::new(registrar.clone()),
+            registrar,
             decay: Decay::new(Instant::now()),
             demands: [Demand::default(); CLASSES],
         }
@@ -88,22 +91,22 @@ impl Backing {
     }
 
     /// At least one block, from new pages. Idle pages that had no room for it go back in exchange.
-    pub fn grow(&mut self, registry: &Registry, class: usize) -> io::Result<List> {
+    pub fn grow(&mut self, class: usize) -> io::Result<List> {
         let Demand { now, peak } = self.demands[class];
         let slack = if now < peak { SLACK_FOR_ROUNDS } else { SLACK };
-        let blocks = match self.grow_arenas(registry, class, slack) {
+        let blocks = match self.grow_arenas(class, slack) {
             Some(blocks) => blocks,
             None => self.grow_plain(class, slack)?,
         };
         Ok(self.hand_out(class, blocks))
     }
 
-    fn grow_arenas(&mut self, registry: &Registry, class: usize, slack: usize) -> Option<List> {
+    fn grow_arenas(&mut self, class: usize, slack: usize) -> Option<List> {
         if !is_worth_registering(class) {
             return None;
         }
-        self.arenas.give_back(registry, Part::Idle, slack);
-        let added = self.arenas.grow(registry, block_bytes(class))?;
+        self.arenas.give_back(Part::Idle, slack);
+        let added = self.arenas.grow(block_bytes(class))?;
         self.decay.note_growth(added);
         Some(self.arenas.heap.cut(class, Part::Idle))
     }
@@ -136,7 +139,7 @@ impl Backing {
             let heap = if self.arenas.heap.holds(block) {
                 &mut self.arenas.heap
             } else {
-                Registry::forget(block.addr().get()..block.addr().get() + block_bytes(class));
+                self.registrar.forget(block.addr().get()..block.addr().get() + block_bytes(class));
                 &mut self.plain
             };
             // SAFETY: as the caller promises, and the list has given the block up.
@@ -145,22 +148,21 @@ impl Backing {
     }
 
     /// Gives back what has lain unused beyond the slack, but not much more than `limit` bytes. Returns the bytes.
-    pub fn give_back_unused(&mut self, registry: &Registry, limit: usize) -> usize {
+    pub fn give_back_unused(&mut self, limit: usize) -> usize {
         let kept = SLACK.max(self.arenas.heap.bytes(Part::Unused).saturating_sub(limit));
         let surplus = self.plain.bytes(Part::Unused).saturating_sub(SLACK);
-        self.arenas.give_back(registry, Part::Unused, kept)
-            + self.plain.give_back(Part::Unused, surplus.min(limit))
+        self.arenas.give_back(Part::Unused, kept) + self.plain.give_back(Part::Unused, surplus.min(limit))
     }
 
     /// Gives back all that it can.
-    pub fn give_back_idle(&mut self, registry: &Registry) {
-        self.arenas.give_back(registry, Part::Idle, 0);
+    pub fn give_back_idle(&mut self) {
+        self.arenas.give_back(Part::Idle, 0);
         self.plain.give_back(Part::Idle, usize::MAX);
     }
 
     /// From now on, nothing is registered.
-    pub fn close_arenas(&mut self, registry: &Registry) {
-        for chunk in self.arenas.close(registry) {
+    pub fn close_arenas(&mut self) {
+        for chunk in self.arenas.close() {
             self.plain.add(chunk);
         }
     }

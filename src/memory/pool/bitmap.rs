@@ -129,7 +129,7 @@ mod tests {
     const UNITS: usize = 300;
 
     proptest! {
-        #![proptest_config(crate::seeded_cases())]
+        #![proptest_config(crate::base::seeded_cases())]
 
         #[test]
         fn it_finds_what_a_plain_search_finds(

@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 use std::ptr::{self, NonNull};
 
 use super::{ALIGNMENT, SCRATCH_BYTES};
-use crate::sys::{LINE_BYTES, prefetch_to_write};
+use crate::base::sys::{LINE_BYTES, prefetch_to_write};
 
 const SMALLEST: usize = 256;
 const PREFETCHED_BYTES: usize = 1 << 10;

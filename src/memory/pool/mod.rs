@@ -23,19 +23,18 @@ use std::time::Instant;
 use self::backing::{Backing, SLACK};
 use self::class::{CLASSES, Header, LARGEST, List, block_bytes, capacity_of, class_of};
 use self::heap::Part;
-use super::Registry;
-use super::gpu::GpuMemory;
+use super::Registrar;
 use super::tensor::Tensors;
-use crate::error::{Error, Result};
-use crate::sync::{Mutex, MutexGuard};
-use crate::sys::Birth;
+use crate::base::error::{Error, Result};
+use crate::base::sync::{Mutex, MutexGuard};
+use crate::base::sys::Birth;
 
 /// Every buffer starts at a multiple of this.
 pub(crate) const ALIGNMENT: usize = 64;
 /// The bytes just before a buffer that its owner may use, as C++ does for a `shared_ptr`'s counts.
 pub(crate) const SCRATCH_BYTES: usize = 48;
 
-/// Smaller values are quicker copied than read in place, be that by RDMA, by CUDA IPC or from a shelf.
+/// Smaller values are quicker copied than read in place, be that by RDMA, by CUDA IPC or from a shared heap.
 pub(crate) const IN_PLACE_FROM: usize = 32 << 10;
 
 /// One tick gives back about this much at most, so that it takes a small part of a second.
@@ -57,8 +56,7 @@ struct Class {
 /// A node's pool. It lives until the node and the last of its buffers are gone.
 pub(crate) struct Pool {
     classes: [Mutex<Class>; CLASSES],
-    pub registry: Registry,
-    pub gpu: GpuMemory,
+    pub(super) registrar: Arc<dyn Registrar>,
     pub tensors: Tensors,
     /// Locked before any class. A forked child does not drop it, since it may lack parts that were registered.
     backing: ManuallyDrop<Mutex<Backing>>,
@@ -67,14 +65,18 @@ pub(crate) struct Pool {
 }
 
 impl Pool {
+    #[cfg(test)]
     pub fn new() -> Arc<Self> {
+        Self::with_registrar(Arc::new(super::registrar::NoAdapters))
+    }
+
+    pub fn with_registrar(registrar: Arc<dyn Registrar>) -> Arc<Self> {
         let class = |_| Mutex::new(Class { free: List::EMPTY, most_free: usize::MAX, out: 0 });
         Arc::new(Self {
             classes: std::array::from_fn(class),
-            registry: Registry::default(),
-            gpu: GpuMemory::default(),
             tensors: Tensors::default(),
-            backing: ManuallyDrop::new(Mutex::new(Backing::new())),
+            backing: ManuallyDrop::new(Mutex::new(Backing::new(registrar.clone()))),
+            registrar,
             growths: AtomicU64::new(0),
             birth: Birth::now(),
         })
@@ -123,9 +125,7 @@ impl Pool {
 
     /// From now on, new blocks for large values are registered, up to `limit` bytes of them.
     pub fn register_blocks(&self, limit: usize) {
-        if self.registry.takes_blocks() {
-            self.backing.lock().arenas.open(&self.registry, limit);
-        }
+        self.backing.lock().arenas.open(limit);
     }
 
     /// Gives a class more free blocks, and returns it locked. What other classes keep is used before the pool grows.
@@ -139,10 +139,10 @@ impl Pool {
         }
         if new.len() == 0 {
             self.count_growth(true);
-            let grown = backing.grow(&self.registry, class).or_else(|_| {
+            let grown = backing.grow(class).or_else(|_| {
                 self.empty_lists(&mut backing);
-                backing.give_back_idle(&self.registry);
-                backing.grow(&self.registry, class)
+                backing.give_back_idle();
+                backing.grow(class)
             });
             new = grown.map_err(|cause| {
                 Error::system(format_args!("allocate {} bytes", capacity_of(class)), cause)
@@ -171,13 +171,13 @@ impl Pool {
     /// allocation without RDMA, and no system call unless it gives something back.
     pub fn tick(&self, now: Instant) {
         // Whoever has either lock may be registering memory, which takes long.
-        let Some(mut backing) = self.backing.try_lock().filter(|_| !Registry::is_busy()) else { return };
+        let Some(mut backing) = self.backing.try_lock().filter(|_| !self.registrar.is_busy()) else { return };
         if !backing.decay.has_period_ended(now) {
             return;
         }
         if self.listed_bytes(List::unused) + backing.unused_bytes() > SLACK {
             let released = self.release_unused(&mut backing);
-            let returned = backing.give_back_unused(&self.registry, TICK_BYTES);
+            let returned = backing.give_back_unused(TICK_BYTES);
             backing.decay.note_returned(returned, now);
             if released.max(returned) >= TICK_BYTES {
                 // The next tick goes on with what is left.
@@ -209,12 +209,12 @@ impl Pool {
     fn give_back_all(&self) {
         let mut backing = self.backing.lock();
         self.empty_lists(&mut backing);
-        backing.give_back_idle(&self.registry);
+        backing.give_back_idle();
     }
 
     /// For a node that has left: gives back all free memory, and from now on that of the blocks that are freed.
     pub fn trim(&self) {
-        self.backing.lock().close_arenas(&self.registry);
+        self.backing.lock().close_arenas();
         for (class, blocks) in self.classes.iter().enumerate() {
             blocks.lock().most_free = FREE_BYTES_AFTER_LEAVING / block_bytes(class);
         }

@@ -3,7 +3,7 @@ use std::time::Duration;
 use proptest::prelude::*;
 
 use super::*;
-use crate::sys::locked::{page_bytes, pages_within};
+use crate::base::sys::locked::{page_bytes, pages_within};
 
 const MIB: usize = 1 << 20;
 
@@ -38,7 +38,7 @@ fn bytes_in_memory(addresses: std::ops::Range<usize>) -> usize {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded_cases())]
+    #![proptest_config(crate::base::seeded_cases())]
 
     #[test]
     fn a_length_gets_the_smallest_class_that_fits(bits in 0..48u32, fraction: usize) {
@@ -101,7 +101,7 @@ fn an_impossible_size_is_an_error() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 24, ..crate::seeded_cases() })]
+    #![proptest_config(ProptestConfig { cases: 24, ..crate::base::seeded_cases() })]
 
     #[test]
     fn live_buffers_keep_their_bytes_while_memory_changes_size(
@@ -129,7 +129,7 @@ proptest! {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 8, ..crate::seeded_cases() })]
+    #![proptest_config(ProptestConfig { cases: 8, ..crate::base::seeded_cases() })]
 
     /// Each phase has bursts of several sizes at once, which leave gaps that the next phase's blocks do not fit.
     #[test]
@@ -193,7 +193,7 @@ fn the_pages_really_go_even_if_an_array_was_locked() {
         freed.fill(1);
         let addresses = freed.as_ptr().addr()..freed.as_ptr().addr() + freed.len();
         if is_locked {
-            crate::sys::locked::lock(&(addresses.start..addresses.start + 2 * page_bytes()));
+            crate::base::sys::locked::lock(&(addresses.start..addresses.start + 2 * page_bytes()));
         }
         assert!(bytes_in_memory(addresses.clone()) > 0);
         drop(freed);

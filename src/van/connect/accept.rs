@@ -4,13 +4,14 @@ use std::io::{self, ErrorKind};
 use std::iter::once;
 use std::os::fd::AsFd;
 
+use super::channel::Channel;
 use super::{Connector, Linked, Rails, own_users_pid};
-use crate::log::Log;
+use crate::backend::Sink;
+use crate::base::sys::send_descriptor;
+use crate::diag::log::Log;
 use crate::memory::Segment;
-use crate::sys::send_descriptor;
-use crate::van::channel::Channel;
-use crate::van::shm::ShmPipe;
-use crate::van::{Sink, Van};
+use crate::transport::shm::ShmPipe;
+use crate::van::Van;
 use crate::wire::control::{Answer, Holder, LinkRequest};
 
 fn refuse(channel: &mut Channel, cause: &io::Error) {

@@ -11,17 +11,17 @@ use std::time::{Duration, Instant};
 
 use socket2::Domain;
 
+use super::channel::{Channel, GREETING_BYTES, Patience, is_hiccup, new_socket};
+use super::handshake::{Approach, Rebuff, out_of_place};
 use super::{Connector, Linked, Rails, own_users_pid};
-use crate::config::{ShmCopy, Transport};
-use crate::id::NodeId;
-use crate::log::Log;
+use crate::backend::listen::{dial_advice, local_address};
+use crate::base::config::{ShmCopy, Transport};
+use crate::base::id::NodeId;
+use crate::base::sys::{receive_descriptor, wait_readable};
+use crate::diag::log::Log;
 use crate::memory::Segment;
-use crate::sys::{receive_descriptor, wait_readable};
+use crate::transport::shm::ShmPipe;
 use crate::van::Van;
-use crate::van::channel::{Channel, GREETING_BYTES, Patience, is_hiccup, new_socket};
-use crate::van::handshake::{Approach, Rebuff, out_of_place};
-use crate::van::listen::{dial_advice, local_address};
-use crate::van::shm::ShmPipe;
 use crate::wire::control::{Answer, Endpoints, Greeting, Holder, LinkRequest, LocalEndpoint, Witness};
 
 /// How long an address gets to accept a connection: at first, which covers one lost packet, and once every other

@@ -3,8 +3,8 @@
 use nix::sys::resource::{Resource, getrlimit};
 
 use super::Connector;
-use crate::id::NodeId;
-use crate::van::channel::Channel;
+use super::channel::Channel;
+use crate::base::id::NodeId;
 
 /// The kernel needs a core for each busy flow, and the program needs the rest.
 const CORES_PER_FLOW: usize = 4;

@@ -4,14 +4,15 @@
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::channel::{Channel, GREETING_BYTES, Patience};
 use super::{Connector, Linked};
-use crate::config::Transport;
-use crate::id::NodeId;
-use crate::log::Log;
+use crate::base::config::Transport;
+use crate::base::id::NodeId;
+use crate::base::sys::sockets::addresses_of;
+use crate::diag::log::Log;
+use crate::transport::rdma::{Fabric, Lane, NoRdma, RdmaPipe};
+use crate::transport::tcp::keep_alive;
 use crate::van::Van;
-use crate::van::channel::{Channel, GREETING_BYTES, Patience, addresses_of};
-use crate::van::rdma::{Fabric, Lane, NoRdma, RdmaPipe};
-use crate::van::tcp::keep_alive;
 use crate::wire::control::{Answer, Greeting, Holder, RailOffer};
 
 /// The queue pairs of a link, or why it has none. `None` where RDMA is not in question.
@@ -43,7 +44,10 @@ impl Connector {
         if !self.config.allows_rdma {
             return Err(NoRdma { why: "its settings forbid RDMA".into(), is_absent: true });
         }
-        van.open_fabric(|| Fabric::open(&self.config, self.source, &van.pool, log)).map_err(Clone::clone)
+        van.open_fabric(|| {
+            Fabric::open(&self.config, self.source, &van.memory.pool, &van.memory.registry, log)
+        })
+        .map_err(Clone::clone)
     }
 
     /// Spreads the links of a job over the ports.

@@ -3,11 +3,13 @@
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::{Link, Phase, add};
+use crate::backend::Sink;
+use crate::transport::End;
+use crate::transport::pipe::{FetchError, MemoryPipe, Pipe};
+use crate::van::Van;
 use crate::van::arrivals::Arrivals;
 use crate::van::chunk::Chunk;
 use crate::van::outbox::Loan;
-use crate::van::pipe::{FetchError, MemoryPipe, Pipe};
-use crate::van::{End, Sink, Van};
 use crate::wire::Malformed;
 use crate::wire::frame::Frame;
 
@@ -40,7 +42,7 @@ unsafe fn fetch_chunk(pipe: &dyn MemoryPipe, chunk: &Chunk) -> Result<bool, Opti
     let check = || if pipe.has_peer_withdrawn() { Err(None) } else { Ok(()) };
     if !chunk.shelved.is_empty() {
         // SAFETY: as the caller promises.
-        unsafe { chunk.copy_from_shelf() };
+        unsafe { chunk.copy_from_shared_heap() };
         check()?;
     }
     if !chunk.copies.is_empty() {
@@ -80,7 +82,7 @@ impl Link {
         let Some(pipe) = self.pipe().and_then(Pipe::in_memory) else { return false };
         let mut receiver = self.receiver.lock();
         let claimed = if matches!(receiver.phase, Phase::Open) {
-            receiver.inbox.arrivals.claim_chunk(&van.pool)
+            receiver.inbox.arrivals.claim_chunk(&van.memory)
         } else {
             Ok(None)
         };

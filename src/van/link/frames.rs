@@ -4,11 +4,14 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::fetching::UNREADABLE;
 use super::{Link, Phase, Receiver};
-use crate::memory::gpu::Path;
+use crate::backend::{Sink, check_size};
+use crate::gpu::Path;
+use crate::message::Message;
+use crate::transport::End;
+use crate::transport::pipe::Pipe;
+use crate::van::Van;
 use crate::van::journal::Journal;
 use crate::van::outbox::Loan;
-use crate::van::pipe::Pipe;
-use crate::van::{End, Message, Sink, Van, check_size};
 use crate::wire::Malformed;
 use crate::wire::frame::{Envelope, Frame, Way};
 
@@ -19,7 +22,7 @@ impl Link {
             Way::Rdma(grant) => {
                 self.pipe().and_then(Pipe::as_rdma).is_some_and(|pipe| usize::from(grant.lane) < pipe.lanes())
             }
-            Way::Ipc { .. } | Way::Shelf { .. } => self.is_on_this_host(),
+            Way::Ipc { .. } | Way::SharedHeap { .. } => self.is_on_this_host(),
         }
     }
 
@@ -33,12 +36,12 @@ impl Link {
     ) -> Result<Option<Loan>, End> {
         let expect = |envelope: Envelope| {
             check_size(envelope.total(), van.max_message_bytes).map_err(End::refusal)?;
-            Message::expect(&van.pool, self.peer.id, &envelope, sink.place(self.peer.id, &envelope))
+            Message::expect(&van.memory, self.peer.id, &envelope, sink.place(self.peer.id, &envelope))
                 .map_err(End::refusal)
         };
         let land = |envelope| {
             let mut message = expect(envelope)?;
-            message.provide(&van.pool).map_err(End::refusal).map(|()| message)
+            message.provide(&van.memory).map_err(End::refusal).map(|()| message)
         };
         let fetches = || self.pipe().and_then(Pipe::in_memory).is_some_and(|pipe| pipe.fetches());
         match (&receiver.phase, frame) {
@@ -53,7 +56,7 @@ impl Link {
                 let mut message = land(envelope)?;
                 // Its way to a receive buffer on a GPU then overlaps with its arrival.
                 if message.is_movable()
-                    && van.pool.gpu.is_used()
+                    && van.memory.gpu.is_used()
                     && receiver.inbox.foresee_key(&mut message, piece)
                 {
                     sink.prepare(&mut message, true);
@@ -62,7 +65,7 @@ impl Link {
             }
             (Phase::Open, Frame::Offer { envelope, piece, way }) if self.allows(way) => {
                 let message =
-                    if matches!(way, Way::Shelf { .. }) { expect(envelope) } else { land(envelope) };
+                    if matches!(way, Way::SharedHeap { .. }) { expect(envelope) } else { land(envelope) };
                 receiver.inbox.begin_offer(message?, piece, way)?
             }
             (Phase::Open, Frame::More { piece }) => receiver.inbox.begin_piece(piece)?,
@@ -73,14 +76,14 @@ impl Link {
                 match self.sender.with_outbox(|outbox| outbox.end_loan(loan)) {
                     Some(None) => Err(Malformed(format!("loan {loan} was never made")))?,
                     Some(Some(ended)) => {
-                        ended.shared_bytes().inspect(|&bytes| van.pool.gpu.tally.count(Path::Ipc, bytes));
+                        ended.shared_bytes().inspect(|&bytes| van.memory.gpu.tally.count(Path::Ipc, bytes));
                         return Ok(Some(ended));
                     }
                     None => {}
                 }
             }
             (Phase::Open, Frame::Values { loan, piece }) => {
-                receiver.inbox.begin_values(&van.pool, loan, piece)?
+                receiver.inbox.begin_values(&van.memory, loan, piece)?
             }
             (Phase::Open, Frame::Decline { loan, why: UNREADABLE }) => self.stop_lending(sink, loan)?,
             (Phase::Open, Frame::Decline { loan, why }) => self.send_declined(van, loan, why)?,
@@ -88,8 +91,10 @@ impl Link {
                 receiver.inbox.arrivals.imports.add(block, start, len, handle)?
             }
             (Phase::Open, Frame::Revoke { block }) => receiver.inbox.arrivals.imports.remove(block),
-            (Phase::Open, Frame::Shelf { len }) => self.map_shelf(van, &mut receiver.inbox.arrivals, len),
-            (Phase::Open, Frame::ShelfMapped) => self.has_mapped_shelf.store(true, Relaxed),
+            (Phase::Open, Frame::SharedHeap { len }) => {
+                self.map_shared_heap(van, &mut receiver.inbox.arrivals, len)
+            }
+            (Phase::Open, Frame::SharedHeapMapped) => self.has_mapped_shared_heap.store(true, Relaxed),
             (Phase::Open, Frame::Credit { stream, refund }) => {
                 self.sender.with_outbox(|outbox| outbox.take_refund(stream, refund));
             }

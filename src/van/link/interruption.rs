@@ -1,28 +1,18 @@
 //! A link whose connection breaks and is made again, or whose peer is given up.
 
 use std::io::{self, ErrorKind};
-use std::net::SocketAddr;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::time::Duration;
 
 use socket2::Socket;
 
 use super::{Link, Phase, Receiver};
-use crate::sys::Guarded;
-use crate::van::pipe::Pipe;
-use crate::van::tcp::Connection;
-use crate::van::{Sink, Van, wait_until};
-
-/// A TCP connection that has broken. Its link keeps every message, and waits for another.
-#[derive(Debug)]
-pub(crate) struct Break {
-    pub connection: u64,
-    /// Where to dial, unless that is up to the peer.
-    pub address: Option<SocketAddr>,
-    pub symptom: String,
-    /// How long nothing had come from the peer.
-    pub silence: Duration,
-}
+use crate::backend::Sink;
+use crate::base::sync::wait_until;
+use crate::base::sys::Guarded;
+use crate::transport::Break;
+use crate::transport::pipe::Pipe;
+use crate::transport::tcp::Connection;
+use crate::van::Van;
 
 impl Link {
     /// The latest connection of a TCP link.

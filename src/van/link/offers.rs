@@ -3,23 +3,25 @@
 use std::sync::Arc;
 
 use super::{Link, add};
-use crate::error::Result;
-use crate::memory::gpu::Path;
-use crate::memory::{Extent, Pool, Registration};
+use crate::backend::Sink;
+use crate::base::error::Result;
+use crate::gpu::Path;
+use crate::memory::Extent;
+use crate::message::{Message, NodeMemory};
+use crate::transport::rdma::{RdmaPipe, Registration};
+use crate::van::Van;
 use crate::van::arrivals::{Arrivals, Step};
-use crate::van::rdma::RdmaPipe;
-use crate::van::{Message, Sink, Van};
 use crate::wire::frame::{Frame, Way};
 
 /// Settles whether the values are read in place. Returns the registration of the memory that they are read into.
-fn register(pool: &Pool, message: &mut Message) -> Option<Arc<Registration>> {
+fn register(memory: &NodeMemory, message: &mut Message) -> Option<Arc<Registration>> {
     let span = match message.vals() {
         Extent::Gpu(span) => span,
-        host => return pool.registry.find(host.addresses()),
+        host => return memory.registry.find(host.addresses()),
     };
-    let registered = pool.register_gpu(span);
+    let registered = memory.registry.find_gpu(&memory.gpu, span);
     message.set_path(registered.as_ref().map_or_else(|&why| why, |_| Path::Rdma));
-    registered.ok().or_else(|| pool.register_stages(span.gpu))
+    registered.ok().or_else(|| memory.registry.find_bounce_buffers(&memory.gpu, span.gpu))
 }
 
 impl Link {
@@ -35,7 +37,7 @@ impl Link {
         let prepare = |message: &mut _, may_move| sink.prepare(message, may_move);
         arrivals.visit_offers(prepare, |message, offer| {
             if matches!(offer.step, Step::New) {
-                offer.step = Step::Reading(register(&van.pool, message));
+                offer.step = Step::Reading(register(&van.memory, message));
             }
             let (Way::Rdma(grant), Step::Reading(registration)) = (offer.way, &offer.step) else {
                 unreachable!("an RDMA link accepts no other offer")

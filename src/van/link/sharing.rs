@@ -2,12 +2,12 @@
 //! otherwise it declines, and they are staged. So a node that has no GPU memory never loads CUDA.
 
 use super::Link;
-use crate::cuda::{Block, GpuSpan};
-use crate::memory::gpu::{Path, Setback};
+use crate::backend::Sink;
+use crate::gpu::{Block, MAX_EXPORTS, Path, Setback};
+use crate::memory::GpuSpan;
+use crate::transport::pipe::Pipe;
+use crate::van::Van;
 use crate::van::arrivals::Arrivals;
-use crate::van::imports::MAX_EXPORTS;
-use crate::van::pipe::Pipe;
-use crate::van::{Sink, Van};
 use crate::wire::Malformed;
 use crate::wire::frame::{Frame, Way};
 
@@ -26,20 +26,21 @@ impl Link {
 
     /// Exports the block of these values unless the peer has it, or says why they are staged.
     pub fn share(&self, van: &Van, vals: GpuSpan) -> Result<Way, Path> {
-        if !van.pool.gpu.settings().allows_ipc {
+        if !van.memory.gpu.settings().allows_ipc {
             return Err(Path::SwitchedOff);
         }
-        let (block, mut exports) = (vals.plain_block().ok_or(Path::Allocator)?, self.exports.lock());
+        let (block, mut exports) =
+            (crate::gpu::plain_block(vals).ok_or(Path::Allocator)?, self.exports.lock());
         if exports.get(&block).is_none() {
             // First, since the peer cannot map a block while it has an earlier one at its addresses.
             exports.remove_under(&block, |old| self.revoke(old));
             if exports.len() >= MAX_EXPORTS {
-                van.pool
+                van.memory
                     .gpu
                     .complain(Setback::Ipc, format_args!("a link has {MAX_EXPORTS} allocations already"));
                 return Err(Path::Refused);
             }
-            let handle = block.export().map_err(|error| van.pool.gpu.complain(Setback::Ipc, error));
+            let handle = block.export().map_err(|error| van.memory.gpu.complain(Setback::Ipc, error));
             if let Ok(handle) = handle {
                 let (start, len) = (block.start as u64, block.len as u64);
                 self.announce(&Frame::Export { block: block.id, start, len, handle });
@@ -55,7 +56,7 @@ impl Link {
         if let Some(bytes) =
             self.sender.with_outbox(|outbox| outbox.decline(loan, |loan| loan.shared_bytes().is_some()))
         {
-            van.pool
+            van.memory
                 .gpu
                 .tally
                 .count(why, bytes.ok_or_else(|| Malformed(format!("loan {loan} cannot be declined")))?);
@@ -71,7 +72,7 @@ impl Link {
     /// Takes or declines each new offer. It runs under the receiver's lock.
     pub(super) fn answer_ipc_offers(&self, van: &Van, sink: &impl Sink, arrivals: &mut Arrivals) {
         let (memory, is_own) =
-            (&van.pool.gpu, || self.pipe().and_then(Pipe::as_shm).is_some_and(|pipe| pipe.is_own_process));
+            (&van.memory.gpu, || self.pipe().and_then(Pipe::as_shm).is_some_and(|pipe| pipe.is_own_process));
         arrivals.answer_ipc_offers(
             |message, may_move| sink.prepare(message, may_move),
             |imports, loan, from, into| {

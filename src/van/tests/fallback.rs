@@ -3,7 +3,7 @@
 use super::*;
 
 proptest! {
-    #![proptest_config(crate::seeded_cases())]
+    #![proptest_config(crate::base::seeded_cases())]
 
     #[test]
     fn what_can_no_longer_be_fetched_arrives_whole_and_in_order(

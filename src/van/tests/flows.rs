@@ -6,7 +6,7 @@ use std::time::Duration;
 use nix::sys::socket::{MsgFlags, recv};
 
 use super::*;
-use crate::sys::wait_readable;
+use crate::base::sys::wait_readable;
 
 const PATIENCE: Duration = Duration::from_secs(50);
 

@@ -53,10 +53,10 @@ fn frames() -> impl Strategy<Value = Frame> {
             handle
         }),
         (envelopes(), any::<(u32, u64)>()).prop_map(|(envelope, (piece, offset))| {
-            Frame::Offer { envelope, piece, way: Way::Shelf { offset } }
+            Frame::Offer { envelope, piece, way: Way::SharedHeap { offset } }
         }),
-        any::<u64>().prop_map(|len| Frame::Shelf { len }),
-        Just(Frame::ShelfMapped),
+        any::<u64>().prop_map(|len| Frame::SharedHeap { len }),
+        Just(Frame::SharedHeapMapped),
         any::<u64>().prop_map(|block| Frame::Revoke { block }),
         any::<(u64, u8)>().prop_map(|(loan, why)| Frame::Decline { loan, why }),
         any::<(u64, u32)>().prop_map(|(loan, piece)| Frame::Values { loan, piece }),
@@ -66,7 +66,7 @@ fn frames() -> impl Strategy<Value = Frame> {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded_cases())]
+    #![proptest_config(crate::base::seeded_cases())]
 
     #[test]
     fn a_frame_decodes_to_itself_once_it_is_whole(frame in frames(), following: Vec<u8>) {

@@ -5,7 +5,7 @@ use std::any::TypeId;
 use bytemuck::Pod;
 
 use super::{KEYS, LENS, Meta, VALS};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 // ps-lite's `DataType`.
 pub(crate) const CHAR: u8 = 0;

@@ -11,8 +11,8 @@ mod tests;
 use arrayvec::ArrayVec;
 use borsh::{BorshDeserialize, BorshSerialize};
 
-use crate::config::{Role, ZmqWire};
-use crate::wire::control::{Answer, Incarnation, Join, Letter, ToScheduler};
+use crate::base::config::{Role, ZmqWire};
+use crate::wire::control::{Answer, ControlMessage, Incarnation, Join, ToScheduler};
 use crate::wire::{Malformed, packet};
 
 /// A node, as joining and heartbeats describe it.
@@ -92,7 +92,9 @@ impl Entry {
     /// With the defaults for the fields that need no check.
     fn checked(role: i32, host: &[u8], port: i32) -> Result<Self, Malformed> {
         // Anything else could change the meaning of the endpoint that is made from it.
-        let is_plain = |&letter: &u8| letter.is_ascii_alphanumeric() || b".-_:%".contains(&letter);
+        let is_plain = |&control_message: &u8| {
+            control_message.is_ascii_alphanumeric() || b".-_:%".contains(&control_message)
+        };
         let is_host = (1..=255).contains(&host.len()) && host.iter().all(is_plain);
         match (usize::try_from(role).ok().and_then(|role| ROLES.get(role)), u16::try_from(port)) {
             (Some(&role), Ok(port @ 1..)) if is_host => {
@@ -122,9 +124,9 @@ pub(super) enum Annex {
         call: u64,
         join: Box<Join>,
     },
-    /// On the same request of a further customer, of which a letter tells too.
-    Seat,
-    Letter(Letter<ToScheduler>),
+    /// On the same request of a further customer, of which a control message tells too.
+    Slot,
+    ControlMessage(ControlMessage<ToScheduler>),
     Answer {
         call: u64,
         answer: Answer,

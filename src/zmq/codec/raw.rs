@@ -2,7 +2,7 @@
 //! the nodes. The annex comes last, where ps-lite does not look.
 
 use super::{Control, ControlFields, Entry, Header, role_number};
-use crate::config::ZmqWire;
+use crate::base::config::ZmqWire;
 use crate::wire::{Malformed, packet};
 
 pub(super) const HOST_BYTES: usize = 64;

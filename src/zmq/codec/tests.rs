@@ -59,7 +59,7 @@ fn carried(wire: ZmqWire, mut header: Header) -> Header {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded_cases())]
+    #![proptest_config(crate::base::seeded_cases())]
 
     #[test]
     fn each_encoding_keeps_what_it_has_room_for(header in headers(), body: Vec<u8>) {
@@ -107,7 +107,7 @@ fn a_host_cannot_change_the_meaning_of_an_endpoint() {
 #[test]
 fn an_annex_of_another_version_is_skipped() {
     for wire in ZmqWire::ALL {
-        let mut bytes = wire.encode(&Header { annex: Some(Annex::Seat), ..Header::default() }, &[]);
+        let mut bytes = wire.encode(&Header { annex: Some(Annex::Slot), ..Header::default() }, &[]);
         let version = bytes.windows(4).position(|bytes| bytes == b"PSrs").unwrap() + 4;
         bytes[version] += 1;
         assert_eq!(wire.decode(&bytes).unwrap().0.annex, None);

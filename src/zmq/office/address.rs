@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Office;
-use crate::app::office::back_off;
-use crate::error::Result;
-use crate::sys::interfaces::source_towards;
-use crate::van::channel::{Channel, Patience};
-use crate::van::listen::{LOOPBACK_ADVICE, Listeners, isolation_warning};
+use crate::backend::listen::{LOOPBACK_ADVICE, Listeners, isolation_warning};
+use crate::base::error::Result;
+use crate::base::sys::interfaces::source_towards;
+use crate::postoffice::back_off;
+use crate::van::connect::channel::{Channel, Patience};
 
 const DIAL_LIMIT: Duration = Duration::from_secs(5);
 
@@ -37,7 +37,7 @@ impl Office {
                 Ok(_) => {
                     let listeners = &mut self.state.lock().way.listeners;
                     listeners.sockets.clear();
-                    *listeners = Listeners::widened(offer, config, &self.exchange.log)?;
+                    *listeners = Listeners::widened(offer, config, &self.router.log)?;
                     break;
                 }
                 Err(cause) => self.act(|state| state.member.cannot_connect(&cause.to_string())),
@@ -50,7 +50,7 @@ impl Office {
     /// Where the scheduler, which is at `root`, and every peer are to dial this node.
     pub(super) fn own_address(&self, root: SocketAddr) -> io::Result<SocketAddr> {
         if let Some(warning) = isolation_warning(&self.config, self.fixed_address, root.ip()) {
-            self.exchange.log.warn(warning);
+            self.router.log.warn(warning);
         }
         let offer = self.state.lock().way.listeners.offer;
         let source =

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::id::NodeId;
+use crate::base::id::NodeId;
 use crate::zmq::codec::Control;
 use crate::zmq::line::{Line, Switchboard};
 
@@ -54,9 +54,9 @@ mod tests {
     use std::net::Ipv4Addr;
 
     use super::*;
-    use crate::config::{Config, Role};
-    use crate::van::listen::Listener;
-    use crate::van::wait_until;
+    use crate::backend::listen::Listener;
+    use crate::base::config::{Config, Role};
+    use crate::base::sync::wait_until;
 
     #[test]
     fn each_connection_has_a_new_identity_with_the_same_id() {

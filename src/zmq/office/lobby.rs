@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use super::address::advice_for;
 use super::{Office, State};
-use crate::config::Config;
-use crate::id::{Group, NodeId};
-use crate::log::seconds;
-use crate::postoffice::{Connection, Disconnection, Output, Pacing, has_passed};
-use crate::sys::interfaces::source_towards;
-use crate::sys::random;
-use crate::van::CLOSED_WITHOUT_GOODBYE;
-use crate::wire::control::{Answer, Join, Letter, ToMember, ToScheduler};
+use crate::base::config::Config;
+use crate::base::id::{Group, NodeId};
+use crate::base::sys::interfaces::source_towards;
+use crate::base::sys::random;
+use crate::diag::log::seconds;
+use crate::postoffice::state::{Connection, Disconnection, Output, Pacing, has_passed};
+use crate::transport::CLOSED_WITHOUT_GOODBYE;
+use crate::wire::control::{Answer, ControlMessage, Join, ToMember, ToScheduler};
 use crate::zmq::codec::{Annex, Control, Entry};
 use crate::zmq::envoy::{Envoy, Errand};
 use crate::zmq::line::Line;
@@ -39,7 +39,7 @@ struct Guest {
     speaker: Speaker,
     /// Whether the scheduler knows of it. That waits until it can be reached.
     has_joined: bool,
-    further_seats: u32,
+    further_slots: u32,
     /// While its line has no connection.
     down: Option<Disconnection>,
     reports: Pacing,
@@ -139,15 +139,15 @@ impl Office {
             };
         };
         match (arrival.header.control, arrival.header.annex, &mut guest.speaker) {
-            (_, Some(Annex::Letter(letter)), Speaker::Own(_)) => state
+            (_, Some(Annex::ControlMessage(control_message)), Speaker::Own(_)) => state
                 .scheduler
                 .iter_mut()
-                .for_each(|scheduler| scheduler.receive(connection, letter.clone(), now)),
-            (_, Some(Annex::Seat), _) => {}
+                .for_each(|scheduler| scheduler.receive(connection, control_message.clone(), now)),
+            (_, Some(Annex::Slot), _) => {}
             (Some(Control::AddNode(_)), None, Speaker::Stock(_)) if !guest.has_joined => {
-                guest.further_seats += 1
+                guest.further_slots += 1
             }
-            (Some(Control::AddNode(_)), None, Speaker::Stock(envoy)) => envoy.post(ToScheduler::AddSeat),
+            (Some(Control::AddNode(_)), None, Speaker::Stock(envoy)) => envoy.post(ToScheduler::AddSlot),
             (Some(Control::Heartbeat(_)), None, Speaker::Stock(envoy)) => envoy.hear_heartbeat(now),
             (
                 Some(Control::Barrier { group, of_instances }),
@@ -183,7 +183,7 @@ impl Office {
                 (join, Speaker::Stock(Envoy::default()))
             }
         };
-        self.exchange.log.verbose(1, format_args!("a {} ({}) asks to join", join.role, join.process));
+        self.router.log.verbose(1, format_args!("a {} ({}) asks to join", join.role, join.process));
         let (connection, endpoint) = (FIRST_GUEST + lobby.count, board.endpoint(&entry.host, entry.port));
         let line = board.dial(&endpoint, IDENTITY, connection).map_err(unanswerable)?;
         // A process has one port, so whoever had it is gone, and its line must not reach this one.
@@ -204,7 +204,7 @@ impl Office {
             join,
             speaker,
             has_joined: false,
-            further_seats: 0,
+            further_slots: 0,
             down,
             reports,
         };
@@ -252,9 +252,9 @@ impl Office {
     fn admit(&self, state: &mut State, connection: Connection) {
         let (lobby, now) = (&mut state.way.lobby, self.now());
         let guest = lobby.guests.get_mut(&connection).expect("it was just seen");
-        let (join, seats) = (guest.join.clone(), guest.further_seats);
+        let (join, slots) = (guest.join.clone(), guest.further_slots);
         guest.has_joined = true;
-        guest.envoy().into_iter().for_each(|envoy| (0..seats).for_each(|_| envoy.post(ToScheduler::AddSeat)));
+        guest.envoy().into_iter().for_each(|envoy| (0..slots).for_each(|_| envoy.post(ToScheduler::AddSlot)));
         // As in ps-lite, a stock node's silence matters only once another wants its place.
         let is_rival = |&(id, last): &(NodeId, Duration)| {
             let is_there = lobby.guests.contains_key(&lobby.by_id[&id]);
@@ -287,7 +287,7 @@ impl Office {
         };
         for errand in envoy.errands.drain(..) {
             match errand {
-                Errand::Post(letter) => scheduler.receive(connection, letter, self.now()),
+                Errand::Post(control_message) => scheduler.receive(connection, control_message, self.now()),
                 Errand::Send(control) => line.send(&self.way.board.control(control, None)),
             }
         }
@@ -301,14 +301,17 @@ impl Office {
             Output::Rebind { .. } => return,
         };
         let Some(guest) = lobby.guests.get_mut(&connection) else { return };
-        if let Answer::Letter(Letter { message: ToMember::Roster { you, roster, .. }, .. }) = &answer {
+        if let Answer::ControlMessage(ControlMessage {
+            message: ToMember::Roster { you, roster, .. }, ..
+        }) = &answer
+        {
             lobby.job = Some(roster.job);
             lobby.by_id.remove(you);
             lobby.by_id.extend(guest.envoy().map(|_| (*you, connection)));
         }
         match (&mut guest.speaker, answer) {
             // It would overtake those that the break has lost. All are sent again once there is a connection.
-            (Speaker::Own(_), Answer::Letter(_)) if !guest.line.is_up => {}
+            (Speaker::Own(_), Answer::ControlMessage(_)) if !guest.line.is_up => {}
             (&mut Speaker::Own(call), answer) => {
                 guest.line.send(&self.way.board.aside(Annex::Answer { call, answer }))
             }
@@ -317,7 +320,7 @@ impl Office {
                 Answer::Refused { reason } | Answer::Retry { reason },
             ) => {
                 let Join { role, process, .. } = &guest.join;
-                self.exchange.log.warn(format_args!(
+                self.router.log.warn(format_args!(
                     "a stock {role} ({process}) has no place and cannot be told, so stop it and start it again: {reason}"
                 ));
             }
@@ -328,7 +331,7 @@ impl Office {
         }
     }
 
-    pub(super) fn note_own_letter(&self, state: &mut State, message: &ToScheduler) {
+    pub(super) fn note_own_control_message(&self, state: &mut State, message: &ToScheduler) {
         if let ToScheduler::Barrier { group: Group::ALL, .. } = *message {
             self.for_each_envoy(state, Envoy::post_barriers);
         }
@@ -363,7 +366,7 @@ impl Office {
             let gives_up = !guest.has_joined && has_passed(self.config.peer_timeout, waited);
             if !guest.has_joined && (gives_up || guest.reports.is_due(Some(FIRST_REPORT), waited)) {
                 let (Join { role, process, .. }, endpoint) = (&guest.join, &guest.endpoint);
-                self.exchange.log.warn(format_args!(
+                self.router.log.warn(format_args!(
                     "a {role} ({process}) asked to join {} ago, and cannot be reached at {endpoint}{}. {}",
                     seconds(waited),
                     if gives_up { ", so it is given up (PS_PEER_TIMEOUT)" } else { "" },

@@ -19,18 +19,20 @@ use self::uplink::{UPLINK, Uplink};
 use super::codec::Control;
 use super::line::Switchboard;
 use super::van::{Arrival, Inbox, Make, Van};
-use crate::app::office::{self, News, Way};
-use crate::config::{Config, Role};
-use crate::customer::{Carrier, Exchange, Wiring};
-use crate::error::{Error, ErrorKind, Result};
-use crate::id::NodeId;
-use crate::postoffice::Output;
-use crate::sys::{Poller, Ready};
-use crate::van::listen::Listeners;
-use crate::wire::control::{Holder, Letter, Roster, Seat, ToScheduler};
+use crate::backend::Backend;
+use crate::backend::listen::Listeners;
+use crate::base::config::{Config, Role};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::id::NodeId;
+use crate::base::sys::{Poller, Ready};
+use crate::customer::{JobView, Router};
+use crate::postoffice;
+use crate::postoffice::state::Output;
+use crate::postoffice::{News, Way};
+use crate::wire::control::{ControlMessage, Holder, Roster, Slot, ToScheduler};
 
-type Office = office::Office<Zmq>;
-type State = office::State<Zmq>;
+type Office = postoffice::Office<Zmq>;
+type State = postoffice::State<Zmq>;
 
 /// The office's tokens.
 const ARRIVALS: u64 = 0;
@@ -57,10 +59,10 @@ pub(crate) struct Lines {
 
 impl Office {
     /// Under this library's scheduler, the roster shows which library a process runs.
-    fn make_of(&self, state: &State, seat: &Seat) -> Make {
-        match seat.process.pid {
+    fn make_of(&self, state: &State, slot: &Slot) -> Make {
+        match slot.process.pid {
             1.. => Make::Own,
-            0 if seat.owner != NodeId::SCHEDULER && state.way.uplink.is_stock() => Make::Unknown,
+            0 if slot.owner != NodeId::SCHEDULER && state.way.uplink.is_stock() => Make::Unknown,
             0 => Make::Stock,
         }
     }
@@ -85,7 +87,7 @@ impl Office {
                 self.config.role
             )),
         };
-        heard.unwrap_or_else(|why| self.way.inbox.complain(&self.exchange, sender, why));
+        heard.unwrap_or_else(|why| self.way.inbox.complain(&self.router, sender, why));
     }
 }
 
@@ -95,7 +97,7 @@ impl Way for Zmq {
     fn open(
         config: &Config,
         fixed_address: Option<IpAddr>,
-        exchange: &Exchange,
+        router: &Router,
         poller: &Poller,
     ) -> Result<(Self, Lines)> {
         let (wire, most) = (config.zmq_wire, config.zmq_wire.host_bytes());
@@ -107,13 +109,13 @@ impl Way for Zmq {
                 return Err(Error::new(ErrorKind::Config, problem));
             }
             Role::Scheduler => Listeners::for_scheduler(config)?,
-            _ => Listeners::open(config, fixed_address, &exchange.log)?,
+            _ => Listeners::open(config, fixed_address, &router.log)?,
         };
         let open = || -> io::Result<_> {
             let (board, inbox) = (Arc::new(Switchboard::new(config)?), Inbox::new()?);
             poller.add(inbox.bell.as_fd(), ARRIVALS)?;
             poller.add(board.changes.as_fd(), CHANGES)?;
-            let van = Arc::new(Van::new(board.clone(), exchange.pool.clone(), config)?);
+            let van = Arc::new(Van::new(board.clone(), router.memory.clone(), config)?);
             Ok((Self { board, van, inbox }, Lines { listeners, ..Lines::default() }))
         };
         open().map_err(|cause| Error::system("start ZeroMQ", cause))
@@ -127,17 +129,17 @@ impl Way for Zmq {
             let router = office.way.board.listen(&state.way.listeners.sockets[0]);
             let router = router.map_err(|cause| Error::system("start ZeroMQ", cause))?;
             office.spawn(state, "ps-zmq", |office| {
-                office.way.van.read(router, &office.exchange, &office.way.inbox)
+                office.way.van.read(router, &office.router, &office.way.inbox)
             })
         })?;
         office.apply()
     }
 
-    fn post(office: &Office, state: &mut State, letter: Letter<ToScheduler>) {
+    fn post(office: &Office, state: &mut State, control_message: ControlMessage<ToScheduler>) {
         if office.config.role == Role::Scheduler {
-            office.note_own_letter(state, &letter.message);
+            office.note_own_control_message(state, &control_message.message);
         } else {
-            office.post_to_scheduler(state, letter);
+            office.post_to_scheduler(state, control_message);
         }
     }
 
@@ -154,17 +156,17 @@ impl Way for Zmq {
 
     fn redial(_: &Arc<Office>, _: &mut State) {}
 
-    fn carrier(office: &Office, _: Holder, _: &Roster) -> Result<Arc<dyn Carrier>> {
+    fn backend(office: &Office, _: Holder, _: &Roster) -> Result<Arc<dyn Backend>> {
         Ok(office.way.van.clone())
     }
 
-    fn link_up(office: &Arc<Office>, state: &mut State, wiring: &Wiring) -> Result<()> {
+    fn link_up(office: &Arc<Office>, state: &mut State, job_view: &JobView) -> Result<()> {
         let (van, is_stock) = (&office.way.van, state.way.uplink.is_stock());
-        let incarnation = if is_stock { 0 } else { van.incarnation(wiring.me) };
-        van.take_place(Holder { id: wiring.me, incarnation });
+        let incarnation = if is_stock { 0 } else { van.incarnation(job_view.me) };
+        van.take_place(Holder { id: job_view.me, incarnation });
         let mut link_up = || -> io::Result<()> {
-            wiring.roster.all_seats().try_for_each(|seat| van.locate(seat, office.make_of(state, seat)))?;
-            let mut peers = wiring.partners().into_iter().chain(is_stock.then_some(NodeId::SCHEDULER));
+            job_view.roster.all_slots().try_for_each(|slot| van.locate(slot, office.make_of(state, slot)))?;
+            let mut peers = job_view.partners().into_iter().chain(is_stock.then_some(NodeId::SCHEDULER));
             peers.try_for_each(|peer| office.link_to(state, peer))
         };
         link_up().map_err(|cause| Error::system("set up the links", cause))?;
@@ -206,16 +208,16 @@ impl Way for Zmq {
 
     fn tick(office: &Office, state: &mut State) {
         // libzmq accepts and dials again on threads of its own, so there is no better moment.
-        crate::sys::reserve_standard_descriptors();
+        crate::base::sys::reserve_standard_descriptors();
         office.tick_lobby(state);
         office.judge_outages(state);
     }
 
-    fn heed(office: &Arc<Office>, wiring: &Wiring, news: News) {
+    fn heed(office: &Arc<Office>, job_view: &JobView, news: News) {
         match news {
-            News::Left(peer) => office.see_off(wiring, peer),
-            News::Changed { peer, roster } => office.reseat(wiring, peer, roster),
-            News::LinkEnded(peer, end) => office.note_end(wiring, peer, end),
+            News::Left(peer) => office.see_off(job_view, peer),
+            News::Changed { peer, roster } => office.reseat(job_view, peer, roster),
+            News::LinkEnded(peer, end) => office.note_end(job_view, peer, end),
             // Each node dials for itself, and libzmq dials again.
             News::Dial { .. } | News::NeedsLink(_) | News::LinkBroke(..) => {}
         }

@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use super::address::advice_for;
 use super::{Office, State};
-use crate::customer::{Carrier, Wiring};
-use crate::id::NodeId;
-use crate::log::seconds;
-use crate::postoffice::{Disconnection, Pacing, reconnect_limit};
-use crate::van::{CLOSED_WITHOUT_GOODBYE, End};
+use crate::backend::Backend;
+use crate::base::id::NodeId;
+use crate::customer::JobView;
+use crate::diag::log::seconds;
+use crate::postoffice::state::{Disconnection, Pacing, reconnect_limit};
+use crate::transport::{CLOSED_WITHOUT_GOODBYE, End};
 use crate::wire::control::{Holder, Roster};
 use crate::zmq::van::{Change, Make};
 
@@ -62,7 +63,7 @@ impl Office {
             };
             state.way.outages.by_peer.remove(&peer);
             if is_again {
-                self.exchange.log.warn(format_args!(
+                self.router.log.warn(format_args!(
                     "the connection to {} broke, and has been made again. ps-lite's protocol loses what was on its way, so \
                      a request may now stall",
                     self.name_of(peer)
@@ -92,12 +93,12 @@ impl Office {
                     Some(why) => self.lose_peer(state, peer, &why),
                     None => drop(state.way.outages.by_peer.insert(id, outage)),
                 },
-                false if crate::postoffice::has_passed(self.config.peer_timeout, waited) => {
+                false if crate::postoffice::state::has_passed(self.config.peer_timeout, waited) => {
                     state.member.blame(peer, unreached())
                 }
                 false => {
                     if outage.reports.is_due(Some(FIRST_REPORT), waited) {
-                        self.exchange.log.warn(format_args!("still waiting: {}", unreached()));
+                        self.router.log.warn(format_args!("still waiting: {}", unreached()));
                     }
                     state.way.outages.by_peer.insert(id, outage);
                 }
@@ -114,7 +115,7 @@ impl Office {
                 state.member.report_end(peer);
             } else if !self.is_gone(state, line) && !std::mem::replace(&mut outage.is_announced, true) {
                 let (name, limit) = (self.name_of(peer.id), reconnect_limit(&self.config));
-                self.exchange
+                self.router
                     .log
                     .warn(format_args!("no connection to {name}: {}. Dialling again{limit}", line.symptom));
             }
@@ -149,46 +150,46 @@ impl Office {
             // This library's scheduler sees the same, and tells everyone.
             _ if !state.way.uplink.is_stock() && !is_orphaned => {}
             _ if self.config.recovers && !is_orphaned => state.member.blame(peer, cause),
-            _ => self.report_news(crate::app::office::News::Left(peer.id)),
+            _ => self.report_news(crate::postoffice::News::Left(peer.id)),
         }
     }
 
-    pub(super) fn see_off(&self, wiring: &Wiring, id: NodeId) {
-        if wiring.roster.seat(id).is_none() {
+    pub(super) fn see_off(&self, job_view: &JobView, id: NodeId) {
+        if job_view.roster.slot(id).is_none() {
             return;
         }
-        let is_expected = self.exchange.has_left(id) || self.state.lock().member.has_passed_finalize();
+        let is_expected = self.router.has_left(id) || self.state.lock().member.has_passed_finalize();
         if self.way.van.make_of(id) != Make::Own && !is_expected {
-            self.exchange.log.warn(format_args!(
+            self.router.log.warn(format_args!(
                 "{} has closed its connection before the job's end, or been cut off. A stock node says no goodbye, so it counts as \
                  having left, but may have crashed: read its log",
-                wiring.describe(id)
+                job_view.describe(id)
             ));
         }
-        self.way.van.forget(&self.exchange, id);
+        self.way.van.forget(&self.router, id);
     }
 
-    pub(super) fn note_end(self: &Arc<Self>, wiring: &Wiring, peer: Holder, end: End) {
+    pub(super) fn note_end(self: &Arc<Self>, job_view: &JobView, peer: Holder, end: End) {
         self.act(|state| match end {
-            _ if !wiring.is_current(peer) => {}
-            End::Left => self.exchange.log.verbose(1, format_args!("{} has left", peer.id)),
+            _ if !job_view.is_current(peer) => {}
+            End::Left => self.router.log.verbose(1, format_args!("{} has left", peer.id)),
             End::Failed(cause) => state.member.blame(peer, cause),
             End::Lost(why) | End::Vanished(why) | End::OwnFault(why) => {
-                state.member.blame(peer, format!("{} was lost: {why}", wiring.describe(peer.id)))
+                state.member.blame(peer, format!("{} was lost: {why}", job_view.describe(peer.id)))
             }
         });
     }
 
     /// A peer has died, or another process has taken its rank.
-    pub(super) fn reseat(self: &Arc<Self>, wiring: &Wiring, id: NodeId, roster: Arc<Roster>) {
-        let Some(seat) = roster.seat(id).cloned() else { return };
+    pub(super) fn reseat(self: &Arc<Self>, job_view: &JobView, id: NodeId, roster: Arc<Roster>) {
+        let Some(slot) = roster.slot(id).cloned() else { return };
         let renewed =
-            self.exchange.renew(wiring, Holder { id, incarnation: seat.addressee() }, &wiring.describe(id));
-        *wiring.latest_roster.lock() = roster;
+            self.router.renew(job_view, Holder { id, incarnation: slot.addressee() }, &job_view.describe(id));
+        *job_view.latest_roster.lock() = roster;
         self.act(|state| {
             let linked = renewed.map_err(io::Error::other).and_then(|()| {
-                self.way.van.locate(&seat, self.make_of(state, &seat))?;
-                if wiring.partners().contains(&id) { self.link_to(state, id) } else { Ok(()) }
+                self.way.van.locate(&slot, self.make_of(state, &slot))?;
+                if job_view.partners().contains(&id) { self.link_to(state, id) } else { Ok(()) }
             });
             linked.unwrap_or_else(|cause| state.member.die(format!("{}: {cause}", self.own_name())));
         });

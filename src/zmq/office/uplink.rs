@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{Office, State};
-use crate::app::office::back_off;
-use crate::config::Config;
-use crate::error::Result;
-use crate::id::NodeId;
-use crate::sys::random;
-use crate::van::CLOSED_WITHOUT_GOODBYE;
-use crate::wire::control::{Endpoints, Join, Letter, Process, ToScheduler};
+use crate::base::config::Config;
+use crate::base::error::Result;
+use crate::base::id::NodeId;
+use crate::base::sys::random;
+use crate::postoffice::back_off;
+use crate::transport::CLOSED_WITHOUT_GOODBYE;
+use crate::wire::control::{ControlMessage, Endpoints, Join, Process, ToScheduler};
 use crate::zmq::codec::{Annex, Control, Entry, Header};
 use crate::zmq::line::Line;
 use crate::zmq::proxy::{Errand, Proxy};
@@ -61,7 +61,7 @@ impl Uplink {
 impl Office {
     pub(super) fn apply(self: &Arc<Self>) -> Result<()> {
         let (began, key) = (Instant::now(), random().map_err(|cause| crate::Error::system("join", cause))?);
-        let has_place = || self.exchange.wiring().is_some();
+        let has_place = || self.router.job_view().is_some();
         let must_dial = |state: &State| {
             state.way.uplink.call.is_none() && state.scheduler.is_none() && state.member.is_joining()
         };
@@ -154,7 +154,7 @@ impl Office {
             suspicion.as_ref().filter(|_| !std::mem::replace(&mut state.way.uplink.has_warned, true))
         {
             let Config { root_host, root_port, .. } = &self.config;
-            self.exchange
+            self.router
                 .log
                 .warn(format_args!("cannot join the scheduler at {root_host}, port {root_port}: {why}"));
         }
@@ -162,15 +162,15 @@ impl Office {
         state.way.uplink.hang_up();
     }
 
-    pub(super) fn post_to_scheduler(&self, state: &mut State, letter: Letter<ToScheduler>) {
+    pub(super) fn post_to_scheduler(&self, state: &mut State, control_message: ControlMessage<ToScheduler>) {
         match &mut state.way.uplink.call {
             Some(Call { asked: Some(_), proxy: Some(proxy), .. }) => {
-                proxy.hear_member(letter, &self.config, self.now());
+                proxy.hear_member(control_message, &self.config, self.now());
                 self.run_proxy(state);
             }
             // Those that must arrive are sent again once there is a connection.
             Some(Call { asked: Some(_), line: Some(line), .. }) if line.is_up => {
-                line.send(&self.way.board.aside(Annex::Letter(letter)))
+                line.send(&self.way.board.aside(Annex::ControlMessage(control_message)))
             }
             _ => {}
         }
@@ -189,7 +189,7 @@ impl Office {
                 if !proxy.as_ref().is_some_and(Proxy::has_started) =>
             {
                 if proxy.take().is_some() {
-                    // The scheduler has had none of the letters so far.
+                    // The scheduler has had none of the control messages so far.
                     state.member.connected(now);
                 }
                 state.member.receive(answer, now);
@@ -215,12 +215,12 @@ impl Office {
             match (errand, &mut *line) {
                 (Errand::Tell(answer), _) => state.member.receive(answer, self.now()),
                 (Errand::Send(control), Some(line)) => {
-                    line.send(&self.way.board.control(control, Some(Annex::Seat)))
+                    line.send(&self.way.board.control(control, Some(Annex::Slot)))
                 }
                 (Errand::Send(heartbeat @ Control::Heartbeat(_)), None) => {
-                    if let Some(wiring) = self.exchange.wiring() {
+                    if let Some(job_view) = self.router.job_view() {
                         let endpoint = self.way.van.endpoint_of(NodeId::SCHEDULER);
-                        state.way.heartbeats.send(&self.way.board, &endpoint, wiring.me, heartbeat);
+                        state.way.heartbeats.send(&self.way.board, &endpoint, job_view.me, heartbeat);
                     }
                 }
                 (Errand::Send(control), None) => {

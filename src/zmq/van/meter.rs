@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::sync::{Mutex, MutexGuard};
-use crate::van::Backlog;
+use crate::backend::Backlog;
+use crate::base::sync::{Mutex, MutexGuard};
 
 const CHARGE_FROM_BYTES: u64 = 256 << 10;
 

@@ -21,18 +21,19 @@ use super::codec::{Annex, Header, Note};
 use super::line::{Line, Switchboard};
 use super::socket::Frame;
 use super::translate::entry_of;
-use crate::config::{Config, Role, ZmqWire};
-use crate::customer::{Carrier, Event, Exchange};
-use crate::error::Result;
-use crate::id::NodeId;
-use crate::memory::Pool;
-use crate::status::{LinkInfo, Statistics};
-use crate::sync::{Mutex, MutexGuard};
-use crate::sys::{Doorbell, Poller};
-use crate::trace::Step;
-use crate::van::{End, Payload, Pressure, Sink, Urgency, wait_until};
-use crate::wire::control::{Holder, Incarnation, Roster, Seat};
+use crate::backend::{Backend, Pressure, Sink, Urgency};
+use crate::base::config::{Config, Role, ZmqWire};
+use crate::base::error::Result;
+use crate::base::id::NodeId;
+use crate::base::sync::{Mutex, MutexGuard, wait_until};
+use crate::base::sys::{Doorbell, Poller};
+use crate::customer::{Event, Router};
+use crate::diag::trace::Step;
+use crate::message::{NodeMemory, Payload};
+use crate::transport::End;
+use crate::wire::control::{Holder, Incarnation, Roster, Slot};
 use crate::wire::frame::{BODY, Meta, Stream};
+use crate::wire::status::{LinkInfo, Statistics};
 
 pub(super) use reader::{Arrival, Inbox};
 
@@ -112,7 +113,7 @@ pub(super) enum Change {
 
 pub(super) struct Van {
     board: Arc<Switchboard>,
-    pool: Arc<Pool>,
+    memory: NodeMemory,
     config: Config,
     /// By node id.
     peers: Box<[Peer]>,
@@ -128,7 +129,7 @@ pub(super) struct Van {
 }
 
 impl Van {
-    pub fn new(board: Arc<Switchboard>, pool: Arc<Pool>, config: &Config) -> io::Result<Self> {
+    pub fn new(board: Arc<Switchboard>, memory: NodeMemory, config: &Config) -> io::Result<Self> {
         let ids = NodeId::new(Role::Worker, config.num_workers.max(config.num_servers)).index();
         let queued_bytes = Arc::<AtomicU64>::default();
         let peer = |_| Peer {
@@ -141,7 +142,7 @@ impl Van {
         };
         Ok(Self {
             board,
-            pool,
+            memory,
             config: config.clone(),
             peers: (0..ids).map(peer).collect(),
             queued_bytes,
@@ -186,10 +187,10 @@ impl Van {
     }
 
     /// Learns where a rank's process is, if it has one, and sends what has waited for it.
-    pub fn locate(&self, seat: &Seat, make: Make) -> io::Result<()> {
-        let (id, entry) = (seat.owner, entry_of(seat, &self.config));
+    pub fn locate(&self, slot: &Slot, make: Make) -> io::Result<()> {
+        let (id, entry) = (slot.owner, entry_of(slot, &self.config));
         let mut link = self.link(id);
-        if seat.is_dead || link.endpoint.is_some() {
+        if slot.is_dead || link.endpoint.is_some() {
             return Ok(());
         }
         link.endpoint = Some(self.board.endpoint(&entry.host, entry.port));
@@ -327,9 +328,9 @@ impl Van {
     }
 
     /// Ends the link to a peer that has left.
-    pub fn forget(&self, exchange: &Exchange, id: NodeId) {
+    pub fn forget(&self, router: &Router, id: NodeId) {
         self.end(self.holder(id), None);
-        exchange.link_ended(self.holder(id), End::Left);
+        router.link_ended(self.holder(id), End::Left);
     }
 
     pub fn close(&self) {
@@ -337,8 +338,8 @@ impl Van {
     }
 }
 
-impl Carrier for Van {
-    fn send(&self, from: &Exchange, to: NodeId, meta: Meta, payload: Payload<'_>, _: Urgency) -> Result<()> {
+impl Backend for Van {
+    fn send(&self, from: &Router, to: NodeId, meta: Meta, payload: Payload<'_>, _: Urgency) -> Result<()> {
         if meta.error && self.make_of(to) == Make::Stock {
             // A stock node would take a rejection for success.
             let reason = String::from_utf8_lossy(payload.content().host[BODY]).into_owned();
@@ -355,7 +356,7 @@ impl Carrier for Van {
         self.peers.get(id.index()).map_or(1, |peer| peer.incarnation.load(Acquire))
     }
 
-    fn renew(&self, _: &Exchange, Holder { id, incarnation }: Holder) {
+    fn renew(&self, _: &Router, Holder { id, incarnation }: Holder) {
         if self.incarnation(id) < incarnation {
             self.hang_up(id, Some(Duration::ZERO), |_| {
                 self.peers[id.index()].incarnation.store(incarnation, Release);
@@ -387,7 +388,7 @@ impl Carrier for Van {
         }
     }
 
-    fn send_fences(&self, _: &Exchange) -> Result<()> {
+    fn send_fences(&self, _: &Router) -> Result<()> {
         self.peers_where(|link| link.unanswered != 0).into_iter().try_for_each(|id| self.fence(id))
     }
 
@@ -417,7 +418,7 @@ impl Carrier for Van {
         })
     }
 
-    fn say_goodbye(&self, _: &Exchange, failure: Option<&str>) {
+    fn say_goodbye(&self, _: &Router, failure: Option<&str>) {
         if !self.is_closing.swap(true, SeqCst) {
             self.peers_where(|link| link.line.is_some())
                 .into_iter()

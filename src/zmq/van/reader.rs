@@ -10,14 +10,16 @@ use std::time::Instant;
 use super::ballast::Ballast;
 use super::resend::signature;
 use super::{Make, PATIENCE_ON_FAILURE, Van};
-use crate::config::ZmqWire;
-use crate::customer::{Carrier, Event, Exchange, Wiring};
-use crate::error::Result;
-use crate::id::NodeId;
-use crate::log::Throttle;
-use crate::sync::Mutex;
-use crate::sys::{Doorbell, wait_readable};
-use crate::van::{End, Message, Sink};
+use crate::backend::{Backend, Sink};
+use crate::base::config::ZmqWire;
+use crate::base::error::Result;
+use crate::base::id::NodeId;
+use crate::base::sync::Mutex;
+use crate::base::sys::{Doorbell, wait_readable};
+use crate::customer::{Event, JobView, Router};
+use crate::diag::log::Throttle;
+use crate::message::Message;
+use crate::transport::End;
 use crate::wire::control::Holder;
 use crate::wire::frame::Envelope;
 use crate::zmq::codec::{Annex, Control, Header, Note};
@@ -56,10 +58,10 @@ impl Inbox {
     }
 
     /// `why` calls the message "it".
-    pub fn complain(&self, exchange: &Exchange, sender: Option<NodeId>, why: impl Display) {
+    pub fn complain(&self, router: &Router, sender: Option<NodeId>, why: impl Display) {
         let sender: &dyn Display = sender.as_ref().map_or(&"a node without a rank", |sender| sender);
         self.complaints.lock().warn(
-            &exchange.log,
+            &router.log,
             self.began.elapsed(),
             format_args!("dropped a message from {sender}: {why}"),
         );
@@ -74,7 +76,7 @@ fn sender_of(identity: &[u8]) -> Option<NodeId> {
 
 struct Reader<'a> {
     van: &'a Van,
-    exchange: &'a Exchange,
+    router: &'a Router,
     inbox: &'a Inbox,
     /// Messages that have come before this node has heard of their senders.
     early: VecDeque<Vec<Frame>>,
@@ -83,12 +85,12 @@ struct Reader<'a> {
 
 impl Van {
     /// Returns when the van is stopped.
-    pub fn read(&self, mut router: Socket, exchange: &Exchange, inbox: &Inbox) {
+    pub fn read(&self, mut socket: Socket, router: &Router, inbox: &Inbox) {
         let mut reader =
-            Reader { van: self, exchange, inbox, early: VecDeque::new(), ballast: Ballast::default() };
+            Reader { van: self, router, inbox, early: VecDeque::new(), ballast: Ballast::default() };
         let (mut frames, mut lines) = (Vec::new(), Vec::new());
         while !self.is_stopping.load(SeqCst) {
-            let has_more = reader.take_turn(&mut frames, |frames| router.receive(frames));
+            let has_more = reader.take_turn(&mut frames, |frames| socket.receive(frames));
             lines.retain(|&id| {
                 reader.take_turn(&mut frames, |frames| {
                     // Not under the lock: libzmq frees them.
@@ -98,7 +100,7 @@ impl Van {
             });
             let limit = (has_more || !lines.is_empty()).then_some(std::time::Duration::ZERO);
             let [_, has_lines, is_rung] =
-                wait_readable([router.as_fd(), self.inputs.as_fd(), self.bell.as_fd()], limit);
+                wait_readable([socket.as_fd(), self.inputs.as_fd(), self.bell.as_fd()], limit);
             if has_lines {
                 lines.extend(self.inputs.ready().filter_map(|ready| NodeId::from_number(ready.token as i32)));
             }
@@ -132,9 +134,9 @@ impl Reader<'_> {
 
     /// Both kinds of socket give the sender's identity first.
     fn sort(&mut self, frames: &mut Vec<Frame>) {
-        let (van, exchange, inbox) = (self.van, self.exchange, self.inbox);
+        let (van, router, inbox) = (self.van, self.router, self.inbox);
         let [caller, first, arrays @ ..] = &frames[..] else {
-            return inbox.complain(exchange, None, "it has no header");
+            return inbox.complain(router, None, "it has no header");
         };
         let (sender, wire) = (sender_of(caller.bytes()), van.board.wire);
         let arrive =
@@ -144,7 +146,7 @@ impl Reader<'_> {
             Err(fault) => {
                 return match wire.other_for(first.bytes()) {
                     Some((other, header)) => arrive(header, other),
-                    None => inbox.complain(exchange, sender, format_args!("it is malformed: {fault}")),
+                    None => inbox.complain(router, sender, format_args!("it is malformed: {fault}")),
                 };
             }
         };
@@ -154,24 +156,24 @@ impl Reader<'_> {
             None => (0, 0, None),
         };
         let is_control = note.is_none() && header.control.is_some();
-        let (Some(id), Some(wiring)) = (sender, exchange.wiring()) else {
+        let (Some(id), Some(job_view)) = (sender, router.job_view()) else {
             return match sender {
                 _ if is_control => arrive(header, wire),
                 Some(_) => self.early.push_back(std::mem::take(frames)),
-                None => inbox.complain(exchange, None, "only a node of the job may send data"),
+                None => inbox.complain(router, None, "only a node of the job may send data"),
             };
         };
-        if (1..van.incarnation(wiring.me)).contains(&to) {
+        if (1..van.incarnation(job_view.me)).contains(&to) {
             return;
         }
-        if wiring.roster.seat(id).is_none()
-            || id == wiring.me
-            || from > 1 && !wiring.roster.recovers
+        if job_view.roster.slot(id).is_none()
+            || id == job_view.me
+            || from > 1 && !job_view.roster.recovers
             || arrays.len() > 3
         {
             let why =
                 if arrays.len() > 3 { "it has more than 3 arrays" } else { "this job has no such peer" };
-            return inbox.complain(exchange, sender, why);
+            return inbox.complain(router, sender, why);
         }
         // The news may have come since the bell was last heard, and then nothing may overtake those that waited for it.
         let waits = |early: &Vec<Frame>| early[0].bytes() == caller.bytes();
@@ -179,15 +181,15 @@ impl Reader<'_> {
         if !is_control && (from > incarnation || self.early.iter().any(waits)) {
             return self.early.push_back(std::mem::take(frames));
         }
-        if (1..incarnation).contains(&from) || note.is_none() && self.is_repeated(&header, id, wiring.me) {
+        if (1..incarnation).contains(&from) || note.is_none() && self.is_repeated(&header, id, job_view.me) {
             return;
         }
         if is_control {
             return arrive(header, wire);
         }
         let peer = Holder { id, incarnation };
-        if let Err(error) = self.hear_peer(wiring, peer, (&header, note), body, arrays) {
-            exchange.notify(Event::LinkEnded(
+        if let Err(error) = self.hear_peer(job_view, peer, (&header, note), body, arrays) {
+            router.notify(Event::LinkEnded(
                 peer,
                 End::Lost(format!("its message cannot be received: {error}")),
             ));
@@ -206,13 +208,13 @@ impl Reader<'_> {
 
     fn hear_peer(
         &self,
-        wiring: &Wiring,
+        job_view: &JobView,
         peer: Holder,
         (header, note): (&Header, Option<&Note>),
         body: &[u8],
         arrays: &[Frame],
     ) -> Result<()> {
-        let (van, exchange) = (self.van, self.exchange);
+        let (van, router) = (self.van, self.router);
         let mut link = van.link(peer.id);
         if van.holder(peer.id) != peer {
             return Ok(());
@@ -242,16 +244,16 @@ impl Reader<'_> {
         let array = |index: usize| arrays.get(index).map_or(&[][..], Frame::bytes);
         let sections = [array(0), array(1), array(2), body];
         let envelope = Envelope { meta, sizes: sections.map(|bytes| bytes.len() as u64) };
-        wiring.check_size(envelope.total())?;
+        job_view.check_size(envelope.total())?;
         if !meta.fence {
             van.peers[peer.id.index()].received.count(envelope.total() as usize);
         }
-        exchange.deliver(Message::received(
-            &van.pool,
+        router.deliver(Message::received(
+            &van.memory,
             peer.id,
             meta,
             sections,
-            exchange.place(peer.id, &envelope),
+            router.place(peer.id, &envelope),
         )?);
         Ok(())
     }
@@ -264,7 +266,7 @@ impl Reader<'_> {
         };
         van.send_control(peer.id, &van.aside(peer, Note::Farewell))?;
         van.end(peer, failure.as_ref().map(|_| PATIENCE_ON_FAILURE));
-        self.exchange.link_ended(peer, failure.clone().map_or(End::Left, End::Failed));
+        self.router.link_ended(peer, failure.clone().map_or(End::Left, End::Failed));
         Ok(())
     }
 }

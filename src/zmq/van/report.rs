@@ -3,10 +3,10 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Make, Peer, Van};
-use crate::id::NodeId;
-use crate::log::list;
-use crate::status::{LinkInfo, Route, Statistics};
+use crate::base::id::NodeId;
+use crate::diag::log::list;
 use crate::wire::control::Roster;
+use crate::wire::status::{LinkInfo, Route, Statistics};
 
 impl Van {
     pub(super) fn totals(&self) -> Statistics {
@@ -17,7 +17,7 @@ impl Van {
             bytes_sent: sum(|peer| peer.sent.bytes.load(Relaxed)),
             bytes_received: sum(|peer| peer.received.bytes.load(Relaxed)),
             reconnections: sum(|peer| peer.link.lock().reconnections),
-            ..self.pool.statistics()
+            ..self.memory.statistics()
         }
     }
 

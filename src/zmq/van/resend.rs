@@ -2,7 +2,7 @@
 
 use std::collections::{HashSet, VecDeque};
 
-use crate::id::NodeId;
+use crate::base::id::NodeId;
 use crate::zmq::codec::Header;
 
 /// A repetition follows within some seconds.

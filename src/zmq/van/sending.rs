@@ -7,11 +7,11 @@ use std::sync::atomic::Ordering::SeqCst;
 use arrayvec::ArrayVec;
 
 use super::{Link, Make, Van};
-use crate::config::ZmqWire;
-use crate::error::{Error, Result};
-use crate::id::NodeId;
-use crate::memory::Lent;
-use crate::van::{Payload, SMALL_BYTES, check_size, weight_of};
+use crate::backend::{check_size, weight_of};
+use crate::base::config::ZmqWire;
+use crate::base::error::{Error, Result};
+use crate::base::id::NodeId;
+use crate::message::{Lent, Payload, SMALL_BYTES};
 use crate::wire::frame::{BODY, Meta};
 use crate::zmq::codec::{Header, Note};
 use crate::zmq::socket::{Frame, Loan};
@@ -61,11 +61,11 @@ impl Van {
         let (mut borrowed, mut loan) = (None, None);
         match payload {
             staged if staged.content().gpu.is_some() => {
-                loan = Some(Lent::copy_of(&self.pool, staged.content())?)
+                loan = Some(Lent::copy_of(&self.memory, staged.content())?)
             }
             Payload::Lent(lent) => loan = Some(lent),
             large if sizes.iter().any(|&size| size > SMALL_BYTES) => {
-                loan = Some(large.into_lent(&self.pool)?)
+                loan = Some(large.into_lent(&self.memory)?)
             }
             Payload::Borrowed(content) => borrowed = Some(content),
         }
@@ -76,7 +76,7 @@ impl Van {
         let header_bytes = self.board.wire.encode(&header, sections[BODY]);
         let first = match charge {
             Some(charge) => {
-                let lent = Lent::owning(&self.pool, (header_bytes, charge), |(bytes, _)| {
+                let lent = Lent::owning(&self.memory.pool, (header_bytes, charge), |(bytes, _)| {
                     [&bytes[..], &[], &[], &[]].into()
                 })?;
                 Frame::lending(&Arc::new(Loan { lent, _ticket: Arc::default() }), 0)
@@ -130,7 +130,7 @@ impl Van {
     pub(super) fn send_goodbye(&self, to: NodeId, failure: Option<&str>) {
         let header = self.aside(self.holder(to), Note::Goodbye { failure: failure.map(Into::into) });
         let bytes = self.board.wire.encode(&header, &[]);
-        let Ok(lent) = Lent::copy_of(&self.pool, [&bytes[..], &[], &[], &[]].into()) else { return };
+        let Ok(lent) = Lent::copy_of(&self.memory, [&bytes[..], &[], &[], &[]].into()) else { return };
         let loan = Arc::new(Loan { lent, _ticket: self.link(to).tickets.clone() });
         // Without it, the peer learns the same from the closed connection.
         let _ = Frame::lending(&loan, 0)

@@ -1,0 +1,296 @@
+//! One member of a job.
+
+pub(crate) mod ending;
+
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use self::ending::StartedNode;
+use crate::base::config::{Config, Role};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::id::{Group, NodeId, Target};
+use crate::base::sync::Mutex;
+use crate::customer::{JobView, Router};
+use crate::postoffice;
+use crate::postoffice::{FailureHook, Haste, Membership};
+use crate::wire::status::{GpuTraffic, LinkInfo, PendingRequest, Statistics};
+
+/// A node's place in its job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Identity {
+    /// Its id, which gives its role and rank.
+    pub id: NodeId,
+    /// The number of workers in the job.
+    pub workers: u32,
+    /// The number of servers in the job.
+    pub servers: u32,
+    /// Whether it replaces an earlier process of its rank. The others are then past their first barriers.
+    pub is_recovery: bool,
+    /// Whether the call of [`Node::start`] that returned this was a further one that counts as no worker of its own.
+    pub shares_place: bool,
+}
+
+/// A worker, a server or the scheduler, from before its start until it has left. A process may have several.
+///
+/// End it with [`finalize`](Self::finalize) or [`leave`](Self::leave). Otherwise the exit of its process ends it:
+/// with status 0 it leaves, and with any other it [dies](Self::die). That also holds for a node that is dropped, as by
+/// an early return through `?`. If the process then goes on instead, a worker dies, after `PS_PEER_TIMEOUT` at the
+/// latest, and any other node leaves. A node that is dropped in a panic dies at once.
+pub struct Node {
+    pub(crate) router: Arc<Router>,
+    office: OnceLock<Arc<dyn Membership>>,
+    started: OnceLock<Arc<StartedNode>>,
+    opening: Mutex<()>,
+    on_failure: Arc<Mutex<Option<FailureHook>>>,
+    pub(super) detached: Arc<super::detached::DetachedApps>,
+}
+
+impl Default for Node {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Node {
+    /// A node that has not started, and so has no thread or socket. Apps can be made on it already.
+    pub fn new() -> Self {
+        Self {
+            router: Router::new(),
+            office: OnceLock::new(),
+            started: OnceLock::new(),
+            opening: Mutex::default(),
+            on_failure: Arc::default(),
+            detached: Arc::default(),
+        }
+    }
+
+    /// Joins the job, and returns when it is complete and this node's links work. It runs no barrier.
+    ///
+    /// Each further call, made from another thread while the first one waits, makes a worker count as one more
+    /// of `DMLC_NUM_WORKER`. It then has to enter each barrier that often. A further call that finds the job complete, or is
+    /// made on another role, [shares the node's place](Identity::shares_place), and adds nothing to what barriers need.
+    ///
+    /// # Errors
+    ///
+    /// If the node cannot listen, is refused or cannot link to a peer, or the job is not complete in time.
+    pub fn start(&self, config: &Config) -> Result<Identity> {
+        self.router.birth.check()?;
+        let opening = self.opening.lock();
+        if let Some(office) = self.office.get() {
+            drop(opening);
+            self.router.closed().map_or(Ok(()), |_| self.router.ready().map(drop))?;
+            let has_slot = office.add_slot()?;
+            return Ok(Identity { shares_place: !has_slot, ..self.identity()? });
+        } else {
+            let hook = self.on_failure.clone();
+            let on_failure = Arc::new(move |error: &Error| {
+                let hook = hook.lock().clone();
+                hook.inspect(|hook| hook(error));
+            });
+            ending::make_way_for(config);
+            let office = postoffice::open(self.router.clone(), config.clone(), on_failure)?;
+            let office = self.office.get_or_init(|| office.into());
+            self.started.get_or_init(|| StartedNode::enrol(self.router.clone(), office.clone()));
+            drop(opening);
+            office.join().inspect_err(|_| drop(office.leave(Haste::Prompt)))?;
+        }
+        self.identity()
+    }
+
+    fn office(&self) -> Result<&dyn Membership> {
+        self.router.birth.check()?;
+        self.office.get().map(Arc::as_ref).ok_or_else(|| Error::misuse("the node has not been started"))
+    }
+
+    pub(crate) fn config(&self) -> Option<&Config> {
+        self.office.get().map(|office| office.config())
+    }
+
+    /// The address that the node goes by, and its TCP port or 0.
+    pub(crate) fn address(&self) -> Option<(String, u16)> {
+        let (job_view, config) = (self.router.job_view()?, self.config()?);
+        let process = &job_view.roster.slot(job_view.me)?.process;
+        Some(match process.endpoints.addresses.first() {
+            Some(address) => (address.ip().to_string(), address.port()),
+            None if config.role == Role::Scheduler => (config.root_host.clone(), config.root_port),
+            None => (process.address?.to_string(), 0),
+        })
+    }
+
+    /// The node's place, which it keeps after it has left.
+    ///
+    /// # Errors
+    ///
+    /// If it has not started.
+    pub fn identity(&self) -> Result<Identity> {
+        let job_view =
+            self.router.job_view().ok_or_else(|| Error::misuse("the node has not been started"))?;
+        let [workers, servers] =
+            [Role::Worker, Role::Server].map(|role| job_view.roster.slots(role).len() as u32);
+        Ok(Identity {
+            id: job_view.me,
+            workers,
+            servers,
+            is_recovery: job_view.is_recovery(),
+            shares_place: false,
+        })
+    }
+
+    /// The nodes that a target stands for: workers, then servers, then the scheduler.
+    ///
+    /// # Errors
+    ///
+    /// If the node has not started, or the job has no such node.
+    pub fn members(&self, target: impl Into<Target>) -> Result<Vec<NodeId>> {
+        self.identity()?;
+        self.router.job_view().map_or(Ok(Vec::new()), |job_view| job_view.roster.ids(target.into()))
+    }
+
+    /// Blocks until every node of the group has called it. Handlers and callbacks go on meanwhile.
+    ///
+    /// # Errors
+    ///
+    /// If this node is not in the group, one that is has left, or the job has failed.
+    pub fn barrier(&self, group: Group) -> Result<()> {
+        self.office()?.barrier(group, false)
+    }
+
+    /// Waits until this node's requests are handled and every other node has finalized or left, and then
+    /// leaves. A server or the scheduler can serve the whole job from inside this call.
+    ///
+    /// # Errors
+    ///
+    /// If the job has failed. The node has left even so.
+    pub fn finalize(&self) -> Result<()> {
+        let office = self.office()?;
+        if let Err(error) = office.final_barrier()
+            && error.kind() == ErrorKind::System
+        {
+            office.die(error.message());
+        }
+        // Any other error means that the job has failed, or that the node has left already.
+        office.leave(Haste::Thorough)
+    }
+
+    /// Sends what is queued and leaves, without waiting for the other nodes, which carry on. Requests that are
+    /// not yet answered are abandoned.
+    ///
+    /// # Errors
+    ///
+    /// If the job has failed. The node has left even so.
+    pub fn leave(&self) -> Result<()> {
+        self.office()?.leave(Haste::Prompt)
+    }
+
+    /// [`leave`](Self::leave) for an exit hook.
+    pub(crate) fn leave_at_exit(&self) {
+        if let Some(started) = self.started.get() {
+            started.leave_at_exit();
+        }
+    }
+
+    /// Ends the part of one further [`start`](Self::start), by the barrier of [`finalize`](Self::finalize) or
+    /// without it. The node stays in the job. Starts that share its place are ended first, and wait for no barrier.
+    ///
+    /// # Errors
+    ///
+    /// If the job has failed.
+    pub fn finish_customer(&self, barrier: bool) -> Result<()> {
+        let office = self.office()?;
+        if office.finish_customer() {
+            if barrier {
+                return office.final_barrier();
+            }
+            office.leave_slot();
+        }
+        self.failure().map_or(Ok(()), Err)
+    }
+
+    /// Fails the job on every node, naming this one and the reason.
+    pub fn fail(&self, reason: &str) {
+        if let Ok(office) = self.office() {
+            office.fail(reason);
+        }
+    }
+
+    /// Ends this node as a crash would, but with a reason. That fails the job, unless it waits for replacements.
+    pub fn die(&self, reason: &str) {
+        if let Ok(office) = self.office() {
+            office.die(reason);
+        }
+    }
+
+    /// Why the job has failed, if it has.
+    pub fn failure(&self) -> Option<Error> {
+        self.router.closed().filter(|error| error.kind() == ErrorKind::JobFailed).cloned()
+    }
+
+    /// Sets what is called, once and on a thread of the library, if the job fails from now on.
+    pub fn on_failure(&self, hook: impl Fn(&Error) + Send + Sync + 'static) {
+        let _replaced = self.on_failure.lock().replace(Arc::new(hook));
+    }
+
+    /// The nodes that have been silent for `limit`. The scheduler watches all others, and they watch it.
+    pub fn silent_nodes(&self, limit: Duration) -> Vec<NodeId> {
+        self.office().map(|office| office.silent_nodes(limit)).unwrap_or_default()
+    }
+
+    /// Lets RDMA send from this memory, and pull into it, without a copy. Its pages stay pinned until
+    /// [`unpin`](Self::unpin) or the node's leave. Without RDMA it has no effect.
+    pub fn pin<T>(&self, memory: &[T]) {
+        let start = memory.as_ptr().expose_provenance();
+        self.set_pinned(start..start + size_of_val(memory), true);
+    }
+
+    /// Undoes [`pin`](Self::pin).
+    pub fn unpin<T>(&self, memory: &[T]) {
+        let start = memory.as_ptr().addr();
+        self.set_pinned(start..start + size_of_val(memory), false);
+    }
+
+    pub(crate) fn set_pinned(&self, addresses: std::ops::Range<usize>, is_pinned: bool) {
+        match &self.router.memory.registry {
+            _ if self.router.birth.is_inherited() => {}
+            registry if is_pinned => registry.pin(addresses),
+            registry => registry.unpin(addresses),
+        }
+    }
+
+    /// The node's data links, by peer.
+    pub fn links(&self) -> Vec<LinkInfo> {
+        self.router.birth.check().ok().and(self.router.job_view()).map(JobView::links).unwrap_or_default()
+    }
+
+    /// The node's counters.
+    pub fn statistics(&self) -> Statistics {
+        self.router.birth.check().map(|()| self.router.statistics()).unwrap_or_default()
+    }
+
+    /// The paths by which values have left or reached the node's GPU memory.
+    pub fn gpu_traffic(&self) -> Vec<GpuTraffic> {
+        self.router.memory.gpu.tally.traffic()
+    }
+
+    /// Up to `limit` of the node's unanswered requests, the oldest first.
+    pub fn pending_requests(&self, limit: usize) -> Vec<PendingRequest> {
+        let oldest = self.router.birth.check().map(|()| self.router.oldest_requests(limit, Instant::now()));
+        oldest.unwrap_or_default()
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        let Some(started) = self.started.take().filter(|_| !self.router.birth.is_inherited()) else {
+            return;
+        };
+        if std::thread::panicking() {
+            self.die("it panicked");
+        }
+        if self.router.closed().is_none() {
+            // A running node outlasts this call, and what the hook uses may not.
+            let _hook = self.on_failure.lock().take();
+        }
+        started.note_dropped();
+    }
+}

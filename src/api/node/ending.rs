@@ -1,0 +1,244 @@
+//! How a node ends if its program neither finalizes it nor has it leave: the process exits, or drops the node.
+//!
+//! The exit status says whether the program has succeeded. A drop does not, since an error that is returned drops a
+//! node too. So a dropped node stays in its job for a while, to learn that status.
+
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, Once, OnceLock, Weak};
+use std::time::Duration;
+
+use nix::unistd::{Pid, gettid};
+
+use crate::base::config::{Config, Role};
+use crate::base::error::{Error, ErrorKind};
+use crate::base::id::NodeId;
+use crate::base::sync;
+use crate::base::sync::{Mutex, wait_until};
+use crate::base::sys::exit;
+use crate::customer::Router;
+use crate::postoffice::{Haste, Membership};
+
+/// The time from a drop to the exit, in a program that has nothing more to do.
+const PROMPT_EXIT: Duration = Duration::from_secs(1);
+const ADVICE: &str = "If its work was done, call `finalize` or `leave` first (in C, `pslite_node_finalize`)";
+
+static STARTED: Mutex<Vec<Weak<StartedNode>>> = Mutex::new(Vec::new());
+/// The process that last added to that list. In a forked child, its lock may be held by a thread that does not exist.
+static STARTER: AtomicU32 = AtomicU32::new(0);
+/// The thread whose `exit` ends a node, by its kernel id, since Rust's own may be gone by then.
+static EXITING: OnceLock<Pid> = OnceLock::new();
+
+/// Whether `exit` has been called. Its status then decides, however long the exit takes.
+static HAS_EXIT_BEGUN: AtomicBool = AtomicBool::new(false);
+
+/// What the process needs of a node in order to end it.
+pub(super) struct StartedNode {
+    router: Arc<Router>,
+    office: Arc<dyn Membership>,
+    is_dropped: AtomicBool,
+    /// Held while the node is being ended here, so that an exit waits until what it has queued is sent.
+    ending: Mutex<()>,
+}
+
+/// This process's nodes, in the order in which they should leave: a worker may have something queued for a server, and
+/// both have a last word for the scheduler.
+fn started_nodes() -> Vec<Arc<StartedNode>> {
+    if STARTER.load(SeqCst) != std::process::id() {
+        return Vec::new();
+    }
+    let mut nodes: Vec<_> = STARTED.lock().iter().filter_map(Weak::upgrade).collect();
+    nodes.retain(|node| !node.router.birth.is_inherited());
+    nodes.sort_by_key(|node| (node.role() == Role::Scheduler, node.role() == Role::Server));
+    nodes
+}
+
+impl StartedNode {
+    /// From now on, the process's exit ends this node.
+    pub fn enrol(router: Arc<Router>, office: Arc<dyn Membership>) -> Arc<Self> {
+        static HOOK: Once = Once::new();
+        HOOK.call_once(|| exit::hook(at_exit));
+        let node = Arc::new(Self { router, office, is_dropped: false.into(), ending: Mutex::default() });
+        let mut list = STARTED.lock();
+        list.retain(|earlier| earlier.strong_count() > 0);
+        list.push(Arc::downgrade(&node));
+        STARTER.store(std::process::id(), SeqCst);
+        node
+    }
+
+    fn role(&self) -> Role {
+        self.office.config().role
+    }
+
+    fn is_running(&self) -> bool {
+        self.router.closed().is_none()
+    }
+
+    fn is_in_job_of(&self, other: &Config) -> bool {
+        let own = self.office.config();
+        (&own.root_host, own.root_port) == (&other.root_host, other.root_port)
+    }
+
+    /// The nodes of this one's job that are in this process, itself included.
+    fn neighbours(&self) -> impl Iterator<Item = Arc<Self>> {
+        started_nodes().into_iter().filter(|node| node.is_in_job_of(self.office.config()))
+    }
+
+    /// Whether some server would take this node's leave for the end of its work.
+    fn would_pass_for_success(&self) -> bool {
+        let Ok(job_view) = self.router.ready() else { return false };
+        let dropped = self.neighbours().filter(|node| node.is_dropped.load(SeqCst));
+        let dropped: Vec<_> = dropped.filter_map(|node| Some(node.router.job_view()?.me)).collect();
+        let mut servers =
+            (0..job_view.roster.slots(Role::Server).len() as u32).map(|rank| NodeId::new(Role::Server, rank));
+        self.role() == Role::Worker
+            && servers.any(|server| !self.router.has_left(server) && !dropped.contains(&server))
+    }
+
+    fn leave(&self) {
+        let _ending = self.ending.lock();
+        // A failure has been logged, and nobody is left to return it to.
+        let _ = self.office.leave(Haste::Prompt);
+    }
+
+    /// Leaves from inside `exit`, which a signal handler may have called on top of code that holds a lock of the node's.
+    /// So another thread does the work, and once the goodbye is said, only its confirmation is waited for.
+    pub fn leave_at_exit(self: &Arc<Self>) {
+        let node = self.clone();
+        let leave = move || {
+            crate::base::sys::decline_signals();
+            node.leave();
+        };
+        if !self.is_running() {
+            // This may be a thread that an earlier leave is waiting for.
+            drop(self.office.leave(Haste::Prompt));
+        } else if !self.router.is_calling()
+            && let Ok(thread) = sync::spawn("ps-ending", leave)
+        {
+            wait_until(None, || thread.is_finished() || !self.is_running());
+            let limit = self.office.config().reconnect_timeout.map(|limit| limit + PROMPT_EXIT);
+            wait_until(limit, || thread.is_finished());
+        } else {
+            self.leave();
+        }
+    }
+
+    /// Ends a dropped node without an exit status.
+    fn end_unconfirmed(&self) {
+        if self.would_pass_for_success() {
+            self.office.die(&format!(
+                "it was dropped without being finalized, as after an early return, and its process went on. {ADVICE}"
+            ));
+        }
+        self.leave();
+    }
+
+    fn await_exit(&self) {
+        std::thread::sleep(PROMPT_EXIT);
+        // The process will not exit while it runs other nodes that wait for this one.
+        let is_awaited_here =
+            self.neighbours().any(|node| node.is_running() && !node.is_dropped.load(SeqCst));
+        let is_undecided = || self.would_pass_for_success() && !HAS_EXIT_BEGUN.load(SeqCst);
+        if is_undecided() && !is_awaited_here {
+            self.router.log.warn(format_args!(
+                "this node was dropped without being finalized, and fails the job unless its process exits with 0 \
+                 within PS_PEER_TIMEOUT. {ADVICE}"
+            ));
+            wait_until(self.office.config().peer_timeout, || !is_undecided());
+        }
+        if HAS_EXIT_BEGUN.load(SeqCst) {
+            // The exit finds the node only while this thread keeps it.
+            wait_until(None, || !self.is_running());
+        } else {
+            self.end_unconfirmed();
+        }
+    }
+
+    /// The node outlasts its handle, and the arrays that a C program has lent to it may not.
+    fn await_foreign_loans(&self) {
+        let Some(van) = self.router.van() else { return };
+        wait_until(None, || {
+            van.ask_for_receipts(&self.router);
+            Arc::strong_count(&self.router.foreign_loans) == 1 || !self.is_running()
+        });
+    }
+
+    /// The program has given up its handle of the node.
+    pub fn note_dropped(self: Arc<Self>) {
+        self.is_dropped.store(true, SeqCst);
+        self.await_foreign_loans();
+        if !self.is_running() {
+            // Its threads may still have to be ended.
+            let _ = self.office.leave(Haste::Prompt);
+            return;
+        }
+        let node = self.clone();
+        let await_exit = move || {
+            crate::base::sys::decline_signals();
+            node.await_exit();
+        };
+        if sync::spawn("ps-ending", await_exit).is_err() {
+            self.end_unconfirmed();
+        }
+    }
+}
+
+/// Ends the dropped nodes that may hold a port or a rank which a node with these settings needs.
+pub(super) fn make_way_for(config: &Config) {
+    for node in started_nodes() {
+        let has_port = config.port.is_some() && node.office.config().port == config.port;
+        if node.is_dropped.load(SeqCst) && (node.is_in_job_of(config) || has_port) {
+            node.end_unconfirmed();
+        }
+    }
+}
+
+/// The thread that is in `exit`, if that ends a node.
+pub(crate) fn exiting_thread() -> Option<Pid> {
+    EXITING.get().copied()
+}
+
+/// Whether the calling thread is in a handler or callback of any node.
+pub(crate) fn is_calling() -> bool {
+    started_nodes().iter().any(|node| node.router.is_calling())
+}
+
+/// From an exit hook. Any status but 0 is the death of the nodes that still run.
+pub(crate) fn begin_exit(status: c_int) {
+    for node in started_nodes().iter().filter(|node| node.is_running()) {
+        EXITING.get_or_init(gettid);
+        if status & 0xff != 0 {
+            node.office.die(&format!("it exited with status {} without calling Finalize", status & 0xff));
+            node.router.log.flush();
+        } else if node.router.is_calling() {
+            // Its handler may be the caller, for which a worker of this process, leaving first, must not wait.
+            std::mem::forget(node.router.finalizations.enter());
+            node.router.stop_expecting_handlers();
+        }
+    }
+}
+
+extern "C" fn at_exit(status: c_int, _: *mut c_void) {
+    HAS_EXIT_BEGUN.store(true, SeqCst);
+    if status & 0xff == 0 {
+        // The program's own exit hooks and destructors may yet finalize its nodes.
+        exit::run_last(finish_exit);
+    } else {
+        begin_exit(status);
+    }
+}
+
+fn finish_exit() {
+    begin_exit(0);
+    let mut has_failed = false;
+    for node in started_nodes().iter().filter(|node| node.is_running()) {
+        node.leave_at_exit();
+        let reason = node.router.closed().map(Error::kind);
+        has_failed |= node.role() == Role::Worker && reason == Some(ErrorKind::JobFailed);
+    }
+    if has_failed {
+        // A worker's last pushes may not have arrived, and no call is left to say so.
+        exit::change_to_failure();
+    }
+}

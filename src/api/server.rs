@@ -1,0 +1,183 @@
+//! The side that answers pushes and pulls.
+
+use std::marker::PhantomData;
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+
+use super::{Node, Operation, Options, Pairs, SimpleApp, handler_from};
+use crate::base::error::Result;
+use crate::base::id::NodeId;
+use crate::customer::slice::Share;
+use crate::customer::{Handles, Replier};
+use crate::gpu::Events;
+use crate::memory::ALIGNMENT;
+use crate::message::{Lent, Message, Payload};
+use crate::wire::frame::value_type::ValueType;
+use crate::wire::frame::{KEYS, LENS, Meta, VALS};
+
+/// Who has asked what. A copy of it is all that is needed to answer, at any time and from any thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Origin {
+    sender: NodeId,
+    pub(super) meta: Meta,
+}
+
+impl Origin {
+    /// The worker.
+    pub fn sender(&self) -> NodeId {
+        self.sender
+    }
+
+    /// What it asks for.
+    pub fn operation(&self) -> Operation {
+        match (self.meta.push, self.meta.pull) {
+            (true, true) => Operation::PushPull,
+            (true, false) => Operation::Push,
+            (false, _) => Operation::Pull,
+        }
+    }
+
+    /// The options that it gave.
+    pub fn options(&self) -> Options {
+        Options { cmd: self.meta.head, priority: self.meta.priority }
+    }
+
+    pub(super) fn reply_with<T: Pod>(&self, pairs: Share<'_>) -> Meta {
+        Meta { arrays: pairs.arrays(), types: ValueType::of::<T>().tags(), ..self.meta.reply() }
+    }
+}
+
+/// A request with its arrays, which stay valid for as long as it is kept, even beyond the node.
+pub struct Received<T> {
+    pub(super) message: Message,
+    values: PhantomData<fn(T) -> T>,
+}
+
+impl<T: Pod> Received<T> {
+    /// Whom to answer.
+    pub fn origin(&self) -> Origin {
+        Origin { sender: self.message.sender, meta: self.message.meta }
+    }
+
+    /// This server's share of the request. A pull has keys only.
+    pub fn pairs(&self) -> Pairs<'_, T> {
+        let [keys, vals, lens] = [KEYS, VALS, LENS].map(|section| self.message.section(section));
+        Pairs { keys: cast_slice(keys), vals: cast_slice(vals), lens: cast_slice(lens) }
+    }
+
+    /// The values, to work on in place.
+    pub fn vals_mut(&mut self) -> &mut [T] {
+        cast_slice_mut(self.message.section_mut(VALS))
+    }
+}
+
+/// Answers requests. It waits only for room in a queue past `PS_SEND_QUEUE_BYTES`, and never runs a handler.
+pub struct Responder<T> {
+    pub(super) replier: Replier,
+    values: PhantomData<fn(T) -> T>,
+}
+
+impl<T> Clone for Responder<T> {
+    fn clone(&self) -> Self {
+        Self { replier: self.replier.clone(), values: PhantomData }
+    }
+}
+
+impl<T: Pod> Responder<T> {
+    /// Answers with a copy of the pairs. A push needs none: pass `Pairs::default()`.
+    ///
+    /// # Errors
+    ///
+    /// If the reply is over `PS_MAX_MESSAGE_BYTES`. That the worker has left or the job has ended is none.
+    pub fn respond(&self, to: &Origin, pairs: Pairs<'_, T>) -> Result<()> {
+        let pairs = Share::from(pairs);
+        self.replier.respond(
+            to.sender,
+            to.reply_with::<T>(pairs),
+            Payload::Borrowed(pairs.content()),
+            Events::default(),
+        )
+    }
+
+    /// Answers without a copy. `owner`, such as an `Arc`, is kept until what `view` finds in it has been sent.
+    ///
+    /// # Errors
+    ///
+    /// As for [`respond`](Self::respond).
+    pub fn respond_with<O: Send + 'static>(
+        &self,
+        to: &Origin,
+        owner: O,
+        view: impl FnOnce(&O) -> Pairs<'_, T>,
+    ) -> Result<()> {
+        let mut meta = to.meta;
+        let lent = Lent::owning(&self.replier.memory()?.pool, owner, |owner| {
+            let pairs = Share::from(view(owner));
+            meta = to.reply_with::<T>(pairs);
+            pairs.content()
+        })?;
+        self.replier.respond(to.sender, meta, Payload::Lent(lent), Events::default())
+    }
+
+    /// Answers with an error. That request fails with [`ErrorKind::Rejected`](crate::ErrorKind::Rejected) and
+    /// this reason, and the job goes on.
+    ///
+    /// # Errors
+    ///
+    /// In a forked child.
+    pub fn reject(&self, to: &Origin, reason: &str) -> Result<()> {
+        self.replier.reject(to.sender, &to.meta, reason)
+    }
+}
+
+/// Handles the pushes and pulls of values of type `T` for one app id.
+///
+/// Once it has a handler, dropping it does not stop it, as [`SimpleApp`] explains. [`close`](Self::close) does.
+pub struct Server<T> {
+    app: SimpleApp,
+    values: PhantomData<fn(T) -> T>,
+}
+
+impl<T: Pod> Server<T> {
+    /// A server without a handler. Requests wait for one, also those that came before this call.
+    ///
+    /// # Errors
+    ///
+    /// If the node has a server with this app id already.
+    pub fn new(node: &Node, app: i32) -> Result<Self> {
+        const { assert!(size_of::<T>() > 0 && align_of::<T>() <= ALIGNMENT) };
+        let app = SimpleApp::new(node, app, app)?;
+        app.customer.replier.expect_values(ValueType::of::<T>())?;
+        Ok(Self { app, values: PhantomData })
+    }
+
+    /// Returns once no handler runs and the handlers have been dropped. Requests then wait for the next server with
+    /// this app id.
+    pub fn close(self) {
+        self.app.close();
+    }
+
+    /// The commands that share this server's id. Their handler never overlaps with that of the data.
+    pub fn commands(&self) -> &SimpleApp {
+        &self.app
+    }
+
+    /// For answering outside the handler.
+    pub fn responder(&self) -> Responder<T> {
+        Responder { replier: self.app.customer.replier.clone(), values: PhantomData }
+    }
+
+    /// Sets what is called for each request, one at a time, on the server's own thread. Each must be answered
+    /// once, sooner or later. A panic fails the job.
+    ///
+    /// A request whose values are of another numeric type, or are no whole number of `T`, is rejected instead.
+    pub fn set_handler(&self, mut handle: impl FnMut(Received<T>, &Responder<T>) + Send + 'static) {
+        let responder = self.responder();
+        let handler = handler_from(move |message| {
+            if responder.replier.admits(&message, ValueType::of::<T>()) {
+                handle(Received { message, values: PhantomData }, &responder);
+            }
+        });
+        self.app.serve(Handles::Data, handler);
+    }
+}

@@ -1,0 +1,102 @@
+//! The table of a node's peers, which both backends and the control plane share.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use crate::base::config::Role;
+use crate::base::id::NodeId;
+use crate::wire::control::{Holder, Incarnation};
+use crate::wire::frame::Meta;
+use crate::wire::status::Statistics;
+
+/// A program's messages in one direction.
+#[derive(Default)]
+pub(crate) struct Traffic {
+    messages: AtomicU64,
+    bytes: AtomicU64,
+}
+
+impl Traffic {
+    /// Counts a message. The caller holds a lock that keeps other callers out, which spares an atomic addition.
+    #[inline]
+    pub fn count(&self, meta: &Meta, bytes: u64) {
+        self.messages.store(self.messages() + u64::from(!meta.fence), Relaxed);
+        self.bytes.store(self.bytes() + bytes, Relaxed);
+    }
+
+    pub fn messages(&self) -> u64 {
+        self.messages.load(Relaxed)
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.bytes.load(Relaxed)
+    }
+}
+
+/// One rank. Its counts go on when a replacement takes the rank.
+pub(crate) struct Peer {
+    /// The process that messages go to, or will once it is there.
+    incarnation: AtomicU32,
+    pub sent: Traffic,
+    pub received: Traffic,
+    pub reconnections: AtomicU64,
+}
+
+/// By node id.
+pub(crate) struct PeerTable(Box<[Arc<Peer>]>);
+
+impl PeerTable {
+    /// `ranks` is the larger of the numbers of workers and servers.
+    pub fn new(ranks: u32) -> Self {
+        let peer = |_| {
+            Arc::new(Peer {
+                incarnation: 1.into(),
+                sent: Traffic::default(),
+                received: Traffic::default(),
+                reconnections: 0.into(),
+            })
+        };
+        Self((0..NodeId::new(Role::Worker, ranks).index()).map(peer).collect())
+    }
+
+    /// One more than the largest index of an id.
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn get(&self, id: NodeId) -> Option<&Arc<Peer>> {
+        self.0.get(id.index())
+    }
+
+    /// The process that has this rank, or is to have it.
+    pub fn holder(&self, id: NodeId) -> Holder {
+        Holder { id, incarnation: self.incarnation(id) }
+    }
+
+    pub fn incarnation(&self, id: NodeId) -> Incarnation {
+        self.get(id).map_or(1, |peer| peer.incarnation.load(Acquire))
+    }
+
+    /// Makes this the process that messages for its rank go to. Call it once the link for it is in place.
+    pub fn set_holder(&self, holder: Holder) {
+        if let Some(peer) = self.get(holder.id) {
+            peer.incarnation.store(holder.incarnation, Release);
+        }
+    }
+
+    pub fn messages_sent(&self) -> u64 {
+        self.0.iter().map(|peer| peer.sent.messages()).sum()
+    }
+
+    /// Fills in the counters of messages and reconnections.
+    pub fn add_to(&self, statistics: &mut Statistics) {
+        for peer in &self.0 {
+            statistics.messages_sent += peer.sent.messages();
+            statistics.messages_received += peer.received.messages();
+            statistics.bytes_sent += peer.sent.bytes();
+            statistics.bytes_received += peer.received.bytes();
+            statistics.reconnections += peer.reconnections.load(Relaxed);
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! The layer above a backend, which gets its messages and hears of its links.
+
+use crate::base::id::NodeId;
+use crate::message::{Message, OutputBuffer};
+use crate::transport::{Break, End};
+use crate::wire::control::Holder;
+use crate::wire::frame::Envelope;
+
+/// `place` and `deliver` run under a link's lock, so they must be quick, run no user code,
+/// and send only with `Urgency::Locked`.
+pub(crate) trait Sink {
+    /// What a delivery has finished with. It is dropped outside the lock, so it may run deleters.
+    type Spent;
+
+    /// The caller's memory into which the values of this message may go.
+    fn place(&self, from: NodeId, envelope: &Envelope) -> Option<OutputBuffer>;
+
+    /// Puts a request in line for its receive buffer, once its keys have come. If `may_move`, the values are still to be read, and every earlier request
+    /// that is yet to be delivered is in line for a buffer.
+    fn prepare(&self, _message: &mut Message, _may_move: bool) {}
+
+    fn deliver(&self, message: Message) -> Option<Self::Spent>;
+
+    /// Nothing more arrives from the peer, and what is sent to it is dropped.
+    fn link_ended(&self, peer: Holder, end: End);
+
+    /// Runs under the link's lock.
+    fn link_broke(&self, peer: Holder, broken: Break);
+
+    /// The peer cannot fetch this process's memory any more. Runs under the link's lock.
+    fn stopped_lending(&self, _peer: NodeId) {}
+
+    /// A message waits for a peer to which there is no link yet.
+    fn needs_link(&self, peer: NodeId);
+}

@@ -1,0 +1,106 @@
+//! Keeps a program's deleters off the control thread, and out from under a link's lock. A deleter may block for long,
+//! or call the library. Where one falls due in such a place, the thread `ps-reclaim` runs it.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::marker::PhantomData;
+
+use super::sync;
+use super::sync::Mutex;
+use super::sys::Birth;
+
+thread_local! {
+    static IS_FORBIDDEN: Cell<bool> = const { Cell::new(false) };
+}
+
+/// While it lives, the thread that made it runs none of the program's code.
+pub(crate) struct NoProgramCode {
+    was_forbidden: bool,
+    stays_on_its_thread: PhantomData<*const ()>,
+}
+
+impl NoProgramCode {
+    #[inline]
+    pub fn begin() -> Self {
+        Self { was_forbidden: IS_FORBIDDEN.replace(true), stays_on_its_thread: PhantomData }
+    }
+}
+
+impl Drop for NoProgramCode {
+    #[inline]
+    fn drop(&mut self) {
+        IS_FORBIDDEN.set(self.was_forbidden);
+    }
+}
+
+type Job = Box<dyn FnOnce() + Send>;
+
+struct Deferred {
+    jobs: VecDeque<Job>,
+    /// The process in which a thread is working the jobs off.
+    runner: Option<Birth>,
+}
+
+static DEFERRED: Mutex<Deferred> = Mutex::new(Deferred { jobs: VecDeque::new(), runner: None });
+
+/// Runs a job that may call the program's code: at once, unless the calling thread may not.
+#[inline]
+pub(crate) fn run(job: impl FnOnce() + Send + 'static) {
+    if IS_FORBIDDEN.get() { defer(Box::new(job)) } else { job() }
+}
+
+#[cold]
+fn defer(job: Job) {
+    let mut deferred = DEFERRED.lock();
+    if deferred.runner.take_if(|runner| runner.is_inherited()).is_some() {
+        // A forked child has neither the thread nor a right to its parent's arrays.
+        std::mem::forget(std::mem::take(&mut deferred.jobs));
+    }
+    deferred.jobs.push_back(job);
+    if deferred.runner.replace(Birth::now()).is_none() {
+        drop(deferred);
+        if sync::spawn("ps-reclaim", work_off).is_err() {
+            // A request may be waiting for the job, so here is better than nowhere.
+            work_off();
+        }
+    }
+}
+
+fn work_off() {
+    loop {
+        let mut deferred = DEFERRED.lock();
+        let Some(job) = deferred.jobs.pop_front() else {
+            deferred.runner = None;
+            return;
+        };
+        drop(deferred);
+        job();
+    }
+}
+
+/// Whether every job that this process has deferred has run.
+pub(crate) fn is_idle() -> bool {
+    DEFERRED.lock().runner.is_none_or(Birth::is_inherited)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+    use std::thread;
+
+    use super::*;
+
+    #[test]
+    fn a_job_changes_threads_only_where_it_is_forbidden() {
+        let thread_of_job = || {
+            let (tell, told) = mpsc::channel();
+            run(move || tell.send(thread::current().id()).unwrap());
+            told.recv().unwrap()
+        };
+        let outer = NoProgramCode::begin();
+        drop(NoProgramCode::begin());
+        assert_ne!(thread_of_job(), thread::current().id());
+        drop(outer);
+        assert_eq!(thread_of_job(), thread::current().id());
+    }
+}

@@ -1,0 +1,314 @@
+//! All that a node keeps for one app object: its requests, and the messages that wait for it. An endpoint
+//! exists before the object if messages come first, and outlives it while any wait.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release as Publish};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::time::Instant;
+
+use super::backpressure::Backpressure;
+use super::grace::Grace;
+use super::lane::Lane;
+use super::receive_buffers::ReceiveBuffers;
+use super::request::Request;
+use super::table::Table;
+use crate::base::error::Error;
+use crate::base::id::NodeId;
+use crate::base::reclaim;
+use crate::base::sync::{Condvar, Mutex, MutexGuard};
+use crate::memory::PoolBox;
+use crate::message::{Hold, Message, NodeMemory, OutputBuffer, Release};
+use crate::wire::frame::Stream;
+
+/// Threads share one only if their requests are a multiple of this apart.
+const WAIT_QUEUES: usize = 1024;
+
+pub(crate) type Handler = Arc<dyn Fn(Message) + Send + Sync>;
+
+/// A request from a peer.
+pub(super) struct Incoming {
+    pub message: Message,
+    /// Whether its credit has been given back already, because nothing was there to handle it.
+    pub is_credited: bool,
+    /// Whether it counts against `PS_UNCLAIMED_BYTES`.
+    pub is_charged: bool,
+}
+
+#[derive(Default)]
+pub(super) struct RequestHandlers {
+    pub data: Option<Handler>,
+    pub command: Option<Handler>,
+    /// Whether an app object has the endpoint.
+    pub is_claimed: bool,
+    pub grace: Grace,
+    /// Whether the next request is a command, which waits for a handler to be set.
+    pub lacks_command_handler: bool,
+    /// Whether data has arrived, and waits for a handler to be set.
+    pub lacks_data_handler: bool,
+    /// Whether a handler has called `Finalize`, and so will not get to what is queued.
+    pub is_finalizing: bool,
+    /// The requests, queued or being handled, that are in line for no receive buffer, and so may read any.
+    pub unclaimed: usize,
+    /// When a scan for stalls first saw requests wait for an app or a handler.
+    pub parked_seen: Option<Instant>,
+}
+
+pub(super) enum Completion {
+    Callback(PoolBox<Request>),
+    /// A reply that is counted once the response handler has seen it.
+    Reply(Message),
+}
+
+pub(super) struct Endpoint {
+    pub stream: Stream,
+    pub memory: NodeMemory,
+    pub table: Mutex<Table>,
+    /// By timestamp, so that a request that finishes wakes only the threads that wait for it.
+    retired: [Condvar; WAIT_QUEUES],
+    /// Changes whenever a request is retired, for a thread that spins.
+    pub retirements: AtomicU64,
+    pub requests: Lane<Incoming, RequestHandlers>,
+    pub completions: Lane<Completion, Option<Handler>>,
+    /// Requests with a callback that has not yet finished.
+    pub callbacks_owed: AtomicUsize,
+    /// Whether the van counts this endpoint as waiting without polling: callbacks are owed, and their thread sleeps.
+    pub is_expecting: AtomicBool,
+    /// The threads that sleep in `Wait`.
+    sleepers: AtomicUsize,
+    /// Whether the response handler sees every reply, and not only those to commands.
+    pub is_bare: AtomicBool,
+    pub receive_buffers: ReceiveBuffers,
+    pub backpressure: Backpressure,
+}
+
+/// A request that has left the table. Dropping this does what is left, which may run the program's code.
+pub(crate) struct Finished {
+    request: Option<PoolBox<Request>>,
+    /// Its endpoint, if it is still to be joined and retired.
+    unretired: Option<Arc<Endpoint>>,
+}
+
+impl Drop for Finished {
+    #[inline]
+    fn drop(&mut self) {
+        let (Some(mut request), unretired) = (self.request.take(), self.unretired.take()) else { return };
+        reclaim::run(move || {
+            if let Some(endpoint) = unretired {
+                request.join(&endpoint.memory);
+                endpoint.retire(request.timestamp, request.error.take());
+            }
+            drop(request);
+        });
+    }
+}
+
+impl Endpoint {
+    pub fn new(stream: Stream, memory: NodeMemory, first_timestamp: i32) -> Arc<Self> {
+        Arc::new(Self {
+            stream,
+            memory,
+            table: Mutex::new(Table::starting_at(first_timestamp)),
+            retired: std::array::from_fn(|_| Condvar::default()),
+            retirements: 0.into(),
+            requests: Lane::new(),
+            completions: Lane::new(),
+            callbacks_owed: 0.into(),
+            is_expecting: false.into(),
+            sleepers: 0.into(),
+            is_bare: false.into(),
+            receive_buffers: ReceiveBuffers::default(),
+            backpressure: Backpressure::default(),
+        })
+    }
+
+    /// Whether the program waits for one of these requests, in `Wait` or by a callback.
+    pub fn is_waited_on(&self) -> bool {
+        self.sleepers.load(Relaxed) > 0 || self.callbacks_owed.load(Relaxed) > 0
+    }
+
+    pub fn place(self: &Arc<Self>, timestamp: i32, peer: NodeId, len: usize) -> Option<OutputBuffer> {
+        let mut table = self.table.lock();
+        let request = table.waiting(timestamp)?;
+        let bytes = request.place(peer, len)?;
+        request.holds += 1;
+        // SAFETY: the room is valid until the request finishes, which the hold prevents. `place` gives out
+        // each part's bytes once, and they overlap neither another part's nor input that is still needed.
+        Some(unsafe { OutputBuffer::new(bytes, Hold::counted(self.clone(), timestamp)) })
+    }
+
+    pub fn take_reply(self: &Arc<Self>, mut reply: Message) -> Option<Finished> {
+        let timestamp = reply.meta.timestamp;
+        let is_placed = reply.take_place().is_some();
+        let is_rejection = reply.meta.error;
+        let is_for_handler = !is_rejection && (reply.meta.command || self.is_bare.load(Relaxed));
+        let mut table = self.table.lock();
+        let found = table
+            .waiting(timestamp)
+            .and_then(|request| Some((request.unanswered_part(reply.sender)?, request)));
+        if is_for_handler {
+            if let Some((index, request)) = found.filter(|(_, request)| request.is_counted()) {
+                request.parts[index].is_answered = true;
+            }
+            drop(table);
+            self.complete_later(Completion::Reply(reply));
+            return None;
+        }
+        // A second reply, or one to a request that has failed meanwhile, has nobody to go to.
+        let (index, request) = found.filter(|(_, request)| is_rejection || !request.is_counted())?;
+        if !request.take_reply(index, reply, is_placed) {
+            return None;
+        }
+        self.count(table, timestamp, 1)
+    }
+
+    /// Counts replies, and finishes the request if they were the last.
+    fn count(
+        self: &Arc<Self>,
+        mut table: MutexGuard<'_, Table>,
+        timestamp: i32,
+        replies: usize,
+    ) -> Option<Finished> {
+        let request = table.waiting(timestamp)?;
+        request.missing = request.missing.saturating_sub(replies);
+        let slot = table.slot(timestamp)?;
+        slot.responses = slot.responses.saturating_add(replies as u32);
+        self.finish_if_ripe(table, timestamp)
+    }
+
+    /// Counts replies to a command or to a bare customer's request.
+    pub fn count_handled(self: &Arc<Self>, timestamp: i32, replies: usize) {
+        let mut table = self.table.lock();
+        if table.waiting(timestamp).is_some_and(|request| request.is_counted()) {
+            self.count(table, timestamp, replies);
+        }
+    }
+
+    fn finish_if_ripe(
+        self: &Arc<Self>,
+        mut table: MutexGuard<'_, Table>,
+        timestamp: i32,
+    ) -> Option<Finished> {
+        let mut request = table.take_if_ripe(timestamp)?;
+        if request.has_callback {
+            // Under the table's lock, so that callbacks run in the order in which their requests ripened.
+            self.complete_later(Completion::Callback(request));
+            return None;
+        }
+        // The caller may hold a link's lock. A thread that is woken under it could take this one's core.
+        if request.needs_join() || table.slot(timestamp).is_some_and(|slot| slot.is_awaited) {
+            drop(table);
+            return Some(Finished { request: Some(request), unretired: Some(self.clone()) });
+        }
+        self.retire_in(table, timestamp, request.error.take());
+        Some(Finished { request: Some(request), unretired: None })
+    }
+
+    fn complete_later(&self, completion: Completion) {
+        let mut lane = self.completions.lock();
+        // Without an app there is no callback, and no handler for a late reply.
+        if lane.thread.is_some() || matches!(completion, Completion::Callback(_)) {
+            self.memory.pool.count_growth(lane.queue.push(0, completion));
+            self.completions.publish(lane);
+        }
+    }
+
+    fn wait_queue(&self, timestamp: i32) -> &Condvar {
+        &self.retired[timestamp as usize % WAIT_QUEUES]
+    }
+
+    /// Sleeps until a request has been retired.
+    pub fn await_retirement(&self, timestamp: i32) -> MutexGuard<'_, Table> {
+        let mut table = self.table.lock();
+        self.sleepers.fetch_add(1, Relaxed);
+        while let Some(slot) = table.busy_slot(timestamp) {
+            slot.is_awaited = true;
+            table = self.wait_queue(timestamp).wait(table);
+        }
+        self.sleepers.fetch_sub(1, Relaxed);
+        table
+    }
+
+    pub fn retire(&self, timestamp: i32, error: Option<Error>) {
+        self.retire_in(self.table.lock(), timestamp, error);
+    }
+
+    fn retire_in(&self, mut table: MutexGuard<'_, Table>, timestamp: i32, error: Option<Error>) {
+        let is_awaited = table.retire(timestamp, error);
+        self.retirements.store(self.retirements.load(Acquire) + 1, Publish);
+        drop(table);
+        if is_awaited {
+            self.wait_queue(timestamp).notify_all();
+        }
+    }
+
+    /// Fails each request for which `error_for` has an error, and returns the first of those errors.
+    pub fn fail(self: &Arc<Self>, mut error_for: impl FnMut(&Request) -> Option<Error>) -> Option<Error> {
+        let mut table = self.table.lock();
+        let unfinished = table.all_waiting().filter(|request| request.error.is_none() && request.missing > 0);
+        let failed = unfinished.filter_map(|request| {
+            request.error = error_for(request);
+            Some((request.timestamp, request.error.clone()?))
+        });
+        let mut failed: Vec<_> = failed.collect();
+        drop(table);
+        failed.sort_by_key(|&(timestamp, _)| timestamp);
+        for &(timestamp, _) in &failed {
+            self.finish_if_ripe(self.table.lock(), timestamp);
+        }
+        failed.into_iter().next().map(|(_, error)| error)
+    }
+
+    /// Ends one of the holds on a request's memory.
+    pub fn end_hold(self: &Arc<Self>, timestamp: i32) {
+        let mut table = self.table.lock();
+        let request = table.waiting(timestamp).expect("a request with holds is waiting");
+        request.holds -= 1;
+        if let Some(inputs) = request.detach_inputs() {
+            drop(table);
+            drop(inputs);
+            return self.end_hold(timestamp);
+        }
+        self.finish_if_ripe(table, timestamp);
+    }
+}
+
+impl Release for Endpoint {
+    fn release(self: Arc<Self>, timestamp: i32) {
+        self.end_hold(timestamp);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::customer::{Part, Purpose, Task};
+    use crate::memory::Few;
+    use crate::message::Payload;
+    use crate::wire::frame::Meta;
+
+    struct Joins(Arc<AtomicBool>);
+
+    impl Task for Joins {
+        fn join(&mut self, _: &NodeMemory, _: &mut [Part]) -> crate::Result<()> {
+            self.0.store(true, Relaxed);
+            Ok(())
+        }
+    }
+
+    /// A link is locked while it delivers, and drops the result afterwards.
+    #[test]
+    fn a_pull_is_joined_only_after_its_last_reply_has_been_delivered() {
+        let (memory, peer, has_joined) = (NodeMemory::new(), NodeId::SCHEDULER, Arc::<AtomicBool>::default());
+        let (endpoint, nothing) = (Endpoint::new(Stream::default(), memory.clone(), 0), Payload::EMPTY);
+        let purpose = Purpose::Data { push: false, pull: true, first_key: None, keys: 0 };
+        let parts = Few::One(Some(Part::new(peer, nothing.content())));
+        let request = Request::new(&memory, purpose, parts, None, false, Joins(has_joined.clone())).unwrap();
+        let (timestamp, _) = endpoint.table.lock().insert(request);
+
+        let reply = Message::copy_of(&memory, peer, Meta { timestamp, ..Meta::default() }, nothing.content());
+        let finished = endpoint.take_reply(reply.unwrap());
+        assert!(!has_joined.load(Relaxed) && endpoint.table.lock().busy() == 1);
+        drop(finished);
+        assert!(has_joined.load(Relaxed) && endpoint.table.lock().busy() == 0);
+    }
+}

@@ -1,0 +1,172 @@
+//! A server's own buffers for what workers push. RDMA reads into one that is free, and any link into one on a
+//! GPU. Otherwise the values are copied there just before their handler is called, so that a push never overwrites one
+//! that is being handled.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use super::Router;
+use crate::base::error::Result;
+use crate::base::id::NodeId;
+use crate::base::sync::Mutex;
+use crate::gpu::Events;
+use crate::message::{Binding, Lent, Message, NodeMemory, Payload, ReceiveBuffer, Usage, overlap};
+use crate::wire::frame::value_type::ValueType;
+use crate::wire::frame::{Stream, VALS};
+
+/// Every address that has been in a receive buffer, since a program that swaps buffers is likely to register it again.
+/// It holds the end of each range by its start, and no two overlap.
+#[derive(Default)]
+struct History(BTreeMap<usize, usize>);
+
+impl History {
+    /// Beyond this, the ranges are replaced by one that covers them all.
+    const MOST_RANGES: usize = 1 << 16;
+
+    fn last_overlapping(&self, addresses: &Range<usize>) -> Option<Range<usize>> {
+        let (&start, &end) = self.0.range(..addresses.end).next_back()?;
+        Some(start..end).filter(|range| overlap(range, addresses))
+    }
+
+    fn add(&mut self, mut addresses: Range<usize>) {
+        let wanted = if self.0.len() < Self::MOST_RANGES { addresses.clone() } else { 0..usize::MAX };
+        while let Some(range) = self.last_overlapping(&wanted) {
+            self.0.remove(&range.start);
+            addresses = addresses.start.min(range.start)..addresses.end.max(range.end);
+        }
+        self.0.insert(addresses.start, addresses.end);
+    }
+}
+
+#[derive(Default)]
+struct Book {
+    by_key: HashMap<(NodeId, u64), Arc<Binding>>,
+    /// The buffers that are registered now.
+    by_address: BTreeMap<usize, Arc<ReceiveBuffer>>,
+    /// Whether the buffers of two keys have ever overlapped. `by_address` is then incomplete, and nothing arrives in
+    /// place, since a push could overwrite what an earlier pull of the other key is to be answered with.
+    is_tangled: bool,
+    history: History,
+    /// That of the server, if it has stated one.
+    value_type: Option<ValueType>,
+}
+
+impl Book {
+    fn touching(&self, addresses: &Range<usize>) -> Option<&Arc<ReceiveBuffer>> {
+        let last =
+            self.by_address.range(..addresses.end).next_back().map(|(_, receive_buffer)| receive_buffer);
+        last.filter(|receive_buffer| overlap(&receive_buffer.addresses(), addresses))
+    }
+}
+
+#[derive(Default)]
+pub(super) struct ReceiveBuffers {
+    book: Mutex<Book>,
+    usage: Arc<Usage>,
+    has_any: AtomicBool,
+}
+
+impl ReceiveBuffers {
+    /// The buffer also serves the pushes that have arrived and have not been given to the handler.
+    pub fn add(&self, memory: &NodeMemory, worker: NodeId, key: u64, receive_buffer: Arc<ReceiveBuffer>) {
+        let (mut book, addresses) = (self.book.lock(), receive_buffer.addresses());
+        let binding = book.by_key.entry((worker, key)).or_insert_with(|| Binding::new(self.usage.clone()));
+        let replaced = binding.replace(Some(receive_buffer.clone()));
+        if let Some(old) = &replaced
+            && book.by_address.get(&old.addresses().start).is_some_and(|known| Arc::ptr_eq(known, old))
+        {
+            book.by_address.remove(&old.addresses().start);
+        }
+        if !addresses.is_empty() {
+            book.is_tangled |= book.touching(&addresses).is_some();
+            book.by_address.insert(addresses.start, receive_buffer.clone());
+            book.history.add(addresses.clone());
+        }
+        drop(book);
+        self.has_any.store(true, Release);
+        if let Some(old) = replaced {
+            memory.registry.unpin(old.addresses());
+        }
+        memory.pin(receive_buffer.bytes);
+    }
+
+    /// Requests that are still queued stay in line, for the buffers of the next server with this id.
+    pub fn clear(&self, memory: &NodeMemory) {
+        let mut book = self.book.lock();
+        let buffers: Vec<_> = book.by_key.values().filter_map(|binding| binding.replace(None)).collect();
+        let mut by_key = std::mem::take(&mut book.by_key);
+        by_key.retain(|_, binding| binding.has_requests());
+        *book = Book { by_key, ..Book::default() };
+        drop(book);
+        buffers.iter().for_each(|receive_buffer| memory.registry.unpin(receive_buffer.addresses()));
+    }
+
+    pub fn expect_values(&self, value_type: ValueType) {
+        self.book.lock().value_type = Some(value_type);
+    }
+
+    /// Puts a request in line for the buffer of its key, if there is one. A pull may be answered from it.
+    pub fn claim(&self, memory: &NodeMemory, message: &mut Message, may_move: impl FnOnce() -> bool) {
+        if !self.has_any.load(Acquire) || message.meta.command || message.is_claimed() {
+            return;
+        }
+        let is_unread = message.meta.push && may_move();
+        let book = self.book.lock();
+        // A push that is going to be rejected must not overwrite the buffer first.
+        let objection =
+            |expected: ValueType| expected.objection_to(&message.meta, |section| message.size(section));
+        if book.value_type.and_then(objection).is_some() {
+            return;
+        }
+        if let Some(binding) = message.first_key().and_then(|key| book.by_key.get(&(message.sender, key))) {
+            message.claim(memory, binding, is_unread && !book.is_tangled);
+        }
+    }
+
+    /// Keeps later pushes from overwriting a reply, whatever is registered while it is being sent.
+    ///
+    /// They are held back from its addresses. Where they are likely to come, the reply is copied instead, unless it is
+    /// read in place or from a GPU.
+    pub fn protect<'a>(
+        &self,
+        memory: &NodeMemory,
+        (reply, events): (Payload<'a>, Events),
+        is_read_in_place: impl FnOnce() -> bool,
+    ) -> Result<(Payload<'a>, Events)> {
+        let Payload::Lent(lent) = reply else { return Ok((reply, events)) };
+        let (vals, mut buffer) = (lent.content().section(VALS).addresses(), None);
+        if self.has_any.load(Acquire) && self.book.lock().history.last_overlapping(&vals).is_some() {
+            if lent.content().gpu.is_none() && !is_read_in_place() {
+                events.wait()?;
+                return Ok((Payload::Lent(Lent::copy_of(memory, lent.content())?), Events::default()));
+            }
+            let handled = self
+                .usage
+                .handled_buffer()
+                .filter(|receive_buffer| overlap(&receive_buffer.addresses(), &vals));
+            buffer = handled.or_else(|| self.book.lock().touching(&vals).cloned());
+        }
+        Ok((Payload::Lent(lent.with(&memory.pool, self.usage.lend(vals, buffer))?), events))
+    }
+}
+
+impl Router {
+    /// [`ReceiveBuffers::protect`] for a reply that the program has built itself, and sends without its app.
+    pub fn protect_reply<'a>(
+        &self,
+        stream: Stream,
+        reply: (Payload<'a>, Events),
+        is_read_in_place: impl FnOnce() -> bool,
+    ) -> Result<(Payload<'a>, Events)> {
+        match self.apps.get(self.recipient(stream)) {
+            Some(endpoint) => endpoint.receive_buffers.protect(&self.memory, reply, is_read_in_place),
+            None => Ok(reply),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

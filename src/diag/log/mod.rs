@@ -1,0 +1,147 @@
+//! A node's lines on standard error.
+
+mod backlog;
+mod panics;
+mod writer;
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::time::Duration;
+
+use self::writer::Writer;
+use crate::base::sys::Birth;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Severity {
+    Info,
+    Warning,
+    Error,
+}
+
+/// Writes lines labelled with the node they come from. No state of standard error holds its caller up for long.
+pub(crate) struct Log {
+    writer: Arc<Writer>,
+    verbosity: AtomicU8,
+    birth: Birth,
+}
+
+impl Default for Log {
+    fn default() -> Self {
+        Self { writer: Writer::new(std::io::stderr()), verbosity: AtomicU8::new(0), birth: Birth::now() }
+    }
+}
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        if self.birth.is_inherited() {
+            // The handle of a thread that this process lacks must not be dropped.
+            std::mem::forget(self.writer.clone());
+        }
+        self.close();
+    }
+}
+
+impl Log {
+    /// Keeps the writer's thread until `close`, so that a line costs no allocation. Otherwise each line starts one.
+    pub fn open(&self) {
+        panics::wrap_hook();
+        self.writer.open();
+    }
+
+    /// Flushes, and ends the writer's thread.
+    pub fn close(&self) {
+        if !self.birth.is_inherited() {
+            self.writer.close();
+        }
+    }
+
+    /// Waits until every line is written, for as long as standard error takes them at a fair pace.
+    pub fn flush(&self) {
+        if !self.birth.is_inherited() {
+            self.writer.flush();
+        }
+    }
+
+    pub fn set_label(&self, label: impl Display) {
+        self.writer.set_label(&label);
+    }
+
+    pub fn set_verbosity(&self, verbosity: u8) {
+        self.verbosity.store(verbosity, Relaxed);
+    }
+
+    pub fn info(&self, text: impl Display) {
+        self.write(Severity::Info, &text);
+    }
+
+    pub fn warn(&self, text: impl Display) {
+        self.write(Severity::Warning, &text);
+    }
+
+    pub fn error(&self, text: impl Display) {
+        self.write(Severity::Error, &text);
+    }
+
+    /// Whether `PS_VERBOSE` asks for lines of this level.
+    pub fn shows(&self, level: u8) -> bool {
+        self.verbosity.load(Relaxed) >= level
+    }
+
+    pub fn verbose(&self, level: u8, text: impl Display) {
+        if self.shows(level) {
+            self.info(text);
+        }
+    }
+
+    fn write(&self, severity: Severity, text: &dyn Display) {
+        // A forked child lacks the writer's thread, which may have held the lock.
+        if !self.birth.is_inherited() {
+            self.writer.write(severity, text);
+        }
+    }
+}
+
+/// Keeps strangers from flooding the log. It does not allocate.
+#[derive(Default)]
+pub(crate) struct Throttle {
+    /// When all the lines so far will have been paid for.
+    paid: Duration,
+    withheld: u64,
+}
+
+impl Throttle {
+    /// A health check comes again and again. After this many lines, there is one in each `LINE_GAP`.
+    const FREE_LINES: u32 = 20;
+    const LINE_GAP: Duration = Duration::from_secs(60);
+
+    pub fn warn(&mut self, log: &Log, now: Duration, text: impl Display) {
+        if self.paid > now + Self::LINE_GAP * (Self::FREE_LINES - 1) {
+            self.withheld += 1;
+            return;
+        }
+        self.paid = self.paid.max(now) + Self::LINE_GAP;
+        match std::mem::take(&mut self.withheld) {
+            0 => log.warn(text),
+            more => log.warn(format_args!("{text} ({more} more are not shown)")),
+        }
+    }
+}
+
+/// A duration as messages show it.
+pub(crate) fn seconds(duration: Duration) -> String {
+    let digits = usize::from(duration < Duration::from_secs(10));
+    format!("{:.digits$} s", duration.as_secs_f64())
+}
+
+/// Joins names for a message, counting those beyond the first few.
+pub(crate) fn list(names: impl IntoIterator<Item = impl Display>) -> String {
+    const SHOWN: usize = 8;
+    let mut names = names.into_iter();
+    let shown = names.by_ref().take(SHOWN).map(|name| name.to_string()).collect::<Vec<_>>().join(", ");
+    match names.count() {
+        0 if shown.is_empty() => "none".into(),
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}

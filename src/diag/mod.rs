@@ -1,0 +1,4 @@
+//! What a node tells people about itself: its log and its trace.
+
+pub(crate) mod log;
+pub(crate) mod trace;

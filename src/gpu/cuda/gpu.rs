@@ -1,0 +1,223 @@
+//! One GPU: its primary context, and the library's own streams in it.
+
+use std::ffi::c_void;
+use std::ptr::null_mut;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::time::{Duration, Instant};
+
+use cudarc::driver::sys::{
+    CUcontext, CUdevice, CUdevice_attribute, CUevent, CUevent_flags, CUstream, CUstream_flags,
+};
+
+use super::driver::{Driver, call};
+use crate::base::error::{Error, Result};
+use crate::base::sync::Mutex;
+
+/// Made at the start, so that no copy has to: a link has up to 20 under way.
+const FIRST_EVENTS: usize = 256;
+
+/// Each has a stream, since a GPU can copy in and out at once.
+#[derive(Clone, Copy)]
+pub(super) enum Direction {
+    In,
+    Out,
+    Within,
+}
+
+/// The threads that are in the driver for one purpose.
+#[derive(Default)]
+struct Callers {
+    inside: AtomicUsize,
+    returns: AtomicU64,
+    /// The count of returns, and since when a scan for stalls has seen a caller with it.
+    seen: Mutex<Option<(u64, Instant)>>,
+}
+
+impl Callers {
+    /// For how long some have been inside, and none has come back.
+    fn waited(&self, now: Instant) -> Option<Duration> {
+        let (mut seen, returns) = (self.seen.lock(), self.returns.load(Relaxed));
+        let since = seen.filter(|&(earlier, _)| earlier == returns).map_or(now, |(_, since)| since);
+        *seen = (self.inside.load(Relaxed) > 0).then_some((returns, since));
+        seen.map(|_| now.saturating_duration_since(since))
+    }
+}
+
+struct Stream {
+    raw: CUstream,
+    callers: Callers,
+}
+
+pub(crate) struct Gpu {
+    pub number: u32,
+    pub(super) device: CUdevice,
+    driver: &'static Driver,
+    context: CUcontext,
+    streams: [Stream; 3],
+    other_callers: Callers,
+    idle_events: Mutex<Vec<CUevent>>,
+}
+
+// SAFETY: the driver takes its handles on any thread.
+unsafe impl Send for Gpu {}
+// SAFETY: as above.
+unsafe impl Sync for Gpu {}
+
+impl Gpu {
+    /// Checks the number, and makes no context.
+    pub(super) fn check_number(number: i32) -> Result<u32> {
+        let count = Driver::get()?.gpus.len();
+        u32::try_from(number).ok().filter(|&number| (number as usize) < count).ok_or_else(|| {
+            Error::misuse(format_args!(
+                "CUDA has no device {number}: this process sees {count}. CUDA_VISIBLE_DEVICES numbers them from 0"
+            ))
+        })
+    }
+
+    pub fn get(number: u32) -> Result<&'static Self> {
+        static OPENING: Mutex<()> = Mutex::new(());
+        let driver = Driver::get()?;
+        let slot = &driver.gpus[Self::check_number(number as i32)? as usize];
+        if let Some(gpu) = slot.get() {
+            return Ok(gpu);
+        }
+        let _opening = OPENING.lock();
+        slot.get().map_or_else(|| Self::open(driver, number).map(|gpu| slot.get_or_init(|| gpu)), Ok)
+    }
+
+    fn open(driver: &'static Driver, number: u32) -> Result<Self> {
+        let (mut device, mut context) = (0, null_mut());
+        // SAFETY: the outputs are writable.
+        driver.beside_captures(|| unsafe {
+            call!(cuDeviceGet(&mut device, number as i32))?;
+            call!(cuDevicePrimaryCtxRetain(&mut context, device))
+        })?;
+        let streams = std::array::from_fn(|_| Stream { raw: null_mut(), callers: Callers::default() });
+        let (other_callers, idle_events) = Default::default();
+        let mut gpu = Self { number, device, driver, context, streams, other_callers, idle_events };
+        for index in 0..gpu.streams.len() {
+            let (mut raw, flags) = (null_mut(), CUstream_flags::CU_STREAM_NON_BLOCKING as u32);
+            // SAFETY: the output is writable.
+            gpu.enter(|| unsafe { call!(cuStreamCreate(&mut raw, flags)) })?;
+            gpu.streams[index].raw = raw;
+        }
+        *gpu.idle_events.lock() = gpu.enter(|| (0..FIRST_EVENTS).map(|_| new_event()).collect())?;
+        Ok(gpu)
+    }
+
+    /// Makes calls in this GPU's context, and leaves the thread's own as it was.
+    pub(super) fn enter<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.enter_among(&self.other_callers, calls)
+    }
+
+    fn enter_among<T>(&self, callers: &Callers, calls: impl FnOnce() -> Result<T>) -> Result<T> {
+        callers.inside.fetch_add(1, Relaxed);
+        let result = self.driver.beside_captures(|| {
+            // SAFETY: the context is retained.
+            unsafe { call!(cuCtxPushCurrent_v2(self.context)) }?;
+            let (result, mut popped) = (calls(), null_mut());
+            // SAFETY: the output is writable.
+            unsafe { call!(cuCtxPopCurrent_v2(&mut popped)) }.and(result)
+        });
+        callers.returns.fetch_add(1, Relaxed);
+        callers.inside.fetch_sub(1, Relaxed);
+        result
+    }
+
+    /// The same for calls that may wait for a stream.
+    fn use_stream<T>(&self, direction: Direction, calls: impl FnOnce(CUstream) -> Result<T>) -> Result<T> {
+        let stream = &self.streams[direction as usize];
+        self.enter_among(&stream.callers, || calls(stream.raw))
+            .map_err(|error| Error::system(format_args!("copy on GPU {}", self.number), error))
+    }
+
+    /// # Safety
+    /// Both ranges are where the direction says, and are left to the copy until the result is gone.
+    pub(super) unsafe fn copy(
+        &'static self,
+        direction: Direction,
+        into: usize,
+        from: usize,
+        len: usize,
+    ) -> Result<Copying> {
+        let host = std::ptr::with_exposed_provenance_mut::<c_void>;
+        self.use_stream(direction, |stream| {
+            let idle = self.idle_events.lock().pop();
+            let event = idle.map_or_else(new_event, Ok)?;
+            // SAFETY: as the caller promises. Without its event, a copy is waited for here.
+            let started = unsafe {
+                match direction {
+                    Direction::In => call!(cuMemcpyHtoDAsync_v2(into as u64, host(from), len, stream)),
+                    Direction::Out => call!(cuMemcpyDtoHAsync_v2(host(into), from as u64, len, stream)),
+                    Direction::Within => call!(cuMemcpyDtoDAsync_v2(into as u64, from as u64, len, stream)),
+                }
+                .and_then(|()| {
+                    call!(cuEventRecord(event, stream))
+                        .inspect_err(|_| drop(call!(cuStreamSynchronize(stream))))
+                })
+            };
+            started.inspect_err(|_| self.idle_events.lock().push(event))?;
+            Ok(Copying { gpu: self, direction, event })
+        })
+    }
+
+    pub(super) fn has_dma_buf(&self) -> bool {
+        let (mut value, attribute) = (0, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED);
+        // SAFETY: the output is writable. A driver that does not know the attribute lacks the ability too.
+        unsafe { call!(cuDeviceGetAttribute(&mut value, attribute, self.device)) }.is_ok() && value != 0
+    }
+
+    /// How long threads have waited in the driver without any coming back, for what, and on which GPU. It loads nothing.
+    pub fn longest_wait(now: Instant) -> Option<(Duration, &'static str, u32)> {
+        let gpus = Driver::loaded()?.gpus.iter().filter_map(|gpu| gpu.get());
+        let waits = gpus.flat_map(|gpu| {
+            let copies = gpu.streams.iter().map(|stream| (&stream.callers, "copy"));
+            let all = copies.chain([(&gpu.other_callers, "call")]);
+            all.filter_map(move |(callers, what)| Some((callers.waited(now)?, what, gpu.number)))
+        });
+        waits.max()
+    }
+}
+
+/// In the current context.
+fn new_event() -> Result<CUevent> {
+    let mut event = null_mut();
+    // SAFETY: the output is writable.
+    unsafe { call!(cuEventCreate(&mut event, CUevent_flags::CU_EVENT_DISABLE_TIMING as u32)) }.map(|()| event)
+}
+
+/// A copy that has been started. It cannot be called off, so dropping it waits too.
+pub(crate) struct Copying {
+    gpu: &'static Gpu,
+    direction: Direction,
+    /// Null once it has been waited for.
+    event: CUevent,
+}
+
+// SAFETY: the driver takes an event on any thread.
+unsafe impl Send for Copying {}
+
+impl Copying {
+    pub fn wait(mut self) -> Result<()> {
+        self.end()
+    }
+
+    fn end(&mut self) -> Result<()> {
+        let event = std::mem::replace(&mut self.event, null_mut());
+        if event.is_null() || Driver::loaded().is_none() {
+            return Ok(());
+        }
+        // SAFETY: the event is this copy's.
+        let ended = self.gpu.use_stream(self.direction, |_| unsafe { call!(cuEventSynchronize(event)) });
+        self.gpu.idle_events.lock().push(event);
+        ended
+    }
+}
+
+impl Drop for Copying {
+    fn drop(&mut self) {
+        // Whoever needs the bytes has waited, and seen the error.
+        let _ = self.end();
+    }
+}

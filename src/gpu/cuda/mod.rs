@@ -1,0 +1,20 @@
+//! CUDA's driver API behind types that own their objects. The driver is loaded by the first call that names a GPU.
+//!
+//! A process has one driver, so what is opened here is shared by its nodes, and stays until it ends: freeing pinned
+//! memory would wait for all of the program's kernels.
+
+mod driver;
+mod event;
+mod gpu;
+mod ipc;
+mod pinned;
+pub(super) mod span;
+
+#[cfg(feature = "tool")]
+pub(crate) mod probe;
+
+pub(crate) use event::{Event, Events};
+pub(crate) use gpu::{Copying, Gpu};
+pub(crate) use ipc::{Handle, Mapping};
+pub(crate) use pinned::{PinnedPool, PinnedSlot, SLOT_BYTES};
+pub(crate) use span::Block;

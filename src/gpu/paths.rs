@@ -1,0 +1,83 @@
+//! The ways that values take to and from GPU memory, and how many bytes have taken each.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::wire::status::{GpuPath, GpuTraffic};
+
+/// All but the first two are staged, and say why. A peer's refusal carries the number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Path {
+    Ipc,
+    Rdma,
+    Tcp,
+    Small,
+    HostPeer,
+    SwitchedOff,
+    Allocator,
+    Refused,
+    NoPlace,
+    Copied,
+}
+
+const ALL: [(Path, &str); 10] = [
+    (Path::Ipc, "both ends are on GPUs of one host"),
+    (Path::Rdma, "the adapter has registered the GPU's memory"),
+    (Path::Tcp, "the link is TCP"),
+    (Path::Small, "the values are under 32 KiB"),
+    (Path::HostPeer, "the other end has them in host memory, or stages them"),
+    (Path::SwitchedOff, "PS_GPU_IPC or PS_GPU_RDMA is 0"),
+    (Path::Allocator, "the memory is not from cudaMalloc"),
+    (Path::Refused, "a driver has refused, as the log of one end says"),
+    (Path::NoPlace, "their place on the GPU was not yet known, or not yet free"),
+    (Path::Copied, "the call had to copy them"),
+];
+
+impl Path {
+    /// A reason for staging, by its number.
+    pub fn staged(number: u8) -> Option<Self> {
+        ALL.get(usize::from(number)).map(|&(path, _)| path).filter(|path| path.kind() == GpuPath::Staged)
+    }
+
+    pub fn kind(self) -> GpuPath {
+        match self {
+            Self::Ipc => GpuPath::Ipc,
+            Self::Rdma => GpuPath::Rdma,
+            _ => GpuPath::Staged,
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Tally([AtomicU64; ALL.len()]);
+
+impl Tally {
+    pub fn count(&self, path: Path, bytes: usize) {
+        self.0[path as usize].fetch_add(bytes as u64, Relaxed);
+    }
+
+    fn rows(&self) -> impl Iterator<Item = (GpuPath, &'static str, u64)> {
+        ALL.iter().map(|&(path, reason)| (path.kind(), reason, self.0[path as usize].load(Relaxed)))
+    }
+
+    pub fn total(&self, wanted: GpuPath) -> u64 {
+        self.rows().filter(|&(path, ..)| path == wanted).map(|(.., bytes)| bytes).sum()
+    }
+
+    pub fn traffic(&self) -> Vec<GpuTraffic> {
+        let used = self.rows().filter(|&(.., bytes)| bytes > 0);
+        used.map(|(path, reason, bytes)| GpuTraffic { path, reason: reason.into(), bytes }).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_reasons_for_staging_come_back_from_their_numbers() {
+        for (path, _) in ALL {
+            assert_eq!(Path::staged(path as u8), Some(path).filter(|path| path.kind() == GpuPath::Staged));
+        }
+        assert_eq!(Path::staged(ALL.len() as u8), None);
+    }
+}

@@ -1,0 +1,46 @@
+//! What the allocator tells whoever registers memory with network adapters. A registration holds pages, so it must end
+//! before they go.
+
+use std::ops::Range;
+
+pub(crate) trait Registrar: Send + Sync {
+    /// Registers memory that the pool has mapped. The error says why the adapters refuse it.
+    fn adopt(&self, addresses: Range<usize>) -> Result<(), String>;
+
+    /// Undoes `adopt`, for memory that is about to be unmapped or to lose its pages.
+    fn disown(&self, addresses: Range<usize>);
+
+    /// Keeps the reason why the pool could register no more, for a warning.
+    fn complain(&self, why: String);
+
+    /// Registers memory that the program uses, until `unpin`.
+    fn pin(&self, addresses: Range<usize>);
+
+    /// Undoes `pin`. Transfers that are under way keep the pages until they end.
+    fn unpin(&self, addresses: Range<usize>);
+
+    /// Says that a block is about to lose its pages or its bounds. Any node of the process may have pinned it.
+    fn forget(&self, addresses: Range<usize>);
+
+    /// Whether `forget` would have to wait, as it does while a thread registers memory.
+    fn is_busy(&self) -> bool;
+}
+
+/// The registrar of a pool that no adapter uses.
+#[cfg(test)]
+pub(super) struct NoAdapters;
+
+#[cfg(test)]
+impl Registrar for NoAdapters {
+    fn adopt(&self, _: Range<usize>) -> Result<(), String> {
+        Err("there is no adapter".into())
+    }
+    fn disown(&self, _: Range<usize>) {}
+    fn complain(&self, _: String) {}
+    fn pin(&self, _: Range<usize>) {}
+    fn unpin(&self, _: Range<usize>) {}
+    fn forget(&self, _: Range<usize>) {}
+    fn is_busy(&self) -> bool {
+        false
+    }
+}

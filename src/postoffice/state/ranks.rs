@@ -1,0 +1,85 @@
+//! Who gets which rank.
+
+use std::collections::{BTreeMap, HashSet};
+use std::net::IpAddr;
+
+use crate::base::config::{Config, Role};
+use crate::diag::log::list;
+use crate::wire::control::Join;
+
+/// A process that has joined.
+pub(super) struct Applicant {
+    pub join: Join,
+    /// Where the scheduler sees it come from.
+    pub origin: Option<IpAddr>,
+    /// One for each of its customers.
+    pub slots: u32,
+}
+
+impl Applicant {
+    pub fn role(&self) -> Role {
+        self.join.role
+    }
+
+    fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.join.process.address.into_iter().chain(self.origin)
+    }
+
+    pub fn position_among(&self, hosts: &[String]) -> Option<usize> {
+        let mut names: Vec<_> = self.addresses().map(|address| address.to_string()).collect();
+        names.push(self.join.process.host.to_lowercase());
+        names.iter().find_map(|name| hosts.iter().position(|host| host == name))
+    }
+}
+
+/// For each rank of a role, the index of the applicant that gets it. A requested rank is honoured; the
+/// others go by `BYTEPS_ORDERED_HOSTS` or mixed mode, then by address, then by pid, so that a joint process gets
+/// the same rank twice.
+pub(super) fn assign(config: &Config, role: Role, applicants: &[&Applicant]) -> Vec<usize> {
+    let workers = applicants.iter().filter(|applicant| applicant.role() == Role::Worker);
+    let worker_hosts: HashSet<_> = workers.map(|worker| worker.addresses().next()).collect();
+    let mut order: Vec<_> = (0..applicants.len()).filter(|&index| applicants[index].role() == role).collect();
+    order.sort_by_cached_key(|&index| {
+        let (applicant, address) = (applicants[index], applicants[index].addresses().next());
+        let position = applicant.position_among(&config.ordered_hosts).unwrap_or(usize::MAX);
+        (position, config.mixed_mode && worker_hosts.contains(&address), address, applicant.join.process.pid)
+    });
+
+    let mut ranks = vec![None; order.iter().map(|&index| applicants[index].slots as usize).sum()];
+    let mut unplaced = Vec::new();
+    for index in order {
+        let Applicant { join, slots, .. } = applicants[index];
+        if let Some(rank) = join.rank {
+            ranks[rank as usize] = Some(index);
+        }
+        unplaced.extend(std::iter::repeat_n(index, *slots as usize - usize::from(join.rank.is_some())));
+    }
+    let mut unplaced = unplaced.into_iter();
+    ranks
+        .into_iter()
+        .map(|taken| taken.or_else(|| unplaced.next()).expect("there are as many seats as ranks"))
+        .collect()
+}
+
+/// Sentences about `DMLC_WORKER_ID`: the values below `wanted` that no worker has, and those that several have.
+pub(super) fn worker_id_faults<'a>(workers: impl Iterator<Item = &'a Applicant>, wanted: u32) -> Vec<String> {
+    let mut holders = BTreeMap::<_, Vec<_>>::new();
+    for process in workers.map(|worker| &worker.join.process) {
+        holders.entry(process.worker_id.as_deref()).or_default().push(process);
+    }
+    let mut faults = Vec::new();
+    // Only ids that count from 0, as launchers give them, show which are missing.
+    let numbers: Option<HashSet<u32>> =
+        holders.keys().map(|&id| id?.parse().ok().filter(|&number| number < wanted)).collect();
+    if let Some(numbers) = numbers.filter(|numbers| (1..wanted as usize).contains(&numbers.len())) {
+        let missing = (0..wanted).filter(|number| !numbers.contains(number));
+        faults.push(format!("DMLC_WORKER_ID is missing: {}", list(missing)));
+    }
+    let repeated = holders.iter().filter(|(id, holders)| id.is_some() && holders.len() > 1);
+    let repeated: Vec<_> =
+        repeated.flat_map(|(_, holders)| holders).map(|process| format!("({process})")).collect();
+    if !repeated.is_empty() {
+        faults.push(format!("DMLC_WORKER_ID is repeated: {}", list(repeated)));
+    }
+    faults
+}

@@ -1,0 +1,214 @@
+//! The dialler's first steps on any connection: the proof of the job's token, and the test of large packets.
+
+use std::fmt;
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::time::Duration;
+
+use super::channel::{Channel, GREETING_BYTES, Patience, alien_of};
+use crate::base::config::{Prover, Token};
+use crate::base::sys::interfaces;
+use crate::wire::control::{Answer, Greeting, LinkRequest};
+use crate::wire::packet::Alien;
+
+/// More than a jumbo frame, so that the path must carry packets of the full size.
+const LARGE_ECHO_BYTES: usize = 15_000;
+/// How long the large echo may take at first, and on a connection that has just carried a small one.
+const LARGE_ECHO_WAITS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(4)];
+/// The longest answer of someone who has yet to prove the token.
+const UNPROVEN_BYTES: usize = 1 << 10;
+
+/// Why a connection is of no use.
+#[derive(Debug)]
+pub(crate) enum Rebuff {
+    /// The other end will not have this node, which the text calls "it".
+    Refused(String),
+    /// This node will not have the other end, which the text calls "it".
+    Unfit(String),
+    DropsLargePackets(String),
+    /// No connection came about in time.
+    Unreached(io::Error),
+    Failed(io::Error),
+}
+
+impl From<io::Error> for Rebuff {
+    fn from(cause: io::Error) -> Self {
+        match alien_of(&cause) {
+            Some(alien @ Alien::Version(_)) => Self::Unfit(alien.to_string()),
+            _ => Self::Failed(cause),
+        }
+    }
+}
+
+impl fmt::Display for Rebuff {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Refused(reason) => write!(f, "refused: {reason}"),
+            Self::Unfit(text) | Self::DropsLargePackets(text) => f.write_str(text),
+            Self::Failed(cause) if cause.kind() == ErrorKind::UnexpectedEof => {
+                f.write_str("it hung up without an answer")
+            }
+            Self::Unreached(cause) | Self::Failed(cause) => cause.fmt(f),
+        }
+    }
+}
+
+pub(crate) fn out_of_place() -> Rebuff {
+    Rebuff::Failed(io::Error::other("it sent a control message out of place"))
+}
+
+impl Channel {
+    fn hear(&mut self, limit: usize, patience: Patience<'_>) -> Result<Answer, Rebuff> {
+        match self.await_answer(limit, patience) {
+            Ok(Answer::Refused { reason }) => Err(Rebuff::Refused(reason)),
+            Ok(Answer::Retry { reason }) => Err(io::Error::new(ErrorKind::ConnectionAborted, reason).into()),
+            Err(cause) if cause.kind() == ErrorKind::TimedOut => Err(io::Error::new(
+                cause.kind(),
+                format!("it has accepted the connection, and gives {cause}"),
+            )
+            .into()),
+            other => Ok(other?),
+        }
+    }
+
+    /// Sends a greeting, and waits for an answer of up to `limit` bytes.
+    pub fn ask(
+        &mut self,
+        greeting: &Greeting,
+        limit: usize,
+        patience: Patience<'_>,
+    ) -> Result<Answer, Rebuff> {
+        self.send(greeting);
+        self.hear(limit, patience)
+    }
+
+    /// Proves the token, if there is one, and has the other end prove it. That end goes last, so that a stranger
+    /// who dials a node gets nothing to test guesses against.
+    pub fn prove(&mut self, token: Option<&Token>, patience: Patience<'_>) -> Result<(), Rebuff> {
+        let Some(token) = token else { return Ok(()) };
+        let own = crate::base::sys::nonce()?;
+        let Answer::Challenge(its) = self.ask(&Greeting::Knock(own), UNPROVEN_BYTES, patience)? else {
+            return Err(out_of_place());
+        };
+        match self.ask(
+            &Greeting::Proof(token.prove(Prover::Dialler, &[own, its])),
+            UNPROVEN_BYTES,
+            patience,
+        )? {
+            Answer::Proof(proof) if token.accepts(Prover::Listener, &[own, its], &proof) => Ok(()),
+            _ => Err(Rebuff::Unfit("it cannot prove that it knows this node's PS_JOB_TOKEN".into())),
+        }
+    }
+}
+
+/// Tries each address of a host until `open` succeeds there, or is refused.
+pub(crate) fn reach<T>(
+    host: &str,
+    port: u16,
+    open: impl Fn(SocketAddr) -> Result<T, Rebuff>,
+) -> Result<T, Rebuff> {
+    let unresolved = |cause| io::Error::other(format!("the name does not resolve ({cause})"));
+    let (mut misses, mut is_loopback) = (Vec::new(), true);
+    let mut drops_large_packets = false;
+    for address in (host, port).to_socket_addrs().map_err(unresolved)? {
+        let rebuff = match open(address) {
+            Err(rebuff @ (Rebuff::Failed(_) | Rebuff::Unreached(_) | Rebuff::DropsLargePackets(_))) => rebuff,
+            decided => return decided,
+        };
+        is_loopback &= address.ip().is_loopback()
+            && matches!(&rebuff, Rebuff::Failed(cause) if cause.raw_os_error().is_some());
+        drops_large_packets |= matches!(rebuff, Rebuff::DropsLargePackets(_));
+        let is_named = address.ip().to_string() != host;
+        misses.push(if is_named { format!("at {}: {rebuff}", address.ip()) } else { rebuff.to_string() });
+    }
+    let mut text = misses.join("; ");
+    if is_loopback {
+        text += &format!(
+            ". That is a loopback address, which leads only to this host or container. If the scheduler is elsewhere, \
+             give its address on a network that this host is on. This host has {}",
+            interfaces::listing()
+        );
+    }
+    Err(if drops_large_packets { Rebuff::DropsLargePackets(text) } else { io::Error::other(text).into() })
+}
+
+/// How to open TCP connections to one address.
+#[derive(Clone, Copy)]
+pub(crate) struct Approach<'a> {
+    pub address: SocketAddr,
+    pub source: Option<IpAddr>,
+    pub token: Option<&'a Token>,
+    pub connect_limit: Duration,
+    /// For each answer.
+    pub patience: Patience<'a>,
+}
+
+impl Approach<'_> {
+    fn within(&self, limit: Duration) -> Patience<'_> {
+        Patience { limit: Some(limit), ..self.patience }
+    }
+
+    pub fn open(&self) -> Result<Channel, Rebuff> {
+        let mut channel =
+            Channel::dial(self.address, self.source, self.within(self.connect_limit)).map_err(|cause| {
+                if cause.kind() == ErrorKind::TimedOut { Rebuff::Unreached(cause) } else { cause.into() }
+            })?;
+        channel.prove(self.token, self.patience)?;
+        Ok(channel)
+    }
+
+    /// Opens the flows of a request that follow its first. The other end keeps them until it accepts the link.
+    pub fn open_further(&self, request: &LinkRequest) -> Result<Vec<Channel>, Rebuff> {
+        let open = |index| {
+            let mut channel = self.open()?;
+            match channel.ask(&Greeting::Flow(request.flow(index)), GREETING_BYTES, self.patience)? {
+                Answer::Kept => Ok(channel),
+                _ => Err(out_of_place()),
+            }
+        };
+        let explain = |index: u8, rebuff| match rebuff {
+            Rebuff::Unreached(cause) => Rebuff::Unreached(io::Error::other(format!(
+                "flow {} of {} (PS_TCP_FLOWS) got {cause}",
+                index + 1,
+                request.flows
+            ))),
+            other => other,
+        };
+        (1..request.flows).map(|index| open(index).map_err(|rebuff| explain(index, rebuff))).collect()
+    }
+
+    /// Like `open`, once a large message has got there and back. A path that drops those lets a job start, and then
+    /// hangs it at its first tensor.
+    pub fn open_tested(&self) -> Result<Channel, Rebuff> {
+        let mut channel = self.open()?;
+        let Some((local, _)) = channel.addresses().filter(|_| !self.address.ip().is_loopback()) else {
+            return Ok(channel);
+        };
+        let echoes_large = |channel: &mut Channel, wait| match channel.ask(
+            &Greeting::Echo(vec![0; LARGE_ECHO_BYTES]),
+            GREETING_BYTES,
+            self.within(wait),
+        ) {
+            Ok(Answer::Echo(_)) => Ok(true),
+            Ok(_) => Err(out_of_place()),
+            Err(Rebuff::Failed(cause)) if cause.kind() == ErrorKind::TimedOut => Ok(false),
+            Err(rebuff) => Err(rebuff),
+        };
+        if echoes_large(&mut channel, LARGE_ECHO_WAITS[0])? {
+            return Ok(channel);
+        }
+        // The other end may just be busy, and then this takes as long. Or only that connection was at fault.
+        let mut channel = self.open()?;
+        channel.ask(&Greeting::Echo(Vec::new()), GREETING_BYTES, self.patience)?;
+        if echoes_large(&mut channel, LARGE_ECHO_WAITS[1])? {
+            return Ok(channel);
+        }
+        Err(Rebuff::DropsLargePackets(format!(
+            "the path between {} and {} drops large packets: a small message got there and back, and one of \
+             {LARGE_ECHO_BYTES} bytes did not. Give both ends the path's MTU (ip link set DEVICE mtu BYTES), or set \
+             net.ipv4.tcp_mtu_probing=1",
+            local.ip(),
+            self.address
+        )))
+    }
+}
