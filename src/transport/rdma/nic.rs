@@ -37,7 +37,7 @@ struct Slots {
     reserved: usize,
 }
 
-pub(crate) struct Nic {
+pub(super) struct Nic {
     /// Its place among the node's devices.
     pub index: usize,
     pub plan: Plan,
