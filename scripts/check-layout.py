@@ -122,7 +122,7 @@ def import_faults(modules: dict[Name, Module]) -> Iterator[str]:
 def impl_faults(modules: dict[Name, Module]) -> Iterator[str]:
     files = defaultdict(set)
     for module in modules.values():
-        for kind in re.findall(r"^impl(?:<.*?>)? (\w+)(?:<[^{]*>)?\s*(?:where[^{]*)?\{", module.text, re.M):
+        for kind in re.findall(r"^impl(?:<.*?>)? (?![^{]*\bfor )(\w+)[^{]*\{", module.text, re.M):
             if not re.search(rf"\b(struct|enum) {kind}\b", module.text):
                 files[kind].add(module.file)
     for kind, others in files.items():

@@ -3,35 +3,26 @@
 use super::{Pressure, Urgency};
 use crate::base::error::Result;
 use crate::base::id::NodeId;
-use crate::customer::Router;
 use crate::message::{Message, Payload};
-use crate::van::Van;
 use crate::wire::control::{Holder, Incarnation, Roster};
 use crate::wire::frame::{Meta, Stream};
 use crate::wire::status::{LinkInfo, Statistics};
 
-/// [`Van`] describes each method. Those with a default concern polling, credit and receipts, which a backend may lack.
-pub(crate) trait Backend: Send + Sync {
-    fn send(
-        &self,
-        from: &Router,
-        to: NodeId,
-        meta: Meta,
-        payload: Payload<'_>,
-        urgency: Urgency,
-    ) -> Result<()>;
+/// `Van` describes each method. Those with a default concern polling, credit and receipts, which a backend may lack.
+pub(crate) trait Backend<S>: Send + Sync {
+    fn send(&self, from: &S, to: NodeId, meta: Meta, payload: Payload<'_>, urgency: Urgency) -> Result<()>;
     fn incarnation(&self, id: NodeId) -> Incarnation;
-    fn renew(&self, router: &Router, peer: Holder);
+    fn renew(&self, sink: &S, peer: Holder);
 
     fn queued_bytes(&self) -> u64;
     fn queued_around(&self, priority: i32) -> (u64, u64);
     fn pressure(&self, peer: NodeId, meta: &Meta) -> Option<Pressure>;
 
-    fn send_fences(&self, router: &Router) -> Result<()>;
+    fn send_fences(&self, sink: &S) -> Result<()>;
     fn peers_owing_fences(&self) -> Vec<NodeId>;
     fn peers_with_backlog(&self) -> Vec<NodeId>;
     fn connected_peers(&self) -> Vec<NodeId>;
-    fn say_goodbye(&self, router: &Router, failure: Option<&str>);
+    fn say_goodbye(&self, sink: &S, failure: Option<&str>);
     fn stop(&self);
 
     fn movement(&self) -> u64;
@@ -41,14 +32,14 @@ pub(crate) trait Backend: Send + Sync {
     fn summary(&self) -> String;
     fn whereabouts(&self, peer: NodeId) -> String;
 
-    fn spin(&self, _router: &Router, _is_done: &dyn Fn() -> bool) -> bool {
+    fn spin(&self, _sink: &S, _is_done: &dyn Fn() -> bool) -> bool {
         false
     }
     fn expect_more(&self) {}
     fn expect_more_now(&self) {}
     fn expect_less(&self) {}
     fn rely_on_io_thread(&self) {}
-    fn count_handled(&self, _router: &Router, _request: &Message, _urgency: Urgency) {}
+    fn count_handled(&self, _sink: &S, _request: &Message, _urgency: Urgency) {}
     fn close_stream(&self, _stream: Stream) {}
     fn dropped_requests(&self, _peer: NodeId) -> usize {
         0
@@ -60,53 +51,9 @@ pub(crate) trait Backend: Send + Sync {
     fn may_be_sending(&self) -> bool {
         !self.peers_with_backlog().is_empty()
     }
-    fn ask_for_receipts(&self, _router: &Router) {}
-    fn forget_freed_gpu_memory(&self, _router: &Router) {}
+    fn ask_for_receipts(&self, _sink: &S) {}
+    fn forget_freed_gpu_memory(&self, _sink: &S) {}
     fn is_rdma(&self, _peer: NodeId) -> bool {
         false
-    }
-}
-
-/// Implements each method by the one of the same name.
-macro_rules! as_its_own {
-    ($(fn $name:ident($($argument:ident: $kind:ty),*) $(-> $result:ty)?;)+) => {$(
-        fn $name(&self, $($argument: $kind),*) $(-> $result)? {
-            Van::$name(self, $($argument),*)
-        }
-    )+};
-}
-
-impl Backend for Van {
-    as_its_own! {
-        fn send(from: &Router, to: NodeId, meta: Meta, payload: Payload<'_>, urgency: Urgency) -> Result<()>;
-        fn incarnation(id: NodeId) -> Incarnation;
-        fn renew(router: &Router, peer: Holder);
-        fn queued_bytes() -> u64;
-        fn queued_around(priority: i32) -> (u64, u64);
-        fn pressure(peer: NodeId, meta: &Meta) -> Option<Pressure>;
-        fn close_stream(stream: Stream);
-        fn dropped_requests(peer: NodeId) -> usize;
-        fn is_link_in_use() -> bool;
-        fn send_fences(router: &Router) -> Result<()>;
-        fn peers_owing_fences() -> Vec<NodeId>;
-        fn peers_with_backlog() -> Vec<NodeId>;
-        fn connected_peers() -> Vec<NodeId>;
-        fn say_goodbye(router: &Router, failure: Option<&str>);
-        fn stop();
-        fn movement() -> u64;
-        fn messages_sent() -> u64;
-        fn statistics() -> Statistics;
-        fn links(roster: &Roster) -> Vec<LinkInfo>;
-        fn summary() -> String;
-        fn whereabouts(peer: NodeId) -> String;
-        fn spin(router: &Router, is_done: &dyn Fn() -> bool) -> bool;
-        fn expect_more();
-        fn expect_more_now();
-        fn expect_less();
-        fn rely_on_io_thread();
-        fn count_handled(router: &Router, request: &Message, urgency: Urgency);
-        fn ask_for_receipts(router: &Router);
-        fn forget_freed_gpu_memory(router: &Router);
-        fn is_rdma(peer: NodeId) -> bool;
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::losses::Losses;
+use super::router::Router;
 use crate::backend::{Backend, check_size};
 use crate::base::config::Role;
 use crate::base::error::Result;
@@ -33,7 +34,7 @@ pub(crate) struct JobView {
     /// As it was then. Only the processes in its slots change.
     pub roster: Arc<Roster>,
     pub latest_roster: Mutex<Arc<Roster>>,
-    pub van: Arc<dyn Backend>,
+    pub van: Arc<dyn Backend<Router>>,
     pub max_message_bytes: u64,
     pub send_queue_bytes: u64,
     pub unclaimed_bytes: u64,

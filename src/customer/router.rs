@@ -84,7 +84,7 @@ impl Router {
         self.job_view.get()
     }
 
-    pub fn van(&self) -> Option<&dyn Backend> {
+    pub fn van(&self) -> Option<&dyn Backend<Router>> {
         self.job_view().map(|job_view| &*job_view.van)
     }
 
@@ -180,8 +180,9 @@ impl Router {
 
     /// Whether the process of this rank has left, and no other has taken its place.
     pub fn has_left(&self, id: NodeId) -> bool {
-        let is_gone =
-            |van: &dyn Backend| self.left.lock().contains(&Holder { id, incarnation: van.incarnation(id) });
+        let is_gone = |van: &dyn Backend<Router>| {
+            self.left.lock().contains(&Holder { id, incarnation: van.incarnation(id) })
+        };
         self.has_any_left.load(SeqCst) && self.van().is_some_and(is_gone)
     }
 }

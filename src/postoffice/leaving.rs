@@ -12,7 +12,7 @@ use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::id::{Group, NodeId};
 use crate::base::sync::wait_until;
 use crate::base::{reclaim, sync};
-use crate::customer::JobView;
+use crate::customer::{JobView, Router};
 use crate::diag::log::list;
 use crate::wire::control::ToScheduler;
 
@@ -41,7 +41,7 @@ impl Watchdog {
         Self { movement: 0, looked: Instant::now(), stuck_for: Duration::ZERO }
     }
 
-    fn look(&mut self, van: &dyn Backend) -> Duration {
+    fn look(&mut self, van: &dyn Backend<Router>) -> Duration {
         let (movement, now) = (van.movement(), Instant::now());
         if movement == self.movement && van.is_link_in_use() {
             // A longer step means that the whole process was stopped.
@@ -143,7 +143,7 @@ impl<W: Way> Office<W> {
 
     /// Waits until all that is queued has been sent, for as long as the peers live. One that dies or falls silent fails
     /// the job, which ends the wait. One that leaves without taking this node's requests fails the job too.
-    fn send_backlog(self: &Arc<Self>, van: &dyn Backend, mut awaited: BTreeSet<NodeId>) {
+    fn send_backlog(self: &Arc<Self>, van: &dyn Backend<Router>, mut awaited: BTreeSet<NodeId>) {
         let (router, mut watchdog) = (&*self.router, Watchdog::new());
         self.wait_for_peers("leaving, and waiting for the CUDA events of messages to", None, || {
             router.gate.peers(true)

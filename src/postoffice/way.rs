@@ -60,7 +60,7 @@ pub(crate) trait Way: Sized + Send + Sync + 'static {
     fn redial(office: &Arc<Office<Self>>, state: &mut State<Self>);
 
     /// Makes what will carry the messages of the node with this place.
-    fn backend(office: &Office<Self>, own: Holder, roster: &Roster) -> Result<Arc<dyn Backend>>;
+    fn backend(office: &Office<Self>, own: Holder, roster: &Roster) -> Result<Arc<dyn Backend<Router>>>;
 
     /// Begins the links that the node has from the start.
     fn link_up(office: &Arc<Office<Self>>, state: &mut State<Self>, job_view: &JobView) -> Result<()>;

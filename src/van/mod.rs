@@ -1,6 +1,7 @@
 //! Links to peers: ordered, flow-controlled messages over any transport.
 
 mod arrivals;
+mod backend;
 mod backoff;
 mod batch;
 mod bodies;

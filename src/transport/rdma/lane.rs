@@ -47,7 +47,7 @@ struct Queue {
 }
 
 pub(crate) struct Lane {
-    pub(crate) nic: Arc<Nic>,
+    pub(super) nic: Arc<Nic>,
     port: u8,
     gid_index: u8,
     depth: usize,
@@ -67,7 +67,7 @@ fn timeout_of(config: &Config) -> u8 {
 }
 
 impl Lane {
-    pub(crate) fn new(nic: &Arc<Nic>, port: &Port, gid: &Gid, config: &Config) -> io::Result<Self> {
+    pub(super) fn new(nic: &Arc<Nic>, port: &Port, gid: &Gid, config: &Config) -> io::Result<Self> {
         let (mut depth, device) = (nic.plan.send_depth, &nic.domain.device);
         let pair = loop {
             match QueuePair::new(&nic.completions, &nic.receives, port.number, depth) {

@@ -142,7 +142,7 @@ impl Way for Native {
         office.redial_scheduler(state);
     }
 
-    fn backend(office: &Office, own: Holder, roster: &Roster) -> Result<Arc<dyn Backend>> {
+    fn backend(office: &Office, own: Holder, roster: &Roster) -> Result<Arc<dyn Backend<Router>>> {
         let system = |cause: io::Error| Error::system("set up the links", cause);
         let (config, same_host) = (&office.config, office.way.offer.lock().same_host);
         let connector = Connector::new(config.clone(), roster.job, own, same_host, office.fixed_address)

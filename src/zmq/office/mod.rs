@@ -156,7 +156,7 @@ impl Way for Zmq {
 
     fn redial(_: &Arc<Office>, _: &mut State) {}
 
-    fn backend(office: &Office, _: Holder, _: &Roster) -> Result<Arc<dyn Backend>> {
+    fn backend(office: &Office, _: Holder, _: &Roster) -> Result<Arc<dyn Backend<Router>>> {
         Ok(office.way.van.clone())
     }
 

@@ -338,7 +338,7 @@ impl Van {
     }
 }
 
-impl Backend for Van {
+impl Backend<Router> for Van {
     fn send(&self, from: &Router, to: NodeId, meta: Meta, payload: Payload<'_>, _: Urgency) -> Result<()> {
         if meta.error && self.make_of(to) == Make::Stock {
             // A stock node would take a rejection for success.
