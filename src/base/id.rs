@@ -9,6 +9,12 @@ use super::config::Role;
 
 const FIRST_RANKED_ID: u32 = 8;
 
+/// A connection that the scheduler has accepted. Later ones have larger numbers, and a member keeps the id of the
+/// connection on which it joined.
+pub(crate) type ConnectionId = u64;
+/// Stands for the member on the scheduler's own node, which needs no connection.
+pub(crate) const LOCAL: ConnectionId = 0;
+
 /// A node's id: 1 for the scheduler, `8 + 2 * rank` for a server and `9 + 2 * rank` for a worker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, BorshSerialize, BorshDeserialize)]
 pub struct NodeId(u32);

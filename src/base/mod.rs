@@ -1,13 +1,16 @@
 //! What every layer uses: settings, ids, errors, locks, and the calls to the system.
 
 pub(crate) mod config;
+pub(crate) mod disconnection;
 pub(crate) mod error;
 pub(crate) mod id;
 pub(crate) mod latest;
+pub(crate) mod pacing;
 pub(crate) mod queue;
 pub(crate) mod reclaim;
 pub(crate) mod sync;
 pub(crate) mod sys;
+pub(crate) mod text;
 
 /// Gives a property test the same cases on every run, so that a failure is never a matter of luck.
 #[cfg(test)]

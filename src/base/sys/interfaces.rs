@@ -8,7 +8,7 @@ use nix::ifaddrs::getifaddrs;
 use nix::net::if_::InterfaceFlags;
 
 use super::altname::main_name_of;
-use crate::diag::log::list;
+use crate::base::text::list;
 
 /// One address of an interface that is up.
 #[derive(Clone, Debug)]

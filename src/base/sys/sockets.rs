@@ -1,10 +1,56 @@
-//! The addresses and options of TCP sockets.
+//! Making stream sockets and reading from them, and their addresses and options.
 
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, IoSliceMut, Read};
 use std::net::SocketAddr;
+use std::os::fd::AsFd;
 use std::time::Duration;
 
-use socket2::{SockAddr, Socket, TcpKeepalive};
+use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
+use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
+
+use super::{Guarded, naming_the_limit, reserve_standard_descriptors};
+
+/// A non-blocking stream socket.
+#[allow(dead_code)]
+pub(crate) fn new_socket(domain: Domain) -> io::Result<Guarded<Socket>> {
+    reserve_standard_descriptors();
+    Socket::new(domain, Type::STREAM.nonblocking(), None).map(Guarded::new).map_err(naming_the_limit)
+}
+
+/// The pid of the process at the other end of a Unix socket, if it belongs to this user.
+#[allow(dead_code)]
+pub(crate) fn own_users_pid(socket: &impl AsFd) -> io::Result<libc::pid_t> {
+    let (peer, own) = (getsockopt(socket, PeerCredentials)?, nix::unistd::geteuid().as_raw());
+    if peer.uid() != own {
+        return Err(io::Error::other(format!(
+            "one end runs as user {} and the other as user {own}",
+            peer.uid()
+        )));
+    }
+    Ok(peer.pid())
+}
+
+/// Turns "try again" into no bytes.
+#[inline]
+pub(crate) fn without_blocking(result: io::Result<usize>) -> io::Result<usize> {
+    match result {
+        Err(cause) if matches!(cause.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => Ok(0),
+        other => other,
+    }
+}
+
+/// Reads what has arrived, which may be nothing. The end of the stream is an error.
+#[allow(dead_code)]
+pub(crate) fn read_some(mut socket: &Socket, slices: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
+    let read = match slices {
+        [only] => socket.read(only),
+        _ => socket.read_vectored(slices),
+    };
+    match read {
+        Ok(0) => Err(ErrorKind::UnexpectedEof.into()),
+        other => without_blocking(other),
+    }
+}
 
 /// Sets up a TCP socket for control messages. A listener passes this on to the connections that it accepts.
 pub(crate) fn tune_tcp(socket: &Socket) -> io::Result<()> {

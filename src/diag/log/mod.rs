@@ -12,6 +12,8 @@ use std::time::Duration;
 use self::writer::Writer;
 use crate::base::sys::Birth;
 
+pub(crate) use crate::base::text::{list, seconds};
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Severity {
     Info,
@@ -125,23 +127,5 @@ impl Throttle {
             0 => log.warn(text),
             more => log.warn(format_args!("{text} ({more} more are not shown)")),
         }
-    }
-}
-
-/// A duration as messages show it.
-pub(crate) fn seconds(duration: Duration) -> String {
-    let digits = usize::from(duration < Duration::from_secs(10));
-    format!("{:.digits$} s", duration.as_secs_f64())
-}
-
-/// Joins names for a message, counting those beyond the first few.
-pub(crate) fn list(names: impl IntoIterator<Item = impl Display>) -> String {
-    const SHOWN: usize = 8;
-    let mut names = names.into_iter();
-    let shown = names.by_ref().take(SHOWN).map(|name| name.to_string()).collect::<Vec<_>>().join(", ");
-    match names.count() {
-        0 if shown.is_empty() => "none".into(),
-        0 => shown,
-        more => format!("{shown} and {more} more"),
     }
 }

@@ -4,11 +4,9 @@
 //! Times are durations since any fixed moment.
 
 mod barriers;
-mod disconnection;
 #[cfg(test)]
 mod large_jobs;
 mod member;
-mod pacing;
 mod ranks;
 mod roster;
 mod scheduler;
@@ -23,10 +21,11 @@ use std::time::Duration;
 use crate::base::config::Config;
 
 #[cfg(feature = "zmq")]
-pub(crate) use disconnection::{Disconnection, reconnect_limit};
+pub(crate) use crate::base::disconnection::{Disconnection, reconnect_limit};
+pub(crate) use crate::base::id::{ConnectionId as Connection, LOCAL};
+pub(crate) use crate::base::pacing::{Pacing, has_passed};
 pub(crate) use member::{Effect, Member};
-pub(crate) use pacing::Pacing;
-pub(crate) use scheduler::{Connection, LOCAL, Output, Scheduler};
+pub(crate) use scheduler::{Output, Scheduler};
 
 /// Often enough that no limit is missed by much, and that one late heartbeat is not a death.
 fn heartbeat_of(config: &Config) -> Duration {
@@ -50,10 +49,6 @@ impl PauseDetector {
     fn pause_before(&mut self, now: Duration, heartbeat: Duration) -> Duration {
         (now - std::mem::replace(&mut self.last_tick, now)).saturating_sub(2 * heartbeat)
     }
-}
-
-pub(crate) fn has_passed(limit: Option<Duration>, waited: Duration) -> bool {
-    limit.is_some_and(|limit| waited >= limit)
 }
 
 /// The silence that reports of stalls mention. One late heartbeat is less.

@@ -22,18 +22,13 @@ use self::stalls::Findings;
 use self::standstill::Standstill;
 use self::status::Survey;
 use super::barriers::{Barriers, Entry};
-use super::disconnection::Disconnection;
 use super::ranks::Applicant;
 use super::session::Session;
-use super::{Pacing, PauseDetector, heartbeat_of};
+use super::{Connection, LOCAL, Pacing, PauseDetector, heartbeat_of};
 use crate::base::config::{Config, Role};
+use crate::base::disconnection::Disconnection;
 use crate::base::id::{Group, NodeId};
 use crate::wire::control::{Activity, Answer, ControlMessage, Join, Process, Roster, ToMember, ToScheduler};
-
-/// Names a member by the connection on which it has joined. Later ones have larger numbers.
-pub(crate) type Connection = u64;
-/// The member on the scheduler's own node.
-pub(crate) const LOCAL: Connection = 0;
 
 /// What the scheduler's node must do.
 #[derive(Debug)]

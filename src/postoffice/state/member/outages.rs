@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::{Effect, Member, Phase};
+use crate::base::disconnection::Disconnection;
 use crate::base::id::NodeId;
 use crate::diag::log::seconds;
-use crate::postoffice::state::disconnection::Disconnection;
 use crate::postoffice::state::{Pacing, has_passed};
 use crate::wire::control::{Holder, ToScheduler};
 

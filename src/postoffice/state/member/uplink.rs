@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::{Effect, Member, Phase};
 use crate::base::config::Role;
+use crate::base::disconnection::{Disconnection, loss_by_timeout, reconnect_limit};
 use crate::base::id::NodeId;
 use crate::diag::log::seconds;
-use crate::postoffice::state::disconnection::{Disconnection, loss_by_timeout, reconnect_limit};
 use crate::postoffice::state::session::Session;
 use crate::postoffice::state::{has_passed, notable_silence};
 use crate::wire::control::{ControlMessage, ToMember, ToScheduler};
@@ -208,8 +208,7 @@ impl Member {
         let closed = self.uplink.closed.as_ref();
         let deadlines = [
             self.config.peer_timeout.map(|timeout| self.uplink.last_heard + timeout),
-            closed.zip(self.config.reconnect_timeout).map(|(closed, limit)| closed.since + limit),
-            closed.map(|closed| closed.next_check(self.pauses.last_tick)),
+            closed.map(|closed| closed.due(&self.config, self.pauses.last_tick)),
             self.end_of_try(),
         ];
         deadlines.into_iter().flatten().min().filter(|_| self.watches_scheduler())

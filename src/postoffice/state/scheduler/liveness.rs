@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use super::{Connection, LOCAL, Output, Peer, Phase, Scheduler, Standing};
+use crate::base::disconnection::{Disconnection, loss_by_timeout, reconnect_limit};
 use crate::base::id::NodeId;
 use crate::diag::log::{list, seconds};
-use crate::postoffice::state::disconnection::{Disconnection, loss_by_timeout, reconnect_limit};
 use crate::postoffice::state::notable_silence;
 use crate::wire::control::{Answer, Holder, ToMember};
 
@@ -117,8 +117,7 @@ impl Scheduler {
             }
             let deadlines = [
                 config.peer_timeout.map(|timeout| peer.last_heard + timeout),
-                closed.zip(config.reconnect_timeout).map(|(closed, limit)| closed.since + limit),
-                closed.map(|closed| closed.next_check(now)),
+                closed.map(|closed| closed.due(config, now)),
             ];
             self.due = deadlines.into_iter().flatten().fold(self.due, Duration::min);
         }

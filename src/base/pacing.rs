@@ -1,4 +1,4 @@
-//! When a wait is reported.
+//! When a wait is reported, and when it is over.
 
 use std::time::Duration;
 
@@ -11,7 +11,8 @@ pub(crate) struct Pacing {
 }
 
 impl Pacing {
-    pub(super) fn next(self, first: Duration) -> Duration {
+    /// The length at which the wait is next reported, if its first report is due at `first`.
+    pub fn next(self, first: Duration) -> Duration {
         first.max(self.reported + self.reported.min(LONGEST_REPORT_GAP.max(first)))
     }
 
@@ -26,4 +27,9 @@ impl Pacing {
         }
         is_due
     }
+}
+
+/// Whether a wait has reached its limit. `None` is no limit.
+pub(crate) fn has_passed(limit: Option<Duration>, waited: Duration) -> bool {
+    limit.is_some_and(|limit| waited >= limit)
 }

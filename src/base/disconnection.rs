@@ -5,9 +5,9 @@
 
 use std::time::Duration;
 
-use super::has_passed;
-use crate::base::config::Config;
-use crate::diag::log::seconds;
+use super::config::Config;
+use super::pacing::has_passed;
+use super::text::seconds;
 
 /// How often the kernel is asked. The first time is late enough for the peer's last words to have been read, and leaves
 /// most of a second for the news to spread.
@@ -38,6 +38,13 @@ impl Disconnection {
         !self.has_ended() && now >= self.since + CHECK_INTERVAL
     }
 
+    /// When the wait for a new connection next needs a look: to ask the kernel, or to give the other end up.
+    pub fn due(&self, config: &Config, last_tick: Duration) -> Duration {
+        let check = self.next_check(last_tick);
+        config.reconnect_timeout.map_or(check, |limit| check.min(self.since + limit))
+    }
+
+    /// When the kernel is next to be asked about the other end.
     pub fn next_check(&self, last_tick: Duration) -> Duration {
         let first = self.since + CHECK_INTERVAL;
         if last_tick < first { first } else { last_tick + CHECK_INTERVAL }
@@ -87,7 +94,7 @@ impl Disconnection {
 }
 
 /// Why the other end of a control connection is given up, if that is due.
-pub(super) fn loss_by_timeout(
+pub(crate) fn loss_by_timeout(
     config: &Config,
     closed: Option<&Disconnection>,
     silence: Duration,
