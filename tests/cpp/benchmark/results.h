@@ -77,14 +77,16 @@ struct Results {
   /// The first wrong byte.
   std::string fault;
 
-  /// The link with the lowest median. Null if none has been measured.
+  /// The link with the lowest median. Null unless at least two have been measured.
   const LinkResult* SlowestLink() const {
     const LinkResult* slowest = nullptr;
+    int measured = 0;
     for (const LinkResult& link : links) {
       if (link.gbps.samples == 0) continue;
+      ++measured;
       if (slowest == nullptr || link.gbps.median < slowest->gbps.median) slowest = &link;
     }
-    return slowest;
+    return measured > 1 ? slowest : nullptr;
   }
 
   /// A run that was interrupted before its first counted round has shown nothing.
