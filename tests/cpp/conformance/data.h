@@ -26,43 +26,16 @@ constexpr int kLarge = (3 << 19) + 8;
 constexpr int kSizes[] = {kSmall, kMedium, kLarge};
 
 /// Bytes that depend on the seed and on their offset.
-inline Bytes Pattern(size_t size, uint64_t seed) {
-  Bytes bytes(size + 8);
-  for (size_t offset = 0; offset < size; offset += 8) {
-    const uint64_t product = ((seed + 1) * 0x1'0000'01B3 + offset) * 0x9E37'79B9'7F4A'7C15;
-    const uint64_t word = product ^ (product >> 29);
-    std::memcpy(bytes.data() + offset, &word, 8);
-  }
-  return bytes.segment(0, size);
-}
+Bytes Pattern(size_t size, uint64_t seed);
 
-inline Bytes Concatenated(const std::vector<Bytes>& parts) {
-  Bytes whole;
-  for (const Bytes& part : parts) whole.append(part);
-  return whole;
-}
+Bytes Concatenated(const std::vector<Bytes>& parts);
 
-inline Pairs PairsOf(const Keys& keys, const Bytes& vals, const Lens& lens = {}) {
-  Pairs pairs;
-  pairs.keys = keys;
-  pairs.vals = vals;
-  pairs.lens = lens;
-  return pairs;
-}
+Pairs PairsOf(const Keys& keys, const Bytes& vals, const Lens& lens = {});
 
 /// A view of fresh pages. They are never unmapped, so that nothing else can get their addresses.
-inline Bytes Pages(size_t size) {
-  void* start =
-      mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  EXPECT(start != MAP_FAILED);
-  return {static_cast<char*>(start), size};
-}
+Bytes Pages(size_t size);
 
-inline Bytes PagesHolding(const Bytes& content) {
-  Bytes pages = Pages(content.size());
-  std::memcpy(pages.data(), content.data(), content.size());
-  return pages;
-}
+Bytes PagesHolding(const Bytes& content);
 
 /// From now on, touching these pages is a crash or a failed system call.
 inline void Forbid(const Bytes& pages) { EXPECT_EQ(mprotect(pages.data(), pages.size(), PROT_NONE), 0); }
