@@ -7,9 +7,12 @@
 # make benchmark       run a local job and print its goodput
 # make benchmark-byteps   BytePS's step time with this library, and with the ps-lite that it bundles
 # make curves          measure goodput against message size, and draw build/curves/goodput.svg
-# make test            every test but those from test-scale to test-gpu below, and of test-dist
-# make test-byteps     the tests of BytePS from PyPI alone
-# make test-rdma       the tests that need an RDMA device alone, in a virtual machine if the host has none
+# make test            the suite that a contributor runs
+# make test-all        `test`, and then the next four
+# make test-packaging  the tests of the headers, the libraries and the ways to build them into a project
+# make test-gpu-kit    the tests of the kit of `gpu-kit`, on the double of CUDA's driver
+# make test-byteps     the tests with BytePS and MXNet from PyPI
+# make test-rdma       the tests that need an RDMA device, in a virtual machine if the host has none
 # make test-rdma-exhaustive   the same, with every test also as ordinary users and with GPU values
 # make test-scale      the tests with many nodes, keys and bytes
 # make test-chaos      500 jobs with a kill, a freeze or a cut at a random moment. SEEDS=7 or SEEDS=0-99 picks some
@@ -18,10 +21,9 @@
 # make fuzz            every decoder under cargo-fuzz, for FUZZ_SECONDS (30) each
 # make test-gpu        the tests of GPU memory and its speeds, on a real GPU. Without cargo, from a kit built elsewhere
 # make gpu-kit         that kit, in build/gpu-kit: a folder whose run.sh needs only the GPU's driver
-# make test-gpu-kit    the tests of the kit itself alone, on the double of the driver
-# make test-dist       the tests of those archives, also an optimised build with the oldest Rust
+# make test-dist       the tests of the archives of `dist`, also an optimised build with the oldest Rust
 # make test-programs   the C++ programs that the tests run
-# make check           formatting, lints, and that include/ps/c_api.h is current
+# make check           formatting, lints, the layout of src, and that include/ps/c_api.h is current
 # make format          reformat the Rust and C++ sources
 # make header          write include/ps/c_api.h afresh
 # make clean           remove what make built
@@ -38,18 +40,20 @@ CARGO ?= cargo
 CARGO_TARGET_DIR ?= target
 # Compilers or linters at once in `benchmark`, `test` and `check`, unless make was given -j.
 JOBS ?= 2
-# More targets for `test` to make while its tests wait.
+# More targets for `test-all` to make while its tests wait.
 BESIDE_TESTS ?=
 
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:
 .SUFFIXES:
-.PHONY: all ps benchmark test beside-tests build-cargo-tests test-cargo header clean FORCE
+.PHONY: all ps benchmark header clean FORCE
 
 # Cargo, and any make that a test runs, would warn about a job server that they cannot reach.
 # The flags and PROFILE are not for libzmq, which cargo would compile again whenever they change.
-RUN_CARGO = env -u MAKEFLAGS -u MFLAGS -u CPPFLAGS -u CXXFLAGS -u PROFILE $(CARGO)
-CARGO_OPTIONS = --locked $(FEATURES)
+CARGO_ENV = env -u MAKEFLAGS -u MFLAGS -u CPPFLAGS -u CXXFLAGS -u PROFILE
+RUN_CARGO = $(CARGO_ENV) $(CARGO)
+# A target that uses these options has `libzmq` as a prerequisite.
+CARGO_OPTIONS = --locked $(FEATURES) $(LIBZMQ_CONFIG:%=--config %)
 CARGO_TEST = $(RUN_CARGO) test $(CARGO_OPTIONS)
 IN_PARALLEL = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
 HEADERS := $(sort $(shell find include -name '*.h'))
@@ -59,7 +63,10 @@ HEADERS := $(sort $(shell find include -name '*.h'))
 remember = @mkdir -p $(@D); text='$(subst ','\'',$(1))'; \
   [ "$$text" = "$$(cat $@ 2>/dev/null)" ] || printf '%s\n' "$$text" >$@
 
-include make/ps.mk make/library.mk make/tool.mk make/programs.mk make/byteps.mk make/examples.mk \
+# A recipe's line that names the step, for a make that hides its commands.
+progress = $(if $(SHOW_PROGRESS),@echo '$(1)')
+
+include make/ps.mk make/library.mk make/tool.mk make/programs.mk make/test.mk make/byteps.mk make/examples.mk \
   make/install.mk make/dist.mk make/lint.mk make/rdma.mk make/gpu.mk make/abuse.mk make/curves.mk \
   make/fuzz.mk make/sanitizers.mk
 
@@ -69,34 +76,11 @@ ps: build/libps.a
 
 benchmark:
 	@scripts/setup.sh build
-	@$(MAKE) $(IN_PARALLEL) libs tests/test_benchmark
-	tests/test_benchmark
-
-test:
-	@scripts/setup.sh test
-	@scripts/setup.sh byteps
-	@$(MAKE) $(IN_PARALLEL) all test-programs $(LIBZMQ_CONFIG)
-	@$(MAKE) --no-print-directory build-cargo-tests $(LEND_LIBZMQ)
-	@$(MAKE) $(IN_PARALLEL) test-cargo beside-tests BESIDE_TESTS=build-byteps $(LEND_LIBZMQ)
-	@$(MAKE) --no-print-directory test-gpu-kit $(LEND_LIBZMQ)
-	@$(MAKE) $(IN_PARALLEL) test-byteps $(if $(BESIDE_TESTS),beside-tests) $(LEND_LIBZMQ)
-	@$(MAKE) --no-print-directory test-rdma $(LEND_LIBZMQ)
-
-# At the lowest priority, so that it gets only the time in which the tests sleep.
-beside-tests:
-	@nice -n 19 $(MAKE) --no-print-directory $(BESIDE_TESTS)
-
-build-cargo-tests:
-	$(CARGO_TEST) --no-run
-
-# Many tests mostly wait for a timer.
-test-cargo: export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) + 2)))
-test-cargo:
-	$(CARGO_TEST)
-	$(RUN_CARGO) test --locked --no-default-features --features loom-models --lib loom
+	@$(MAKE) $(IN_PARALLEL) --silent SHOW_PROGRESS=1 libs tests/test_benchmark
+	@tests/test_benchmark
 
 header:
-	UPDATE_C_HEADER=1 $(CARGO_TEST) --test c_header
+	UPDATE_C_HEADER=1 $(RUN_CARGO) check --locked --lib --no-default-features --features c-header
 
 clean:
 	rm -rf build deps tests/test_benchmark '$(RUST_TARGET_DIR)'

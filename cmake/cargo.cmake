@@ -43,7 +43,8 @@ function(pslite_build_with_cargo archive)
   file(GLOB_RECURSE names ${watch} RELATIVE "${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/src/*.rs")
   list(FILTER names EXCLUDE REGEX "^src/bin/")
   set(sources "")
-  foreach(name ${names} Cargo.toml Cargo.lock .cargo/config.toml scripts/build-library.sh scripts/seal-archive.sh)
+  foreach(name ${names} Cargo.toml Cargo.lock build.rs .cargo/config.toml scripts/build-library.sh
+      scripts/seal-archive.sh)
     list(APPEND sources "${PROJECT_SOURCE_DIR}/${name}")
   endforeach()
 

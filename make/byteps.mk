@@ -7,11 +7,12 @@ BYTEPS_ARCHIVE := $(BYTEPS)/byteps-0.2.5.post15.tar.gz
 BYTEPS_STAND_INS := $(wildcard tests/byteps/no_gpu/include/*.h)
 BYTEPS_RECIPE := $(BYTEPS_ARCHIVE) $(BYTEPS_STAND_INS) tests/byteps/build.sh tests/byteps/compile.sh
 # Spares the make that BytePS runs from compiling again. It still makes the two archives that BytePS links.
-BYTEPS_CARRIED = $(addprefix $(RUST_OUT)/,stamp libpslite_rs.a libpslite_rs.so) $(TOOL_OUT)/stamp $(TOOL) build/obj
+BYTEPS_CARRIED = $(addprefix $(RUST_OUT)/,stamp libpslite_rs.a libpslite_rs.so) $(TOOL_OUT)/stamp $(TOOL) \
+  build/obj/rust.settings build/obj/cxx.settings build/obj/benchmark
 BYTEPS_TESTED := $(BYTEPS)/ours/stamp $(BYTEPS)/bundled-quick/stamp build/tests/kvstore
 
 .PHONY: build-byteps test-byteps benchmark-byteps
-# setup.py uses one core for minutes, so `test` has it build beside the other tests.
+# setup.py uses one core for minutes, so `test-all` has it build beside other tests.
 build-byteps:
 	@if tests/byteps/find-python.sh >/dev/null; then $(MAKE) --no-print-directory $(BYTEPS_TESTED); fi
 
@@ -55,9 +56,7 @@ $(BYTEPS)/bundled-quick/stamp: $(BYTEPS_RECIPE) tests/byteps/quick-ps-lite.sh | 
 	tests/byteps/build.sh $(BYTEPS_PYTHON) $(BYTEPS_ARCHIVE) $(@D) bundled-quick
 	@touch $@
 
-build/obj/kvstore.o: tests/cpp/kvstore.cc $(HEADERS) build/obj/cxx.settings
-	$(CXX) $(DIALECT) -Iinclude $(CPPFLAGS) $(CXXFLAGS) -O0 -pthread -c $< -o $@
-
+build/obj/kvstore.o: COMPILE += -O0
 build/tests/kvstore: build/obj/kvstore.o build/libpslite_rs.a
 	@mkdir -p $(@D)
 	$(CXX) $(CXXFLAGS) $(LDFLAGS) $^ -pthread -ldl -o $@

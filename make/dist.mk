@@ -49,6 +49,6 @@ dist-binary: dist-sysroot dist-source dist-library build/pslite
 	$(DIST_ENV) scripts/pack-binary.sh '$(DIST_DIR)/$(DIST_NAME).tar.gz' $(VERSION) $(USE_ZMQ) $(DIST_LIBRARY) \
 	  build/obj/portable.so build/obj/portable-pslite '$(DIST_DIR)/$(DIST_NAME)-linux-$(MACHINE).tar.gz'
 
-test-dist:
-	@scripts/setup.sh test
+test-dist: libzmq
+	@scripts/setup.sh packaging
 	$(CARGO_TEST) --test packaging dist:: -- --include-ignored

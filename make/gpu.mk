@@ -25,7 +25,7 @@ gpu-kit:
 	@$(MAKE) $(IN_PARALLEL) PROFILE=release pack-gpu-kit
 
 # Cargo names a test's program only in its messages.
-pack-gpu-kit: $(KIT_PROGRAMS) $(KIT_OBJ)/libcuda.so $(KIT_PRELOADS:%=$(KIT_OBJ)/%) build/pslite
+pack-gpu-kit: $(KIT_PROGRAMS) $(KIT_OBJ)/libcuda.so $(KIT_PRELOADS:%=$(KIT_OBJ)/%) build/pslite libzmq
 	$(CARGO_TEST) --no-run --test conformance --message-format json-render-diagnostics >$(KIT_OBJ)/cargo.json
 	scripts/pack-gpu-kit.sh '$(GPU_KIT)' build/pslite tests/test_benchmark=$(KIT_OBJ)/benchmark \
 	  build/tests/cuda/libcuda.so=$(KIT_OBJ)/libcuda.so \
@@ -33,23 +33,23 @@ pack-gpu-kit: $(KIT_PROGRAMS) $(KIT_OBJ)/libcuda.so $(KIT_PRELOADS:%=$(KIT_OBJ)/
 	  "conformance-tests=$$(sed -n 's/.*"executable":"\([^"]*\)".*/\1/p' $(KIT_OBJ)/cargo.json)"
 
 # A kit of its own, from the library that the other tests use, so that none is built twice.
-test-gpu-kit:
+test-gpu-kit: libzmq
 	@$(MAKE) $(IN_PARALLEL) GPU_KIT=build/tests/gpu-kit pack-gpu-kit build/tests/cuda/libcuda.so
 	$(CARGO_TEST) --test benchmark -- --ignored gpu_kit::
 
-$(KIT_PROGRAMS): $(KIT_OBJ)/%: build/obj/%.o build/libpslite_rs.a make/gpu.mk
-	@mkdir -p $(@D)
-	$(KIT_LINK) $< build/libpslite_rs.a -pthread -ldl -o $@
+$(KIT_OBJ)/benchmark: $(BENCHMARK_OBJECTS)
+$(KIT_OBJ)/conformance: $(CONFORMANCE_OBJECTS)
+$(KIT_OBJ)/allocations: build/obj/allocations.o
+$(KIT_OBJ)/gpu_copies: build/obj/benchmark/copies/gpu_copies.o
 
-$(KIT_OBJ)/libcuda.so: build/obj/gpu/double.o make/gpu.mk
+$(KIT_PROGRAMS): build/libpslite_rs.a make/gpu.mk
 	@mkdir -p $(@D)
-	$(KIT_LINK) -shared -Wl,-soname,libcuda.so.1,-z,nodelete,--exclude-libs,ALL $< -pthread -o $@
+	$(KIT_LINK) $(filter %.o,$^) build/libpslite_rs.a -pthread -ldl -o $@
+
+$(KIT_OBJ)/libcuda.so: $(DOUBLE_OBJECTS) make/gpu.mk
+	@mkdir -p $(@D)
+	$(KIT_LINK) -shared -Wl,-soname,libcuda.so.1,-z,nodelete,--exclude-libs,ALL $(DOUBLE_OBJECTS) -pthread -o $@
 
 $(KIT_OBJ)/%_verbs.so: tests/cpp/conformance/preload/%_verbs.cc build/tests/%_verbs.so make/gpu.mk
 	@mkdir -p $(@D)
 	$(KIT_LINK) $(DIALECT) -shared -fPIC -Wl,--exclude-libs,ALL $< -ldl -o $@
-
-build/obj/gpu_copies.o: tests/cpp/benchmark/copies/gpu_copies.cc build/obj/cxx.settings
-	$(CXX) $(DIALECT) -Iinclude $(CPPFLAGS) $(CXXFLAGS) -pthread -MMD -MP -c $< -o $@
-
--include build/obj/gpu_copies.d

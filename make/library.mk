@@ -11,14 +11,15 @@ FEATURES := $(if $(filter 0,$(USE_ZMQ)),--no-default-features)
 # A folder of its own: a plain `cargo build` writes libraries of the same names, without LTO.
 RUST_TARGET_DIR := $(CARGO_TARGET_DIR)/make
 RUST_OUT := $(RUST_TARGET_DIR)/$(patsubst dev,debug,$(PROFILE))
-RUST_SOURCES := Cargo.toml Cargo.lock .cargo/config.toml $(shell find src -name '*.rs' -not -path 'src/bin/*')
+RUST_SOURCES := Cargo.toml Cargo.lock build.rs .cargo/config.toml \
+  $(shell find src -name '*.rs' -not -path 'src/bin/*')
 # The number changes only if a program linked against an older release would break.
 SONAME := libpslite_rs.so.0
 # Threads, fork handlers and the exit hook point into the library, so `dlclose` must not unmap it. These are
 # not in a build script, because cargo would pass them on to the shared libraries of dependent crates.
 SHARED_FLAGS := -Wl,-soname,$(SONAME),-z,nodelete
 
-.PHONY: libs
+.PHONY: libs libzmq
 libs: build/libpslite_rs.a build/libpslite_rs.so build/$(SONAME) build/libps.a deps/lib/libzmq.a
 
 ifeq ($(wildcard Cargo.toml),)
@@ -45,6 +46,7 @@ build/obj/rust.settings: FORCE
 $(RUST_OUT)/stamp: $(RUST_SOURCES) scripts/build-library.sh build/obj/rust.settings
 	@CARGO='$(CARGO)' scripts/setup.sh rust
 	@mkdir -p $(@D) && touch $@.new
+	$(call progress,Building the library. The first build takes a few minutes)
 	CARGO='$(CARGO)' scripts/build-library.sh $(PROFILE) '$(RUST_TARGET_DIR)' $(USE_ZMQ) -C link-arg=$(SHARED_FLAGS)
 	@mv $@.new $@
 
@@ -53,15 +55,18 @@ build/libpslite_rs.a: $(RUST_OUT)/stamp scripts/seal-archive.sh
 
 build/libpslite_rs.so: $(RUST_OUT)/stamp
 
-# With these arguments, a make has the tests link the library's libzmq, which would take minutes to compile again.
+# libzmq is compiled once. The library's build finds it in place, and the tests and clippy through this file.
 ifeq ($(FEATURES),)
-LIBZMQ_CONFIG := build/obj/libzmq.toml
-LEND_LIBZMQ := CARGO_OPTIONS='--locked --config $(LIBZMQ_CONFIG)'
+LIBZMQ_CONFIG := $(RUST_TARGET_DIR)/libzmq.toml
+libzmq: $(LIBZMQ_CONFIG)
 
-$(LIBZMQ_CONFIG): $(RUST_OUT)/stamp
-	archive=$$(ls -t '$(RUST_OUT)'/build/zmq-sys-*/out/lib/libzmq.a | head -n 1) && \
-	  printf '[target.%s.zmq]\nrustc-link-search = ["native=%s"]\nrustc-link-lib = ["static=zmq", "stdc++"]\n' \
-	    "$$(rustc --print host-tuple)" "$$(realpath "$${archive%/*}")" >$@
+build/obj/libzmq.settings: FORCE
+	$(call remember,$(CURDIR) $(RUST_OUT))
+
+$(LIBZMQ_CONFIG): Cargo.toml Cargo.lock .cargo/config.toml scripts/build-libzmq.sh build/obj/libzmq.settings
+	@CARGO='$(CARGO)' scripts/setup.sh build
+	@mkdir -p $(@D)
+	$(CARGO_ENV) CARGO='$(CARGO)' scripts/build-libzmq.sh $(PROFILE) '$(RUST_TARGET_DIR)' >$@
 endif
 endif
 

@@ -4,39 +4,38 @@ TEST_FILES := $(sort $(shell find tests/cpp tests/measure -name '*.cc' -o -name 
 # cbindgen lays out c_api.h.
 FORMATTED := $(filter-out include/ps/c_api.h,$(HEADERS)) $(TEST_FILES) $(BYTEPS_STAND_INS) $(EXAMPLE_SOURCES)
 SCRIPTS := .ci/run tests/test_ipc_benchmark $(wildcard scripts/*.sh tests/*.sh tests/byteps/*.sh tests/measure/*.sh)
-JOINED_PARTS := $(foreach name,$(JOINED),$(call parts_of,$(name)))
-TIDY_UNITS := $(JOINED:%=build/obj/%.cc) build/lint/headers.cc $(filter-out $(JOINED_PARTS) %.c %.h,$(TEST_FILES)) \
-  $(EXAMPLE_SOURCES)
+TIDY_UNITS := build/lint/headers.cc $(filter %.cc,$(TEST_FILES)) $(EXAMPLE_SOURCES)
 TIDY_STAMPS := $(TIDY_UNITS:%=build/lint/%.ok)
 
 PYTHON_LINTERS := build/lint/venv/bin
 
 .PHONY: check check-python tidy format
-check:
+# With the feature c-header, build.rs fails if the committed header is stale.
+check: libzmq
 	@scripts/setup.sh check
 	$(RUN_CARGO) fmt --check
 	clang-format --dry-run --Werror $(FORMATTED)
 	shellcheck $(SCRIPTS)
 	@$(MAKE) --no-print-directory check-python
 	$(RUN_CARGO) clippy $(CARGO_OPTIONS) --all-targets --features tool -- -D warnings
-	$(RUN_CARGO) clippy --locked --no-default-features --lib -- -D warnings
+	$(RUN_CARGO) clippy --locked --no-default-features --features c-header --lib -- -D warnings
 	$(RUN_CARGO) clippy --locked --no-default-features --features tool,loom-models --lib --profile test -- -D warnings \
 	  --cfg fuzzing
-	$(CARGO_TEST) --test c_header
 	@$(MAKE) $(IN_PARALLEL) --keep-going --output-sync tidy
+	scripts/check-layout.py
 
 format:
 	@scripts/setup.sh check
 	$(RUN_CARGO) fmt
 	clang-format -i $(FORMATTED)
 	@$(MAKE) --no-print-directory $(PYTHON_LINTERS)/stamp
-	$(PYTHON_LINTERS)/ruff format tests
+	$(PYTHON_LINTERS)/ruff format scripts tests
 
 check-python: $(PYTHON_LINTERS)/stamp
-	$(PYTHON_LINTERS)/ruff format --check tests
-	$(PYTHON_LINTERS)/ruff check tests
+	$(PYTHON_LINTERS)/ruff format --check scripts tests
+	$(PYTHON_LINTERS)/ruff check scripts tests
 	$(PYTHON_LINTERS)/python -m mypy --strict --cache-dir build/lint/mypy tests/byteps/benchmark.py \
-	  $(wildcard tests/measure/*.py)
+	  $(wildcard scripts/*.py tests/measure/*.py)
 
 $(PYTHON_LINTERS)/stamp: make/python-linters.txt
 	python3 -m venv --clear $(dir $(@D))
@@ -50,9 +49,9 @@ build/lint/headers.cc: $(HEADERS)
 	@mkdir -p $(@D)
 	@printf '#include "%s"\n' $(HEADERS:include/%=%) >$@
 
-build/lint/build/obj/gpu/double.cc.ok: $(CUDA_INCLUDE)/cuda.h
+$(filter build/lint/tests/cpp/gpu/double/%,$(TIDY_STAMPS)): $(CUDA_INCLUDE)/cuda.h
 
 build/lint/%.ok: % $(HEADERS) $(filter %.h,$(TEST_FILES)) .clang-tidy
 	clang-tidy --quiet $< -- -std=$(if $(filter %.c,$<),c99,c++17) -Iinclude -Wall -Wextra -fno-caret-diagnostics \
-	  -isystem $(CUDA_INCLUDE) $(patsubst build/obj/%.cc,-iquote tests/cpp/%,$(filter build/obj/%,$<))
+	  -isystem $(CUDA_INCLUDE)
 	@mkdir -p $(@D) && touch $@

@@ -3,24 +3,21 @@
 WITH_RDMA := $(CURDIR)/scripts/with-rdma.sh
 
 # The virtual machine is slow, so only `test-rdma-exhaustive` runs every variant of every test.
-RDMA_SKIPPED = $(addprefix --skip ,_exhaustive $(RDMA_LEFT_OUT))
-# Parts of the names of further tests to leave out.
-RDMA_LEFT_OUT ?=
+RDMA_SKIPPED := --skip _exhaustive
 
 .PHONY: test-rdma test-rdma-exhaustive
 test-rdma-exhaustive:
 	@RDMA_LAB_TIMEOUT=$${RDMA_LAB_TIMEOUT:-3600} $(MAKE) --no-print-directory test-rdma RDMA_SKIPPED=
 
 test-rdma: export RDMA_LAB_TIMEOUT ?= 1200
-test-rdma:
+test-rdma: libzmq
 	@scripts/setup.sh test
+	@scripts/setup.sh byteps
 	@$(MAKE) $(IN_PARALLEL) all test-programs
 	@$(MAKE) $(IN_PARALLEL) build-byteps
 	$(CARGO_TEST) --config 'target."cfg(all())".runner = ["$(WITH_RDMA)"]' \
 	  --test conformance --test tool --test benchmark -- --ignored rdma $(RDMA_SKIPPED)
-	@if [ -n '$(filter byteps,$(RDMA_LEFT_OUT))' ]; then \
-	  echo 'SKIPPED the test of BytePS over RDMA: RDMA_LEFT_OUT names it' >&2; \
-	elif found=$$(tests/byteps/find-python.sh); then \
+	@if found=$$(tests/byteps/find-python.sh); then \
 	  '$(WITH_RDMA)' $(BYTEPS_PYTHON) -B -m pytest -m rdma tests/byteps; \
 	else \
 	  echo "SKIPPED the test of BytePS over RDMA: $$found" >&2; \

@@ -25,7 +25,8 @@ $(SANITIZED)/thread/lib.a: rust-source
 .PHONY: test-sanitizers test-address-sanitizer test-thread-sanitizer rust-source
 test-sanitizers: test-address-sanitizer test-thread-sanitizer
 
-test-address-sanitizer test-thread-sanitizer: test-%-sanitizer: $(SANITIZED)/%/build/tests/conformance
+test-address-sanitizer test-thread-sanitizer: test-%-sanitizer: libzmq
+	@$(MAKE) $(IN_PARALLEL) $(SANITIZED)/$*/build/tests/conformance
 	@rm -f $(SANITIZED)/$*/report.*
 	PSLITE_TEST_ROOT=$(SANITIZED)/$* $(CARGO_TEST) --test conformance -- $(SANITIZED_TESTS) \
 	  $(UNSANITIZED_TESTS:%=--skip %); status=$$?; \
@@ -34,7 +35,10 @@ test-address-sanitizer test-thread-sanitizer: test-%-sanitizer: $(SANITIZED)/%/b
 rust-source:
 	@scripts/conda-install.sh '$(RUST_SOURCE_DIR)' rust-src=$(RUST_VERSION)
 
-.SECONDARY: $(foreach name,address thread,$(addprefix $(SANITIZED)/$(name)/,lib.a conformance.o))
+# The objects of the cases, in the tree of one sanitizer.
+sanitized_objects = $(addprefix $(SANITIZED)/$(1)/,$(notdir $(CONFORMANCE_OBJECTS)))
+
+.SECONDARY: $(SANITIZED)/address/lib.a $(SANITIZED)/thread/lib.a
 
 $(SANITIZED)/%/lib.a: FORCE
 	@mkdir -p $(@D)
@@ -44,10 +48,12 @@ $(SANITIZED)/%/lib.a: FORCE
 	  --target $(RUST_HOST) --target-dir '$(CARGO_TARGET_DIR)/sanitized/$*'
 	cp --update --preserve=timestamps '$(CARGO_TARGET_DIR)/sanitized/$*/$(RUST_HOST)/debug/libpslite_rs.a' $@
 
-$(SANITIZED)/%/conformance.o: build/obj/conformance.cc $(HEADERS) $(filter %.h,$(TEST_FILES))
+$(call sanitized_objects,address): $(SANITIZED)/address/%.o: tests/cpp/conformance/%.cc
+$(call sanitized_objects,thread): $(SANITIZED)/thread/%.o: tests/cpp/conformance/%.cc
+$(call sanitized_objects,address) $(call sanitized_objects,thread): $(HEADERS) $(filter %.h,$(TEST_FILES))
 	@mkdir -p $(@D)
-	$(CXX) $(DIALECT) -Iinclude -iquote tests/cpp/conformance -O0 -g1 $(SANITIZE) -pthread -c $< -o $@
+	$(CXX) $(DIALECT) -Iinclude -O0 -g1 $(SANITIZE) -pthread -c $(filter %.cc,$^) -o $@
 
-$(SANITIZED)/%/build/tests/conformance: tests/cpp/sanitizer_options.cc $(SANITIZED)/%/conformance.o $(SANITIZED)/%/lib.a
+$(SANITIZED)/%/build/tests/conformance: tests/cpp/sanitizer_options.cc $(call sanitized_objects,%) $(SANITIZED)/%/lib.a
 	@mkdir -p $(@D)
 	$(CXX) -DSANITIZER_REPORTS='"$(abspath $(SANITIZED))/$*/report"' $^ $(RUNTIME) -pthread -ldl -lm -o $@

@@ -4,11 +4,11 @@ ifeq ($(wildcard Cargo.toml),)
 TOOL := prebuilt/pslite
 build/pslite: $(TOOL)
 else
-# The same for either PROFILE. Its profile has its own folder, so it and the library never rebuild each other.
-TOOL_OUT := $(RUST_TARGET_DIR)/tool
+# Its profiles have folders of their own, so it and the library never overwrite each other's files.
+TOOL_OUT := $(RUST_TARGET_DIR)/tool-$(PROFILE)
 TOOL := $(TOOL_OUT)/pslite
-BUILD_TOOL = $(RUN_CARGO) rustc --locked --bin pslite --no-default-features --features tool --profile tool \
-  --target-dir '$(RUST_TARGET_DIR)'
+BUILD_TOOL = $(RUN_CARGO) rustc --locked --bin pslite --no-default-features --features tool \
+  --profile tool-$(PROFILE) --target-dir '$(RUST_TARGET_DIR)'
 
 # The stamp bears the time at which the build began, so a file saved during it is built next time.
 $(TOOL_OUT)/stamp: $(RUST_SOURCES) $(shell find src/bin -type f) build/obj/rust.settings

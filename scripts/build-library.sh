@@ -28,12 +28,10 @@ if ((use_zmq)); then
     fail "libzmq needs a C++ compiler, and '${cxx[*]}' does not run. Install one"
   [[ -f $runtime ]] || fail "'${cxx[*]}' has no libstdc++.a. Install it (on Red Hat's systems, libstdc++-static)"
 
-  # Both libraries get a private C++ runtime. Alone in a folder, it also answers zmq-sys's own -lstdc++.
-  folder=$target/cxx-runtime/$profile
-  mkdir -p "$folder"
-  ln -sf "$(realpath "$runtime")" "$folder/libstdc++.a"
-  # GCC refers to that one function weakly, which takes nothing from an archive.
-  options=(-- -L "native=$folder" -l static=stdc++ -C 'link-arg=-Wl,--undefined=__cxa_pure_virtual')
+  # build.rs links it into both libraries.
+  PSLITE_CXX_RUNTIME=$(realpath "$runtime")
+  export PSLITE_CXX_RUNTIME
+  options=(--)
 fi
 
 # Cargo skips LTO when it also builds an rlib, hence the two crate types.

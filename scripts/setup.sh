@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: setup.sh rust|build|test|byteps|curves|check
+# Usage: setup.sh rust|build|test|packaging|byteps|curves|check
 #
 # Installs the tools that a kind of work lacks, and says so first. `rust` only checks cargo and its version.
 set -euo pipefail
@@ -15,17 +15,15 @@ components=()
 case ${1:-} in
   rust) tools=() ;;
   build) tools=("${compilers[@]}") ;;
-  test)
-    tools=("${compilers[@]}" cmake:cmake ninja:ninja-build git:git pkg-config:pkg-config tc:iproute2
-      unshare:util-linux nft:nftables ethtool:ethtool mpirun:openmpi-bin)
-    ;;
+  test) tools=("${compilers[@]}" tc:iproute2 unshare:util-linux nft:nftables ethtool:ethtool mpirun:openmpi-bin) ;;
+  packaging) tools=("${compilers[@]}" cmake:cmake ninja:ninja-build git:git pkg-config:pkg-config) ;;
   byteps) tools=("${compilers[@]}" ccache:ccache ip:iproute2 unshare:util-linux) ;;
   curves) tools=("${compilers[@]}" gnuplot:gnuplot-nox) ;;
   check)
     tools=("${compilers[@]}" clang-format:clang-format clang-tidy:clang-tidy shellcheck:shellcheck)
     components=(fmt:rustfmt clippy:clippy)
     ;;
-  *) fail "say what to set up for: rust, build, test, byteps, curves or check" ;;
+  *) fail "say what to set up for: rust, build, test, packaging, byteps, curves or check" ;;
 esac
 
 require_cargo() {
@@ -60,6 +58,8 @@ if [[ $1 == test || $1 == byteps || $1 == check ]]; then
 fi
 if [[ $1 == test || $1 == check ]]; then
   g++ -E -include infiniband/verbs.h -x c++ /dev/null >/dev/null 2>&1 || packages+=(libibverbs-dev)
+fi
+if [[ $1 == packaging || $1 == check ]]; then
   g++ -E -include zmq.h -x c++ /dev/null >/dev/null 2>&1 || packages+=(libzmq3-dev)
 fi
 if [[ $1 == byteps ]]; then

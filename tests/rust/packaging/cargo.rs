@@ -8,7 +8,14 @@ use std::process::Command;
 use crate::dist::{make_in, unpack_source};
 use crate::examples::assert_sum_adds;
 use crate::tools::{QUICK_CARGO, ROOT, refusal, run};
-use crate::zmq::{assert_sum_adds_over_zmq, lend_libzmq};
+use crate::zmq::{assert_sum_adds_over_zmq, share_libzmq};
+
+const FINDS_THE_HEADERS: &str = r#"
+    fn main() {
+        let include = std::env::var("DEP_PSLITE_RS_INCLUDE").unwrap();
+        assert!(std::path::Path::new(&include).join("ps/c_api.h").is_file(), "{include}");
+    }
+"#;
 
 #[test]
 fn the_rust_example_builds_with_the_crate_as_a_git_dependency() {
@@ -35,7 +42,8 @@ fn the_rust_example_builds_with_the_crate_as_a_git_dependency() {
     fs::write(user.join("Cargo.toml"), manifest).unwrap();
     fs::write(user.join("src/lib.rs"), "pub use pslite_rs::Node;").unwrap();
     fs::copy(Path::new(ROOT).join("examples/sum.rs"), user.join("src/main.rs")).unwrap();
-    lend_libzmq(&user);
+    fs::write(user.join("build.rs"), FINDS_THE_HEADERS).unwrap();
+    share_libzmq(&user);
     // With the vendored crates and a home of its own, it needs no network and leaves no clone behind.
     run(Command::new(env!("CARGO"))
         .args(["build", "--target-dir=target", "--config"])

@@ -9,23 +9,10 @@ use std::process::Command;
 use nix::fcntl::{Flock, FlockArg};
 use tempfile::TempDir;
 
-use crate::tools::{QUICK_CARGO, ROOT, built, run, source};
-use crate::zmq::lend_libzmq;
+use crate::tools::{QUICK_CARGO, ROOT, run, source};
+use crate::zmq::share_libzmq;
 
 pub struct Parent(TempDir);
-
-/// Copies the other crates that the checkout's `pslite` was built from. Cargo rebuilds any that do not fit.
-fn seed_tool_dependencies(folder: &Path) {
-    if folder.exists() {
-        return;
-    }
-    built("build/pslite");
-    let original = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("make/tool");
-    fs::create_dir(folder).unwrap();
-    let copy =
-        r#"tar -c --format=posix --exclude='*pslite*' -C "$0" .fingerprint build deps | tar -x -C "$1""#;
-    run(Command::new("sh").args(["-c", copy]).arg(original).arg(folder));
-}
 
 impl Parent {
     /// The copy has nothing built in it, as in BytePS's source package.
@@ -76,8 +63,7 @@ impl Parent {
         let shared = Path::new(env!("CARGO_TARGET_TMPDIR")).join("parents");
         fs::create_dir_all(&shared).unwrap();
         let lock = Flock::lock(File::open(&shared).unwrap(), FlockArg::LockExclusive).unwrap();
-        seed_tool_dependencies(&shared.join("tool"));
-        lend_libzmq(self.0.path());
+        share_libzmq(self.0.path());
         fs::create_dir_all(self.path(folder).parent().unwrap()).unwrap();
         symlink(shared, self.path(folder)).unwrap();
         lock

@@ -51,7 +51,7 @@ pub fn make() -> Command {
         command.current_dir(ROOT).env_remove("MAKEFLAGS");
         command
     };
-    BUILT.get_or_init(|| run(make().args(["libs", "build/pslite"])));
+    BUILT.get_or_init(|| run(make().args(["libzmq", "libs", "build/pslite"])));
     make()
 }
 

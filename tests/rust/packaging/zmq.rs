@@ -7,7 +7,7 @@ use std::process::Command;
 
 use crate::job::job_outputs;
 use crate::parent::Parent;
-use crate::tools::{ROOT, built, imported_symbols, refusal, run};
+use crate::tools::{ROOT, built, imported_symbols, make, refusal, run};
 
 /// What the nodes print in a job over ZeroMQ, with one server and one worker.
 #[track_caller]
@@ -45,25 +45,14 @@ pub fn assert_libzmq_closes_on_exec(library: &Path) {
     assert_eq!(imports.iter().find(|name| ["accept", "epoll_create"].contains(&name.as_str())), None);
 }
 
-/// Has every cargo below `folder` link the libzmq that make has compiled, which takes minutes.
-pub fn lend_libzmq(folder: &Path) {
-    built("build/libpslite_rs.a");
-    let made = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("make");
-    let newest = ["release/build", "debug/build"]
-        .iter()
-        .flat_map(|builds| fs::read_dir(made.join(builds)).into_iter().flatten())
-        .map(|build| build.unwrap().path().join("out/lib"))
-        .filter_map(|lib| Some((fs::metadata(lib.join("libzmq.a")).ok()?.modified().unwrap(), lib)))
-        .max();
-    let Some((_, lib)) = newest else { return };
-    let host = run(Command::new("rustc").args(["--print", "host-tuple"]));
-    let config = format!(
-        "[target.{}.zmq]\nrustc-link-search = [{:?}]\nrustc-link-lib = ['static=zmq', 'stdc++']\n",
-        host.trim(),
-        format!("native={}", lib.display())
-    );
-    fs::create_dir_all(folder.join(".cargo")).unwrap();
-    fs::write(folder.join(".cargo/config.toml"), config).unwrap();
+/// Has every cargo below `folder` link the one libzmq that make compiles.
+pub fn share_libzmq(folder: &Path) {
+    if cfg!(feature = "zmq") {
+        run(make().arg("libzmq"));
+        let config = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("make/libzmq.toml");
+        fs::create_dir_all(folder.join(".cargo")).unwrap();
+        fs::copy(config, folder.join(".cargo/config.toml")).unwrap();
+    }
 }
 
 #[cfg(feature = "zmq")]
