@@ -19,8 +19,8 @@ check: libzmq
 	@$(MAKE) --no-print-directory check-python
 	$(RUN_CARGO) clippy $(CARGO_OPTIONS) --all-targets --features tool -- -D warnings
 	$(RUN_CARGO) clippy --locked --no-default-features --features c-header --lib -- -D warnings
-	$(RUN_CARGO) clippy --locked --no-default-features --features tool,loom-models --lib --profile test -- -D warnings \
-	  --cfg fuzzing
+	$(RUN_CARGO) clippy --locked --no-default-features --features tool,loom-models,zmq-codec --lib --profile test \
+	  -- -D warnings --cfg fuzzing
 	@$(MAKE) $(IN_PARALLEL) --keep-going --output-sync tidy
 	scripts/check-layout.py
 
