@@ -8,11 +8,11 @@ use std::time::Duration;
 use std::{env, thread};
 
 use crate::faults::{Blow, strike};
-use crate::job::{Job, Load, Node, has_namespaces, nodes};
-use crate::process::Process;
+use crate::harness::{Node, Plan, Process, side_by_side};
+use crate::host::{Load, expect_links, expect_no_leftovers, has_namespaces, host_and_plan, nodes};
 use crate::scenario::{Fault, Moment, ROUNDS, Scenario};
 
-/// Runs mostly wait for a timeout.
+/// How many jobs run side by side. They mostly wait for a timeout.
 const AT_ONCE: usize = 8;
 /// In seconds, for a timeout that is meant to pass.
 const SHORT_TIMEOUT: u64 = 3;
@@ -24,27 +24,24 @@ enum Outcome {
     NamedError,
 }
 
-fn job_for(scenario: &Scenario) -> Job {
-    let load = Load { rounds: ROUNDS, period_ms: 0, bytes_per_round: 400_000 };
-    let mut job = Job::new(scenario.route, scenario.workers, scenario.servers, load);
-    job.set("PS_TCP_FLOWS", scenario.tcp_flows);
-    match scenario.fault {
-        Fault::LongFreeze | Fault::Outage => job.set("PS_PEER_TIMEOUT", SHORT_TIMEOUT),
-        Fault::ShortFreeze | Fault::Silence => job.set("PS_PEER_TIMEOUT", 2 * SHORT_TIMEOUT),
+fn set_timeouts(mut plan: Plan, scenario: &Scenario) -> Plan {
+    plan = match scenario.fault {
+        Fault::LongFreeze | Fault::Outage => plan.set("PS_PEER_TIMEOUT", SHORT_TIMEOUT),
+        Fault::ShortFreeze | Fault::Silence => plan.set("PS_PEER_TIMEOUT", 2 * SHORT_TIMEOUT),
         // The default outlasts the test's patience, so it rescues nothing.
-        Fault::Kill | Fault::Close | Fault::Reset => &mut job,
+        Fault::Kill | Fault::Close | Fault::Reset => plan,
     };
     // The job may stay incomplete, or end without a node that has lost its place.
     if scenario.moment == Moment::Start && scenario.fault.is_lasting() {
-        job.set("PS_START_TIMEOUT", if scenario.is_replaced() { 5 } else { 2 } * SHORT_TIMEOUT);
+        plan = plan.set("PS_START_TIMEOUT", if scenario.is_replaced() { 5 } else { 2 } * SHORT_TIMEOUT);
     }
     if scenario.recovers {
-        job.set("PS_RECOVERY_TIMEOUT", if scenario.is_replaced() { 30 } else { 1 });
+        plan = plan.set("PS_RECOVERY_TIMEOUT", if scenario.is_replaced() { 30 } else { 1 });
     }
-    job
+    plan
 }
 
-/// Waits for its end. Returns what it has said of its error, if it has one.
+/// Waits for a node's end. Returns what it has said of its error, if it has one.
 #[track_caller]
 fn error_of(node: Node, process: &mut Process) -> Option<String> {
     let status = process.await_end();
@@ -53,19 +50,21 @@ fn error_of(node: Node, process: &mut Process) -> Option<String> {
     match status.code() {
         Some(0) if is_done && said.is_empty() => None,
         Some(1) if !said.is_empty() => Some(said),
-        _ => panic!("{node:?} ended with {status}, and this error: {said:?}"),
+        _ => panic!("{node} ended with {status}, and this error: {said:?}"),
     }
 }
 
 fn run(scenario: &Scenario) -> Outcome {
-    let &Scenario { fault, victim, moment, .. } = scenario;
-    let mut job = job_for(scenario);
-    let nodes = nodes(scenario.workers, scenario.servers);
-    let mut others: Vec<_> = nodes.iter().map(|&node| (node, job.spawn(node))).collect();
+    let &Scenario { transport, workers, servers, fault, victim, moment, .. } = scenario;
+    let load = Load { rounds: ROUNDS, period_ms: 0, bytes_per_round: 400_000 };
+    let (host, plan) = host_and_plan(transport, workers, servers, load);
+    let mut plan = set_timeouts(plan.set("PS_TCP_FLOWS", scenario.tcp_flows), scenario);
+    let nodes = nodes(workers, servers);
+    let mut others: Vec<_> = nodes.iter().map(|&node| (node, plan.spawn(node))).collect();
     others.last().unwrap().1.await_line(&moment.line());
     thread::sleep(scenario.delay);
     let (_, mut struck) = others.remove(nodes.iter().position(|&node| node == victim).unwrap());
-    let blow = strike(&job.host, &struck, fault, scenario.pick);
+    let blow = strike(&host, &struck, fault, scenario.pick);
 
     let mut replacement = None;
     if matches!(fault, Fault::ShortFreeze | Fault::Reset) {
@@ -73,8 +72,9 @@ fn run(scenario: &Scenario) -> Outcome {
         struck.thaw();
     } else if scenario.is_replaced() && blow == Blow::Fatal {
         thread::sleep(scenario.pause);
-        // It may find that the job has ended without it.
-        replacement = Some(job.set("PS_START_TIMEOUT", 3 * SHORT_TIMEOUT).spawn(victim));
+        // The replacement may find that the job has ended without it.
+        plan = plan.set("PS_START_TIMEOUT", 3 * SHORT_TIMEOUT);
+        replacement = Some(plan.spawn(victim));
     }
     // Only the scheduler judges silence. Once it has left in order, the others wait for a frozen node.
     if fault == Fault::LongFreeze && victim != Node::Scheduler && others[0].1.await_end().success() {
@@ -104,9 +104,9 @@ fn run(scenario: &Scenario) -> Outcome {
             .iter()
             .map(|(_, process)| process)
             .chain([&struck])
-            .for_each(|process| job.expect_route(process));
+            .for_each(|process| expect_links(process, transport));
     }
-    job.expect_no_leftovers();
+    expect_no_leftovers(&host);
     match blow {
         Blow::Missed => Outcome::Missed,
         _ if errors.is_empty() => Outcome::RightSums,
@@ -132,7 +132,7 @@ fn run_all(seeds: Range<u64>) {
             }
         }
     };
-    thread::scope(|scope| (0..AT_ONCE).for_each(|_| _ = scope.spawn(take_turns)));
+    side_by_side(0..AT_ONCE, |_| take_turns());
     for ((fault, outcome), count) in tally.into_inner().unwrap() {
         println!("{fault:?} {outcome:?} {count}");
     }

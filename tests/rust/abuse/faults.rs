@@ -4,12 +4,10 @@ use std::fs;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::sys::signal::Signal;
 use socket2::{SockFilter, Socket};
 
-use crate::namespace::{Namespace, say_skipped};
-use crate::process::Process;
+use crate::harness::{Namespace, Process, skip, state_of};
 use crate::scenario::Fault;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,7 +15,7 @@ pub enum Blow {
     /// The victim had ended, or had no connection.
     Missed,
     Survivable,
-    /// Unless the victim is replaced, or the job needs nothing more of it.
+    /// It fails the job, unless the victim is replaced or the job needs nothing more of it.
     Fatal,
 }
 
@@ -26,48 +24,42 @@ fn owned(result: libc::c_long) -> nix::Result<OwnedFd> {
     Errno::result(result).map(|fd| unsafe { OwnedFd::from_raw_fd(fd as RawFd) })
 }
 
-/// Copies of the descriptors of its connections.
+/// Copies of the descriptors of the victim's connections.
 fn connections_of(victim: &Process) -> Vec<Socket> {
-    // SAFETY: this call and the next take only numbers.
-    let process = owned(unsafe { libc::syscall(libc::SYS_pidfd_open, victim.pid(), 0) });
+    // SAFETY: `pidfd_open` takes only numbers.
+    let process = owned(unsafe { libc::syscall(libc::SYS_pidfd_open, victim.pid().as_raw(), 0) });
     let copy = |fd: RawFd| {
         let process = process.as_ref().map_err(|&errno| errno)?.as_raw_fd();
-        // SAFETY: as above.
+        // SAFETY: `pidfd_getfd` takes only numbers.
         owned(unsafe { libc::syscall(libc::SYS_pidfd_getfd, process, fd, 0) })
     };
     if let Err(errno @ (Errno::EPERM | Errno::ENOSYS)) = copy(0) {
-        say_skipped("a cut", &format!("pidfd_getfd fails with {errno}"));
+        skip(&format!("no connection is cut, since pidfd_getfd fails with {errno}"));
     }
     let entries = fs::read_dir(format!("/proc/{}/fd", victim.pid())).into_iter().flatten().flatten();
     let copies = entries.filter_map(|entry| copy(entry.file_name().to_str()?.parse().ok()?).ok());
     copies.map(Socket::from).filter(|socket| socket.peer_addr().is_ok()).collect()
 }
 
-/// As a filter of `ss`. `None` for a Unix socket.
+/// A filter of `ss` that matches the socket's two ports. `None` for a Unix socket.
 fn tcp_ports(socket: &Socket) -> Option<String> {
     let [own, peer] = [socket.local_addr(), socket.peer_addr()].map(|end| end.ok()?.as_socket());
     Some(format!("( sport = :{} and dport = :{} )", own?.port(), peer?.port()))
 }
 
-/// A child that has not been waited for keeps its pid.
-fn has_ended(victim: &Process) -> bool {
-    fs::read_to_string(format!("/proc/{}/status", victim.pid())).unwrap().contains("(zombie)")
-}
-
 pub fn strike(host: &Namespace, victim: &Process, fault: Fault, pick: usize) -> Blow {
-    let signal = |signal| kill(Pid::from_raw(victim.pid() as i32), signal).unwrap();
     let one_of = |mut sockets: Vec<Socket>| Some(sockets.swap_remove(pick.checked_rem(sockets.len())?));
-    if has_ended(victim) {
+    if state_of(victim.pid()).is_none() {
         return Blow::Missed;
     }
     match fault {
-        Fault::Kill => signal(Signal::SIGKILL),
-        Fault::ShortFreeze | Fault::LongFreeze => signal(Signal::SIGSTOP),
+        Fault::Kill => victim.signal(Signal::SIGKILL),
+        Fault::ShortFreeze | Fault::LongFreeze => victim.signal(Signal::SIGSTOP),
         // A tool takes longer to start than the job has left, so the victim waits for it.
         Fault::Outage => {
-            signal(Signal::SIGSTOP);
+            victim.signal(Signal::SIGSTOP);
             host.shell("ip link set lo down").unwrap();
-            signal(Signal::SIGCONT);
+            victim.signal(Signal::SIGCONT);
         }
         Fault::Close => {
             let Some(socket) = one_of(connections_of(victim)) else { return Blow::Missed };
@@ -82,7 +74,7 @@ pub fn strike(host: &Namespace, victim: &Process, fault: Fault, pick: usize) -> 
         Fault::Reset => {
             let ports: Vec<_> = connections_of(victim).iter().filter_map(tcp_ports).collect();
             let script = format!("ss -HKtn state established '{}'", ports.join(" or "));
-            signal(Signal::SIGSTOP);
+            victim.signal(Signal::SIGSTOP);
             if ports.is_empty() || host.shell(&script).unwrap().is_empty() {
                 return Blow::Missed;
             }

@@ -1,14 +1,10 @@
 //! Jobs of `tests/cpp/abuse.cc` that run for long, or are struck at a random moment. `docs/abuse.md` has the method.
 
-#[allow(dead_code, reason = "other suites use the rest")]
-#[path = "../benchmark/namespace.rs"]
-mod namespace;
-#[allow(dead_code, reason = "other suites use the rest")]
-#[path = "../conformance/process.rs"]
-mod process;
+#[path = "../harness/mod.rs"]
+pub mod harness;
 
 mod chaos;
 mod faults;
-mod job;
+mod host;
 mod scenario;
 mod soak;

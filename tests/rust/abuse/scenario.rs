@@ -2,22 +2,23 @@
 
 use std::time::Duration;
 
-use crate::job::{Node, Route, nodes};
+use crate::harness::{Node, Transport};
+use crate::host::{TRANSPORTS, nodes};
 
 pub const ROUNDS: u64 = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
     Kill,
-    /// For up to half of `PS_PEER_TIMEOUT`.
+    /// The victim stands still for up to half of `PS_PEER_TIMEOUT`.
     ShortFreeze,
-    /// Until the others have ended.
+    /// The victim stands still until the others have ended.
     LongFreeze,
     /// One of the victim's sockets is shut down.
     Close,
-    /// All its TCP connections are reset, and it stands still for as long as in a short freeze.
+    /// All the victim's TCP connections are reset, and it stands still for as long as in a short freeze.
     Reset,
-    /// One of them receives nothing any more.
+    /// One of the victim's TCP connections receives nothing any more.
     Silence,
     /// The host's network goes down for good.
     Outage,
@@ -49,9 +50,9 @@ impl Moment {
 
 #[derive(Debug)]
 pub struct Scenario {
-    pub route: Route,
-    pub workers: u64,
-    pub servers: u64,
+    pub transport: Transport,
+    pub workers: u32,
+    pub servers: u32,
     pub recovers: bool,
     pub fault: Fault,
     pub victim: Node,
@@ -82,23 +83,23 @@ impl Dice {
 }
 
 impl Scenario {
-    /// Any 8 seeds in a row have every fault, and any 24 have each over every route.
+    /// Any 8 seeds in a row have every fault, and any 24 have each over every transport.
     pub fn of(seed: u64) -> Self {
         use Fault::*;
         let mut dice = Dice(seed);
-        let (workers, servers) = (1 + dice.below(2), 1 + dice.below(2));
+        let (workers, servers) = (1 + dice.below(2) as u32, 1 + dice.below(2) as u32);
         let (moment, delay) = match dice.below(4) {
             0 => (Moment::Start, dice.time_below(40)),
             1 => (Moment::Finalize, dice.time_below(4)),
             _ => (Moment::Round(dice.below(ROUNDS)), dice.time_below(8)),
         };
         Self {
-            route: Route::ALL[(seed % 3) as usize],
+            transport: TRANSPORTS[(seed % 3) as usize],
             workers,
             servers,
             recovers: dice.below(2) == 0,
             fault: [Kill, ShortFreeze, LongFreeze, Close, Kill, Reset, Silence, Outage][(seed % 8) as usize],
-            victim: nodes(workers, servers)[dice.below(1 + workers + servers) as usize],
+            victim: nodes(workers, servers)[dice.below((1 + workers + servers).into()) as usize],
             moment,
             delay,
             pause: dice.time_below(3000),

@@ -1,15 +1,17 @@
-//! A job over each route for half an hour, whose processes must not grow.
+//! A job over each transport for half an hour, whose processes must not grow.
 
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
-use crate::job::{Job, Load, Route, has_namespaces, nodes};
-use crate::process::Process;
+use crate::harness::{Process, Transport, side_by_side};
+use crate::host::{
+    Load, TRANSPORTS, expect_links, expect_no_leftovers, has_namespaces, host_and_plan, nodes,
+};
 
 const PERIOD_MS: u64 = 100;
 const BYTES_PER_ROUND: u64 = 32 << 10;
 const SAMPLES: usize = 120;
-/// So that a late sample does not find a node leaving.
+/// The end of a run is not sampled, so that a late sample does not find a node leaving.
 const UNSAMPLED_END: Duration = Duration::from_secs(5);
 /// A pool may still take one more of the largest blocks, when a round happens to overlap more than any before.
 const SLACK_KIB: u64 = 2048;
@@ -55,11 +57,12 @@ impl Usage {
     }
 }
 
-fn soak(route: Route, duration: Duration) {
+fn soak(transport: Transport, duration: Duration) {
     let rounds = duration.as_millis() as u64 / PERIOD_MS;
-    let job = Job::new(route, 2, 2, Load { rounds, period_ms: PERIOD_MS, bytes_per_round: BYTES_PER_ROUND });
+    let load = Load { rounds, period_ms: PERIOD_MS, bytes_per_round: BYTES_PER_ROUND };
+    let (host, plan) = host_and_plan(transport, 2, 2, load);
     let start = Instant::now();
-    let mut members: Vec<_> = nodes(2, 2).into_iter().map(|node| (node, job.spawn(node), vec![])).collect();
+    let mut members: Vec<_> = nodes(2, 2).into_iter().map(|node| (node, plan.spawn(node), vec![])).collect();
     for sample in 0..SAMPLES as u32 {
         thread::sleep(((duration - UNSAMPLED_END) * sample / SAMPLES as u32).saturating_sub(start.elapsed()));
         members.iter_mut().for_each(|(_, process, samples)| samples.push(Usage::of(process)));
@@ -69,16 +72,18 @@ fn soak(route: Route, duration: Duration) {
     let mut grown = Vec::new();
     for (node, process, samples) in &mut members {
         process.expect_exit(0);
-        job.expect_route(process);
-        assert_eq!([process.errors(), process.lines_with("] warning: ")].concat(), [""; 0], "on {node:?}");
+        expect_links(process, transport);
+        assert_eq!([process.errors(), process.lines_with("] warning: ")].concat(), [""; 0], "on {node}");
         // The first quarter is for warming up.
         let [early, late] =
             [1, 3].map(|quarter| Usage::median(&samples[quarter * SAMPLES / 4..][..SAMPLES / 4]));
-        println!("{route:?} {node:?}: {early:?} to {late:?} {}", process.lines_with("checked").concat());
-        grown.extend((!late.is_flat_since(early)).then_some(*node));
+        println!("{transport:?} {node}: {early:?} to {late:?} {}", process.lines_with("checked").concat());
+        if !late.is_flat_since(early) {
+            grown.push(*node);
+        }
     }
-    assert_eq!(grown, [], "over {route:?}");
-    job.expect_no_leftovers();
+    assert_eq!(grown, [], "over {transport:?}");
+    expect_no_leftovers(&host);
 }
 
 #[test]
@@ -89,7 +94,5 @@ fn memory_and_descriptors_stay_flat() {
     }
     let minutes = env::var("SOAK_MINUTES").map_or(30.0, |text| text.parse::<f64>().unwrap());
     let duration = Duration::from_secs_f64(60.0 * minutes);
-    thread::scope(|scope| {
-        Route::ALL.into_iter().for_each(|route| _ = scope.spawn(move || soak(route, duration)))
-    });
+    side_by_side(TRANSPORTS, |transport| soak(transport, duration));
 }

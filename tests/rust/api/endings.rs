@@ -1,9 +1,12 @@
+//! How requests and nodes end.
+
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use pslite_rs::{Batch, ErrorKind, Group, JobStatus, Node, Operation, Options, Pairs, Role, Server, Worker};
 
+use crate::harness::eventually;
 use crate::job::{Job, WAYS, ZMQ};
 
 #[test]
@@ -48,7 +51,9 @@ fn finalize_waits_for_the_replacement_of_a_server_that_dies_meanwhile() {
             if way.0 == ZMQ.0 {
                 std::thread::sleep(Duration::from_millis(200));
             } else {
-                while status().barriers.iter().all(|barrier| barrier.arrived.len() < 2) {}
+                eventually("two nodes are in the barrier", || {
+                    status().barriers.iter().any(|barrier| barrier.arrived.len() >= 2)
+                });
             }
             job.servers[0].die("it has had enough");
             heir.start(&job.config(Role::Server, 0)).unwrap();
@@ -67,9 +72,7 @@ fn a_stuck_job_describes_itself_inside_and_out() {
     let pending = job.workers[0].pending_requests(8);
     assert_eq!((pending.len(), pending[0].key), (1, Some(7)));
     assert_eq!(pending[0].awaited, [job.servers[0].identity().unwrap().id]);
-    while job.servers[0].statistics().requests_queued == 0 {
-        std::thread::yield_now();
-    }
+    eventually("the request is queued", || job.servers[0].statistics().requests_queued > 0);
 
     let status = JobStatus::query("127.0.0.1", job.port, None, Duration::from_secs(50)).unwrap();
     let reports: Vec<_> = status.nodes.iter().map(|node| node.report.as_ref().unwrap()).collect();

@@ -1,13 +1,13 @@
 //! How a job ends when a Rust program does not finalize its node.
 
 use std::error::Error;
-use std::process::{Command, Stdio};
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
 use pslite_rs::{Config, ErrorKind, Node, Options, Pairs, Role, Worker};
 
+use crate::harness::{Process, isolated, side_by_side};
 use crate::job::{Job, WAYS};
 
 const GOES_ON: &str = "it was dropped without being finalized";
@@ -32,7 +32,7 @@ fn train(config: &Config, ending: &str) -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-/// The process of that program. Its status is what returning the result from `main` gives.
+/// The process that runs `train`. Its status is what returning the result from `main` gives.
 fn be_worker(ending: &str) -> ! {
     let result = train(&Config::from_env().unwrap(), ending);
     if ending.starts_with("slow") {
@@ -48,14 +48,11 @@ fn be_worker(ending: &str) -> ! {
 fn expect_ending(ending: &str, status: i32, cause: Option<&str>) {
     let limit = if ending == "error and no exit" { "3" } else { "50" };
     let job = Job::new(1, 1, WAYS[1].0, &[("PS_PEER_TIMEOUT", limit)]);
-    let mut worker = Command::new(std::env::current_exe().unwrap())
-        .args(["--exact", "exits::the_exit_status_says_whether_a_worker_has_succeeded"])
-        .envs(job.variables(Role::Worker, 0))
-        .env("WORKER_ENDING", ending)
-        .stdin(Stdio::piped())
-        .stdout(Stdio::null())
-        .spawn()
-        .unwrap();
+    let mut command = isolated(std::env::current_exe().unwrap());
+    command.args(["--exact", "exits::the_exit_status_says_whether_a_worker_has_succeeded"]);
+    let mut worker =
+        Process::start(command.envs(job.variables(Role::Worker, 0)).env("WORKER_ENDING", ending))
+            .named(format!("the worker that ends by {ending:?}"));
     let _servers = job.summing_servers();
     thread::scope(|scope| {
         for (node, role) in [(&job.scheduler, Role::Scheduler), (&job.servers[0], Role::Server)] {
@@ -71,8 +68,8 @@ fn expect_ending(ending: &str, status: i32, cause: Option<&str>) {
             });
         }
     });
-    // This closes its standard input first.
-    assert_eq!(worker.wait().unwrap().code(), Some(status), "{ending}");
+    worker.close_input();
+    worker.expect_exit(status);
 }
 
 #[test]
@@ -92,11 +89,7 @@ fn the_exit_status_says_whether_a_worker_has_succeeded() {
         ("exit 3", 3, Some("it exited with status 3")),
         ("panic", 101, Some("it panicked")),
     ];
-    thread::scope(|scope| {
-        for (ending, status, cause) in endings {
-            scope.spawn(move || expect_ending(ending, status, cause));
-        }
-    });
+    side_by_side(endings, |(ending, status, cause)| expect_ending(ending, status, cause));
 }
 
 #[test]

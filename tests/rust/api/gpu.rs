@@ -9,12 +9,13 @@ use pslite_rs::{
     ErrorKind, GpuArray, GpuBatch, GpuPath, Node, Operation, Options, Pairs, Route, Server, Worker,
 };
 
+use crate::harness::built;
 use crate::job::{Job, WAYS};
 
 static DOUBLE: LazyLock<libloading::Library> = LazyLock::new(|| {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/build/tests/cuda/libcuda.so");
+    let path = built("build/tests/cuda/libcuda.so");
     // SAFETY: it is the double, which a later search for the driver's name then finds.
-    unsafe { libloading::Library::new(path) }.expect("run `make test-programs`")
+    unsafe { libloading::Library::new(path) }.unwrap()
 });
 
 /// Makes calls on GPU 0, with a stream of their own.
@@ -37,7 +38,7 @@ struct Allocation(u64);
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        // SAFETY: it is this one's.
+        // SAFETY: this value owns the allocation.
         on_gpu(|_| unsafe { cuda::cuMemFree_v2(self.0) }.result().unwrap());
     }
 }
@@ -134,7 +135,7 @@ fn a_server_receives_into_a_gpu_and_answers_from_there() {
 /// Once the sender is used, each byte of the first `filled` values becomes 1, and the array's event completes.
 fn filled_on_cue(values: &[u32], filled: usize) -> (GpuArray<u32>, mpsc::Sender<()>) {
     unsafe extern "C" fn await_cue(cue: *mut c_void) {
-        // SAFETY: it is the box below.
+        // SAFETY: the pointer is the box that `cuLaunchHostFunc` was given.
         unsafe { Box::from_raw(cue.cast::<mpsc::Receiver<()>>()) }.recv().unwrap();
     }
     let ((cue, cued), vals) = (mpsc::channel::<()>(), holding(values));

@@ -1,14 +1,15 @@
 //! Starts every node of a job in this process.
 
 use std::collections::HashMap;
-use std::net::{Ipv4Addr, SocketAddr};
 use std::thread;
 
-use nix::sys::socket::{
-    AddressFamily, SockFlag, SockType, SockaddrIn, bind, getsockname, setsockopt, socket, sockopt,
-};
 use pslite_rs::{Config, Key, Node, Operation, Pairs, Role, Route, Server, key_range};
-use std::os::fd::{AsRawFd, OwnedFd};
+
+#[allow(clippy::duplicate_mod, reason = "the library's unit tests include this file without the harness")]
+#[path = "../harness/port.rs"]
+mod port;
+
+use port::ReservedPort;
 
 /// The settings that select a transport, and a test of the links that they must give.
 pub type Way = (&'static [(&'static str, &'static str)], fn(Route) -> bool);
@@ -23,7 +24,7 @@ pub const ZMQ: Way = (&[("PS_TRANSPORT", "zmq")], |route| route == Route::Zmq);
 
 pub struct Job {
     pub port: u16,
-    _reservation: OwnedFd,
+    _reservation: ReservedPort,
     settings: Vec<(&'static str, &'static str)>,
     pub scheduler: Node,
     pub servers: Vec<Node>,
@@ -56,17 +57,10 @@ impl Job {
         settings: &[(&'static str, &'static str)],
         more: &[(&'static str, &'static str)],
     ) -> Self {
-        // Bound but not listening: the scheduler may share the port, and the kernel gives it to nobody else.
-        let reservation =
-            socket(AddressFamily::Inet, SockType::Stream, SockFlag::SOCK_CLOEXEC, None).unwrap();
-        setsockopt(&reservation, sockopt::ReuseAddr, &true).unwrap();
-        let SocketAddr::V4(any_port) = (Ipv4Addr::LOCALHOST, 0).into() else { unreachable!() };
-        bind(reservation.as_raw_fd(), &SockaddrIn::from(any_port)).unwrap();
-        let port = getsockname::<SockaddrIn>(reservation.as_raw_fd()).unwrap().port();
-
+        let reservation = ReservedPort::on_loopback();
         let nodes = |count| (0..count).map(|_| Node::new()).collect();
         Self {
-            port,
+            port: reservation.port(),
             _reservation: reservation,
             settings: [settings, more].concat(),
             scheduler: Node::new(),

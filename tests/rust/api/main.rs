@@ -1,5 +1,8 @@
 //! Whole jobs in one process, through the Rust API.
 
+#[path = "../harness/mod.rs"]
+pub mod harness;
+
 mod commands;
 mod customers;
 mod endings;

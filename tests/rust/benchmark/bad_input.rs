@@ -1,9 +1,8 @@
 //! Bad input is refused with its cause.
 
-use crate::job::Job;
-use crate::process::{run, tool};
-
-const BAD_INPUT: i32 = 2;
+use crate::harness::Node::Worker;
+use crate::harness::Process;
+use crate::program::{BAD_INPUT, plan_of, tool};
 
 #[test]
 fn a_bad_argument_is_named() {
@@ -20,9 +19,9 @@ fn a_bad_argument_is_named() {
         (&["--jsno"], "\"--jsno\" is not an option"),
     ];
     for (arguments, cause) in cases {
-        let ended = run(&mut tool(arguments)).with_status(BAD_INPUT);
-        ended.assert_logs(cause);
-        assert_eq!(ended.stdout, "");
+        let ended = Process::run(&mut tool(arguments), BAD_INPUT);
+        ended.stderr().expect(cause);
+        assert_eq!(ended.stdout(), "");
     }
 }
 
@@ -38,43 +37,39 @@ fn all_bad_variables_are_named_at_once() {
         ("TEST_NUM_GPU_WORKER", "-1"),
         ("TEST_NUM_CPU_SERVER", "0"),
     ];
-    let ended = run(tool(&[]).envs(variables)).with_status(BAD_INPUT);
+    let ended = Process::run(tool(&[]).envs(variables), BAD_INPUT);
     for (name, value) in variables {
-        ended.assert_logs(&format!("{name}=\"{value}\" is not valid; allowed: "));
+        ended.stderr().expect(&format!("{name}=\"{value}\" is not valid; allowed: "));
     }
 }
 
 #[test]
 fn the_librarys_settings_are_checked_too() {
-    run(tool(&[]).env("PS_TRANSPORT", "pigeon"))
-        .with_status(BAD_INPUT)
-        .assert_logs("PS_TRANSPORT=\"pigeon\"");
-    run(tool(&[]).env("DMLC_ROLE", "worker")).with_status(BAD_INPUT).assert_logs("DMLC_PS_ROOT_URI");
+    Process::run(tool(&[]).env("PS_TRANSPORT", "pigeon"), BAD_INPUT)
+        .stderr()
+        .expect("PS_TRANSPORT=\"pigeon\"");
+    Process::run(tool(&[]).env("DMLC_ROLE", "worker"), BAD_INPUT).stderr().expect("DMLC_PS_ROOT_URI");
 }
 
 #[test]
 fn values_that_cannot_fit_are_refused_before_they_are_allocated() {
-    let ended = run(tool(&["1GiB"]).env("NUM_KEY_PER_SERVER", "1000000")).with_status(BAD_INPUT);
-    ended.assert_logs("GiB of memory");
+    let ended = Process::run(tool(&["1GiB"]).env("NUM_KEY_PER_SERVER", "1000000"), BAD_INPUT);
+    ended.stderr().expect("GiB of memory");
 }
 
 #[test]
 fn a_job_needs_a_server() {
-    let job = Job::new(1, 0);
-    let mut nodes = job.start(&[], |_, _, _| {});
-    nodes.remove(0).wait().with_status(BAD_INPUT).assert_logs("DMLC_NUM_SERVER is 0");
+    let mut job = plan_of(1, 0, "").start();
+    job[Worker(0)].expect_exit(BAD_INPUT).stderr().expect("DMLC_NUM_SERVER is 0");
 }
 
 #[test]
 fn workers_with_different_options_fail_the_job() {
-    let job = Job::new(2, 1);
-    let mut nodes = job.start(&["64"], |command, _, rank| {
-        command.env("TOTAL_DURATION", (rank + 5).to_string());
-    });
-    let first = nodes.remove(0).wait().with_status(BAD_INPUT);
-    first.assert_logs("worker 0 has: mode push_pull, 64 bytes, 40 keys per server, 1 thread, 5 rounds");
-    first.assert_logs("worker 1 has: mode push_pull, 64 bytes, 40 keys per server, 1 thread, 6 rounds");
-    for other in nodes {
-        assert!(!other.wait().status.success());
+    let mut job = plan_of(2, 1, "64").set("TOTAL_DURATION", 5).set_on(Worker(1), "TOTAL_DURATION", 6).start();
+    let log = job[Worker(0)].expect_exit(BAD_INPUT).stderr();
+    log.expect("worker 0 has: mode push_pull, 64 bytes, 40 keys per server, 1 thread, 5 rounds");
+    log.expect("worker 1 has: mode push_pull, 64 bytes, 40 keys per server, 1 thread, 6 rounds");
+    for node in job.nodes() {
+        assert!(!job[node].await_end().success(), "on {node}");
     }
 }

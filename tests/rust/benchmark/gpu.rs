@@ -6,14 +6,14 @@ use std::process::Command;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::job::Job;
-use crate::process::{cuda_double, run, tool};
+use crate::harness::Node::{Server, Worker};
+use crate::harness::{Process, cuda};
+use crate::program::{BAD_INPUT, plan_of, tool};
 
-const BAD_INPUT: i32 = 2;
 /// Large enough for CUDA IPC, and no whole number of words.
 const BYTES: u64 = 100_003;
 const KEYS: u64 = 6;
-/// Two warm up, one counts, and five sample the link.
+/// Two rounds warm up, one counts, and five sample the link.
 const ROUNDS: u64 = 8;
 const ONLY_GPUS: [(&str, &str); 4] = [
     ("TEST_NUM_GPU_WORKER", "1"),
@@ -24,14 +24,14 @@ const ONLY_GPUS: [(&str, &str); 4] = [
 
 fn on_double(transport: &str, arguments: &[&str]) -> Command {
     let mut command = tool(&[&BYTES.to_string(), "1"]);
-    command.args(arguments).envs([cuda_double()]).env("NUM_KEY_PER_SERVER", KEYS.to_string());
+    command.args(arguments).envs([cuda::double()]).env("NUM_KEY_PER_SERVER", KEYS.to_string());
     command.envs([("PS_TRANSPORT", transport), ("LOG_DURATION", "1")]);
     command
 }
 
 #[track_caller]
 fn verified(command: &mut Command) -> Value {
-    let results = run(command.arg("--json")).with_status(0).json();
+    let results = Process::run(command.arg("--json"), 0).stdout().json();
     assert_eq!(results["verified"], true);
     results
 }
@@ -101,9 +101,9 @@ fn the_table_and_json_say_why_a_path_was_taken() {
     let reason = first["reason"].as_str().unwrap();
     assert!(reason.contains("PS_GPU_IPC"), "{first}");
 
-    let ended = run(&mut without_ipc()).with_status(0);
-    ended.assert_prints("workers' values on 1 GPU, servers' on 1 GPU\n");
-    ended.assert_prints(&format!("\n  worker 0  staged  {}  {reason}\n", KEYS * ROUNDS * BYTES));
+    let ended = Process::run(&mut without_ipc(), 0);
+    ended.stdout().expect("workers' values on 1 GPU, servers' on 1 GPU\n");
+    ended.stdout().expect(&format!("\n  worker 0  staged  {}  {reason}\n", KEYS * ROUNDS * BYTES));
 }
 
 #[test]
@@ -114,10 +114,10 @@ fn without_gpu_keys_cuda_is_never_loaded() {
         command.env("LD_DEBUG", "libs");
         command
     };
-    let ended = run(&mut traced()).with_status(0);
-    assert!(!ended.stderr.contains("libcuda"), "{ended:?}");
-    assert_eq!(ended.json()["gpu_paths"], json!([]));
-    run(traced().env("TEST_NUM_GPU_WORKER", "1")).with_status(0).assert_logs("libcuda");
+    let ended = Process::run(&mut traced(), 0);
+    assert!(!ended.stderr().contains("libcuda"));
+    assert_eq!(ended.stdout().json()["gpu_paths"], json!([]));
+    Process::run(traced().env("TEST_NUM_GPU_WORKER", "1"), 0).stderr().expect("libcuda");
 }
 
 #[test]
@@ -128,24 +128,26 @@ fn a_node_without_the_driver_or_enough_gpus_is_named() {
         fs::write(no_driver.path().join(name), "").unwrap();
     }
     for (node, variable) in [("worker 0", "TEST_NUM_GPU_WORKER"), ("server 0", "TEST_NUM_GPU_SERVER")] {
-        let ended = run(on_double("shm", &[]).env(variable, "3")).with_status(BAD_INPUT);
-        ended.assert_logs(&format!("test_benchmark: {node}: {variable}=3, but CUDA finds only 2 GPUs\n"));
-        assert!(!ended.stderr.contains("error: "), "the other nodes end in order: {ended:?}");
+        let ended = Process::run(on_double("shm", &[]).env(variable, "3"), BAD_INPUT);
+        ended.stderr().expect(&format!("test_benchmark: {node}: {variable}=3, but CUDA finds only 2 GPUs\n"));
+        assert!(!ended.stderr().contains("error: "), "the other nodes end in order");
 
-        run(on_double("shm", &[]).env(variable, "1").env("LD_LIBRARY_PATH", no_driver.path()))
-            .with_status(BAD_INPUT)
-            .assert_logs(&format!("{node}: {variable}=1, but CUDA's driver cannot be loaded: "));
+        Process::run(
+            on_double("shm", &[]).env(variable, "1").env("LD_LIBRARY_PATH", no_driver.path()),
+            BAD_INPUT,
+        )
+        .stderr()
+        .expect(&format!("{node}: {variable}=1, but CUDA's driver cannot be loaded: "));
     }
 }
 
 #[test]
 fn a_server_refuses_workers_that_would_leave_its_gpus_out() {
-    let job = Job::new(2, 1);
-    let nodes = job.start(&["64"], |command, role, _| {
-        command.envs([cuda_double()]).env("TEST_NUM_GPU_SERVER", if role == "server" { "1" } else { "0" });
-    });
-    for ((role, _), node) in job.nodes().zip(nodes) {
-        let ended = node.wait().with_status(if role == "worker" { BAD_INPUT } else { 0 });
-        assert_eq!(ended.stderr.contains("give the workers the same TEST_NUM_GPU_SERVER"), role == "worker");
+    let plan = plan_of(2, 1, "64").set_all([cuda::double()]).set("TEST_NUM_GPU_SERVER", 0);
+    let mut job = plan.set_on(Server(0), "TEST_NUM_GPU_SERVER", 1).start();
+    for node in job.nodes() {
+        let is_worker = matches!(node, Worker(_));
+        let log = job[node].expect_exit(if is_worker { BAD_INPUT } else { 0 }).stderr();
+        assert_eq!(log.contains("give the workers the same TEST_NUM_GPU_SERVER"), is_worker);
     }
 }

@@ -5,9 +5,9 @@ use std::os::unix::process::CommandExt;
 
 use serde_json::Value;
 
-use crate::job::Job;
-use crate::namespace::{Namespace, say_skipped};
-use crate::process::{Ended, Running, run, tool, tool_path};
+use crate::harness::Node::{self, Server, Worker};
+use crate::harness::{Namespace, Process, Text, skip};
+use crate::program::{plan_of, tool};
 
 const CAP_MBPS: f64 = 20.0;
 const HUB_ADDRESS: &str = "10.0.0.1";
@@ -26,7 +26,7 @@ fn every_link_is_measured_whichever_role_has_more_nodes() {
         let mut command = tool(&["20000", "1", "--json"]);
         command.env("DMLC_NUM_WORKER", workers.to_string()).env("DMLC_NUM_SERVER", servers.to_string());
         command.envs([("PS_TRANSPORT", "tcp"), ("BENCHMARK_NTHREAD", "2"), ("NUM_KEY_PER_SERVER", "4")]);
-        let results = run(&mut command).with_status(0).json();
+        let results = Process::run(&mut command, 0).stdout().json();
         assert_eq!(results["crossed_network"], false);
 
         let links = results["links"].as_array().unwrap();
@@ -62,9 +62,9 @@ fn json_escapes_a_hosts_name() {
     let mut command = tool(&["64", "1", "--json"]);
     // SAFETY: the closure neither allocates nor locks.
     unsafe { command.env("PS_TRANSPORT", "tcp").pre_exec(rename_host) };
-    match Running::try_start(&mut command) {
-        Ok(running) => assert_eq!(running.wait().with_status(0).json()["links"][0]["worker"]["host"], NAME),
-        Err(error) => say_skipped("the host with an odd name", &format!("no namespace for it: {error}")),
+    match Process::try_start(&mut command, |_| ()) {
+        Ok(mut job) => assert_eq!(job.expect_exit(0).stdout().json()["links"][0]["worker"]["host"], NAME),
+        Err(error) => skip(&format!("there is no namespace for a host with an odd name: {error}")),
     }
 }
 
@@ -101,20 +101,19 @@ impl Star {
     }
 
     /// Returns what worker 0 has printed.
-    fn run(&self, arguments: &[&str]) -> Ended {
-        let job = Job::new(1, self.servers.len());
-        let start = |(role, rank): (&str, usize)| {
-            let namespace = if role == "server" { &self.servers[rank] } else { &self.hub };
-            let mut command = job.enrol(namespace.command(tool_path()), role, rank);
-            command
-                .env("DMLC_PS_ROOT_URI", HUB_ADDRESS)
-                .env("NUM_KEY_PER_SERVER", "4")
-                .env("LOG_DURATION", "1");
-            Running::start(command.args(["100000", "1"]).args(arguments))
-        };
-        let nodes: Vec<_> = job.nodes().map(start).collect();
-        let mut ended: Vec<_> = nodes.into_iter().map(|node| node.wait().with_status(0)).collect();
-        ended.swap_remove(0)
+    fn run(&self, options: &str) -> Text {
+        let servers = self.servers.len() as u32;
+        let mut plan = plan_of(1, servers, &format!("100000 1 {options}"))
+            .set("DMLC_PS_ROOT_URI", HUB_ADDRESS)
+            .set("NUM_KEY_PER_SERVER", 4)
+            .set("LOG_DURATION", 1);
+        for node in Node::all(1, servers) {
+            let host = if let Server(rank) = node { &self.servers[rank as usize] } else { &self.hub };
+            plan = plan.through(node, &host.command("env"));
+        }
+        let mut job = plan.start();
+        job.expect_exit(0);
+        job[Worker(0)].stdout()
     }
 }
 
@@ -122,15 +121,15 @@ impl Star {
 fn a_rate_capped_link_is_marked_as_the_slowest() {
     let star = match Star::new(3, 1) {
         Ok(star) => star,
-        Err(why) => return say_skipped("the rate-capped link", &why),
+        Err(why) => return skip(&why),
     };
-    let table = star.run(&[]);
-    assert!(matches!(table.lines_with("<- slowest")[..], [row] if row.contains(" down1/up1 ")), "{table:?}");
-    assert!(!table.stdout.contains("no byte crossed"), "{table:?}");
+    let table = star.run("");
+    assert!(matches!(&table.lines_with("<- slowest")[..], [row] if row.contains(" down1/up1 ")), "{table}");
+    assert!(!table.contains("no byte crossed"), "{table}");
 
     // A namespace sees the speeds of its interfaces only in a /sys of its own.
     let own_sys = star.hub.shell("mount -t sysfs sysfs /sys");
-    let results = star.run(&["--json"]).json();
+    let results = star.run("--json").json();
     assert_eq!(results["crossed_network"], true);
     let capped = &results["links"][1];
     assert_eq!(capped["slowest"], true, "{results}");
@@ -138,6 +137,6 @@ fn a_rate_capped_link_is_marked_as_the_slowest() {
     assert!(number(&capped["goodput_gbps"]["max"]) * 1e3 < CAP_MBPS * 1.2, "{capped}");
     match own_sys {
         Ok(_) => assert_eq!(capped["worker"]["rated_gbps"], 10, "every veth claims that"),
-        Err(why) => say_skipped("the rated speed", &why),
+        Err(why) => skip(&format!("the rated speed is not checked: {why}")),
     }
 }

@@ -1,14 +1,13 @@
 //! `tests/test_benchmark`, as users run it.
 
+#[path = "../harness/mod.rs"]
+pub mod harness;
+
 mod bad_input;
 mod ending;
 mod gpu;
 mod gpu_kit;
-mod job;
 mod links;
-mod namespace;
-#[path = "../port.rs"]
-mod port;
-mod process;
+mod program;
 mod runs;
 mod wrong_byte;

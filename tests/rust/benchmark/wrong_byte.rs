@@ -4,8 +4,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use crate::job::Job;
-use crate::process::{Ended, cuda_double, in_repository, number_after};
+use tempfile::NamedTempFile;
+
+use crate::harness::Node::{self, Server, Worker};
+use crate::harness::{Plan, Process, Text, cuda, in_repository};
+use crate::program::{number_after, plan_of};
 
 const BYTES: usize = 1_000_000;
 const OFFSET: usize = 400_000;
@@ -13,40 +16,32 @@ const OFFSET: usize = 400_000;
 const OVERHEAD: usize = 20_000;
 
 static DAMAGING_LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
-    let library = Path::new(env!("CARGO_TARGET_TMPDIR")).join("damage_byte.so");
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
+    let (fresh, library) = (NamedTempFile::new_in(folder).unwrap(), folder.join("damage_byte.so"));
     let source = in_repository("tests/cpp/benchmark/preload/damage_byte.cc");
-    let mut compiler = Command::new("g++");
-    compiler.args(["-shared", "-fPIC", "-o"]).arg(&library).arg(source).arg("-ldl");
-    assert!(compiler.status().unwrap().success());
+    Process::run(
+        Command::new("g++").args(["-shared", "-fPIC", "-o"]).arg(fresh.path()).arg(source).arg("-ldl"),
+        0,
+    );
+    // A rename, since the nodes of a test in another process may be loading the library.
+    fresh.persist(&library).unwrap();
     library
 });
 
-/// Damages the value that the last node of a role receives after `intact_values` others. Returns the workers.
-fn run_damaged(workers: usize, arguments: &[&str], receiver: &str, intact_values: usize) -> Vec<Ended> {
-    run_damaged_with(&[], workers, arguments, receiver, intact_values)
+fn plan(workers: u32, options: &str) -> Plan {
+    let plan = plan_of(workers, 1, &format!("{BYTES} 2 {options}")).set_all([cuda::double()]);
+    plan.set("PS_TRANSPORT", "tcp").set("NUM_KEY_PER_SERVER", 1).set("LOG_DURATION", 2)
 }
 
-fn run_damaged_with(
-    variables: &[(&str, &str)],
-    workers: usize,
-    arguments: &[&str],
-    receiver: &str,
-    intact_values: usize,
-) -> Vec<Ended> {
-    let job = Job::new(workers, 1);
-    let mut nodes = job.start(&[&BYTES.to_string(), "2"], |command, role, rank| {
-        command.args(arguments).envs([
-            ("PS_TRANSPORT", "tcp"),
-            ("NUM_KEY_PER_SERVER", "1"),
-            ("LOG_DURATION", "2"),
-        ]);
-        command.envs(variables.iter().copied()).envs([cuda_double()]);
-        if role == receiver && (role == "server" || rank == workers - 1) {
-            let position = intact_values * BYTES + OFFSET;
-            command.env("LD_PRELOAD", &*DAMAGING_LIBRARY).env("DAMAGED_BYTE", position.to_string());
-        }
-    });
-    nodes.drain(..workers).map(|worker| worker.wait().with_status(1)).collect()
+/// Damages the value that `receiver` gets after `intact_values` others, which must fail every worker. Returns the
+/// standard output and the standard error of worker 0.
+fn run_damaged(plan: Plan, receiver: Node, intact_values: usize) -> (Text, Text) {
+    let plan = plan.set_on(receiver, "LD_PRELOAD", DAMAGING_LIBRARY.display());
+    let mut job = plan.set_on(receiver, "DAMAGED_BYTE", intact_values * BYTES + OFFSET).start();
+    for worker in job.nodes().into_iter().filter(|node| matches!(node, Worker(_))) {
+        job[worker].expect_exit(1);
+    }
+    (job[Worker(0)].stdout(), job[Worker(0)].stderr())
 }
 
 #[test]
@@ -54,20 +49,20 @@ fn every_mode_names_the_direction_key_round_and_offset() {
     let (there, back) = ("from worker 0 to server 0", "from server 0 to worker 0");
     // In mode 0 the pulls come after six rounds of pushes.
     let cases = [
-        ("0", "server", there, 3),
-        ("0", "worker", back, 9),
-        ("1", "server", there, 3),
-        ("1", "worker", back, 3),
-        ("2", "server", there, 3),
-        ("3", "worker", back, 3),
+        ("0", Server(0), there, 3),
+        ("0", Worker(0), back, 9),
+        ("1", Server(0), there, 3),
+        ("1", Worker(0), back, 3),
+        ("2", Server(0), there, 3),
+        ("3", Worker(0), back, 3),
     ];
     for (mode, receiver, direction, round) in cases {
-        let worker = &run_damaged(1, &[mode], receiver, 3)[0];
-        worker.assert_logs(&format!("wrong data {direction}: key 0, round {round}, offset "));
-        let offset = number_after(", offset ", &worker.stderr) as usize;
-        assert!((OFFSET - OVERHEAD..=OFFSET).contains(&offset), "{worker:?}");
-        worker.assert_prints("FAILED");
-        assert!(!worker.stdout.contains("Verified"), "{worker:?}");
+        let (stdout, stderr) = run_damaged(plan(1, mode), receiver, 3);
+        stderr.expect(&format!("wrong data {direction}: key 0, round {round}, offset "));
+        let offset = number_after(", offset ", &stderr) as usize;
+        assert!((OFFSET - OVERHEAD..=OFFSET).contains(&offset), "{stderr}");
+        stdout.expect("FAILED");
+        assert!(!stdout.contains("Verified"), "{stdout}");
     }
 }
 
@@ -75,14 +70,15 @@ fn every_mode_names_the_direction_key_round_and_offset() {
 fn a_wrong_byte_in_gpu_memory_is_found_at_either_end() {
     let on_gpus = [("TEST_NUM_GPU_WORKER", "1"), ("TEST_NUM_GPU_SERVER", "1")];
     let (there, back) = ("from worker 0 to server 0", "from server 0 to worker 0");
-    for (mode, receiver, direction) in [("1", "server", there), ("2", "server", there), ("3", "worker", back)]
+    for (mode, receiver, direction) in
+        [("1", Server(0), there), ("2", Server(0), there), ("3", Worker(0), back)]
     {
-        let worker = &run_damaged_with(&on_gpus, 1, &[mode], receiver, 3)[0];
-        worker.assert_logs(&format!("wrong data {direction}: key 0, round 3, offset "));
-        worker.assert_logs(", on GPU 0\n");
-        let offset = number_after(", offset ", &worker.stderr) as usize;
-        assert!((OFFSET - OVERHEAD..=OFFSET).contains(&offset), "{worker:?}");
-        worker.assert_prints("FAILED");
+        let (stdout, stderr) = run_damaged(plan(1, mode).set_all(on_gpus), receiver, 3);
+        stderr.expect(&format!("wrong data {direction}: key 0, round 3, offset "));
+        stderr.expect(", on GPU 0\n");
+        let offset = number_after(", offset ", &stderr) as usize;
+        assert!((OFFSET - OVERHEAD..=OFFSET).contains(&offset), "{stderr}");
+        stdout.expect("FAILED");
     }
 }
 
@@ -90,13 +86,15 @@ fn a_wrong_byte_in_gpu_memory_is_found_at_either_end() {
 fn the_warm_up_and_the_last_link_sample_are_checked_too() {
     // Two rounds warm up, four count, and five sample the link.
     for round in [0, 10] {
-        run_damaged(1, &[], "worker", round)[0].assert_logs(&format!("key 0, round {round}, offset "));
+        let (_, stderr) = run_damaged(plan(1, ""), Worker(0), round);
+        stderr.expect(&format!("key 0, round {round}, offset "));
     }
 }
 
 #[test]
 fn another_workers_wrong_byte_reaches_the_results() {
-    let results = run_damaged(2, &["--json"], "worker", 3)[0].json();
+    let (stdout, _) = run_damaged(plan(2, "--json"), Worker(1), 3);
+    let results = stdout.json();
     assert_eq!(results["verified"], false);
     let fault = results["fault"].as_str().unwrap();
     assert!(fault.starts_with("wrong data from server 0 to worker 1: key 1, round 3, offset "), "{fault}");

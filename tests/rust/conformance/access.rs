@@ -5,11 +5,9 @@ use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::mpsc;
 use std::thread;
 
-use crate::plan::Node::{Scheduler, Server, Worker};
-use crate::plan::Plan;
-use crate::port::ReservedPort;
-use crate::process::expect_line;
-use crate::transport::Transport;
+use crate::PROTOCOL_VERSION;
+use crate::harness::Node::{Scheduler, Server, Worker};
+use crate::harness::{Plan, ReservedPort, Transport, built};
 
 over_every_transport!(a_job_with_a_token_runs_and_never_logs_it);
 
@@ -36,19 +34,19 @@ fn a_node_with_another_token_or_none_is_refused_and_the_job_goes_on() {
         let plan = Plan::new(Transport::Tcp, 1, 1, "round_trips").set("PS_JOB_TOKEN", ours);
         let mut job = plan.without(Worker(0)).start();
         let misfit = Plan::new(Transport::Tcp, 1, 1, CANNOT_START).set("PS_JOB_TOKEN", its);
-        let misfit = misfit.set("DMLC_PS_ROOT_PORT", job.plan.root.address().port()).spawn(Worker(0));
-        expect_line(&misfit, &["Start threw", "has refused this node", reason]);
-        expect_line(&job[Scheduler], &["warning: closed a connection from 127.0.0.1:", reason]);
+        let misfit = misfit.set("DMLC_PS_ROOT_PORT", job.plan.root.port()).spawn(Worker(0));
+        misfit.expect_line(&["Start threw", "has refused this node", reason]);
+        job[Scheduler].expect_line(&["warning: closed a connection from 127.0.0.1:", reason]);
         job.add(Worker(0));
         job.expect_success();
     }
 }
 
 fn packet(body: &[u8]) -> Vec<u8> {
-    [b"PSrs\x02\0\0\0", &(body.len() as u32).to_le_bytes()[..], body].concat()
+    [b"PSrs", &[PROTOCOL_VERSION, 0, 0, 0], &(body.len() as u32).to_le_bytes()[..], body].concat()
 }
 
-/// A challenge or a knock, and then a proof.
+/// Two packets with these tags, which have the sizes of a challenge and of a proof.
 fn guesses(tags: [u8; 2]) -> Vec<u8> {
     [packet(&[tags[0]; 17]), packet(&[tags[1]; 33])].concat()
 }
@@ -60,7 +58,7 @@ fn a_node_does_not_join_a_scheduler_that_cannot_prove_the_token() {
     let worker = plan.set("DMLC_PS_ROOT_PORT", impostor.local_addr().unwrap().port()).spawn(Worker(0));
     let mut connection = impostor.accept().unwrap().0;
     connection.write_all(&guesses([2, 3])).unwrap();
-    expect_line(&worker, &["Start threw", "it cannot prove that it knows"]);
+    worker.expect_line(&["Start threw", "it cannot prove that it knows"]);
 }
 
 /// Passes on the one connection that it accepts, and returns what was sent through it.
@@ -110,9 +108,11 @@ fn the_token_is_never_sent_and_a_recorded_proof_is_useless() {
 
 #[test]
 fn strangers_make_a_node_with_a_token_allocate_nothing_and_do_not_flood_its_log() {
-    let port = ReservedPort::on(Ipv4Addr::LOCALHOST);
-    let plan = Plan::new(Transport::Tcp, 1, 1, "idle").program("allocations").set("PS_JOB_TOKEN", TOKEN);
-    let mut job = plan.set_on(Server(0), "DMLC_PORT", port.address().port()).start();
+    let port = ReservedPort::on_loopback();
+    let plan = Plan::new(Transport::Tcp, 1, 1, "idle")
+        .program(built("build/tests/allocations"))
+        .set("PS_JOB_TOKEN", TOKEN);
+    let mut job = plan.set_on(Server(0), "DMLC_PORT", port.port()).start();
     job.await_all("counting");
     let greetings = [
         guesses([0, 1]),
@@ -137,5 +137,5 @@ fn strangers_make_a_node_with_a_token_allocate_nothing_and_do_not_flood_its_log(
     }
     job[Worker(0)].cue();
     job.nodes().into_iter().for_each(|node| job[node].cue());
-    job.nodes().into_iter().for_each(|node| job[node].expect_exit(0));
+    job.expect_exit(0);
 }

@@ -1,8 +1,7 @@
 //! The hot path takes nothing from the heap. `tests/cpp/allocations.cc` counts.
 
-use crate::plan::Node::{Server, Worker};
-use crate::plan::Plan;
-use crate::transport::Transport;
+use crate::harness::Node::{Server, Worker};
+use crate::harness::{Plan, Transport, built, cuda};
 
 over_every_transport!(warm_nodes_never_allocate + gpu + central);
 
@@ -11,7 +10,7 @@ fn warm_nodes_never_allocate(transport: Transport) {
         return;
     }
     // What a real driver takes from the heap is its own affair.
-    if transport.has_gpu_values() && !crate::gpu::has_double() {
+    if transport.has_gpu_values() && !cuda::has_double() {
         return;
     }
     expect_no_allocation(Plan::new(transport, 1, 2, ""));
@@ -28,7 +27,7 @@ fn nor_do_those_with_several_flows_and_threads() {
 }
 
 fn expect_no_allocation(plan: Plan) {
-    let mut job = plan.program("allocations").start();
+    let mut job = plan.program(built("build/tests/allocations")).start();
     job.expect_success();
     for node in [Worker(0), Server(0), Server(1)] {
         assert_eq!(job[node].await_line("allocations once warm"), "allocations once warm: 0", "on {node}");

@@ -3,9 +3,8 @@
 use std::thread;
 use std::time::Duration;
 
-use crate::plan::Node::{Scheduler, Server, Worker};
-use crate::plan::Plan;
-use crate::transport::Transport;
+use crate::harness::Node::{Scheduler, Server, Worker};
+use crate::harness::{Plan, Transport};
 
 over_every_transport!(
     a_start_that_timed_out_has_no_hold_on_the_next,
@@ -16,7 +15,7 @@ over_every_transport!(
     other_threads_do_not_turn_an_exit_into_an_abort,
 );
 
-/// A job takes a second in the virtual machine.
+/// How often a race is tried. Over RDMA only once, since a job takes a second in the virtual machine.
 fn tries(transport: Transport) -> usize {
     if transport.is_rdma() { 1 } else { 5 }
 }
@@ -32,7 +31,7 @@ fn a_start_that_timed_out_has_no_hold_on_the_next(transport: Transport) {
     // A failed server that is outside any call is ended after this long.
     thread::sleep(Duration::from_secs(transport.peer_timeout_seconds() + 1));
     job[Worker(0)].cue();
-    job.nodes().into_iter().for_each(|node| job[node].expect_exit(0));
+    job.expect_exit(0);
 }
 
 fn a_callback_may_be_pending_at_finalize(transport: Transport) {
@@ -95,7 +94,7 @@ fn a_handler_does_not_turn_an_exit_into_an_abort() {
 fn an_earlier_jobs_error_does_not_hide_the_next_failure() {
     let plan = || Plan::new(Transport::Tcp, 1, 1, "round_trips");
     let mut second = plan().without(Worker(0)).start();
-    let case = format!("uses_a_worker_of_a_failed_job_in_the_next {}", second.plan.root.address().port());
+    let case = format!("uses_a_worker_of_a_failed_job_in_the_next {}", second.plan.root.port());
     let mut first = plan().cast(Worker(0), &case).start().joined();
     first[Server(0)].kill();
     first[Scheduler].await_line("the job has failed");
@@ -112,7 +111,7 @@ fn a_link_that_cannot_be_made_ends_every_start() {
     plan.start().expect_failure(&codes, &["cannot link to server 0", "PS_TRANSPORT"]);
 }
 
-/// The ring copies in user space, where this is a crash.
+/// The ring is left out: it copies in user space, where a freed array is a crash.
 #[test]
 fn an_array_that_is_freed_too_early_is_suspected() {
     let test = |transport| {

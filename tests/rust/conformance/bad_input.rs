@@ -2,10 +2,8 @@
 
 use std::net::{Ipv4Addr, TcpListener};
 
-use crate::plan::Node::{Scheduler, Server, Worker};
-use crate::plan::Plan;
-use crate::process::expect_line;
-use crate::transport::Transport;
+use crate::harness::Node::{Scheduler, Server, Worker};
+use crate::harness::{Plan, Transport};
 
 over_every_transport!(
     case_and_space_in_settings_do_not_matter,
@@ -27,13 +25,13 @@ fn all_bad_settings_come_in_one_message() {
         ("PS_PEER_TIMEOUT", "-1", "seconds"),
     ];
     let plan = Plan::new(Transport::Tcp, 1, 1, CANNOT_START).set("DMLC_PS_ROOT_URI", "");
-    let plan = bad.iter().fold(plan, |plan, (name, value, _)| plan.set(name, value));
+    let plan = plan.set_all(bad.map(|(name, value, _)| (name, value)));
     let mut worker = plan.spawn(Worker(0));
     worker.expect_exit(0);
     worker.await_line("Start threw: 5 settings are bad or missing");
-    expect_line(&worker, &["DMLC_PS_ROOT_URI", "is not set", "allowed: "]);
+    worker.expect_line(&["DMLC_PS_ROOT_URI", "is not set", "allowed: "]);
     for (name, value, allowed) in bad {
-        expect_line(&worker, &[&format!("{name}=\"{value}\""), "allowed: ", allowed]);
+        worker.expect_line(&[&format!("{name}=\"{value}\""), "allowed: ", allowed]);
     }
 }
 
@@ -50,7 +48,7 @@ fn case_and_space_in_settings_do_not_matter(transport: Transport) {
 
 fn settings_may_come_as_launchers_export_them(transport: Transport) {
     let plan = Plan::new(transport, 1, 1, "round_trips");
-    let port = plan.root.address().port();
+    let port = plan.root.port();
     let plan = plan
         .set("DMLC_NUM_WORKER", "1 # trainers")
         .set("DMLC_NUM_SERVER", "1.0")
@@ -62,7 +60,7 @@ fn settings_may_come_as_launchers_export_them(transport: Transport) {
         .set_on(Worker(0), "DMLC_ROLE", "\"worker\" # GPU host");
     let mut job = plan.start();
     job.expect_success();
-    expect_line(&job[Server(0)], &["] warning: DMLC_PORT=\"tcp://192.0.2.9:9091\"", "is ignored"]);
+    job[Server(0)].expect_line(&["] warning: DMLC_PORT=\"tcp://192.0.2.9:9091\"", "is ignored"]);
 }
 
 #[test]
@@ -73,18 +71,18 @@ fn the_headers_read_settings_as_the_library_does() {
         .set_on(Worker(0), "DMLC_ROLE", "'Joint' # both");
     let mut job = plan.without(Server(0)).start();
     job[Worker(0)].await_line("verbosity 1, and a second instance");
-    [Worker(0), Scheduler].into_iter().for_each(|node| job[node].expect_exit(0));
+    job.expect_exit(0);
 }
 
 /// A node with this setting is refused, and the job then starts with the right one.
 #[track_caller]
 fn expect_refusal(name: &'static str, value: u32, reason: &str) {
     let mut job = Plan::new(Transport::Tcp, 1, 1, "round_trips").without(Worker(0)).start();
-    let port = job.plan.root.address().port();
+    let port = job.plan.root.port();
     let misfit = Plan::new(Transport::Tcp, 1, 1, CANNOT_START).set("DMLC_PS_ROOT_PORT", port);
     let mut misfit = misfit.set(name, value).spawn(Worker(0));
-    expect_line(&misfit, &["Start threw", "has refused this node", reason]);
-    expect_line(&job[Scheduler], &["warning: refused a worker", reason]);
+    misfit.expect_line(&["Start threw", "has refused this node", reason]);
+    job[Scheduler].expect_line(&["warning: refused a worker", reason]);
     misfit.expect_exit(0);
     job.add(Worker(0));
     job.expect_success();
@@ -103,9 +101,9 @@ fn another_count_of_servers_is_refused_with_both_values() {
 #[test]
 fn a_worker_too_many_is_refused() {
     let mut job = Plan::new(Transport::Tcp, 1, 1, "round_trips_on_cue").start().joined();
-    let port = job.plan.root.address().port();
+    let port = job.plan.root.port();
     let extra = Plan::new(Transport::Tcp, 1, 1, CANNOT_START).set("DMLC_PS_ROOT_PORT", port).spawn(Worker(0));
-    expect_line(&extra, &["Start threw", "one worker too many", &job.pid_of(Worker(0))]);
+    extra.expect_line(&["Start threw", "one worker too many", &job.pid_of(Worker(0))]);
     job[Worker(0)].cue();
     job.expect_success();
 }
@@ -115,7 +113,7 @@ fn a_scheduler_whose_port_is_taken_says_so() {
     let holder = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
     let port = holder.local_addr().unwrap().port();
     let plan = Plan::new(Transport::Tcp, 1, 1, CANNOT_START).set("DMLC_PS_ROOT_PORT", port);
-    expect_line(&plan.spawn(Scheduler), &["Start threw", &format!("DMLC_PS_ROOT_PORT={port}"), "in use"]);
+    plan.spawn(Scheduler).expect_line(&["Start threw", &format!("DMLC_PS_ROOT_PORT={port}"), "in use"]);
 }
 
 fn a_message_over_the_limit_is_refused_at_the_call(transport: Transport) {
@@ -139,7 +137,7 @@ fn a_reply_that_does_not_fit_a_callback_ends_the_process(transport: Transport) {
         Plan::new(transport, 1, 1, "waits_for_a_callback_whose_reply_does_not_fit").start().joined();
     job[Worker(0)].cue();
     job[Worker(0)].expect_exit(1);
-    expect_line(&job[Worker(0)], &["] error: ", MISFIT]);
+    job[Worker(0)].expect_line(&["] error: ", MISFIT]);
     job.expect_blame(&[(Server(0), 1), (Scheduler, 1)], Worker(0), MISFIT);
 }
 
@@ -147,6 +145,6 @@ fn a_reply_that_does_not_fit_a_callback_goes_to_the_error_handler(transport: Tra
     let case = "waits_for_a_callback_whose_reply_does_not_fit with_error_handler";
     let mut job = Plan::new(transport, 1, 1, case).start().joined();
     job[Worker(0)].cue();
-    job.nodes().into_iter().for_each(|node| job[node].expect_exit(0));
-    expect_line(&job[Worker(0)], &["] error: ", MISFIT]);
+    job.expect_exit(0);
+    job[Worker(0)].expect_line(&["] error: ", MISFIT]);
 }

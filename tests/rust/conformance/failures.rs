@@ -6,10 +6,8 @@ use std::os::unix::process::ExitStatusExt;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::job::Job;
-use crate::plan::Node::{self, Scheduler, Server, Worker};
-use crate::plan::Plan;
-use crate::transport::Transport;
+use crate::harness::Node::{self, Scheduler, Server, Worker};
+use crate::harness::{Job, Plan, Transport};
 
 over_every_transport!(
     any_killed_node_fails_the_job,
@@ -27,8 +25,6 @@ over_every_transport!(
     a_failed_requests_buffers_are_left_alone + gpu,
 );
 
-/// Long enough for a live node on a loaded host to be heard.
-pub const PEER_TIMEOUT_SECONDS: u64 = 3;
 const CRASH: &str = "was lost: its connection";
 const PROOF: &str = "and its process has ended";
 
@@ -38,7 +34,7 @@ pub fn blocked_plan(transport: Transport) -> Plan {
     plan.cast(Worker(0), "waits_for_a_reply").cast(Worker(1), "waits_in_a_barrier")
 }
 
-/// How the nodes of that job exit when it fails.
+/// How the nodes of `blocked_plan` exit when the job fails.
 pub const BLOCKED_CODES: [(Node, i32); 5] =
     [(Worker(0), 0), (Worker(1), 0), (Server(0), 1), (Server(1), 1), (Scheduler, 1)];
 
@@ -134,7 +130,7 @@ fn a_pending_callback_ends_the_process_at_once(transport: Transport) {
     job.expect_blame(&[(Worker(0), 1), (Scheduler, 1)], Server(0), CRASH);
 }
 
-/// One job for all of them, since it has to outlast `PS_PEER_TIMEOUT`.
+/// One job has a node in each situation, since it has to outlast `PS_PEER_TIMEOUT`.
 fn only_nodes_that_would_hang_are_ended_later(transport: Transport) {
     let (outside, outside_with_handler, in_finalize_with_handler) = (Server(0), Server(1), Server(2));
     let (taker, pending_with_handler, idle) = (Worker(0), Worker(1), Worker(2));

@@ -3,9 +3,8 @@
 
 use std::fs;
 
-use crate::plan::Node::{Scheduler, Server, Worker};
-use crate::plan::Plan;
-use crate::transport::Transport;
+use crate::harness::Node::{Scheduler, Server, Worker};
+use crate::harness::{Plan, Transport};
 
 over_every_transport!(
     a_forked_child_does_not_hide_its_parents_death + central,

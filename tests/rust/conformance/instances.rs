@@ -1,9 +1,7 @@
 //! What bytedance/ps-lite adds: the joint role, instance groups, registered memory and `set_err_handle`.
 
-use crate::plan::Node::{Scheduler, Server, Worker};
-use crate::plan::Plan;
-use crate::process::expect_line;
-use crate::transport::Transport;
+use crate::harness::Node::{Scheduler, Server, Worker};
+use crate::harness::{Plan, Transport};
 
 over_every_transport!(
     a_joint_process_is_a_worker_and_a_server + gpu,
@@ -78,10 +76,7 @@ fn each_instance_talks_to_its_like(transport: Transport) {
 fn another_group_size_is_refused() {
     let plan = Plan::new(Transport::Tcp, 1, 1, "round_trips").cast(Worker(0), "fails_to_start");
     let job = plan.set_on(Worker(0), "DMLC_GROUP_SIZE", 2).start();
-    expect_line(
-        &job[Worker(0)],
-        &["Start threw", "DMLC_GROUP_SIZE=2", "the scheduler has DMLC_GROUP_SIZE=1"],
-    );
+    job[Worker(0)].expect_line(&["Start threw", "DMLC_GROUP_SIZE=2", "the scheduler has DMLC_GROUP_SIZE=1"]);
 }
 
 fn pushes_land_in_registered_buffers(transport: Transport) {
@@ -100,5 +95,5 @@ fn the_err_handle_hears_of_a_failure(transport: Transport) {
     job[Server(0)].await_line("withholding");
     job[Server(0)].kill();
     job[Worker(0)].expect_exit(0);
-    expect_line(&job[Worker(0)], &["heard: the job has failed", &job.pid_of(Server(0))]);
+    job[Worker(0)].expect_line(&["heard: the job has failed", &job.pid_of(Server(0))]);
 }

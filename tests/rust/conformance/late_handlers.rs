@@ -1,9 +1,7 @@
 //! Commands that arrive before their handler is set.
 
-use crate::plan::Node::{Server, Worker};
-use crate::plan::Plan;
-use crate::process::expect_line;
-use crate::transport::Transport;
+use crate::harness::Node::{Server, Worker};
+use crate::harness::{Plan, Transport};
 
 over_every_transport!(
     a_command_waits_for_handlers_that_are_set_late,
@@ -16,7 +14,7 @@ fn a_command_waits_for_handlers_that_are_set_late(transport: Transport) {
         Plan::new(transport, 1, 1, &case).set("PS_STALL_WARNING", 1).start()
     });
     for mut job in jobs {
-        expect_line(&job[Server(0)], &["a request from worker 0 has waited", "has no request handler"]);
+        job[Server(0)].expect_line(&["a request from worker 0 has waited", "has no request handler"]);
         job[Server(0)].cue();
         job.expect_success();
     }
@@ -29,6 +27,6 @@ fn a_command_gets_an_empty_reply_once_the_program_has_moved_on(transport: Transp
     });
     for mut job in jobs {
         job.expect_success();
-        expect_line(&job[Worker(0)], &["warning: the command 7 from server 0 gets an empty reply"]);
+        job[Worker(0)].expect_line(&["warning: the command 7 from server 0 gets an empty reply"]);
     }
 }

@@ -1,10 +1,8 @@
 //! A node that leaves in order, by `Finalize` without the barrier or by `exit(0)`, fails only what needs it.
 //! A node of the C API that is not finalized ends as its process's status says.
 
-use crate::job::Job;
-use crate::plan::Node::{self, Scheduler, Server, Worker};
-use crate::plan::Plan;
-use crate::transport::Transport;
+use crate::harness::Node::{self, Scheduler, Server, Worker};
+use crate::harness::{Job, Plan, Transport};
 
 over_every_transport!(
     the_others_carry_on_without_a_worker,
@@ -16,12 +14,12 @@ over_every_transport!(
     a_c_node_fails_the_job_with_another_status,
 );
 
-const WAYS: [&str; 2] = ["finalize", "exit"];
+const ENDINGS: [&str; 2] = ["finalize", "exit"];
 
 fn the_others_carry_on_without_a_worker(transport: Transport) {
-    for way in WAYS {
+    for ending in ENDINGS {
         let plan = Plan::new(transport, 2, 1, "round_trips").cast(Worker(0), "carries_on_without_worker_1");
-        let mut job = plan.cast(Worker(1), &format!("leaves {way}")).start();
+        let mut job = plan.cast(Worker(1), &format!("leaves {ending}")).start();
         job[Worker(1)].expect_exit(0);
         job[Worker(0)].cue();
         job.expect_success();
@@ -29,16 +27,16 @@ fn the_others_carry_on_without_a_worker(transport: Transport) {
 }
 
 fn the_others_carry_on_without_a_server(transport: Transport) {
-    for way in WAYS {
+    for ending in ENDINGS {
         let plan = Plan::new(transport, 1, 2, "round_trips").cast(Worker(0), "carries_on_without_server_1");
-        plan.cast(Server(1), &format!("leaves_without_answering {way}")).start().expect_success();
+        plan.cast(Server(1), &format!("leaves_without_answering {ending}")).start().expect_success();
     }
 }
 
 fn the_others_carry_on_without_the_scheduler(transport: Transport) {
-    for way in WAYS {
+    for ending in ENDINGS {
         let plan = Plan::new(transport, 1, 1, "round_trips_on_cue");
-        let mut job = plan.cast(Scheduler, &format!("leaves {way}")).start();
+        let mut job = plan.cast(Scheduler, &format!("leaves {ending}")).start();
         job[Scheduler].expect_exit(0);
         job[Worker(0)].cue();
         job.expect_success();
@@ -51,9 +49,9 @@ fn servers_do_not_linger_after_the_last_worker(transport: Transport) {
 }
 
 fn what_a_leaver_has_queued_is_delivered(transport: Transport) {
-    for way in WAYS {
+    for ending in ENDINGS {
         let plan = Plan::new(transport, 1, 1, "round_trips").cast(Server(0), "expects_the_leavers_push");
-        plan.cast(Worker(0), &format!("pushes_and_leaves_without_waiting {way}")).start().expect_success();
+        plan.cast(Worker(0), &format!("pushes_and_leaves_without_waiting {ending}")).start().expect_success();
     }
 }
 

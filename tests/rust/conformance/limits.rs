@@ -3,10 +3,8 @@
 
 use std::time::Instant;
 
-use crate::plan::Node::{self, Scheduler, Server, Worker};
-use crate::plan::Plan;
-use crate::process::expect_line;
-use crate::transport::Transport;
+use crate::harness::Node::{self, Scheduler, Server, Worker};
+use crate::harness::{Plan, Transport};
 
 mod a_node_names_the_descriptors_that_it_needs_and_runs_with_those {
     test_over!(a_node_names_the_descriptors_that_it_needs_and_runs_with_those: tcp Tcp, shm_ring ShmRing, zmq Zmq);
@@ -24,10 +22,10 @@ mod bursts_of_many_sizes_share_memory_and_give_it_back {
 const PEERS: u32 = 16;
 const MEMORY_CAP: &str = "-v 1048576";
 
-/// As a node that has too few says it.
+/// How many descriptors a node says that it needs, when it has too few.
 fn descriptors_needed(plan: Plan, node: Node) -> u64 {
     let mut process = plan.cast(node, "says_why_it_cannot_start").under_ulimit(node, "-n 12").spawn(node);
-    expect_line(&process, &["Start threw", "too few descriptors", "the 3 that are open", "ulimit -n is 12"]);
+    process.expect_line(&["Start threw", "too few descriptors", "the 3 that are open", "ulimit -n is 12"]);
     process.expect_exit(0);
     let line = process.await_line("Start threw");
     line.split_once(" in all").unwrap().0.rsplit(' ').next().unwrap().parse().unwrap()

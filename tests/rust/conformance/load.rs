@@ -3,11 +3,8 @@
 use std::thread;
 use std::time::Duration;
 
-use crate::job::Job;
-use crate::plan::Node::{Scheduler, Server, Worker};
-use crate::plan::Plan;
-use crate::process::expect_line;
-use crate::transport::{Transport, can_change_user};
+use crate::harness::Node::{Scheduler, Server, Worker};
+use crate::harness::{Job, Plan, Transport, can_change_user};
 
 const FULL_QUEUE: &str = "warning: unsent messages keep more than PS_SEND_QUEUE_BYTES=4194304 alive";
 
@@ -80,7 +77,7 @@ fn a_full_queue_never_waits_for_the_peers_program(transport: Transport) {
             "in {variant}"
         );
         if let Some(reason) = reason {
-            expect_line(&job[Worker(0)], &[FULL_QUEUE, "to server 0", reason]);
+            job[Worker(0)].expect_line(&[FULL_QUEUE, "to server 0", reason]);
         }
     }
 }
@@ -113,7 +110,7 @@ fn outlast_peer_timeout(transport: Transport) {
 }
 
 fn a_leaver_waits_for_a_slow_server(transport: Transport) {
-    let jobs = ["finalize", "exit"].map(|way| with_leaver(transport, way));
+    let jobs = ["finalize", "exit"].map(|ending| with_leaver(transport, ending));
     outlast_peer_timeout(transport);
     for mut job in jobs {
         job[Server(0)].cue();

@@ -3,14 +3,11 @@
 //!
 //! `make test-programs` builds the programs. `PSLITE_TEST_ROOT` names a copy of the project that has them.
 
-#[macro_use]
-mod transport;
+#[path = "../harness/mod.rs"]
+pub mod harness;
 
-mod job;
-mod plan;
-#[path = "../port.rs"]
-mod port;
-mod process;
+#[macro_use]
+mod variants;
 
 mod access;
 mod allocations;
@@ -39,3 +36,6 @@ mod strangers;
 mod tensors;
 mod trace;
 mod zmq;
+
+/// The version of the native protocol, for the tests that write its packets themselves.
+const PROTOCOL_VERSION: u8 = 2;

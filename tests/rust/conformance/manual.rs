@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::Path;
 
+use crate::harness::in_repository;
+
 /// Every source file below a folder, with string literals that span lines joined.
 pub fn sources(folder: &Path) -> String {
     let read = |path: &Path| {
@@ -17,7 +19,7 @@ pub fn sources(folder: &Path) -> String {
 
 #[test]
 fn every_message_that_the_page_quotes_exists() {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let root = in_repository("");
     let code = sources(&root.join("src")) + &sources(&root.join("include"));
     let page = fs::read_to_string(root.join("docs/troubleshooting.md")).unwrap();
     let cells = page.lines().filter(|line| line.starts_with("| `")).filter_map(|row| row.split('|').nth(1));

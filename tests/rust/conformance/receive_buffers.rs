@@ -1,7 +1,6 @@
 //! Receive buffers that are registered again while pushes and replies are queued.
 
-use crate::plan::Plan;
-use crate::transport::Transport;
+use crate::harness::{Plan, Transport};
 
 over_every_transport!(a_buffer_may_be_registered_again_at_any_time + gpu);
 

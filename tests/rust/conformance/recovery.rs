@@ -1,14 +1,7 @@
 //! Jobs that wait for a dead node's replacement, and jobs that drop messages on purpose.
 
-use std::net::Ipv4Addr;
-
-use crate::failures::PEER_TIMEOUT_SECONDS;
-use crate::job::Job;
-use crate::plan::Node::{self, Scheduler, Server, Worker};
-use crate::plan::Plan;
-use crate::port::ReservedPort;
-use crate::process::expect_line;
-use crate::transport::Transport;
+use crate::harness::Node::{self, Scheduler, Server, Worker};
+use crate::harness::{Job, PEER_TIMEOUT_SECONDS, Plan, ReservedPort, Transport, side_by_side};
 
 over_every_transport!(
     a_new_server_gets_the_unanswered_requests_in_order + gpu,
@@ -35,7 +28,7 @@ fn replace(job: &mut Job, node: Node) {
     job.add(node);
     job[node].await_line(&format!("joined as a replacement of rank {rank}"));
     let news = format!("{} has taken the place of {node} (host ", job.pid_of(node));
-    expect_line(&job[Scheduler], &[&news, &dead]);
+    job[Scheduler].expect_line(&[&news, &dead]);
 }
 
 fn a_new_server_gets_the_unanswered_requests_in_order(transport: Transport) {
@@ -43,20 +36,20 @@ fn a_new_server_gets_the_unanswered_requests_in_order(transport: Transport) {
     job[Server(0)].kill();
     let texts =
         ["Waiting 50 s for its replacement", "warning: server 0 (", &job.pid_of(Server(0)), "was lost"];
-    expect_line(&job[Worker(0)], &texts);
+    job[Worker(0)].expect_line(&texts);
     job[Worker(0)].cue();
     job[Worker(0)].await_line("sent everything");
     replace(&mut job, Server(0));
     job.expect_success();
 }
 
-/// The worker's line to the dead server finds the new one, before the worker has heard of either.
+/// The worker's DEALER socket to the dead server finds the new one, before the worker has heard of either.
 #[test]
 fn a_new_server_on_the_same_port_gets_no_request_twice() {
     Transport::Zmq.run(|transport| {
-        let port = ReservedPort::on(Ipv4Addr::LOCALHOST);
+        let port = ReservedPort::on_loopback();
         let plan = recovering(transport, 1, 1, "carries_its_requests_over");
-        let mut job = withholding(plan.set_on(Server(0), "DMLC_PORT", port.address().port()));
+        let mut job = withholding(plan.set_on(Server(0), "DMLC_PORT", port.port()));
         job[Server(0)].kill();
         job[Worker(0)].cue();
         replace(&mut job, Server(0));
@@ -91,8 +84,8 @@ fn a_new_worker_never_gets_a_reply_to_the_old_one(transport: Transport) {
 fn a_node_whose_handler_throws_is_replaced() {
     let mut job = withholding(recovering(Transport::Tcp, 1, 1, "carries_its_requests_over by_throwing"));
     job[Server(0)].cue();
-    expect_line(&job[Server(0)], &["] error: ", "the handler broke", "wait for its replacement"]);
-    expect_line(&job[Worker(0)], &["for its replacement", "warning: server 0 (", "the handler broke"]);
+    job[Server(0)].expect_line(&["] error: ", "the handler broke", "wait for its replacement"]);
+    job[Worker(0)].expect_line(&["for its replacement", "warning: server 0 (", "the handler broke"]);
     replace(&mut job, Server(0));
     job[Worker(0)].cue();
     job.expect_success();
@@ -105,7 +98,7 @@ fn expect_a_frozen_server_to_be_replaced(transport: Transport, setting: &'static
     job[Server(0)].freeze();
     let mut frozen = job.add(Server(0)).unwrap();
     job[Server(0)].await_line("joined as a replacement");
-    expect_line(&job[Worker(0)], &["was lost", "it has been silent", setting]);
+    job[Worker(0)].expect_line(&["was lost", "it has been silent", setting]);
     frozen.thaw();
     frozen.expect_exit(1);
     job[Worker(0)].cue();
@@ -114,10 +107,8 @@ fn expect_a_frozen_server_to_be_replaced(transport: Transport, setting: &'static
 
 #[test]
 fn a_replacement_may_come_before_the_death_is_noticed() {
-    std::thread::scope(|scope| {
-        scope.spawn(|| expect_a_frozen_server_to_be_replaced(Transport::ShmRing, "PS_HEARTBEAT_TIMEOUT"));
-        expect_a_frozen_server_to_be_replaced(Transport::Tcp, "PS_PEER_TIMEOUT");
-    });
+    let variants = [(Transport::ShmRing, "PS_HEARTBEAT_TIMEOUT"), (Transport::Tcp, "PS_PEER_TIMEOUT")];
+    side_by_side(variants, |(transport, setting)| expect_a_frozen_server_to_be_replaced(transport, setting));
 }
 
 #[test]

@@ -2,11 +2,8 @@
 
 use std::net::{Ipv4Addr, TcpListener};
 
-use crate::job::Job;
-use crate::plan::Node::{Scheduler, Server, Worker};
-use crate::plan::Plan;
-use crate::process::expect_line;
-use crate::transport::Transport;
+use crate::harness::Node::{Scheduler, Server, Worker};
+use crate::harness::{Job, PEER_TIMEOUT_SECONDS, Plan, Transport};
 
 /// All have joined but worker 1.
 fn incomplete(plan: Plan) -> Job {
@@ -32,12 +29,12 @@ fn any_node_may_be_restarted_during_the_start() {
 #[test]
 fn a_node_whose_host_went_down_during_the_start_gives_way_to_its_restart() {
     let plan = Plan::new(Transport::Tcp, 2, 1, "round_trips");
-    let mut job = incomplete(plan.set("PS_PEER_TIMEOUT", crate::failures::PEER_TIMEOUT_SECONDS));
+    let mut job = incomplete(plan.set("PS_PEER_TIMEOUT", PEER_TIMEOUT_SECONDS));
     job[Worker(0)].freeze();
     let frozen = job.add(Worker(0)).unwrap();
     job.add(Worker(1));
     job.expect_success();
-    expect_line(&job[Scheduler], &["is free again", &format!("pid {})", frozen.pid()), "silent"]);
+    job[Scheduler].expect_line(&["is free again", &format!("pid {})", frozen.pid()), "silent"]);
 }
 
 #[test]
@@ -48,13 +45,13 @@ fn a_node_of_an_older_job_is_refused_with_both_jobs() {
     old[Worker(0)].freeze();
     old[Scheduler].kill();
     old[Scheduler].await_end();
-    let port = old.plan.root.address().port();
+    let port = old.plan.root.port();
     let mut new =
         Plan::new(Transport::Tcp, 1, 1, "round_trips_on_cue").set("DMLC_PS_ROOT_PORT", port).start().joined();
     old[Worker(0)].thaw();
     let reason = ["it belongs to job ", "this is the scheduler of job "];
-    expect_line(&old[Worker(0)], &[&["] error: ", "has refused this node"], &reason[..]].concat());
-    expect_line(&new[Scheduler], &reason);
+    old[Worker(0)].expect_line(&[&["] error: ", "has refused this node"], &reason[..]].concat());
+    new[Scheduler].expect_line(&reason);
     new[Worker(0)].cue();
     new.expect_success();
 }
@@ -67,6 +64,6 @@ fn a_port_that_is_taken_costs_a_warning() {
     let mut job = plan.set_on(Server(0), "DMLC_PORT", port).set_on(Worker(0), "PORT", port).start();
     job.expect_success();
     for node in [Server(0), Worker(0)] {
-        expect_line(&job[node], &[&format!("warning: using another port than {port}"), "in use"]);
+        job[node].expect_line(&[&format!("warning: using another port than {port}"), "in use"]);
     }
 }

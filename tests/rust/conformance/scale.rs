@@ -3,11 +3,8 @@
 use std::fs;
 use std::time::Instant;
 
-use crate::job::Job;
-use crate::plan::Node::{Scheduler, Server, Worker};
-use crate::plan::Plan;
-use crate::process::Process;
-use crate::transport::{Transport, has_memory};
+use crate::harness::Node::{Scheduler, Server, Worker};
+use crate::harness::{Job, Plan, Process, Transport, has_memory};
 
 macro_rules! heavy {
     ($($test:ident),+) => {$(
@@ -27,7 +24,7 @@ heavy!(
     a_message_above_4_gib_goes_there_and_back
 );
 
-/// A line of the process's status.
+/// The figure that follows `name` in the process's `/proc/PID/status`.
 fn kibibytes(process: &Process, name: &str) -> u64 {
     let status = fs::read_to_string(format!("/proc/{}/status", process.pid())).unwrap();
     status.split_whitespace().skip_while(|&word| word != name).nth(1).unwrap().parse().unwrap()
@@ -37,7 +34,7 @@ fn descriptors(process: &Process) -> usize {
     fs::read_dir(format!("/proc/{}/fd", process.pid())).unwrap().count()
 }
 
-/// Also returns the descriptors of each role.
+/// Prints what a worker, a server and the scheduler hold, and returns how many descriptors each has.
 fn print_footprints(job: &Job, when: &str) -> [usize; 3] {
     [Worker(0), Server(0), Scheduler].map(|node| {
         let [private, shared] = ["RssAnon:", "RssShmem:"].map(|name| kibibytes(&job[node], name));

@@ -1,23 +1,15 @@
 //! The scripts in `tests/` that ps-lite's users type.
 
-use std::net::Ipv4Addr;
-use std::path::Path;
-use std::process::Command;
-
-use crate::port::ReservedPort;
-use crate::process::Process;
+use crate::harness::{Process, ReservedPort, in_repository, isolated};
 
 const CONFORMANCE: &str = "build/tests/conformance";
 
 #[track_caller]
 fn expect_exit(code: i32, words: &[&str]) -> Process {
-    let (root, port) = (Path::new(env!("CARGO_MANIFEST_DIR")), ReservedPort::on(Ipv4Addr::LOCALHOST));
-    let mut command = Command::new(root.join(words[0]));
-    command.args(&words[1..]).current_dir(root).env_clear().env("PATH", "/usr/bin:/bin");
-    command.env("DMLC_PS_ROOT_PORT", port.address().port().to_string());
-    let mut script = Process::spawn(words.join(" "), command);
-    script.expect_exit(code);
-    script
+    let (root, port) = (in_repository(""), ReservedPort::on_loopback());
+    let mut command = isolated(root.join(words[0]));
+    command.args(&words[1..]).current_dir(root).env("PATH", "/usr/bin:/bin");
+    Process::run(command.env("DMLC_PS_ROOT_PORT", port.port().to_string()), code)
 }
 
 #[test]

@@ -1,11 +1,7 @@
 //! Cases that make their own checks, and need little or nothing from outside.
 
-use std::path::Path;
-
-use crate::plan::Node::{Server, Worker};
-use crate::plan::Plan;
-use crate::process::{Process, program};
-use crate::transport::{Transport, has_memory};
+use crate::harness::Node::{Server, Worker};
+use crate::harness::{Plan, Process, Transport, built, has_memory, in_repository, isolated};
 
 /// Each line names a case, and the workers and servers of its job. `over_every_transport` explains the marks.
 macro_rules! cases {
@@ -140,7 +136,7 @@ fn received_arrays_last_until_the_process_exits(transport: Transport) {
 }
 
 fn one_value_may_have_int_max_bytes(transport: Transport) {
-    // Three of these may run at once.
+    // This test may run over three transports at once.
     if has_memory(8) {
         Plan::new(transport, 1, 1, "one_value_may_have_int_max_bytes").start().expect_success();
     }
@@ -148,11 +144,11 @@ fn one_value_may_have_int_max_bytes(transport: Transport) {
 
 #[test]
 fn some_test_names_every_case() {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join(file!()).with_file_name("");
-    let sources = crate::manual::sources(&folder);
+    let sources = ["tests/rust/conformance", "tests/rust/harness"]
+        .map(|folder| crate::manual::sources(&in_repository(folder)))
+        .concat();
     let words: Vec<_> = sources.split(|letter: char| !letter.is_alphanumeric() && letter != '_').collect();
-    let mut list = Process::spawn("the list of cases".into(), program("conformance"));
-    list.expect_exit(0);
+    let list = Process::run(&mut isolated(built("build/tests/conformance")), 0);
     list.await_line("round_trips");
     for case in list.lines_with("") {
         assert!(words.contains(&case.as_str()), "no test runs {case}");

@@ -3,11 +3,9 @@
 use std::thread;
 use std::time::Duration;
 
-use crate::failures::{BLOCKED_CODES, PEER_TIMEOUT_SECONDS, blocked_plan};
-use crate::plan::Node::{self, Scheduler, Server, Worker};
-use crate::plan::Plan;
-use crate::process::expect_line;
-use crate::transport::Transport;
+use crate::failures::{BLOCKED_CODES, blocked_plan};
+use crate::harness::Node::{self, Scheduler, Server, Worker};
+use crate::harness::{PEER_TIMEOUT_SECONDS, Plan, Transport};
 
 over_every_transport!(
     an_unanswered_request_is_reported,
@@ -26,14 +24,14 @@ fn an_unanswered_request_is_reported(transport: Transport) {
     let job = plan.cast(Worker(0), "waits_for_a_reply").cast(Server(1), "withholds_replies").start().joined();
     // An earlier report may have come before server 0 had answered.
     let texts = [" s for server 1 (host ", "warning: the push of 2 keys from 5", "calls Response"];
-    expect_line(&job[Worker(0)], &[&texts[..], &[&job.pid_of(Server(1))]].concat());
+    job[Worker(0)].expect_line(&[&texts[..], &[&job.pid_of(Server(1))]].concat());
 }
 
 fn a_missing_server_object_or_handler_is_reported(transport: Transport) {
     let plan = Plan::new(transport, 1, 1, "round_trips").set("PS_STALL_WARNING", SOON);
     let mut job = plan.cast(Server(0), "makes_its_server_and_then_its_handler_on_cues").start();
     for lack in ["which does not exist on this node", "which has no request handler"] {
-        expect_line(&job[Server(0)], &[lack, "warning: a request from worker 0 has waited", "app 0"]);
+        job[Server(0)].expect_line(&[lack, "warning: a request from worker 0 has waited", "app 0"]);
         job[Server(0)].cue();
     }
     job.expect_success();
@@ -45,7 +43,7 @@ fn a_long_handler_is_reported_and_is_no_death(transport: Transport) {
         .set("PS_STALL_WARNING", transport.peer_timeout_seconds() + 1)
         .cast(Server(0), "blocks_in_its_handler_until_the_cue")
         .start();
-    expect_line(&job[Server(0)], &["warning: a handler of app 0", "has been running for"]);
+    job[Server(0)].expect_line(&["warning: a handler of app 0", "has been running for"]);
     job[Server(0)].cue();
     job.expect_success();
 }
@@ -55,7 +53,7 @@ fn an_incomplete_barrier_is_reported(transport: Transport) {
     let mut job = plan.cast(Worker(1), "enters_a_barrier_of_workers on_cue").start().joined();
     let texts =
         ["arrived: worker 0. Check", "warning: the barrier of", "for worker 1 (", &job.pid_of(Worker(1))];
-    expect_line(&job[Worker(0)], &texts);
+    job[Worker(0)].expect_line(&texts);
     job[Worker(1)].cue();
     job.expect_success();
 }
@@ -107,14 +105,14 @@ fn a_standstill_is_reported_and_then_fails_the_job() {
     });
     for (mut job, place, code) in jobs {
         let resting = format!("{} {place}", job.pid_of(Worker(1)));
-        expect_line(&job[Worker(0)], &["nothing has moved", "warning: worker 1 (", &resting, "by worker 0"]);
+        job[Worker(0)].expect_line(&["nothing has moved", "warning: worker 1 (", &resting, "by worker 0"]);
         let others = BLOCKED_CODES.into_iter().filter(|&(node, _)| node != Worker(1));
         let codes: Vec<_> = others.chain(code.map(|code| (Worker(1), code))).collect();
         job.expect_blame(&codes, Worker(1), &resting);
     }
 }
 
-/// The report has the same conditions as the failure, and comes sooner.
+/// This watches for the report of a standstill, which has the conditions of the job's failure and comes sooner.
 #[test]
 fn there_is_no_standstill_until_a_worker_waits_and_the_server_rests() {
     const REPORT: &str = "nothing has moved";
@@ -188,7 +186,7 @@ fn a_worker_with_fewer_batches_is_named_with_the_key() {
     for node in [Worker(0), Worker(2)] {
         let arrivals = "At key 102 have arrived: worker 0, worker 2; not arrived: worker 1 (";
         let absent = format!("{}, which is in Finalize", job.pid_of(Worker(1)));
-        expect_line(&job[node], &[&absent, "warning: the push of key 102", arrivals]);
+        job[node].expect_line(&[&absent, "warning: the push of key 102", arrivals]);
     }
 }
 
@@ -205,7 +203,7 @@ fn a_start_that_lacks_a_node_is_reported_and_then_goes_on() {
     for node in job.nodes() {
         let counts = ["warning: waiting to start for", "2 of 3 workers and 0 of 1 servers", &worker];
         let ids = ["DMLC_WORKER_ID is missing: 0, 2", "DMLC_WORKER_ID is repeated: (", "Check that"];
-        expect_line(&job[node], &[counts, ids].concat());
+        job[node].expect_line(&[counts, ids].concat());
     }
     job.add(Worker(2));
     job.add(Server(0));
@@ -223,13 +221,13 @@ fn the_start_timeout_names_what_is_missing() {
         &[(Worker(0), 0)],
         &["this node cannot go on", "(PS_START_TIMEOUT)", "1 of 2 servers", &job.pid_of(Server(0))],
     );
-    expect_line(&job[Worker(0)], &["Start threw", "1 of 2 servers"]);
+    job[Worker(0)].expect_line(&["Start threw", "1 of 2 servers"]);
 }
 
 #[test]
 fn the_start_timeout_names_a_scheduler_that_does_not_answer() {
     let plan = Plan::new(Transport::Tcp, 1, 0, "says_why_it_cannot_start").without(Scheduler);
     let mut job = plan.set("PS_START_TIMEOUT", SOON).start();
-    let root = format!("DMLC_PS_ROOT_URI=127.0.0.1 DMLC_PS_ROOT_PORT={}", job.plan.root.address().port());
+    let root = format!("DMLC_PS_ROOT_URI=127.0.0.1 DMLC_PS_ROOT_PORT={}", job.plan.root.port());
     job.expect_failure(&[(Worker(0), 0)], &["no scheduler answers", &root]);
 }

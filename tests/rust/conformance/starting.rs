@@ -2,9 +2,8 @@
 
 use std::net::{Ipv6Addr, TcpListener};
 
-use crate::plan::Node::{self, Scheduler, Server, Worker};
-use crate::plan::Plan;
-use crate::transport::{Transport, skip};
+use crate::harness::Node::{self, Scheduler, Server, Worker};
+use crate::harness::{Plan, Transport, skip};
 
 over_every_transport!(
     nodes_may_start_before_the_scheduler,
@@ -29,7 +28,7 @@ fn nodes_may_start_before_the_scheduler(transport: Transport) {
 
 fn a_worker_resumes_in_a_larger_job(transport: Transport) {
     let mut second = Plan::new(transport, 2, 3, "round_trips").without(Worker(1)).start();
-    let resumer = format!("resumes_in_a_larger_job {}", second.plan.root.address().port());
+    let resumer = format!("resumes_in_a_larger_job {}", second.plan.root.port());
     let first = Plan::new(transport, 1, 1, "round_trips").set("DMLC_RANK", "").cast(Worker(0), &resumer);
     first.start().expect_success();
     second.expect_success();

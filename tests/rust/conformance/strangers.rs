@@ -6,23 +6,29 @@ use std::net::{Ipv4Addr, Shutdown, TcpListener};
 
 use socket2::{SockAddr, Socket, Type};
 
-use crate::plan::Node::{self, Scheduler, Server, Worker};
-use crate::plan::Plan;
-use crate::port::ReservedPort;
-use crate::process::{Process, expect_line};
-use crate::transport::Transport;
+use crate::PROTOCOL_VERSION;
+use crate::harness::Node::{self, Scheduler, Server, Worker};
+use crate::harness::{Plan, Process, ReservedPort, Transport};
 
 over_every_transport!(garbage_on_any_nodes_socket_costs_one_line);
 
-const GARBAGE: [(&[u8], &str); 7] = [
-    (b"GET / HTTP/1.1\r\n\r\n", "it is not a pslite_rs node"),
-    (b"\xff\0\0\0\0\0\0\0\x01\x7f", "as a stock ps-lite node does"),
-    (b"", "hung up without a greeting"),
-    (b"PSrs\x02\0", "in the middle of its greeting"),
-    (b"PSrs\xe7\x03\0\0\0\0\0\0", "protocol version 999 and this node speaks 2"),
-    (b"PSrs\x02\0\0\0\xff\xff\xff\xff", "4294967295 bytes"),
-    (b"PSrs\x02\0\0\0\x03\0\0\0\xff\xff\xff", "malformed"),
-];
+/// What a stranger sends, and the reason that a node gives for closing its connection.
+fn garbage() -> [(Vec<u8>, String); 7] {
+    let native = |rest: &[u8]| [b"PSrs", &[PROTOCOL_VERSION][..], rest].concat();
+    [
+        (b"GET / HTTP/1.1\r\n\r\n".into(), "it is not a pslite_rs node".into()),
+        (b"\xff\0\0\0\0\0\0\0\x01\x7f".into(), "as a stock ps-lite node does".into()),
+        (vec![], "hung up without a greeting".into()),
+        (native(b"\0"), "in the middle of its greeting".into()),
+        (b"PSrs\xe7\x03\0\0\0\0\0\0".into(), other_version(999)),
+        (native(b"\0\0\0\xff\xff\xff\xff"), "4294967295 bytes".into()),
+        (native(b"\0\0\0\x03\0\0\0\xff\xff\xff"), "malformed".into()),
+    ]
+}
+
+fn other_version(version: u32) -> String {
+    format!("protocol version {version} and this node speaks {PROTOCOL_VERSION}")
+}
 
 /// The abstract Unix socket on which a node of this test takes links through shared memory.
 fn local_address_of(node: &Process) -> SockAddr {
@@ -48,14 +54,14 @@ fn connect(address: &SockAddr) -> Socket {
 
 /// Sends each kind of garbage on a connection of its own, and expects it to be named.
 fn send_garbage(address: &SockAddr, listener: &Process) {
-    for (bytes, reason) in GARBAGE {
+    for (bytes, reason) in garbage() {
         let stranger = connect(address);
         let origin =
             stranger.local_addr().unwrap().as_socket().map_or("this host".into(), |own| own.to_string());
-        assert_eq!(stranger.send(bytes).unwrap(), bytes.len());
+        assert_eq!(stranger.send(&bytes).unwrap(), bytes.len());
         // This fails if the node has reset the connection already.
         let _ = stranger.shutdown(Shutdown::Write);
-        expect_line(listener, &[reason, &format!("warning: closed a connection from {origin}: ")]);
+        listener.expect_line(&[&reason, &format!("warning: closed a connection from {origin}: ")]);
     }
 }
 
@@ -63,10 +69,10 @@ fn garbage_on_any_nodes_socket_costs_one_line(transport: Transport) {
     if transport.is_zmq() {
         return crate::zmq::malformed_messages_cost_one_line_each(transport);
     }
-    let [server_port, worker_port] = [(); 2].map(|()| ReservedPort::on(Ipv4Addr::LOCALHOST));
+    let [server_port, worker_port] = [(); 2].map(|()| ReservedPort::on_loopback());
     let mut job = Plan::new(transport, 1, 1, "round_trips_on_cue")
-        .set_on(Server(0), "DMLC_PORT", server_port.address().port())
-        .set_on(Worker(0), "PORT", worker_port.address().port())
+        .set_on(Server(0), "DMLC_PORT", server_port.port())
+        .set_on(Worker(0), "PORT", worker_port.port())
         .start()
         .joined();
     let mut sockets: Vec<(Node, SockAddr)> = vec![(Scheduler, job.plan.root.address().into())];
@@ -82,7 +88,7 @@ fn garbage_on_any_nodes_socket_costs_one_line(transport: Transport) {
     job[Worker(0)].cue();
     job.expect_success();
     for (node, _) in sockets {
-        assert_eq!(job[node].lines_with("a connection").len(), GARBAGE.len(), "on {node}");
+        assert_eq!(job[node].lines_with("a connection").len(), garbage().len(), "on {node}");
     }
 }
 
@@ -93,5 +99,5 @@ fn a_scheduler_of_another_version_is_refused_with_both_versions() {
     let worker = plan.set("DMLC_PS_ROOT_PORT", scheduler.local_addr().unwrap().port()).spawn(Worker(0));
     let mut connection = scheduler.accept().unwrap().0;
     connection.write_all(b"PSrs\x07\0\0\0\0\0\0\0").unwrap();
-    expect_line(&worker, &["Start threw", "protocol version 7 and this node speaks 2"]);
+    worker.expect_line(&["Start threw", &other_version(7)]);
 }

@@ -1,8 +1,8 @@
 //! Tensors from the library's pool.
 
-use crate::plan::Node::Worker;
-use crate::plan::Plan;
-use crate::transport::Transport::{self, ShmDirect, ShmRing};
+use crate::harness::Node::Worker;
+use crate::harness::Plan;
+use crate::harness::Transport::{self, ShmDirect, ShmRing};
 
 over_every_transport!(tensors_from_the_pool_go_there_and_back + central);
 

@@ -2,16 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::thread;
-use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use crate::job::Job;
-use crate::plan::Node::{Scheduler, Server, Worker};
-use crate::plan::Plan;
-use crate::process::expect_line;
-use crate::transport::Transport;
+use crate::harness::Node::{Scheduler, Server, Worker};
+use crate::harness::{Job, Plan, Transport, eventually};
 
 mod each_request_passes_its_stages_in_order {
     test_over!(each_request_passes_its_stages_in_order: tcp Tcp, shm_direct ShmDirect, shm_ring ShmRing, zmq Zmq);
@@ -132,15 +127,12 @@ fn a_forked_child_writes_nothing() {
 
 /// Waits until the trace has a slice of this name, and returns the names of those that have not ended.
 fn unfinished_once_there_is(job: &Job, name: &str) -> Vec<String> {
-    let start = Instant::now();
-    loop {
-        let slices = slices_of(&events_of(job).unwrap_or_default());
-        if slices.iter().any(|slice| slice.name == name) {
-            return slices.into_iter().filter(|slice| slice.end.is_none()).map(|slice| slice.name).collect();
-        }
-        assert!(start.elapsed() < Duration::from_secs(50), "there is no {name}: {slices:?}");
-        thread::sleep(Duration::from_millis(20));
-    }
+    let mut slices = Vec::new();
+    eventually(&format!("the trace has {name:?}"), || {
+        slices = slices_of(&events_of(job).unwrap_or_default());
+        slices.iter().any(|slice| slice.name == name)
+    });
+    slices.into_iter().filter(|slice| slice.end.is_none()).map(|slice| slice.name).collect()
 }
 
 #[test]
@@ -176,7 +168,7 @@ fn a_path_that_cannot_be_written_is_an_error_at_the_start() {
         [("nowhere/trace.json", "No such file"), (".", "directory"), ("/dev/null", "regular file")]
     {
         let plan = Plan::new(Transport::Tcp, 1, 1, "says_why_it_cannot_start").set("PS_TRACE", path);
-        expect_line(&plan.spawn(Worker(0)), &["Start threw", &format!("PS_TRACE={path:?}"), why]);
+        plan.spawn(Worker(0)).expect_line(&["Start threw", &format!("PS_TRACE={path:?}"), why]);
     }
 }
 
@@ -185,6 +177,6 @@ fn a_file_that_cannot_grow_ends_the_trace_and_not_the_job() {
     let plan = Plan::new(Transport::Tcp, 1, 1, "round_trips").set("PS_TRACE", FILE);
     let mut job = plan.under_ulimit(Worker(0), "-f 2").start();
     job.expect_success();
-    expect_line(&job[Worker(0)], &["gets no more events of this node", "File too large"]);
+    job[Worker(0)].expect_line(&["gets no more events of this node", "File too large"]);
     assert!(slices_of(&events_of(&job).unwrap()).iter().any(|slice| slice.name == "pull handled"));
 }

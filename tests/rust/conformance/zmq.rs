@@ -1,14 +1,12 @@
 //! ps-lite's own protocol: what is malformed, and nodes whose settings do not match. Other folders have the stock nodes.
 
 use std::io::{Read, Write};
-use std::net::{Ipv4Addr, SocketAddr, TcpStream};
+use std::net::{SocketAddr, TcpStream};
 use std::path::Path;
 
-use crate::plan::Node::{Scheduler, Server, Worker};
-use crate::plan::Plan;
-use crate::port::ReservedPort;
-use crate::process::expect_line;
-use crate::transport::Transport::{self, Tcp, Zmq};
+use crate::harness::Node::{Scheduler, Server, Worker};
+use crate::harness::Transport::{self, Tcp, Zmq};
+use crate::harness::{Plan, ReservedPort, eventually};
 
 const CANNOT_START: &str = "says_why_it_cannot_start";
 
@@ -38,7 +36,7 @@ impl Dealer {
     }
 }
 
-/// A push in the encoding of dmlc, and in that of BytePS's master.
+/// The header of a push, in the encoding that the transport uses.
 fn push_header(transport: Transport) -> Vec<u8> {
     let mut raw = vec![0; 112];
     (raw[32], raw[68]) = (1, 1);
@@ -46,10 +44,10 @@ fn push_header(transport: Transport) -> Vec<u8> {
 }
 
 pub fn malformed_messages_cost_one_line_each(transport: Transport) {
-    let [server_port, worker_port] = [(); 2].map(|()| ReservedPort::on(Ipv4Addr::LOCALHOST));
+    let [server_port, worker_port] = [(); 2].map(|()| ReservedPort::on_loopback());
     let plan = Plan::new(transport, 1, 1, "round_trips_on_cue")
-        .set_on(Server(0), "DMLC_PORT", server_port.address().port())
-        .set_on(Worker(0), "DMLC_PORT", worker_port.address().port());
+        .set_on(Server(0), "DMLC_PORT", server_port.port())
+        .set_on(Worker(0), "DMLC_PORT", worker_port.port());
     let mut job = plan.start().joined();
     let push = push_header(transport);
     let cases: [(&str, &[&[u8]], &str); 6] = [
@@ -70,7 +68,7 @@ pub fn malformed_messages_cost_one_line_each(transport: Transport) {
         for (identity, frames, complaint) in cases {
             let mut stranger = Dealer::connect(address, identity);
             stranger.send(frames);
-            expect_line(&job[node], &[complaint, "warning: dropped a message"]);
+            job[node].expect_line(&[complaint, "warning: dropped a message"]);
             strangers.push(stranger);
         }
     }
@@ -84,15 +82,14 @@ pub fn malformed_messages_cost_one_line_each(transport: Transport) {
 #[test]
 #[cfg_attr(not(feature = "zmq"), ignore = "the library is built with USE_ZMQ=0")]
 fn rejecting_the_request_of_a_stock_node_fails_the_job() {
-    let port = ReservedPort::on(Ipv4Addr::LOCALHOST);
-    let plan =
-        Plan::new(Zmq, 1, 2, "round_trips_on_cue").set_on(Server(0), "DMLC_PORT", port.address().port());
+    let port = ReservedPort::on_loopback();
+    let plan = Plan::new(Zmq, 1, 2, "round_trips_on_cue").set_on(Server(0), "DMLC_PORT", port.port());
     let job = plan.start().joined();
-    // Server 1 has no connection to server 0, so its name is free. A message without an annex is a stock node's.
+    // Server 1 has no connection to server 0, so its name is free. A message without our extension is a stock node's.
     let mut stock = Dealer::connect(port.address(), "ps10");
     stock.send(&[&push_header(Zmq), &[0; 8], b"", &[0; 8]]);
     for node in [Scheduler, Server(0), Worker(0)] {
-        expect_line(&job[node], &["the job has failed", "a stock node", "it has 2 lens for 1 keys"]);
+        job[node].expect_line(&["the job has failed", "a stock node", "it has 2 lens for 1 keys"]);
     }
 }
 
@@ -103,13 +100,11 @@ fn another_encoding_is_refused_with_both() {
     let mut job = plan.start();
     for other in ["byteps", "byteps-master"] {
         let misfit = Plan::new(Zmq, 1, 1, CANNOT_START).set("PS_ZMQ_WIRE", other);
-        let misfit = misfit.set("DMLC_PS_ROOT_PORT", job.plan.root.address().port()).spawn(Worker(0));
+        let misfit = misfit.set("DMLC_PS_ROOT_PORT", job.plan.root.port()).spawn(Worker(0));
         let reason = format!("it has PS_ZMQ_WIRE={other}, and the scheduler has PS_ZMQ_WIRE=dmlc");
-        expect_line(&misfit, &["Start threw", &reason]);
-        expect_line(
-            &job[Scheduler],
-            &[&format!("it has the encoding {other},"), "a worker (host 127.0.0.1, port "],
-        );
+        misfit.expect_line(&["Start threw", &reason]);
+        job[Scheduler]
+            .expect_line(&[&format!("it has the encoding {other},"), "a worker (host 127.0.0.1, port "]);
     }
     job.add(Worker(0));
     job.expect_success();
@@ -119,8 +114,8 @@ fn another_encoding_is_refused_with_both() {
 #[cfg_attr(not(feature = "zmq"), ignore = "the library is built with USE_ZMQ=0")]
 fn a_native_scheduler_and_a_node_with_zmq_both_name_the_setting() {
     let job = Plan::new(Tcp, 1, 0, CANNOT_START).set_on(Worker(0), "PS_TRANSPORT", "zmq").start();
-    expect_line(&job[Scheduler], &["it speaks ZeroMQ", "set PS_TRANSPORT=zmq on every pslite_rs node"]);
-    expect_line(&job[Worker(0)], &["does not speak ZeroMQ", "give it PS_TRANSPORT=zmq too"]);
+    job[Scheduler].expect_line(&["it speaks ZeroMQ", "set PS_TRANSPORT=zmq on every pslite_rs node"]);
+    job[Worker(0)].expect_line(&["does not speak ZeroMQ", "give it PS_TRANSPORT=zmq too"]);
 }
 
 #[test]
@@ -128,7 +123,7 @@ fn a_native_scheduler_and_a_node_with_zmq_both_name_the_setting() {
 fn a_native_node_that_finds_zmq_names_the_setting() {
     let plan = Plan::new(Zmq, 1, 0, CANNOT_START).set_on(Worker(0), "PS_TRANSPORT", "tcp");
     let job = plan.set_on(Worker(0), "PS_START_TIMEOUT", 2).start();
-    expect_line(&job[Worker(0)], &["Start threw", "it speaks ZeroMQ", "set PS_TRANSPORT=zmq"]);
+    job[Worker(0)].expect_line(&["Start threw", "it speaks ZeroMQ", "set PS_TRANSPORT=zmq"]);
 }
 
 #[test]
@@ -137,7 +132,7 @@ fn an_incomplete_job_says_that_stock_rdma_nodes_cannot_join() {
     let plan = Plan::new(Zmq, 2, 0, CANNOT_START).without(Worker(1));
     let job = plan.set_on(Scheduler, "PS_START_TIMEOUT", 2).start();
     for node in [Scheduler, Worker(0)] {
-        expect_line(&job[node], &["Start threw", "1 of 2 workers", "RDMA or UCX cannot be mixed"]);
+        job[node].expect_line(&["Start threw", "1 of 2 workers", "RDMA or UCX cannot be mixed"]);
     }
 }
 
@@ -149,19 +144,14 @@ fn a_node_that_cannot_be_dialled_back_is_named() {
         .set("PS_PEER_TIMEOUT", 0.5)
         .set("PS_VERBOSE", 1)
         .start();
-    let (root, closed) = (job.plan.root.address(), ReservedPort::on(Ipv4Addr::LOCALHOST));
-    let port = closed.address().port();
+    let (root, closed) = (job.plan.root.address(), ReservedPort::on_loopback());
+    let port = closed.port();
     let varint = [port as u8 | 0x80, (port >> 7) as u8 | 0x80, (port >> 14) as u8];
     let request = [&b"\x08\0\x1a\x15\x08\x02\x12\x11\x08\x01\x1a\x09127.0.0.1\x20"[..], &varint].concat();
-    while TcpStream::connect(root).is_err() {
-        std::thread::sleep(std::time::Duration::from_millis(10));
-    }
+    eventually("the scheduler listens", || TcpStream::connect(root).is_ok());
     let mut worker = Dealer::connect(root, "");
     worker.send(&[&request]);
-    expect_line(
-        &job[Scheduler],
-        &[&format!("cannot be reached at tcp://127.0.0.1:{port}"), "DMLC_NODE_HOST"],
-    );
+    job[Scheduler].expect_line(&[&format!("cannot be reached at tcp://127.0.0.1:{port}"), "DMLC_NODE_HOST"]);
 }
 
 #[test]
@@ -179,7 +169,7 @@ fn dmlc_ps_van_type_chooses_it_with_one_line() {
 #[cfg_attr(not(feature = "zmq"), ignore = "the library is built with USE_ZMQ=0")]
 fn dmlc_local_has_unix_sockets_and_removes_them() {
     let mut job = Plan::new(Zmq, 1, 1, "round_trips_on_cue").set("DMLC_LOCAL", 1).start().joined();
-    let socket = format!("/tmp/{}", job.plan.root.address().port());
+    let socket = format!("/tmp/{}", job.plan.root.port());
     assert!(Path::new(&socket).exists());
     job[Worker(0)].cue();
     job.expect_success();

@@ -1,9 +1,9 @@
 //! `build/pslite`, as an operator runs it.
 
+#[path = "../harness/mod.rs"]
+pub mod harness;
+
 mod doctor;
-mod job;
 mod launch;
-#[path = "../port.rs"]
-mod port;
-mod process;
+mod program;
 mod status;

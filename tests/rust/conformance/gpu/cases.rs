@@ -12,10 +12,10 @@ macro_rules! over_every_link {
     (@rdma $test:ident central) => { rdma_test_over!($test: rdma Rdma); };
 }
 
-/// The same for cases that make their own checks, each with the servers of its job.
+/// Makes a test for each kind of link of each case that makes its own checks. The number is the servers of its job.
 macro_rules! cases {
     ($($case:ident: $servers:literal $(+ $central:ident)?,)+) => {$(
-        fn $case(transport: crate::transport::Transport) {
+        fn $case(transport: crate::harness::Transport) {
             super::plan(transport, 1, $servers, stringify!($case)).start().expect_success();
         }
         over_every_link!($case $(+ $central)?);

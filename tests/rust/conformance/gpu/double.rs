@@ -2,7 +2,8 @@
 
 use std::os::unix::process::ExitStatusExt;
 
-use super::{alone, has_double};
+use super::alone;
+use crate::harness::cuda;
 
 #[test]
 fn the_host_cannot_touch_device_memory() {
@@ -11,14 +12,14 @@ fn the_host_cannot_touch_device_memory() {
 
 #[test]
 fn a_copy_reads_its_source_late() {
-    if has_double() {
+    if cuda::has_double() {
         alone("the_double_copies_late").expect_exit(0);
     }
 }
 
 #[test]
 fn a_bad_guest_is_ended() {
-    if !has_double() {
+    if !cuda::has_double() {
         return;
     }
     for (case, deed) in [

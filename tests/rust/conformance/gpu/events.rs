@@ -1,9 +1,8 @@
 //! Arrays that wait for a CUDA event.
 
 use super::pair;
-use crate::plan::Node::{Scheduler, Server, Worker};
-use crate::process::expect_line;
-use crate::transport::Transport;
+use crate::harness::Node::{Scheduler, Server, Worker};
+use crate::harness::Transport;
 
 cases! {
     a_push_is_not_read_before_its_event: 1,
@@ -20,7 +19,7 @@ over_every_link!(
 
 fn a_late_event_is_reported(transport: Transport) {
     let mut job = pair(transport, "pushes_behind_an_event on_cue").set("PS_STALL_WARNING", 0.2).start();
-    expect_line(&job[Worker(0)], &["CUDA event", "warning: ", "the push of key 0"]);
+    job[Worker(0)].expect_line(&["CUDA event", "warning: ", "the push of key 0"]);
     job[Worker(0)].cue();
     job.expect_success();
 }

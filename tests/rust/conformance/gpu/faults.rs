@@ -2,10 +2,10 @@
 
 use std::fs;
 
-use super::{has_double, pair};
-use crate::plan::Node::{Scheduler, Server, Worker};
-use crate::process::expect_line;
-use crate::transport::Transport::{self, ShmRing, Tcp};
+use super::pair;
+use crate::harness::Node::{Scheduler, Server, Worker};
+use crate::harness::Transport::{self, ShmRing, Tcp};
+use crate::harness::cuda;
 
 cases! {
     false_gpu_arrays_are_refused_at_the_call: 1,
@@ -34,14 +34,14 @@ fn a_driver_without_devices_is_named_at_the_call() {
 
 #[test]
 fn a_driver_that_cannot_start_is_named_at_the_call() {
-    if has_double() {
+    if cuda::has_double() {
         let plan = pair(Tcp, "gpu_arrays_are_refused_without_a_driver CUDA_ERROR_SYSTEM_DRIVER_MISMATCH");
         plan.set("CUDA_DOUBLE_FAULTS", "no_init").start().expect_success();
     }
 }
 
 fn a_copy_that_fails_fails_the_job(transport: Transport) {
-    if !has_double() {
+    if !cuda::has_double() {
         return;
     }
     for (fault, error) in [("copies_fail", "ILLEGAL_ADDRESS"), ("copies_refused", "OUT_OF_MEMORY")] {
@@ -54,14 +54,14 @@ fn a_copy_that_fails_fails_the_job(transport: Transport) {
 }
 
 fn a_copy_that_hangs_is_reported(transport: Transport) {
-    if !has_double() {
+    if !cuda::has_double() {
         return;
     }
     for request in ["push", "pull"] {
         let plan = pair(transport, &format!("has_a_gpu_copy_that_hangs_until_the_cue {request}:copies_hang"));
         let mut job = plan.set("PS_STALL_WARNING", 0.2).start();
         let is_report = |line: &str| line.contains("CUDA") && !line.contains("will be staged");
-        expect_line(&job[Worker(0)], &[&job[Worker(0)].await_match("a report", is_report), "warning: "]);
+        job[Worker(0)].expect_line(&[&job[Worker(0)].await_match("a report", is_report), "warning: "]);
         job[Worker(0)].cue();
         job.expect_success();
     }

@@ -1,8 +1,8 @@
 //! The library as a guest in a process that uses CUDA, and in one that does not.
 
 use super::pair;
-use crate::plan::Node::{Scheduler, Server, Worker};
-use crate::transport::Transport;
+use crate::harness::Node::{Scheduler, Server, Worker};
+use crate::harness::Transport;
 
 cases! {
     each_threads_cuda_state_stays_as_it_was: 1,

@@ -1,12 +1,9 @@
 //! Where GPU values land, by which path, and what happens when the fastest is not to be had.
 
-use super::{alone, has_double, pair, plan};
-use crate::job::Job;
-use crate::plan::Node::{Scheduler, Server, Worker};
-use crate::plan::Plan;
-use crate::process::expect_line;
-use crate::transport::Transport::{self, ShmDirect, ShmRing, Tcp};
-use crate::transport::skip;
+use super::{alone, pair, plan};
+use crate::harness::Node::{Scheduler, Server, Worker};
+use crate::harness::Transport::{self, ShmDirect, ShmRing, Tcp};
+use crate::harness::{Job, Plan, cuda, skip};
 
 cases! {
     gpu_values_of_every_size_stay_within_their_arrays: 1 + central,
@@ -22,7 +19,7 @@ pub fn between(transport: Transport, on_worker: &str, on_server: &str) -> Plan {
     pair(transport, &case(on_worker)).cast(Server(0), &case(on_server))
 }
 
-/// How many of the two went by which path, on the worker and on the server.
+/// Runs a plan of `between`. `paths` says how many of its two transfers take which path, on the worker and the server.
 #[track_caller]
 pub fn expect_paths(plan: Plan, paths: [&str; 2]) -> Job {
     let mut job = plan.start();
@@ -64,7 +61,7 @@ fn the_ends_may_be_on_different_gpus() {
     }
     expect_paths(between(Tcp, "1", "0"), ["2 staged", "2 staged"]);
     // Real GPUs need not be able to reach each other.
-    if super::is_real() {
+    if cuda::is_real() {
         between(ShmRing, "0", "1").start().expect_success();
     } else {
         expect_paths(between(ShmRing, "0", "1"), ["2 ipc", "2 ipc"]);
@@ -75,7 +72,7 @@ fn the_ends_may_be_on_different_gpus() {
 fn tcp_stages_through_the_pinned_pool() {
     let job = expect_paths(between(Tcp, "0", "0"), ["2 staged", "2 staged"]);
     for node in [Worker(0), Server(0)] {
-        expect_line(&job[node], &["staged because", "TCP"]);
+        job[node].expect_line(&["staged because", "TCP"]);
         job[node].await_line("pinned MiB: 64.");
     }
 }
@@ -84,7 +81,7 @@ fn tcp_stages_through_the_pinned_pool() {
 fn a_peer_with_host_memory_is_staged_for() {
     over_shared_memory(|transport| {
         let job = expect_paths(between(transport, "0", "host"), ["2 staged", ""]);
-        expect_line(&job[Worker(0)], &["staged because", "host memory"]);
+        job[Worker(0)].expect_line(&["staged because", "host memory"]);
         job[Server(0)].await_line("pinned MiB: 0.");
         expect_paths(between(transport, "host", "0"), ["", "2 staged"]);
     });
@@ -93,20 +90,20 @@ fn a_peer_with_host_memory_is_staged_for() {
 #[test]
 fn managed_memory_is_never_exported() {
     let job = expect_paths(between(ShmRing, "managed", "managed"), ["2 staged", "2 staged"]);
-    expect_line(&job[Worker(0)], &["not from cudaMalloc", "staged because"]);
+    job[Worker(0)].expect_line(&["not from cudaMalloc", "staged because"]);
 }
 
 #[test]
 fn either_end_can_switch_ipc_off() {
     for node in [Worker(0), Server(0)] {
         let plan = between(ShmRing, "0", "0").set_on(node, "PS_GPU_IPC", 0);
-        expect_line(&expect_paths(plan, ["2 staged", "2 staged"])[node], &["PS_GPU_IPC", "staged because"]);
+        expect_paths(plan, ["2 staged", "2 staged"])[node].expect_line(&["PS_GPU_IPC", "staged because"]);
     }
 }
 
 #[test]
 fn what_the_driver_will_not_share_is_staged_with_one_warning() {
-    if !has_double() {
+    if !cuda::has_double() {
         return;
     }
     over_shared_memory(|transport| {
@@ -115,7 +112,7 @@ fn what_the_driver_will_not_share_is_staged_with_one_warning() {
             // The other direction still works.
             let plan = between(transport, "0", "0").set_on(Worker(0), "CUDA_DOUBLE_FAULTS", fault);
             let job = expect_paths(plan, ["1 ipc 1 staged", "1 ipc 1 staged"]);
-            expect_line(&job[Worker(0)], &["] warning: ", "CUDA IPC", call]);
+            job[Worker(0)].expect_line(&["] warning: ", "CUDA IPC", call]);
             assert_eq!(job[Worker(0)].lines_with("] warning: ").len(), 1);
         }
     });
@@ -123,10 +120,10 @@ fn what_the_driver_will_not_share_is_staged_with_one_warning() {
 
 #[test]
 fn memory_that_cannot_be_pinned_is_done_without() {
-    if has_double() {
+    if cuda::has_double() {
         let job =
             expect_paths(between(Tcp, "0", "0").set("CUDA_DOUBLE_FAULTS", "no_pinned"), ["2 staged"; 2]);
-        expect_line(&job[Worker(0)], &["] warning: ", "pageable", "cuMemHostAlloc"]);
+        job[Worker(0)].expect_line(&["] warning: ", "pageable", "cuMemHostAlloc"]);
         job[Worker(0)].await_line("pinned MiB: 0.");
     }
 }
@@ -149,7 +146,7 @@ fn freed_blocks_are_never_stale(transport: Transport) {
 
 #[test]
 fn mappings_are_closed_once_their_blocks_are_freed_or_their_owner_has_left() {
-    if !has_double() {
+    if !cuda::has_double() {
         return;
     }
     let mut job = pair(ShmRing, "mappings_of_a_peers_gpu_blocks_are_closed").start();

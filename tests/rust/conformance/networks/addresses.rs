@@ -1,8 +1,7 @@
 //! Jobs that find their way without a setting, although names and addresses are not what they seem.
 
 use super::lan::{Lan, ROOT_PORT, address_of, expect_quiet_success, host_name_of, over_both_protocols};
-use crate::plan::Node::{Scheduler, Server, Worker};
-use crate::process::expect_line;
+use crate::harness::Node::{Scheduler, Server, Worker};
 
 const CASE: &str = "says_where_its_links_go";
 
@@ -139,7 +138,7 @@ fn only_a_node_on_the_schedulers_host_gives_up_the_schedulers_port() {
     over_both_protocols(|protocol| {
         let plan = protocol(lan.plan("round_trips_on_cue")).set("PORT", ROOT_PORT);
         let mut job = plan.through(Server(0), &lan[Scheduler].command("env")).without(Scheduler).start();
-        expect_line(&job[Server(0)], &["using another port than 9000", "DMLC_PS_ROOT_PORT"]);
+        job[Server(0)].expect_line(&["using another port than 9000", "DMLC_PS_ROOT_PORT"]);
         job.add(Scheduler);
         let mut job = job.joined();
         assert!(lan[Server(1)].run("ss -Hltn").contains(":9000 "));
@@ -197,7 +196,7 @@ fn hosts_may_have_only_ipv6() {
             lan.plan(CASE).set("DMLC_PS_ROOT_URI", "fd00::1").set("DMLC_INTERFACE", interface).start();
         expect_quiet_success(&mut job);
         job[Worker(0)].await_line("linked to [fd00::10]:");
-        expect_line(&job[Server(0)], &["] started", "tcp on eth0 to worker 0"]);
+        job[Server(0)].expect_line(&["] started", "tcp on eth0 to worker 0"]);
     }
 }
 

@@ -3,11 +3,9 @@
 use std::thread;
 use std::time::Duration;
 
-use super::lan::{Lan, ROOT_PORT, address_of, name_of, side_by_side, skip};
-use crate::job::Job;
-use crate::plan::Node::{self, Scheduler, Server, Worker};
-use crate::plan::Plan;
-use crate::transport::Transport;
+use super::lan::{Lan, ROOT_PORT, address_of, name_of};
+use crate::harness::Node::{self, Scheduler, Server, Worker};
+use crate::harness::{Job, Plan, Transport, side_by_side, skip};
 
 pub const DATA_PORT: u16 = 7000;
 const MENDED_UPLINK: &str = "and has been made again; nothing was lost";
@@ -38,7 +36,7 @@ pub fn await_reconnection(job: &Job, node: Node, count: u32) {
     job[node].await_line(&format!("reconnection {count}."));
 }
 
-/// Only the sender of such a packet learns of it. A new connection always comes about.
+/// A rule that answers random packets with a reset, which only their sender sees. It spares new connections.
 fn reset_one_packet_in(count: u32, ports: &str) -> String {
     format!("tcp {ports} tcp flags & (syn | rst) == 0 numgen random mod {count} 0 reject with tcp reset")
 }
@@ -151,9 +149,7 @@ fn a_job_outlasts_a_scheduler_that_is_unreachable_for_some_seconds() {
     let transports = [Transport::Tcp].into_iter().chain(cfg!(feature = "zmq").then_some(Transport::Zmq));
     side_by_side(transports, |transport| {
         let lan = Lan::new(1, 1);
-        let mut plan = lan.plan("round_trips_on_cue").set("PS_RECONNECT_TIMEOUT", 30);
-        plan = transport.settings().iter().fold(plan, |plan, &(name, value)| plan.set(name, value));
-        plan.transport = transport;
+        let plan = lan.plan("round_trips_on_cue").over(transport).set("PS_RECONNECT_TIMEOUT", 30);
         let mut job = plan.start().joined();
         lan[Scheduler].filter("meta l4proto tcp tcp flags & rst == 0 reject with tcp reset");
         job[Worker(0)].await_line(&format!("warning: no connection to {}", name_of(&job, Scheduler)));

@@ -1,17 +1,13 @@
 //! Nodes with several I/O threads.
 
 use std::fs;
-use std::thread;
-use std::time::{Duration, Instant};
 
 use super::breaks::expect_whole_streams;
-use crate::plan::Node::{Scheduler, Server, Worker};
-use crate::plan::Plan;
-use crate::process::Process;
-use crate::transport::Transport;
+use crate::harness::Node::{Scheduler, Server, Worker};
+use crate::harness::{Plan, Process, Transport, eventually};
 
-/// How often each thread of the crew has gone to sleep.
-fn sleeps_of_crew(process: &Process) -> Vec<u64> {
+/// How often each thread of the I/O thread pool has gone to sleep.
+fn sleeps_of_io_threads(process: &Process) -> Vec<u64> {
     let sleeps = |task: fs::DirEntry| {
         let status = fs::read_to_string(task.path().join("status")).ok()?;
         let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
@@ -27,14 +23,11 @@ mod streams_stay_whole_while_crews_work {
 fn streams_stay_whole_while_crews_work(transport: Transport) {
     let plan = Plan::new(transport, 2, 2, "streams_until_the_cue").set("PS_TCP_FLOWS", 2);
     let mut job = plan.set("PS_IO_THREADS", 3).start().joined();
-    let began = Instant::now();
     for node in [Worker(0), Worker(1), Server(0), Server(1)] {
-        while !matches!(sleeps_of_crew(&job[node])[..], [one, other] if one + other > 10) {
-            assert!(began.elapsed().as_secs() < 50, "on {node}: {:?}", sleeps_of_crew(&job[node]));
-            thread::sleep(Duration::from_millis(20));
-        }
+        let have_worked = || matches!(sleeps_of_io_threads(&job[node])[..], [one, other] if one + other > 10);
+        eventually(&format!("{node} has two pooled I/O threads that have worked"), have_worked);
     }
-    assert_eq!(sleeps_of_crew(&job[Scheduler]), [0_u64; 0]);
+    assert_eq!(sleeps_of_io_threads(&job[Scheduler]), [0_u64; 0]);
     expect_whole_streams(&mut job);
 }
 

@@ -2,12 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use super::lan::{Lan, address_of, host_name_of, name_of, number_of, side_by_side};
-use crate::failures::PEER_TIMEOUT_SECONDS;
-use crate::job::Job;
-use crate::plan::Node::{self, Scheduler, Server, Worker};
+use super::lan::{Lan, address_of, host_name_of, name_of, number_of};
+use crate::harness::Node::{self, Scheduler, Server, Worker};
+use crate::harness::{Job, PEER_TIMEOUT_SECONDS, side_by_side};
 
-/// The rest is for a loaded host. Two timeouts in a row would exceed it.
+/// How soon a cut must fail the job: one timeout and a margin for a loaded host, but less than two timeouts.
 const LIMIT: Duration = Duration::from_millis(PEER_TIMEOUT_SECONDS * 1900);
 const CODES: [(Node, i32); 4] = [(Worker(0), 0), (Server(0), 1), (Server(1), 1), (Scheduler, 1)];
 

@@ -1,9 +1,8 @@
 //! Paths that drop some packets from the start.
 
-use super::lan::{Lan, ROOT_PORT, address_of, expect_quiet_success, name_of, side_by_side};
-use crate::failures::PEER_TIMEOUT_SECONDS;
-use crate::plan::Node::{self, Scheduler, Server, Worker};
-use crate::process::expect_line;
+use super::lan::{Lan, ROOT_PORT, address_of, expect_quiet_success, name_of};
+use crate::harness::Node::{self, Scheduler, Server, Worker};
+use crate::harness::{PEER_TIMEOUT_SECONDS, side_by_side};
 
 const EVERYONE: [(Node, i32); 3] = [(Worker(0), 0), (Server(0), 0), (Scheduler, 0)];
 
@@ -74,5 +73,5 @@ fn an_exhausted_range_is_explained() {
     job[Server(0)].await_line("joining at");
     job.add(Worker(0));
     let texts = ["Start threw", "a worker (host host10", "no port of PS_PORT_RANGE=7000-7000 is free"];
-    expect_line(&job[Worker(0)], &texts);
+    job[Worker(0)].expect_line(&texts);
 }

@@ -1,9 +1,9 @@
 //! Links with several TCP flows.
 
 use super::breaks::{DATA_PORT, await_reconnection, expect_whole_streams, streaming};
-use super::lan::{Lan, side_by_side, skip};
-use crate::plan::Node::{self, Server, Worker};
-use crate::process::expect_line;
+use super::lan::Lan;
+use crate::harness::Node::{self, Server, Worker};
+use crate::harness::{side_by_side, skip};
 
 /// The worker's port of each flow that it has to a server.
 fn flows_of(lan: &Lan, worker: Node) -> Vec<String> {
@@ -19,8 +19,8 @@ fn the_end_that_dials_decides_how_many_flows_a_link_has() {
     let plan = lan.plan("streams_until_the_cue").set("PS_TCP_FLOWS", 1);
     let mut job = streaming(plan.set_on(Worker(0), "PS_TCP_FLOWS", 16).set_on(Server(0), "PS_TCP_FLOWS", 2));
     assert_eq!([Worker(0), Worker(1)].map(|worker| flows_of(&lan, worker).len()), [16, 1]);
-    expect_line(&job[Worker(0)], &["] started", "tcp on eth0 (16 flows) to server 0"]);
-    expect_line(&job[Server(0)], &["] started", "eth0 to worker 1", "eth0 (16 flows) to worker 0"]);
+    job[Worker(0)].expect_line(&["] started", "tcp on eth0 (16 flows) to server 0"]);
+    job[Server(0)].expect_line(&["] started", "eth0 to worker 1", "eth0 (16 flows) to worker 0"]);
     let said = [Worker(0), Worker(1)].map(|worker| job[worker].lines_with("flows of a link"));
     assert_eq!(said, [vec!["flows of a link: 16"], vec![]]);
     expect_whole_streams(&mut job);
@@ -45,7 +45,7 @@ fn all_flows_are_made_again_when_one_is_killed() {
     expect_whole_streams(&mut job);
 }
 
-/// Such a link is written in small packets, with little unsent.
+/// A slow link is written in small packets, with little unsent.
 #[test]
 fn streams_stay_whole_on_a_slow_link() {
     require_namespaces!();

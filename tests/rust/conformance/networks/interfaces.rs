@@ -1,8 +1,8 @@
 //! Hosts with more than one network.
 
-use super::lan::{Lan, expect_quiet_success, number_of, skip};
-use crate::plan::Node::{Server, Worker};
-use crate::process::{Process, expect_line, program};
+use super::lan::{Lan, expect_quiet_success, number_of};
+use crate::harness::Node::{Server, Worker};
+use crate::harness::{Process, built, skip};
 
 /// What `round_trips` moves in each direction is more than this.
 const DATA_BYTES: u64 = 1_500_000;
@@ -15,7 +15,7 @@ fn the_interface_that_every_role_names_carries_the_data_although_the_scheduler_l
     let mut job = lan.plan("round_trips").set("DMLC_INTERFACE", "ib0").start();
     expect_quiet_success(&mut job);
     for node in [Worker(0), Server(0)] {
-        expect_line(&job[node], &["] started", "tcp on ib0"]);
+        job[node].expect_line(&["] started", "tcp on ib0"]);
         assert!(lan[node].bytes_received("ib0") > DATA_BYTES, "on {node}");
         assert!(lan[node].bytes_received("eth0") < DATA_BYTES / 10, "on {node}");
     }
@@ -27,8 +27,8 @@ fn a_faster_interface_is_pointed_out_unless_one_was_chosen() {
     let lan = Lan::new(1, 1);
     let host = &lan[Worker(0)];
     let mut command = host.command("env");
-    command.arg(program("conformance").get_program()).args(["holds_a_tap_until_the_cue", "fast0"]);
-    let mut holder = Process::spawn("the holder of the tap".into(), command);
+    command.arg(built("build/tests/conformance")).args(["holds_a_tap_until_the_cue", "fast0"]);
+    let mut holder = Process::start(&mut command);
     let outcome = holder.await_line("tap: ");
     if outcome != "tap: open" {
         return skip(&outcome);
@@ -43,7 +43,7 @@ fn a_faster_interface_is_pointed_out_unless_one_was_chosen() {
     let mut job = lan.plan("round_trips").start();
     job.expect_success();
     let speeds = ["eth0 at 10000 Mbit/s", "fast0 is up and unused at 100000 Mbit/s"];
-    expect_line(&job[Worker(0)], &["] warning: ", speeds[0], speeds[1], "DMLC_INTERFACE=fast0"]);
+    job[Worker(0)].expect_line(&["] warning: ", speeds[0], speeds[1], "DMLC_INTERFACE=fast0"]);
     assert_eq!(job[Server(0)].lines_with("] warning: "), [""; 0]);
 
     expect_quiet_success(&mut lan.plan("round_trips").set("DMLC_INTERFACE", "eth0").start());

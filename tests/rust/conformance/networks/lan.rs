@@ -4,12 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Index;
 use std::process::Command;
 use std::sync::LazyLock;
-use std::thread;
 
-use super::namespace::{Namespace, say_skipped};
-use crate::job::Job;
-use crate::plan::{Node, Plan};
-use crate::transport::Transport;
+use crate::harness::{Job, Namespace, Node, Plan, Transport, passes};
 
 pub const ROOT_PORT: u16 = 9000;
 
@@ -23,14 +19,10 @@ const PROBE: &str = "ip link add switch type bridge
         chain nat { type nat hook postrouting priority 100; masquerade; }
     }'";
 
-pub fn skip(why: &str) {
-    say_skipped(thread::current().name().unwrap_or("a test"), why);
-}
-
-/// If not, says that the running test is skipped.
+/// Whether the kernel has what these tests need. If not, says that the running test is skipped.
 pub fn has_namespaces() -> bool {
     static PROBED: LazyLock<Result<String, String>> = LazyLock::new(|| Namespace::new()?.shell(PROBE));
-    PROBED.as_ref().inspect_err(|why| skip(why)).is_ok()
+    passes(&PROBED)
 }
 
 macro_rules! require_namespaces {
@@ -39,15 +31,6 @@ macro_rules! require_namespaces {
             return;
         }
     };
-}
-
-/// Runs the variants of a test at the same time, since they mostly wait.
-pub fn side_by_side<T: Send>(variants: impl IntoIterator<Item = T>, test: impl Fn(T) + Sync) {
-    thread::scope(|scope| {
-        for variant in variants {
-            scope.spawn(|| test(variant));
-        }
-    });
 }
 
 pub struct Host(Namespace);
@@ -60,7 +43,7 @@ impl Host {
 
     /// For a feature that a kernel may lack. If this fails, says that the running test is skipped.
     pub fn can_run(&self, script: &str) -> bool {
-        self.0.shell(script).inspect_err(|why| skip(why)).is_ok()
+        passes(&self.0.shell(script))
     }
 
     pub fn command(&self, program: &str) -> Command {
@@ -94,7 +77,7 @@ impl Host {
         );
     }
 
-    /// Call `forget_names` first.
+    /// Adds a line to the `/etc/hosts` that `forget_names` has made.
     pub fn learn_name(&self, name: &str, address: &str) {
         self.run(&format!("echo '{address} {name}' >>/dev/shm/hosts"));
     }
@@ -120,7 +103,7 @@ pub fn number_of(node: Node) -> u32 {
     }
 }
 
-/// On the network of `Lan::new`.
+/// The address of a node's host on the network of `Lan::new`.
 pub fn address_of(node: Node) -> String {
     format!("10.0.0.{}", number_of(node))
 }
@@ -140,9 +123,7 @@ impl Lan {
     /// Every host has only loopback.
     pub fn unplugged(workers: u32, servers: u32) -> Self {
         let hub = Host(Namespace::new().unwrap());
-        let nodes =
-            (0..workers).map(Node::Worker).chain((0..servers).map(Node::Server)).chain([Node::Scheduler]);
-        let hosts = nodes.map(|node| {
+        let hosts = Node::all(workers, servers).map(|node| {
             let host = Host(hub.0.neighbour().unwrap());
             // A namespace sees its own interfaces only in a /sys of its own.
             host.run(&format!(
@@ -201,7 +182,7 @@ impl Index<Node> for Lan {
     }
 }
 
-/// How messages name a node of such a job.
+/// How messages name a node of a job from `Lan::plan`.
 pub fn name_of(job: &Job, node: Node) -> String {
     let worker_id =
         if let Node::Worker(rank) = node { format!(", DMLC_WORKER_ID={rank}") } else { String::new() };
@@ -224,12 +205,8 @@ pub fn expect_quiet_success(job: &mut Job) {
 
 /// Runs a test with the native protocol and with ZeroMQ. It gets a function that makes a plan use that protocol.
 pub fn over_both_protocols(test: impl Fn(&dyn Fn(Plan) -> Plan)) {
-    let over_zmq = |mut plan: Plan| {
-        plan.transport = Transport::Zmq;
-        plan.set("PS_TRANSPORT", "zmq")
-    };
-    test(&|plan| plan.set("PS_TRANSPORT", "tcp"));
+    test(&|plan| plan.over(Transport::Tcp));
     if cfg!(feature = "zmq") {
-        test(&over_zmq);
+        test(&|plan| plan.over(Transport::Zmq));
     }
 }

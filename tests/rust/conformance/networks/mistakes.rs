@@ -1,8 +1,8 @@
 //! Settings that do not fit the network, and what a node then says.
 
-use super::lan::{Lan, expect_quiet_success, side_by_side};
-use crate::plan::Node::{Scheduler, Server, Worker};
-use crate::process::expect_line;
+use super::lan::{Lan, expect_quiet_success};
+use crate::harness::Node::{Scheduler, Server, Worker};
+use crate::harness::side_by_side;
 
 #[test]
 fn a_loopback_address_for_a_scheduler_that_is_elsewhere_is_explained() {
@@ -30,7 +30,7 @@ fn an_interface_that_cannot_be_used_is_explained_with_those_that_can() {
         let job = plan.without(Scheduler).start();
         let me = format!("a server (host host10, pid {})", job[Server(0)].pid());
         let setting = format!("DMLC_INTERFACE=\"{name}\"");
-        expect_line(&job[Server(0)], &["Start threw", &me, &setting, problem, "eth0 (10.0.0.10)"]);
+        job[Server(0)].expect_line(&["Start threw", &me, &setting, problem, "eth0 (10.0.0.10)"]);
     }
 }
 
@@ -42,7 +42,7 @@ fn a_server_that_its_setting_keeps_to_loopback_is_explained_without_blaming_a_fi
         let mut job = lan.plan("says_why_it_cannot_start").set_on(Server(0), name, value).start();
         job.expect_failure(&[(Worker(0), 0)], &["only on loopback", name]);
         assert_eq!(job[Worker(0)].lines_with("firewall"), [""; 0]);
-        expect_line(&job[Server(0)], &[&format!("warning: {name}=\"{value}\""), "eth0 (10.0.0.10)"]);
+        job[Server(0)].expect_line(&[&format!("warning: {name}=\"{value}\""), "eth0 (10.0.0.10)"]);
     }
 }
 
@@ -63,9 +63,10 @@ fn over_zeromq_both_ends_name_the_setting_that_keeps_a_node_to_loopback() {
     let plan = lan.plan("says_why_it_cannot_start").set("PS_TRANSPORT", "zmq").set("PS_PEER_TIMEOUT", 1);
     let job = plan.set("DMLC_INTERFACE", "lo").start();
     job[Worker(0)].await_line("warning: DMLC_INTERFACE=\"lo\"");
-    expect_line(
-        &job[Scheduler],
-        &["cannot be reached at tcp://127.0.0.1:", "only on loopback", "DMLC_INTERFACE"],
-    );
+    job[Scheduler].expect_line(&[
+        "cannot be reached at tcp://127.0.0.1:",
+        "only on loopback",
+        "DMLC_INTERFACE",
+    ]);
     assert_eq!(job[Scheduler].lines_with("firewall"), [""; 0]);
 }

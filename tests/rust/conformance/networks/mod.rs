@@ -1,7 +1,5 @@
 //! Jobs on awkward networks. Each host is a network namespace that the test makes, without privileges.
 
-#[path = "../../benchmark/namespace.rs"]
-mod namespace;
 #[macro_use]
 mod lan;
 

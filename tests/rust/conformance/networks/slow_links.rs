@@ -1,9 +1,8 @@
 //! Senders that are faster than their link.
 
-use super::lan::{Lan, side_by_side};
-use crate::plan::Node::{Server, Worker};
-use crate::plan::Plan;
-use crate::transport::Transport;
+use super::lan::Lan;
+use crate::harness::Node::{Server, Worker};
+use crate::harness::{Transport, side_by_side};
 
 fn expect_bounded_queues(transport: Transport) {
     require_namespaces!();
@@ -17,10 +16,7 @@ fn expect_bounded_queues(transport: Transport) {
         let lan = Lan::new(1, 1);
         let cap = "tc qdisc add dev eth0 root tbf rate 300mbit burst 128k latency 20ms";
         if lan[Worker(0)].can_run(cap) && lan[Server(0)].can_run(cap) {
-            let mut plan = lan.plan(case).set("PS_SEND_QUEUE_BYTES", "4 MiB");
-            plan.transport = transport;
-            let set = |plan: Plan, &(name, value)| plan.set(name, value);
-            transport.settings().iter().fold(plan, set).start().expect_success();
+            lan.plan(case).over(transport).set("PS_SEND_QUEUE_BYTES", "4 MiB").start().expect_success();
         }
     });
 }

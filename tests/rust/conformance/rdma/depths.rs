@@ -1,14 +1,12 @@
 //! The depths of the queues change speed and memory, never the outcome.
 
 use super::{pair, rdma_tests};
-use crate::plan::Node::Worker;
-use crate::plan::Plan;
-use crate::process::expect_line;
-use crate::transport::{Transport, can_change_user};
+use crate::harness::Node::Worker;
+use crate::harness::{Plan, Transport, can_change_user};
 
-rdma_tests!(own_devices: resnet50_at_depth_1, resnet50_at_depth_2, resnet50_at_depth_8, resnet50_as_an_ordinary_user_exhaustive);
-rdma_tests!(own_devices: resnet50_at_the_default_depths);
-rdma_tests!(share_devices: unequal_depths_complete, a_depth_beyond_the_device_is_lowered);
+rdma_tests!(own_rdma_devices: resnet50_at_depth_1, resnet50_at_depth_2, resnet50_at_depth_8, resnet50_as_an_ordinary_user_exhaustive);
+rdma_tests!(own_rdma_devices: resnet50_at_the_default_depths);
+rdma_tests!(share_rdma_devices: unequal_depths_complete, a_depth_beyond_the_device_is_lowered);
 
 fn with_depths(plan: Plan, receive: impl ToString, send: impl ToString) -> Plan {
     plan.set("BYTEPS_RDMA_RX_DEPTH", receive).set("BYTEPS_RDMA_START_DEPTH", send)
@@ -57,6 +55,6 @@ fn a_depth_beyond_the_device_is_lowered() {
     let mut job = with_depths(pair(Transport::Rdma, "round_trips"), u64::MAX, u32::MAX).start();
     job.expect_success();
     for setting in ["BYTEPS_RDMA_RX_DEPTH", "BYTEPS_RDMA_START_DEPTH"] {
-        expect_line(&job[Worker(0)], &[setting, "warning: ", "is lowered to at most"]);
+        job[Worker(0)].expect_line(&[setting, "warning: ", "is lowered to at most"]);
     }
 }

@@ -1,21 +1,18 @@
-//! Which way the bytes take, by the kernel's own counters.
+//! Which device the bytes go through, by the kernel's own counters.
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::process::Command;
 
 use super::{pair, rdma_tests};
-use crate::plan::Node::{Scheduler, Server, Worker};
-use crate::plan::Plan;
-use crate::process::expect_line;
-use crate::transport::Transport::{Rdma, RdmaEnabled};
-use crate::transport::{can_change_user, skip};
+use crate::harness::Node::{Scheduler, Server, Worker};
+use crate::harness::Transport::{Rdma, RdmaEnabled};
+use crate::harness::{Plan, Process, can_change_user, isolated, skip};
 
-rdma_tests!(own_devices: the_bytes_go_through_the_device, two_devices_share_the_bytes_unless_one_is_named);
-rdma_tests!(share_devices: peers_on_one_host_keep_shared_memory, the_path_can_be_set, the_scheduler_needs_no_device);
+rdma_tests!(own_rdma_devices: the_bytes_go_through_the_device, two_devices_share_the_bytes_unless_one_is_named);
+rdma_tests!(share_rdma_devices: peers_on_one_host_keep_shared_memory, the_path_can_be_set, the_scheduler_needs_no_device);
 
 const MOVES: &str = "moves_large_values_and_says_what_was_copied";
-/// What that case moves in both directions.
+/// What the case `MOVES` moves in both directions.
 const MOVED_BYTES: u64 = 20 << 20;
 
 /// What each device has received. Soft-RoCE counts only packets, which are taken at the largest size.
@@ -59,9 +56,7 @@ struct SecondDevice;
 
 impl SecondDevice {
     fn run(script: &str) {
-        let status =
-            Command::new("sh").env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin").args(["-ec", script]).status();
-        assert!(status.unwrap().success(), "{script}");
+        Process::run(isolated("sh").env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin").args(["-ec", script]), 0);
     }
 
     fn add() -> Self {
@@ -116,7 +111,7 @@ fn the_path_can_be_set() {
     let plan = pair(Rdma, "round_trips").set_on(Worker(0), "PS_RDMA_MTU", 1024).set("PS_VERBOSE", 1);
     let mut job = plan.set("PS_RDMA_TRAFFIC_CLASS", 106).set("PS_RDMA_SERVICE_LEVEL", 3).start();
     job.expect_success();
-    expect_line(&job[Server(0)], &["RDMA from ", "MTU 1024, traffic class 106, service level 3"]);
+    job[Server(0)].expect_line(&["RDMA from ", "MTU 1024, traffic class 106, service level 3"]);
 }
 
 fn the_scheduler_needs_no_device() {

@@ -1,13 +1,11 @@
 //! RDMA that does not work: at the start, where TCP may stand in, and later. `preload/faulty_verbs.cc` injects errors.
 
 use super::{pair, rdma_tests};
-use crate::plan::Node::{self, Scheduler, Server, Worker};
-use crate::plan::Plan;
-use crate::process::{built, expect_line};
-use crate::transport::Transport::{Rdma, RdmaEnabled, Tcp};
-use crate::transport::can_change_user;
+use crate::harness::Node::{self, Scheduler, Server, Worker};
+use crate::harness::Transport::{Rdma, RdmaEnabled, Tcp};
+use crate::harness::{Plan, built, can_change_user, skip};
 
-rdma_tests!(share_devices:
+rdma_tests!(share_rdma_devices:
     tcp_stands_in_and_each_node_says_why_once,
     a_start_that_asks_for_rdma_fails_with_the_reason,
     too_little_locked_memory_is_named_with_its_limit,
@@ -18,7 +16,11 @@ rdma_tests!(share_devices:
 );
 
 fn with_fault(plan: Plan, node: Node, fault: &str) -> Plan {
-    plan.set_on(node, "LD_PRELOAD", built("faulty_verbs.so").display()).set_on(node, "VERBS_FAULT", fault)
+    plan.set_on(node, "LD_PRELOAD", built("build/tests/faulty_verbs.so").display()).set_on(
+        node,
+        "VERBS_FAULT",
+        fault,
+    )
 }
 
 fn tcp_stands_in_and_each_node_says_why_once() {
@@ -28,7 +30,7 @@ fn tcp_stands_in_and_each_node_says_why_once() {
         (Worker(0), "astray", "retry counter exceeded"),
     ] {
         let plan = Plan::new(Tcp, 1, 2, "round_trips").set("PS_TRANSPORT", "").set("BYTEPS_ENABLE_IPC", 0);
-        // With it, a packet is soon given up.
+        // A short PS_PEER_TIMEOUT makes the device give a packet up soon.
         let mut plan = with_fault(plan.set("PS_PEER_TIMEOUT", 8), node, fault);
         if node == Server(0) {
             plan = with_fault(plan, Server(1), fault);
@@ -36,7 +38,7 @@ fn tcp_stands_in_and_each_node_says_why_once() {
         let mut job = plan.start();
         job.expect_success();
         for node in [Worker(0), Server(0), Server(1)] {
-            expect_line(&job[node], &["since there is no RDMA", why]);
+            job[node].expect_line(&["since there is no RDMA", why]);
             assert_eq!(job[node].lines_with("no RDMA").len(), 1, "on {node}");
         }
     }
@@ -46,7 +48,7 @@ fn tcp_stands_in_and_each_node_says_why_once() {
 fn expect_no_start(plan: Plan, texts: &[&str]) {
     let job = plan.start();
     for node in [Worker(0), Server(0)] {
-        expect_line(&job[node], &[&["Start threw"], texts].concat());
+        job[node].expect_line(&[&["Start threw"], texts].concat());
     }
 }
 
@@ -64,7 +66,7 @@ fn a_start_that_asks_for_rdma_fails_with_the_reason() {
     // The switch binds only between hosts, which these addresses stand for.
     let apart = plan().set("PS_TRANSPORT", "").set("BYTEPS_ENABLE_IPC", 0).set("DMLC_ENABLE_RDMA", 1);
     let [Ok(address), Ok(other)] = ["RDMA_LAB_ADDR", "RDMA_LAB_OTHER_ADDR"].map(std::env::var) else {
-        return eprintln!("SKIPPED the part between hosts: it needs the lab's two addresses");
+        return skip("its part between hosts needs the lab's two addresses");
     };
     let apart = apart.set_on(Worker(0), "DMLC_NODE_HOST", other);
     let apart = apart.root_at(address.parse().unwrap()).set_on(Server(0), "DMLC_NODE_HOST", address);
@@ -76,7 +78,7 @@ fn too_little_locked_memory_is_named_with_its_limit() {
     if can_change_user() {
         let plan = pair(RdmaEnabled, "says_why_it_cannot_start").set("PS_TRANSPORT", "rdma");
         let texts = ["bytes are wanted", "the limit of locked memory is 16384 bytes", "ulimit -l unlimited"];
-        expect_no_start(plan.run_by(Worker(0), 0, 16 << 10), &texts);
+        expect_no_start(plan.run_by(Worker(0), 9, 16 << 10), &texts);
     }
 }
 
@@ -103,7 +105,7 @@ fn forks_are_guarded_where_the_kernel_does_not_copy_pinned_pages() {
     let plan = pair(Rdma, "moves_large_values_and_says_what_was_copied pinned");
     let mut job = with_fault(with_fault(plan, Worker(0), "old_kernel"), Server(0), "old_kernel").start();
     job.expect_success();
-    expect_line(&job[Worker(0)], &["ibv_fork_init was called"]);
+    job[Worker(0)].expect_line(&["ibv_fork_init was called"]);
     // The pool is not registered.
-    expect_line(&job[Server(0)], &["copies of each value: 2"]);
+    job[Server(0)].expect_line(&["copies of each value: 2"]);
 }

@@ -1,12 +1,11 @@
 //! What is registered, what is copied, and how much is pinned.
 
 use super::{pair, rdma_tests};
-use crate::plan::Node::{Server, Worker};
-use crate::plan::Plan;
-use crate::process::expect_line;
-use crate::transport::Transport::Rdma;
+use crate::harness::Node::{Server, Worker};
+use crate::harness::Plan;
+use crate::harness::Transport::Rdma;
 
-rdma_tests!(share_devices:
+rdma_tests!(share_rdma_devices:
     registered_values_move_without_a_copy,
     memory_that_is_mapped_again_is_never_stale,
     a_push_does_not_land_before_an_earlier_pull_is_answered,
@@ -40,7 +39,7 @@ fn memory_that_is_mapped_again_is_never_stale() {
     }
     let mut job = plan("all_locked").start();
     job.expect_success();
-    expect_line(&job[Worker(0)], &["will be copied for RDMA", "mlockall", "PS_STABLE_BUFFERS=1"]);
+    job[Worker(0)].expect_line(&["will be copied for RDMA", "mlockall", "PS_STABLE_BUFFERS=1"]);
 }
 
 fn a_push_does_not_land_before_an_earlier_pull_is_answered() {

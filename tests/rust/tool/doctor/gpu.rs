@@ -3,11 +3,12 @@
 use std::process::Command;
 
 use super::Report;
-use crate::process::{built, pslite};
+use crate::harness::cuda;
+use crate::program::pslite;
 
 fn doctor_with(faults: &str) -> Command {
     let mut doctor = pslite("doctor --json");
-    doctor.env("LD_LIBRARY_PATH", built("tests/cuda")).env("CUDA_DOUBLE_FAULTS", faults);
+    doctor.envs([cuda::double()]).env("CUDA_DOUBLE_FAULTS", faults);
     doctor
 }
 

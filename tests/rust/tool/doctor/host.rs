@@ -5,10 +5,11 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use super::{Report, doctor_of};
-use crate::job::Plan;
-use crate::process::isolated;
+use crate::harness::Node::Worker;
+use crate::harness::isolated;
+use crate::program::plan_of;
 
-/// The same command under a limit of the shell's.
+/// Runs `command` under the limit that these options of `ulimit` set.
 fn limited(limit: &str, command: &Command) -> Command {
     let mut shell = isolated("sh");
     shell.args(["-c", &format!("ulimit {limit} && exec \"$@\""), "sh"]).arg(command.get_program());
@@ -39,7 +40,7 @@ fn forbid(call: libc::c_long, command: &mut Command) -> &mut Command {
 
 #[test]
 fn an_interface_must_exist() {
-    let plan = Plan::new(1, 1);
+    let plan = plan_of(1, 1);
     Report::of(doctor_of(&plan, "worker").env("DMLC_INTERFACE", "lo"), 0).expect(
         "network.choice",
         "ok",
@@ -54,14 +55,14 @@ fn an_interface_must_exist() {
 
 #[test]
 fn a_taken_port_is_a_warning_and_a_full_range_an_error() {
-    let (plan, taken) = (Plan::new(1, 1), TcpListener::bind("127.0.0.1:0").unwrap());
+    let (plan, taken) = (plan_of(1, 1), TcpListener::bind("127.0.0.1:0").unwrap());
     let port = taken.local_addr().unwrap().port().to_string();
     Report::of(doctor_of(&plan, "server").env("DMLC_PORT", &port), 0).expect(
         "network.port",
         "warning",
         &[&port],
     );
-    for only in [port, plan.port.to_string()] {
+    for only in [port, plan.root.port().to_string()] {
         Report::of(doctor_of(&plan, "server").env("PS_PORT_RANGE", only), 1).expect(
             "network.port_range",
             "error",
@@ -77,7 +78,7 @@ fn a_taken_port_is_a_warning_and_a_full_range_an_error() {
 
 #[test]
 fn limits_are_held_against_the_role_and_the_size_of_the_job() {
-    let plan = Plan::new(2, 1_000_000);
+    let plan = plan_of(1, 2).set("DMLC_NUM_WORKER", 1_000_000);
     Report::of(&mut limited("-n 256", &doctor_of(&plan, "worker")), 0).expect(
         "limits.open_files",
         "ok",
@@ -98,7 +99,7 @@ fn limits_are_held_against_the_role_and_the_size_of_the_job() {
 
 #[test]
 fn the_lack_of_shared_memory_is_an_error_only_if_the_settings_need_it() {
-    let plan = Plan::new(1, 1);
+    let plan = plan_of(1, 1);
     Report::of(&mut limited("-f 100", &doctor_of(&plan, "worker")), 0).expect(
         "same_host.shared_memory",
         "warning",
@@ -110,7 +111,7 @@ fn the_lack_of_shared_memory_is_an_error_only_if_the_settings_need_it() {
 
 #[test]
 fn direct_copies_are_tried_as_a_job_would_make_them() {
-    let plan = Plan::new(1, 1);
+    let plan = plan_of(1, 1);
     let forbidden = |copy: &str, status| {
         Report::of(
             forbid(libc::SYS_process_vm_readv, doctor_of(&plan, "worker").env("PS_SHM_COPY", copy)),
@@ -121,15 +122,15 @@ fn direct_copies_are_tried_as_a_job_would_make_them() {
     forbidden("direct", 1).expect("same_host.direct_copy", "error", &["PS_SHM_COPY=ring"]);
 
     let report = Report::of(&mut doctor_of(&plan, "worker"), 0);
-    let nodes = plan.start_all(&["round_trips"], &["round_trips_on_cue"]);
-    let is_direct = nodes[2].text("stdout").contains("linked by shm direct");
+    let job = plan.cast(Worker(0), "round_trips_on_cue").start().joined();
+    let is_direct = job[Worker(0)].stdout().contains("linked by shm direct");
     report.expect("same_host.direct_copy", if is_direct { "ok" } else { "warning" }, &[]);
 }
 
 #[test]
 fn the_schedulers_port_is_not_offered_to_a_node_on_its_host() {
-    let plan = Plan::new(1, 1);
-    let report = Report::of(doctor_of(&plan, "server").env("PORT", plan.port.to_string()), 0);
+    let plan = plan_of(1, 1);
+    let report = Report::of(doctor_of(&plan, "server").env("PORT", plan.root.port().to_string()), 0);
     report.expect("network.port", "warning", &["it is DMLC_PS_ROOT_PORT"]);
     let report = Report::of(doctor_of(&plan, "scheduler").env("DMLC_USE_KUBERNETES", "1"), 0);
     report.expect("network.choice", "ok", &["every address"]);

@@ -10,18 +10,18 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::job::Plan;
-use crate::process::{Process, pslite};
+use crate::harness::{Plan, Process};
+use crate::program::{pslite, pslite_for};
 
 struct Report(Value);
 
 impl Report {
-    /// The command must ask for JSON.
+    /// Runs a doctor that prints JSON, and checks its status and its counts.
     #[track_caller]
     fn of(command: &mut Command, status: i32) -> Self {
-        let output = command.output().unwrap();
-        let report = Self(serde_json::from_slice(&output.stdout).unwrap());
-        assert_eq!((output.status.code(), &output.stderr[..]), (Some(status), &[][..]), "{:#}", report.0);
+        let doctor = Process::run(command, status);
+        let report = Self(serde_json::from_slice(&doctor.stdout_bytes()).unwrap());
+        assert_eq!(doctor.stderr(), "");
         for level in ["warning", "error"] {
             let serious = || report.findings().filter(|finding| finding["level"] == level);
             assert!(serious().all(|finding| finding["fix"].is_string()));
@@ -53,7 +53,7 @@ impl Report {
 }
 
 fn doctor_of(plan: &Plan, role: &str) -> Command {
-    let mut command = plan.pslite("doctor --json");
+    let mut command = pslite_for(plan, "doctor --json");
     command.env("DMLC_ROLE", role);
     command
 }
@@ -72,9 +72,9 @@ fn a_host_without_variables_is_checked_as_far_as_it_can_be() {
 #[test]
 fn the_text_has_each_finding_with_its_fix_and_keeps_values_from_the_terminal() {
     let doctor = Process::run(pslite("doctor").env("PS_DROP_MSG", "\x1b[2Jloud\nforged"), 1);
-    doctor.expect_line(&["error    PS_DROP_MSG=", "is not valid"]);
-    doctor.expect_line(&["fix: unset it, or give PS_DROP_MSG", "0 to 100"]);
-    let stdout = doctor.text("stdout");
+    doctor.stdout().expect_together(&["error    PS_DROP_MSG=", "is not valid"]);
+    doctor.stdout().expect_together(&["fix: unset it, or give PS_DROP_MSG", "0 to 100"]);
+    let stdout = doctor.stdout();
     assert!(!stdout.contains('\x1b') && !stdout.contains("\nforged"));
     assert!(stdout.lines().last().unwrap().starts_with("1 error, "));
 }

@@ -1,18 +1,17 @@
-//! The way to a scheduler, real or not.
+//! Reaching a scheduler, real or not.
 
 use std::io::{Read, Write};
 use std::net::TcpListener;
 use std::thread;
 
-use pslite_rs::Role::{Scheduler, Worker};
-
 use super::{Report, doctor_of};
-use crate::job::Plan;
-use crate::process::eventually;
+use crate::harness::Node::{Scheduler, Worker};
+use crate::harness::{Process, eventually};
+use crate::program::{lone_scheduler, plan_of, pslite_for, start_here};
 
 #[test]
 fn a_scheduler_checks_its_port_and_a_worker_the_handshake_and_the_counts() {
-    let plan = Plan::new(1, 2).set("PS_JOB_TOKEN", "sesame");
+    let plan = plan_of(2, 1).set("PS_JOB_TOKEN", "sesame");
     Report::of(&mut doctor_of(&plan, "scheduler"), 0).expect("scheduler.port", "ok", &["is free"]);
     Report::of(&mut doctor_of(&plan, "worker"), 0).expect(
         "scheduler.handshake",
@@ -20,8 +19,7 @@ fn a_scheduler_checks_its_port_and_a_worker_the_handshake_and_the_counts() {
         &["nothing listens"],
     );
 
-    let scheduler = plan.start(Scheduler, 0, "round_trips");
-    eventually("the scheduler answers", || plan.pslite("status").output().unwrap().status.success());
+    let scheduler = lone_scheduler(&plan);
     Report::of(&mut doctor_of(&plan, "scheduler"), 1).expect("scheduler.port", "error", &["in use"]);
     Report::of(&mut doctor_of(&plan, "worker"), 0)
         .expect("scheduler.handshake", "ok", &["shares PS_JOB_TOKEN"])
@@ -32,7 +30,7 @@ fn a_scheduler_checks_its_port_and_a_worker_the_handshake_and_the_counts() {
         "error",
         &["DMLC_NUM_WORKER is 3 here and 2 on the scheduler"],
     );
-    assert!(!scheduler.text("stderr").contains("closed a connection"));
+    assert!(!scheduler.stderr().contains("closed a connection"));
     Report::of(doctor_of(&plan, "worker").env("PS_JOB_TOKEN", "barley"), 1).expect(
         "scheduler.handshake",
         "error",
@@ -42,8 +40,8 @@ fn a_scheduler_checks_its_port_and_a_worker_the_handshake_and_the_counts() {
 
 #[test]
 fn a_job_that_holds_the_port_is_a_warning_and_is_left_alone() {
-    let plan = Plan::new(0, 1);
-    let nodes = plan.start_here([(Scheduler, 0), (Worker, 0)]);
+    let plan = plan_of(1, 0);
+    let nodes = start_here(&plan, [Scheduler, Worker(0)]);
     Report::of(&mut doctor_of(&plan, "worker"), 0).expect(
         "scheduler.job",
         "warning",
@@ -59,7 +57,7 @@ fn another_version_and_another_program_are_named() {
         (b"HTTP/1.1 400 Bad Request\r\n", "not a pslite_rs node"),
     ] {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let plan = Plan::new(1, 1).set("DMLC_PS_ROOT_PORT", listener.local_addr().unwrap().port());
+        let plan = plan_of(1, 1).set("DMLC_PS_ROOT_PORT", listener.local_addr().unwrap().port());
         thread::spawn(move || {
             let (mut stream, _) = listener.accept().unwrap();
             stream.write_all(answer).unwrap();
@@ -71,13 +69,13 @@ fn another_version_and_another_program_are_named() {
 
 #[test]
 fn a_scheduler_is_checked_for_zeromq_if_the_settings_choose_it() {
-    let (zmq, native) = (Plan::new(1, 1).set("PS_TRANSPORT", "zmq"), Plan::new(1, 1));
+    let (zmq, native) = (plan_of(1, 1).set("PS_TRANSPORT", "zmq"), plan_of(1, 1));
     Report::of(&mut doctor_of(&zmq, "worker"), 0).expect("scheduler.handshake", "note", &["nothing listens"]);
-    let schedulers = [&zmq, &native].map(|plan| plan.start(Scheduler, 0, "round_trips"));
-    let status_of = |plan: &Plan| plan.pslite("status").output().unwrap();
-    eventually("both schedulers answer", || {
-        String::from_utf8_lossy(&status_of(&zmq).stderr).contains("ps-lite's own protocol has no status")
-            && status_of(&native).status.success()
+    let schedulers = [zmq.spawn(Scheduler), lone_scheduler(&native)];
+    eventually("the scheduler with ZeroMQ answers", || {
+        let mut status = Process::start(&mut pslite_for(&zmq, "status"));
+        status.await_end();
+        status.stderr().contains("ps-lite's own protocol has no status")
     });
     Report::of(&mut doctor_of(&zmq, "worker"), 0).expect("scheduler.handshake", "ok", &["speaks ZeroMQ"]);
     for (plan, transport, text) in
@@ -89,5 +87,5 @@ fn a_scheduler_is_checked_for_zeromq_if_the_settings_choose_it() {
             &[text],
         );
     }
-    assert!(!schedulers[0].text("stderr").contains("error"));
+    assert!(!schedulers[0].stderr().contains("error"));
 }

@@ -1,13 +1,12 @@
 //! Values and names.
 
 use super::{Report, doctor_of};
-use crate::job::Plan;
-use crate::process::{Process, pslite};
+use crate::harness::Process;
+use crate::program::{plan_of, pslite};
 
 #[test]
 fn every_bad_value_is_reported_and_the_other_checks_go_on() {
-    let plan =
-        Plan::new(1, 2).set("DMLC_NUM_SERVER", "four").set("PS_TRANSPORT", "pigeon").set("DMLC_RANK", 2);
+    let plan = plan_of(2, 1).set("DMLC_NUM_SERVER", "four").set("PS_TRANSPORT", "pigeon").set("DMLC_RANK", 2);
     let report = Report::of(&mut doctor_of(&plan.set("PS_DROP_MSG", 5), "worker"), 1);
     report
         .expect("settings.values", "error", &["DMLC_NUM_SERVER=\"four\"", "0 to 1000000"])
@@ -20,7 +19,7 @@ fn every_bad_value_is_reported_and_the_other_checks_go_on() {
 
 #[test]
 fn a_node_needs_every_required_setting_and_may_be_joint() {
-    let plan = Plan::new(1, 1);
+    let plan = plan_of(1, 1);
     Report::of(doctor_of(&plan, "server").env_remove("DMLC_PS_ROOT_URI"), 1).expect(
         "settings.values",
         "error",
@@ -74,7 +73,7 @@ fn the_variables_of_other_software_raise_no_alarm() {
 fn the_token_is_never_shown_under_any_name() {
     for words in ["doctor", "doctor --json"] {
         let names = ["PS_JOB_TOKEN", "PS_JOB_TOKN", "ps_job_token", "DMLC_JOB_TOKEN"];
-        let stdout = Process::run(pslite(words).envs(names.map(|name| (name, "sesame"))), 0).text("stdout");
+        let stdout = Process::run(pslite(words).envs(names.map(|name| (name, "sesame"))), 0).stdout();
         assert!(names.iter().all(|name| stdout.contains(name)) && !stdout.contains("sesame"), "{stdout}");
     }
 }

@@ -6,8 +6,9 @@ use std::os::unix::process::CommandExt;
 use nix::sys::signal::{SigHandler, Signal, kill, killpg, signal};
 use nix::unistd::Pid;
 
-use super::{await_pids, launch, living};
-use crate::process::{Process, built, eventually, isolated, state_of};
+use super::{await_pids, expect_exit_without, launch, living};
+use crate::harness::{Process, built, eventually, isolated, state_of};
+use crate::program::ExpectError;
 
 /// Adds three pids: an orphan in a session of its own, a child, and the node. All keep the node's pipes open.
 const FAMILY: &str = "(setsid sh -c 'echo $$ >>pids; exec sleep 600' &)
@@ -20,7 +21,7 @@ fn start_families(grace: &str, trap: &str) -> (Process, Vec<Pid>) {
     let mut command = launch(&format!("-s 0 -w 1 --grace {grace}"), &script);
     // SAFETY: `signal` may be called after a fork. It undoes a `nohup` around the tests themselves.
     unsafe { command.pre_exec(|| Ok(signal(Signal::SIGHUP, SigHandler::SigDfl).map(drop)?)) };
-    let job = Process::start(command.process_group(0));
+    let job = Process::start(&mut command);
     let pids = await_pids(&job, 6);
     assert_eq!(living(&pids), pids);
     (job, pids)
@@ -32,10 +33,9 @@ fn a_signal_ends_everything_politely_even_if_it_is_stopped() {
         let (mut job, pids) = start_families("600", "trap 'echo goodbye; exit 1' TERM");
         pids.iter().for_each(|&pid| kill(pid, Signal::SIGSTOP).unwrap());
         killpg(job.pid(), signal).unwrap();
-        job.expect_exit(128 + signal as i32);
-        assert_eq!(living(&pids), []);
-        assert_eq!(job.sorted_lines("stdout"), ["[scheduler] goodbye", "[worker 0] goodbye"]);
-        assert!(job.text("stderr").ends_with(&format!("pslite: ending the job on {signal}\n")));
+        expect_exit_without(&mut job, 128 + signal as i32, &pids);
+        assert_eq!(job.stdout().sorted_lines(), ["[scheduler] goodbye", "[worker 0] goodbye"]);
+        assert!(job.stderr().ends_with(&format!("pslite: ending the job on {signal}\n")));
     }
 }
 
@@ -43,19 +43,17 @@ fn a_signal_ends_everything_politely_even_if_it_is_stopped() {
 fn force_follows_the_grace() {
     let (mut job, pids) = start_families("0.1", "trap '' TERM");
     job.signal(Signal::SIGTERM);
-    job.expect_exit(143);
-    assert_eq!(living(&pids), []);
+    expect_exit_without(&mut job, 143, &pids);
 }
 
 #[test]
 fn force_follows_a_second_interrupt() {
     let (mut job, pids) = start_families("600", "trap '' TERM");
     job.signal(Signal::SIGINT);
-    job.await_text("stderr", "ending the job", 1);
+    job.await_stderr("ending the job", 1);
     assert_eq!(living(&pids), pids);
     job.signal(Signal::SIGINT);
-    job.expect_exit(130);
-    assert_eq!(living(&pids), []);
+    expect_exit_without(&mut job, 130, &pids);
 }
 
 #[test]
@@ -66,16 +64,15 @@ fn killing_the_launchers_group_leaves_nothing() {
 }
 
 fn supervisor_of(job: &Process) -> Pid {
-    Pid::from_raw(job.text("supervisor").trim().parse().unwrap())
+    Pid::from_raw(fs::read_to_string(job.path("supervisor")).unwrap().trim().parse().unwrap())
 }
 
 #[test]
 fn killing_the_supervisor_leaves_nothing() {
     let (mut job, pids) = start_families("600", "trap '' TERM");
     kill(supervisor_of(&job), Signal::SIGKILL).unwrap();
-    job.expect_exit(137);
+    expect_exit_without(&mut job, 137, &pids);
     job.expect_error(&["supervisor", "SIGKILL"]);
-    assert_eq!(living(&pids), []);
 }
 
 #[test]
@@ -83,7 +80,7 @@ fn the_nodes_end_even_if_both_of_the_launchers_processes_are_killed() {
     let job =
         Process::start(&mut launch("-s 0 -w 1", "echo $PPID >supervisor; echo $$ >>pids; exec sleep 600"));
     let pids = await_pids(&job, 2);
-    job.signal(Signal::SIGSTOP);
+    job.freeze();
     kill(supervisor_of(&job), Signal::SIGKILL).unwrap();
     eventually("all have ended", || living(&pids).is_empty());
 }
@@ -93,8 +90,7 @@ fn what_a_successful_job_leaves_behind_is_ended() {
     let mut job = Process::start(&mut launch("-s 0 -w 1 --grace 0.1", &format!("{FAMILY}; await go")));
     let pids = await_pids(&job, 6);
     fs::write(job.path("go"), "").unwrap();
-    job.expect_exit(0);
-    assert_eq!(living(&pids), []);
+    expect_exit_without(&mut job, 0, &pids);
 }
 
 #[test]
@@ -103,14 +99,14 @@ fn the_job_is_suspended_and_resumed_with_the_launcher() {
     pids.push(job.pid());
     job.signal(Signal::SIGTSTP);
     eventually("all have stopped", || pids.iter().all(|&pid| state_of(pid) == Some('T')));
-    job.signal(Signal::SIGCONT);
+    job.thaw();
     eventually("all have resumed", || pids.iter().all(|&pid| state_of(pid) == Some('S')));
 }
 
 #[test]
 fn under_nohup_a_hangup_is_ignored() {
     let mut command = isolated("nohup");
-    command.arg(built("pslite")).args(launch("-s 0 -w 1", "echo $$ >>pids; exec sleep 600").get_args());
+    command.arg(built("build/pslite")).args(launch("-s 0 -w 1", "echo $$ >>pids; exec sleep 600").get_args());
     let mut job = Process::start(&mut command);
     await_pids(&job, 2);
     job.signal(Signal::SIGHUP);

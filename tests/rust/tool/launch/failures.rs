@@ -3,7 +3,8 @@
 use nix::sys::signal::{Signal, kill};
 
 use super::{await_pids, launch, living};
-use crate::process::{Process, eventually};
+use crate::harness::{Process, eventually};
+use crate::program::ExpectError;
 
 /// Picks the node's case in a real job that waits until it fails.
 const STUCK_CASE: &str = "[ $DMLC_ROLE = server ] && CASE=withholds_replies || CASE=waits_for_a_reply";
@@ -16,7 +17,7 @@ fn the_first_failure_is_reported_after_the_others_have_had_their_say() {
     esac"#;
     let job = Process::run(&mut launch("-s 1 -w 2 --grace 600", script), 7);
     job.expect_error(&["worker 1 (pid ", "exited with status 7"]);
-    assert_eq!(job.sorted_lines("stdout"), ["[scheduler] lost", "[server 0] lost", "[worker 0] lost"]);
+    assert_eq!(job.stdout().sorted_lines(), ["[scheduler] lost", "[server 0] lost", "[worker 0] lost"]);
 }
 
 #[test]
@@ -26,7 +27,8 @@ fn a_signal_is_reported_and_nodes_that_linger_are_ended() {
             "[ $NODE = worker0 ] && await pids && kill -{signal} $$
             trap '' TERM; echo $$ >new; mv new pids; exec sleep 600"
         );
-        let job = Process::run(&mut launch("-s 0 -w 1 --grace 0.1", &script), 128 + signal);
+        let mut job = Process::start(&mut launch("-s 0 -w 1 --grace 0.1", &script));
+        assert_eq!(job.await_own_exit().code(), Some(128 + signal));
         job.expect_error(&["worker 0", &format!("was killed by {name}")]);
         assert_eq!(living(&await_pids(&job, 1)), []);
     }
@@ -59,7 +61,7 @@ fn a_cause_that_never_exits_is_named_too() {
     let script = fails_slowly("worker1", "touch hung; exec sleep 600");
     let mut job = Process::start(&mut launch("-s 1 -w 2 --grace 600", &script));
     eventually("a survivor has exited", || job.path("hung").exists());
-    job.await_text("stderr", "the job has failed", 3);
+    job.await_stderr("the job has failed", 3);
     job.signal(Signal::SIGINT);
     job.expect_exit(1);
     job.expect_error(&["exited with status 1, after the job had failed because of worker 1"]);
@@ -69,7 +71,7 @@ fn a_cause_that_never_exits_is_named_too() {
 fn a_killed_node_of_a_real_job_is_the_cause() {
     let script = format!(r#"[ $NODE = server1 ] && echo $$ >>pids; {STUCK_CASE}; exec "$CASES" $CASE"#);
     let mut job = Process::start(&mut launch("-s 2 -w 2", &script));
-    job.await_text("stdout", "joined", 5);
+    job.await_stdout("joined", 5);
     kill(await_pids(&job, 1)[0], Signal::SIGKILL).unwrap();
     job.expect_exit(137);
     job.expect_error(&["server 1", "SIGKILL"]);
@@ -84,14 +86,14 @@ fn a_failed_node_comes_back_with_its_rank_and_without_its_children() {
         await go";
     let mut job =
         Process::start(launch("-s 1 -w 2 --restarts 1", script).env("PS_RECOVERY_TIMEOUT", "'30s'"));
-    job.await_text("stdout", "started", 6);
+    job.await_stdout("started", 6);
     let children = await_pids(&job, 2);
     eventually("the first attempts' children have ended", || living(&children).is_empty());
     std::fs::write(job.path("go"), "").unwrap();
     job.expect_exit(0);
     let starts = ["scheduler", "server 0", "server 0", "worker 0", "worker 1", "worker 1"];
-    assert_eq!(job.sorted_lines("stdout"), starts.map(|node| format!("[{node}] started")));
-    assert_eq!(job.text("stderr").matches("exited with status 5; restart 1 of 1").count(), 2);
+    assert_eq!(job.stdout().sorted_lines(), starts.map(|node| format!("[{node}] started")));
+    assert_eq!(job.stderr().matches("exited with status 5; restart 1 of 1").count(), 2);
 }
 
 #[test]
@@ -101,6 +103,6 @@ fn restarts_run_out_and_the_scheduler_gets_none() {
         let mut command = launch("-s 0 -w 1 --restarts 2 --grace 0", &script);
         let job = Process::run(command.env("PS_HEARTBEAT_TIMEOUT", "30"), 5);
         job.expect_error(&[name, "status 5"]);
-        assert_eq!(job.text("stdout"), format!("[{name}] started\n").repeat(starts));
+        assert_eq!(job.stdout(), format!("[{name}] started\n").repeat(starts));
     }
 }

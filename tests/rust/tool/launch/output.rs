@@ -8,8 +8,8 @@ use std::process::Command;
 
 use nix::sys::signal::Signal;
 
-use super::{await_pids, launch, living};
-use crate::process::Process;
+use super::{await_pids, expect_exit_without, launch};
+use crate::harness::Process;
 
 /// Far more than the pipes and the launcher's queue hold.
 const FLOOD: &str = "yes $(printf %0999d 0) | head -n 2000";
@@ -22,18 +22,18 @@ fn worker_runs(script: &str) -> Command {
 fn streams_stay_apart_and_bytes_stay_as_they_are() {
     let job = Process::run(&mut worker_runs(r"printf 'a\377\0\n\ndos\r\nlast'; printf oops >&2"), 0);
     let expected = b"[worker 0] a\xff\0\n[worker 0] \n[worker 0] dos\r\n[worker 0] last\n";
-    assert_eq!(fs::read(job.path("stdout")).unwrap(), expected);
-    assert!(job.text("stderr").ends_with("\n[worker 0] oops\n"));
+    assert_eq!(job.stdout_bytes(), expected);
+    assert!(job.stderr().ends_with("\n[worker 0] oops\n"));
 }
 
 #[test]
 fn half_a_line_waits_for_its_end() {
     let script = "case $NODE in worker0) printf one; touch half; await go; echo two;; *) await half; echo other;; esac";
     let mut job = Process::start(&mut launch("-s 0 -w 1", script));
-    job.await_text("stdout", "other", 1);
+    job.await_stdout("other", 1);
     fs::write(job.path("go"), "").unwrap();
     job.expect_exit(0);
-    assert_eq!(job.text("stdout"), "[scheduler] other\n[worker 0] onetwo\n");
+    assert_eq!(job.stdout(), "[scheduler] other\n[worker 0] onetwo\n");
 }
 
 #[test]
@@ -58,12 +58,12 @@ fn long_lines_stay_whole_when_both_streams_share_a_non_blocking_socket() {
 #[test]
 fn an_endless_line_comes_out_in_pieces_of_whole_characters() {
     let mut job = Process::start(&mut worker_runs("yes € | head -n 400000 | tr -d '\\n'; await go"));
-    job.await_text("stdout", "\n", 1);
+    job.await_stdout("\n", 1);
     fs::write(job.path("go"), "").unwrap();
     job.expect_exit(0);
     let first = (1 << 20) / "€".len();
     let expected = [first, 400_000 - first].map(|count| format!("[worker 0] {}\n", "€".repeat(count)));
-    assert!(job.text("stdout") == expected.concat());
+    assert!(job.stdout() == expected.concat());
 }
 
 #[test]
@@ -74,11 +74,11 @@ fn a_progress_bar_moves_in_place_and_no_other_node_draws_over_it() {
     esac";
     let mut job = Process::start(&mut launch("-s 0 -w 1", script));
     for (text, cue) in [("2%", "first"), ("other", "second")] {
-        job.await_text("stdout", text, 1);
+        job.await_stdout(text, 1);
         fs::write(job.path(cue), "").unwrap();
     }
     job.expect_exit(0);
-    assert_eq!(job.text("stdout"), "[worker 0] 1%\r[worker 0] 2%\r\n[scheduler] other\n[worker 0] 3%\r\n");
+    assert_eq!(job.stdout(), "[worker 0] 1%\r[worker 0] 2%\r\n[scheduler] other\n[worker 0] 3%\r\n");
 }
 
 #[test]
@@ -87,7 +87,7 @@ fn a_job_outlives_the_reader_of_its_output() {
         command.stdout(io::pipe().unwrap().1);
     });
     job.expect_exit(0);
-    assert!(job.text("stderr").contains("lines were lost, because standard output could not be written"));
+    assert!(job.stderr().contains("lines were lost, because standard output could not be written"));
 }
 
 #[test]
@@ -97,7 +97,7 @@ fn a_job_finishes_although_nobody_reads_its_output() {
         command.stdout(writer);
     });
     job.expect_exit(0);
-    assert!(job.text("stderr").contains("lines were lost, because standard output was not being read"));
+    assert!(job.stderr().contains("lines were lost, because standard output was not being read"));
 }
 
 #[test]
@@ -110,6 +110,5 @@ fn a_signal_ends_a_job_whose_output_is_blocked() {
     });
     let pids = await_pids(&job, 2);
     job.signal(Signal::SIGTERM);
-    job.expect_exit(143);
-    assert_eq!(living(&pids), []);
+    expect_exit_without(&mut job, 143, &pids);
 }

@@ -3,16 +3,17 @@
 use std::process::Command;
 
 use super::launch;
-use crate::process::{Process, built, isolated};
+use crate::harness::{Process, built, isolated};
+use crate::program::ExpectError;
 
 const SAY_PLACE: &str =
     "echo $NODE of $DMLC_NUM_SERVER+$DMLC_NUM_WORKER at $DMLC_PS_ROOT_URI $DMLC_PS_ROOT_PORT";
 const BATCH_SCRIPT: &str = "SLURM_JOB_ID=77 SLURM_PROCID=0 SLURM_NTASKS=8 SLURM_JOB_NODELIST=gpu[01-09]";
-/// Follows `BATCH_SCRIPT`.
+/// What `srun` adds to a batch script's variables.
 const STEP: &str =
     "SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=5 SLURM_STEP_NUM_NODES=2 SLURM_STEP_NODELIST=gpu[07-08]";
 
-/// Of two values for a name, the later counts.
+/// A launch with these `NAME=value` words as its variables. Of two values for a name, the later counts.
 fn under(variables: &str, options: &str) -> Command {
     let mut command = launch(options, SAY_PLACE);
     command.envs(variables.split_whitespace().map(|pair| pair.split_once('=').unwrap()));
@@ -21,7 +22,7 @@ fn under(variables: &str, options: &str) -> Command {
 
 #[track_caller]
 fn place(variables: &str, options: &str) -> String {
-    Process::run(&mut under(variables, options), 0).text("stdout").trim_end().into()
+    Process::run(&mut under(variables, options), 0).stdout().trim_end().into()
 }
 
 fn srun(variables: &str) -> String {
@@ -32,14 +33,14 @@ fn mpirun(ranks: u32, launch: &Command) -> Command {
     let mut command = isolated("mpirun");
     command.args("--allow-run-as-root --oversubscribe --bind-to none --mca oob_tcp_if_include lo".split(' '));
     command.args(["--mca", "plm", "isolated", "-n", &ranks.to_string()]);
-    command.arg(launch.get_program()).args(launch.get_args()).env("CASES", built("tests/conformance"));
+    command.arg(launch.get_program()).args(launch.get_args()).env("CASES", built("build/tests/conformance"));
     command
 }
 
 #[test]
 fn open_mpi_runs_a_job_with_nothing_but_the_number_of_servers() {
     let script = r#"echo rank $OMPI_COMM_WORLD_RANK is $NODE; exec "$CASES" round_trips"#;
-    let mut lines = Process::run(&mut mpirun(5, &launch("-s 2", script)), 0).sorted_lines("stdout");
+    let mut lines = Process::run(&mut mpirun(5, &launch("-s 2", script)), 0).stdout().sorted_lines();
     lines.retain(|line| line.starts_with("rank "));
     let nodes = ["scheduler", "server0", "server1", "worker0", "worker1"].iter().enumerate();
     assert_eq!(lines, nodes.map(|(rank, node)| format!("rank {rank} is {node}")).collect::<Vec<_>>());
@@ -55,7 +56,7 @@ fn open_mpi_with_too_few_ranks_fails_with_both_numbers() {
 fn the_node_takes_the_launchers_place() {
     let mut command = launch("-s 1 -w 1 --root localhost", "echo $$; exit 9");
     let job = Process::run(command.env("JOB_COMPLETION_INDEX", "2"), 9);
-    assert_eq!(job.text("stdout"), format!("{}\n", job.pid()));
+    assert_eq!(job.stdout(), format!("{}\n", job.pid()));
 }
 
 #[test]

@@ -2,9 +2,10 @@
 
 use pslite_rs::{Config, Node, Options, Pairs, Role, Server, Worker};
 
-use crate::process::{Process, pslite};
+use crate::harness::Process;
+use crate::program::pslite;
 
-/// Set in the nodes.
+/// The variable that tells this program to be a node.
 const IS_NODE: &str = "RECOVERY_TEST_NODE";
 
 #[test]
@@ -17,8 +18,8 @@ fn a_restarted_worker_takes_its_place_in_the_running_job() {
         .arg(std::env::current_exe().unwrap())
         .args([module_path!().trim_start_matches("tool::"), "--nocapture"]);
     let job = Process::run(command.env(IS_NODE, "1").env("PS_RECOVERY_TIMEOUT", "50"), 0);
-    job.expect_line(&["[worker 1]", "the replacement has 6"]);
-    assert_eq!(job.text("stderr").matches("exited with status 3; restart 1 of 1").count(), 1);
+    job.stdout().expect_together(&["[worker 1]", "the replacement has 6"]);
+    assert_eq!(job.stderr().matches("exited with status 3; restart 1 of 1").count(), 1);
 }
 
 /// Worker 1 adds 3 to the server's sum and dies, and its replacement adds as much.

@@ -8,12 +8,13 @@ use std::os::unix::ffi::OsStrExt;
 use socket2::{Domain, Socket, Type};
 
 use super::launch;
-use crate::process::{Process, built, pslite};
+use crate::harness::{Process, built};
+use crate::program::{ExpectError, pslite};
 
 #[test]
 fn a_job_runs_and_labels_equal_ranks_whatever_placement_is_inherited() {
     let mut command = pslite("launch -s 2 -w 3 --");
-    command.arg(built("tests/conformance")).arg("round_trips").envs([
+    command.arg(built("build/tests/conformance")).arg("round_trips").envs([
         ("DMLC_ROLE", "server"),
         ("DMLC_RANK", "7"),
         ("DMLC_NUM_WORKER", "9"),
@@ -23,7 +24,7 @@ fn a_job_runs_and_labels_equal_ranks_whatever_placement_is_inherited() {
         ("DMLC_PORT", "not a port"),
         ("BYTEPS_ORDERED_HOSTS", "not a host"),
     ]);
-    let stderr = Process::run(&mut command, 0).text("stderr");
+    let stderr = Process::run(&mut command, 0).stderr();
     for node in ["scheduler", "server 0", "server 1", "worker 0", "worker 1", "worker 2"] {
         let (label, signature) = (format!("[{node}] "), format!(" pslite {node}] "));
         assert!(stderr.lines().any(|line| line.starts_with(&label) && line.contains(&signature)), "{stderr}");
@@ -38,7 +39,7 @@ fn nodes_get_their_variables_and_the_token_is_not_printed() {
         [("PS_JOB_TOKEN", "s3cret"), ("EXPECTED", "s3cret"), ("DMLC_WORKER_ID", "8"), ("DMLC_RANK", "8")];
     let job = Process::run(launch("-s 1 -w 2", script).envs(inherited), 0);
     assert_eq!(
-        job.sorted_lines("stdout"),
+        job.stdout().sorted_lines(),
         [
             "[scheduler] scheduler - - 1 2",
             "[server 0] server 0 - 1 2",
@@ -46,21 +47,17 @@ fn nodes_get_their_variables_and_the_token_is_not_printed() {
             "[worker 1] worker 1 1 1 2"
         ]
     );
-    assert!(!job.text("stderr").contains("s3cret"));
+    assert!(!job.stderr().contains("s3cret"));
 }
 
 #[test]
 fn the_port_is_announced_and_held_and_can_be_fixed() {
     let script = "echo $DMLC_PS_ROOT_URI:$DMLC_PS_ROOT_PORT; await done";
     let holder = Process::start(&mut launch("-s 0 -w 1", script));
-    holder.await_text("stdout", "\n", 2);
-    let address: SocketAddr = holder.text("stdout").split_whitespace().last().unwrap().parse().unwrap();
+    holder.await_stdout("\n", 2);
+    let address: SocketAddr = holder.stdout().split_whitespace().last().unwrap().parse().unwrap();
     let port = address.port();
-    holder.await_text(
-        "stderr",
-        &format!("0 servers and 1 worker, with the scheduler at 127.0.0.1:{port}\n"),
-        1,
-    );
+    holder.await_stderr(&format!("0 servers and 1 worker, with the scheduler at 127.0.0.1:{port}\n"), 1);
     Socket::new(Domain::IPV4, Type::STREAM, None).unwrap().bind(&address.into()).unwrap_err();
 
     let check = format!("[ $DMLC_PS_ROOT_PORT = {port} ]");
@@ -80,7 +77,7 @@ fn a_taken_port_is_named() {
 fn arguments_arrive_as_they_are() {
     let mut command = pslite("launch -s 0 -w 1 -- printf <%s>");
     command.args(["a b", "", "$HOME;*", "--", "-w"]).arg(OsStr::from_bytes(b"\xff"));
-    let stdout = fs::read(Process::run(&mut command, 0).path("stdout")).unwrap();
+    let stdout = Process::run(&mut command, 0).stdout_bytes();
     assert!(stdout.ends_with(b"] <a b><><$HOME;*><--><-w><\xff>\n"), "{}", stdout.escape_ascii());
 }
 
@@ -89,8 +86,11 @@ fn only_worker_0_reads_the_input() {
     let input = tempfile::NamedTempFile::new().unwrap();
     fs::write(&input, "hello\n").unwrap();
     let script = "[ $NODE = worker0 ] && await scheduler && await worker1; cat; touch $NODE";
-    let job = Process::run(launch("-s 0 -w 2", script).stdin(File::open(&input).unwrap()), 0);
-    assert_eq!(job.text("stdout"), "[worker 0] hello\n");
+    let mut job = Process::start_redirected(&mut launch("-s 0 -w 2", script), |command| {
+        command.stdin(File::open(&input).unwrap());
+    });
+    job.expect_exit(0);
+    assert_eq!(job.stdout(), "[worker 0] hello\n");
 }
 
 #[test]
@@ -122,7 +122,7 @@ fn bad_options_are_named() {
         ("-s 1 -w 1 --restarts 1", "PS_RECOVERY_TIMEOUT or PS_HEARTBEAT_TIMEOUT"),
     ] {
         let job = Process::run(launch(options, "echo ran").env("PS_HEARTBEAT_TIMEOUT", "0"), 2);
-        assert!(job.text("stderr").contains(text), "{options}");
-        assert_eq!(job.text("stdout"), "");
+        assert!(job.stderr().contains(text), "{options}");
+        assert_eq!(job.stdout(), "");
     }
 }

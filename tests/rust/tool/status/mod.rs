@@ -6,16 +6,16 @@ mod troubled;
 
 use serde_json::Value;
 
-use crate::job::Plan;
-use crate::process::{Process, eventually};
+use crate::harness::{Plan, Process, eventually};
+use crate::program::pslite_for;
 
 fn text_of(plan: &Plan) -> Process {
-    Process::run(&mut plan.pslite("status --interval 0.05"), 0)
+    Process::run(&mut pslite_for(plan, "status --interval 0.05"), 0)
 }
 
-/// The scheduler must be listening.
+/// Starts a watch that prints JSON. The scheduler must be listening already.
 fn watch(plan: &Plan) -> Process {
-    Process::start(&mut plan.pslite("status --watch --json --interval 0.05"))
+    Process::start(&mut pslite_for(plan, "status --watch --json --interval 0.05"))
 }
 
 /// The first report of a watch for which `holds` does.
@@ -23,7 +23,7 @@ fn watch(plan: &Plan) -> Process {
 fn await_report(watch: &Process, holds: impl Fn(&Value) -> bool) -> Value {
     let (mut seen, mut found) = (0, None);
     eventually("the status is as expected", || {
-        let stdout = watch.text("stdout");
+        let stdout = watch.stdout();
         let mut fresh = stdout[seen..].split_inclusive('\n').filter(|line| line.ends_with('\n'));
         found = fresh.find_map(|line| {
             seen += line.len();

@@ -1,29 +1,24 @@
 //! Network namespaces without names or privileges, which vanish with the test.
 
 use std::ffi::OsStr;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
 /// An ordinary user's `PATH` may leave out the folders that hold `ip` and `tc`.
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-/// Written past the test harness, which would hide it for a test that passes.
-pub fn say_skipped(what: &str, why: &str) {
-    std::io::stderr().write_all(format!("SKIPPED {what}: {}\n", why.trim()).as_bytes()).unwrap();
-}
-
 pub struct Namespace {
-    /// Lives until its input closes.
+    /// A process that keeps the namespace alive until its input closes.
     holder: Child,
 }
 
 impl Namespace {
-    /// With a user namespace of its own, in which the test is root.
+    /// Makes a network namespace inside a new user namespace, in which the test is root.
     pub fn new() -> Result<Self, String> {
         Self::hold(Command::new("unshare").env("PATH", PATH).args(["--user", "--map-root-user"]))
     }
 
-    /// Another with the same root, so that an interface can move between the two.
+    /// Makes a network namespace in this one's user namespace, so that an interface can move between the two.
     pub fn neighbour(&self) -> Result<Self, String> {
         Self::hold(&mut self.command("unshare"))
     }
@@ -63,7 +58,7 @@ impl Namespace {
 
 impl Drop for Namespace {
     fn drop(&mut self) {
-        // Closes its input first.
+        // `wait` first closes the holder's input, which ends it.
         let _ = self.holder.wait();
     }
 }

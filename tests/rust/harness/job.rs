@@ -3,21 +3,22 @@
 use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 
-use crate::plan::{Node, Plan};
-use crate::process::Process;
-use crate::transport::Transport;
+use super::plan::{Node, Plan};
+use super::process::Process;
+use super::transport::Transport;
 
+/// Index it by [`Node`] to get a process. The checks of links rely on what the conformance cases print.
 pub struct Job {
     processes: BTreeMap<Node, Process>,
     pub plan: Plan,
 }
 
 impl Job {
-    pub fn new(plan: Plan) -> Self {
-        Self { processes: BTreeMap::new(), plan }
+    pub(super) fn start(plan: Plan, nodes: Vec<Node>) -> Self {
+        Self { processes: nodes.into_iter().map(|node| (node, plan.spawn(node))).collect(), plan }
     }
 
-    /// Returns the process that had this part before.
+    /// Starts a node. Returns the process that was this node before, if there is one.
     pub fn add(&mut self, node: Node) -> Option<Process> {
         self.processes.insert(node, self.plan.spawn(node))
     }
@@ -33,6 +34,9 @@ impl Job {
 
     #[track_caller]
     fn expect_transport(&self) {
+        if self.plan.transport == Transport::Auto {
+            return;
+        }
         for (node, process) in self.processes.iter().filter(|(node, _)| **node != Node::Scheduler) {
             let mut reports = process.lines_with("linked by ");
             reports.dedup();
@@ -46,7 +50,7 @@ impl Job {
         }
     }
 
-    /// By which the nodes have said that their statistics count GPU bytes.
+    /// The paths for which some node has said that its statistics count GPU bytes.
     pub fn gpu_paths(&self) -> Vec<&'static str> {
         let is_said = |path: &&str| {
             self.processes
@@ -69,6 +73,14 @@ impl Job {
         self.await_all("joined");
         self.expect_transport();
         self
+    }
+
+    /// Every node must exit with `code`.
+    #[track_caller]
+    pub fn expect_exit(&mut self, code: i32) {
+        for process in self.processes.values_mut() {
+            process.expect_exit(code);
+        }
     }
 
     /// Every node must exit with 0, without an error in its log, having used the planned transport.
@@ -96,7 +108,7 @@ impl Job {
         }
     }
 
-    /// The same for a failure whose first cause is `culprit`: the error must begin by naming it.
+    /// The nodes must exit with these codes, and each log one error, which begins by naming `culprit` and holds `why`.
     #[track_caller]
     pub fn expect_blame(&mut self, codes: &[(Node, i32)], culprit: Node, why: &str) {
         self.expect_failure(codes, &[&format!("has failed: {culprit} (host "), &self.pid_of(culprit), why]);

@@ -3,17 +3,23 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt;
-use std::fs::{self, Permissions};
+use std::fs::{self, File, Permissions};
 use std::net::{IpAddr, Ipv4Addr};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::Command;
 
+use nix::sys::resource::{Resource, setrlimit};
 use tempfile::TempDir;
 
-use crate::job::Job;
-use crate::port::ReservedPort;
-use crate::process::{Process, built, program, run_by};
-use crate::transport::Transport;
+use super::cuda;
+use super::job::Job;
+use super::port::ReservedPort;
+use super::process::Process;
+use super::programs::built;
+use super::transport::Transport;
 
 const FIRST_USER: u32 = 61_000;
 const ORDINARY_LOCKED_BYTES: u64 = 8 << 20;
@@ -25,7 +31,17 @@ pub enum Node {
     Worker(u32),
 }
 
-/// As the library names it.
+impl Node {
+    /// The nodes of a job: the scheduler, the servers, then the workers.
+    pub fn all(workers: u32, servers: u32) -> impl Iterator<Item = Self> {
+        [Self::Scheduler]
+            .into_iter()
+            .chain((0..servers).map(Self::Server))
+            .chain((0..workers).map(Self::Worker))
+    }
+}
+
+/// Names a node as the library's messages do.
 impl fmt::Display for Node {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -36,10 +52,14 @@ impl fmt::Display for Node {
     }
 }
 
+type Settings = BTreeMap<&'static str, String>;
+
+/// What is particular to one node.
 struct Part {
-    /// The case, and its variant if it has one.
+    /// The program's arguments, separated by spaces. For a conformance case, its name and its variant.
     arguments: String,
-    settings: BTreeMap<&'static str, String>,
+    /// These win over the settings that all nodes share.
+    settings: Settings,
     /// The command line that runs the program, if another does.
     wrapper: Vec<OsString>,
     is_late: bool,
@@ -47,40 +67,52 @@ struct Part {
     user: Option<(u32, u64)>,
 }
 
+/// A job that has not started. Its nodes inherit no variables.
 pub struct Plan {
+    /// The kind of links that the job must turn out to have.
     pub transport: Transport,
     pub has_gpu_values: bool,
+    /// Where the scheduler listens.
     pub root: ReservedPort,
     /// Every node's working, home and temporary folder.
     pub folder: TempDir,
-    program: &'static str,
+    /// What the nodes run, if not the conformance cases.
+    program: Option<PathBuf>,
+    settings: Settings,
     parts: BTreeMap<Node, Part>,
 }
 
 impl Plan {
-    /// Every node runs `case`, and asks for the rank in its name.
+    /// A job on loopback, in which every node runs the conformance case `case` and asks for the rank in its name.
     pub fn new(transport: Transport, workers: u32, servers: u32, case: &str) -> Self {
-        let nodes = (0..workers).map(Node::Worker).chain((0..servers).map(Node::Server));
-        let parts = nodes.chain([Node::Scheduler]).zip(FIRST_USER..).map(|(node, user)| {
-            let user = (transport == Transport::RdmaEnabled).then_some((user, ORDINARY_LOCKED_BYTES));
+        let parts = Node::all(workers, servers).zip(FIRST_USER..).map(|(node, user)| {
+            let mut part = Part {
+                arguments: case.into(),
+                settings: Settings::new(),
+                wrapper: Vec::new(),
+                is_late: false,
+                user: None,
+            };
             let name = node.to_string();
             let (role, rank) = name.split_once(' ').unwrap_or((&name, ""));
-            let own = [("DMLC_ROLE", role), ("DMLC_RANK", rank)]
-                .into_iter()
-                .chain(transport.settings().iter().copied());
-            let settings = own.map(|(name, value)| (name, value.to_owned())).collect();
-            (node, Part { arguments: case.into(), settings, wrapper: Vec::new(), is_late: false, user })
+            part.settings.extend([("DMLC_ROLE", role.into()), ("DMLC_RANK", rank.into())]);
+            if transport == Transport::RdmaEnabled {
+                part.user = Some((user, ORDINARY_LOCKED_BYTES));
+            }
+            (node, part)
         });
-        let (root, folder) = (ReservedPort::on(Ipv4Addr::LOCALHOST), TempDir::new().unwrap());
-        let port = root.address().port();
+        let root = ReservedPort::on_loopback();
+        let port = root.port();
         let plan = Self {
-            transport: transport.links(),
+            transport,
             has_gpu_values: false,
             root,
-            folder,
-            program: "conformance",
+            folder: TempDir::new().unwrap(),
+            program: None,
+            settings: Settings::new(),
             parts: parts.collect(),
         }
+        .over(transport)
         .set("DMLC_NUM_WORKER", workers)
         .set("DMLC_NUM_SERVER", servers)
         .set("DMLC_PS_ROOT_URI", Ipv4Addr::LOCALHOST)
@@ -89,9 +121,19 @@ impl Plan {
         if transport.has_gpu_values() { plan.with_gpu_values() } else { plan }
     }
 
+    /// Has the nodes run another program. What would name a case is then that program's arguments.
+    pub fn program(self, program: impl Into<PathBuf>) -> Self {
+        Self { program: Some(program.into()), ..self }
+    }
+
+    /// Gives every node the settings that choose a transport, and expects links of that kind.
+    pub fn over(self, transport: Transport) -> Self {
+        Self { transport: transport.links(), ..self }.set_all(transport.settings().iter().copied())
+    }
+
     /// Lets every node find CUDA's driver.
     pub fn with_cuda(self) -> Self {
-        crate::gpu::driver().into_iter().fold(self, |plan, (name, value)| plan.set(name, value))
+        self.set_all(cuda::driver())
     }
 
     /// Has the cases keep their values in GPU memory. Some must then be seen to move.
@@ -101,25 +143,26 @@ impl Plan {
 
     /// Lets the RDMA adapter register the memory of CUDA's double.
     pub fn with_gpu_verbs(self) -> Self {
-        self.set("LD_PRELOAD", built("gpu_verbs.so").display())
-    }
-
-    pub fn program(self, program: &'static str) -> Self {
-        Self { program, ..self }
+        self.set("LD_PRELOAD", built("build/tests/gpu_verbs.so").display())
     }
 
     pub fn root_at(self, host: IpAddr) -> Self {
         let root = ReservedPort::on(host);
-        let port = root.address().port();
+        let port = root.port();
         Self { root, ..self }.set("DMLC_PS_ROOT_URI", host).set("DMLC_PS_ROOT_PORT", port)
     }
 
-    /// Changes a setting of every node. An empty value is the same as none.
+    /// Changes a setting of every node. The library takes an empty value for none.
     pub fn set(mut self, name: &'static str, value: impl ToString) -> Self {
         for part in self.parts.values_mut() {
-            part.settings.insert(name, value.to_string());
+            part.settings.remove(name);
         }
+        self.settings.insert(name, value.to_string());
         self
+    }
+
+    pub fn set_all(self, settings: impl IntoIterator<Item = (&'static str, impl ToString)>) -> Self {
+        settings.into_iter().fold(self, |plan, (name, value)| plan.set(name, value))
     }
 
     pub fn set_on(mut self, node: Node, name: &'static str, value: impl ToString) -> Self {
@@ -165,27 +208,51 @@ impl Plan {
         self.parts.get_mut(&node).unwrap()
     }
 
-    pub fn spawn(&self, node: Node) -> Process {
-        let (part, folder) = (&self.parts[&node], self.folder.path());
-        let mut command = program(self.program);
-        if let Some((user, locked_bytes)) = part.user {
-            fs::set_permissions(folder, Permissions::from_mode(0o777)).unwrap();
-            command = run_by(&command, user, locked_bytes);
-        }
-        if let [wrapper, arguments @ ..] = &part.wrapper[..] {
-            let wrapped = std::mem::replace(&mut command, Command::new(wrapper));
-            command.env_clear().args(arguments).arg(wrapped.get_program());
-        }
-        command.args(part.arguments.split_whitespace()).envs(&part.settings);
-        command.current_dir(folder).env("HOME", folder).env("TMPDIR", folder);
-        Process::spawn(format!("{node}, running {}", part.arguments), command)
+    /// The settings that all nodes share.
+    pub fn settings(&self) -> &Settings {
+        &self.settings
     }
 
-    pub fn start(self) -> Job {
-        let nodes: Vec<_> =
-            self.parts.iter().filter(|(_, part)| !part.is_late).map(|(&node, _)| node).collect();
-        let mut job = Job::new(self);
-        nodes.into_iter().for_each(|node| drop(job.add(node)));
-        job
+    pub fn settings_of(&self, node: Node) -> Settings {
+        let mut settings = self.settings.clone();
+        settings.extend(self.parts[&node].settings.clone());
+        settings
     }
+
+    /// Starts one node alone.
+    pub fn spawn(&self, node: Node) -> Process {
+        let (part, folder) = (&self.parts[&node], self.folder.path());
+        let program = self.program.clone().unwrap_or_else(|| built("build/tests/conformance"));
+        let mut command = Command::new(&program);
+        if let Some((user, locked_bytes)) = part.user {
+            fs::set_permissions(folder, Permissions::from_mode(0o777)).unwrap();
+            command = as_user(File::open(&program).unwrap(), user, locked_bytes);
+        }
+        if let [wrapper, arguments @ ..] = &part.wrapper[..] {
+            command = Command::new(wrapper);
+            command.args(arguments).arg(program);
+        }
+        command.args(part.arguments.split_whitespace()).current_dir(folder);
+        command.env_clear().env("HOME", folder).env("TMPDIR", folder).envs(self.settings_of(node));
+        Process::start(&mut command).named(format!("{node}, running {}", part.arguments))
+    }
+
+    /// Starts every node that has not been left out.
+    pub fn start(self) -> Job {
+        let nodes = self.parts.iter().filter(|(_, part)| !part.is_late).map(|(&node, _)| node).collect();
+        Job::start(self, nodes)
+    }
+}
+
+/// Runs an open program as another user, who need not be able to reach its folder.
+fn as_user(program: File, user: u32, locked_bytes: u64) -> Command {
+    let mut command = Command::new(format!("/proc/self/fd/{}", program.as_raw_fd()));
+    command.uid(user).gid(user);
+    let limit = move || {
+        let _kept_open = &program;
+        Ok(setrlimit(Resource::RLIMIT_MEMLOCK, locked_bytes, locked_bytes)?)
+    };
+    // SAFETY: `limit` makes only a system call.
+    unsafe { command.pre_exec(limit) };
+    command
 }
