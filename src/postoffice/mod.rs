@@ -123,11 +123,11 @@ impl<W: Way> Office<W> {
 
     pub fn pump(self: &Arc<Self>, state: &mut State<W>) {
         loop {
-            if let Some(effect) = state.member.effects.pop_front() {
+            if let Some(effect) = state.member.next_effect() {
                 self.carry_out(state, effect);
                 continue;
             }
-            match state.scheduler.as_mut().and_then(|scheduler| scheduler.outbox.pop_front()) {
+            match state.scheduler.as_mut().and_then(|scheduler| scheduler.next_output()) {
                 Some(Output::Send(LOCAL, answer)) => state.member.receive(answer, self.now()),
                 Some(output) => W::obey(self, state, output),
                 None => return,

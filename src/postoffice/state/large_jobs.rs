@@ -89,7 +89,7 @@ impl Job {
 
     fn act(&mut self, node: usize, act: impl FnOnce(&mut Member, Duration)) {
         act(&mut self.members[node], self.now);
-        while let Some(effect) = self.members[node].effects.pop_front() {
+        while let Some(effect) = self.members[node].next_effect() {
             match effect {
                 Effect::Send(control_message) => self.schedule(node, |scheduler, now| {
                     scheduler.receive(node as Connection, control_message, now)
@@ -100,7 +100,7 @@ impl Job {
     }
 
     fn deliver(&mut self) {
-        while let Some(output) = self.scheduler.outbox.pop_front() {
+        while let Some(output) = self.scheduler.next_output() {
             let Output::Send(to, answer) = output else { continue };
             if to != LOCAL {
                 self.cost.sent += 1;

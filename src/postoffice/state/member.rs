@@ -95,7 +95,7 @@ pub(crate) struct Member {
     /// The scheduler's latest word on silent nodes.
     silence: Option<String>,
     pauses: PauseDetector,
-    pub effects: VecDeque<Effect>,
+    effects: VecDeque<Effect>,
 }
 
 impl Member {
@@ -132,6 +132,10 @@ impl Member {
     pub fn due(&self) -> Duration {
         let limits = self.uplink_deadline().into_iter().chain(self.outage_deadline());
         limits.fold(self.pauses.last_tick + self.heartbeat, Duration::min)
+    }
+
+    pub fn next_effect(&mut self) -> Option<Effect> {
+        self.effects.pop_front()
     }
 
     fn root(&self) -> String {

@@ -20,12 +20,13 @@ use std::time::Duration;
 
 use crate::base::config::Config;
 
+pub(crate) use crate::backend::Output;
 #[cfg(feature = "zmq")]
 pub(crate) use crate::base::disconnection::{Disconnection, reconnect_limit};
 pub(crate) use crate::base::id::{ConnectionId as Connection, LOCAL};
 pub(crate) use crate::base::pacing::{Pacing, has_passed};
 pub(crate) use member::{Effect, Member};
-pub(crate) use scheduler::{Output, Scheduler};
+pub(crate) use scheduler::Scheduler;
 
 /// Often enough that no limit is missed by much, and that one late heartbeat is not a death.
 fn heartbeat_of(config: &Config) -> Duration {

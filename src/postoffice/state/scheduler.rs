@@ -24,23 +24,11 @@ use self::status::Survey;
 use super::barriers::{Barriers, Entry};
 use super::ranks::Applicant;
 use super::session::Session;
-use super::{Connection, LOCAL, Pacing, PauseDetector, heartbeat_of};
+use super::{Connection, LOCAL, Output, Pacing, PauseDetector, heartbeat_of};
 use crate::base::config::{Config, Role};
 use crate::base::disconnection::Disconnection;
 use crate::base::id::{Group, NodeId};
 use crate::wire::control::{Activity, Answer, ControlMessage, Join, Process, Roster, ToMember, ToScheduler};
-
-/// What the scheduler's node must do.
-#[derive(Debug)]
-pub(crate) enum Output {
-    Send(Connection, Answer),
-    HangUp(Connection),
-    /// This new connection takes the place, and the name, of a member's.
-    Rebind {
-        new: Connection,
-        member: Connection,
-    },
-}
 
 enum Standing {
     Present,
@@ -134,7 +122,7 @@ pub(crate) struct Scheduler {
     survey: Option<Survey>,
     pauses: PauseDetector,
     due: Duration,
-    pub outbox: VecDeque<Output>,
+    outbox: VecDeque<Output>,
 }
 
 impl Scheduler {
@@ -176,6 +164,10 @@ impl Scheduler {
     /// When `tick` must next be called.
     pub fn due(&self) -> Duration {
         self.due
+    }
+
+    pub fn next_output(&mut self) -> Option<Output> {
+        self.outbox.pop_front()
     }
 
     fn is_joining(&self) -> bool {

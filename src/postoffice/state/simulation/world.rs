@@ -400,11 +400,11 @@ impl World {
     fn pump(&mut self, pid: usize) {
         loop {
             let Process { member, scheduler, wires, .. } = &mut self.processes[pid];
-            if let Some(effect) = member.effects.pop_front() {
+            if let Some(effect) = member.next_effect() {
                 self.carry_out(pid, effect);
                 continue;
             }
-            match scheduler.as_mut().and_then(|scheduler| scheduler.outbox.pop_front()) {
+            match scheduler.as_mut().and_then(|scheduler| scheduler.next_output()) {
                 Some(Output::Send(LOCAL, answer)) => member.receive(answer, self.now),
                 Some(Output::Send(to, answer)) => wires
                     .get(&to)

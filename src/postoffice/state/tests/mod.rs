@@ -105,7 +105,7 @@ impl Job {
     fn settle(&mut self) {
         loop {
             for (&from, node) in &mut self.nodes {
-                while let Some(effect) = node.member.effects.pop_front() {
+                while let Some(effect) = node.member.next_effect() {
                     match effect {
                         Effect::Send(_) if node.is_cut_off => {}
                         Effect::Send(message) => self.scheduler.receive(from, message, self.now),
@@ -113,10 +113,11 @@ impl Job {
                     }
                 }
             }
-            if self.scheduler.outbox.is_empty() {
+            let outputs: Vec<_> = std::iter::from_fn(|| self.scheduler.next_output()).collect();
+            if outputs.is_empty() {
                 return;
             }
-            for output in self.scheduler.outbox.drain(..) {
+            for output in outputs {
                 if let Output::Send(to, answer) = output
                     && let Some(node) =
                         self.nodes.get_mut(&to).filter(|node| !node.is_frozen && !node.is_cut_off)
