@@ -3,8 +3,8 @@
 mod backlog;
 mod contract;
 pub(crate) mod listen;
-#[expect(dead_code, reason = "the backends are yet to move to it")]
 mod output;
+#[expect(dead_code, reason = "the backends are yet to move to it")]
 pub(crate) mod peers;
 mod sending;
 mod sink;
