@@ -1,4 +1,4 @@
-# The suite that a contributor runs, and what `test-all` adds to it. CONTRIBUTING.md describes both.
+# The suite that a contributor runs, and what `test-all` adds to it. docs/testing.md describes both.
 
 # Every test program in tests/rust but the two that have targets of their own.
 OTHER_SUITES = $(filter-out conformance packaging,$(patsubst tests/rust/%/main.rs,%,$(wildcard tests/rust/*/main.rs)))

@@ -25,9 +25,9 @@ rust_docs=$("${RUSTC:-rustc}" --print sysroot)/share/doc/rust
 (
   shopt -s nullglob
   cd "$sources"
-  cp --recursive --parents --target-directory="$root" LICENSE README.md CHANGELOG.md Makefile CMakeLists.txt cmake docs \
-    examples/*.c examples/*.cc include make scripts/setup.sh tests/*.sh tests/test_ipc_benchmark \
-    tests/cpp/*benchmark* tests/cpp/gpu/driver.h
+  cp --recursive --parents --target-directory="$root" LICENSE README.md CHANGELOG.md CONTRIBUTING.md Makefile \
+    CMakeLists.txt cmake docs examples/*.c examples/*.cc include make scripts/setup.sh tests/*.sh \
+    tests/test_ipc_benchmark tests/cpp/*benchmark* tests/cpp/gpu/driver.h
 
   crates=$("${CARGO:-cargo}" tree --locked --no-default-features --features "$features" \
     --edges normal,no-proc-macro --prefix none | awk '$1 != "pslite_rs" { print $1 "-" substr($2, 2) }' | sort -u)
