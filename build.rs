@@ -23,12 +23,12 @@ fn main() -> Result {
     Ok(())
 }
 
-/// Fails the build if the committed header differs from what `src/ffi` declares. With `UPDATE_C_HEADER` set,
+/// Fails the build if the committed header differs from what the source declares. With `UPDATE_C_HEADER` set,
 /// rewrites the header instead.
 #[cfg(feature = "c-header")]
 fn generate_header(root: &Path) -> Result {
     const HEADER: &str = "include/ps/c_api.h";
-    for input in [HEADER, "cbindgen.toml", "src/ffi"] {
+    for input in [HEADER, "cbindgen.toml", "src/ffi", "src/wire"] {
         println!("cargo::rerun-if-changed={input}");
     }
     println!("cargo::rerun-if-env-changed=UPDATE_C_HEADER");
@@ -37,6 +37,7 @@ fn generate_header(root: &Path) -> Result {
     cbindgen::Builder::new()
         .with_config(cbindgen::Config::from_file(root.join("cbindgen.toml"))?)
         .with_src(root.join("src/ffi/mod.rs"))
+        .with_src(root.join("src/wire/status.rs"))
         .generate()?
         .write(&mut generated);
 
