@@ -1,10 +1,9 @@
 //! The C ABI, from C.
 
 use std::fs;
-use std::net::Ipv4Addr;
 use std::process::Command;
 
-use crate::port::ReservedPort;
+use crate::harness::{Process, ReservedPort};
 use crate::tools::{ROOT, STRICT, built, compiler, refusal, run, source};
 
 /// What a program in C prints. Its argument is a free port.
@@ -18,11 +17,8 @@ fn output_of(name: &str, flags: &[String]) -> String {
         .args(flags)
         .args(["-pthread", "-ldl", "-o"])
         .arg(&program));
-    let root = ReservedPort::on(Ipv4Addr::LOCALHOST);
-    run(Command::new("timeout")
-        .args(["--signal=KILL", "60"])
-        .arg(program)
-        .arg(root.address().port().to_string()))
+    let root = ReservedPort::on_loopback();
+    Process::run(Command::new(program).arg(root.port().to_string()), 0).stdout().to_string()
 }
 
 #[test]

@@ -1,13 +1,13 @@
 //! Old toolchains from conda-forge, kept in cargo's target folder.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use crate::harness::skip;
 use crate::tools::{ROOT, run};
 
 /// Says that the test is skipped if they cannot be had here.
-pub fn is_available(test: &str) -> bool {
+pub fn is_available() -> bool {
     let why = if !cfg!(target_arch = "x86_64") {
         "conda-forge has the old toolchains for x86-64 only"
     } else if env!("CARGO_TARGET_TMPDIR").contains(' ') {
@@ -17,8 +17,7 @@ pub fn is_available(test: &str) -> bool {
     } else {
         return true;
     };
-    // Written past the test harness, which would hide it for a test that passes.
-    std::io::stderr().write_all(format!("SKIPPED {test}: {why}\n").as_bytes()).unwrap();
+    skip(why);
     false
 }
 

@@ -77,7 +77,7 @@ fn the_source_archive_builds_offline() {
 #[test]
 #[ignore = "fetches a second Rust and makes an optimised build: run `make test-dist`"]
 fn the_source_archive_builds_offline_with_the_oldest_rust() {
-    if conda::is_available("the oldest Rust") {
+    if conda::is_available() {
         let toolchain = conda::install("rust", &[concat!("rust=", env!("CARGO_PKG_RUST_VERSION"))]);
         assert_source_archive_builds_offline(&toolchain, "release");
     }
@@ -134,7 +134,7 @@ impl OldToolchain {
 #[test]
 #[ignore = "packing and building take minutes: run `make test-dist`"]
 fn the_binary_archive_builds_and_runs_with_glibc_2_17_and_gcc_7() {
-    if !conda::is_available("the binary archive with glibc 2.17") {
+    if !conda::is_available() {
         return;
     }
     let (folder, old) = (tempfile::tempdir().unwrap(), OldToolchain::new());
@@ -175,7 +175,7 @@ fn the_binary_archive_builds_and_runs_with_glibc_2_17_and_gcc_7() {
 #[test]
 #[ignore = "packing and building take minutes: run `make test-dist`"]
 fn the_binary_archive_installs_a_shared_library_for_glibc_2_17() {
-    if !conda::is_available("installing the binary archive") {
+    if !conda::is_available() {
         return;
     }
     let (folder, old) = (tempfile::tempdir().unwrap(), OldToolchain::new());
@@ -207,7 +207,7 @@ fn the_binary_archive_installs_a_shared_library_for_glibc_2_17() {
 #[test]
 #[ignore = "packing and building take minutes: run `make test-dist`"]
 fn the_binary_archive_links_with_this_machines_compiler_and_glibc() {
-    if conda::is_available("the binary archive with this machine's compiler") {
+    if conda::is_available() {
         let folder = tempfile::tempdir().unwrap();
         let root = unpack_binary(folder.path());
         run(make_in(&root).arg("build/examples/sum"));
@@ -219,7 +219,7 @@ fn the_binary_archive_links_with_this_machines_compiler_and_glibc() {
 #[test]
 #[ignore = "packing and building take minutes: run `make test-dist`"]
 fn the_binary_archive_has_the_licences_and_no_rust() {
-    if !conda::is_available("the contents of the binary archive") {
+    if !conda::is_available() {
         return;
     }
     let folder = tempfile::tempdir().unwrap();

@@ -71,7 +71,7 @@ fn find_package_builds_a_job_statically_and_shared() {
 
 #[test]
 fn find_package_works_with_the_oldest_cmake() {
-    if conda::is_available("find_package with CMake 3.10") {
+    if conda::is_available() {
         assert_find_package_builds_jobs(&conda::install("cmake", &["cmake=3.10.2"]).join("bin/cmake"));
     }
 }

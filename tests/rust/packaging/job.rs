@@ -1,43 +1,26 @@
 //! Runs a program as every node of a job on loopback.
 
-use std::iter::repeat_n;
-use std::net::Ipv4Addr;
 use std::path::Path;
-use std::process::{Command, Output, Stdio};
 
-use crate::port::ReservedPort;
+use crate::harness::{Job, Plan, Transport};
 
-/// How each node ends: the scheduler first, then the servers, then the workers.
-pub fn job_outputs(program: &Path, servers: usize, workers: usize, settings: &[(&str, &str)]) -> Vec<Output> {
-    let root = ReservedPort::on(Ipv4Addr::LOCALHOST);
-    let port = root.address().port();
-    let start = |role| {
-        // An empty environment, so that cargo's library path cannot stand in for a missing run path.
-        Command::new("timeout")
-            .args(["--signal=KILL", "60"])
-            .arg(program)
-            .env_clear()
-            .envs([("DMLC_NUM_SERVER", servers.to_string()), ("DMLC_NUM_WORKER", workers.to_string())])
-            .envs([("DMLC_PS_ROOT_URI", "127.0.0.1"), ("DMLC_PS_ROOT_PORT", &port.to_string())])
-            .env("DMLC_ROLE", role)
-            .envs(settings.iter().copied())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()
-            .unwrap()
-    };
-    let roles =
-        repeat_n("scheduler", 1).chain(repeat_n("server", servers)).chain(repeat_n("worker", workers));
-    let nodes: Vec<_> = roles.map(start).collect();
-    nodes.into_iter().map(|node| node.wait_with_output().unwrap()).collect()
+/// Starts a job whose nodes ask for no rank. They inherit no variables, so cargo's library path cannot stand in for a
+/// missing run path.
+pub fn start_job(program: &Path, servers: u32, workers: u32, settings: &[(&'static str, &str)]) -> Job {
+    let plan = Plan::new(Transport::Auto, workers, servers, "").program(program).set("DMLC_RANK", "");
+    plan.set_all(settings.iter().copied()).start()
 }
 
-/// What the nodes print: the servers first, then the workers.
+/// Every node must succeed. Returns what they have printed: the scheduler first, then the servers, then the workers.
 #[track_caller]
-pub fn run_job(program: &Path, servers: usize, workers: usize) -> String {
-    let outputs = job_outputs(program, servers, workers, &[]);
-    assert!(outputs.iter().all(|output| output.status.success()), "{program:?}: {outputs:#?}");
-    outputs.iter().map(|output| String::from_utf8_lossy(&output.stdout)).collect()
+pub fn output_of(job: &mut Job) -> String {
+    job.expect_exit(0);
+    job.nodes().into_iter().map(|node| job[node].stdout().to_string()).collect()
+}
+
+#[track_caller]
+pub fn run_job(program: &Path, servers: u32, workers: u32) -> String {
+    output_of(&mut start_job(program, servers, workers, &[]))
 }
 
 /// For a build of `consumer/job.cc`.

@@ -1,5 +1,8 @@
 //! The headers and libraries as a C or C++ build meets them.
 
+#[path = "../harness/mod.rs"]
+pub mod harness;
+
 mod c_abi;
 mod cargo;
 mod conda;
@@ -11,8 +14,6 @@ mod install;
 mod job;
 mod libraries;
 mod parent;
-#[path = "../port.rs"]
-mod port;
 mod sarray;
 mod sarray_model;
 mod tools;

@@ -5,19 +5,19 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::job::job_outputs;
+use crate::job::{output_of, start_job};
 use crate::parent::Parent;
 use crate::tools::{ROOT, built, imported_symbols, make, refusal, run};
 
 /// What the nodes print in a job over ZeroMQ, with one server and one worker.
 #[track_caller]
 pub fn run_zmq_job(program: &Path) -> String {
-    let outputs = job_outputs(program, 1, 1, &[("PS_TRANSPORT", "zmq")]);
-    for output in &outputs {
-        let log = String::from_utf8_lossy(&output.stderr);
-        assert!(output.status.success() && log.contains("; zmq"), "{program:?}: {outputs:#?}");
+    let mut job = start_job(program, 1, 1, &[("PS_TRANSPORT", "zmq")]);
+    let output = output_of(&mut job);
+    for node in job.nodes() {
+        job[node].stderr().expect("; zmq");
     }
-    outputs.iter().map(|output| String::from_utf8_lossy(&output.stdout)).collect()
+    output
 }
 
 /// For a build of `sum.c` or `sum.rs`.
@@ -32,9 +32,10 @@ pub fn assert_sum_adds_over_zmq(program: &Path) {
 pub fn assert_has_no_libzmq(program: &Path, library: &Path) {
     let symbols = run(Command::new("nm").arg(library));
     assert!(symbols.contains(" pslite_") && !symbols.contains(" zmq_ctx_new"), "{library:?}");
-    for output in job_outputs(program, 1, 1, &[("PS_TRANSPORT", "zmq")]) {
-        let log = String::from_utf8_lossy(&output.stderr);
-        assert!(!output.status.success() && log.contains("USE_ZMQ=0"), "{log}");
+    let mut job = start_job(program, 1, 1, &[("PS_TRANSPORT", "zmq")]);
+    for node in job.nodes() {
+        assert!(!job[node].await_end().success(), "on {node}");
+        job[node].stderr().expect("USE_ZMQ=0");
     }
 }
 
