@@ -14,7 +14,7 @@ use crate::scenario::{Fault, Moment, ROUNDS, Scenario};
 
 /// How many jobs run side by side. They mostly wait for a timeout.
 const AT_ONCE: usize = 8;
-/// In seconds, for a timeout that is meant to pass.
+/// The seconds of a timeout that is meant to pass.
 const SHORT_TIMEOUT: u64 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

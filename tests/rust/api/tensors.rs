@@ -11,7 +11,7 @@ fn ramp(factor: u32) -> Vec<u32> {
     (0..LEN as u32).map(|index| index * factor).collect()
 }
 
-/// Its reply is a new tensor with twice the values.
+/// The server's reply is a new tensor with twice the values.
 fn doubling_server(job: &Arc<Job>) -> Server<u32> {
     let (server, job) = (Server::<u32>::new(&job.servers[0], 0).unwrap(), job.clone());
     server.set_handler(move |request, responder| {

@@ -10,7 +10,7 @@ use crate::harness::Node::{Server, Worker};
 use crate::harness::{Process, cuda};
 use crate::program::{BAD_INPUT, plan_of, tool};
 
-/// Large enough for CUDA IPC, and no whole number of words.
+/// The size of a value, which is large enough for CUDA IPC and no whole number of words.
 const BYTES: u64 = 100_003;
 const KEYS: u64 = 6;
 /// Two rounds warm up, one counts, and five sample the link.
@@ -122,7 +122,7 @@ fn without_gpu_keys_cuda_is_never_loaded() {
 
 #[test]
 fn a_node_without_the_driver_or_enough_gpus_is_named() {
-    // These hide the driver of a host that has one.
+    // These empty files hide the driver of a host that has one.
     let no_driver = TempDir::new().unwrap();
     for name in ["libcuda.so", "libcuda.so.1"] {
         fs::write(no_driver.path().join(name), "").unwrap();

@@ -123,11 +123,11 @@ fn strangers_make_a_node_with_a_token_allocate_nothing_and_do_not_flood_its_log(
         vec![],
     ];
     for (node, address) in [(Scheduler, job.plan.root.address()), (Server(0), port.address())] {
-        // More than there is room for, and all mute.
+        // More mute connections than the node keeps pending handshakes.
         let _crowd: Vec<_> = (0..140).map(|_| TcpStream::connect(address).unwrap()).collect();
         for greeting in greetings.iter().cycle().take(60) {
             let mut stranger = TcpStream::connect(address).unwrap();
-            // These fail if the node has reset the connection already.
+            // The write and the read fail if the node has reset the connection already.
             let _ = stranger.write_all(greeting).and_then(|()| stranger.shutdown(Shutdown::Write));
             let _ = stranger.read_to_end(&mut Vec::new());
         }

@@ -18,7 +18,7 @@ mod bursts_of_many_sizes_share_memory_and_give_it_back {
     test_over!(bursts_of_many_sizes_share_memory_and_give_it_back: tcp Tcp, shm_direct ShmDirect, zmq Zmq);
 }
 
-/// Enough that a descriptor more for each would exceed what a node has to spare.
+/// So many peers that a descriptor more for each would exceed what a node has to spare.
 const PEERS: u32 = 16;
 const MEMORY_CAP: &str = "-v 1048576";
 

@@ -58,7 +58,7 @@ fn unranked(transport: Transport, workers: u32, servers: u32) -> Plan {
     Plan::new(transport, workers, servers, "says_its_rank").set("DMLC_RANK", "")
 }
 
-/// Against the order of starting. Worker 1 and server 1 take what is left.
+/// The ranks that nodes ask for, which go against the order of starting. Worker 1 and server 1 take what is left.
 const REQUESTS: [(Node, u32); 3] = [(Worker(0), 2), (Worker(2), 0), (Server(0), 1)];
 const LEFTOVERS: [(Node, u32); 2] = [(Worker(1), 1), (Server(1), 0)];
 

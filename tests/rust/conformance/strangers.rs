@@ -80,7 +80,7 @@ fn garbage_on_any_nodes_socket_costs_one_line(transport: Transport) {
         let is_tcp = !matches!(transport, Transport::ShmDirect | Transport::ShmRing);
         sockets.push((node, if is_tcp { port.address().into() } else { local_address_of(&job[node]) }));
     }
-    // These say nothing, and must hold up neither the other strangers nor the job's end.
+    // These strangers say nothing, and must hold up neither the other strangers nor the job's end.
     let _mute: Vec<_> = sockets.iter().map(|(_, address)| connect(address)).collect();
     for (node, address) in &sockets {
         send_garbage(address, &job[*node]);

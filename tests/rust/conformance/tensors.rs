@@ -12,7 +12,7 @@ fn tensors_from_the_pool_go_there_and_back(transport: Transport) {
     let lines = job[Worker(0)].lines_with("shared ");
     match transport {
         ShmDirect | ShmRing => assert_eq!(lines, ["shared 0, staged 0", "shared 2, staged 0"]),
-        // Its nodes may lock too little for all their tensors.
+        // Ordinary users may lock too little for all their tensors.
         Transport::RdmaEnabled => assert!(lines[1].starts_with("shared 0,"), "{lines:?}"),
         _ => assert_eq!(lines, ["shared 0, staged 0"; 2]),
     }

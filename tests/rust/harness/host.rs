@@ -48,13 +48,13 @@ fn lock_rdma_devices(kind: FlockArg) -> Option<Flock<File>> {
     Some(Flock::lock(folder, kind).unwrap())
 }
 
-/// For a test whose traffic would disturb one that has the devices to itself.
+/// Keeps a test's traffic from disturbing another test that has the RDMA devices to itself.
 #[must_use]
 pub fn share_rdma_devices() -> Option<Flock<File>> {
     lock_rdma_devices(FlockArg::LockShared)
 }
 
-/// For a test that reads the devices' counters, adds a device, or needs much of the host.
+/// Gives a test the RDMA devices to itself, so that it can read their counters, add one, or load the host.
 #[must_use]
 pub fn own_rdma_devices() -> Option<Flock<File>> {
     lock_rdma_devices(FlockArg::LockExclusive)

@@ -64,7 +64,7 @@ pub struct Output {
 }
 
 impl Output {
-    /// Also returns the writing ends, of standard output and of standard error.
+    /// Makes the pipes, and returns the writing ends of standard output and of standard error.
     pub fn new() -> (Arc<Self>, [PipeWriter; 2]) {
         let [(stdout, stdout_writer), (stderr, stderr_writer)] = [(); 2].map(|()| io::pipe().unwrap());
         for reader in [&stdout, &stderr] {

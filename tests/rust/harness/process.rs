@@ -68,7 +68,7 @@ impl Process {
         }
     }
 
-    /// For a start that the host may forbid. `redirect` may replace some of the standard streams.
+    /// Starts a command that the host may forbid. `redirect` may replace some of the standard streams.
     pub fn try_start(command: &mut Command, redirect: impl FnOnce(&mut Command)) -> io::Result<Self> {
         let mut folder = None;
         if command.get_current_dir().is_none() {

@@ -86,7 +86,7 @@ fn streams_of_gpu_values_survive_resets_at_any_moment() {
     expect_streams_to_survive_resets(Plan::with_gpu_values);
 }
 
-/// As when a NAT or a firewall forgets a connection, and passes new ones.
+/// A connection falls silent when a NAT or a firewall forgets it, and new ones still pass.
 #[test]
 fn streams_survive_connections_that_fall_silent() {
     require_namespaces!();
@@ -142,7 +142,7 @@ fn greetings_and_goodbyes_survive_resets() {
     });
 }
 
-/// As when a proxy restarts: connections are reset, and new ones refused.
+/// This imitates a proxy that restarts: connections are reset, and new ones refused.
 #[test]
 fn a_job_outlasts_a_scheduler_that_is_unreachable_for_some_seconds() {
     require_namespaces!();

@@ -39,7 +39,9 @@ fn a_server_that_its_setting_keeps_to_loopback_is_explained_without_blaming_a_fi
     require_namespaces!();
     let lan = Lan::new(1, 1);
     for (name, value) in [("DMLC_NODE_HOST", "127.0.0.1"), ("DMLC_INTERFACE", "lo")] {
-        let mut job = lan.plan("says_why_it_cannot_start").set_on(Server(0), name, value).start();
+        // The worker dials again until PS_RECONNECT_TIMEOUT has passed.
+        let plan = lan.plan("says_why_it_cannot_start").set("PS_RECONNECT_TIMEOUT", 1);
+        let mut job = plan.set_on(Server(0), name, value).start();
         job.expect_failure(&[(Worker(0), 0)], &["only on loopback", name]);
         assert_eq!(job[Worker(0)].lines_with("firewall"), [""; 0]);
         job[Server(0)].expect_line(&[&format!("warning: {name}=\"{value}\""), "eth0 (10.0.0.10)"]);

@@ -25,7 +25,7 @@ fn a_pause_within_the_timeout_loses_nothing() {
     require_namespaces!();
     side_by_side([BlockedHandler, Frozen(Server(0)), Frozen(Worker(0)), InterfaceDown(Worker(0))], |pause| {
         let lan = Lan::new(1, 1);
-        // Small enough that what is in flight closes the window.
+        // The receive buffers are so small that what is in flight closes the window.
         for node in [Worker(0), Server(0)] {
             lan[node].run("echo 4096 65536 65536 >/proc/sys/net/ipv4/tcp_rmem");
         }

@@ -11,7 +11,7 @@ use nix::sys::signal::Signal;
 use super::{await_pids, expect_exit_without, launch};
 use crate::harness::Process;
 
-/// Far more than the pipes and the launcher's queue hold.
+/// A command that prints far more than the pipes and the launcher's queue hold.
 const FLOOD: &str = "yes $(printf %0999d 0) | head -n 2000";
 
 fn worker_runs(script: &str) -> Command {
