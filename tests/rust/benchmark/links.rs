@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::harness::Node::{self, Server, Worker};
 use crate::harness::{Namespace, Process, Text, skip};
-use crate::program::{plan_of, tool};
+use crate::program::{link_rows, plan_of, tool};
 
 const CAP_MBPS: f64 = 20.0;
 const HUB_ADDRESS: &str = "10.0.0.1";
@@ -46,6 +46,14 @@ fn every_link_is_measured_whichever_role_has_more_nodes() {
             }
         }
     }
+}
+
+#[test]
+fn a_single_link_is_not_called_the_slowest() {
+    let table = Process::run(&mut tool(&["64", "1"]), 0);
+    assert!(matches!(&link_rows(&table)[..], [row] if !row.contains("slowest")));
+    let results = Process::run(&mut tool(&["64", "1", "--json"]), 0).stdout().json();
+    assert_eq!(results["links"][0]["slowest"], false, "{results}");
 }
 
 #[test]

@@ -22,8 +22,8 @@ macro_rules! rdma_test_over {
 
 /// Makes a test for each transport of each function that takes one.
 ///
-/// One marked `+ gpu` also runs with its values in GPU memory. Over RDMA, `make test` has time for that, and for
-/// running as ordinary users, only in those marked `+ central`.
+/// One marked `+ gpu` also runs with its values in GPU memory. `make test-rdma` runs the variants with GPU values,
+/// and those with ordinary users, only of the functions marked `+ central`.
 macro_rules! over_every_transport {
     ($($test:ident $(+ $mark:ident)*),+ $(,)?) => {$(
         mod $test {

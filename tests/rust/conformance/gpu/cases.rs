@@ -1,6 +1,6 @@
 //! Running a GPU case over each kind of link.
 
-/// Makes a test for each kind of link. `make test` runs that over RDMA only of those marked `+ central`.
+/// Makes a test for each kind of link. `make test-rdma` runs only those marked `+ central`.
 macro_rules! over_every_link {
     ($($test:ident $(+ $central:ident)?),+ $(,)?) => {$(
         mod $test {
