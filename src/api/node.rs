@@ -264,7 +264,7 @@ impl Node {
 
     /// The node's counters.
     pub fn statistics(&self) -> Statistics {
-        self.router.birth.check().map(|()| self.router.statistics()).unwrap_or_default()
+        self.router.birth.check().map(|()| self.router.stalls().statistics()).unwrap_or_default()
     }
 
     /// The paths by which values have left or reached the node's GPU memory.
@@ -274,7 +274,8 @@ impl Node {
 
     /// Up to `limit` of the node's unanswered requests, the oldest first.
     pub fn pending_requests(&self, limit: usize) -> Vec<PendingRequest> {
-        let oldest = self.router.birth.check().map(|()| self.router.oldest_requests(limit, Instant::now()));
+        let oldest =
+            self.router.birth.check().map(|()| self.router.stalls().oldest_requests(limit, Instant::now()));
         oldest.unwrap_or_default()
     }
 }

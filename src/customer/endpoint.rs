@@ -1,63 +1,26 @@
 //! All that a node keeps for one app object: its requests, and the messages that wait for it. An endpoint
 //! exists before the object if messages come first, and outlives it while any wait.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release as Publish};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::time::Instant;
 
 use super::backpressure::Backpressure;
-use super::grace::Grace;
-use super::lane::Lane;
+use super::dispatch::{Completion, CompletionQueue, RequestQueue};
 use super::receive_buffers::ReceiveBuffers;
-use super::request::Request;
-use super::table::Table;
-use crate::base::error::Error;
+use super::request::{KeptMessage, Request, Resend, Table};
+use crate::base::error::{Error, Result};
 use crate::base::id::NodeId;
 use crate::base::reclaim;
 use crate::base::sync::{Condvar, Mutex, MutexGuard};
 use crate::memory::PoolBox;
 use crate::message::{Hold, Message, NodeMemory, OutputBuffer, Release};
-use crate::wire::frame::Stream;
+use crate::wire::control::{Holder, Incarnation};
+use crate::wire::frame::{KEYS, Stream};
 
-/// Threads share one only if their requests are a multiple of this apart.
+/// Threads share a wait queue only if their requests are a multiple of this apart.
 const WAIT_QUEUES: usize = 1024;
-
-pub(crate) type Handler = Arc<dyn Fn(Message) + Send + Sync>;
-
-/// A request from a peer.
-pub(super) struct Incoming {
-    pub message: Message,
-    /// Whether its credit has been given back already, because nothing was there to handle it.
-    pub is_credited: bool,
-    /// Whether it counts against `PS_UNCLAIMED_BYTES`.
-    pub is_charged: bool,
-}
-
-#[derive(Default)]
-pub(super) struct RequestHandlers {
-    pub data: Option<Handler>,
-    pub command: Option<Handler>,
-    /// Whether an app object has the endpoint.
-    pub is_claimed: bool,
-    pub grace: Grace,
-    /// Whether the next request is a command, which waits for a handler to be set.
-    pub lacks_command_handler: bool,
-    /// Whether data has arrived, and waits for a handler to be set.
-    pub lacks_data_handler: bool,
-    /// Whether a handler has called `Finalize`, and so will not get to what is queued.
-    pub is_finalizing: bool,
-    /// The requests, queued or being handled, that are in line for no receive buffer, and so may read any.
-    pub unclaimed: usize,
-    /// When a scan for stalls first saw requests wait for an app or a handler.
-    pub parked_seen: Option<Instant>,
-}
-
-pub(super) enum Completion {
-    Callback(PoolBox<Request>),
-    /// A reply that is counted once the response handler has seen it.
-    Reply(Message),
-}
 
 pub(super) struct Endpoint {
     pub stream: Stream,
@@ -67,12 +30,8 @@ pub(super) struct Endpoint {
     retired: [Condvar; WAIT_QUEUES],
     /// Changes whenever a request is retired, for a thread that spins.
     pub retirements: AtomicU64,
-    pub requests: Lane<Incoming, RequestHandlers>,
-    pub completions: Lane<Completion, Option<Handler>>,
-    /// Requests with a callback that has not yet finished.
-    pub callbacks_owed: AtomicUsize,
-    /// Whether the van counts this endpoint as waiting without polling: callbacks are owed, and their thread sleeps.
-    pub is_expecting: AtomicBool,
+    pub requests: RequestQueue,
+    pub completions: CompletionQueue,
     /// The threads that sleep in `Wait`.
     sleepers: AtomicUsize,
     /// Whether the response handler sees every reply, and not only those to commands.
@@ -110,10 +69,8 @@ impl Endpoint {
             table: Mutex::new(Table::starting_at(first_timestamp)),
             retired: std::array::from_fn(|_| Condvar::default()),
             retirements: 0.into(),
-            requests: Lane::new(),
-            completions: Lane::new(),
-            callbacks_owed: 0.into(),
-            is_expecting: false.into(),
+            requests: RequestQueue::default(),
+            completions: CompletionQueue::default(),
             sleepers: 0.into(),
             is_bare: false.into(),
             receive_buffers: ReceiveBuffers::default(),
@@ -123,22 +80,28 @@ impl Endpoint {
 
     /// Whether the program waits for one of these requests, in `Wait` or by a callback.
     pub fn is_waited_on(&self) -> bool {
-        self.sleepers.load(Relaxed) > 0 || self.callbacks_owed.load(Relaxed) > 0
+        self.sleepers.load(Relaxed) > 0 || self.completions.owes_callbacks()
     }
 
-    pub fn place(self: &Arc<Self>, timestamp: i32, peer: NodeId, len: usize) -> Option<OutputBuffer> {
+    /// Whether the calling thread is in one of this app's handlers or callbacks.
+    pub fn is_calling(&self) -> bool {
+        self.requests.queue.is_current() || self.completions.queue.is_current()
+    }
+
+    /// The part of a request's output that a reply's values may be written to as they arrive.
+    pub fn output_buffer(self: &Arc<Self>, timestamp: i32, peer: NodeId, len: usize) -> Option<OutputBuffer> {
         let mut table = self.table.lock();
         let request = table.waiting(timestamp)?;
-        let bytes = request.place(peer, len)?;
+        let bytes = request.output_for(peer, len)?;
         request.holds += 1;
-        // SAFETY: the room is valid until the request finishes, which the hold prevents. `place` gives out
+        // SAFETY: the output is valid until the request finishes, which the hold prevents. `output_for` gives out
         // each part's bytes once, and they overlap neither another part's nor input that is still needed.
         Some(unsafe { OutputBuffer::new(bytes, Hold::counted(self.clone(), timestamp)) })
     }
 
     pub fn take_reply(self: &Arc<Self>, mut reply: Message) -> Option<Finished> {
         let timestamp = reply.meta.timestamp;
-        let is_placed = reply.take_place().is_some();
+        let is_in_output = reply.take_place().is_some();
         let is_rejection = reply.meta.error;
         let is_for_handler = !is_rejection && (reply.meta.command || self.is_bare.load(Relaxed));
         let mut table = self.table.lock();
@@ -150,12 +113,12 @@ impl Endpoint {
                 request.parts[index].is_answered = true;
             }
             drop(table);
-            self.complete_later(Completion::Reply(reply));
+            self.completions.push(&self.memory.pool, Completion::Reply(reply));
             return None;
         }
         // A second reply, or one to a request that has failed meanwhile, has nobody to go to.
         let (index, request) = found.filter(|(_, request)| is_rejection || !request.is_counted())?;
-        if !request.take_reply(index, reply, is_placed) {
+        if !request.take_reply(index, reply, is_in_output) {
             return None;
         }
         self.count(table, timestamp, 1)
@@ -172,7 +135,7 @@ impl Endpoint {
         request.missing = request.missing.saturating_sub(replies);
         let slot = table.slot(timestamp)?;
         slot.responses = slot.responses.saturating_add(replies as u32);
-        self.finish_if_ripe(table, timestamp)
+        self.finish_if_done(table, timestamp)
     }
 
     /// Counts replies to a command or to a bare customer's request.
@@ -183,15 +146,15 @@ impl Endpoint {
         }
     }
 
-    fn finish_if_ripe(
+    fn finish_if_done(
         self: &Arc<Self>,
         mut table: MutexGuard<'_, Table>,
         timestamp: i32,
     ) -> Option<Finished> {
-        let mut request = table.take_if_ripe(timestamp)?;
+        let mut request = table.take_if_done(timestamp)?;
         if request.has_callback {
-            // Under the table's lock, so that callbacks run in the order in which their requests ripened.
-            self.complete_later(Completion::Callback(request));
+            // Under the table's lock, so that callbacks run in the order in which their requests finished.
+            self.completions.push(&self.memory.pool, Completion::Callback(request));
             return None;
         }
         // The caller may hold a link's lock. A thread that is woken under it could take this one's core.
@@ -201,15 +164,6 @@ impl Endpoint {
         }
         self.retire_in(table, timestamp, request.error.take());
         Some(Finished { request: Some(request), unretired: None })
-    }
-
-    fn complete_later(&self, completion: Completion) {
-        let mut lane = self.completions.lock();
-        // Without an app there is no callback, and no handler for a late reply.
-        if lane.thread.is_some() || matches!(completion, Completion::Callback(_)) {
-            self.memory.pool.count_growth(lane.queue.push(0, completion));
-            self.completions.publish(lane);
-        }
     }
 
     fn wait_queue(&self, timestamp: i32) -> &Condvar {
@@ -253,7 +207,7 @@ impl Endpoint {
         drop(table);
         failed.sort_by_key(|&(timestamp, _)| timestamp);
         for &(timestamp, _) in &failed {
-            self.finish_if_ripe(self.table.lock(), timestamp);
+            self.finish_if_done(self.table.lock(), timestamp);
         }
         failed.into_iter().next().map(|(_, error)| error)
     }
@@ -261,14 +215,76 @@ impl Endpoint {
     /// Ends one of the holds on a request's memory.
     pub fn end_hold(self: &Arc<Self>, timestamp: i32) {
         let mut table = self.table.lock();
-        let request = table.waiting(timestamp).expect("a request with holds is waiting");
+        let request = table.held(timestamp);
         request.holds -= 1;
         if let Some(inputs) = request.detach_inputs() {
             drop(table);
             drop(inputs);
             return self.end_hold(timestamp);
         }
-        self.finish_if_ripe(table, timestamp);
+        self.finish_if_done(table, timestamp);
+    }
+
+    /// Fills the values of a request that is sent as a permuted copy, unless an earlier message of it has done so. The
+    /// caller keeps the message whose keys are at these addresses, and with it the request.
+    pub fn gather(&self, timestamp: i32, keys: Range<usize>) -> Result<()> {
+        let mut table = self.table.lock();
+        // A message of `Van::Send` may have the timestamp of another request.
+        let request = table.waiting(timestamp).filter(|request| {
+            request.gather.is_some() && request.parts.iter().any(|part| part.input[KEYS] == keys)
+        });
+        let Some(mut gather) = request.and_then(|request| request.gather.take()) else { return Ok(()) };
+        drop(table);
+        let result = gather(&self.memory);
+        if result.is_err() {
+            // The request's other messages must not go out unfilled either.
+            self.table.lock().held(timestamp).gather = Some(gather);
+        }
+        result
+    }
+
+    /// Keeps a message of a request on which the caller has a hold. Returns the process to send it to, which is the
+    /// `current` one, or `None` while the peer is being replaced.
+    pub fn keep(
+        &self,
+        peer: NodeId,
+        mut kept: PoolBox<KeptMessage>,
+        current: impl FnOnce() -> Incarnation,
+    ) -> Option<Incarnation> {
+        let mut table = self.table.lock();
+        let addressee = if table.renewing == Some(peer) { None } else { Some(current()) };
+        table.messages_kept += 1;
+        kept.number = table.messages_kept;
+        kept.meta.incarnation = addressee.unwrap_or(0);
+        let parts = &mut table.held(kept.meta.timestamp).parts;
+        if let Some(part) = parts.iter_mut().find(|part| part.peer == peer && part.kept.is_none()) {
+            part.kept = Some(kept);
+        }
+        addressee
+    }
+
+    /// The kept messages that this process lacks, in order. Once there are none, new ones go straight to it.
+    pub fn take_unanswered(self: &Arc<Self>, peer: Holder) -> Vec<Resend> {
+        let (mut table, mut messages) = (self.table.lock(), Vec::new());
+        for request in table.all_waiting().filter(|request| request.error.is_none()) {
+            for part in request.parts.iter_mut().filter(|part| part.peer == peer.id && !part.is_answered) {
+                let Some(kept) = part.kept.as_mut().filter(|kept| kept.meta.incarnation < peer.incarnation)
+                else {
+                    continue;
+                };
+                part.reply_bytes = None;
+                request.holds += 1;
+                let hold = Hold::counted(self.clone(), request.timestamp);
+                // SAFETY: the hold is one on the request that has this part.
+                messages.push(unsafe { kept.resend_to(peer.incarnation, hold) });
+            }
+        }
+        if messages.is_empty() {
+            table.renewing = None;
+        }
+        drop(table);
+        messages.sort_by_key(|message| message.number);
+        messages
     }
 }
 
@@ -281,7 +297,7 @@ impl Release for Endpoint {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::customer::{Part, Purpose, Task};
+    use crate::customer::request::{Part, Purpose, Task};
     use crate::memory::Few;
     use crate::message::Payload;
     use crate::wire::frame::Meta;
@@ -289,7 +305,7 @@ mod tests {
     struct Joins(Arc<AtomicBool>);
 
     impl Task for Joins {
-        fn join(&mut self, _: &NodeMemory, _: &mut [Part]) -> crate::Result<()> {
+        fn join(&mut self, _: &NodeMemory, _: &mut [Part]) -> Result<()> {
             self.0.store(true, Relaxed);
             Ok(())
         }

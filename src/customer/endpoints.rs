@@ -20,7 +20,7 @@ struct State {
     /// Where a new endpoint starts to count. No removed one has got further, so a late reply to one of its requests
     /// matches none of a successor's.
     first_timestamp: i32,
-    /// What a new endpoint's table starts with.
+    /// The peer that is being replaced, which a new endpoint's table must know of.
     renewing: Option<NodeId>,
 }
 
@@ -80,7 +80,8 @@ impl Endpoints {
         *deletions = 0;
         by_stream.retain(|_, endpoint| {
             // No thread has an unshared endpoint, or can get it meanwhile.
-            let is_needed = Arc::strong_count(endpoint) > 1 || !endpoint.requests.lock().queue.is_empty();
+            let is_needed =
+                Arc::strong_count(endpoint) > 1 || !endpoint.requests.queue.lock().items.is_empty();
             if !is_needed {
                 *first_timestamp = later(*first_timestamp, endpoint.table.lock().next_timestamp());
             }

@@ -1,5 +1,5 @@
-//! A server's own buffers for what workers push. RDMA reads into one that is free, and any link into one on a
-//! GPU. Otherwise the values are copied there just before their handler is called, so that a push never overwrites one
+//! A server's own buffers for what workers push. A link that reads in place fills one that is free, and any link
+//! one on a GPU. Otherwise the values are copied there just before their handler is called, so that a push never overwrites one
 //! that is being handled.
 
 use std::collections::{BTreeMap, HashMap};
@@ -8,14 +8,13 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use super::Router;
 use crate::base::error::Result;
 use crate::base::id::NodeId;
 use crate::base::sync::Mutex;
-use crate::gpu::Events;
+use crate::gpu::ReadyTokens;
 use crate::message::{Binding, Lent, Message, NodeMemory, Payload, ReceiveBuffer, Usage, overlap};
+use crate::wire::frame::VALS;
 use crate::wire::frame::value_type::ValueType;
-use crate::wire::frame::{Stream, VALS};
 
 /// Every address that has been in a receive buffer, since a program that swaps buffers is likely to register it again.
 /// It holds the end of each range by its start, and no two overlap.
@@ -42,19 +41,19 @@ impl History {
 }
 
 #[derive(Default)]
-struct Book {
+struct Registered {
     by_key: HashMap<(NodeId, u64), Arc<Binding>>,
     /// The buffers that are registered now.
     by_address: BTreeMap<usize, Arc<ReceiveBuffer>>,
     /// Whether the buffers of two keys have ever overlapped. `by_address` is then incomplete, and nothing arrives in
     /// place, since a push could overwrite what an earlier pull of the other key is to be answered with.
-    is_tangled: bool,
+    has_overlap: bool,
     history: History,
-    /// That of the server, if it has stated one.
+    /// The type of the server's values, if it has stated one.
     value_type: Option<ValueType>,
 }
 
-impl Book {
+impl Registered {
     fn touching(&self, addresses: &Range<usize>) -> Option<&Arc<ReceiveBuffer>> {
         let last =
             self.by_address.range(..addresses.end).next_back().map(|(_, receive_buffer)| receive_buffer);
@@ -64,7 +63,7 @@ impl Book {
 
 #[derive(Default)]
 pub(super) struct ReceiveBuffers {
-    book: Mutex<Book>,
+    registered: Mutex<Registered>,
     usage: Arc<Usage>,
     has_any: AtomicBool,
 }
@@ -72,20 +71,21 @@ pub(super) struct ReceiveBuffers {
 impl ReceiveBuffers {
     /// The buffer also serves the pushes that have arrived and have not been given to the handler.
     pub fn add(&self, memory: &NodeMemory, worker: NodeId, key: u64, receive_buffer: Arc<ReceiveBuffer>) {
-        let (mut book, addresses) = (self.book.lock(), receive_buffer.addresses());
-        let binding = book.by_key.entry((worker, key)).or_insert_with(|| Binding::new(self.usage.clone()));
+        let (mut registered, addresses) = (self.registered.lock(), receive_buffer.addresses());
+        let binding =
+            registered.by_key.entry((worker, key)).or_insert_with(|| Binding::new(self.usage.clone()));
         let replaced = binding.replace(Some(receive_buffer.clone()));
         if let Some(old) = &replaced
-            && book.by_address.get(&old.addresses().start).is_some_and(|known| Arc::ptr_eq(known, old))
+            && registered.by_address.get(&old.addresses().start).is_some_and(|known| Arc::ptr_eq(known, old))
         {
-            book.by_address.remove(&old.addresses().start);
+            registered.by_address.remove(&old.addresses().start);
         }
         if !addresses.is_empty() {
-            book.is_tangled |= book.touching(&addresses).is_some();
-            book.by_address.insert(addresses.start, receive_buffer.clone());
-            book.history.add(addresses.clone());
+            registered.has_overlap |= registered.touching(&addresses).is_some();
+            registered.by_address.insert(addresses.start, receive_buffer.clone());
+            registered.history.add(addresses.clone());
         }
-        drop(book);
+        drop(registered);
         self.has_any.store(true, Release);
         if let Some(old) = replaced {
             memory.registry.unpin(old.addresses());
@@ -95,17 +95,20 @@ impl ReceiveBuffers {
 
     /// Requests that are still queued stay in line, for the buffers of the next server with this id.
     pub fn clear(&self, memory: &NodeMemory) {
-        let mut book = self.book.lock();
-        let buffers: Vec<_> = book.by_key.values().filter_map(|binding| binding.replace(None)).collect();
-        let mut by_key = std::mem::take(&mut book.by_key);
+        let mut registered = self.registered.lock();
+        let buffers: Vec<_> =
+            registered.by_key.values().filter_map(|binding| binding.replace(None)).collect();
+        let mut by_key = std::mem::take(&mut registered.by_key);
         by_key.retain(|_, binding| binding.has_requests());
-        *book = Book { by_key, ..Book::default() };
-        drop(book);
-        buffers.iter().for_each(|receive_buffer| memory.registry.unpin(receive_buffer.addresses()));
+        *registered = Registered { by_key, ..Registered::default() };
+        drop(registered);
+        for receive_buffer in &buffers {
+            memory.registry.unpin(receive_buffer.addresses());
+        }
     }
 
     pub fn expect_values(&self, value_type: ValueType) {
-        self.book.lock().value_type = Some(value_type);
+        self.registered.lock().value_type = Some(value_type);
     }
 
     /// Puts a request in line for the buffer of its key, if there is one. A pull may be answered from it.
@@ -114,57 +117,44 @@ impl ReceiveBuffers {
             return;
         }
         let is_unread = message.meta.push && may_move();
-        let book = self.book.lock();
+        let registered = self.registered.lock();
         // A push that is going to be rejected must not overwrite the buffer first.
         let objection =
             |expected: ValueType| expected.objection_to(&message.meta, |section| message.size(section));
-        if book.value_type.and_then(objection).is_some() {
+        if registered.value_type.and_then(objection).is_some() {
             return;
         }
-        if let Some(binding) = message.first_key().and_then(|key| book.by_key.get(&(message.sender, key))) {
-            message.claim(memory, binding, is_unread && !book.is_tangled);
+        if let Some(binding) =
+            message.first_key().and_then(|key| registered.by_key.get(&(message.sender, key)))
+        {
+            message.claim(memory, binding, is_unread && !registered.has_overlap);
         }
     }
 
     /// Keeps later pushes from overwriting a reply, whatever is registered while it is being sent.
     ///
-    /// They are held back from its addresses. Where they are likely to come, the reply is copied instead, unless it is
+    /// Pushes are held back from its addresses. Where they are likely to come, the reply is copied instead, unless it is
     /// read in place or from a GPU.
     pub fn protect<'a>(
         &self,
         memory: &NodeMemory,
-        (reply, events): (Payload<'a>, Events),
+        (reply, ready): (Payload<'a>, ReadyTokens),
         is_read_in_place: impl FnOnce() -> bool,
-    ) -> Result<(Payload<'a>, Events)> {
-        let Payload::Lent(lent) = reply else { return Ok((reply, events)) };
+    ) -> Result<(Payload<'a>, ReadyTokens)> {
+        let Payload::Lent(lent) = reply else { return Ok((reply, ready)) };
         let (vals, mut buffer) = (lent.content().section(VALS).addresses(), None);
-        if self.has_any.load(Acquire) && self.book.lock().history.last_overlapping(&vals).is_some() {
+        if self.has_any.load(Acquire) && self.registered.lock().history.last_overlapping(&vals).is_some() {
             if lent.content().gpu.is_none() && !is_read_in_place() {
-                events.wait()?;
-                return Ok((Payload::Lent(Lent::copy_of(memory, lent.content())?), Events::default()));
+                ready.wait()?;
+                return Ok((Payload::Lent(Lent::copy_of(memory, lent.content())?), ReadyTokens::default()));
             }
             let handled = self
                 .usage
                 .handled_buffer()
                 .filter(|receive_buffer| overlap(&receive_buffer.addresses(), &vals));
-            buffer = handled.or_else(|| self.book.lock().touching(&vals).cloned());
+            buffer = handled.or_else(|| self.registered.lock().touching(&vals).cloned());
         }
-        Ok((Payload::Lent(lent.with(&memory.pool, self.usage.lend(vals, buffer))?), events))
-    }
-}
-
-impl Router {
-    /// [`ReceiveBuffers::protect`] for a reply that the program has built itself, and sends without its app.
-    pub fn protect_reply<'a>(
-        &self,
-        stream: Stream,
-        reply: (Payload<'a>, Events),
-        is_read_in_place: impl FnOnce() -> bool,
-    ) -> Result<(Payload<'a>, Events)> {
-        match self.apps.get(self.recipient(stream)) {
-            Some(endpoint) => endpoint.receive_buffers.protect(&self.memory, reply, is_read_in_place),
-            None => Ok(reply),
-        }
+        Ok((Payload::Lent(lent.with(&memory.pool, self.usage.lend(vals, buffer))?), ready))
     }
 }
 

@@ -64,7 +64,7 @@ impl<W: Way> Office<W> {
         loop {
             let renewals = self.router.renewals();
             self.wait_for_peers("Finalize is waiting for the CUDA events of its requests to", None, || {
-                self.router.gate.peers(false)
+                self.router.stalls().deferred_peers(false)
             });
             van.send_fences(&self.router)?;
             self.wait_for_peers("Finalize is waiting for its requests to be handled by", None, || {
@@ -96,7 +96,7 @@ impl<W: Way> Office<W> {
         router.stop_expecting_handlers();
         let awaited = router.van().map(Backend::peers_with_backlog).unwrap_or_default();
         wait_until((haste == Haste::Prompt).then_some(BRIEFLY), || {
-            router.is_drained() || self.check().is_err()
+            router.stalls().is_drained() || self.check().is_err()
         });
         // A thread that is leaving already may be waiting for this one to end.
         if let Some(mut has_left) = self.has_left.try_lock()
@@ -146,7 +146,7 @@ impl<W: Way> Office<W> {
     fn send_backlog(self: &Arc<Self>, van: &dyn Backend<Router>, mut awaited: BTreeSet<NodeId>) {
         let (router, mut watchdog) = (&*self.router, Watchdog::new());
         self.wait_for_peers("leaving, and waiting for the CUDA events of messages to", None, || {
-            router.gate.peers(true)
+            router.stalls().deferred_peers(true)
         });
         self.wait_for_peers("leaving, and still sending to", None, || {
             if has_passed(self.config.peer_timeout, watchdog.look(van)) {
@@ -172,7 +172,7 @@ impl<W: Way> Office<W> {
 
     /// Their senders may never wait for them, and then only this line shows that they were not carried out.
     fn report_unhandled(&self) {
-        let count = self.router.statistics().requests_queued;
+        let count = self.router.stalls().statistics().requests_queued;
         if count > 0 && self.check().is_err_and(|error| error.kind() == ErrorKind::Abandoned) {
             self.router.log.warn(format_args!("it leaves with {count} requests that no handler has seen"));
         }
@@ -204,7 +204,7 @@ impl<W: Way> Office<W> {
         state.trace_file = None;
         drop(state);
         self.chores.doorbell.ring();
-        self.router.gate.close();
+        self.router.stop_deferred_sends();
         self.router.van().inspect(|van| van.stop());
         self.way.stop();
         self.trace.iter().for_each(|trace| trace.close());

@@ -169,7 +169,7 @@ impl<W: Way> Office<W> {
             Effect::AskKey(key) => {
                 return state
                     .member
-                    .send(ToScheduler::AwaitsKey { key, is_awaited: self.router.awaits_key(key) });
+                    .send(ToScheduler::AwaitsKey { key, is_awaited: self.router.stalls().awaits_key(key) });
             }
             Effect::AskReport => return state.member.send(ToScheduler::Report(Box::new(self.report()))),
             Effect::Warn(text) => return self.router.log.warn(text),

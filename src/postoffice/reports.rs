@@ -50,12 +50,12 @@ impl<W: Way> Office<W> {
         links.sort_by_key(|link| link.peer);
         NodeReport {
             uptime_ms: self.now().as_millis() as u64,
-            statistics: router.statistics(),
+            statistics: router.stalls().statistics(),
             links,
             links_omitted,
-            oldest_requests: router.oldest_requests(REPORTED_REQUESTS, now),
+            oldest_requests: router.stalls().oldest_requests(REPORTED_REQUESTS, now),
             gpu_traffic: router.memory.gpu.tally.traffic(),
-            program_waits: router.describe_program_stalls(now, REPORTED_WAIT),
+            program_waits: router.stalls().describe_program_stalls(now, REPORTED_WAIT),
         }
     }
 
@@ -64,7 +64,7 @@ impl<W: Way> Office<W> {
         let waited = waits.request.unwrap_or_default();
         let fails = has_passed(self.config.stall_timeout, waited);
         if (state.request_reports.is_due(first, waited) || fails)
-            && let Some((mut text, advice, key)) = router.describe_oldest_request(instant)
+            && let Some((mut text, advice, key)) = router.stalls().describe_oldest_request(instant)
         {
             if fails {
                 text = format!("PS_STALL_TIMEOUT has passed on {}: {text}", self.own_name());
@@ -72,7 +72,7 @@ impl<W: Way> Office<W> {
             state.member.report_request(text, advice, key, fails, self.now());
         }
         if state.program_reports.is_due(first, waits.program.unwrap_or_default()) {
-            for text in router.describe_program_stalls(instant, first.unwrap_or_default()) {
+            for text in router.stalls().describe_program_stalls(instant, first.unwrap_or_default()) {
                 router.log.warn(text);
             }
         }

@@ -187,7 +187,7 @@ impl<W: Way> Office<W> {
             trace,
             notify,
         };
-        W::link_up(self, state, self.router.wire(job_view).map_err(system)?)
+        W::link_up(self, state, self.router.set_job_view(job_view).map_err(system)?)
     }
 
     fn await_links(&self, job_view: &JobView) -> Result<()> {

@@ -89,9 +89,13 @@ impl<W: Way> Office<W> {
 
     fn tick(&self, state: &mut State<W>) {
         let (instant, now) = (Instant::now(), self.now());
-        let (mut activity, waits) = self.router.scan(instant);
+        let (mut activity, waits) = self.router.stalls().scan(instant);
         if state.member.wants_usage() {
-            activity.usage = state.usage.measure(self.router.is_sending(), self.router.is_listening(), now);
+            activity.usage = state.usage.measure(
+                self.router.stalls().is_sending(),
+                self.router.stalls().is_listening(),
+                now,
+            );
         } else {
             state.usage.reset();
         }
@@ -127,15 +131,8 @@ impl<W: Way> Office<W> {
             (Chore::Event(Event::NeedsLink(peer)), Some(job_view)) => {
                 W::heed(self, job_view, News::NeedsLink(peer))
             }
-            (Chore::Event(Event::NeedsGpuThread), Some(_)) => self.act(|state| {
-                self.spawn_or_die(state, "ps-gpu", |office| {
-                    office
-                        .router
-                        .job_view()
-                        .into_iter()
-                        .for_each(|job_view| office.router.watch_gpus(job_view))
-                })
-            }),
+            (Chore::Event(Event::NeedsGpuThread), Some(_)) => self
+                .act(|state| self.spawn_or_die(state, "ps-gpu", |office| office.router.run_deferred_sends())),
             (Chore::Event(Event::LinkBroke(peer, broken)), Some(job_view)) => {
                 W::heed(self, job_view, News::LinkBroke(peer, broken))
             }

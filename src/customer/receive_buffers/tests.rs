@@ -1,4 +1,4 @@
-//! Receive buffers that are replaced while pushes and replies use them. Values arrive in place here as they do by RDMA.
+//! Receive buffers that are replaced while pushes and replies use them. Values arrive here as over a link that reads in place.
 
 use std::ptr::NonNull;
 use std::sync::mpsc;
@@ -66,10 +66,10 @@ impl Server {
 
     fn reply(&self, range: Range<usize>, is_read_in_place: bool) -> Lent {
         let vals = self.part(range).as_raw();
-        // SAFETY: as in `register`.
+        // SAFETY: the block outlives every message of a test.
         let lent =
             Lent::owning(&self.memory.pool, (), |()| [&[][..], unsafe { vals.as_ref() }, &[], &[]].into());
-        let reply = (Payload::Lent(lent.unwrap()), Events::default());
+        let reply = (Payload::Lent(lent.unwrap()), ReadyTokens::default());
         match self.receive_buffers.protect(&self.memory, reply, || is_read_in_place).unwrap().0 {
             Payload::Lent(lent) => lent,
             Payload::Borrowed(_) => unreachable!(),

@@ -1,4 +1,4 @@
-//! Events of the program's, which say when its memory may be used.
+//! CUDA events of the program's, which say when its memory may be used.
 
 use std::ffi::c_void;
 use std::ptr::NonNull;
@@ -8,15 +8,16 @@ use cudarc::driver::sys::{self, CUevent, CUresult};
 use super::driver::{Driver, call, check};
 use crate::base::error::{Error, Result};
 
+/// Says when the program's kernels have finished with an array. It is a `CUevent`.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Event(NonNull<c_void>);
+pub(crate) struct ReadyToken(NonNull<c_void>);
 
 // SAFETY: the driver takes an event on any thread.
-unsafe impl Send for Event {}
-// SAFETY: as above.
-unsafe impl Sync for Event {}
+unsafe impl Send for ReadyToken {}
+// SAFETY: the driver takes an event on several threads at once.
+unsafe impl Sync for ReadyToken {}
 
-impl Event {
+impl ReadyToken {
     /// # Safety
     /// It is null, or a `CUevent` that stays for as long as the result, or any copy of it, is used.
     pub unsafe fn new(raw: *mut c_void) -> Option<Self> {
@@ -36,23 +37,23 @@ impl Event {
     }
 }
 
-/// What a message waits for: the events of its values, and of the output for its reply.
+/// What a message waits for: the tokens of its values, and of the output for its reply.
 ///
 /// They are polled. A stream that waited for one would hold up every copy behind it.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Events(pub [Option<Event>; 2]);
+pub(crate) struct ReadyTokens(pub [Option<ReadyToken>; 2]);
 
-impl Events {
+impl ReadyTokens {
     pub fn is_empty(self) -> bool {
         self == Self::default()
     }
 
-    /// Those that have not completed.
+    /// The tokens that have not completed.
     #[inline]
     pub fn pending(mut self) -> Result<Self> {
         for slot in &mut self.0 {
             let unusable = |error| Error::misuse(format_args!("an array's event cannot be used: {error}"));
-            if slot.map_or(Ok(false), Event::is_complete).map_err(unusable)? {
+            if slot.map_or(Ok(false), ReadyToken::is_complete).map_err(unusable)? {
                 *slot = None;
             }
         }

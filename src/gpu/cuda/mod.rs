@@ -13,7 +13,7 @@ pub(super) mod span;
 #[cfg(feature = "tool")]
 pub(crate) mod probe;
 
-pub(crate) use event::{Event, Events};
+pub(crate) use event::{ReadyToken, ReadyTokens};
 pub(crate) use gpu::{Copying, Gpu};
 pub(crate) use ipc::{Handle, Mapping};
 pub(crate) use pinned::{PinnedPool, PinnedSlot, SLOT_BYTES};

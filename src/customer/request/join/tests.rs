@@ -2,9 +2,9 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use proptest::prelude::*;
 
 use super::*;
-use crate::customer::owners::Owners;
-use crate::customer::permutation::Permuted;
-use crate::customer::slice::{Share, slice};
+use crate::customer::request::owners::Owners;
+use crate::customer::request::permutation::Permuted;
+use crate::customer::request::slice::{Share, slice};
 use crate::message::{Message, NodeMemory};
 use crate::wire::frame::value_type::ValueType;
 use crate::wire::frame::{Meta, VALS};
@@ -21,8 +21,8 @@ fn answered(rank: u32, keys: &[Key], reply: Share<'_>, types: [u8; 3]) -> Part {
 }
 
 fn join<T: bytemuck::Pod>(parts: &mut [Part], slicing: &Slicing, mut batch: Batch<T>) -> Result<Batch<T>> {
-    let room = size_of_val(&batch.vals[..]);
-    let shape = Shape { value_type: ValueType::of::<T>(), room, wants_lens: !batch.lens.is_empty() };
+    let output_bytes = size_of_val(&batch.vals[..]);
+    let shape = Shape { value_type: ValueType::of::<T>(), output_bytes, wants_lens: !batch.lens.is_empty() };
     Join { memory: &NodeMemory::new(), parts, keys: &batch.keys.clone(), slicing, shape }
         .write_to(&mut batch)?;
     Ok(batch)

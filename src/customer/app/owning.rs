@@ -1,8 +1,8 @@
 //! The caller of a request that runs in the background: it owns the arrays, and hands them to the callback.
 
-use super::join::{Join, Output};
 use super::submit::Caller;
 use crate::base::error::Result;
+use crate::customer::request::join::{Join, Output};
 
 pub(crate) struct Owning<B, F> {
     pulled: Option<usize>,

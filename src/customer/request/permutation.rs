@@ -78,7 +78,7 @@ impl Rows {
 }
 
 /// A request's keys in the order of their servers. Those of one server keep their order.
-pub(super) struct Permutation {
+pub(crate) struct Permutation {
     keys: Buffer,
     indices: Buffer,
 }
@@ -111,20 +111,20 @@ impl Permutation {
         cast_slice(&self.keys)
     }
 
-    /// The index that each of those has among the caller's keys.
+    /// The index that each key of [`keys`](Self::keys) has among the caller's keys.
     pub fn indices(&self) -> &[usize] {
         cast_slice(&self.indices)
     }
 }
 
 /// A request's values and lengths in the order of a permutation. The values are in host memory.
-pub(super) struct Permuted {
+pub(crate) struct Permuted {
     vals: Buffer,
     lens: Buffer,
 }
 
 impl Permuted {
-    /// The values of `all` may still wait for an event, so they are copied only when the second result is run.
+    /// The values of `all` may not be ready yet, so they are copied only when the second result is run.
     ///
     /// # Safety
     /// `all`, `permutation` and the first result stay valid for as long as the second may be run, and nothing reads the
@@ -165,7 +165,7 @@ impl Permuted {
 }
 
 /// Fills the values of a [`Permuted`].
-pub(super) struct ValueCopy {
+pub(crate) struct ValueCopy {
     from: Values<'static>,
     into: NonNull<[u8]>,
     rows: Rows,

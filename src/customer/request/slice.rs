@@ -6,7 +6,7 @@ use bytemuck::{Pod, cast_slice};
 
 use super::owners::{Key, Owners};
 use crate::base::error::{Error, Result};
-use crate::gpu::Event;
+use crate::gpu::ReadyToken;
 use crate::memory::{Content, Few, Pool, Values};
 
 /// Keys and their values.
@@ -47,8 +47,8 @@ pub(crate) struct Share<'a> {
     pub keys: &'a [Key],
     pub vals: Values<'a>,
     pub lens: &'a [i32],
-    /// The values are not read before it has completed.
-    pub ready: Option<Event>,
+    /// The values are not read before they are ready.
+    pub ready: Option<ReadyToken>,
 }
 
 impl<'a, T: Pod> From<Pairs<'a, T>> for Share<'a> {

@@ -1,18 +1,16 @@
 //! One request in flight: whom it waits for, and what happens when they have answered.
 
-mod rejection;
-
 use std::fmt;
 use std::ops::Range;
 use std::time::Instant;
 
-use super::replacement::Kept;
-use crate::base::error::{Error, Result};
+use super::kept::KeptMessage;
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::id::NodeId;
-use crate::gpu::Event;
+use crate::gpu::ReadyToken;
 use crate::memory::{Content, Extent, Few, PoolBox};
 use crate::message::{Hold, Message, NodeMemory};
-use crate::wire::frame::VALS;
+use crate::wire::frame::{BODY, VALS};
 
 /// The share of a request that one node answers.
 pub(crate) struct Part {
@@ -21,19 +19,27 @@ pub(crate) struct Part {
     pub input: [Range<usize>; 3],
     /// The bytes of its values, known once its reply begins to arrive.
     pub reply_bytes: Option<usize>,
-    /// Whether those values went straight to the output.
-    pub is_placed: bool,
+    /// Whether the reply's values went straight to the output.
+    pub is_in_output: bool,
     pub is_answered: bool,
     /// Kept if the request pulls, or the reply rejects it.
     pub reply: Option<Message>,
     /// What was sent, if a replacement may need it.
-    pub(super) kept: Option<PoolBox<Kept>>,
+    pub kept: Option<PoolBox<KeptMessage>>,
 }
 
 impl Part {
     pub fn new(peer: NodeId, content: Content<'_>) -> Self {
         let input = std::array::from_fn(|section| content.section(section).addresses());
-        Self { peer, input, reply_bytes: None, is_placed: false, is_answered: false, reply: None, kept: None }
+        Self {
+            peer,
+            input,
+            reply_bytes: None,
+            is_in_output: false,
+            is_answered: false,
+            reply: None,
+            kept: None,
+        }
     }
 }
 
@@ -50,8 +56,8 @@ pub(crate) trait Task: Send + 'static {
 
 impl Task for () {}
 
-/// Copies a request's values to where its messages are sent from. It runs once the values' CUDA event has completed.
-type Gather = dyn FnMut(&NodeMemory) -> Result<()> + Send;
+/// Copies a request's values to where its messages are sent from. It runs once the values are ready.
+pub(crate) type Gather = dyn FnMut(&NodeMemory) -> Result<()> + Send;
 
 /// What a request is, for messages about it.
 #[derive(Clone, Copy)]
@@ -70,11 +76,11 @@ pub(crate) enum Purpose {
 }
 
 impl Purpose {
-    pub(super) fn first_key(self) -> Option<u64> {
+    pub fn first_key(self) -> Option<u64> {
         if let Self::Data { first_key, .. } = self { first_key } else { None }
     }
 
-    pub(super) fn pulls(self) -> bool {
+    pub fn pulls(self) -> bool {
         matches!(self, Self::Data { pull: true, .. })
     }
 }
@@ -104,19 +110,19 @@ impl fmt::Display for Purpose {
 
 /// A caller's output, into which replies may be written while the request lives.
 #[derive(Clone, Copy)]
-pub(crate) struct Room {
+pub(crate) struct OutputRegion {
     bytes: Extent,
-    /// The request is not sent before it has completed.
-    pub ready: Option<Event>,
+    /// The request is not sent before the output is ready.
+    pub ready: Option<ReadyToken>,
 }
 
 // SAFETY: the constructor's promise does not depend on the thread.
-unsafe impl Send for Room {}
+unsafe impl Send for OutputRegion {}
 
-impl Room {
+impl OutputRegion {
     /// # Safety
     /// The bytes stay writable, and only the request uses them, until its task is joined or dropped.
-    pub unsafe fn new(bytes: Extent, ready: Option<Event>) -> Self {
+    pub unsafe fn new(bytes: Extent, ready: Option<ReadyToken>) -> Self {
         Self { bytes, ready }
     }
 
@@ -126,25 +132,25 @@ impl Room {
 }
 
 pub(crate) struct Request<T: ?Sized = dyn Task> {
-    pub(super) purpose: Purpose,
-    pub(super) parts: Few<Part>,
-    pub(super) room: Option<Room>,
-    pub(super) has_callback: bool,
-    pub(super) timestamp: i32,
+    pub purpose: Purpose,
+    pub parts: Few<Part>,
+    pub output: Option<OutputRegion>,
+    pub has_callback: bool,
+    pub timestamp: i32,
     /// Replies still to be counted.
-    pub(super) missing: usize,
-    /// Sends and receive buffers that use the request's memory. It finishes only when there are none.
-    pub(super) holds: usize,
-    pub(super) error: Option<Error>,
+    pub missing: usize,
+    /// Sends and output buffers that use the request's memory. It finishes only when there are none.
+    pub holds: usize,
+    pub error: Option<Error>,
     /// Whether a reply carries an error. That becomes the request's once the other replies are in too.
     is_rejected: bool,
     /// When a scan for stalls first saw it, which spares each request a look at the clock.
-    pub(super) seen: Option<Instant>,
-    /// Runs before the first of the request's messages passes the gate.
-    pub(super) gather: Option<PoolBox<Gather>>,
+    pub seen: Option<Instant>,
+    /// Runs before the first of the request's deferred messages is sent.
+    pub gather: Option<PoolBox<Gather>>,
     /// Keeps the arrays that are sent, unless the task does.
     inputs: Option<Hold>,
-    pub(super) task: T,
+    pub task: T,
 }
 
 impl Request {
@@ -153,7 +159,7 @@ impl Request {
         memory: &NodeMemory,
         purpose: Purpose,
         parts: Few<Part>,
-        room: Option<Room>,
+        output: Option<OutputRegion>,
         has_callback: bool,
         task: impl Task,
     ) -> Result<PoolBox<Self>> {
@@ -161,7 +167,7 @@ impl Request {
         let request = || Request {
             purpose,
             parts,
-            room,
+            output,
             has_callback,
             timestamp: 0,
             missing,
@@ -181,7 +187,7 @@ impl Request {
         self.inputs = inputs;
     }
 
-    /// Has `gather` run before the first message is sent. Each message must then wait for an event.
+    /// Has `gather` run before the first message is sent. Each message must then be deferred.
     pub fn gather_later(
         &mut self,
         memory: &NodeMemory,
@@ -195,7 +201,7 @@ impl Request {
     /// need them. Dropping them runs the program's deleters, so the caller first unlocks the table. They count as one
     /// hold, which the caller releases after that.
     #[inline]
-    pub(super) fn detach_inputs(&mut self) -> Option<Hold> {
+    pub fn detach_inputs(&mut self) -> Option<Hold> {
         if self.inputs.is_none() || self.holds > 0 || self.missing == 0 || self.error.is_some() {
             return None;
         }
@@ -209,24 +215,24 @@ impl Request {
     }
 
     /// Whether it cannot finish without its customer's callback thread.
-    pub(super) fn needs_callback_thread(&self) -> bool {
+    pub fn needs_callback_thread(&self) -> bool {
         self.has_callback || self.is_counted()
     }
 
     /// Whether its replies go to a handler, and are counted afterwards.
-    pub(super) fn is_counted(&self) -> bool {
+    pub fn is_counted(&self) -> bool {
         !matches!(self.purpose, Purpose::Data { .. })
     }
 
-    /// Gives a part its reply, and returns whether the reply counts. `is_placed` says that its values are in the output
+    /// Gives a part its reply, and returns whether the reply counts. `is_in_output` says that its values are in the output
     /// already. It runs under the table's lock.
-    pub(super) fn take_reply(&mut self, index: usize, reply: Message, is_placed: bool) -> bool {
+    pub fn take_reply(&mut self, index: usize, reply: Message, is_in_output: bool) -> bool {
         let part = &mut self.parts[index];
         // Offsets were given out by the size of the reply that began to arrive first.
-        if !is_placed && *part.reply_bytes.get_or_insert(reply.size(VALS)) != reply.size(VALS) {
+        if !is_in_output && *part.reply_bytes.get_or_insert(reply.size(VALS)) != reply.size(VALS) {
             return false;
         }
-        (part.is_answered, part.is_placed) = (true, is_placed);
+        (part.is_answered, part.is_in_output) = (true, is_in_output);
         self.is_rejected |= reply.meta.error;
         if self.purpose.pulls() || reply.meta.error {
             part.reply = Some(reply);
@@ -235,25 +241,29 @@ impl Request {
     }
 
     /// Whether [`join`](Self::join) has anything to do. It may run the program's code, so no lock is held for it.
-    pub(super) fn needs_join(&self) -> bool {
+    pub fn needs_join(&self) -> bool {
         self.error.is_none() && (self.purpose.pulls() || self.is_rejected)
     }
 
-    pub(super) fn join(&mut self, memory: &NodeMemory) {
+    pub fn join(&mut self, memory: &NodeMemory) {
         if !self.needs_join() {
             return;
         }
-        let rejection = self.parts.iter().find_map(|part| rejection::error_in(part.reply.as_ref()?));
+        let rejection = self.parts.iter().find_map(|part| rejection_in(part.reply.as_ref()?));
         if let Some(error) = rejection.or_else(|| self.task.join(memory, &mut self.parts).err()) {
             self.error = Some(Error::new(error.kind(), format_args!("{} failed: {error}", self.purpose)));
         }
     }
 
-    pub(super) fn unanswered(&self) -> impl Iterator<Item = NodeId> {
+    pub fn unanswered(&self) -> impl Iterator<Item = NodeId> {
         self.parts.iter().filter(|part| !part.is_answered).map(|part| part.peer)
     }
 
-    pub(super) fn unanswered_part(&self, peer: NodeId) -> Option<usize> {
+    pub fn awaits(&self, peer: NodeId) -> bool {
+        self.unanswered().any(|owing| owing == peer)
+    }
+
+    pub fn unanswered_part(&self, peer: NodeId) -> Option<usize> {
         let is_wanted = |part: &Part| part.peer == peer && !part.is_answered;
         // A request to every server has them in order.
         let guess = Some(peer.rank() as usize).filter(|&rank| self.parts.get(rank).is_some_and(is_wanted));
@@ -262,23 +272,32 @@ impl Request {
 
     /// Where a reply's values may go in the output: only if their offset is known, they fit, and they
     /// overlap no input that a server has yet to receive.
-    pub(super) fn place(&mut self, peer: NodeId, len: usize) -> Option<Extent> {
+    pub fn output_for(&mut self, peer: NodeId, len: usize) -> Option<Extent> {
         let index = self.unanswered_part(peer).filter(|&index| self.parts[index].reply_bytes.is_none())?;
         self.parts[index].reply_bytes = Some(len);
-        let room = self.room.filter(|_| self.error.is_none() && !self.is_rejected)?.bytes;
+        let output = self.output.filter(|_| self.error.is_none() && !self.is_rejected)?.bytes;
         // A reply that has begun to arrive is as good as there, unless its sender may die and be replaced.
         let is_final = self.parts[index].kept.is_none();
         let settled_bytes = |part: &Part| part.reply_bytes.filter(|_| is_final || part.is_answered);
         let offset = self.parts[..index]
             .iter()
             .try_fold(0, |sum: usize, part| sum.checked_add(settled_bytes(part)?))?;
-        let place = room.part(offset..offset.checked_add(len).filter(|&end| end <= room.len())?);
-        let wanted = place.addresses();
+        let bytes = output.part(offset..offset.checked_add(len).filter(|&end| end <= output.len())?);
+        let wanted = bytes.addresses();
         let mut unsent =
             self.parts.iter().filter(|part| settled_bytes(part).is_none()).flat_map(|part| &part.input);
         if unsent.any(|input| input.start < wanted.end && wanted.start < input.end) {
             return None;
         }
-        Some(place)
+        Some(bytes)
     }
+}
+
+/// The error that a reply carries, if it rejects its request.
+fn rejection_in(reply: &Message) -> Option<Error> {
+    if !reply.meta.error {
+        return None;
+    }
+    let reason = String::from_utf8_lossy(reply.section(BODY));
+    Some(Error::new(ErrorKind::Rejected, format_args!("{} rejected it: {reason}", reply.sender)))
 }

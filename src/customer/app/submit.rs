@@ -1,15 +1,16 @@
 //! Sending one push or pull.
 
-use super::join::{Join, Slicing};
-use super::owners::{Key, Owners};
-use super::permutation::{Permutation, Permuted, ValueCopy};
-use super::replies::Shape;
-use super::slice::{Share, Slice, check, slice};
-use super::{Customer, Part, Purpose, Request, Room, Task};
+use super::customer::Customer;
 use crate::base::config::Role;
 use crate::base::error::{Error, Result};
 use crate::base::id::NodeId;
-use crate::gpu::Events;
+use crate::customer::request::join::{Join, Slicing};
+use crate::customer::request::owners::{Key, Owners};
+use crate::customer::request::permutation::{Permutation, Permuted, ValueCopy};
+use crate::customer::request::replies::Shape;
+use crate::customer::request::slice::{Share, Slice, check, slice};
+use crate::customer::request::{OutputRegion, Part, Purpose, Request, Task};
+use crate::gpu::ReadyTokens;
 use crate::memory::Few;
 use crate::message::{Hold, NodeMemory};
 use crate::wire::frame::Meta;
@@ -47,12 +48,12 @@ pub struct Options {
 }
 
 impl Options {
-    /// The same with this `cmd`.
+    /// These options with another `cmd`.
     pub fn cmd(self, cmd: i32) -> Self {
         Self { cmd, ..self }
     }
 
-    /// The same with this priority.
+    /// These options with another priority.
     pub fn priority(self, priority: i32) -> Self {
         Self { priority, ..self }
     }
@@ -64,12 +65,12 @@ pub(crate) struct Order<'a> {
     /// A pull has keys only.
     pub pairs: Share<'a>,
     pub value_type: ValueType,
-    /// As in [`Meta`].
+    /// The type and number of the device that the program names for the receiver.
     pub bound_for: (u8, i8),
     /// What a program's own slicer has made of the pairs.
     pub slices: Option<&'a [Slice<'a>]>,
     /// The output as it is now, if it is not empty.
-    pub room: Option<Room>,
+    pub room: Option<OutputRegion>,
     /// The size of the output for lengths, if there is one. 0 if it is to grow.
     pub lens_room: Option<usize>,
     pub has_callback: bool,
@@ -77,7 +78,7 @@ pub(crate) struct Order<'a> {
 
 impl Order<'_> {
     /// Gives a pull the output of a Rust caller, who wants no lengths if it has room for none.
-    pub(crate) fn with_output(self, room: Room, lens_room: usize) -> Self {
+    pub(crate) fn with_output(self, room: OutputRegion, lens_room: usize) -> Self {
         if !self.operation.pulls() {
             return self;
         }
@@ -133,7 +134,7 @@ pub(crate) trait Caller: Send + 'static {
 impl Caller for () {}
 
 struct DataTask<C> {
-    /// The caller's. Only a pull may use them, and only until it has finished.
+    /// The keys as the caller gave them. Only a pull may use them, and only until it has finished.
     keys: *const [Key],
     slicing: Slicing,
     shape: Shape,
@@ -160,7 +161,7 @@ struct Plan<'a> {
     slices: &'a [Slice<'a>],
     slicing: Slicing,
     inputs: Option<Hold>,
-    /// Fills the slices' values once their event has completed.
+    /// Fills the slices' values once they are ready.
     gather: Option<ValueCopy>,
     is_view: bool,
 }
@@ -168,7 +169,7 @@ struct Plan<'a> {
 /// Sends a request, and returns its timestamp. On an error nothing is sent, and no callback runs.
 ///
 /// # Safety
-/// The order's arrays and events stay valid until the caller is dropped or, if that is earlier, the request has finished.
+/// The order's arrays and tokens stay valid until the caller is dropped or, if that is earlier, the request has finished.
 /// Except for the keys of a pull and the output, they need not outlast the caller's inputs.
 pub(crate) unsafe fn submit(customer: &Customer, order: &Order<'_>, mut caller: impl Caller) -> Result<i32> {
     let (memory, job_view) = (&customer.router.memory, customer.router.ready()?);
@@ -204,7 +205,7 @@ pub(crate) unsafe fn submit(customer: &Customer, order: &Order<'_>, mut caller: 
 /// Sends a copy of the pairs in which each server's keys are together.
 ///
 /// # Safety
-/// As for [`submit`].
+/// The order's arrays and tokens stay valid for as long as [`submit`] requires.
 #[inline(never)]
 unsafe fn submit_permuted(
     customer: &Customer,
@@ -219,14 +220,14 @@ unsafe fn submit_permuted(
     // keeps them until the copies have been sent, which they are only after the gather.
     let (permuted, mut gather) =
         unsafe { Permuted::new(&memory.pool, order.pairs.unbound(), value_bytes, &permutation) }?;
-    let [ready, _] = Events([order.pairs.ready, None]).pending()?.0;
+    let [ready, _] = ReadyTokens([order.pairs.ready, None]).pending()?.0;
     let gather = if ready.is_none() {
         gather.run(memory)?;
         None
     } else {
         Some(gather)
     };
-    // SAFETY: as above.
+    // SAFETY: the request keeps the copy, as one of its inputs.
     let copy = unsafe { permuted.share(&permutation).unbound() };
     let slices =
         slice(&memory.pool, Share { ready, ..copy }, value_bytes, owners)?.expect("the copy is grouped");
@@ -236,7 +237,7 @@ unsafe fn submit_permuted(
         // A push is never joined, so its permutation can go with its values.
         (Slicing::InOrder, Hold::owning(&memory.pool, (inputs, permuted, permutation))?)
     };
-    // SAFETY: as above.
+    // SAFETY: the slices lie in the copy and the permutation, which the plan's inputs and slicing own.
     unsafe {
         send(
             customer,
@@ -248,7 +249,8 @@ unsafe fn submit_permuted(
 }
 
 /// # Safety
-/// As for [`submit`], and the plan's slices stay valid for as long as its inputs and its slicing do.
+/// The order's arrays and tokens stay valid for as long as [`submit`] requires, and the plan's slices for as long as its
+/// inputs and its slicing do.
 #[inline(always)]
 unsafe fn send(
     customer: &Customer,
@@ -258,12 +260,12 @@ unsafe fn send(
 ) -> Result<i32> {
     let (memory, job_view) = (&customer.router.memory, customer.router.ready()?);
     let Plan { slices, slicing, inputs, gather, is_view } = plan;
-    let events_of = |share: Share<'_>| Events([share.ready, order.room.and_then(|room| room.ready)]);
+    let tokens_of = |share: Share<'_>| ReadyTokens([share.ready, order.room.and_then(|room| room.ready)]);
     for &(rank, share) in slices {
         job_view.roster.owner_of(NodeId::new(Role::Server, rank))?;
         job_view.check_size(share.content().total() as u64)?;
-        // An event that cannot be used is an error now, before anything is sent.
-        events_of(share).pending()?;
+        // A token that cannot be used is an error now, before anything is sent.
+        tokens_of(share).pending()?;
     }
 
     let (push, pull, keys) = (order.operation.pushes(), order.operation.pulls(), order.pairs.keys);
@@ -281,14 +283,13 @@ unsafe fn send(
     let parts =
         slices.iter().map(|&(rank, share)| Part::new(NodeId::new(Role::Server, rank), share.content()));
     let parts = Few::collect(&memory.pool, slices.len(), parts)?;
-    let room_bytes = order.room.map_or(0, Room::len);
+    let output_bytes = order.room.map_or(0, OutputRegion::len);
     // Replies can go straight to the output only if they follow each other there.
     let room = order.room.filter(|_| matches!(slicing, Slicing::InOrder));
-    let shape =
-        Shape { value_type: order.value_type, room: room_bytes, wants_lens: order.lens_room.is_some() };
+    let shape = Shape { value_type: order.value_type, output_bytes, wants_lens: order.lens_room.is_some() };
     let task = DataTask { keys, slicing, shape, caller };
     let mut request = Request::new(memory, purpose, parts, room, order.has_callback, task)?;
-    let must_pass_gate = gather.is_some();
+    let must_be_deferred = gather.is_some();
     request.own_inputs(inputs);
     if let Some(mut gather) = gather {
         request.gather_later(memory, move |memory| gather.run(memory))?;
@@ -305,15 +306,15 @@ unsafe fn send(
             arrays: share.arrays(),
             types: order.value_type.tags(),
             bound_for: order.bound_for,
-            room: if slices.len() == 1 { room_bytes as u64 } else { 0 },
+            room: if slices.len() == 1 { output_bytes as u64 } else { 0 },
             ..Meta::default()
         };
-        let mut events = events_of(share);
-        if !must_pass_gate {
-            events = events.pending().unwrap_or(events);
+        let mut tokens = tokens_of(share);
+        if !must_be_deferred {
+            tokens = tokens.pending().unwrap_or(tokens);
         }
         // SAFETY: as the caller promises.
-        unsafe { issue.send(NodeId::new(Role::Server, rank), meta, share.content(), events, is_view) };
+        unsafe { issue.send(NodeId::new(Role::Server, rank), meta, share.content(), tokens, is_view) };
     }
     Ok(issue.timestamp)
 }

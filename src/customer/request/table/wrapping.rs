@@ -5,7 +5,7 @@ use std::sync::mpsc;
 use crate::{Batch, Operation, Options, Worker};
 
 #[allow(dead_code, reason = "the tests of the API use the rest")]
-#[path = "../../../tests/rust/api/job.rs"]
+#[path = "../../../../tests/rust/api/job.rs"]
 mod job;
 
 const BEFORE: i32 = 50;

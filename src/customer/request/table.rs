@@ -4,16 +4,16 @@
 mod wrapping;
 
 use super::failures::Failures;
-use super::request::Request;
+use super::in_flight::Request;
 use crate::base::error::Error;
 use crate::base::id::NodeId;
 use crate::memory::PoolBox;
 
-/// Room for half as many requests in flight.
+/// The table grows once half of its slots are busy.
 const FIRST_SLOTS: usize = 4096;
 
 #[derive(Default)]
-pub(super) enum State {
+pub(crate) enum SlotState {
     #[default]
     Free,
     Waiting(PoolBox<Request>),
@@ -24,24 +24,24 @@ pub(super) enum State {
 }
 
 #[derive(Default)]
-pub(super) struct Slot {
+pub(crate) struct Slot {
     timestamp: i32,
     pub responses: u32,
     /// Whether a thread sleeps until it is free.
     pub is_awaited: bool,
-    pub state: State,
+    pub state: SlotState,
 }
 
 impl Slot {
     fn is_busy(&self) -> bool {
-        !matches!(self.state, State::Free)
+        !matches!(self.state, SlotState::Free)
     }
 }
 
-/// A timestamp's slot is the low bits of its distance from the first. One whose slot is busy is skipped, so a request that is never answered
-/// blocks nothing.
+/// A timestamp's slot is the low bits of its distance from the first. One whose slot is busy is skipped, so a request
+/// that is never answered blocks nothing.
 #[derive(Default)]
-pub(super) struct Table {
+pub(crate) struct Table {
     /// The first round of timestamps adds them one by one, so an app that makes few requests touches little memory.
     slots: Vec<Slot>,
     /// How many slots there are after that round. A power of two, or 0.
@@ -106,7 +106,7 @@ impl Table {
         }
         request.timestamp = timestamp;
         *self.slot_for(timestamp) =
-            Slot { timestamp, responses: 0, is_awaited: false, state: State::Waiting(request) };
+            Slot { timestamp, responses: 0, is_awaited: false, state: SlotState::Waiting(request) };
         self.busy += 1;
         (timestamp, grows)
     }
@@ -127,27 +127,32 @@ impl Table {
 
     pub fn waiting(&mut self, timestamp: i32) -> Option<&mut Request> {
         match &mut self.slot(timestamp)?.state {
-            State::Waiting(request) => Some(request),
+            SlotState::Waiting(request) => Some(request),
             _ => None,
         }
+    }
+
+    /// A request on which the caller has a hold.
+    pub fn held(&mut self, timestamp: i32) -> &mut Request {
+        self.waiting(timestamp).expect("a request with holds is waiting")
     }
 
     pub fn all_waiting(&mut self) -> impl Iterator<Item = &mut Request> {
         let requests = self.slots.iter_mut().filter(|slot| slot.is_busy()).take(self.busy);
         requests.filter_map(|slot| {
-            if let State::Waiting(request) = &mut slot.state { Some(&mut **request) } else { None }
+            if let SlotState::Waiting(request) = &mut slot.state { Some(&mut **request) } else { None }
         })
     }
 
     /// Takes a request out if nothing more is to come for it and no link uses its memory.
-    pub fn take_if_ripe(&mut self, timestamp: i32) -> Option<PoolBox<Request>> {
+    pub fn take_if_done(&mut self, timestamp: i32) -> Option<PoolBox<Request>> {
         let request = self.waiting(timestamp).filter(|request| request.holds == 0)?;
         if request.missing > 0 && request.error.is_none() {
             return None;
         }
-        let finishing = State::Finishing { has_callback: request.has_callback };
+        let finishing = SlotState::Finishing { has_callback: request.has_callback };
         match std::mem::replace(&mut self.slot(timestamp)?.state, finishing) {
-            State::Waiting(request) => Some(request),
+            SlotState::Waiting(request) => Some(request),
             _ => unreachable!("it was waiting a moment ago"),
         }
     }
@@ -159,7 +164,7 @@ impl Table {
         }
         self.busy -= 1;
         let slot = self.slot(timestamp).expect("a request keeps its slot until it is retired");
-        slot.state = State::Free;
+        slot.state = SlotState::Free;
         slot.is_awaited
     }
 
@@ -177,21 +182,11 @@ mod tests {
     use super::*;
     use crate::customer::request::Purpose;
     use crate::memory::Few;
+    use crate::message::NodeMemory;
 
     fn insert(table: &mut Table) -> i32 {
-        table
-            .insert(
-                Request::new(
-                    &crate::message::NodeMemory::new(),
-                    Purpose::Other,
-                    Few::One(None),
-                    None,
-                    false,
-                    (),
-                )
-                .unwrap(),
-            )
-            .0
+        let request = Request::new(&NodeMemory::new(), Purpose::Other, Few::One(None), None, false, ());
+        table.insert(request.unwrap()).0
     }
 
     #[test]

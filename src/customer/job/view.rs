@@ -1,9 +1,8 @@
-//! A node's place in the job, and its ways to its peers and to its control thread.
+//! A node's place in the job, its backend, and its channel to the control thread.
 
 use std::sync::Arc;
 
 use super::losses::Losses;
-use super::router::Router;
 use crate::backend::{Backend, check_size};
 use crate::base::config::Role;
 use crate::base::error::Result;
@@ -29,12 +28,12 @@ pub(crate) enum Event {
 }
 
 /// What a node has once it knows its place in the job.
-pub(crate) struct JobView {
+pub(crate) struct JobView<S> {
     pub me: NodeId,
-    /// As it was then. Only the processes in its slots change.
+    /// The roster at the node's start. In later ones, only the processes in the slots differ.
     pub roster: Arc<Roster>,
     pub latest_roster: Mutex<Arc<Roster>>,
-    pub van: Arc<dyn Backend<Router>>,
+    pub van: Arc<dyn Backend<S>>,
     pub max_message_bytes: u64,
     pub send_queue_bytes: u64,
     pub unclaimed_bytes: u64,
@@ -43,7 +42,7 @@ pub(crate) struct JobView {
     pub notify: Box<dyn Fn(Event) + Send + Sync>,
 }
 
-impl JobView {
+impl<S> JobView<S> {
     pub fn latest(&self) -> Arc<Roster> {
         self.latest_roster.lock().clone()
     }
@@ -72,13 +71,19 @@ impl JobView {
     }
 
     #[inline]
-    pub(super) fn note_queued(&self, peer: NodeId, meta: &Meta, payload: &Payload<'_>) {
+    pub fn note_queued(&self, peer: NodeId, meta: &Meta, payload: &Payload<'_>) {
         let Some(trace) = &self.trace else { return };
         let content = payload.content();
         let first_key = content.host[KEYS].first_chunk().map(|&key| u64::from_ne_bytes(key));
         if self.check_size(content.total() as u64).is_ok() {
             trace.note(Step::Queued(Contents { bytes: content.total(), first_key }), peer, meta);
         }
+    }
+
+    /// Whether the node's unsent messages keep `PS_SEND_QUEUE_BYTES` alive. A bound of 0 is none.
+    #[inline]
+    pub fn has_full_queues(&self) -> bool {
+        self.send_queue_bytes > 0 && self.van.queued_bytes() >= self.send_queue_bytes
     }
 
     pub fn check_size(&self, bytes: u64) -> Result<()> {

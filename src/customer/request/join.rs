@@ -3,10 +3,10 @@
 #[cfg(test)]
 mod tests;
 
-use super::Part;
+use super::in_flight::Part;
+use super::owners::Key;
 use super::permutation::{Permutation, Rows};
 use super::replies::{Replies, Reply, Shape, Widths, bad_reply};
-use crate::api::Key;
 use crate::base::error::Result;
 use crate::memory::Extent;
 use crate::message::NodeMemory;
@@ -23,7 +23,7 @@ pub(crate) unsafe trait Output {
 }
 
 /// How a request's keys were dealt out to the servers.
-pub(super) enum Slicing {
+pub(crate) enum Slicing {
     /// The parts have the caller's keys, one after another.
     InOrder,
     Permuted(Permutation),
@@ -33,16 +33,16 @@ pub(super) enum Slicing {
 
 /// The answered parts of a pull.
 pub(crate) struct Join<'a> {
-    pub(super) memory: &'a NodeMemory,
-    pub(super) parts: &'a mut [Part],
-    /// The caller's.
-    pub(super) keys: &'a [Key],
-    pub(super) slicing: &'a Slicing,
-    pub(super) shape: Shape,
+    pub memory: &'a NodeMemory,
+    pub parts: &'a mut [Part],
+    /// The keys as the caller gave them.
+    pub keys: &'a [Key],
+    pub slicing: &'a Slicing,
+    pub shape: Shape,
 }
 
 impl Join<'_> {
-    /// Checks the replies, and copies what did not land in the output by itself. Returns the number of values.
+    /// Checks the replies, and copies what did not arrive straight in the output. Returns the number of values.
     pub fn write_to(self, output: &mut impl Output) -> Result<usize> {
         let Self { memory, parts, keys, slicing, shape } = self;
         if matches!(slicing, Slicing::Custom) {
@@ -74,9 +74,9 @@ impl Join<'_> {
         let (vals, value_bytes) = (output.vals(replies.bytes)?, shape.value_type.bytes);
         let values = replies.bytes / value_bytes;
         if vals.len() < replies.bytes {
-            let room = vals.len() / value_bytes;
+            let capacity = vals.len() / value_bytes;
             return Err(bad_reply(format_args!(
-                "the replies have {values} values, and the output has room for {room}"
+                "the replies have {values} values, and the output has room for {capacity}"
             )));
         }
         let vals = vals.part(0..replies.bytes);
@@ -124,9 +124,9 @@ fn match_keys(replies: Replies<'_>, asked: &[Key]) -> Option<Vec<usize>> {
 unsafe fn concatenate(memory: &NodeMemory, replies: Replies<'_>, vals: Extent) -> Result<()> {
     let mut offset = 0;
     for reply in replies.iter() {
-        if !reply.unplaced_vals.is_empty() {
+        if !reply.vals_to_copy.is_empty() {
             // SAFETY: as the caller promises.
-            unsafe { memory.write(vals.part(offset..offset + reply.bytes), reply.unplaced_vals) }?;
+            unsafe { memory.write(vals.part(offset..offset + reply.bytes), reply.vals_to_copy) }?;
         }
         offset += reply.bytes;
     }
@@ -134,7 +134,7 @@ unsafe fn concatenate(memory: &NodeMemory, replies: Replies<'_>, vals: Extent) -
 }
 
 /// # Safety
-/// `vals` may be written, and has the length of the replies' values. None of those has been placed.
+/// `vals` may be written, and has the length of the replies' values. None of those is in the output yet.
 unsafe fn scatter(
     memory: &NodeMemory,
     replies: Replies<'_>,
@@ -154,7 +154,7 @@ unsafe fn scatter(
         let mut rest = indices;
         for reply in replies.iter() {
             let its_own = rest.split_off(..reply.keys.len()).expect("the keys have been counted");
-            rows.scatter(its_own, reply.unplaced_vals, into);
+            rows.scatter(its_own, reply.vals_to_copy, into);
         }
     };
     match vals {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use bytemuck::cast_slice;
 
-use super::Part;
-use crate::api::Key;
+use super::in_flight::Part;
+use super::owners::Key;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::id::NodeId;
 use crate::memory::{Few, Pool};
@@ -19,10 +19,10 @@ pub(super) fn bad_reply(text: fmt::Arguments<'_>) -> Error {
 
 /// What the caller of a pull has given it.
 #[derive(Clone, Copy)]
-pub(super) struct Shape {
+pub(crate) struct Shape {
     pub value_type: ValueType,
     /// The bytes of the output for values. 0 if it is to grow.
-    pub room: usize,
+    pub output_bytes: usize,
     pub wants_lens: bool,
 }
 
@@ -37,7 +37,7 @@ pub(super) struct Reply<'a> {
     /// The bytes of its values.
     pub bytes: usize,
     /// Empty if they are in the output already.
-    pub unplaced_vals: &'a [u8],
+    pub vals_to_copy: &'a [u8],
 }
 
 /// How the values of the replies divide among their keys.
@@ -91,7 +91,7 @@ impl<'a> Reply<'a> {
                 keys: cast_slice(reply.section(KEYS)),
                 lens: cast_slice(reply.section(LENS)),
                 bytes: part.reply_bytes?,
-                unplaced_vals: reply.section(VALS),
+                vals_to_copy: reply.section(VALS),
             })
         });
         Few::collect(pool, parts.len(), replies)
@@ -144,7 +144,7 @@ impl<'a> Replies<'a> {
 
     /// Checks that the caller can tell which values belong to which key.
     pub fn widths(self) -> Result<Widths> {
-        let Shape { room, wants_lens, .. } = self.shape;
+        let Shape { output_bytes, wants_lens, .. } = self.shape;
         let without_lens = self.iter().find(|reply| reply.lens.len() != reply.keys.len());
         if wants_lens {
             if let Some(Reply { peer, keys, lens, .. }) = without_lens {
@@ -154,20 +154,20 @@ impl<'a> Replies<'a> {
                 )));
             }
             // In a longer output, values that are missing would show nowhere.
-            if room > self.bytes && self.key_count() > 1 {
+            if output_bytes > self.bytes && self.key_count() > 1 {
                 self.unit_of_lens()?;
             }
             return Ok(Widths::Stated);
         }
         let empty = self.iter().find(|reply| reply.bytes == 0 && !reply.keys.is_empty());
-        if let Some(Reply { peer, keys, .. }) = empty.filter(|_| room != self.bytes) {
+        if let Some(Reply { peer, keys, .. }) = empty.filter(|_| output_bytes != self.bytes) {
             let keys = keys.len();
             return Err(bad_reply(format_args!(
                 "{peer} sent no values for {keys} keys, and the pull has no lens"
             )));
         }
         // The servers mean their keys to differ, and the caller's output does not contradict them.
-        if without_lens.is_none() && (room == 0 || room == self.bytes) {
+        if without_lens.is_none() && (output_bytes == 0 || output_bytes == self.bytes) {
             return Ok(Widths::Stated);
         }
         self.equal_width().map(Widths::Equal)

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 /// The wait after the program has given a sign that it will set no handler for commands.
 const GRACE: Duration = Duration::from_millis(500);
 /// How often a waiting command looks for such a sign.
-pub(super) const TICK: Duration = Duration::from_millis(50);
+pub(crate) const TICK: Duration = Duration::from_millis(50);
 
 /// Counts a node's barriers, or its calls of `Finalize`.
 #[derive(Default)]
@@ -26,11 +26,11 @@ impl Calls {
         Call(self)
     }
 
-    pub(super) fn is_under_way(&self) -> bool {
+    pub fn is_under_way(&self) -> bool {
         self.under_way.load(Relaxed) > 0
     }
 
-    pub(super) fn ended(&self) -> u64 {
+    pub fn ended(&self) -> u64 {
         self.ended.load(Relaxed)
     }
 }
@@ -44,7 +44,7 @@ impl Drop for Call<'_> {
 
 /// What a node's program is doing.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Progress {
+pub(crate) struct Progress {
     pub barriers_passed: u64,
     /// `Finalize` counts as one.
     pub is_in_barrier: bool,
@@ -61,7 +61,7 @@ enum Sign {
 }
 
 #[derive(Default)]
-pub(super) struct Grace {
+pub(crate) struct Grace {
     /// The barriers that say nothing about this app.
     barriers_before: u64,
     has_data_handler: bool,

@@ -1,0 +1,244 @@
+//! An app object's life: its threads, its handlers, and the waits for its requests.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::thread::JoinHandle;
+
+use super::callback_thread::CallbackThread;
+use super::handler_thread::HandlerThread;
+use super::issue::Issue;
+use super::replier::Replier;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::id::{NodeId, Target};
+use crate::base::sync::{self, Mutex, ThreadId, wait_until};
+use crate::customer::dispatch::Handler;
+use crate::customer::dispatch::grace::Grace;
+use crate::customer::endpoint::Endpoint;
+use crate::customer::request::{Part, Purpose, Request, SlotState};
+use crate::customer::router::Router;
+use crate::memory::{Few, PoolBox};
+use crate::message::{Message, Payload, ReceiveBuffer};
+use crate::wire::frame::{Meta, Stream};
+
+/// Which messages a handler is for.
+#[derive(Clone, Copy)]
+pub(crate) enum Handles {
+    Data,
+    Commands,
+    /// Replies to commands, and on a bare customer all replies.
+    Replies,
+}
+
+/// An app object's claim on its endpoint.
+pub(crate) struct Customer {
+    pub router: Arc<Router>,
+    pub replier: Replier,
+    pub(in crate::customer) endpoint: Arc<Endpoint>,
+    /// Empty once the customer is closed.
+    threads: Mutex<Vec<JoinHandle<()>>>,
+}
+
+impl Customer {
+    pub fn new(router: &Arc<Router>, stream: Stream, is_bare: bool) -> Result<Self> {
+        router.birth.check()?;
+        let endpoint = router.endpoints.get_or_new(stream);
+        let handler_thread = HandlerThread { router: router.clone(), endpoint: endpoint.clone() };
+        let callback_thread = CallbackThread { router: router.clone(), endpoint: endpoint.clone() };
+        // Each new thread waits for its lock, and then ends unless it finds itself named.
+        let (mut requests, mut completions) =
+            (endpoint.requests.queue.lock(), endpoint.completions.queue.lock());
+        if requests.handlers.has_app {
+            let Stream { app, customer, .. } = stream;
+            return Err(Error::misuse(format_args!(
+                "an object with app id {app} and customer id {customer} exists already"
+            )));
+        }
+        let threads = vec![
+            sync::spawn("ps-handler", || handler_thread.run())?,
+            sync::spawn("ps-callback", || callback_thread.run())?,
+        ];
+        endpoint.requests.queue.start(&mut requests, ThreadId::of(&threads[0]));
+        endpoint.completions.queue.start(&mut completions, ThreadId::of(&threads[1]));
+        requests.handlers.has_app = true;
+        requests.handlers.grace = Grace::new(router.barriers.ended(), router.job_view().is_some());
+        endpoint.is_bare.store(is_bare, Relaxed);
+        drop((requests, completions));
+        let replier = Replier { router: router.clone(), endpoint: endpoint.clone() };
+        Ok(Self { router: router.clone(), replier, endpoint, threads: Mutex::new(threads) })
+    }
+
+    pub fn stream(&self) -> Stream {
+        self.endpoint.stream
+    }
+
+    /// Replaces a handler. A call of the old one that has begun runs to its end.
+    pub fn set_handler(&self, handles: Handles, handler: Handler) {
+        if self.router.birth.is_inherited() {
+            return;
+        }
+        let Endpoint { requests, completions, .. } = &*self.endpoint;
+        // Its deleter is the program's code, so it is dropped after the lock.
+        let _replaced = match handles {
+            Handles::Data => requests.set_data_handler(handler),
+            Handles::Commands => requests.set_command_handler(handler),
+            Handles::Replies => completions.queue.lock().handlers.replace(handler),
+        };
+    }
+
+    /// From now on, the handler finds in this buffer the values that the worker pushes with this first key.
+    pub fn receive_into(&self, worker: NodeId, key: u64, receive_buffer: Arc<ReceiveBuffer>) -> Result<()> {
+        self.router.birth.check()?;
+        self.endpoint.receive_buffers.add(&self.router.memory, worker, key, receive_buffer);
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn issue(&self, request: PoolBox<Request>) -> Result<Issue<'_>> {
+        Issue::new(&self.router, &self.endpoint, request)
+    }
+
+    /// Enters a request whose replies go to the response handler, one from each of the target's nodes.
+    pub fn issue_counted(&self, purpose: Purpose, target: Target) -> Result<(Issue<'_>, Vec<NodeId>)> {
+        let (memory, roster) = (&self.router.memory, &self.router.ready()?.roster);
+        let peers =
+            roster.ids(target)?.into_iter().map(|id| roster.owner_of(id)).collect::<Result<Vec<_>>>()?;
+        let parts = peers.iter().map(|&peer| Part::new(peer, Payload::EMPTY.content()));
+        let parts = Few::collect(&memory.pool, peers.len(), parts)?;
+        Ok((self.issue(Request::new(memory, purpose, parts, None, false, ())?)?, peers))
+    }
+
+    pub fn command(&self, meta: Meta, body: &[u8], target: Target) -> Result<i32> {
+        self.router.ready()?.check_size(body.len() as u64)?;
+        let (issue, peers) = self.issue_counted(Purpose::Command { head: meta.head }, target)?;
+        for peer in peers {
+            issue.send_command(peer, meta, body);
+        }
+        Ok(issue.timestamp)
+    }
+
+    /// Blocks until a request has finished, and its callback too.
+    pub fn wait(&self, timestamp: i32) -> Result<()> {
+        self.router.birth.check()?;
+        let endpoint = &*self.endpoint;
+        let mut table = endpoint.table.lock();
+        if !table.was_issued(timestamp) {
+            return Err(Error::misuse(format_args!("no request of this app has the timestamp {timestamp}")));
+        }
+        if let Some(slot) = table.busy_slot(timestamp) {
+            let (needs_callbacks, needs_handlers) = self.needs(&slot.state);
+            let seen = Cell::new(endpoint.retirements.load(Acquire));
+            drop(table);
+            if needs_callbacks && endpoint.completions.queue.is_current()
+                || needs_handlers && endpoint.requests.queue.is_current()
+            {
+                let (here, lacks) =
+                    if needs_handlers { ("handler", "handled") } else { ("callback", "completed") };
+                return Err(Error::misuse(format_args!(
+                    "a {here} cannot wait for timestamp {timestamp}, since that request is {lacks} by the same thread"
+                )));
+            }
+            self.router.spin(|| {
+                let retirements = endpoint.retirements.load(Acquire);
+                seen.replace(retirements) != retirements
+                    && endpoint.table.lock().busy_slot(timestamp).is_none()
+            });
+            table = endpoint.table.lock();
+        }
+        if table.busy_slot(timestamp).is_some() {
+            // The I/O thread may be woken next, and needs this lock.
+            drop(table);
+            table = self.router.job.while_expecting(|| endpoint.await_retirement(timestamp));
+        }
+        table.failure(timestamp).map_or(Ok(()), Err)
+    }
+
+    /// Whether a request needs this customer's callback thread, and its handler thread.
+    fn needs(&self, state: &SlotState) -> (bool, bool) {
+        let SlotState::Waiting(request) = state else {
+            return (matches!(state, SlotState::Finishing { has_callback: true }), false);
+        };
+        let me = self.router.job_view().map(|job_view| job_view.me);
+        let asks_itself = request.unanswered().any(|peer| Some(peer) == me);
+        (
+            request.needs_callback_thread(),
+            asks_itself && self.router.job.recipient(self.stream()) == self.stream(),
+        )
+    }
+
+    /// The replies counted so far. A finished request keeps its count until some thousands more are made.
+    pub fn responses(&self, timestamp: i32) -> Result<u32> {
+        self.router.birth.check()?;
+        Ok(self.endpoint.table.lock().slot(timestamp).map_or(0, |slot| slot.responses))
+    }
+
+    /// Counts replies that will never come.
+    pub fn add_responses(&self, timestamp: i32, count: usize) -> Result<()> {
+        self.router.birth.check()?;
+        self.endpoint.count_handled(timestamp, count);
+        Ok(())
+    }
+
+    /// Hands this customer a message as if it had arrived.
+    pub fn accept(&self, message: Message) -> Result<()> {
+        self.router.birth.check()?;
+        if message.meta.request {
+            self.router.take_request(&self.endpoint, message, true);
+        } else {
+            self.endpoint.take_reply(message);
+        }
+        Ok(())
+    }
+
+    /// Abandons the unfinished requests, and returns once no link uses their memory and no handler or
+    /// callback runs, other than the caller. Requests that are still queued wait for the next such app.
+    pub fn close(&self) {
+        if self.router.birth.is_inherited() {
+            return;
+        }
+        let (endpoint, threads) = (&self.endpoint, std::mem::take(&mut *self.threads.lock()));
+        let Ok([handler_thread, callback_thread]) = <[_; 2]>::try_from(threads) else { return };
+        let abandon = || {
+            endpoint.fail(|_| {
+                Some(Error::new(ErrorKind::Abandoned, "the app was destroyed before the answer came"))
+            })
+        };
+
+        let handlers = self.router.stop_handlers(endpoint);
+        // A handler may be waiting for a request, and may make another before it returns.
+        wait_until(None, || {
+            abandon();
+            endpoint.requests.queue.is_current() || endpoint.requests.queue.lock().running.is_none()
+        });
+        sync::join(handler_thread);
+        let is_callback = endpoint.completions.queue.is_current();
+        wait_until(None, || {
+            abandon();
+            let mut table = endpoint.table.lock();
+            if is_callback { table.all_waiting().next().is_none() } else { table.busy() == 0 }
+        });
+
+        let mut state = endpoint.completions.queue.lock();
+        endpoint.completions.queue.stop(&mut state);
+        let reply_handler = state.handlers.take();
+        endpoint.completions.queue.publish(state);
+        sync::join(callback_thread);
+        if let Some(van) = self.router.van() {
+            van.close_stream(endpoint.stream);
+        }
+        endpoint.requests.queue.lock().handlers.has_app = false;
+        endpoint.receive_buffers.clear(&self.router.memory);
+        drop((handlers, reply_handler));
+    }
+}
+
+impl Drop for Customer {
+    fn drop(&mut self) {
+        if self.router.birth.is_inherited() {
+            // The threads do not exist here, and the locks may be held for ever.
+            return std::mem::forget((self.router.clone(), std::mem::take(&mut self.threads)));
+        }
+        self.close();
+        self.router.endpoints.note_deletion();
+    }
+}

@@ -1,0 +1,124 @@
+//! Entering a request in its table, and sending its parts.
+
+use std::sync::Arc;
+
+use crate::backend::Urgency;
+use crate::base::error::Result;
+use crate::base::id::NodeId;
+use crate::customer::dispatch::ThreadKind;
+use crate::customer::endpoint::Endpoint;
+use crate::customer::request::{KeptMessage, Request};
+use crate::customer::router::{JobView, Router};
+use crate::gpu::ReadyTokens;
+use crate::memory::{Content, PoolBox};
+use crate::message::{Hold, Lent, Payload, SMALL_BYTES};
+use crate::wire::frame::Meta;
+
+/// Whether a message is quicker copied than lent, and can be at once.
+#[inline]
+pub(crate) fn is_copied(content: &Content<'_>, ready: ReadyTokens) -> bool {
+    content.total() <= SMALL_BYTES && content.gpu.is_none() && ready.is_empty()
+}
+
+/// A request that is being sent. It cannot finish until this is dropped.
+pub(crate) struct Issue<'a> {
+    router: &'a Router,
+    endpoint: &'a Arc<Endpoint>,
+    job_view: &'a JobView,
+    pub timestamp: i32,
+}
+
+impl<'a> Issue<'a> {
+    pub(super) fn new(
+        router: &'a Router,
+        endpoint: &'a Arc<Endpoint>,
+        mut request: PoolBox<Request>,
+    ) -> Result<Self> {
+        let job_view = router.ready()?;
+        let has_callback = request.has_callback;
+        request.holds = 1;
+        let mut table = endpoint.table.lock();
+        if let Err(error) = router.job.check_request(&request) {
+            drop(table);
+            return Err(error);
+        }
+        let (timestamp, grew) = table.insert(request);
+        drop(table);
+        router.memory.pool.count_growth(grew);
+        // For later callbacks than the first, their thread sees to it that the links are polled.
+        if has_callback && endpoint.completions.owe_callback() && endpoint.completions.begin_expecting() {
+            job_view.van.expect_more();
+        }
+        Ok(Self { router, endpoint, job_view, timestamp })
+    }
+
+    /// Sends one part. If that fails, so does the request. `is_view` says that the program keeps the values anyway.
+    ///
+    /// # Safety
+    /// The content and the tokens stay valid until the request's task is dropped.
+    pub unsafe fn send(
+        &self,
+        peer: NodeId,
+        meta: Meta,
+        content: Content<'_>,
+        ready: ReadyTokens,
+        is_view: bool,
+    ) {
+        let payload = if is_copied(&content, ready) {
+            Payload::Borrowed(content)
+        } else {
+            self.endpoint.table.lock().held(self.timestamp).holds += 1;
+            // SAFETY: the hold keeps the task from being dropped.
+            let mut lent =
+                unsafe { Lent::new(content, Hold::counted(self.endpoint.clone(), self.timestamp)) };
+            lent.is_view = is_view;
+            Payload::Lent(lent)
+        };
+        // SAFETY: as the caller promises.
+        if let Err(error) = unsafe { self.send_payload(peer, meta, payload, ready) } {
+            self.endpoint.table.lock().held(self.timestamp).error.get_or_insert(error);
+        }
+    }
+
+    /// Sends a copy of a command's body. If that fails, so does the request.
+    pub fn send_command(&self, peer: NodeId, meta: Meta, body: &[u8]) {
+        let payload = Payload::Borrowed([&[], &[], &[], body].into());
+        // SAFETY: nothing is lent.
+        if let Err(error) = unsafe { self.send_payload(peer, meta, payload, ReadyTokens::default()) } {
+            self.endpoint.table.lock().held(self.timestamp).error.get_or_insert(error);
+        }
+    }
+
+    /// # Safety
+    /// A lent payload stays valid until the request's task is dropped.
+    #[inline(always)]
+    unsafe fn send_payload(
+        &self,
+        peer: NodeId,
+        meta: Meta,
+        payload: Payload<'_>,
+        ready: ReadyTokens,
+    ) -> Result<()> {
+        let Self { router, endpoint, job_view, timestamp } = *self;
+        let mut meta = Meta { stream: endpoint.stream, timestamp, request: true, ..meta };
+        router.pace(job_view, endpoint, peer, &meta);
+        if job_view.roster.recovers {
+            // SAFETY: as the caller promises.
+            let kept = unsafe { KeptMessage::new(&router.memory, meta, &payload, ready) }?;
+            let Some(addressee) = endpoint.keep(peer, kept, || job_view.van.incarnation(peer)) else {
+                // The renewal that is under way sends it.
+                return Ok(());
+            };
+            meta.incarnation = addressee;
+        }
+        let is_callback = ThreadKind::current() == ThreadKind::Callback;
+        let urgency = if is_callback { Urgency::FromCallback } else { Urgency::Request };
+        router.send(job_view, peer, meta, (payload, ready), urgency)
+    }
+}
+
+impl Drop for Issue<'_> {
+    fn drop(&mut self) {
+        self.endpoint.end_hold(self.timestamp);
+    }
+}

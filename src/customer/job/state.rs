@@ -1,0 +1,151 @@
+//! Whether a node has started, whether it has ended, and which of its peers have left.
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use super::view::{Event, JobView};
+use crate::backend::Backend;
+use crate::base::config::Role;
+use crate::base::error::{Error, ErrorKind, Result, panic_text};
+use crate::base::id::NodeId;
+use crate::base::sync::Mutex;
+use crate::customer::request::Request;
+use crate::wire::control::Holder;
+use crate::wire::frame::Stream;
+
+pub(crate) struct JobState<S> {
+    view: OnceLock<JobView<S>>,
+    /// Why nothing more can be requested.
+    closed: OnceLock<Error>,
+    left: Mutex<BTreeSet<Holder>>,
+    /// Spares each request the lock of `left`.
+    has_any_left: AtomicBool,
+}
+
+impl<S> JobState<S> {
+    pub fn new() -> Self {
+        Self {
+            view: OnceLock::new(),
+            closed: OnceLock::new(),
+            left: Mutex::default(),
+            has_any_left: false.into(),
+        }
+    }
+
+    pub fn set_view(&self, view: JobView<S>) -> io::Result<&JobView<S>> {
+        self.view.set(view).map_err(|_| io::Error::other("the scheduler sent a second roster"))?;
+        Ok(self.view.wait())
+    }
+
+    #[inline]
+    pub fn view(&self) -> Option<&JobView<S>> {
+        self.view.get()
+    }
+
+    #[inline]
+    pub fn backend(&self) -> Option<&dyn Backend<S>> {
+        Some(&*self.view()?.van)
+    }
+
+    /// The job view, if the node can send.
+    #[inline]
+    pub fn ready(&self) -> Result<&JobView<S>> {
+        match self.closed() {
+            Some(error) if error.kind() == ErrorKind::Abandoned => {
+                Err(Error::misuse("the node has been finalized"))
+            }
+            Some(error) => Err(error.clone()),
+            None => self.view().ok_or_else(|| Error::misuse("the node has not been started")),
+        }
+    }
+
+    #[inline]
+    pub fn closed(&self) -> Option<&Error> {
+        self.closed.get()
+    }
+
+    /// Returns the first reason that was given.
+    pub fn close(&self, reason: Error) -> &Error {
+        self.closed.get_or_init(|| reason)
+    }
+
+    pub fn notify(&self, event: Event) {
+        if let Some(view) = self.view() {
+            (view.notify)(event);
+        }
+    }
+
+    /// Fails the job, for an error that no caller is there to take.
+    pub fn fail(&self, cause: impl Display) {
+        self.notify(Event::Fail(cause.to_string()));
+    }
+
+    /// Runs code whose panic fails the job, and does not reach the caller, whose arrays may still be in use.
+    #[inline]
+    pub fn run_guarded(&self, what: &str, code: impl FnOnce()) {
+        if let Err(panic) = catch_unwind(AssertUnwindSafe(code)) {
+            self.fail(format_args!("{what} panicked: {}", panic_text(&*panic)));
+        }
+    }
+
+    /// Has the I/O thread poll the links while the caller sleeps.
+    pub fn while_expecting<R>(&self, sleep: impl FnOnce() -> R) -> R {
+        let Some(backend) = self.backend() else { return sleep() };
+        backend.expect_more_now();
+        let result = sleep();
+        backend.expect_less();
+        result
+    }
+
+    /// The app that handles a stream's requests here. Only workers tell customers apart, and the scheduler has
+    /// one instance.
+    #[inline]
+    pub fn recipient(&self, stream: Stream) -> Stream {
+        match self.view().map(|view| view.me.role()) {
+            Some(Role::Worker) => stream,
+            Some(Role::Scheduler) => Stream { customer: stream.app, instance: 0, ..stream },
+            _ => Stream { customer: stream.app, ..stream },
+        }
+    }
+
+    /// A node as messages name it.
+    pub fn describe(&self, id: NodeId) -> String {
+        self.view().map(|view| view.describe(id)).unwrap_or_default()
+    }
+
+    pub fn note_left(&self, holder: Holder) {
+        self.left.lock().insert(holder);
+        self.has_any_left.store(true, SeqCst);
+    }
+
+    /// Whether the process of this rank has left, and no other has taken its place.
+    pub fn has_left(&self, id: NodeId) -> bool {
+        if !self.has_any_left.load(SeqCst) {
+            return false;
+        }
+        let Some(backend) = self.backend() else { return false };
+        self.left.lock().contains(&Holder { id, incarnation: backend.incarnation(id) })
+    }
+
+    /// The error of a request that needs a peer which has left.
+    pub fn peer_left(&self, request: &Request, peer: NodeId) -> Error {
+        let (purpose, name) = (request.purpose, self.describe(peer));
+        Error::new(ErrorKind::PeerLeft, format_args!("{purpose} needs {name}, which has left the job"))
+    }
+
+    /// Whether a request can be made. Ask under the table's lock, so that no later failure misses it.
+    #[inline]
+    pub fn check_request(&self, request: &Request) -> Result<()> {
+        self.ready()?;
+        if self.has_any_left.load(SeqCst)
+            && let Some(peer) = request.unanswered().find(|&peer| self.has_left(peer))
+        {
+            return Err(self.peer_left(request, peer));
+        }
+        Ok(())
+    }
+}

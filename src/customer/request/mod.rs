@@ -1,0 +1,15 @@
+//! One request: which server gets which of its keys, its slot while it is in flight, and the joining of its replies.
+
+mod failures;
+mod in_flight;
+pub(crate) mod join;
+mod kept;
+pub(crate) mod owners;
+pub(super) mod permutation;
+pub(super) mod replies;
+pub(crate) mod slice;
+mod table;
+
+pub(crate) use in_flight::{OutputRegion, Part, Purpose, Request, Task};
+pub(super) use kept::{KeptMessage, Resend};
+pub(super) use table::{SlotState, Table};
