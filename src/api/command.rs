@@ -4,12 +4,13 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use super::detached::DetachedApps;
-use super::{Node, handler_from};
+use super::node::Node;
 use crate::base::error::{Error, Result};
 use crate::base::id::{NodeId, Target};
+use crate::base::sync::Mutex;
 use crate::customer::{Customer, Handler, Handles, Replier};
 use crate::message::{Message, Payload};
-use crate::wire::frame::{BODY, Meta, Stream};
+use crate::wire::frame::{BODY, Stream};
 
 /// A command that has arrived, or a reply to one.
 pub struct Command {
@@ -83,10 +84,8 @@ pub struct SimpleApp {
 impl Drop for SimpleApp {
     fn drop(&mut self) {
         let only_serves = *self.has_request_handler.get_mut() && !*self.has_made_request.get_mut();
-        let router = &self.customer.router;
         if only_serves
-            && !router.birth.is_inherited()
-            && router.closed().is_none()
+            && self.customer.can_serve()
             && let Some(detached) = self.detached.upgrade()
         {
             detached.add(self.customer.clone());
@@ -103,10 +102,8 @@ impl SimpleApp {
     /// If the node has an object with these ids already.
     pub fn new(node: &Node, app: i32, customer: i32) -> Result<Self> {
         let stream = Stream { app, customer, instance: 0 };
-        node.router.birth.check()?;
-        node.detached.close(stream);
         Ok(Self {
-            customer: Arc::new(Customer::new(&node.router, stream, false)?),
+            customer: Arc::new(node.customer(stream, false)?),
             detached: Arc::downgrade(&node.detached),
             has_request_handler: false.into(),
             has_made_request: false.into(),
@@ -135,7 +132,7 @@ impl SimpleApp {
     ///
     /// If there is no such node, one of them has left, or the job has failed.
     pub fn request(&self, head: i32, body: &[u8], to: impl Into<Target>) -> Result<i32> {
-        self.requester().command(Meta { head, command: true, ..Meta::default() }, body, to.into())
+        self.requester().send_command(head, body, to.into())
     }
 
     /// Blocks until every reply to a request has come and been handled.
@@ -165,7 +162,13 @@ impl SimpleApp {
     }
 
     fn handler_for(&self, mut handle: impl FnMut(Command) + Send + 'static) -> Handler {
-        let replier = self.customer.replier.clone();
+        let replier = self.customer.replier().clone();
         handler_from(move |message| handle(Command { message, replier: replier.clone() }))
     }
+}
+
+/// Calls of one handler never overlap, so the lock is only there to prove it.
+pub(super) fn handler_from(handle: impl FnMut(Message) + Send + 'static) -> Handler {
+    let handle = Mutex::new(handle);
+    Arc::new(move |message| handle.lock()(message))
 }

@@ -5,14 +5,24 @@ pub(crate) mod ending;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use bytemuck::Pod;
+
 use self::ending::StartedNode;
+use super::detached::DetachedApps;
+use super::tensor::Tensor;
 use crate::base::config::{Config, Role};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::id::{Group, NodeId, Target};
 use crate::base::sync::Mutex;
-use crate::customer::{JobView, Router};
+use crate::base::sys::Birth;
+use crate::customer::{Customer, JobView, Router, is_copied, send_direct};
+use crate::diag::log::Log;
+use crate::gpu::ReadyTokens;
+use crate::memory::{Content, TensorMemory};
+use crate::message::{Hold, Lent, NodeMemory, Payload};
 use crate::postoffice;
 use crate::postoffice::{FailureHook, Haste, Membership};
+use crate::wire::frame::{Meta, Stream};
 use crate::wire::status::{GpuTraffic, LinkInfo, PendingRequest, Statistics};
 
 /// A node's place in its job.
@@ -43,7 +53,7 @@ pub struct Node {
     started: OnceLock<Arc<StartedNode>>,
     opening: Mutex<()>,
     on_failure: Arc<Mutex<Option<FailureHook>>>,
-    pub(super) detached: Arc<super::detached::DetachedApps>,
+    pub(super) detached: Arc<DetachedApps>,
 }
 
 impl Default for Node {
@@ -277,6 +287,99 @@ impl Node {
         let oldest =
             self.router.birth.check().map(|()| self.router.stalls().oldest_requests(limit, Instant::now()));
         oldest.unwrap_or_default()
+    }
+
+    /// A tensor of `len` zeros.
+    ///
+    /// # Errors
+    ///
+    /// If the node has not started, or there is no memory.
+    pub fn tensor<T: Pod>(&self, len: usize) -> Result<Tensor<T>> {
+        Tensor::new(len, |bytes| self.tensor_memory(bytes))
+    }
+}
+
+/// What the untyped layer needs of a node.
+#[allow(dead_code, reason = "the C ABI is yet to move here")]
+impl Node {
+    pub(crate) fn tensor_memory(&self, bytes: usize) -> Result<TensorMemory> {
+        self.router.birth.check()?;
+        let config = self.config().ok_or_else(|| Error::misuse("a tensor needs a node that has started"))?;
+        let shared_bytes = if config.allows_shm { config.shm_pool_bytes } else { 0 };
+        TensorMemory::new(&self.router.memory.pool, bytes, shared_bytes)
+    }
+
+    /// Makes an app object, in the place of a detached one with these ids. A bare one has a protocol of its own.
+    pub(crate) fn customer(&self, stream: Stream, is_bare: bool) -> Result<Customer> {
+        self.router.birth.check()?;
+        self.detached.close(stream);
+        Customer::new(&self.router, stream, is_bare)
+    }
+
+    /// Why nothing more can be requested.
+    pub(crate) fn closed(&self) -> Option<&Error> {
+        self.router.closed()
+    }
+
+    pub(crate) fn birth(&self) -> Birth {
+        self.router.birth
+    }
+
+    pub(crate) fn log(&self) -> &Log {
+        &self.router.log
+    }
+
+    #[inline]
+    pub(crate) fn memory(&self) -> &NodeMemory {
+        &self.router.memory
+    }
+
+    /// Whether the calling thread is in one of this node's handlers or callbacks.
+    pub(crate) fn is_calling(&self) -> bool {
+        !self.router.birth.is_inherited() && self.router.is_calling()
+    }
+
+    /// Lends what cannot be copied quickly, and takes the owner for it. Without an owner, and for small content, the
+    /// payload is copied when it is sent.
+    ///
+    /// # Safety
+    /// The content stays valid until the owner is dropped, or without one for `'a`.
+    #[inline]
+    pub(crate) unsafe fn lend<'a>(
+        &self,
+        content: Content<'a>,
+        ready: ReadyTokens,
+        owner: &mut Option<impl Send + 'static>,
+    ) -> Result<Payload<'a>> {
+        let Some(owner) = owner.take_if(|_| !is_copied(&content, ready)) else {
+            return Ok(Payload::Borrowed(content));
+        };
+        let hold = Hold::owning(&self.router.memory.pool, (owner, self.router.foreign_loans.clone()))?;
+        // SAFETY: as the caller promises.
+        Ok(Payload::Lent(unsafe { Lent::new(content, hold) }))
+    }
+
+    /// Sends any message as it is. It takes the owner if it lends the content.
+    ///
+    /// # Safety
+    /// The content and the tokens stay valid until the owner is dropped, or without one during the call.
+    pub(crate) unsafe fn send(
+        &self,
+        peer: NodeId,
+        meta: Meta,
+        content: Content<'_>,
+        ready: ReadyTokens,
+        owner: &mut Option<impl Send + 'static>,
+    ) -> Result<()> {
+        let ready = ready.pending()?;
+        // A forked child must not touch the pool, whose locks may be held for ever.
+        let payload = if self.router.birth.is_inherited() {
+            Payload::Borrowed(content)
+        } else {
+            // SAFETY: as the caller promises.
+            unsafe { self.lend(content, ready, owner) }?
+        };
+        send_direct(&self.router, peer, meta, payload, ready)
     }
 }
 

@@ -1,15 +1,17 @@
 //! The side that answers pushes and pulls.
 
+use std::borrow::Borrow;
 use std::marker::PhantomData;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
-use super::{Node, Operation, Options, Pairs, SimpleApp, handler_from};
+use super::command::{SimpleApp, handler_from};
+use super::gpu::{GpuArray, GpuBatch};
+use super::node::Node;
 use crate::base::error::Result;
 use crate::base::id::NodeId;
-use crate::customer::slice::Share;
-use crate::customer::{Handles, Replier};
-use crate::gpu::Events;
+use crate::customer::{Handles, Key, Operation, Options, Pairs, Replier, Share};
+use crate::gpu::ReadyTokens;
 use crate::memory::ALIGNMENT;
 use crate::message::{Lent, Message, Payload};
 use crate::wire::frame::value_type::ValueType;
@@ -19,7 +21,7 @@ use crate::wire::frame::{KEYS, LENS, Meta, VALS};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Origin {
     sender: NodeId,
-    pub(super) meta: Meta,
+    meta: Meta,
 }
 
 impl Origin {
@@ -28,7 +30,7 @@ impl Origin {
         self.sender
     }
 
-    /// What it asks for.
+    /// What the worker asks for.
     pub fn operation(&self) -> Operation {
         match (self.meta.push, self.meta.pull) {
             (true, true) => Operation::PushPull,
@@ -37,19 +39,19 @@ impl Origin {
         }
     }
 
-    /// The options that it gave.
+    /// The options that the worker gave.
     pub fn options(&self) -> Options {
         Options { cmd: self.meta.head, priority: self.meta.priority }
     }
 
-    pub(super) fn reply_with<T: Pod>(&self, pairs: Share<'_>) -> Meta {
+    fn reply_with<T: Pod>(&self, pairs: Share<'_>) -> Meta {
         Meta { arrays: pairs.arrays(), types: ValueType::of::<T>().tags(), ..self.meta.reply() }
     }
 }
 
 /// A request with its arrays, which stay valid for as long as it is kept, even beyond the node.
 pub struct Received<T> {
-    pub(super) message: Message,
+    message: Message,
     values: PhantomData<fn(T) -> T>,
 }
 
@@ -69,11 +71,16 @@ impl<T: Pod> Received<T> {
     pub fn vals_mut(&mut self) -> &mut [T] {
         cast_slice_mut(self.message.section_mut(VALS))
     }
+
+    /// The values, if they have gone to a buffer of [`Server::receive_into_gpu`]. [`pairs`](Self::pairs) then has none.
+    pub fn gpu_vals(&self) -> Option<GpuArray<T>> {
+        GpuArray::received_in(&self.message)
+    }
 }
 
 /// Answers requests. It waits only for room in a queue past `PS_SEND_QUEUE_BYTES`, and never runs a handler.
 pub struct Responder<T> {
-    pub(super) replier: Replier,
+    replier: Replier,
     values: PhantomData<fn(T) -> T>,
 }
 
@@ -95,7 +102,7 @@ impl<T: Pod> Responder<T> {
             to.sender,
             to.reply_with::<T>(pairs),
             Payload::Borrowed(pairs.content()),
-            Events::default(),
+            ReadyTokens::default(),
         )
     }
 
@@ -103,7 +110,7 @@ impl<T: Pod> Responder<T> {
     ///
     /// # Errors
     ///
-    /// As for [`respond`](Self::respond).
+    /// If the reply is over `PS_MAX_MESSAGE_BYTES`.
     pub fn respond_with<O: Send + 'static>(
         &self,
         to: &Origin,
@@ -116,7 +123,24 @@ impl<T: Pod> Responder<T> {
             meta = to.reply_with::<T>(pairs);
             pairs.content()
         })?;
-        self.replier.respond(to.sender, meta, Payload::Lent(lent), Events::default())
+        self.replier.respond(to.sender, meta, Payload::Lent(lent), ReadyTokens::default())
+    }
+
+    /// Answers from a GPU. `batch`, such as an `Arc` of one, is kept until its values have been sent.
+    ///
+    /// # Errors
+    ///
+    /// If the reply is over `PS_MAX_MESSAGE_BYTES`.
+    pub fn respond_gpu(&self, to: &Origin, batch: impl Borrow<GpuBatch<T>> + Send + 'static) -> Result<()> {
+        let (memory, mut meta, mut ready) = (self.replier.memory()?, to.meta, None);
+        batch.borrow().vals.prepare(memory);
+        let lent = Lent::owning(&memory.pool, batch, |batch| {
+            let share = batch.borrow().share();
+            meta = to.reply_with::<T>(share);
+            ready = share.ready;
+            share.content()
+        })?;
+        self.replier.respond(to.sender, meta, Payload::Lent(lent), ReadyTokens::of(ready))
     }
 
     /// Answers with an error. That request fails with [`ErrorKind::Rejected`](crate::ErrorKind::Rejected) and
@@ -147,7 +171,7 @@ impl<T: Pod> Server<T> {
     pub fn new(node: &Node, app: i32) -> Result<Self> {
         const { assert!(size_of::<T>() > 0 && align_of::<T>() <= ALIGNMENT) };
         let app = SimpleApp::new(node, app, app)?;
-        app.customer.replier.expect_values(ValueType::of::<T>())?;
+        app.customer.replier().expect_values(ValueType::of::<T>())?;
         Ok(Self { app, values: PhantomData })
     }
 
@@ -164,7 +188,19 @@ impl<T: Pod> Server<T> {
 
     /// For answering outside the handler.
     pub fn responder(&self) -> Responder<T> {
-        Responder { replier: self.app.customer.replier.clone(), values: PhantomData }
+        Responder { replier: self.app.customer.replier().clone(), values: PhantomData }
+    }
+
+    /// From now on, the values that this worker pushes with this first key go to the start of `buffer`, where
+    /// [`Received::gpu_vals`] finds them. They stay until the handler has returned and the next such push arrives. A
+    /// longer push is rejected.
+    ///
+    /// # Errors
+    ///
+    /// If the buffer has an event.
+    pub fn receive_into_gpu(&self, worker: NodeId, key: Key, buffer: GpuArray<T>) -> Result<()> {
+        let customer = &self.app.customer;
+        customer.receive_into(worker, key, buffer.into_receive_buffer(customer.replier().memory()?)?)
     }
 
     /// Sets what is called for each request, one at a time, on the server's own thread. Each must be answered

@@ -18,8 +18,14 @@ mod receive_buffers;
 mod request;
 mod router;
 
-pub(crate) use app::{Customer, Handles, Replier, is_copied, owning, submit};
+pub(crate) use app::{Caller, Customer, Handles, Replier, Submission, is_copied, send_direct, submit};
+pub use app::{Operation, Options};
 pub(crate) use dispatch::Handler;
 pub(crate) use job::{Event, Losses};
-pub(crate) use request::{OutputRegion as Room, Purpose, join, owners, slice};
+pub(crate) use old_names::submit_module as submit;
+pub(crate) use request::join::{Join, Output};
+pub use request::owners::{Key, key_range};
+pub use request::slice::Pairs;
+pub(crate) use request::slice::Share;
+pub(crate) use request::{OutputRegion, OutputRegion as Room, Purpose, join, slice};
 pub(crate) use router::{JobView, Router, Waits};

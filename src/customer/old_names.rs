@@ -25,8 +25,64 @@ impl Router {
         is_read_in_place: impl FnOnce() -> bool,
     ) -> Result<(Payload<'a>, ReadyTokens)> {
         match self.endpoints.get(self.job.recipient(stream)) {
-            Some(endpoint) => endpoint.receive_buffers.protect(&self.memory, reply, is_read_in_place),
+            Some(endpoint) => {
+                let mut ready = reply.1;
+                Ok((
+                    endpoint.receive_buffers.protect(&self.memory, reply.0, &mut ready, is_read_in_place)?,
+                    ready,
+                ))
+            }
             None => Ok(reply),
         }
+    }
+}
+
+pub(crate) mod submit_module {
+    pub(crate) use crate::customer::Caller;
+    use crate::customer::{Customer, Operation, Options, OutputRegion, Share, Submission};
+
+    pub(crate) struct Order<'a> {
+        pub operation: Operation,
+        pub options: Options,
+        pub pairs: Share<'a>,
+        pub value_type: crate::wire::frame::value_type::ValueType,
+        pub bound_for: (u8, i8),
+        pub slices: Option<&'a [(u32, Share<'a>)]>,
+        pub room: Option<OutputRegion>,
+        pub lens_room: Option<usize>,
+        pub has_callback: bool,
+    }
+
+    /// # Safety
+    /// The arrays stay valid until the request has finished.
+    pub(crate) unsafe fn submit(
+        customer: &Customer,
+        order: &Order<'_>,
+        caller: impl Caller,
+    ) -> crate::Result<i32> {
+        let Order {
+            operation,
+            options,
+            pairs,
+            value_type,
+            bound_for,
+            slices,
+            room: output,
+            lens_room: lens_capacity,
+            has_callback,
+        } = *order;
+        let submission = Submission {
+            operation,
+            options,
+            pairs,
+            value_type,
+            bound_for,
+            slices,
+            output,
+            lens_capacity,
+            has_callback,
+        };
+        // SAFETY: as the caller promises.
+        unsafe { crate::customer::app::submit(customer, &submission, caller) }
     }
 }

@@ -134,19 +134,20 @@ impl ReceiveBuffers {
     /// Keeps later pushes from overwriting a reply, whatever is registered while it is being sent.
     ///
     /// Pushes are held back from its addresses. Where they are likely to come, the reply is copied instead, unless it is
-    /// read in place or from a GPU.
+    /// read in place or from a GPU. The copy waits for `ready`, and clears it.
     pub fn protect<'a>(
         &self,
         memory: &NodeMemory,
-        (reply, ready): (Payload<'a>, ReadyTokens),
+        reply: Payload<'a>,
+        ready: &mut ReadyTokens,
         is_read_in_place: impl FnOnce() -> bool,
-    ) -> Result<(Payload<'a>, ReadyTokens)> {
-        let Payload::Lent(lent) = reply else { return Ok((reply, ready)) };
+    ) -> Result<Payload<'a>> {
+        let Payload::Lent(lent) = reply else { return Ok(reply) };
         let (vals, mut buffer) = (lent.content().section(VALS).addresses(), None);
         if self.has_any.load(Acquire) && self.registered.lock().history.last_overlapping(&vals).is_some() {
             if lent.content().gpu.is_none() && !is_read_in_place() {
-                ready.wait()?;
-                return Ok((Payload::Lent(Lent::copy_of(memory, lent.content())?), ReadyTokens::default()));
+                std::mem::take(ready).wait()?;
+                return Ok(Payload::Lent(Lent::copy_of(memory, lent.content())?));
             }
             let handled = self
                 .usage
@@ -154,7 +155,7 @@ impl ReceiveBuffers {
                 .filter(|receive_buffer| overlap(&receive_buffer.addresses(), &vals));
             buffer = handled.or_else(|| self.registered.lock().touching(&vals).cloned());
         }
-        Ok((Payload::Lent(lent.with(&memory.pool, self.usage.lend(vals, buffer))?), ready))
+        Ok(Payload::Lent(lent.with(&memory.pool, self.usage.lend(vals, buffer))?))
     }
 }
 

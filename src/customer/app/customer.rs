@@ -17,7 +17,8 @@ use crate::customer::dispatch::grace::Grace;
 use crate::customer::endpoint::Endpoint;
 use crate::customer::request::{Part, Purpose, Request, SlotState};
 use crate::customer::router::Router;
-use crate::memory::{Few, PoolBox};
+use crate::gpu::ReadyTokens;
+use crate::memory::{Content, Few, PoolBox};
 use crate::message::{Message, Payload, ReceiveBuffer};
 use crate::wire::frame::{Meta, Stream};
 
@@ -72,6 +73,16 @@ impl Customer {
         self.endpoint.stream
     }
 
+    #[inline]
+    pub fn replier(&self) -> &Replier {
+        &self.replier
+    }
+
+    /// Whether its node has not ended, and this is no forked child.
+    pub fn can_serve(&self) -> bool {
+        !self.router.birth.is_inherited() && self.router.closed().is_none()
+    }
+
     /// Replaces a handler. A call of the old one that has begun runs to its end.
     pub fn set_handler(&self, handles: Handles, handler: Handler) {
         if self.router.birth.is_inherited() {
@@ -106,6 +117,16 @@ impl Customer {
         let parts = peers.iter().map(|&peer| Part::new(peer, Payload::EMPTY.content()));
         let parts = Few::collect(&memory.pool, peers.len(), parts)?;
         Ok((self.issue(Request::new(memory, purpose, parts, None, false, ())?)?, peers))
+    }
+
+    /// Makes a timestamp for a request that the program sends itself.
+    #[allow(dead_code, reason = "the C ABI is yet to move here")]
+    pub fn new_request(&self, target: Target) -> Result<i32> {
+        Ok(self.issue_counted(Purpose::Other, target)?.0.timestamp)
+    }
+
+    pub fn send_command(&self, head: i32, body: &[u8], target: Target) -> Result<i32> {
+        self.command(Meta { head, command: true, ..Meta::default() }, body, target)
     }
 
     pub fn command(&self, meta: Meta, body: &[u8], target: Target) -> Result<i32> {
@@ -177,6 +198,23 @@ impl Customer {
         self.router.birth.check()?;
         self.endpoint.count_handled(timestamp, count);
         Ok(())
+    }
+
+    /// Hands this customer a copy of a message, as if it had arrived.
+    #[allow(dead_code, reason = "the C ABI is yet to move here")]
+    pub fn accept_copy(
+        &self,
+        mut sender: NodeId,
+        meta: Meta,
+        content: Content<'_>,
+        ready: ReadyTokens,
+    ) -> Result<()> {
+        self.router.birth.check()?;
+        if let Some(job_view) = self.router.job_view() {
+            sender = job_view.roster.owner_of(sender)?;
+        }
+        ready.wait()?;
+        self.accept(Message::copy_of(&self.router.memory, sender, meta, content)?)
     }
 
     /// Hands this customer a message as if it had arrived.

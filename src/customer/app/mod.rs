@@ -4,12 +4,15 @@
 
 mod callback_thread;
 mod customer;
+mod direct;
 mod handler_thread;
 mod issue;
-pub(crate) mod owning;
 mod replier;
-pub(crate) mod submit;
+mod submit;
 
 pub(crate) use customer::{Customer, Handles};
+pub(crate) use direct::send_direct;
 pub(crate) use issue::is_copied;
 pub(crate) use replier::Replier;
+pub(crate) use submit::{Caller, Submission, submit};
+pub use submit::{Operation, Options};

@@ -43,9 +43,11 @@ impl Replier {
         };
         let to = job_view.roster.owner_of(to)?;
         router.pace(job_view, endpoint, to, &meta);
-        let reply = (payload, ready.pending()?);
-        let reply = endpoint.receive_buffers.protect(&router.memory, reply, || job_view.van.is_rdma(to))?;
-        router.send(job_view, to, meta, reply, urgency)
+        let mut ready = ready.pending()?;
+        let reads_in_place = || job_view.van.is_rdma(to);
+        let payload =
+            endpoint.receive_buffers.protect(&router.memory, payload, &mut ready, reads_in_place)?;
+        router.send(job_view, to, meta, (payload, ready), urgency)
     }
 
     /// Answers a request with an error. A reason that is too long for a small message is cut.

@@ -1,5 +1,7 @@
 //! Sending one push or pull.
 
+use bytemuck::Pod;
+
 use super::customer::Customer;
 use crate::base::config::Role;
 use crate::base::error::{Error, Result};
@@ -59,7 +61,8 @@ impl Options {
     }
 }
 
-pub(crate) struct Order<'a> {
+/// A push or pull, as its caller states it.
+pub(crate) struct Submission<'a> {
     pub operation: Operation,
     pub options: Options,
     /// A pull has keys only.
@@ -70,19 +73,27 @@ pub(crate) struct Order<'a> {
     /// What a program's own slicer has made of the pairs.
     pub slices: Option<&'a [Slice<'a>]>,
     /// The output as it is now, if it is not empty.
-    pub room: Option<OutputRegion>,
+    pub output: Option<OutputRegion>,
     /// The size of the output for lengths, if there is one. 0 if it is to grow.
-    pub lens_room: Option<usize>,
+    pub lens_capacity: Option<usize>,
     pub has_callback: bool,
 }
 
-impl Order<'_> {
-    /// Gives a pull the output of a Rust caller, who wants no lengths if it has room for none.
-    pub(crate) fn with_output(self, room: OutputRegion, lens_room: usize) -> Self {
-        if !self.operation.pulls() {
-            return self;
+impl<'a> Submission<'a> {
+    /// One for values of type `T`, without an output or a callback.
+    #[inline]
+    pub fn of<T: Pod>(operation: Operation, options: Options, pairs: Share<'a>) -> Self {
+        Self {
+            operation,
+            options,
+            pairs: if operation.pushes() { pairs } else { Share::of_keys(pairs.keys) },
+            value_type: ValueType::of::<T>(),
+            bound_for: (0, 0),
+            slices: None,
+            output: None,
+            lens_capacity: None,
+            has_callback: false,
         }
-        Self { room: Some(room), lens_room: Some(lens_room).filter(|&count| count > 0), ..self }
     }
 
     fn check(&self, role: Role) -> Result<()> {
@@ -100,9 +111,9 @@ impl Order<'_> {
                 "the slicer has given none of a pull's {keys} keys to a server"
             )));
         }
-        match self.lens_room {
-            Some(room @ 1..) if room != keys => {
-                Err(Error::misuse(format_args!("the output for lens has {room} elements for {keys} keys")))
+        match self.lens_capacity {
+            Some(count @ 1..) if count != keys => {
+                Err(Error::misuse(format_args!("the output for lens has {count} elements for {keys} keys")))
             }
             _ => Ok(()),
         }
@@ -116,10 +127,10 @@ pub(crate) trait Caller: Send + 'static {
         Ok(())
     }
 
-    /// Called once, if the order has a callback.
+    /// Called once, if the submission has a callback.
     fn call_back(&mut self, _result: Result<()>) {}
 
-    /// What keeps the order's arrays valid, if it may be dropped once they have been delivered. A pull reads its keys
+    /// What keeps the submission's arrays valid, if it may be dropped once they have been delivered. A pull reads its keys
     /// again after that.
     fn take_inputs(&mut self) -> Option<Hold> {
         None
@@ -169,11 +180,15 @@ struct Plan<'a> {
 /// Sends a request, and returns its timestamp. On an error nothing is sent, and no callback runs.
 ///
 /// # Safety
-/// The order's arrays and tokens stay valid until the caller is dropped or, if that is earlier, the request has finished.
+/// The submission's arrays and tokens stay valid until the caller is dropped or, if that is earlier, the request has finished.
 /// Except for the keys of a pull and the output, they need not outlast the caller's inputs.
-pub(crate) unsafe fn submit(customer: &Customer, order: &Order<'_>, mut caller: impl Caller) -> Result<i32> {
+pub(crate) unsafe fn submit(
+    customer: &Customer,
+    submission: &Submission<'_>,
+    mut caller: impl Caller,
+) -> Result<i32> {
     let (memory, job_view) = (&customer.router.memory, customer.router.ready()?);
-    order.check(job_view.me.role())?;
+    submission.check(job_view.me.role())?;
     let plan = Plan {
         slices: &[],
         slicing: Slicing::InOrder,
@@ -182,45 +197,45 @@ pub(crate) unsafe fn submit(customer: &Customer, order: &Order<'_>, mut caller: 
         is_view: caller.sends_view(),
     };
     let by_range;
-    let plan = match order.slices {
+    let plan = match submission.slices {
         Some(slices) => Plan { slices, slicing: Slicing::Custom, ..plan },
-        None if order.pairs.keys.is_empty() => plan,
+        None if submission.pairs.keys.is_empty() => plan,
         None => {
-            check(order.pairs, order.value_type.bytes)?;
+            check(submission.pairs, submission.value_type.bytes)?;
             let Some(owners) = Owners::new(job_view.roster.servers.len() as u32) else {
                 return Err(Error::misuse("the job has no server to push to or pull from"));
             };
-            by_range = slice(&memory.pool, order.pairs, order.value_type.bytes, owners)?;
+            by_range = slice(&memory.pool, submission.pairs, submission.value_type.bytes, owners)?;
             let Some(slices) = &by_range else {
                 // SAFETY: as the caller promises.
-                return unsafe { submit_permuted(customer, order, owners, plan.inputs, caller) };
+                return unsafe { submit_permuted(customer, submission, owners, plan.inputs, caller) };
             };
             Plan { slices, ..plan }
         }
     };
     // SAFETY: as the caller promises.
-    unsafe { send(customer, order, plan, caller) }
+    unsafe { send(customer, submission, plan, caller) }
 }
 
 /// Sends a copy of the pairs in which each server's keys are together.
 ///
 /// # Safety
-/// The order's arrays and tokens stay valid for as long as [`submit`] requires.
+/// The submission's arrays and tokens stay valid for as long as [`submit`] requires.
 #[inline(never)]
 unsafe fn submit_permuted(
     customer: &Customer,
-    order: &Order<'_>,
+    submission: &Submission<'_>,
     owners: Owners,
     inputs: Option<Hold>,
     caller: impl Caller,
 ) -> Result<i32> {
-    let (memory, value_bytes) = (&customer.router.memory, order.value_type.bytes);
-    let permutation = Permutation::new(&memory.pool, order.pairs.keys, owners)?;
-    // SAFETY: the request gets the owners of the order's arrays and of the copies, whose bytes do not move with them. It
+    let (memory, value_bytes) = (&customer.router.memory, submission.value_type.bytes);
+    let permutation = Permutation::new(&memory.pool, submission.pairs.keys, owners)?;
+    // SAFETY: the request gets the owners of the submission's arrays and of the copies, whose bytes do not move with them. It
     // keeps them until the copies have been sent, which they are only after the gather.
     let (permuted, mut gather) =
-        unsafe { Permuted::new(&memory.pool, order.pairs.unbound(), value_bytes, &permutation) }?;
-    let [ready, _] = ReadyTokens([order.pairs.ready, None]).pending()?.0;
+        unsafe { Permuted::new(&memory.pool, submission.pairs.unbound(), value_bytes, &permutation) }?;
+    let [ready, _] = ReadyTokens::of(submission.pairs.ready).pending()?.0;
     let gather = if ready.is_none() {
         gather.run(memory)?;
         None
@@ -231,7 +246,7 @@ unsafe fn submit_permuted(
     let copy = unsafe { permuted.share(&permutation).unbound() };
     let slices =
         slice(&memory.pool, Share { ready, ..copy }, value_bytes, owners)?.expect("the copy is grouped");
-    let (slicing, inputs) = if order.operation.pulls() {
+    let (slicing, inputs) = if submission.operation.pulls() {
         (Slicing::Permuted(permutation), Hold::owning(&memory.pool, (inputs, permuted))?)
     } else {
         // A push is never joined, so its permutation can go with its values.
@@ -241,7 +256,7 @@ unsafe fn submit_permuted(
     unsafe {
         send(
             customer,
-            order,
+            submission,
             Plan { slices: &slices, slicing, inputs: Some(inputs), gather, is_view: false },
             caller,
         )
@@ -249,18 +264,19 @@ unsafe fn submit_permuted(
 }
 
 /// # Safety
-/// The order's arrays and tokens stay valid for as long as [`submit`] requires, and the plan's slices for as long as its
+/// The submission's arrays and tokens stay valid for as long as [`submit`] requires, and the plan's slices for as long as its
 /// inputs and its slicing do.
 #[inline(always)]
 unsafe fn send(
     customer: &Customer,
-    order: &Order<'_>,
+    submission: &Submission<'_>,
     plan: Plan<'_>,
     mut caller: impl Caller,
 ) -> Result<i32> {
     let (memory, job_view) = (&customer.router.memory, customer.router.ready()?);
     let Plan { slices, slicing, inputs, gather, is_view } = plan;
-    let tokens_of = |share: Share<'_>| ReadyTokens([share.ready, order.room.and_then(|room| room.ready)]);
+    let tokens_of =
+        |share: Share<'_>| ReadyTokens([share.ready, submission.output.and_then(|output| output.ready)]);
     for &(rank, share) in slices {
         job_view.roster.owner_of(NodeId::new(Role::Server, rank))?;
         job_view.check_size(share.content().total() as u64)?;
@@ -268,13 +284,14 @@ unsafe fn send(
         tokens_of(share).pending()?;
     }
 
-    let (push, pull, keys) = (order.operation.pushes(), order.operation.pulls(), order.pairs.keys);
+    let (push, pull, keys) =
+        (submission.operation.pushes(), submission.operation.pulls(), submission.pairs.keys);
     let purpose = Purpose::Data { push, pull, first_key: keys.first().copied(), keys: keys.len() };
     if slices.is_empty() {
         // As in ps-lite, a request that reaches no server completes in the caller.
         let timestamp =
             customer.issue(Request::new(memory, purpose, Few::One(None), None, false, ())?)?.timestamp;
-        if order.has_callback {
+        if submission.has_callback {
             caller.call_back(Ok(()));
         }
         return Ok(timestamp);
@@ -283,12 +300,16 @@ unsafe fn send(
     let parts =
         slices.iter().map(|&(rank, share)| Part::new(NodeId::new(Role::Server, rank), share.content()));
     let parts = Few::collect(&memory.pool, slices.len(), parts)?;
-    let output_bytes = order.room.map_or(0, OutputRegion::len);
+    let output_bytes = submission.output.map_or(0, OutputRegion::len);
     // Replies can go straight to the output only if they follow each other there.
-    let room = order.room.filter(|_| matches!(slicing, Slicing::InOrder));
-    let shape = Shape { value_type: order.value_type, output_bytes, wants_lens: order.lens_room.is_some() };
+    let output = submission.output.filter(|_| matches!(slicing, Slicing::InOrder));
+    let shape = Shape {
+        value_type: submission.value_type,
+        output_bytes,
+        wants_lens: submission.lens_capacity.is_some(),
+    };
     let task = DataTask { keys, slicing, shape, caller };
-    let mut request = Request::new(memory, purpose, parts, room, order.has_callback, task)?;
+    let mut request = Request::new(memory, purpose, parts, output, submission.has_callback, task)?;
     let must_be_deferred = gather.is_some();
     request.own_inputs(inputs);
     if let Some(mut gather) = gather {
@@ -296,7 +317,7 @@ unsafe fn send(
     }
 
     let issue = customer.issue(request)?;
-    let Options { cmd: head, priority } = order.options;
+    let Options { cmd: head, priority } = submission.options;
     for &(rank, share) in slices {
         let meta = Meta {
             head,
@@ -304,8 +325,8 @@ unsafe fn send(
             push,
             pull,
             arrays: share.arrays(),
-            types: order.value_type.tags(),
-            bound_for: order.bound_for,
+            types: submission.value_type.tags(),
+            bound_for: submission.bound_for,
             room: if slices.len() == 1 { output_bytes as u64 } else { 0 },
             ..Meta::default()
         };

@@ -69,8 +69,8 @@ impl Server {
         // SAFETY: the block outlives every message of a test.
         let lent =
             Lent::owning(&self.memory.pool, (), |()| [&[][..], unsafe { vals.as_ref() }, &[], &[]].into());
-        let reply = (Payload::Lent(lent.unwrap()), ReadyTokens::default());
-        match self.receive_buffers.protect(&self.memory, reply, || is_read_in_place).unwrap().0 {
+        let (reply, mut ready) = (Payload::Lent(lent.unwrap()), ReadyTokens::default());
+        match self.receive_buffers.protect(&self.memory, reply, &mut ready, || is_read_in_place).unwrap() {
             Payload::Lent(lent) => lent,
             Payload::Borrowed(_) => unreachable!(),
         }

@@ -44,6 +44,10 @@ impl ReadyToken {
 pub(crate) struct ReadyTokens(pub [Option<ReadyToken>; 2]);
 
 impl ReadyTokens {
+    pub fn of(token: Option<ReadyToken>) -> Self {
+        Self([token, None])
+    }
+
     pub fn is_empty(self) -> bool {
         self == Self::default()
     }

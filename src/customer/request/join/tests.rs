@@ -20,7 +20,11 @@ fn answered(rank: u32, keys: &[Key], reply: Share<'_>, types: [u8; 3]) -> Part {
     part
 }
 
-fn join<T: bytemuck::Pod>(parts: &mut [Part], slicing: &Slicing, mut batch: Batch<T>) -> Result<Batch<T>> {
+fn join<T: bytemuck::Pod + Send>(
+    parts: &mut [Part],
+    slicing: &Slicing,
+    mut batch: Batch<T>,
+) -> Result<Batch<T>> {
     let output_bytes = size_of_val(&batch.vals[..]);
     let shape = Shape { value_type: ValueType::of::<T>(), output_bytes, wants_lens: !batch.lens.is_empty() };
     Join { memory: &NodeMemory::new(), parts, keys: &batch.keys.clone(), slicing, shape }
@@ -124,7 +128,7 @@ fn a_reply_of_another_numeric_type_is_refused_and_one_of_bytes_is_not() {
 }
 
 /// Pulls the keys of servers 0, 1 and 0, whose replies have these lens and 4 and 6 bytes.
-fn pull_permuted<T: bytemuck::Pod>(lens: [&[i32]; 2]) -> Result<Vec<u8>> {
+fn pull_permuted<T: bytemuck::Pod + Send>(lens: [&[i32]; 2]) -> Result<Vec<u8>> {
     let keys = vec![1, Key::MAX, 2];
     let permutation = Permutation::new(&NodeMemory::new().pool, &keys, Owners::new(2).unwrap()).unwrap();
     let replies = [(0, &[1, 2][..], &[1u8, 1, 2, 2][..]), (1, &[Key::MAX], &[7; 6])];
