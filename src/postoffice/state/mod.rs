@@ -8,7 +8,6 @@ mod barriers;
 mod large_jobs;
 mod member;
 mod ranks;
-mod roster;
 mod scheduler;
 mod session;
 #[cfg(test)]

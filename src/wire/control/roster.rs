@@ -1,11 +1,87 @@
-//! Questions about who is in the job.
+//! Who is in the job, and where.
 
 use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+
+use borsh::{BorshDeserialize, BorshSerialize};
 
 use crate::base::config::Role;
 use crate::base::error::{Error, Result};
 use crate::base::id::{NodeId, Target};
-use crate::wire::control::{Holder, Incarnation, Process, Roster, Slot};
+
+/// Counts the processes that have held one rank, from 1 on.
+pub(crate) type Incarnation = u32;
+
+/// Where a node accepts data links.
+#[derive(Clone, Debug, Default, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
+pub(crate) struct Endpoints {
+    /// In the order in which to try them.
+    pub addresses: Vec<SocketAddr>,
+    /// Whether a setting allows no address but these.
+    pub is_fixed: bool,
+    pub same_host: Option<LocalEndpoint>,
+}
+
+/// An abstract Unix socket. Any process can list its name, but only the job knows the nonce.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
+pub(crate) struct LocalEndpoint {
+    pub name: u64,
+    pub nonce: u64,
+}
+
+/// What lets another process on the same host ask the kernel whether this one still runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
+pub(crate) struct Fingerprint {
+    /// The first half of the kernel's boot id.
+    pub boot: u64,
+    /// The inode of its pid namespace.
+    pub pid_namespace: u64,
+    /// In clock ticks since the boot.
+    pub started: u64,
+    /// Names an abstract Unix socket that stays bound for as long as the node exists.
+    pub socket: u64,
+}
+
+/// A process of the job, as it describes itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
+pub(crate) struct Process {
+    pub host: String,
+    pub pid: u32,
+    pub worker_id: Option<String>,
+    /// The one that it goes by, even if it takes no TCP links.
+    pub address: Option<IpAddr>,
+    pub endpoints: Endpoints,
+    pub fingerprint: Option<Fingerprint>,
+}
+
+/// One process in one rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
+pub(crate) struct Holder {
+    pub id: NodeId,
+    pub incarnation: Incarnation,
+}
+
+/// One node id and who holds it.
+#[derive(Clone, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
+pub(crate) struct Slot {
+    /// A process with several customers holds several slots, and goes by the id of its first.
+    pub owner: NodeId,
+    pub incarnation: Incarnation,
+    /// Whether the process has died, and a replacement is awaited.
+    pub is_dead: bool,
+    pub process: Process,
+}
+
+/// Who is in the job. Servers and workers are listed by rank.
+#[derive(Clone, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
+pub(crate) struct Roster {
+    pub job: u64,
+    /// Whether dead nodes are replaced.
+    pub recovers: bool,
+    pub scheduler: Slot,
+    pub servers: Vec<Slot>,
+    pub workers: Vec<Slot>,
+}
 
 impl fmt::Display for Process {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -18,7 +94,10 @@ impl fmt::Display for Process {
             (0, Some(address)) => write!(f, ", port {}", address.port()),
             _ => write!(f, ", pid {}", self.pid),
         }?;
-        self.worker_id.iter().try_for_each(|id| write!(f, ", DMLC_WORKER_ID={id}"))
+        if let Some(id) = &self.worker_id {
+            write!(f, ", DMLC_WORKER_ID={id}")?;
+        }
+        Ok(())
     }
 }
 

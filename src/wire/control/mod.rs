@@ -1,0 +1,11 @@
+//! Control messages. The order of variants and fields is the format: changing it needs a new version.
+
+mod handshake;
+mod messages;
+mod roster;
+
+pub(crate) use handshake::{
+    Answer, Credential, FlowId, Greeting, Join, LinkRequest, RailOffer, Witness, refusal,
+};
+pub(crate) use messages::{Activity, ControlMessage, ToMember, ToScheduler, Usage};
+pub(crate) use roster::{Endpoints, Fingerprint, Holder, Incarnation, LocalEndpoint, Process, Roster, Slot};
