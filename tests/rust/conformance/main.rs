@@ -38,4 +38,4 @@ mod trace;
 mod zmq;
 
 /// The version of the native protocol, for the tests that write its packets themselves.
-const PROTOCOL_VERSION: u8 = 2;
+const PROTOCOL_VERSION: u8 = 3;
