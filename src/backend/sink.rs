@@ -27,7 +27,11 @@ pub(crate) trait Sink {
     /// Runs under the link's lock.
     fn link_broke(&self, peer: Holder, broken: Break);
 
-    /// The peer cannot fetch this process's memory any more. Runs under the link's lock.
+    /// Something for the log, as the rest of a sentence that starts with the peer's name. Runs under the link's lock.
+    fn remark(&self, peer: NodeId, _text: &str) {
+        self.stopped_lending(peer);
+    }
+
     fn stopped_lending(&self, _peer: NodeId) {}
 
     /// A message waits for a peer to which there is no link yet.

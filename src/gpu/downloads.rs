@@ -1,4 +1,4 @@
-//! Values on their way from a GPU to a link. Each piece is copied to a stage while earlier ones are written.
+//! Values on their way from a GPU to a link. Each fragment is copied to a stage while earlier ones are written.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use super::staging::{GpuMemory, Stage};
 use crate::base::error::Result;
 use crate::memory::GpuSpan;
 
-/// How many pieces of a message are copied ahead of the one that is written.
+/// How many fragments of a message are copied ahead of the one that is written.
 pub(crate) const AHEAD: usize = 2;
 
 /// A message's number, and a part of its values.

@@ -1,15 +1,31 @@
 //! The blocks of GPU memory that a peer on this host has exported. Each is mapped once for each GPU that copies from it.
 
+use std::any::Any;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::cuda::{Gpu, Handle, Mapping};
-use super::{GpuMemory, Path, Setback};
+use arrayvec::ArrayVec;
+
+use super::cuda::{Copying, Gpu, Handle, Mapping, span};
+use super::exports::MAX_EXPORTS;
+use super::paths::Path;
+use super::staging::{GpuMemory, Setback};
+use crate::base::error::Error;
+use crate::memory::GpuSpan;
 use crate::wire::Malformed;
 
-/// How many blocks a link may have exported at once. Part of the protocol.
-pub(crate) const MAX_EXPORTS: usize = 1 << 16;
+/// Copies from each address on a GPU to its span. Up to `N` copies run at once.
+///
+/// # Safety
+/// All those bytes are left to the copies until it returns.
+pub(crate) unsafe fn copy_between_gpus<const N: usize>(
+    copies: impl Iterator<Item = (usize, GpuSpan)>,
+) -> Result<(), Error> {
+    // SAFETY: as the caller promises. Dropping a copy waits for it.
+    let started = copies.map(|(from, into)| unsafe { span::start_copy(into, from) });
+    started.collect::<Result<ArrayVec<_, N>, _>>()?.into_iter().try_for_each(Copying::wait)
+}
 
 struct Imported {
     /// In the peer's process.
@@ -22,7 +38,8 @@ struct Imported {
 /// Where this process finds some values of the peer's.
 pub(crate) struct Import {
     pub start: usize,
-    _mapping: Option<Arc<Mapping>>,
+    /// Keeps them there.
+    pub mapping: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 #[derive(Default)]
@@ -61,14 +78,15 @@ impl Imports {
     /// the process that has exported it, so the other node of that process needs `is_own`.
     pub fn open(
         &mut self,
-        (block, address): (u64, u64),
+        memory: &GpuMemory,
+        block: u64,
+        address: u64,
         gpu: u32,
         is_own: bool,
-        memory: &GpuMemory,
     ) -> Result<Import, Path> {
         let Imported { addresses, handle, mappings } = self.0.get_mut(&block).ok_or(Path::Refused)?;
         if is_own {
-            return Ok(Import { start: address as usize, _mapping: None });
+            return Ok(Import { start: address as usize, mapping: None });
         }
         let index = mappings.iter().position(|&(number, _)| number == gpu).unwrap_or_else(|| {
             let advice = "Each process must see the other's GPU, and two GPUs must reach each other (nvidia-smi topo -p2p r)";
@@ -79,7 +97,7 @@ impl Imports {
         });
         let mapping = mappings[index].1.clone().ok_or(Path::Refused)?;
         let start = mapping.start.wrapping_add(address.wrapping_sub(addresses.start) as usize);
-        Ok(Import { start, _mapping: Some(mapping) })
+        Ok(Import { start, mapping: Some(mapping) })
     }
 }
 

@@ -4,12 +4,13 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::wire::status::{GpuPath, GpuTraffic};
 
-/// All but the first two are staged, and say why. A peer's refusal carries the number.
+/// All but `Ipc` and `Rdma` are staged, and say why. A peer's refusal carries the number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Path {
     Ipc,
     Rdma,
-    Tcp,
+    /// The link has no rendezvous.
+    Streamed,
     Small,
     HostPeer,
     SwitchedOff,
@@ -22,7 +23,7 @@ pub(crate) enum Path {
 const ALL: [(Path, &str); 10] = [
     (Path::Ipc, "both ends are on GPUs of one host"),
     (Path::Rdma, "the adapter has registered the GPU's memory"),
-    (Path::Tcp, "the link is TCP"),
+    (Path::Streamed, "the link is TCP"),
     (Path::Small, "the values are under 32 KiB"),
     (Path::HostPeer, "the other end has them in host memory, or stages them"),
     (Path::SwitchedOff, "PS_GPU_IPC or PS_GPU_RDMA is 0"),

@@ -8,6 +8,8 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::ptr::NonNull;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
 use nix::fcntl::{FallocateFlags, FcntlArg, SealFlag, fallocate, fcntl};
@@ -102,7 +104,7 @@ pub(crate) struct PeerSharedHeap {
     file: Guarded<OwnedFd>,
     view: UnforkedMap,
     /// The file is at least this long. Reading beyond its end would be a SIGBUS.
-    known_len: usize,
+    known_len: AtomicUsize,
 }
 
 impl PeerSharedHeap {
@@ -116,16 +118,20 @@ impl PeerSharedHeap {
             return Err(io::Error::other("the file can shrink"));
         }
         let view = view(|| MmapOptions::new().len(len as usize).map_raw_read_only(file.as_raw_fd()))?;
-        Ok(Self { file, view, known_len: 0 })
+        Ok(Self { file, view, known_len: 0.into() })
     }
 
     /// The address of these bytes, if they exist. They can be read for as long as this does.
-    pub fn address_of(&mut self, offset: u64, len: usize) -> Option<usize> {
+    pub fn address_of(&self, offset: u64, len: usize) -> Option<usize> {
         let end = (offset as usize).checked_add(len)?;
-        if end > self.known_len {
-            self.known_len = self.view.len().min(fstat(&*self.file).ok()?.st_size as usize);
+        if end > self.known_len.load(Relaxed) {
+            let len = self.view.len().min(fstat(&*self.file).ok()?.st_size as usize);
+            self.known_len.store(len, Relaxed);
+            if end > len {
+                return None;
+            }
         }
-        (end <= self.known_len).then(|| self.view.as_ptr().expose_provenance() + offset as usize)
+        Some(self.view.as_ptr().expose_provenance() + offset as usize)
     }
 }
 
@@ -172,7 +178,7 @@ mod tests {
     fn a_peer_reads_only_what_exists() {
         let shared_heap = SharedHeap::new((UNITS * UNIT) as u64).unwrap();
         let file = Guarded::new(shared_heap.file().try_clone_to_owned().unwrap());
-        let mut peer = PeerSharedHeap::open(file, 2 * UNIT as u64).unwrap();
+        let peer = PeerSharedHeap::open(file, 2 * UNIT as u64).unwrap();
         assert_eq!(peer.address_of(0, 1), None);
         shared_heap.take(UNIT).unwrap();
         assert!(peer.address_of(1, UNIT - 1).is_some() && peer.address_of(1, UNIT).is_none());

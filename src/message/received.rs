@@ -254,12 +254,14 @@ impl Message {
         &self,
         range: Range<usize>,
         has_vals: bool,
-    ) -> impl Iterator<Item = (usize, usize, NonNull<[u8]>)> {
+    ) -> impl Iterator<Item = (usize, usize, Extent)> {
         let mut sizes = self.sizes;
         sizes[VALS] *= usize::from(has_vals);
         cut(sizes, range).map(|(section, part)| match &self.upload {
-            Some(upload) if section == VALS => (section, part.start, upload.room(part)),
-            _ => (section, part.start, Extent::Host(self.host_bytes(section)).part(part).as_raw()),
+            Some(upload) if section == VALS && upload.is_staged() => {
+                (section, part.start, Extent::Host(upload.room(part)))
+            }
+            _ => (section, part.start, self.extent(section).part(part)),
         })
     }
 
@@ -268,8 +270,11 @@ impl Message {
         range: Range<usize>,
         has_vals: bool,
     ) -> impl Iterator<Item = &mut [u8]> {
-        // SAFETY: the parts do not overlap, and the message is borrowed exclusively.
-        self.raw_parts(range, has_vals).map(|(_, _, mut part)| unsafe { part.as_mut() })
+        self.raw_parts(range, has_vals).map(|(_, _, part)| {
+            let Extent::Host(mut part) = part else { unreachable!("values that come in frames are staged") };
+            // SAFETY: the parts do not overlap, and the message is borrowed exclusively.
+            unsafe { part.as_mut() }
+        })
     }
 
     /// Where an adapter is to put the next values from this offset on, if there are any, and room for them.
@@ -296,6 +301,11 @@ impl Message {
 
     pub(crate) fn is_staged(&self) -> bool {
         self.upload.as_ref().is_some_and(|upload| upload.is_staged())
+    }
+
+    /// Whether the values go straight to a GPU.
+    pub fn is_direct_to_gpu(&self) -> bool {
+        self.upload.as_ref().is_some_and(|upload| !upload.is_staged())
     }
 
     /// Waits until values that are bound for a GPU are there.
@@ -414,6 +424,10 @@ impl Message {
 
     pub fn size(&self, section: usize) -> usize {
         self.sizes[section]
+    }
+
+    pub fn sizes(&self) -> [usize; SECTIONS] {
+        self.sizes
     }
 
     pub fn total(&self) -> usize {

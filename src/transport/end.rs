@@ -29,7 +29,7 @@ pub(crate) enum End {
     Failed(String),
     /// What went wrong, with the peer as "it".
     Lost(String),
-    /// The same, where this node sees only a symptom, and others may know the cause.
+    /// A symptom of the peer's end, with the peer as "it". Other nodes may know the cause.
     Vanished(String),
     /// What went wrong on this node, such as a copy on a GPU.
     OwnFault(String),
@@ -41,7 +41,7 @@ impl End {
     }
 }
 
-/// So that a pipe can give it as the error of a read.
+/// So that a transport can give it as the error of a read.
 impl std::error::Error for End {}
 
 impl std::fmt::Display for End {
@@ -75,4 +75,9 @@ impl From<io::Error> for End {
             _ => Self::Lost(format!("its connection failed: {cause}")),
         }
     }
+}
+
+/// Whether a read or write has failed for its connection, and not for the program's memory or a GPU.
+pub(crate) fn is_break(cause: &io::Error) -> bool {
+    cause.raw_os_error() != Some(libc::EFAULT) && !cause.get_ref().is_some_and(|inner| inner.is::<End>())
 }

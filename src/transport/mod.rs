@@ -1,11 +1,20 @@
-//! The ways that bytes get from one process to another.
+//! The ways that bytes get from one process to another, each in a folder of its own.
+//!
+//! The van sees only the traits and types that are exported here. The folders are named by the code that sets links up.
 
+mod contract;
 mod end;
-pub(crate) mod pipe;
 pub(crate) mod rdma;
+mod rendezvous;
 pub(crate) mod shm;
-pub(crate) mod socket;
+mod socket;
 pub(crate) mod tcp;
 
-pub(crate) use end::{Break, CLOSED_WITHOUT_GOODBYE, End};
+pub(crate) use contract::{Capabilities, Connection, Description, Device, Resumable, TOKEN_FLAG, Transport};
+pub(crate) use end::{Break, CLOSED_WITHOUT_GOODBYE, End, is_break};
 pub(crate) use rdma::Registry;
+pub(crate) use rendezvous::{
+    Admission, Copier, CopyError, Exposure, Fetcher, Lease, MAX_SPANS, Placement, Reader, Rendezvous, Source,
+    Span, UNREADABLE,
+};
+pub(crate) use socket::LinkSocket;

@@ -1,6 +1,9 @@
 //! A link's socket, which can be closed or exchanged while other threads use the link. Over TCP there is one for
 //! each flow.
 
+use crate::base::sys::Poller;
+use std::net::Shutdown;
+use std::os::fd::AsFd;
 use std::sync::{PoisonError, RwLock};
 
 use socket2::Socket;
@@ -18,7 +21,7 @@ impl LinkSocket {
         Self(RwLock::new(flows))
     }
 
-    /// `None` while there is no socket.
+    /// Calls with the first flow. `None` while there is no socket.
     pub fn with<R>(&self, call: impl FnOnce(&Socket) -> R) -> Option<R> {
         self.with_flows(|flows| call(&flows[0]))
     }
@@ -26,11 +29,26 @@ impl LinkSocket {
     /// `None` while there is no socket.
     pub fn with_flows<R>(&self, call: impl FnOnce(&[Guarded<Socket>]) -> R) -> Option<R> {
         let flows = self.0.read().unwrap_or_else(PoisonError::into_inner);
-        (!flows.is_empty()).then(|| call(&flows))
+        if flows.is_empty() { None } else { Some(call(&flows)) }
+    }
+
+    pub fn unwatch(&self, poller: &Poller) {
+        self.with_flows(|flows| flows.iter().for_each(|flow| poller.remove(flow.as_fd())));
+    }
+
+    pub fn shut_down(&self, how: Shutdown) {
+        self.with_flows(|flows| shut_down(flows, how));
     }
 
     /// Closes the sockets that there were, once no thread is in a call on them.
     pub fn set(&self, flows: Vec<Guarded<Socket>>) {
         *self.0.write().unwrap_or_else(PoisonError::into_inner) = flows;
+    }
+}
+
+pub(super) fn shut_down(flows: &[Guarded<Socket>], how: Shutdown) {
+    for flow in flows {
+        // Fails only if the flow has ended already.
+        let _ = flow.shutdown(how);
     }
 }

@@ -1,19 +1,27 @@
-//! A peer that does whatever the fuzzer's bytes say, at the other end of real pipes.
+//! A peer that does whatever the fuzzer's bytes say, at the other end of real transports.
 
 use std::io::{IoSlice, IoSliceMut};
 use std::net::{TcpListener, TcpStream};
-use std::sync::LazyLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use socket2::{Domain, Socket, Type};
 
-use super::*;
+use super::{LinkTable, ProgressEngine};
+use crate::backend::peers::PeerTable;
+use crate::backend::{Sink, Urgency};
+use crate::base::id::NodeId;
+use crate::base::sync::Mutex;
 use crate::base::sys::Guarded;
 use crate::memory::Segment;
-use crate::transport::shm::{Remote, ShmPipe};
-use crate::transport::tcp::{Connection, TcpPipe};
-use crate::wire::control::Witness;
-use crate::wire::frame::{Frame, Meta, SECTIONS};
+use crate::message::{Message, NodeMemory, OutputBuffer, Payload};
+use crate::transport::shm::{IN_PROCESS, READS_PROCESS, Remote, ShmTransport};
+use crate::transport::tcp::{self, TcpTransport};
+use crate::transport::{Break, End, Transport};
+use crate::wire::control::{Holder, Witness};
+use crate::wire::frame::{Descriptor, Envelope, Frame, Meta, SECTIONS};
 
 const PEER: NodeId = NodeId::SCHEDULER;
 /// A job of this size has the shortest queues, which are quick to make and to fill.
@@ -43,9 +51,9 @@ impl<'a> Script<'a> {
     /// Zeros but for a few bytes, so that most sizes are small and most frames get past the decoder.
     fn frame(&mut self) -> Vec<u8> {
         let mut bytes = vec![0; 256];
-        bytes[0] = self.byte() % 32;
+        bytes[0] = self.byte() % 12;
         for _ in 0..self.byte() % 8 {
-            bytes[1 + usize::from(self.byte() % 128)] = self.byte();
+            bytes[1 + usize::from(self.byte() % 160)] = self.byte();
         }
         bytes.truncate(Frame::decode(&bytes).ok().flatten().map_or(0, |(_, len)| len));
         bytes
@@ -59,17 +67,18 @@ fn encoded(frame: Frame) -> Vec<u8> {
 }
 
 /// Also returns a third mapping of their segment.
-fn shm_pair(ring_bytes: usize, remote: Option<Remote>) -> ([ShmPipe; 2], Segment) {
+fn shm_pair(ring_bytes: usize, remote: Option<Remote>) -> ([ShmTransport; 2], Segment) {
     let (segment, file) = Segment::create(HEADER_BYTES + 2 * ring_bytes).unwrap();
     let (one, other) = Socket::pair(Domain::UNIX, Type::STREAM.nonblocking(), None).unwrap();
+    let memory = NodeMemory::new();
     let end = |socket, is_creator| {
         let own = Segment::open(&file, segment.as_raw().len()).unwrap();
-        ShmPipe::new(Guarded::new(socket), own, is_creator, remote)
+        ShmTransport::new(Guarded::new(socket), own, is_creator, remote, &memory.pool, &memory.gpu)
     };
     ([end(one, true), end(other, false)], segment)
 }
 
-fn tcp_pair(flows: u8) -> [TcpPipe; 2] {
+fn tcp_pair(flows: u8) -> [TcpTransport; 2] {
     static LISTENER: LazyLock<TcpListener> = LazyLock::new(|| TcpListener::bind("127.0.0.1:0").unwrap());
     let prepare = |stream: TcpStream| {
         let socket = Socket::from(stream);
@@ -85,8 +94,8 @@ fn tcp_pair(flows: u8) -> [TcpPipe; 2] {
     };
     let (one, other): (Vec<_>, _) = (0..flows).map(flow).unzip();
     [one, other].map(|flows| {
-        let connection = Connection::over(&flows, 0, true, None).unwrap();
-        TcpPipe::new(flows, connection, 1)
+        let connection = tcp::prepare(&flows, 0, true, None).unwrap();
+        TcpTransport::new(flows, connection, 1)
     })
 }
 
@@ -106,7 +115,7 @@ struct Witnessed {
 impl Sink for Witnessed {
     type Spent = ();
 
-    fn place(&self, _: NodeId, _: &Envelope) -> Option<Place> {
+    fn place(&self, _: NodeId, _: &Envelope) -> Option<OutputBuffer> {
         None
     }
 
@@ -127,13 +136,16 @@ impl Sink for Witnessed {
     fn needs_link(&self, _: NodeId) {}
 }
 
-fn converse(mut script: Script<'_>, [own, peer]: [impl Pipe + 'static; 2]) {
-    let (van, sink) = (Van::new(NodeMemory::new(), PEERS, MAX_MESSAGE_BYTES).unwrap(), Witnessed::default());
-    van.attach(Holder { id: PEER, incarnation: 1 }, Box::new(own)).unwrap();
+fn converse(mut script: Script<'_>, [own, peer]: [impl Transport + 'static; 2]) {
+    let links = Arc::new(
+        LinkTable::new(NodeMemory::new(), Arc::new(PeerTable::new(PEERS)), PEERS, MAX_MESSAGE_BYTES).unwrap(),
+    );
+    let (engine, sink) = (ProgressEngine::new(links.clone()), Witnessed::default());
+    links.attach(Holder { id: PEER, incarnation: 1 }, Box::new(own)).unwrap();
     let write = |bytes: &[u8]| drop(peer.write(&[IoSlice::new(bytes)]));
-    let poll = || _ = van.spin(&sink, || true);
+    let poll = || _ = engine.spin(&sink, || true);
     if let greeting @ 1.. = script.byte() {
-        write(&encoded(Frame::Open { fetches: greeting & 1 != 0 }));
+        write(&encoded(Frame::Open { features: u32::from(greeting) & READS_PROCESS }));
     }
     while !script.0.is_empty() && !sink.has_ended.load(Relaxed) {
         match script.byte() % 10 {
@@ -143,13 +155,13 @@ fn converse(mut script: Script<'_>, [own, peer]: [impl Pipe + 'static; 2]) {
             5 => poll(),
             6 => drop(peer.read(&mut [IoSliceMut::new(&mut vec![0; script.size()])])),
             7 => sink.messages.lock().drain(..).filter(|message| message.meta.request).for_each(|request| {
-                van.count_handled(&sink, &request, Urgency::Now);
+                links.count_handled(&sink, &request, Urgency::Now);
             }),
             8 => {
                 let kind = script.byte();
                 let meta = Meta { request: kind & 1 != 0, priority: (kind >> 1).into(), ..Meta::default() };
                 let payload = Payload::Borrowed([&[][..], &FILLER[..script.size()], &[], &[]].into());
-                van.send(&sink, PEER, meta, payload, Urgency::Now).unwrap();
+                links.send(&sink, PEER, meta, payload, Urgency::Now).unwrap();
             }
             _ => {
                 // The fuzzer could never guess an address that can be read.
@@ -157,12 +169,13 @@ fn converse(mut script: Script<'_>, [own, peer]: [impl Pipe + 'static; 2]) {
                 let envelope =
                     Envelope { meta: Meta { priority: script.byte().into(), ..Meta::default() }, sizes };
                 let addresses = [FILLER.as_ptr().expose_provenance() as u64; SECTIONS];
-                write(&encoded(Frame::Loan { envelope, addresses }));
+                let descriptor = Descriptor::of_message(IN_PROCESS, addresses);
+                write(&encoded(Frame::Rendezvous { envelope, fragment: 0, descriptor }));
             }
         }
     }
     (0..4).for_each(|_| poll());
-    van.say_goodbye(&sink, None);
+    links.say_goodbye(&sink, None);
     poll();
 }
 
@@ -210,9 +223,8 @@ pub fn ring(bytes: &[u8]) {
                 assert!(written <= RING_BYTES && shared()[incoming.clone()] == before);
             }
             _ => {
-                let memory = own.in_memory().unwrap();
-                memory.arm();
-                std::hint::black_box((memory.has_input(), memory.has_room(), memory.has_peer_withdrawn()));
+                own.arm();
+                std::hint::black_box((own.has_input(), own.has_room()));
             }
         }
     }

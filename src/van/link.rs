@@ -1,166 +1,80 @@
 //! A link to one peer: its two halves, and its life from the first frame to the last.
 
-mod fetching;
-mod frames;
-mod interruption;
-mod offers;
-mod sharing;
-mod shelves;
-
 use std::io;
-use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize};
+use std::sync::{Arc, OnceLock};
 
-use arrayvec::ArrayVec;
+use socket2::Socket;
 
-use super::Van;
-use super::inbox::Inbox;
-use super::journal::Journal;
-use super::outbox::{Loan, Outbox};
-use super::sender::Sender;
-use crate::backend::Sink;
+use super::context::Context;
+use super::link_state::LinkState;
+use super::receive::{Leftovers, Phase, Receiver, Turn};
+use super::send::{Body, Exposed, Outbox, RetransmitBuffer, Sender};
+use crate::backend::{Sink, Urgency, weight_of};
+use crate::base::error::Result;
 use crate::base::reclaim::NoProgramCode;
-use crate::base::sync::{Mutex, MutexGuard};
-use crate::gpu::{Blocks, Path};
-use crate::memory::IN_PLACE_FROM;
-use crate::message::{Message, OutputBuffer};
-use crate::transport::End;
-use crate::transport::pipe::Pipe;
-use crate::transport::tcp::is_break;
-use crate::wire::control::Holder;
-use crate::wire::frame::{Frame, Meta, VALS};
-
-/// How often one turn reads while no message is complete, before other links get theirs.
-const READS_PER_TURN: usize = 4;
-
-/// What a turn has finished with. It is dropped once the lock is, since that may run a program's deleters.
-type Leftovers<S> = ArrayVec<Leftover<S>, 64>;
-
-#[expect(dead_code, reason = "the fields exist to be dropped")]
-enum Leftover<S: Sink> {
-    Loan(Loan),
-    Delivered(S::Spent),
-    Undelivered(Option<OutputBuffer>),
-}
-
-enum Phase {
-    Greeting,
-    Open,
-    /// Waits for threads that are still fetching. `None` if this node is the one that closes.
-    Ending(Option<End>),
-    /// This node has said goodbye, or is about to. It reads on to the end, so that closing does not reset the connection.
-    Draining,
-    Ended,
-}
-
-struct Receiver {
-    inbox: Inbox,
-    phase: Phase,
-    /// Whether a receipt has ended the turn, so that its messages are let go of before their replies arrive.
-    must_release: bool,
-}
+use crate::base::sync::{Mutex, MutexGuard, wait_until};
+use crate::base::sys::Guarded;
+use crate::diag::trace::Departures;
+use crate::message::{Message, Payload, SMALL_BYTES};
+use crate::transport::{Connection, CopyError, End, Fetcher, Rendezvous, Transport};
+use crate::wire::frame::{Envelope, Frame, Notice};
 
 pub(super) struct Link {
-    pub peer: Holder,
-    pipe: OnceLock<Box<dyn Pipe>>,
+    pub state: LinkState,
     pub sender: Sender,
     receiver: Mutex<Receiver>,
-    unfetched_bytes: AtomicUsize,
-    /// The blocks of GPU memory that have been offered, and whether the driver has exported each.
-    exports: Mutex<Blocks<bool>>,
-    /// Requests sent less replies received.
-    pub unanswered: AtomicI64,
-    pub fences: AtomicUsize,
-    pub is_open: AtomicBool,
-    /// Whether the peer fetches large messages.
-    pub lends: AtomicBool,
-    /// Whether it has mapped this node's shared heap.
-    has_mapped_shared_heap: AtomicBool,
-    pub has_ended: AtomicBool,
-    /// Whether it has a pipe without a socket. Changed under the receiver's lock.
-    pub is_broken: AtomicBool,
-    /// Whether a message has been queued while it had no pipe.
-    pub is_wanted: AtomicBool,
-    pub reconnections: AtomicU64,
-    pub sent: Traffic,
-    pub received: Traffic,
-    /// Frames and fetched bytes too.
-    pub bytes_read: AtomicU64,
-}
-
-/// Adds to a counter that only the holder of a lock changes.
-fn add(counter: &AtomicU64, amount: u64) {
-    counter.store(counter.load(Relaxed) + amount, Relaxed);
-}
-
-/// A program's messages in one direction.
-#[derive(Default)]
-pub(super) struct Traffic {
-    pub messages: AtomicU64,
-    pub bytes: AtomicU64,
-}
-
-impl Traffic {
-    /// Call it under that direction's lock.
-    pub fn count(&self, meta: &Meta, bytes: u64) {
-        add(&self.messages, u64::from(!meta.fence));
-        add(&self.bytes, bytes);
-    }
+    transport: OnceLock<Box<dyn Transport>>,
+    context: Arc<Context>,
 }
 
 impl Link {
-    pub fn new(peer: Holder, outbox: Outbox, inbox: Inbox) -> Self {
+    pub fn new(context: &Arc<Context>, state: LinkState) -> Self {
+        let departures = context.trace.get().map(|trace| Departures::new(trace, state.peer.id));
+        let outbox = Outbox::new(
+            context.memory.clone(),
+            context.queue_capacity,
+            context.queued_bytes.clone(),
+            departures,
+        );
         Self {
-            peer,
-            pipe: OnceLock::new(),
+            state,
             sender: Sender::new(outbox),
-            receiver: Mutex::new(Receiver { inbox, phase: Phase::Greeting, must_release: false }),
-            unfetched_bytes: 0.into(),
-            exports: Mutex::default(),
-            unanswered: 0.into(),
-            fences: 0.into(),
-            is_open: false.into(),
-            lends: false.into(),
-            has_mapped_shared_heap: false.into(),
-            has_ended: false.into(),
-            is_broken: false.into(),
-            is_wanted: false.into(),
-            reconnections: 0.into(),
-            sent: Traffic::default(),
-            received: Traffic::default(),
-            bytes_read: 0.into(),
+            receiver: Mutex::new(Receiver::new(context.queue_capacity)),
+            transport: OnceLock::new(),
+            context: context.clone(),
         }
-    }
-
-    /// Whether a message is for this peer, and not for a predecessor. A replacement counts timestamps from 0 again,
-    /// and would take a reply to the dead for its own.
-    pub fn is_for(&self, meta: &Meta) -> bool {
-        meta.incarnation == 0 || meta.incarnation >= self.peer.incarnation
     }
 
     /// `None` while the link is being dialled.
-    pub fn pipe(&self) -> Option<&dyn Pipe> {
-        self.pipe.get().map(|pipe| &**pipe)
+    pub fn transport(&self) -> Option<&dyn Transport> {
+        self.transport.get().map(Box::as_ref)
     }
 
-    /// The pipe, as long as there is anything to poll it for.
-    pub fn live_pipe(&self) -> Option<&dyn Pipe> {
-        self.pipe().filter(|_| !self.has_ended.load(SeqCst) && !self.is_broken.load(SeqCst))
+    /// The transport, as long as there is anything to poll it for.
+    pub fn live_transport(&self) -> Option<&dyn Transport> {
+        self.transport().filter(|_| !self.state.has_ended.load(SeqCst) && !self.state.is_broken.load(SeqCst))
     }
 
-    /// Gives the link its pipe, unless it has one or is closed.
-    pub fn attach(&self, van: &Van, pipe: Box<dyn Pipe>) -> io::Result<()> {
+    /// Gives the link its transport, unless it has one or is closed.
+    pub fn attach(&self, transport: Box<dyn Transport>) -> io::Result<()> {
         // Under the receiver's lock, so that the link cannot end meanwhile.
         let receiver = self.receiver.lock();
-        if !matches!(receiver.phase, Phase::Greeting) || self.pipe().is_some() {
+        if !matches!(receiver.phase, Phase::Greeting) || self.transport().is_some() {
             return Err(io::Error::other("the link exists already, or has ended"));
         }
-        let greeting = Frame::Open { fetches: pipe.in_memory().is_some_and(|pipe| pipe.fetches()) };
-        self.sender.open(&*pipe, &greeting, pipe.as_tcp().map(|_| Journal::new(van.queue_capacity)))?;
-        van.start_watching(self, &*pipe)?;
-        self.pipe.get_or_init(|| pipe);
+        let greeting = Frame::Open { features: transport.rendezvous().map_or(0, Rendezvous::features) };
+        let unacknowledged =
+            transport.resumable().map(|_| RetransmitBuffer::new(self.context.queue_capacity));
+        self.sender.open(&*transport, &greeting, unacknowledged)?;
+        self.context.watch(&*transport, self.token())?;
+        self.transport.get_or_init(|| transport);
         Ok(())
+    }
+
+    /// By which the pollers name it.
+    pub fn token(&self) -> u64 {
+        self.state.peer.id.index() as u64
     }
 
     /// Whether a thread is in the middle of reading or writing it.
@@ -168,46 +82,213 @@ impl Link {
         self.sender.is_being_written() || self.receiver.try_lock().is_none()
     }
 
-    pub fn unfetched_bytes(&self) -> usize {
-        self.unfetched_bytes.load(SeqCst)
+    /// Whether messages may still come from it.
+    pub fn is_delivering(&self) -> bool {
+        self.receiver.lock().is_delivering()
     }
 
-    /// Reads and delivers what has arrived, unless another thread is doing so. Returns whether bytes moved.
-    pub fn receive(&self, van: &Van, sink: &impl Sink, pipe: &dyn Pipe) -> bool {
-        let before = self.bytes_read.load(Relaxed);
-        let Some(receiver) = self.receiver.try_lock() else { return false };
-        self.advance(van, sink, receiver, Some(pipe));
-        self.bytes_read.load(Relaxed) != before
+    /// Queues a message, and never waits for the peer. If the link has ended, the message is dropped.
+    #[inline(always)]
+    pub fn send(
+        &self,
+        sink: &impl Sink,
+        envelope: Envelope,
+        payload: Payload<'_>,
+        urgency: Urgency,
+    ) -> Result<()> {
+        let (meta, total, weight) = (envelope.meta, envelope.total(), weight_of(&payload));
+        let is_small = total <= SMALL_BYTES as u64;
+        let count_request =
+            || meta.request && !meta.fence && self.state.unanswered.fetch_add(1, Relaxed) <= 0;
+        let count = |outbox: &Outbox| {
+            self.state.counts.sent.count(&meta, total);
+            outbox.is_worth_a_write()
+        };
+        // A payload outlives the lock, since its hold may not be dropped under it.
+        let (is_first_request, queued);
+        if is_small && payload.content().gpu.is_none() {
+            let sections = payload.content().host;
+            let push =
+                |outbox: &mut Outbox| outbox.push_small(envelope, sections, weight).map(|()| count(outbox));
+            is_first_request = count_request();
+            queued = match self.live_transport() {
+                Some(transport)
+                    if urgency != Urgency::Locked && transport.capabilities().has_cheap_writes =>
+                {
+                    self.sender.write_through(transport, push)
+                }
+                _ => self.sender.with_outbox(push),
+            };
+        } else {
+            let mut body = Some(self.body_of(envelope, payload, weight)?);
+            is_first_request = count_request();
+            queued = self.sender.with_outbox(|outbox| {
+                outbox.enqueue(envelope, body.take().expect("it is queued once"), weight);
+                Ok(count(outbox))
+            });
+        }
+        if self.transport().is_none() && !self.state.is_wanted.swap(true, SeqCst) {
+            sink.needs_link(self.state.peer.id);
+        }
+        let is_worth_a_write = queued.transpose()?.unwrap_or(false);
+        let is_due = is_worth_a_write
+            || is_first_request && matches!(urgency, Urgency::Request | Urgency::FromCallback);
+        if is_due && urgency != Urgency::Locked {
+            self.dispatch(sink, Urgency::Now);
+        } else if !is_small || !self.can_wait_for_tick(urgency) {
+            self.dispatch(sink, urgency);
+        }
+        Ok(())
     }
 
-    /// Ends the link for a reason found elsewhere, or with `None` because this node has said goodbye.
-    pub fn end(&self, van: &Van, sink: &impl Sink, end: Option<End>) {
-        let mut receiver = self.receiver.lock();
-        if matches!(receiver.phase, Phase::Greeting | Phase::Open) {
-            receiver.phase = Phase::Ending(end);
-            self.advance(van, sink, receiver, None);
+    /// Whether a small message may be left to its thread's next poll, or to the I/O thread's tick. Setting the timer for it
+    /// would cost more than the message, and wake the I/O thread in the middle of a batch.
+    fn can_wait_for_tick(&self, urgency: Urgency) -> bool {
+        let io_thread = &self.context.io_thread;
+        let is_from_batch = matches!(urgency, Urgency::FromCallback | Urgency::FromHandler)
+            || urgency == Urgency::Request && io_thread.is_streaming();
+        is_from_batch
+            && self.transport().is_some_and(|transport| !transport.capabilities().is_polled)
+            && io_thread.election.stands_by()
+    }
+
+    fn notify(&self, notice: Notice) {
+        self.sender.add_frame(&Frame::Notice { notice });
+    }
+
+    fn body_of(&self, envelope: Envelope, payload: Payload<'_>, weight: u64) -> Result<Body> {
+        let memory = &self.context.memory;
+        let lent = payload.into_lent(memory)?;
+        Ok(match Exposed::choose(memory, self.transport(), &lent, &|notice| self.notify(notice)) {
+            Some(exposure) => Body::Exposed(Exposed::new(memory, envelope, lent, exposure, weight)?),
+            None => Body::Large(lent),
+        })
+    }
+
+    /// Sees to it that the link's output is written.
+    pub fn dispatch(&self, sink: &impl Sink, urgency: Urgency) {
+        let Some(transport) = self.live_transport() else { return };
+        if !self.sender.has_output() && !transport.has_failed() {
+            return;
+        }
+        if urgency == Urgency::Now || urgency != Urgency::Locked && transport.capabilities().has_cheap_writes
+        {
+            self.flush(sink, transport);
+        }
+        if self.sender.can_flush(transport) || transport.has_failed() {
+            self.context.io_thread.ensure_poll();
         }
     }
 
-    /// Does all that the bytes at hand allow. With a pipe, it also reads.
-    fn advance<'a>(
-        &'a self,
-        van: &Van,
-        sink: &impl Sink,
-        mut receiver: MutexGuard<'a, Receiver>,
-        mut pipe: Option<&dyn Pipe>,
-    ) {
+    /// Writes one batch, and returns whether bytes moved.
+    pub fn flush(&self, sink: &impl Sink, transport: &dyn Transport) -> bool {
+        if !self.sender.can_flush(transport) {
+            return false;
+        }
+        self.sender.flush(transport, &self.state.bytes_read).unwrap_or_else(|cause| {
+            let is_bad_address = cause.raw_os_error() == Some(libc::EFAULT);
+            let hint = if is_bad_address { ". Was an array freed while it was being sent?" } else { "" };
+            let lost = |cause| End::Lost(format!("writing to it failed: {cause}{hint}"));
+            sink.link_ended(self.state.peer, cause.downcast().unwrap_or_else(lost));
+            false
+        })
+    }
+
+    /// Gives the peer the credit of a request back.
+    pub fn count_handled(&self, sink: &impl Sink, request: &Message, urgency: Urgency) {
+        if self.sender.with_outbox(|outbox| outbox.count_handled(request.meta.stream, request.cost()))
+            != Some(true)
+        {
+            return;
+        }
+        // The buffer holds little, so what the refund lets in must not wait for the handler to run out of work.
+        if self.transport().is_some_and(|transport| transport.capabilities().has_cheap_writes) {
+            self.context.io_thread.expect_bulk();
+        }
+        self.dispatch(sink, urgency);
+    }
+
+    /// Has the peer let go of the GPU memory that the program has freed.
+    pub fn revoke_freed(&self, sink: &impl Sink) {
+        if let Some(rendezvous) = self.live_transport().and_then(Transport::rendezvous) {
+            rendezvous.revoke_freed(&|notice| self.notify(notice));
+            self.dispatch(sink, Urgency::Locked);
+        }
+    }
+
+    /// Reads and delivers what has arrived, unless another thread is doing so. Returns whether bytes moved.
+    pub fn receive(&self, sink: &impl Sink) -> bool {
+        let before = self.state.bytes_read.load(Relaxed);
+        let Some(receiver) = self.receiver.try_lock() else { return false };
+        self.advance(sink, receiver, true);
+        self.state.bytes_read.load(Relaxed) != before
+    }
+
+    /// Copies one chunk from the peer's memory, outside the receiver's lock. Returns whether there was one.
+    pub fn fetch(&self, sink: &impl Sink) -> bool {
+        let rendezvous = self.transport().and_then(Transport::rendezvous);
+        let Some(Fetcher::Thread(copier)) = rendezvous.map(Rendezvous::fetcher) else { return false };
+        let mut receiver = self.receiver.lock();
+        if !matches!(receiver.phase, Phase::Open) {
+            return false;
+        }
+        let end = match receiver.inbox.arrivals.claim_chunk(&self.context.memory) {
+            Ok(None) => return false,
+            Ok(Some(chunk)) => {
+                self.state.set_unfetched(receiver.inbox.arrivals.unclaimed_bytes());
+                drop(receiver);
+                // SAFETY: the chunk's messages and sources are kept until it is returned, and each byte is claimed once.
+                let copied = unsafe { copier.copy(&chunk.spans) };
+                receiver = self.receiver.lock();
+                self.state.count_read(chunk.len);
+                let arrivals = &mut receiver.inbox.arrivals;
+                match copied {
+                    Ok(()) => {
+                        let complete = |number| self.sender.add_frame(&Frame::Completion { number });
+                        arrivals.return_copied(&chunk, complete).err().map(End::from)
+                    }
+                    Err(error) => {
+                        arrivals.return_failed(matches!(error, CopyError::Unreadable));
+                        if let CopyError::Fatal(end) = error { Some(end) } else { None }
+                    }
+                }
+            }
+            Err(end) => Some(end),
+        };
+        if end.is_some() && receiver.is_delivering() {
+            receiver.phase = Phase::Ending(end);
+        }
+        self.advance(sink, receiver, false);
+        true
+    }
+
+    /// Takes turns until the bytes at hand are used up. Only the first reads, if it `may_read`.
+    fn advance<'a>(&'a self, sink: &impl Sink, mut receiver: MutexGuard<'a, Receiver>, mut may_read: bool) {
         let mut leftovers = Leftovers::new();
-        while matches!(receiver.phase, Phase::Greeting | Phase::Open) {
-            if let Err(end) = self.take_turn(van, sink, &mut receiver, pipe.take(), &mut leftovers) {
-                receiver.phase = Phase::Ending(Some(end));
-                break;
+        while receiver.is_delivering() {
+            let transport = self.transport().expect("a link without one is only ever ended");
+            // A turn that fails may drop a message, and with it the last hold on a request.
+            let locked = NoProgramCode::begin();
+            let turn = Turn {
+                context: &self.context,
+                link: &self.state,
+                transport,
+                sender: &self.sender,
+                receiver: &mut receiver,
+                sink,
+                leftovers: &mut leftovers,
+            };
+            match turn.run(std::mem::take(&mut may_read)) {
+                Ok(None) => {}
+                Ok(Some(cause)) => self.interrupt(sink, &receiver, &cause),
+                Err(end) => {
+                    receiver.phase = Phase::Ending(Some(end));
+                    break;
+                }
             }
-            let arrivals = &mut receiver.inbox.arrivals;
-            if arrivals.unclaimed_bytes() != self.unfetched_bytes.load(Relaxed) {
-                self.unfetched_bytes.store(arrivals.unclaimed_bytes(), SeqCst);
-            }
-            van.memory.pool.count_growth(std::mem::take(&mut arrivals.growths) > 0);
+            drop(locked);
+            self.state.set_unfetched(receiver.inbox.arrivals.unclaimed_bytes());
+            self.context.memory.pool.count_growth(receiver.inbox.arrivals.take_growth());
             let must_release = std::mem::take(&mut receiver.must_release);
             drop(receiver);
             if must_release {
@@ -218,127 +299,134 @@ impl Link {
             leftovers.clear();
             receiver = self.receiver.lock();
         }
-        self.wind_down(van, sink, receiver, pipe);
+        self.wind_down(sink, receiver, may_read);
     }
 
-    fn take_turn<S: Sink>(
+    /// The latest connection of a resumable link.
+    pub fn connection(&self) -> Option<Connection> {
+        Some(self.transport()?.resumable()?.connection())
+    }
+
+    fn disconnect(&self, _locked: &Receiver) {
+        self.state.is_broken.store(true, SeqCst);
+        if let Some(transport) = self.transport() {
+            self.context.unwatch(transport);
+            transport.socket().set(Vec::new());
+        }
+    }
+
+    fn interrupt(&self, sink: &impl Sink, receiver: &Receiver, cause: &io::Error) {
+        let Some(resumable) = self.live_transport().and_then(Transport::resumable) else { return };
+        let broken = resumable.explain_break(cause);
+        self.disconnect(receiver);
+        sink.link_broke(self.state.peer, broken);
+    }
+
+    /// Breaks a connection that is known to be useless, if the link's is older than `number`. Returns the bytes that
+    /// the link has read, if it now waits for a new one.
+    pub fn interrupt_before(&self, sink: &impl Sink, number: u64) -> Option<u64> {
+        let receiver = self.receiver.lock();
+        if !receiver.is_delivering() || self.connection()?.number >= number {
+            return None;
+        }
+        self.interrupt(sink, &receiver, &io::Error::other("the peer has found it broken"));
+        Some(self.state.bytes_read.load(Relaxed))
+    }
+
+    /// Goes on over a new connection, from the byte that the peer lacks.
+    pub fn resume(
         &self,
-        van: &Van,
-        sink: &S,
-        receiver: &mut Receiver,
-        pipe: Option<&dyn Pipe>,
-        leftovers: &mut Leftovers<S>,
-    ) -> Result<(), End> {
-        // A turn that fails may drop a message, and with it the last hold on a request.
-        let _locked = NoProgramCode::begin();
-        let (mut reads_left, rdma) = (READS_PER_TURN, pipe.and_then(Pipe::as_rdma));
-        rdma.map_or(Ok(()), |rdma| self.finish_reads(&mut receiver.inbox.arrivals, rdma))?;
-        while !leftovers.is_full() && !receiver.must_release {
-            if let Some(mut message) = receiver.inbox.arrivals.next_message() {
-                reads_left = 0;
-                if let Some(why) =
-                    message.is_staged().then(|| self.lacks_direct_path(message.size(VALS))).flatten()
-                {
-                    message.set_path(why);
-                }
-                if let Err(error) = message.finish() {
-                    leftovers.push(Leftover::Undelivered(message.take_place()));
-                    return Err(error.into());
-                }
-                leftovers.extend(self.deliver(van, sink, message).map(Leftover::Delivered));
-            } else if let Some(frame) = receiver.inbox.next_frame()? {
-                if let (Phase::Open, Frame::Message { envelope, piece }) = (&receiver.phase, &frame)
-                    && u64::from(*piece) <= van.max_message_bytes
-                    && let Some(bytes) = receiver.inbox.take_small(envelope, *piece)
-                {
-                    reads_left = 0;
-                    let message =
-                        Message::small(&van.memory, self.peer.id, envelope, bytes).map_err(End::refusal)?;
-                    leftovers.extend(self.deliver(van, sink, message).map(Leftover::Delivered));
-                    continue;
-                }
-                leftovers.extend(self.obey(van, sink, receiver, frame)?.map(Leftover::Loan));
-            } else if let Some(pipe) = pipe.filter(|_| reads_left > 0) {
-                let (read, may_have_more) = match receiver.inbox.read(pipe) {
-                    Err(cause) if pipe.as_tcp().is_some() && is_break(&cause) => {
-                        self.interrupt(van, sink, receiver, &cause);
-                        break;
-                    }
-                    read => read?,
-                };
-                add(&self.bytes_read, read as u64);
-                reads_left = if may_have_more { reads_left - 1 } else { 0 };
-            } else {
-                break;
+        flows: Vec<Guarded<Socket>>,
+        connection: Connection,
+        received: u64,
+    ) -> io::Result<()> {
+        let receiver = self.receiver.lock();
+        let waiting =
+            self.transport().filter(|_| receiver.is_delivering() && self.state.is_broken.load(SeqCst));
+        let (Some(transport), Some(resumable)) = (waiting, waiting.and_then(Transport::resumable)) else {
+            return Err(io::Error::other("the link needs no new connection"));
+        };
+        self.sender.resume(received, || {
+            resumable.reconnect(flows);
+            let watched = self.context.watch(transport, self.token());
+            if watched.is_err() {
+                transport.socket().set(Vec::new());
             }
-        }
-        let arrivals = &mut receiver.inbox.arrivals;
-        match self.pipe().and_then(Pipe::as_rdma) {
-            Some(rdma) => self.start_reads(van, sink, arrivals, rdma)?,
-            None => {
-                self.answer_ipc_offers(van, sink, arrivals);
-                self.decline_unreadable(arrivals);
-            }
-        }
+            watched
+        })?;
+        resumable.confirm(connection);
+        self.state.counts.reconnections.fetch_add(1, Relaxed);
+        self.state.is_broken.store(false, SeqCst);
         Ok(())
     }
 
-    /// Why GPU values of this size are staged, wherever the other end has them.
-    pub fn lacks_direct_path(&self, bytes: usize) -> Option<Path> {
-        match self.pipe() {
-            Some(pipe) if pipe.as_tcp().is_some() => Some(Path::Tcp),
-            _ => (bytes < IN_PLACE_FROM).then_some(Path::Small),
+    /// Ends the link for a reason found elsewhere, or with `None` because this node says goodbye.
+    pub fn end(&self, sink: &impl Sink, end: Option<End>) {
+        let mut receiver = self.receiver.lock();
+        if receiver.is_delivering() {
+            receiver.phase = Phase::Ending(end);
+            self.wind_down(sink, receiver, false);
         }
     }
 
-    #[inline(always)]
-    fn deliver<S: Sink>(&self, van: &Van, sink: &S, mut message: Message) -> Option<S::Spent> {
-        van.driver.yields.note_arrival(message.total());
-        message.meta.incarnation = self.peer.incarnation;
-        if message.meta.fence && !message.meta.request {
-            // A peer that answers a fence which was never sent must not wrap the count.
-            let _ = self.fences.fetch_update(SeqCst, SeqCst, |fences| fences.checked_sub(1));
-            return None;
-        }
-        self.received.count(&message.meta, message.total() as u64);
-        if !message.meta.request {
-            self.unanswered.fetch_sub(1, Relaxed);
-        }
-        sink.deliver(message)
+    /// Makes a goodbye the link's last frame.
+    pub fn say_goodbye(&self, sink: &impl Sink, failure: Option<&str>) {
+        // In this order, or the peer's answer to the goodbye could be taken for its death.
+        self.end(sink, None);
+        self.sender.close(self.transport(), Some(Frame::Goodbye { failure: failure.map(Into::into) }));
+        self.dispatch(sink, Urgency::Now);
     }
 
-    fn wind_down(
-        &self,
-        van: &Van,
-        sink: &impl Sink,
-        mut receiver: MutexGuard<'_, Receiver>,
-        pipe: Option<&dyn Pipe>,
-    ) {
-        let Receiver { inbox, phase, .. } = &mut *receiver;
-        self.unfetched_bytes.store(0, SeqCst);
-        let (end, abandoned) = match phase {
-            Phase::Ending(end) => {
-                self.pipe().and_then(Pipe::as_rdma).inspect(|pipe| pipe.halt());
+    /// Ends the link at once and without a word, and frees what it can. Afterwards nothing more is delivered.
+    pub fn abort(&self, sink: &impl Sink) {
+        let mut receiver = self.receiver.lock();
+        self.disconnect(&receiver);
+        if !matches!(receiver.phase, Phase::Ended) {
+            receiver.phase = Phase::Ending(None);
+        }
+        self.wind_down(sink, receiver, false);
+        // A thread that is fetching ends it when its one system call returns.
+        wait_until(None, || matches!(self.receiver.lock().phase, Phase::Ended));
+        self.sender.close(self.transport(), None);
+        self.receiver.lock().inbox.release();
+        if let Some(transport) = self.transport() {
+            transport.release();
+        }
+    }
+
+    /// Takes an ending link as far as it can go now.
+    fn wind_down(&self, sink: &impl Sink, mut receiver: MutexGuard<'_, Receiver>, may_read: bool) {
+        let (Receiver { inbox, phase, .. }, transport) = (&mut *receiver, self.transport());
+        self.state.set_unfetched(0);
+        let (end, abandoned) = match (&mut *phase, transport) {
+            (Phase::Ending(end), _) => {
+                if let Some(transport) = transport {
+                    transport.halt();
+                }
                 let Some(abandoned) = inbox.abandon() else { return };
                 (end.take(), abandoned)
             }
-            Phase::Draining if pipe.is_some_and(|pipe| inbox.discard(pipe).is_err()) => (None, Vec::new()),
+            (Phase::Draining, Some(transport)) if may_read && inbox.discard(transport).is_err() => {
+                (None, Vec::new())
+            }
             _ => return,
         };
         // A peer that is given up stays connected, to be told the cause in this node's goodbye.
         let drains = matches!(end, None | Some(End::Lost(_) | End::Vanished(_) | End::OwnFault(_)))
-            && self.live_pipe().is_some()
+            && self.live_transport().is_some()
             && !matches!(phase, Phase::Draining);
         *phase = if drains { Phase::Draining } else { Phase::Ended };
         drop(receiver);
         drop(abandoned);
         if !drains {
-            self.sender.close(self.pipe(), None);
-            van.unwatch(self);
+            self.sender.close(transport, None);
+            if let Some(transport) = transport {
+                self.context.unwatch(transport);
+            }
         }
         if let Some(end) = end {
-            sink.link_ended(self.peer, end);
+            sink.link_ended(self.state.peer, end);
         }
-        self.has_ended.fetch_or(!drains, SeqCst);
+        self.state.has_ended.fetch_or(!drains, SeqCst);
     }
 }

@@ -1,42 +1,47 @@
-//! Two vans in one thread, over pipes whose pace and content the test controls.
+//! Two vans in one thread, over transports whose pace and content the test controls.
 
-mod crew;
 mod fallback;
 mod flows;
+mod io_pool;
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice, IoSliceMut, Read};
 use std::net::{TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 
 use proptest::prelude::*;
 use socket2::{Domain, Socket, Type};
 
-use super::*;
-use crate::base::sync::wait_until;
-use crate::base::sys::Guarded;
+use super::{LinkTable, ProgressEngine};
+use crate::backend::peers::PeerTable;
+use crate::backend::{LinkStatus, Sink, Urgency};
+use crate::base::id::NodeId;
+use crate::base::sync::{Mutex, wait_until};
+use crate::base::sys::interfaces::Interface;
+use crate::base::sys::{Guarded, Ready};
 use crate::memory::Segment;
 use crate::message::{Lent, Message, NodeMemory, OutputBuffer, Payload};
-use crate::transport::Break;
-use crate::transport::pipe::{FetchError, MemoryPipe, Span};
-use crate::transport::shm::{Remote, ShmPipe, segment_bytes};
-use crate::transport::socket::LinkSocket;
-use crate::transport::tcp::{Connection, TcpPipe};
-use crate::wire::control::Witness;
-use crate::wire::frame::{Envelope, Frame, Meta, Stream, VALS};
+use crate::transport::shm::{Remote, ShmTransport, segment_bytes};
+use crate::transport::tcp::{self, TcpTransport};
+use crate::transport::{Break, Capabilities, Connection, Description, End, LinkSocket, Transport};
+use crate::wire::control::{Holder, Witness};
+use crate::wire::frame::{Descriptor, Envelope, Frame, Meta, Notice, Stream, VALS};
 use crate::wire::status::Route;
 
 const LIMIT: u64 = 32 << 20;
 
 type Bytes = Arc<Mutex<VecDeque<u8>>>;
 
-struct NarrowPipe {
+struct NarrowTransport {
     output: Bytes,
     input: Bytes,
     capacity: usize,
-    bell: LinkSocket,
+    doorbell: LinkSocket,
 }
 
-impl Pipe for NarrowPipe {
+impl Transport for NarrowTransport {
     fn write(&self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
         let mut output = self.output.lock();
         let before = output.len();
@@ -51,22 +56,21 @@ impl Pipe for NarrowPipe {
         self.input.lock().read_vectored(slices)
     }
 
-    fn finish(&self) {}
-
-    fn socket(&self) -> &LinkSocket {
-        &self.bell
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { is_polled: true, has_cheap_writes: true }
     }
 
-    fn route(&self, lends: bool) -> Route {
-        Route::Shm { direct: lends }
+    fn describe(&self, _: &[Interface]) -> Description {
+        let route = Route::Shm { direct: false };
+        Description {
+            name: "a narrow transport".into(),
+            route,
+            flows: 1,
+            devices: Vec::new(),
+            interface: None,
+        }
     }
 
-    fn in_memory(&self) -> Option<&dyn MemoryPipe> {
-        Some(self)
-    }
-}
-
-impl MemoryPipe for NarrowPipe {
     fn has_input(&self) -> bool {
         !self.input.lock().is_empty()
     }
@@ -75,29 +79,16 @@ impl MemoryPipe for NarrowPipe {
         self.output.lock().len() < self.capacity
     }
 
-    fn arm(&self) {}
-
-    fn silence(&self) {}
-
-    fn fetches(&self) -> bool {
-        false
+    fn socket(&self) -> &LinkSocket {
+        &self.doorbell
     }
 
-    unsafe fn fetch(&self, _: &[Span]) -> std::result::Result<(), FetchError> {
-        unreachable!("it does not fetch")
-    }
-
-    fn has_peer_withdrawn(&self) -> bool {
-        false
-    }
-
-    fn withdraw(&self) {}
-
-    fn release(&self) {}
+    fn handle_event(&self, _: Ready) {}
 }
 
 struct Side {
-    van: Van,
+    links: Arc<LinkTable>,
+    engine: ProgressEngine,
     received: Mutex<Vec<Message>>,
     ends: Mutex<Vec<End>>,
 }
@@ -133,20 +124,38 @@ fn content(timestamp: i32, len: usize) -> Vec<u8> {
 }
 
 impl Side {
-    fn new(pipe: impl Pipe + 'static) -> Self {
-        let van = Van::new(NodeMemory::new(), 1, LIMIT).unwrap();
-        van.attach(Holder { id: PEER, incarnation: 1 }, Box::new(pipe)).unwrap();
-        Self { van, received: Mutex::default(), ends: Mutex::default() }
+    fn new(transport: impl Transport + 'static) -> Self {
+        Self::with_memory(|_| transport)
+    }
+
+    fn with_memory<T: Transport + 'static>(transport: impl FnOnce(&NodeMemory) -> T) -> Self {
+        let memory = NodeMemory::new();
+        let links = Arc::new(LinkTable::new(memory.clone(), Arc::new(PeerTable::new(1)), 1, LIMIT).unwrap());
+        links.attach(Holder { id: PEER, incarnation: 1 }, Box::new(transport(&memory))).unwrap();
+        Self {
+            engine: ProgressEngine::new(links.clone()),
+            links,
+            received: Mutex::default(),
+            ends: Mutex::default(),
+        }
+    }
+
+    fn link(&self) -> &super::link::Link {
+        self.links.at(PEER.index()).unwrap()
+    }
+
+    fn status(&self) -> LinkStatus {
+        self.links.statuses().remove(0)
     }
 
     fn send(&self, meta: Meta, len: usize) {
         let vals = content(meta.timestamp, len);
         let payload = Payload::Borrowed([&[1; 8][..], &vals, &[], b"body"].into());
-        self.van.send(self, PEER, meta, payload, Urgency::Now).unwrap();
+        self.links.send(self, PEER, meta, payload, Urgency::Now).unwrap();
     }
 
     fn poll(&self) {
-        self.van.spin(self, || true);
+        self.engine.spin(self, || true);
     }
 
     fn timestamps(&self) -> Vec<i32> {
@@ -161,13 +170,13 @@ fn request(timestamp: i32, priority: i32) -> Meta {
 /// Also returns the bytes on their way to the second side.
 fn narrow_pair(capacity: usize) -> (Side, Side, Bytes) {
     let (there, back) = (Bytes::default(), Bytes::default());
-    let pipe = |output: &Bytes, input: &Bytes| NarrowPipe {
+    let transport = |output: &Bytes, input: &Bytes| NarrowTransport {
         output: output.clone(),
         input: input.clone(),
         capacity,
-        bell: LinkSocket::new(Guarded::new(Socket::new(Domain::UNIX, Type::DGRAM, None).unwrap())),
+        doorbell: LinkSocket::new(Guarded::new(Socket::new(Domain::UNIX, Type::DGRAM, None).unwrap())),
     };
-    let (one, other) = (Side::new(pipe(&there, &back)), Side::new(pipe(&back, &there)));
+    let (one, other) = (Side::new(transport(&there, &back)), Side::new(transport(&back, &there)));
     run(&one, &other);
     (one, other, there)
 }
@@ -186,7 +195,16 @@ fn direct_pair_proved_by(witness: &AtomicU64) -> (Side, Side) {
     let (segment, file) = Segment::create(segment_bytes(1)).unwrap();
     let (one, other) = Socket::pair(Domain::UNIX, Type::STREAM.nonblocking(), None).unwrap();
     let side = |socket, segment, is_creator| {
-        Side::new(ShmPipe::new(Guarded::new(socket), segment, is_creator, Some(remote)))
+        Side::with_memory(|memory| {
+            ShmTransport::new(
+                Guarded::new(socket),
+                segment,
+                is_creator,
+                Some(remote),
+                &memory.pool,
+                &memory.gpu,
+            )
+        })
     };
     let (one, other) =
         (side(one, segment, true), side(other, Segment::open(&file, segment_bytes(1)).unwrap(), false));
@@ -208,39 +226,37 @@ fn connect(number: u64, flows: usize) -> [(Vec<Guarded<Socket>>, Connection); 2]
     };
     let (one, other): (Vec<_>, _) = (0..flows).map(flow).unzip();
     [one, other].map(|flows| {
-        let connection = Connection::over(&flows, number, true, None).unwrap();
+        let connection = tcp::prepare(&flows, number, true, None).unwrap();
         (flows, connection)
     })
 }
 
 fn tcp_pair(flows: usize) -> [Side; 2] {
-    connect(0, flows).map(|(flows, connection)| Side::new(TcpPipe::new(flows, connection, 1)))
+    connect(0, flows).map(|(flows, connection)| Side::new(TcpTransport::new(flows, connection, 1)))
 }
 
 /// Closes both ends, with whatever the kernel holds, and goes on over a new connection.
 fn reconnect(sides: &[Side; 2], number: u64, flows: usize) {
-    let links = sides.each_ref().map(|side| side.van.link(PEER.index()).unwrap());
-    let received =
-        [0, 1].map(|end| links[end].interrupt_before(&sides[end].van, &sides[end], number).unwrap());
+    let received = sides.each_ref().map(|side| side.link().interrupt_before(side, number).unwrap());
     for (end, (flows, connection)) in connect(number, flows).into_iter().enumerate() {
-        links[end].resume(&sides[end].van, flows, connection, received[1 - end]).unwrap();
+        sides[end].link().resume(flows, connection, received[1 - end]).unwrap();
     }
 }
 
 /// Polls both until nothing moves.
 fn run(one: &Side, other: &Side) {
     loop {
-        let before = one.van.movement() + other.van.movement();
+        let before = one.links.movement() + other.links.movement();
         one.poll();
         other.poll();
-        if one.van.movement() + other.van.movement() == before {
+        if one.links.movement() + other.links.movement() == before {
             return;
         }
     }
 }
 
 #[test]
-fn loans_that_share_a_fetch_each_get_their_own_bytes() {
+fn messages_that_share_a_fetch_each_get_their_own_bytes() {
     let (sender, receiver) = direct_pair();
     let len = |timestamp: i32| (32 << 10) + 100 * timestamp as usize;
     (0..100).for_each(|timestamp| sender.send(request(timestamp, 0), len(timestamp)));
@@ -252,15 +268,15 @@ fn loans_that_share_a_fetch_each_get_their_own_bytes() {
     for (timestamp, message) in (0..).zip(receiver.received.lock().iter()) {
         assert!(message.section(1) == content(timestamp, len(timestamp)), "of message {timestamp}");
     }
-    assert_eq!(sender.van.peers_with_backlog(), []);
+    assert!(!sender.status().has_backlog);
 }
 
 #[test]
-fn a_loan_takes_no_memory_until_it_is_fetched() {
+fn a_rendezvous_takes_no_memory_until_it_is_fetched() {
     let (sender, receiver) = direct_pair();
     (0..7).for_each(|timestamp| sender.send(request(timestamp, 0), 1 << 20));
     receiver.poll();
-    assert!((1 << 20..2 << 20).contains(&receiver.van.memory.pool.used_bytes()));
+    assert!((1 << 20..2 << 20).contains(&receiver.links.context.memory.pool.used_bytes()));
     run(&sender, &receiver);
     assert_eq!(receiver.timestamps(), Vec::from_iter(0..7));
 }
@@ -283,7 +299,7 @@ fn small_messages_stay_whole_and_in_order_while_a_ring_wraps_and_fills() {
         let expected = [&[1; 8][..], &content(timestamp, len(timestamp)), &[], b"body"];
         assert!([0, 1, 2, 3].map(|section| message.section(section)) == expected, "of message {timestamp}");
     }
-    assert_eq!(sender.van.statistics().bytes_sent, receiver.van.statistics().bytes_received);
+    assert_eq!(sender.links.statistics().bytes_sent, receiver.links.statistics().bytes_received);
 }
 
 /// `lens` has the length of each message that was sent, by timestamp.
@@ -298,7 +314,7 @@ fn expect_whole_and_in_order(sender: &Side, receiver: &Side, lens: Vec<usize>) {
             [0, 1, 2, 3].map(|section| message.section(section)) == [&[1; 8][..], &expected, &[], b"body"]
         );
     }
-    assert_eq!((sender.van.peers_with_backlog(), sender.van.queued_bytes()), (vec![], 0));
+    assert_eq!((sender.status().has_backlog, sender.links.queued_bytes()), (false, 0));
 }
 
 proptest! {
@@ -335,9 +351,9 @@ proptest! {
             }
         }
         let is_confirmed = |side: &Side| {
-            side.van.ask_for_receipts(side);
+            side.links.ask_for_acknowledgements(side);
             side.poll();
-            side.van.peers_with_backlog().is_empty()
+            !side.status().has_backlog
         };
         prop_assert!(wait_until(Some(std::time::Duration::from_secs(50)), || (0..9).any(|_| sides.each_ref().map(is_confirmed) == [true; 2])));
 
@@ -397,33 +413,34 @@ fn unhandled_requests_hold_back_their_own_stream_and_nothing_else() {
     sender.send(request(3, 0).reply(), 10);
     run(&sender, &receiver);
     assert_eq!(receiver.timestamps(), [3, 0, 2]);
-    assert!(sender.van.whereabouts(PEER).starts_with("1 messages wait here"));
+    assert!(sender.links.whereabouts(PEER).starts_with("1 messages wait here"));
 
-    receiver.van.count_handled(&receiver, &receiver.received.lock()[1], Urgency::Now);
+    receiver.links.count_handled(&receiver, &receiver.received.lock()[1], Urgency::Now);
     run(&sender, &receiver);
     assert_eq!(receiver.timestamps(), [3, 0, 2, 1]);
 }
 
 #[test]
-fn a_loan_that_was_withdrawn_is_never_delivered() {
+fn a_rendezvous_that_was_withdrawn_is_never_delivered() {
     let (sender, receiver) = direct_pair();
     sender.send(request(0, 0), 4 << 20);
     receiver.poll();
-    sender.van.link(PEER.index()).unwrap().sender.close(sender.van.link(PEER.index()).unwrap().pipe(), None);
+    sender.link().sender.close(sender.link().transport(), None);
     (0..20).for_each(|_| receiver.poll());
     assert_eq!((receiver.timestamps(), receiver.ends.lock().clone()), (vec![], vec![]));
 }
 
 #[test]
-fn a_goodbye_lets_go_of_lent_memory_and_follows_a_half_written_piece() {
+fn a_goodbye_lets_go_of_lent_memory_and_follows_a_half_written_fragment() {
     let (sender, receiver, _) = narrow_pair(1000);
     let owner = Arc::new(vec![0; 1 << 20]);
-    let lent =
-        Lent::owning(&sender.van.memory.pool, owner.clone(), |owner| [&[], &owner[..], &[], &[]].into())
-            .unwrap();
-    sender.van.send(&sender, PEER, request(0, 0), Payload::Lent(lent), Urgency::Now).unwrap();
+    let lent = Lent::owning(&sender.links.context.memory.pool, owner.clone(), |owner| {
+        [&[], &owner[..], &[], &[]].into()
+    })
+    .unwrap();
+    sender.links.send(&sender, PEER, request(0, 0), Payload::Lent(lent), Urgency::Now).unwrap();
     assert_eq!(Arc::strong_count(&owner), 2);
-    sender.van.say_goodbye(&sender, Some("the cause"));
+    sender.links.say_goodbye(&sender, Some("the cause"));
     assert_eq!(Arc::strong_count(&owner), 1);
     run(&sender, &receiver);
     assert_eq!(
@@ -435,7 +452,7 @@ fn a_goodbye_lets_go_of_lent_memory_and_follows_a_half_written_piece() {
 #[test]
 fn a_thread_can_poll_again_after_a_panic() {
     let (sender, receiver) = direct_pair();
-    let spin = || receiver.van.spin(&receiver, || panic!("a panic that the test provokes"));
+    let spin = || receiver.engine.spin(&receiver, || panic!("a panic that the test provokes"));
     assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(spin)).is_err());
     sender.send(request(0, 0), 10);
     run(&sender, &receiver);
@@ -446,10 +463,10 @@ fn a_thread_can_poll_again_after_a_panic() {
 fn a_peer_can_still_leave_after_its_link_was_lost() {
     let (_sender, receiver, bytes) = narrow_pair(1000);
     let mut encoded = Vec::new();
-    Frame::More { piece: 1 }.encode(&mut encoded);
+    Frame::More { fragment: 1 }.encode(&mut encoded);
     bytes.lock().extend(encoded);
     receiver.poll();
-    receiver.van.forget(&receiver, Holder { id: PEER, incarnation: 1 });
+    receiver.links.forget(&receiver, Holder { id: PEER, incarnation: 1 });
     let ends = receiver.ends.lock();
     assert!(matches!(&ends[..], [End::Lost(_), End::Left]), "{ends:?}");
 }
@@ -461,30 +478,58 @@ fn each_kind_of_malformed_frame_ends_the_link_with_its_reason() {
         sizes[VALS] = bytes;
         Envelope { meta: request(0, 0), sizes }
     };
-    let begun = Frame::Message { envelope: envelope(10), piece: 0 };
-    let cases = [
-        (vec![Frame::Message { envelope: envelope(u64::MAX), piece: 0 }], "exceeds PS_MAX_MESSAGE_BYTES"),
-        (vec![Frame::Message { envelope: envelope(10), piece: 11 }], "a piece of 11 bytes fits no message"),
-        (vec![Frame::More { piece: 1 }], "a piece of 1 bytes fits no message"),
+    let begun = Frame::Message { envelope: envelope(10), fragment: 0 };
+    let rendezvous =
+        |bytes, descriptor| Frame::Rendezvous { envelope: envelope(bytes), fragment: 0, descriptor };
+    let in_process = Descriptor::of_message(0, [0; 4]);
+    let refusal = |number, reason| Frame::Refusal { number, reason };
+    let notice = |kind| Frame::Notice { notice: Notice::of_kind(kind) };
+    let on_any_link = [
+        (vec![Frame::Message { envelope: envelope(u64::MAX), fragment: 0 }], "exceeds PS_MAX_MESSAGE_BYTES"),
+        (
+            vec![Frame::Message { envelope: envelope(10), fragment: 11 }],
+            "a fragment of 11 bytes fits no message",
+        ),
+        (vec![Frame::More { fragment: 1 }], "a fragment of 1 bytes fits no message"),
         (vec![begun; 17], "more than 16 messages are unfinished"),
-        (vec![Frame::Fetched { loan: 0 }], "loan 0 was never made"),
-        (vec![Frame::Loan { envelope: envelope(10), addresses: [0; 4] }], "is out of place"),
-        (vec![Frame::Decline { loan: 0, why: 4 }], "loan 0 cannot be declined"),
-        (vec![Frame::Decline { loan: 0, why: u8::MAX }], "loan 0 cannot be declined"),
-        (vec![Frame::Decline { loan: 0, why: 0 }], "0 is no reason to decline"),
-        (vec![Frame::Values { loan: 0, piece: 1 }], "loan 0 has not been declined"),
-        (vec![Frame::Export { block: 0, start: 0, len: 1, handle: [0; 64] }], "is out of place"),
-        (vec![Frame::Open { fetches: true }], "is out of place"),
+        (vec![Frame::Resend { number: 0, fragment: 1 }], "rendezvous 0 has not been refused"),
+        (vec![Frame::Acknowledgement { received: 0, asks: true }], "is out of place"),
+        (vec![Frame::Open { features: 1 }], "is out of place"),
     ];
-    for (frames, reason) in cases {
-        let (sender, receiver, bytes) = narrow_pair(1 << 20);
-        let mut encoded = Vec::new();
-        frames.iter().for_each(|frame| frame.encode(&mut encoded));
-        bytes.lock().extend(encoded);
-        sender.send(request(0, 0), 10);
-        run(&sender, &receiver);
-        let ends = receiver.ends.lock();
-        assert!(matches!(&ends[..], [End::Lost(why)] if why.contains(reason)), "{ends:?}");
-        assert_eq!(receiver.timestamps(), [0; 0]);
+    let without_rendezvous =
+        [rendezvous(10, in_process), Frame::Completion { number: 0 }, refusal(0, 4), notice(2)];
+    for (frames, reason) in
+        on_any_link.into_iter().chain(without_rendezvous.map(|frame| (vec![frame], "is out of place")))
+    {
+        let (sender, receiver, _) = narrow_pair(1 << 20);
+        expect_end(&sender, &receiver, &frames, reason);
     }
+    let within_a_host = [
+        (Frame::Completion { number: 1 }, "rendezvous 1 was never requested"),
+        (refusal(1, u8::MAX), "rendezvous 1 was never requested"),
+        (refusal(0, 0), "0 is no reason to refuse"),
+        (refusal(0, 4), "4 is no reason to refuse"),
+        (rendezvous(0, in_process), "a rendezvous is empty"),
+        (rendezvous(10, Descriptor::of_values(1, 0, 64)), "no tensor has the offset 64"),
+        (rendezvous(10, Descriptor::of_values(2, 0, 64)), "are in no exported block"),
+        (rendezvous(10, Descriptor::of_message(1, [0; 4])), "is out of place"),
+        (rendezvous(10, Descriptor::of_values(3, 0, 0)), "is out of place"),
+        (notice(4), "is out of place"),
+    ];
+    for (frame, reason) in within_a_host {
+        let (sender, receiver) = direct_pair();
+        receiver.send(request(0, 0), 1 << 20);
+        expect_end(&sender, &receiver, &[frame], reason);
+    }
+}
+
+/// Writes frames ahead of a message, and checks that the receiver ends the link before it.
+fn expect_end(sender: &Side, receiver: &Side, frames: &[Frame], reason: &str) {
+    frames.iter().for_each(|frame| sender.link().sender.add_frame(frame));
+    sender.send(request(0, 0), 10);
+    receiver.poll();
+    run(sender, receiver);
+    let ends = receiver.ends.lock();
+    assert!(matches!(&ends[..], [End::Lost(why)] if why.contains(reason)), "{ends:?}");
+    assert_eq!(receiver.timestamps(), [0; 0]);
 }

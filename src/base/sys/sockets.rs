@@ -11,14 +11,12 @@ use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
 use super::{Guarded, naming_the_limit, reserve_standard_descriptors};
 
 /// A non-blocking stream socket.
-#[allow(dead_code)]
 pub(crate) fn new_socket(domain: Domain) -> io::Result<Guarded<Socket>> {
     reserve_standard_descriptors();
     Socket::new(domain, Type::STREAM.nonblocking(), None).map(Guarded::new).map_err(naming_the_limit)
 }
 
 /// The pid of the process at the other end of a Unix socket, if it belongs to this user.
-#[allow(dead_code)]
 pub(crate) fn own_users_pid(socket: &impl AsFd) -> io::Result<libc::pid_t> {
     let (peer, own) = (getsockopt(socket, PeerCredentials)?, nix::unistd::geteuid().as_raw());
     if peer.uid() != own {
@@ -40,7 +38,6 @@ pub(crate) fn without_blocking(result: io::Result<usize>) -> io::Result<usize> {
 }
 
 /// Reads what has arrived, which may be nothing. The end of the stream is an error.
-#[allow(dead_code)]
 pub(crate) fn read_some(mut socket: &Socket, slices: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
     let read = match slices {
         [only] => socket.read(only),

@@ -21,7 +21,7 @@ const PROBE_BYTES: usize = 8 << 10;
 
 /// What the completion queue has brought for one connection.
 pub(super) struct Mail {
-    /// The id of its latest piece of work that has completed. They complete in order.
+    /// The id of its latest work request that has completed. They complete in order.
     pub completed: AtomicU64,
     /// The first that has failed, if any.
     pub first_failed: AtomicU64,
@@ -87,7 +87,7 @@ impl Nic {
             let region = domain.register(start..start + plan.bytes(), Access::Nothing)?;
             (region, domain.register(start + probe_at..start + memory.len(), Access::ReadAndWrite)?)
         };
-        let free = (plan.receives..plan.receives + plan.shared_slots + plan.lanes).rev().collect();
+        let free = (plan.receives..plan.receives + plan.shared_slots + plan.rails).rev().collect();
         let nic = Self {
             index,
             plan,
@@ -95,7 +95,7 @@ impl Nic {
             completions: Arc::new(Completions::new(domain, plan.completions())?),
             receives: Arc::new(Receives::new(domain, plan.receives)?),
             mail: Mutex::default(),
-            slots: Mutex::new(Slots { free, reserved: plan.lanes as usize }),
+            slots: Mutex::new(Slots { free, reserved: plan.rails as usize }),
             is_lost: false.into(),
             birth: Birth::now(),
             region,
@@ -225,7 +225,7 @@ impl Nic {
         }
     }
 
-    /// Makes the next completion ring the bell.
+    /// Makes the next completion ring the doorbell.
     pub fn arm(&self) {
         self.completions
             .arm()

@@ -1,4 +1,4 @@
-//! The lock-free protocol of one ring: how far each side has come, and which side wants a bell.
+//! The lock-free protocol of one ring: how far each side has come, and which side wants a doorbell.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 #[cfg(not(all(test, feature = "loom-models")))]
@@ -25,16 +25,16 @@ impl Cursor {
         self.total.0.load(Acquire)
     }
 
-    /// Publishes a new total, and returns whether the watcher needs its bell.
+    /// Publishes a new total, and returns whether the watcher needs its doorbell.
     pub fn advance(&self, total: u64) -> bool {
         self.total.0.store(total, Release);
-        // With the fence in `ask_for_bell`: either the watcher sees the total, or we see its wish.
+        // With the fence in `ask_for_doorbell`: either the watcher sees the total, or we see its wish.
         fence(SeqCst);
         self.watcher_sleeps.0.load(Relaxed) != 0 && self.watcher_sleeps.0.swap(0, Relaxed) != 0
     }
 
-    /// Asks for a bell at the next advance. Read the total again afterwards.
-    pub fn ask_for_bell(&self) {
+    /// Asks for a doorbell at the next advance. Read the total again afterwards.
+    pub fn ask_for_doorbell(&self) {
         self.watcher_sleeps.0.swap(1, Relaxed);
         fence(SeqCst);
     }
@@ -54,21 +54,21 @@ mod loom_models {
         written: Cursor,
         read: Cursor,
         byte: UnsafeCell<u64>,
-        reader_bell: Notify,
-        writer_bell: Notify,
+        reader_doorbell: Notify,
+        writer_doorbell: Notify,
     }
 
-    fn sleep_until(cursor: &Cursor, total: u64, bell: &Notify) {
+    fn sleep_until(cursor: &Cursor, total: u64, doorbell: &Notify) {
         while cursor.total() < total {
-            cursor.ask_for_bell();
+            cursor.ask_for_doorbell();
             if cursor.total() < total {
-                bell.wait();
+                doorbell.wait();
             }
         }
     }
 
     #[test]
-    fn no_bell_is_lost_and_no_byte_is_raced() {
+    fn no_doorbell_is_lost_and_no_byte_is_raced() {
         // Without a bound, the loops make the search take minutes.
         let mut model = loom::model::Builder::new();
         model.preemption_bound = Some(3);
@@ -78,21 +78,21 @@ mod loom_models {
                 let ring = ring.clone();
                 move || {
                     for total in 1..=2 {
-                        sleep_until(&ring.read, total - 1, &ring.writer_bell);
+                        sleep_until(&ring.read, total - 1, &ring.writer_doorbell);
                         // SAFETY: loom fails the test if the reader could be using the byte.
                         ring.byte.with_mut(|byte| unsafe { *byte = total });
                         if ring.written.advance(total) {
-                            ring.reader_bell.notify();
+                            ring.reader_doorbell.notify();
                         }
                     }
                 }
             });
             for total in 1..=2 {
-                sleep_until(&ring.written, total, &ring.reader_bell);
+                sleep_until(&ring.written, total, &ring.reader_doorbell);
                 // SAFETY: loom fails the test if the writer could be using the byte.
                 assert_eq!(ring.byte.with(|byte| unsafe { *byte }), total);
                 if ring.read.advance(total) {
-                    ring.writer_bell.notify();
+                    ring.writer_doorbell.notify();
                 }
             }
             writer.join().unwrap();

@@ -4,8 +4,14 @@ use std::io;
 
 use arrayvec::ArrayVec;
 
-use crate::transport::pipe::{FetchError, MAX_SPANS, Span};
+use crate::transport::{MAX_SPANS, Span};
 use crate::wire::control::Witness;
+
+pub(super) enum ReadError {
+    /// There is no such process, or the pid is another's now.
+    Gone,
+    Refused(io::Error),
+}
 
 /// A process that has proved to be the peer.
 #[derive(Clone, Copy)]
@@ -21,22 +27,21 @@ impl Remote {
         // SAFETY: there is no destination.
         match unsafe { remote.read(&[]) } {
             Ok(()) => Ok(remote),
-            Err(FetchError::Withdrawn | FetchError::Gone) => {
-                Err(io::Error::other("the process is not visible from this one"))
-            }
-            Err(FetchError::Refused(cause)) => Err(cause),
+            Err(ReadError::Gone) => Err(io::Error::other("the process is not visible from this one")),
+            Err(ReadError::Refused(cause)) => Err(cause),
         }
     }
 
     /// Copies the spans. The witness is read last in the same call, so a reused pid is never believed.
     ///
     /// # Safety
-    /// The destinations are writable, and nothing else uses them during the call.
-    pub(super) unsafe fn read(&self, spans: &[Span]) -> Result<(), FetchError> {
+    /// The destinations are writable memory of the host, and nothing else uses them during the call.
+    pub(super) unsafe fn read(&self, spans: &[Span]) -> Result<(), ReadError> {
         let mut seen = !self.witness.value;
         let mut here = ArrayVec::<_, { MAX_SPANS + 1 }>::new();
         let mut there = here.clone();
-        let wanted = spans.iter().map(|span| (span.into.as_ptr().cast(), span.address, span.into.len()));
+        let wanted =
+            spans.iter().map(|span| (span.into.as_raw().as_ptr().cast(), span.address, span.into.len()));
         let mut expected = 0;
         for (into, address, iov_len) in wanted.chain([((&raw mut seen).cast(), self.witness.address, 8)]) {
             here.push(libc::iovec { iov_base: into, iov_len });
@@ -48,10 +53,10 @@ impl Remote {
         let read =
             unsafe { libc::process_vm_readv(self.pid, here.as_ptr(), count, there.as_ptr(), count, 0) };
         match (read, nix::Error::last()) {
-            (-1, nix::Error::ESRCH) => Err(FetchError::Gone),
-            (-1, cause) => Err(FetchError::Refused(cause.into())),
-            _ if read != expected => Err(FetchError::Refused(nix::Error::EFAULT.into())),
-            _ if seen != self.witness.value => Err(FetchError::Gone),
+            (-1, nix::Error::ESRCH) => Err(ReadError::Gone),
+            (-1, cause) => Err(ReadError::Refused(cause.into())),
+            _ if read != expected => Err(ReadError::Refused(nix::Error::EFAULT.into())),
+            _ if seen != self.witness.value => Err(ReadError::Gone),
             _ => Ok(()),
         }
     }

@@ -98,9 +98,9 @@ impl Rings {
         room_behind(read)
     }
 
-    fn room_or_bell(&self) -> io::Result<usize> {
+    fn room_or_doorbell(&self) -> io::Result<usize> {
         if !self.has_room() {
-            self.sending().read.ask_for_bell();
+            self.sending().read.ask_for_doorbell();
         }
         self.room()
     }
@@ -116,23 +116,23 @@ impl Rings {
         self.receiving().written.total() != self.read.load(Relaxed)
     }
 
-    /// Asks for a bell when there is input, and when a full ring has room. The writer has asked for the second
+    /// Asks for a doorbell when there is input, and when a full ring has room. The writer has asked for the second
     /// already, but the peer may have spent that on room which was in use by then.
-    pub fn ask_for_bells(&self) {
-        self.receiving().written.ask_for_bell();
+    pub fn ask_for_doorbells(&self) {
+        self.receiving().written.ask_for_doorbell();
         if !self.has_room() {
-            self.sending().read.ask_for_bell();
+            self.sending().read.ask_for_doorbell();
         }
     }
 
     /// Writes what fits. If the ring is left full, the peer rings once there is room again.
-    pub fn write(&self, slices: &[IoSlice<'_>], ring_bell: impl Fn()) -> io::Result<usize> {
+    pub fn write(&self, slices: &[IoSlice<'_>], ring_doorbell: impl Fn()) -> io::Result<usize> {
         let first = self.written.load(Relaxed);
         let (mut total, mut room) = (first, 0);
         let publish = |total| {
             if self.written.load(Relaxed) != total {
                 self.written.store(total, Relaxed);
-                self.sending().written.advance(total).then(&ring_bell);
+                self.sending().written.advance(total).then(&ring_doorbell);
             }
         };
         'slices: for slice in slices {
@@ -140,7 +140,7 @@ impl Rings {
             while !rest.is_empty() {
                 if room == 0 {
                     publish(total);
-                    room = self.room_or_bell()?.min(STEP_BYTES);
+                    room = self.room_or_doorbell()?.min(STEP_BYTES);
                     if room == 0 {
                         break 'slices;
                     }
@@ -154,13 +154,13 @@ impl Rings {
         }
         publish(total);
         if room == 0 {
-            self.room_or_bell()?;
+            self.room_or_doorbell()?;
         }
         self.prefetch_after(total);
         Ok((total - first) as usize)
     }
 
-    /// Writes the bytes if there is room for them before the ring wraps, and then returns whether the peer needs its bell.
+    /// Writes the bytes if there is room for them before the ring wraps, and then returns whether the peer needs its doorbell.
     pub fn write_whole(&self, bytes: &[u8]) -> Option<bool> {
         let first = self.written.load(Relaxed);
         let ((start, contiguous), total) = (self.at(self.outgoing, first), first + bytes.len() as u64);
@@ -169,9 +169,9 @@ impl Rings {
         // SAFETY: the bytes lie in the ring, to which no reference exists.
         unsafe { start.as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
         self.written.store(total, Relaxed);
-        let needs_bell = self.sending().written.advance(total);
+        let needs_doorbell = self.sending().written.advance(total);
         self.prefetch_after(total);
-        Some(needs_bell)
+        Some(needs_doorbell)
     }
 
     /// The peer's core has the lines that the next frames go to, and the fence would wait for them.
@@ -182,13 +182,13 @@ impl Rings {
     }
 
     /// Reads what has arrived.
-    pub fn read(&self, slices: &mut [IoSliceMut<'_>], ring_bell: impl Fn()) -> io::Result<usize> {
+    pub fn read(&self, slices: &mut [IoSliceMut<'_>], ring_doorbell: impl Fn()) -> io::Result<usize> {
         let first = self.read.load(Relaxed);
         let mut total = first;
         let mut available = self.distance(self.receiving().written.total(), first)?;
         let publish = |total| {
             self.read.store(total, Relaxed);
-            self.receiving().read.advance(total).then(&ring_bell);
+            self.receiving().read.advance(total).then(&ring_doorbell);
         };
         for slice in slices {
             let mut rest = &mut **slice;
@@ -263,23 +263,23 @@ mod tests {
     }
 
     #[test]
-    fn a_writer_without_room_gets_one_bell() {
+    fn a_writer_without_room_gets_one_doorbell() {
         let (writer, reader) = pair();
-        let bells = Cell::new(0);
+        let doorbells = Cell::new(0);
         writer.write(&[IoSlice::new(&[0; CAPACITY + 1])], || ()).unwrap();
         for _ in 0..2 {
-            reader.read(&mut [IoSliceMut::new(&mut [0])], || bells.set(bells.get() + 1)).unwrap();
+            reader.read(&mut [IoSliceMut::new(&mut [0])], || doorbells.set(doorbells.get() + 1)).unwrap();
         }
-        assert_eq!(bells.get(), 1);
+        assert_eq!(doorbells.get(), 1);
     }
 
     #[test]
-    fn a_late_bell_for_room_that_is_full_again_is_not_the_last() {
+    fn a_late_doorbell_for_room_that_is_full_again_is_not_the_last() {
         let (writer, reader) = pair();
         writer.write(&[IoSlice::new(&[0; CAPACITY + 1])], || ()).unwrap();
         // As if the reader had lost its core between publishing this total and looking for the wish.
         assert!(reader.receiving().read.advance(0));
-        writer.ask_for_bells();
+        writer.ask_for_doorbells();
         let has_rung = Cell::new(false);
         reader.read(&mut [IoSliceMut::new(&mut [0])], || has_rung.set(true)).unwrap();
         assert!(has_rung.get());

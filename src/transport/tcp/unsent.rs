@@ -74,7 +74,7 @@ mod tests {
     }
 
     #[test]
-    fn a_slow_flow_holds_little_and_a_fast_one_two_pieces() {
+    fn a_slow_flow_holds_little_and_a_fast_one_two_fragments() {
         let expected = [(32, 8), (64, 8), (256, 16), (512, 64)];
         assert_eq!([200, 1000, 2500, 10_000].map(|mbit| kib(mbit, 1)), expected);
         assert_eq!(sizes_for(u64::MAX, 64), (512 << 10, 64 << 10));

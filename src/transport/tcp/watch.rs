@@ -10,7 +10,7 @@ use socket2::Socket;
 use crate::base::sys::{Guarded, Poller};
 
 /// Marks the token of a flow that is not next to read. Such a flow is readable only by a fault.
-pub(crate) const IDLE_FLOW: u64 = 1 << 63;
+pub(super) const IDLE_FLOW: u64 = crate::transport::TOKEN_FLAG;
 
 pub(crate) struct Watch {
     poller: Arc<Poller>,

@@ -68,7 +68,7 @@ impl Office {
             });
         }
         let is_moot = || self.check().is_err() || self.router.has_left(peer.id) || !job_view.is_current(peer);
-        match connector.dial(self.van(), peer, &endpoints, &is_moot, &self.router.log) {
+        match connector.dial(peer, &endpoints, &is_moot, &self.router.log) {
             Ok(Linked::Anew | Linked::Again(_) | Linked::Crossed) => {}
             Ok(Linked::Leaving) => self.van().forget(&*self.router, peer),
             Err(_) if wait_until(Some(NEWS_WAIT), is_moot) => {}
@@ -166,7 +166,7 @@ impl Office {
             return self.act(|state| self.accept_link(state, job_view, (channel, Rails::default()), request));
         }
         let is_moot = || self.check().is_err() || !job_view.is_current(from);
-        match connector.answer_rails(self.van(), &mut channel, offers, from.id, &is_moot, log) {
+        match connector.answer_rails(&mut channel, offers, from.id, &is_moot, log) {
             Ok(rails) => self.act(|state| self.accept_link(state, job_view, (channel, rails), request)),
             // The dialler says why, or tries again.
             Err(cause) => {
@@ -192,8 +192,13 @@ impl Office {
         if is_member && !is_misdirected && job_view.me > from.id && state.way.dials.begun.contains(&from) {
             return channel.send(&Answer::Crossed);
         }
-        match connector.accept(self.van(), &*self.router, (channel, further, rails), request, is_member, log)
-        {
+        match connector.accept(
+            &*self.router,
+            crate::van::connect::Incoming { channel, further_flows: further, rails },
+            request,
+            is_member,
+            log,
+        ) {
             Ok(Linked::Again(connection)) => state.member.link_mended(from, connection, self.now()),
             Ok(_) => log.verbose(1, format_args!("accepted a link from {}", from.id)),
             // Its sender dials again, or tries its next address: hosts can have some in common.

@@ -19,7 +19,7 @@ use self::reception::Reception;
 use self::uplink::UPLINK;
 use super::connect::Connector;
 use super::connect::channel::Channel;
-use super::{Van, crew_size};
+use super::{LinkTable, ProgressEngine, Van, extra_io_threads};
 use crate::backend::Backend;
 use crate::backend::listen::{Listeners, Offer, isolation_warning};
 use crate::base::config::{Config, Role};
@@ -57,7 +57,11 @@ pub(crate) struct Connections {
 }
 
 impl Office {
-    fn van(&self) -> &Van {
+    fn van(&self) -> &LinkTable {
+        &self.whole_van().links
+    }
+
+    fn whole_van(&self) -> &Van {
         &self.way.linker.get().expect("it comes before the wiring").0
     }
 
@@ -145,27 +149,36 @@ impl Way for Native {
     fn backend(office: &Office, own: Holder, roster: &Roster) -> Result<Arc<dyn Backend<Router>>> {
         let system = |cause: io::Error| Error::system("set up the links", cause);
         let (config, same_host) = (&office.config, office.way.offer.lock().same_host);
-        let connector = Connector::new(config.clone(), roster.job, own, same_host, office.fixed_address)
-            .map_err(system)?;
-        let peers = config.num_workers.max(config.num_servers);
-        let van = Van::new(office.router.memory.clone(), peers, config.max_message_bytes).map_err(system)?;
-        office.trace.iter().for_each(|trace| _ = van.trace.set(trace.clone()));
+        let ranks = config.num_workers.max(config.num_servers);
+        let peers = Arc::new(crate::backend::peers::PeerTable::new(ranks));
+        let links = Arc::new(
+            LinkTable::new(office.router.memory.clone(), peers, ranks, config.max_message_bytes)
+                .map_err(system)?,
+        );
+        let connector =
+            Connector::new(links.clone(), config.clone(), roster.job, own, same_host, office.fixed_address)
+                .map_err(system)?;
+        if let Some(trace) = &office.trace {
+            links.start_trace(trace.clone());
+        }
+        let van = Van { engine: ProgressEngine::new(links.clone()), links };
         Ok(office.way.linker.get_or_init(|| (Arc::new(van), connector)).0.clone())
     }
 
     fn link_up(office: &Arc<Office>, state: &mut State, job_view: &JobView) -> Result<()> {
-        office.spawn(state, "ps-io", |office| office.van().serve(&*office.router))?;
+        office.spawn(state, "ps-io", |office| office.whole_van().engine.serve(&*office.router))?;
         office.dial_servers(state, job_view);
         office.accept_links(state);
-        let assist = |_| office.spawn(state, "ps-crew", |office| office.van().assist(&*office.router));
-        if let Err(error) = (0..crew_size(&office.config)).try_for_each(assist) {
+        let assist =
+            |_| office.spawn(state, "ps-crew", |office| office.whole_van().engine.assist(&*office.router));
+        if let Err(error) = (0..extra_io_threads(&office.config)).try_for_each(assist) {
             office.router.log.warn(format_args!("going on with fewer I/O threads: {error}"));
         }
         Ok(())
     }
 
     fn is_settled(&self, peer: NodeId) -> bool {
-        self.linker.get().is_some_and(|(van, _)| van.is_settled(peer))
+        self.linker.get().is_some_and(|(van, _)| van.peers(|link| link.is_settled).contains(&peer))
     }
 
     fn hear(office: &Arc<Office>, state: &mut State, ready: Ready) {

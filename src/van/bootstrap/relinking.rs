@@ -38,7 +38,7 @@ impl Office {
         let (van, connector) = (self.van(), self.connector());
         let (began, is_moot) = (Instant::now(), || self.check().is_err() || !van.is_broken(peer, broken));
         while !is_moot() {
-            match connector.redial(van, peer, address, &is_moot, &self.router.log) {
+            match connector.redial(peer, address, &is_moot, &self.router.log) {
                 Ok(Linked::Again(connection)) => {
                     self.act(|state| state.member.link_mended(peer, connection, self.now()))
                 }
@@ -81,7 +81,7 @@ impl Office {
 
     pub(super) fn see_off(self: &Arc<Self>, id: NodeId) {
         self.state.lock().way.departed.push(id);
-        self.van().forget(&*self.router, Holder { id, incarnation: self.van().incarnation(id) });
+        self.van().forget(&*self.router, Holder { id, incarnation: self.van().peers.incarnation(id) });
         if let Some(job_view) = self.router.job_view().filter(|_| id == NodeId::SCHEDULER) {
             self.act(|state| self.provide_wanted_links(state, job_view));
         }
@@ -92,7 +92,7 @@ impl Office {
         let Some(addressee) = roster.slot(id).map(|slot| Holder { id, incarnation: slot.addressee() }) else {
             return;
         };
-        let earlier = Holder { id, incarnation: self.van().incarnation(id) };
+        let earlier = Holder { id, incarnation: self.van().peers.incarnation(id) };
         let renewed = self.router.renew(job_view, addressee, &job_view.describe(id));
         *job_view.latest_roster.lock() = roster;
         self.act(|state| {

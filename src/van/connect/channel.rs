@@ -5,56 +5,28 @@ use std::io::{self, ErrorKind, IoSliceMut};
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use borsh::{BorshDeserialize, BorshSerialize};
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, Socket};
 
-use crate::base::sys::sockets::{addresses_of, is_within_host, tune_tcp};
-use crate::base::sys::{Guarded, Poller, naming_the_limit, wait_readable, wait_writable};
-use crate::diag::log::seconds;
-use crate::transport::tcp::{read_some, without_blocking};
-use crate::wire::control::Answer;
+use super::rebuff::{Rebuff, out_of_place};
+use crate::backend::dial::dial_tcp;
+use crate::base::config::{Prover, Token};
+use crate::base::sys::sockets::{addresses_of, is_within_host, read_some, without_blocking};
+use crate::base::sys::{Guarded, Poller, wait_readable};
+use crate::wire::control::{Answer, Greeting};
 use crate::wire::packet;
-use crate::wire::packet::Alien;
 use crate::wire::roster::SharedRoster;
+
+pub(crate) use super::rebuff::alien_of;
+pub(crate) use crate::backend::dial::Patience;
+pub(crate) use crate::base::sys::sockets::new_socket;
 
 /// The limit for a message from someone who is not yet known.
 pub(crate) const GREETING_BYTES: usize = 16 << 10;
+/// The longest answer of someone who has yet to prove the token.
+pub(crate) const UNPROVEN_BYTES: usize = 1 << 10;
 const READ_BYTES: usize = 64 << 10;
-
-/// How long a blocking step may take, and what ends it early.
-#[derive(Clone, Copy)]
-pub(crate) struct Patience<'a> {
-    pub limit: Option<Duration>,
-    pub is_cancelled: &'a dyn Fn() -> bool,
-}
-
-impl Patience<'_> {
-    /// Repeats `attempt`, which may block for the time that it is given, until it has a result.
-    pub(super) fn retry<T>(
-        self,
-        mut attempt: impl FnMut(Duration) -> io::Result<Option<T>>,
-    ) -> io::Result<T> {
-        let start = Instant::now();
-        loop {
-            if let Some(result) = attempt(Duration::from_millis(50))? {
-                return Ok(result);
-            }
-            if (self.is_cancelled)() || self.limit.is_some_and(|limit| start.elapsed() >= limit) {
-                return Err(io::Error::new(
-                    ErrorKind::TimedOut,
-                    format!("no answer in {}", seconds(start.elapsed())),
-                ));
-            }
-        }
-    }
-}
-
-pub(crate) fn new_socket(domain: Domain) -> io::Result<Guarded<Socket>> {
-    crate::base::sys::reserve_standard_descriptors();
-    Socket::new(domain, Type::STREAM.nonblocking(), None).map(Guarded::new).map_err(naming_the_limit)
-}
 
 /// Whether a connection that was there has broken, so that another may well work.
 pub(crate) fn is_hiccup(cause: &io::Error) -> bool {
@@ -64,11 +36,6 @@ pub(crate) fn is_hiccup(cause: &io::Error) -> bool {
 
 fn invalid(cause: impl std::error::Error + Send + Sync + 'static) -> io::Error {
     io::Error::new(ErrorKind::InvalidData, cause)
-}
-
-/// What came instead of a packet, if that is why receiving has failed.
-pub(crate) fn alien_of(cause: &io::Error) -> Option<Alien> {
-    cause.get_ref()?.downcast_ref().copied()
 }
 
 pub(crate) struct Channel {
@@ -91,35 +58,7 @@ impl Channel {
 
     /// Opens a TCP connection, from `source` if that is given.
     pub fn dial(address: SocketAddr, source: Option<IpAddr>, patience: Patience<'_>) -> io::Result<Self> {
-        let socket = new_socket(Domain::for_address(address))?;
-        tune_tcp(&socket)?;
-        if let Some(source) = source.filter(|source| source.is_ipv4() == address.is_ipv4()) {
-            socket.bind(&SocketAddr::new(source, 0).into())?;
-        }
-        match socket.connect(&address.into()) {
-            Err(cause) if cause.raw_os_error() != Some(libc::EINPROGRESS) => return Err(cause),
-            _ => {}
-        }
-        let source =
-            socket.local_addr()?.as_socket().map_or(String::new(), |own| format!(" from {}", own.ip()));
-        patience.retry(|step| Ok(wait_writable(socket.as_fd(), step).then_some(()))).map_err(|cause| {
-            io::Error::new(
-                cause.kind(),
-                format!(
-                    "{cause} to a connection{source}, so a firewall may drop port {}, or no route may lead there",
-                    address.port()
-                ),
-            )
-        })?;
-        if let Some(cause) = socket.take_error()? {
-            return Err(cause);
-        }
-        // The kernel can pick the very port that nobody listens on yet, and connect the socket to itself.
-        if addresses_of(&socket).is_ok_and(|(local, peer)| local == peer) {
-            socket.set_linger(Some(Duration::ZERO))?;
-            return Err(ErrorKind::ConnectionRefused.into());
-        }
-        Ok(Self::new(socket))
+        dial_tcp(address, source, patience).map(Self::new)
     }
 
     /// The local and the remote address, unless this is a Unix socket or has been reset.
@@ -154,7 +93,7 @@ impl Channel {
     pub fn flush(&mut self) {
         let mut write = |bytes: &[u8]| {
             without_blocking(self.socket.send_with_flags(bytes, libc::MSG_NOSIGNAL)).unwrap_or_else(|cause| {
-                // A broken pipe follows the other end's close, or an error that has been reported.
+                // A broken transport follows the other end's close, or an error that has been reported.
                 if cause.kind() != ErrorKind::BrokenPipe {
                     self.write_error = Some(cause);
                 }
@@ -220,6 +159,48 @@ impl Channel {
             wait_readable([self.socket.as_fd()], Some(step));
             self.receive(limit)
         })
+    }
+
+    fn hear(&mut self, limit: usize, patience: Patience<'_>) -> Result<Answer, Rebuff> {
+        match self.await_answer(limit, patience) {
+            Ok(Answer::Refused { reason }) => Err(Rebuff::Refused(reason)),
+            Ok(Answer::Retry { reason }) => Err(io::Error::new(ErrorKind::ConnectionAborted, reason).into()),
+            Err(cause) if cause.kind() == ErrorKind::TimedOut => Err(io::Error::new(
+                cause.kind(),
+                format!("it has accepted the connection, and gives {cause}"),
+            )
+            .into()),
+            other => Ok(other?),
+        }
+    }
+
+    /// Sends a greeting, and waits for an answer of up to `limit` bytes.
+    pub fn ask(
+        &mut self,
+        greeting: &Greeting,
+        limit: usize,
+        patience: Patience<'_>,
+    ) -> Result<Answer, Rebuff> {
+        self.send(greeting);
+        self.hear(limit, patience)
+    }
+
+    /// Proves the token, if there is one, and has the other end prove it. That end goes last, so that a stranger
+    /// who dials a node gets nothing to test guesses against.
+    pub fn prove(&mut self, token: Option<&Token>, patience: Patience<'_>) -> Result<(), Rebuff> {
+        let Some(token) = token else { return Ok(()) };
+        let own = crate::base::sys::nonce()?;
+        let Answer::Challenge(its) = self.ask(&Greeting::Knock(own), UNPROVEN_BYTES, patience)? else {
+            return Err(out_of_place());
+        };
+        match self.ask(
+            &Greeting::Proof(token.prove(Prover::Dialler, &[own, its])),
+            UNPROVEN_BYTES,
+            patience,
+        )? {
+            Answer::Proof(proof) if token.accepts(Prover::Listener, &[own, its], &proof) => Ok(()),
+            _ => Err(Rebuff::Unfit("it cannot prove that it knows this node's PS_JOB_TOKEN".into())),
+        }
     }
 
     pub(super) fn into_socket(self) -> Guarded<Socket> {

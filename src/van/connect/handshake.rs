@@ -1,105 +1,21 @@
 //! The dialler's first steps on any connection: the proof of the job's token, and the test of large packets.
 
-use std::fmt;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
-use super::channel::{Channel, GREETING_BYTES, Patience, alien_of};
-use crate::base::config::{Prover, Token};
+use super::channel::{Channel, GREETING_BYTES};
+use crate::backend::dial::Patience;
+use crate::base::config::Token;
 use crate::base::sys::interfaces;
 use crate::wire::control::{Answer, Greeting, LinkRequest};
-use crate::wire::packet::Alien;
+
+pub(crate) use super::rebuff::{Rebuff, out_of_place};
 
 /// More than a jumbo frame, so that the path must carry packets of the full size.
 const LARGE_ECHO_BYTES: usize = 15_000;
 /// How long the large echo may take at first, and on a connection that has just carried a small one.
 const LARGE_ECHO_WAITS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(4)];
-/// The longest answer of someone who has yet to prove the token.
-const UNPROVEN_BYTES: usize = 1 << 10;
-
-/// Why a connection is of no use.
-#[derive(Debug)]
-pub(crate) enum Rebuff {
-    /// The other end will not have this node, which the text calls "it".
-    Refused(String),
-    /// This node will not have the other end, which the text calls "it".
-    Unfit(String),
-    DropsLargePackets(String),
-    /// No connection came about in time.
-    Unreached(io::Error),
-    Failed(io::Error),
-}
-
-impl From<io::Error> for Rebuff {
-    fn from(cause: io::Error) -> Self {
-        match alien_of(&cause) {
-            Some(alien @ Alien::Version(_)) => Self::Unfit(alien.to_string()),
-            _ => Self::Failed(cause),
-        }
-    }
-}
-
-impl fmt::Display for Rebuff {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Refused(reason) => write!(f, "refused: {reason}"),
-            Self::Unfit(text) | Self::DropsLargePackets(text) => f.write_str(text),
-            Self::Failed(cause) if cause.kind() == ErrorKind::UnexpectedEof => {
-                f.write_str("it hung up without an answer")
-            }
-            Self::Unreached(cause) | Self::Failed(cause) => cause.fmt(f),
-        }
-    }
-}
-
-pub(crate) fn out_of_place() -> Rebuff {
-    Rebuff::Failed(io::Error::other("it sent a control message out of place"))
-}
-
-impl Channel {
-    fn hear(&mut self, limit: usize, patience: Patience<'_>) -> Result<Answer, Rebuff> {
-        match self.await_answer(limit, patience) {
-            Ok(Answer::Refused { reason }) => Err(Rebuff::Refused(reason)),
-            Ok(Answer::Retry { reason }) => Err(io::Error::new(ErrorKind::ConnectionAborted, reason).into()),
-            Err(cause) if cause.kind() == ErrorKind::TimedOut => Err(io::Error::new(
-                cause.kind(),
-                format!("it has accepted the connection, and gives {cause}"),
-            )
-            .into()),
-            other => Ok(other?),
-        }
-    }
-
-    /// Sends a greeting, and waits for an answer of up to `limit` bytes.
-    pub fn ask(
-        &mut self,
-        greeting: &Greeting,
-        limit: usize,
-        patience: Patience<'_>,
-    ) -> Result<Answer, Rebuff> {
-        self.send(greeting);
-        self.hear(limit, patience)
-    }
-
-    /// Proves the token, if there is one, and has the other end prove it. That end goes last, so that a stranger
-    /// who dials a node gets nothing to test guesses against.
-    pub fn prove(&mut self, token: Option<&Token>, patience: Patience<'_>) -> Result<(), Rebuff> {
-        let Some(token) = token else { return Ok(()) };
-        let own = crate::base::sys::nonce()?;
-        let Answer::Challenge(its) = self.ask(&Greeting::Knock(own), UNPROVEN_BYTES, patience)? else {
-            return Err(out_of_place());
-        };
-        match self.ask(
-            &Greeting::Proof(token.prove(Prover::Dialler, &[own, its])),
-            UNPROVEN_BYTES,
-            patience,
-        )? {
-            Answer::Proof(proof) if token.accepts(Prover::Listener, &[own, its], &proof) => Ok(()),
-            _ => Err(Rebuff::Unfit("it cannot prove that it knows this node's PS_JOB_TOKEN".into())),
-        }
-    }
-}
 
 /// Tries each address of a host until `open` succeeds there, or is refused.
 pub(crate) fn reach<T>(

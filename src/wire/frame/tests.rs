@@ -28,39 +28,27 @@ fn envelopes() -> impl Strategy<Value = Envelope> {
     })
 }
 
+fn descriptors() -> impl Strategy<Value = Descriptor> {
+    any::<[u64; 6]>().prop_map(bytemuck::cast)
+}
+
 fn frames() -> impl Strategy<Value = Frame> {
     prop_oneof![
-        any::<bool>().prop_map(|fetches| Frame::Open { fetches }),
-        (envelopes(), any::<u32>()).prop_map(|(envelope, piece)| Frame::Message { envelope, piece }),
-        any::<u32>().prop_map(|piece| Frame::More { piece }),
-        (envelopes(), any::<[u64; 4]>())
-            .prop_map(|(envelope, addresses)| Frame::Loan { envelope, addresses }),
-        any::<u64>().prop_map(|loan| Frame::Fetched { loan }),
+        any::<u32>().prop_map(|features| Frame::Open { features }),
+        (envelopes(), any::<u32>()).prop_map(|(envelope, fragment)| Frame::Message { envelope, fragment }),
+        any::<u32>().prop_map(|fragment| Frame::More { fragment }),
+        (envelopes(), any::<u32>(), descriptors()).prop_map(|(envelope, fragment, descriptor)| {
+            Frame::Rendezvous { envelope, fragment, descriptor }
+        }),
+        any::<u64>().prop_map(|number| Frame::Completion { number }),
+        any::<(u64, u8)>().prop_map(|(number, reason)| Frame::Refusal { number, reason }),
+        any::<(u64, u32)>().prop_map(|(number, fragment)| Frame::Resend { number, fragment }),
+        any::<[u64; 12]>().prop_map(|words| Frame::Notice { notice: bytemuck::cast(words) }),
         any::<(i32, i32, u8, u64)>().prop_map(|(app, customer, instance, refund)| Frame::Credit {
             stream: Stream { app, customer, instance },
             refund
         }),
-        (envelopes(), any::<(u32, u64, u32, u8)>()).prop_map(|(envelope, (piece, address, key, lane))| {
-            Frame::Offer { envelope, piece, way: Way::Rdma(Grant { address, key, lane }) }
-        }),
-        (envelopes(), any::<(u32, u64, u64)>()).prop_map(|(envelope, (piece, block, address))| {
-            Frame::Offer { envelope, piece, way: Way::Ipc { block, address } }
-        }),
-        any::<([u64; 3], [u8; 64])>().prop_map(|([block, start, len], handle)| Frame::Export {
-            block,
-            start,
-            len,
-            handle
-        }),
-        (envelopes(), any::<(u32, u64)>()).prop_map(|(envelope, (piece, offset))| {
-            Frame::Offer { envelope, piece, way: Way::SharedHeap { offset } }
-        }),
-        any::<u64>().prop_map(|len| Frame::SharedHeap { len }),
-        Just(Frame::SharedHeapMapped),
-        any::<u64>().prop_map(|block| Frame::Revoke { block }),
-        any::<(u64, u8)>().prop_map(|(loan, why)| Frame::Decline { loan, why }),
-        any::<(u64, u32)>().prop_map(|(loan, piece)| Frame::Values { loan, piece }),
-        any::<(u64, bool)>().prop_map(|(received, asks)| Frame::Receipt { received, asks }),
+        any::<(u64, bool)>().prop_map(|(received, asks)| Frame::Acknowledgement { received, asks }),
         any::<Option<String>>().prop_map(|failure| Frame::Goodbye { failure }),
     ]
 }
@@ -106,9 +94,16 @@ fn the_layout_of_a_message_is_fixed() {
         ..Meta::default()
     };
     let mut bytes = Vec::new();
-    Frame::Message { envelope: Envelope { meta, sizes: [8, 1 << 32, 0, 0] }, piece: 7 }.encode(&mut bytes);
+    Frame::Message { envelope: Envelope { meta, sizes: [8, 1 << 32, 0, 0] }, fragment: 7 }.encode(&mut bytes);
     let hex: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
     let expected = "02 05 02 080900 02ff 03 01000000 02000000 03000000 ffffffff 05000000 0600000000000000 \
                     0800000000000000 0000000001000000 0000000000000000 0000000000000000 07000000";
     assert_eq!(hex, expected.replace(' ', ""));
+}
+
+#[test]
+fn an_acknowledgement_has_the_length_that_the_retransmit_buffer_counts_on() {
+    let mut bytes = Vec::new();
+    Frame::Acknowledgement { received: 1, asks: true }.encode(&mut bytes);
+    assert_eq!(bytes.len(), ACKNOWLEDGEMENT_BYTES);
 }

@@ -51,7 +51,7 @@ pub(crate) struct Completions {
     poll: unsafe extern "C" fn(*mut Opaque, c_int, *mut ibv_wc) -> c_int,
     notify: unsafe extern "C" fn(*mut Opaque, c_int) -> c_int,
     pub(super) queue: Object<Opaque>,
-    bell: Guarded<Foreign>,
+    doorbell: Guarded<Foreign>,
     channel: Object<ibv_comp_channel>,
     domain: Arc<Domain>,
 }
@@ -66,11 +66,11 @@ impl Completions {
         unsafe {
             let raw = (library.ibv_create_comp_channel)(device.context.raw());
             let channel = Object::new("ibv_create_comp_channel", raw, library.ibv_destroy_comp_channel)?;
-            let bell = Foreign::new((*raw).fd);
-            bell.never_block()?;
+            let doorbell = Foreign::new((*raw).fd);
+            doorbell.never_block()?;
             let queue = (library.ibv_create_cq)(device.context.raw(), capacity as c_int, null_mut(), raw, 0);
             let queue = Object::new("ibv_create_cq", queue, library.ibv_destroy_cq)?;
-            Ok(Self { poll, notify, queue, bell, channel, domain: domain.clone() })
+            Ok(Self { poll, notify, queue, doorbell, channel, domain: domain.clone() })
         }
     }
 
@@ -96,17 +96,17 @@ impl Completions {
         }
     }
 
-    /// Makes the next completion ring the bell. Those that are queued already do not, so drain afterwards.
+    /// Makes the next completion ring the doorbell. Those that are queued already do not, so drain afterwards.
     pub fn arm(&self) -> io::Result<()> {
         // SAFETY: the queue exists.
         check("ibv_req_notify_cq", unsafe { (self.notify)(self.queue.raw(), 0) })
     }
 
-    pub fn bell(&self) -> BorrowedFd<'_> {
-        self.bell.as_fd()
+    pub fn doorbell(&self) -> BorrowedFd<'_> {
+        self.doorbell.as_fd()
     }
 
-    /// Takes one ring off the bell.
+    /// Takes one ring off the doorbell.
     pub fn silence(&self) {
         let (library, mut queue, mut context) = (self.domain.device.library, null_mut(), null_mut());
         // SAFETY: the channel exists, and the event is acknowledged so that its queue can be destroyed.

@@ -1,0 +1,169 @@
+//! What a transport provides. Framing, order, credit and the rendezvous are written once, above it.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::net::{Shutdown, SocketAddr};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+
+use socket2::Socket;
+
+use super::end::Break;
+use super::rendezvous::Rendezvous;
+use super::socket::LinkSocket;
+use crate::base::sys::interfaces::Interface;
+use crate::base::sys::{Guarded, Poller, Ready};
+use crate::wire::frame::Frame;
+use crate::wire::status::{Route, Statistics};
+
+/// A transport may set this bit in the token of any of its sockets, to tell them apart in `handle_event`.
+pub(crate) const TOKEN_FLAG: u64 = 1 << 63;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Capabilities {
+    /// Whether `has_input` tells without a system call. The socket is then only a doorbell, which rings for the next
+    /// input after `arm`, and when a write that found no room can go on. Otherwise the socket itself shows both.
+    pub is_polled: bool,
+    /// Whether a write is only a copy into a small buffer, so that holding messages back to share one gains nothing.
+    pub has_cheap_writes: bool,
+}
+
+/// A link as reports show it.
+pub(crate) struct Description {
+    /// Such as "tcp on eth0 (4 flows)".
+    pub name: String,
+    pub route: Route,
+    pub flows: u8,
+    pub devices: Vec<String>,
+    pub interface: Option<String>,
+}
+
+/// A reliable stream of bytes each way that never blocks. One thread writes at a time, and one reads.
+pub(crate) trait Transport: Send + Sync {
+    fn capabilities(&self) -> Capabilities;
+
+    /// `interfaces` are those of this host.
+    fn describe(&self, interfaces: &[Interface]) -> Description;
+
+    /// Adds the counters that only this transport knows.
+    fn add_statistics(&self, _statistics: &mut Statistics) {}
+
+    /// Writes what fits, which may be nothing.
+    fn write(&self, slices: &[IoSlice<'_>]) -> io::Result<usize>;
+
+    /// Reserves room for all the bytes and commits them, or does nothing. It makes no system call, so it may run under a
+    /// lock. If it has written them, it returns whether the caller must then call `wake_peer`.
+    fn write_whole(&self, _bytes: &[u8]) -> Option<bool> {
+        None
+    }
+
+    fn wake_peer(&self) {}
+
+    /// Whether a write may take something.
+    fn has_room(&self) -> bool;
+
+    /// Says that a write has fallen short. An event follows when there is room again.
+    fn await_room(&self) {}
+
+    /// Whether bytes that were written would still be lost if the link ended now.
+    fn is_flushing(&self) -> bool {
+        false
+    }
+
+    /// Reads what has arrived, which may be nothing. The end of the stream is an error.
+    fn read(&self, slices: &mut [IoSliceMut<'_>]) -> io::Result<usize>;
+
+    /// Whether a polled transport has bytes, finished fetches or an error for its reader.
+    fn has_input(&self) -> bool {
+        false
+    }
+
+    /// Whether the next read fails, although no event will say so.
+    fn has_failed(&self) -> bool {
+        false
+    }
+
+    /// Has a polled transport ring its doorbell for the next input. Look for input and for room again afterwards.
+    fn arm(&self) {}
+
+    /// The socket that shows the peer's death, and that wakes a sleeping poller.
+    fn socket(&self) -> &LinkSocket;
+
+    /// Adds its sockets to a poller.
+    fn watch(&self, poller: &Arc<Poller>, token: u64) -> io::Result<()> {
+        self.socket().with(|socket| poller.add(socket.as_fd(), token)).unwrap_or(Ok(()))
+    }
+
+    /// Takes in what the poller has said of one of its sockets.
+    fn handle_event(&self, ready: Ready);
+
+    /// Stops whatever writes to this process's memory on the link's behalf. The link is ending.
+    fn halt(&self) {}
+
+    /// Sends a goodbye beside the stream, if `halt` has stopped that. Returns whether it goes that way.
+    fn send_goodbye(&self, _goodbye: &Frame) -> bool {
+        false
+    }
+
+    /// Ends the outgoing stream after what has been written.
+    fn finish(&self) {
+        self.socket().shut_down(Shutdown::Write);
+    }
+
+    /// Gives its memory back. The link has ended, and what a late thread reads or writes does not matter.
+    fn release(&self) {}
+
+    /// Set if the peer can fetch large messages by itself.
+    fn rendezvous(&self) -> Option<&dyn Rendezvous> {
+        None
+    }
+
+    /// Set if its connection can break and be made again.
+    fn resumable(&self) -> Option<&dyn Resumable> {
+        None
+    }
+}
+
+/// One of the connections that carry a resumable link in turn. Its flows are made together, and break together.
+#[derive(Clone, Copy)]
+pub(crate) struct Connection {
+    /// The dialler's number for it. Later ones have larger numbers.
+    pub number: u64,
+    pub is_dialled: bool,
+    pub flows: u8,
+    /// The two ends of the first flow.
+    pub local: SocketAddr,
+    pub peer: SocketAddr,
+}
+
+/// A transport that may lose what it has taken when its connection breaks. The link keeps what is not acknowledged,
+/// and sends it again. Between two connections the transport takes nothing, and has nothing.
+pub(crate) trait Resumable {
+    /// The present connection, or the one that has broken last.
+    fn connection(&self) -> Connection;
+
+    /// Says how the connection has broken, given the error of a read. Call it before the sockets are closed.
+    fn explain_break(&self, cause: &io::Error) -> Break;
+
+    /// Goes on over new sockets, which are yet to be watched. No thread may be reading or writing.
+    fn reconnect(&self, flows: Vec<Guarded<Socket>>);
+
+    /// Records the connection that those sockets belong to, once it carries the link.
+    fn confirm(&self, connection: Connection);
+}
+
+/// Hardware that several links share, and that is polled once for all of them.
+pub(crate) trait Device: Send + Sync {
+    /// Hands what has completed to the links' transports.
+    fn poll(&self);
+
+    /// Makes the next completion ring a doorbell. Look for input afterwards.
+    fn arm(&self);
+
+    fn doorbells(&self) -> Vec<BorrowedFd<'_>>;
+
+    /// Answers the doorbell with this index.
+    fn silence(&self, doorbell: usize);
+
+    /// Adds the counters that only this device knows.
+    fn add_statistics(&self, statistics: &mut Statistics);
+}

@@ -1,0 +1,111 @@
+//! A link's stream of bytes within a host.
+
+use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
+use std::sync::Arc;
+
+use socket2::Socket;
+
+use super::doorbell::SocketDoorbell;
+use super::peer_memory::PeerMemory;
+use super::remote::Remote;
+use super::ring::Rings;
+use crate::base::sys::interfaces::Interface;
+use crate::base::sys::{Guarded, Ready};
+use crate::gpu::GpuMemory;
+use crate::memory::{Pool, Segment};
+use crate::transport::{Capabilities, Description, LinkSocket, Rendezvous, Transport};
+use crate::wire::status::Route;
+
+/// The length of a link's segment. Rings shrink as the job grows, since every pair has two.
+pub(crate) fn segment_bytes(peers: u32) -> usize {
+    let share = (8 << 20) / peers.max(1).next_power_of_two() as usize;
+    Rings::segment_bytes(share.clamp(64 << 10, 1 << 20))
+}
+
+pub(crate) struct ShmTransport {
+    doorbell: Arc<SocketDoorbell>,
+    rings: Arc<Rings>,
+    peer_memory: PeerMemory,
+}
+
+impl ShmTransport {
+    /// `remote` is set if this process can read the peer's memory.
+    pub fn new(
+        socket: Guarded<Socket>,
+        segment: Segment,
+        is_creator: bool,
+        remote: Option<Remote>,
+        pool: &Arc<Pool>,
+        gpu: &Arc<GpuMemory>,
+    ) -> Self {
+        let (doorbell, rings) =
+            (Arc::new(SocketDoorbell::new(socket)), Arc::new(Rings::new(segment, is_creator)));
+        let peer_memory = PeerMemory::new(doorbell.clone(), rings.clone(), remote, pool.clone(), gpu.clone());
+        Self { doorbell, rings, peer_memory }
+    }
+}
+
+impl Transport for ShmTransport {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { is_polled: true, has_cheap_writes: true }
+    }
+
+    fn describe(&self, _: &[Interface]) -> Description {
+        let direct = self.peer_memory.is_read_by_peer();
+        let name = if direct { "shm (direct)" } else { "shm (ring)" }.into();
+        Description { name, route: Route::Shm { direct }, flows: 1, devices: Vec::new(), interface: None }
+    }
+
+    fn write(&self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        self.rings.write(slices, || self.doorbell.ring())
+    }
+
+    fn write_whole(&self, bytes: &[u8]) -> Option<bool> {
+        self.rings.write_whole(bytes)
+    }
+
+    fn wake_peer(&self) {
+        self.doorbell.ring();
+    }
+
+    fn has_room(&self) -> bool {
+        self.rings.has_room()
+    }
+
+    fn read(&self, slices: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
+        // Loaded first, so that all that the peer wrote before it hung up is read.
+        let has_hung_up = self.doorbell.has_hung_up();
+        match self.rings.read(slices, || self.doorbell.ring())? {
+            0 if has_hung_up => Err(ErrorKind::UnexpectedEof.into()),
+            read => Ok(read),
+        }
+    }
+
+    fn has_input(&self) -> bool {
+        self.rings.has_input() || self.doorbell.has_hung_up()
+    }
+
+    fn arm(&self) {
+        self.rings.ask_for_doorbells();
+    }
+
+    fn socket(&self) -> &LinkSocket {
+        &self.doorbell.socket
+    }
+
+    fn handle_event(&self, _: Ready) {
+        self.doorbell.silence();
+    }
+
+    fn halt(&self) {
+        self.peer_memory.unmap();
+    }
+
+    fn release(&self) {
+        self.rings.release();
+    }
+
+    fn rendezvous(&self) -> Option<&dyn Rendezvous> {
+        Some(&self.peer_memory)
+    }
+}

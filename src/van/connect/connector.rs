@@ -1,0 +1,372 @@
+//! The handshake that makes a data link, from either end.
+
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::candidates::{CONNECT_LIMITS, Candidates};
+use super::channel::{Channel, GREETING_BYTES};
+use super::handshake::Approach;
+use super::rdma::{Rails, RdmaSetup};
+use super::rebuff::{Rebuff, out_of_place};
+use super::shm::ShmSetup;
+use super::tcp::flows_between;
+use crate::backend::Sink;
+use crate::backend::dial::Patience;
+use crate::backend::listen::dial_advice;
+use crate::base::config::{Config, ShmCopy, Transport};
+use crate::base::id::NodeId;
+use crate::diag::log::Log;
+use crate::transport::tcp::{self, TcpTransport};
+use crate::van::link_table::LinkTable;
+use crate::wire::control::{
+    Answer, Endpoints, Greeting, Holder, LinkRequest, LocalEndpoint, RailOffer, Witness,
+};
+
+pub(crate) enum Linked {
+    Anew,
+    /// A link that existed goes on over the connection with this number.
+    Again(u64),
+    /// No link, since the peer is on its way out of the job.
+    Leaving,
+    /// No link by this dial, since the peer is dialling too, and its connection will carry the link.
+    Crossed,
+}
+
+/// A failed attempt at a link.
+enum Miss {
+    /// Another way may still work.
+    TryNext(Rebuff),
+    Fatal(Rebuff),
+    /// The peer has answered, and wants no link by this connection.
+    Declined(Linked),
+}
+
+impl<T: Into<Rebuff>> From<T> for Miss {
+    fn from(rebuff: T) -> Self {
+        Self::TryNext(rebuff.into())
+    }
+}
+
+fn fatal(cause: io::Error) -> Miss {
+    Miss::Fatal(cause.into())
+}
+
+/// The bytes that the peer has received, and its witness.
+fn acceptance(answer: Answer) -> Result<(u64, Option<Witness>), Miss> {
+    match answer {
+        Answer::Accepted { received, witness } => Ok((received, witness)),
+        Answer::Leaving => Err(Miss::Declined(Linked::Leaving)),
+        Answer::Crossed => Err(Miss::Declined(Linked::Crossed)),
+        _ => Err(out_of_place().into()),
+    }
+}
+
+/// What a dialler has opened for one link.
+pub(crate) struct Incoming {
+    /// The connection on which its request has come.
+    pub channel: Channel,
+    pub further_flows: Vec<Channel>,
+    pub rails: Rails,
+}
+
+/// Tells a dialler why it gets no link, and returns that error.
+fn refuse(channel: &mut Channel, cause: io::Error) -> io::Error {
+    channel.send(&Answer::Refused { reason: cause.to_string() });
+    cause
+}
+
+/// A node's identity and rules in handshakes.
+pub(crate) struct Connector {
+    links: Arc<LinkTable>,
+    config: Config,
+    job: u64,
+    me: Holder,
+    /// The address of this node's links, if a setting gives one.
+    source: Option<IpAddr>,
+    /// The number of the next connection that it dials.
+    next_connection: AtomicU64,
+    shm: ShmSetup,
+    rdma: RdmaSetup,
+}
+
+impl Connector {
+    pub fn new(
+        links: Arc<LinkTable>,
+        config: Config,
+        job: u64,
+        me: Holder,
+        same_host: Option<LocalEndpoint>,
+        source: Option<IpAddr>,
+    ) -> io::Result<Self> {
+        let shm = ShmSetup::new(links.clone(), &config, me.id, same_host)?;
+        let rdma = RdmaSetup::new(links.clone(), config.clone(), me.id, source);
+        Ok(Self { links, config, job, me, source, next_connection: 1.into(), shm, rdma })
+    }
+
+    /// Links to a peer by the first way that works, or says what went wrong with each.
+    pub fn dial(
+        &self,
+        peer: Holder,
+        endpoints: &Endpoints,
+        is_cancelled: &dyn Fn() -> bool,
+        log: &Log,
+    ) -> Result<Linked, String> {
+        let (is_scheduler, timeout) = (peer.id == NodeId::SCHEDULER, self.config.peer_timeout);
+        let transport = if is_scheduler { Transport::Tcp } else { self.config.transport };
+        let outage_limit = self.config.reconnect_timeout.into_iter().chain(timeout).min();
+        let mut candidates = Candidates::new(
+            &endpoints.addresses,
+            transport,
+            self.config.allows_shm && !is_scheduler,
+            outage_limit,
+        );
+        while let Some(way) = candidates.next().filter(|_| !is_cancelled()) {
+            let result = match way.address {
+                Some(address) => {
+                    let patience = Patience { limit: way.answer_limit(timeout), is_cancelled };
+                    let approach = self.approach(peer, address, way.connect_limit(timeout), patience);
+                    approach
+                        .open_tested()
+                        .map_err(Miss::from)
+                        .and_then(|channel| self.link_over(peer, channel, approach, log))
+                }
+                None => {
+                    self.dial_local(peer, endpoints.same_host, Patience { limit: timeout, is_cancelled }, log)
+                }
+            };
+            match result {
+                Ok(linked) => {
+                    log.verbose(1, format_args!("linked to {} by {way}", peer.id));
+                    if let Some(fault) = candidates.fault_before(way) {
+                        log.warn(format_args!(
+                            "linked to {} by {way}, since its first choice failed. {fault}",
+                            peer.id
+                        ));
+                    }
+                    return Ok(linked);
+                }
+                Err(Miss::Declined(outcome)) => return Ok(outcome),
+                Err(Miss::Fatal(rebuff)) => return Err(format!("{way}: {rebuff}")),
+                Err(Miss::TryNext(rebuff)) => {
+                    log.verbose(1, format_args!("no link to {} by {way}: {rebuff}", peer.id));
+                    candidates.note_miss(way, rebuff);
+                }
+            }
+        }
+        Err(candidates.explain(&dial_advice(endpoints, &self.config, self.source)))
+    }
+
+    /// One try at a new connection for a link whose last one has broken.
+    pub fn redial(
+        &self,
+        peer: Holder,
+        address: SocketAddr,
+        is_cancelled: &dyn Fn() -> bool,
+        log: &Log,
+    ) -> Result<Linked, String> {
+        // A connection that hangs must not use up all the time that the link has.
+        let patience = Patience { limit: self.config.peer_timeout.map(|timeout| timeout / 4), is_cancelled };
+        let approach = self.approach(peer, address, CONNECT_LIMITS[0], patience);
+        let opened = approach.open().map_err(Miss::from);
+        match opened.and_then(|channel| self.link_over(peer, channel, approach, log)) {
+            Ok(outcome) | Err(Miss::Declined(outcome)) => Ok(outcome),
+            Err(Miss::TryNext(rebuff) | Miss::Fatal(rebuff)) => Err(format!("dialling {address}: {rebuff}")),
+        }
+    }
+
+    fn approach<'a>(
+        &'a self,
+        peer: Holder,
+        address: SocketAddr,
+        connect_limit: Duration,
+        patience: Patience<'a>,
+    ) -> Approach<'a> {
+        // A packet from loopback cannot leave the host.
+        let can_reach = |source: &IpAddr| !source.is_loopback() || address.ip().is_loopback();
+        let source = self.source.filter(|source| peer.id != NodeId::SCHEDULER && can_reach(source));
+        Approach { address, source, token: self.config.token.as_ref(), connect_limit, patience }
+    }
+
+    fn request(&self, to: Holder, rails: &Rails) -> LinkRequest {
+        LinkRequest {
+            job: self.job,
+            from: self.me,
+            to,
+            connection: self.next_connection.fetch_add(1, Relaxed),
+            // It stands still, since the link has no connection.
+            received: self.links.to(to).map_or(0, |link| link.state.bytes_read.load(Relaxed)),
+            nonce: None,
+            witness: None,
+            rails: rails.offers(),
+            flows: 1,
+        }
+    }
+
+    /// Makes an RDMA link by way of a TCP connection, or else a link of that connection.
+    fn link_over(
+        &self,
+        peer: Holder,
+        mut channel: Channel,
+        approach: Approach<'_>,
+        log: &Log,
+    ) -> Result<Linked, Miss> {
+        let mut rails = self.rdma.new_rails(&channel, peer.id, log);
+        self.rdma.check_rails(&channel, &rails, peer.id, log).map_err(fatal)?;
+        let flows = flows_between(&self.config, self.me.id, peer.id, channel.is_remote());
+        let request = LinkRequest { flows, ..self.request(peer, &rails) };
+        // The other end needs them before the last word of a link that is to be TCP.
+        let further_flows =
+            |rails: &Rails| if rails.exist() { Ok(Vec::new()) } else { approach.open_further(&request) };
+        let mut further = further_flows(&rails)?;
+        let mut answer = channel.ask(&Greeting::Link(request.clone()), GREETING_BYTES, approach.patience)?;
+        if let Answer::Rails(theirs) = answer {
+            // The peer may attach the link at the verdict, and a link over RDMA cannot be made twice.
+            let patience = Patience { limit: self.config.peer_timeout, ..approach.patience };
+            let verdict;
+            (rails, verdict) = self.rdma.try_rails(rails, theirs, peer.id, patience, log);
+            self.rdma.check_rails(&channel, &rails, peer.id, log).map_err(fatal)?;
+            further = further_flows(&rails)?;
+            answer = channel.ask(&verdict, GREETING_BYTES, patience)?;
+        }
+        let (received, _) = acceptance(answer)?;
+        if let Some(Ok(rails)) = rails.0 {
+            self.rdma.attach(peer, channel, rails, true, log).map_err(fatal)?;
+            return Ok(Linked::Anew);
+        }
+        further.insert(0, channel);
+        Ok(self.attach_tcp(peer, further, request.connection, true, received)?)
+    }
+
+    fn dial_local(
+        &self,
+        peer: Holder,
+        listener: Option<LocalEndpoint>,
+        patience: Patience<'_>,
+        log: &Log,
+    ) -> Result<Linked, Miss> {
+        let listener = listener.ok_or_else(|| io::Error::other("its settings forbid that"))?;
+        let (mut channel, pid) = ShmSetup::connect(listener, patience)?;
+        channel.prove(self.config.token.as_ref(), patience)?;
+        let request = LinkRequest {
+            nonce: Some(listener.nonce),
+            witness: self.shm.witness(),
+            ..self.request(peer, &Rails::default())
+        };
+        let answer = channel.ask(&Greeting::Link(request), GREETING_BYTES, patience).map_err(Miss::from);
+        let (_, witness) = answer.and_then(acceptance).map_err(|miss| match miss {
+            Miss::TryNext(rebuff) if self.config.shm_copy == ShmCopy::Direct => Miss::Fatal(rebuff),
+            other => other,
+        })?;
+        self.shm.finish_dial(peer, channel, pid, witness, patience, log).map_err(fatal)?;
+        Ok(Linked::Anew)
+    }
+
+    /// Makes a link of a TCP connection, or gives it to the link that lacks one.
+    fn attach_tcp(
+        &self,
+        peer: Holder,
+        flows: Vec<Channel>,
+        number: u64,
+        is_dialled: bool,
+        received: u64,
+    ) -> io::Result<Linked> {
+        let flows: Vec<_> = flows.into_iter().map(Channel::into_socket).collect();
+        let connection = tcp::prepare(&flows, number, is_dialled, self.config.peer_timeout)?;
+        if let Some(link) = self.links.to(peer).filter(|link| link.transport().is_some()) {
+            link.resume(flows, connection, received)?;
+            self.links.context.io_thread.wake_now();
+            return Ok(Linked::Again(number));
+        }
+        let ranks = self.config.num_workers.max(self.config.num_servers);
+        self.links.attach(peer, Box::new(TcpTransport::new(flows, connection, ranks)))?;
+        Ok(Linked::Anew)
+    }
+
+    /// Why a request is for another node, if it is.
+    pub fn misdirection(&self, LinkRequest { job, to, .. }: &LinkRequest) -> Option<String> {
+        let name = |node: &Holder| format!("{} (incarnation {})", node.id, node.incarnation);
+        if *job != self.job {
+            Some(format!("the request is for job {job:016x}, and this is job {:016x}", self.job))
+        } else if *to != self.me {
+            Some(format!("the request is for {}, and this is {}", name(to), name(&self.me)))
+        } else {
+            None
+        }
+    }
+
+    /// Agrees on queue pairs with a dialler that offers some. It blocks, so the control thread must leave it to another.
+    pub fn answer_rails(
+        &self,
+        channel: &mut Channel,
+        offers: &[RailOffer],
+        peer: NodeId,
+        is_cancelled: &dyn Fn() -> bool,
+        log: &Log,
+    ) -> io::Result<Rails> {
+        self.rdma.answer_rails(channel, offers, peer, is_cancelled, log)
+    }
+
+    /// Checks a request. Returns the bytes that its link has read so far, which is 0 for a new one.
+    fn admit(
+        &self,
+        sink: &impl Sink,
+        incoming: &Incoming,
+        request: &LinkRequest,
+        is_member: bool,
+        log: &Log,
+    ) -> io::Result<u64> {
+        if let Some(reason) = self.misdirection(request) {
+            return Err(io::Error::other(reason));
+        }
+        let from = request.from;
+        let unexpected = || io::Error::other(format!("{} expects no link from {}", self.me.id, from.id));
+        if !is_member || from.id == self.me.id {
+            return Err(unexpected());
+        }
+        self.rdma.check_rails(&incoming.channel, &incoming.rails, from.id, log)?;
+        let Some(link) = self.links.to(from).filter(|link| link.transport().is_some()) else { return Ok(0) };
+        if !incoming.channel.is_tcp() || link.connection().is_none_or(|connection| connection.is_dialled) {
+            return Err(unexpected());
+        }
+        link.interrupt_before(sink, request.connection).ok_or_else(unexpected)
+    }
+
+    /// Answers a request for a link, without blocking. `is_member` says whether its sender is alive and in the job.
+    pub fn accept(
+        &self,
+        sink: &impl Sink,
+        incoming: Incoming,
+        request: &LinkRequest,
+        is_member: bool,
+        log: &Log,
+    ) -> io::Result<Linked> {
+        let admitted = self.admit(sink, &incoming, request, is_member, log);
+        let Incoming { mut channel, mut further_flows, rails } = incoming;
+        let received = admitted.map_err(|cause| refuse(&mut channel, cause))?;
+        if !channel.is_tcp() {
+            let prepared =
+                self.shm.prepare(&channel, request, log).map_err(|cause| refuse(&mut channel, cause))?;
+            channel.send(&Answer::Accepted { received: 0, witness: self.shm.witness() });
+            return self.shm.finish_accept(request.from, channel, prepared).map(|()| Linked::Anew);
+        }
+        let flows = 1 + further_flows.len();
+        if !rails.exist() && flows != usize::from(request.flows) {
+            let reason = format!(
+                "only {flows} of the link's {} flows have reached {} (PS_TCP_FLOWS=1 needs no others)",
+                request.flows, self.me.id
+            );
+            channel.send(&Answer::Retry { reason: reason.clone() });
+            return Err(io::Error::new(ErrorKind::ConnectionAborted, reason));
+        }
+        channel.send(&Answer::Accepted { received, witness: None });
+        if let Some(Ok(rails)) = rails.0 {
+            return self.rdma.attach(request.from, channel, rails, false, log).map(|()| Linked::Anew);
+        }
+        further_flows.insert(0, channel);
+        self.attach_tcp(request.from, further_flows, request.connection, false, request.received)
+    }
+}

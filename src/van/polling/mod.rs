@@ -1,0 +1,12 @@
+//! Which thread polls the links, and how the others wait or are woken. Nothing here knows a link.
+
+mod backoff;
+mod election;
+mod io_pool;
+mod io_thread;
+mod spin;
+
+pub(crate) use io_pool::extra_io_threads;
+pub(crate) use io_pool::{IoPool, Workload};
+pub(crate) use io_thread::{IoThread, Wakeup};
+pub(crate) use spin::{Pollable, Spinning};

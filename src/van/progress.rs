@@ -1,0 +1,169 @@
+//! The progress engine: one pass over the links, and the loops of the threads that make such passes.
+
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Instant;
+
+use super::link::Link;
+use super::link_table::LinkTable;
+use super::polling::{IoPool, IoThread, Pollable, Spinning, Wakeup, Workload};
+use crate::backend::Sink;
+use crate::base::sys::ask_for_short_slices;
+
+/// The I/O thread fetches beside a spinning thread while this much is waiting.
+const SHARED_FETCH_BYTES: usize = 512 << 10;
+
+pub(crate) struct ProgressEngine {
+    links: Arc<LinkTable>,
+    spinning: Spinning,
+    pub(super) io_pool: IoPool,
+    is_stopped: AtomicBool,
+}
+
+/// An engine with the layer that it delivers to.
+struct Delivering<'a, S>(&'a ProgressEngine, &'a S);
+
+impl<S: Sink> Pollable for Delivering<'_, S> {
+    fn poll(&self) -> bool {
+        self.0.poll(self.1)
+    }
+
+    fn has_unannounced_work(&self) -> bool {
+        self.0.has_unannounced_work()
+    }
+}
+
+fn unfetched_bytes(link: &Link) -> usize {
+    link.state.unfetched_bytes.load(SeqCst)
+}
+
+impl ProgressEngine {
+    pub fn new(links: Arc<LinkTable>) -> Self {
+        Self { links, spinning: Spinning::default(), io_pool: IoPool::default(), is_stopped: false.into() }
+    }
+
+    fn io_thread(&self) -> &IoThread {
+        &self.links.context.io_thread
+    }
+
+    /// Gives every link a turn, and returns whether bytes moved. Several threads may do so at once.
+    fn poll(&self, sink: &impl Sink) -> bool {
+        let (mut moved, mut workload) = (false, Workload::default());
+        self.links.devices().for_each(|device| device.poll());
+        for link in self.links.iter() {
+            let Some(transport) = link.live_transport() else { continue };
+            moved |= workload.weigh(&link.sender.bytes, || link.flush(sink, transport));
+            moved |= transport.has_input() && workload.weigh(&link.state.bytes_read, || link.receive(sink));
+            if unfetched_bytes(link) > 0 {
+                if unfetched_bytes(link) > 2 * SHARED_FETCH_BYTES {
+                    self.io_thread().wake_soon();
+                }
+                moved |= workload.weigh(&link.state.bytes_read, || link.fetch(sink));
+                workload.note(unfetched_bytes(link) as u64);
+                link.flush(sink, transport);
+            }
+        }
+        if self.links.context.has_sockets() {
+            for ready in self.links.context.sockets.ready() {
+                let Some(link) = self.links.handle_event(ready) else { continue };
+                let Some(transport) = link.live_transport() else { continue };
+                moved |= ready.writable && workload.weigh(&link.sender.bytes, || link.flush(sink, transport));
+                moved |= ready.readable && workload.weigh(&link.state.bytes_read, || link.receive(sink));
+            }
+        }
+        self.io_pool.share(workload);
+        moved
+    }
+
+    /// Whether there is something to do that no descriptor will announce.
+    fn has_unannounced_work(&self) -> bool {
+        self.links.iter().any(|link| {
+            link.live_transport()
+                .is_some_and(|transport| link.sender.can_flush(transport) || unfetched_bytes(link) > 0)
+        })
+    }
+
+    /// Polls, or waits beside the thread that does, until `is_done` or for as long as that pays. Returns whether it is done.
+    pub fn spin(&self, sink: &impl Sink, is_done: impl Fn() -> bool) -> bool {
+        self.spinning.wait(self.io_thread(), &Delivering(self, sink), is_done)
+    }
+
+    /// Says that something waits for a message without polling. Undo it with `expect_less`.
+    pub fn expect_more(&self) {
+        if self.io_thread().election.expect_more() {
+            self.io_thread().wake_soon();
+        }
+    }
+
+    /// Says that a thread is about to sleep for a message, and so has nothing to gain from a delay. Undo it with
+    /// `expect_less`.
+    pub fn expect_more_now(&self) {
+        if self.io_thread().election.expect_more() {
+            self.io_thread().wake_now();
+        }
+    }
+
+    pub fn expect_less(&self) {
+        self.io_thread().election.expect_less();
+    }
+
+    /// Has the I/O thread poll whoever spins. A signal handler may call `exit` on top of a spinner.
+    pub fn rely_on_io_thread(&self) {
+        self.io_thread().election.ignore_spinners();
+        self.io_thread().wake_now();
+    }
+
+    /// The body of the I/O thread. It returns after `stop`.
+    pub fn serve(&self, sink: &impl Sink) {
+        let io_thread = self.io_thread();
+        let is_needed = || {
+            !io_thread.election.is_spinning()
+                || self.links.iter().any(|link| unfetched_bytes(link) >= SHARED_FETCH_BYTES)
+        };
+        let mut wakeup = Wakeup::default();
+        ask_for_short_slices();
+        while !self.is_stopped.load(SeqCst) {
+            for ready in self.links.context.doorbells.ready() {
+                self.links.handle_event(ready);
+            }
+            let until = Instant::now() + IoThread::STANDBY_TICK;
+            let has_moved = is_needed() && self.poll(sink);
+            while has_moved && Instant::now() < until && is_needed() && self.poll(sink) {}
+            if wakeup.has_work && !has_moved {
+                io_thread.give_way();
+            }
+            let stood_by =
+                io_thread.stand_by(|| self.has_unannounced_work(), || self.links.peers.messages_sent());
+            wakeup = stood_by.unwrap_or_else(|| self.watch());
+            io_thread.reset(&wakeup);
+        }
+    }
+
+    /// Sleeps until a link has something to do.
+    fn watch(&self) -> Wakeup {
+        let (context, transports) =
+            (&self.links.context, || self.links.iter().filter_map(Link::live_transport));
+        transports().for_each(|transport| transport.arm());
+        self.links.devices().for_each(|device| device.arm());
+        let has_work = transports().any(|transport| transport.has_input()) || self.has_unannounced_work();
+        self.io_thread().watch(context.sockets.as_fd(), context.doorbells.as_fd(), has_work)
+    }
+
+    /// The body of each further thread of the I/O thread pool. It returns after `stop`.
+    pub fn assist(&self, sink: &impl Sink) {
+        while self.io_pool.await_call() {
+            while !self.is_stopped.load(SeqCst) && self.poll(sink) {}
+            // This thread may have made work, or taken the event that announced some, since the I/O thread last looked.
+            self.io_thread().wake_now();
+        }
+    }
+
+    /// Ends the I/O threads.
+    pub fn stop(&self) {
+        self.is_stopped.store(true, SeqCst);
+        self.io_thread().wake_now();
+        self.io_pool.dismiss();
+    }
+}

@@ -1,0 +1,267 @@
+//! One turn of a link's reader: what each frame does, and the delivery of messages. It runs under the receiver's lock.
+
+use std::io;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use arrayvec::ArrayVec;
+
+use super::inbox::Inbox;
+use crate::backend::{Sink, check_size};
+use crate::memory::PoolBox;
+use crate::message::{Message, OutputBuffer};
+use crate::transport::{End, Fetcher, Rendezvous, Transport, is_break};
+use crate::van::context::Context;
+use crate::van::link_state::LinkState;
+use crate::van::send::{Exposed, Outbox, Sender, staging_reason};
+use crate::wire::Malformed;
+use crate::wire::frame::{Envelope, Frame, VALS};
+
+/// How often one turn reads while no message is complete, before other links get theirs.
+const READS_PER_TURN: usize = 4;
+
+/// What a turn has finished with. It is dropped once the lock is, since that may run a program's deleters.
+pub(crate) type Leftovers<S> = ArrayVec<Leftover<S>, 64>;
+
+#[expect(dead_code, reason = "the fields exist to be dropped")]
+pub(crate) enum Leftover<S: Sink> {
+    Sent(PoolBox<Exposed>),
+    Delivered(S::Spent),
+    Undelivered(Option<OutputBuffer>),
+}
+
+pub(crate) enum Phase {
+    /// The peer's first frame has not come.
+    Greeting,
+    Open,
+    /// Waits for threads that are still fetching. `None` if this node is the one that closes.
+    Ending(Option<End>),
+    /// This node has said goodbye, or is about to. It reads on to the end, so that closing does not reset the connection.
+    Draining,
+    Ended,
+}
+
+/// What the receiver's lock guards.
+pub(crate) struct Receiver {
+    pub inbox: Inbox,
+    pub phase: Phase,
+    /// Whether an acknowledgement has ended the turn, so that its messages are let go of before their replies arrive.
+    pub must_release: bool,
+}
+
+impl Receiver {
+    pub fn new(queue_capacity: usize) -> Self {
+        Self { inbox: Inbox::new(queue_capacity), phase: Phase::Greeting, must_release: false }
+    }
+
+    /// Whether messages may still come.
+    pub fn is_delivering(&self) -> bool {
+        matches!(self.phase, Phase::Greeting | Phase::Open)
+    }
+}
+
+pub(crate) struct Turn<'a, S: Sink> {
+    pub context: &'a Context,
+    pub link: &'a LinkState,
+    pub transport: &'a dyn Transport,
+    pub sender: &'a Sender,
+    pub receiver: &'a mut Receiver,
+    pub sink: &'a S,
+    pub leftovers: &'a mut Leftovers<S>,
+}
+
+impl<S: Sink> Turn<'_, S> {
+    /// Does all that the bytes at hand allow, and reads more if it `may_read`. Returns the error of a read that has found
+    /// a resumable connection broken.
+    #[inline(always)]
+    pub fn run(mut self, may_read: bool) -> Result<Option<io::Error>, End> {
+        let mut reads_left = if may_read { READS_PER_TURN } else { 0 };
+        if may_read {
+            self.reap_reads()?;
+        }
+        while !self.leftovers.is_full() && !self.receiver.must_release {
+            if let Some(message) = self.receiver.inbox.arrivals.next_message() {
+                reads_left = 0;
+                self.finish(message)?;
+            } else if let Some(frame) = self.receiver.inbox.next_frame()? {
+                if let (Phase::Open, Frame::Message { envelope, fragment }) = (&self.receiver.phase, &frame)
+                    && u64::from(*fragment) <= self.context.max_message_bytes
+                    && let Some(bytes) = self.receiver.inbox.take_small(envelope, *fragment)
+                {
+                    reads_left = 0;
+                    let message = Message::small(&self.context.memory, self.link.peer.id, envelope, bytes);
+                    self.deliver(message.map_err(End::refusal)?);
+                } else {
+                    self.obey(frame)?;
+                }
+            } else if reads_left > 0 {
+                let (read, may_have_more) = match self.receiver.inbox.read(self.transport) {
+                    Err(cause) if self.transport.resumable().is_some() && is_break(&cause) => {
+                        return Ok(Some(cause));
+                    }
+                    read => read?,
+                };
+                self.link.count_read(read);
+                reads_left = if may_have_more { reads_left - 1 } else { 0 };
+            } else {
+                break;
+            }
+        }
+        if self.receiver.inbox.arrivals.has_fetches() {
+            self.answer_requests()?;
+        }
+        Ok(None)
+    }
+
+    /// Counts what an adapter has read. That also frees what it has sent.
+    fn reap_reads(&mut self) -> Result<(), End> {
+        let Some(Fetcher::Adapter(reader)) = self.transport.rendezvous().map(Rendezvous::fetcher) else {
+            return Ok(());
+        };
+        let mut result = Ok(());
+        reader.reap(&mut |number, len| {
+            self.link.count_read(len);
+            match self.receiver.inbox.arrivals.note_read(number, len) {
+                Ok(true) => self.sender.add_frame(&Frame::Completion { number }),
+                Ok(false) => {}
+                Err(error) => result = Err(error.into()),
+            }
+        });
+        result
+    }
+
+    fn answer_requests(&mut self) -> Result<(), End> {
+        let Some(rendezvous) = self.transport.rendezvous() else { return Ok(()) };
+        let prepare = |message: &mut Message, may_move| self.sink.prepare(message, may_move);
+        let refuse = |number, reason| self.sender.add_frame(&Frame::Refusal { number, reason });
+        Ok(self.receiver.inbox.arrivals.answer(rendezvous, prepare, refuse)?)
+    }
+
+    /// Delivers a message from the queue, once values that are bound for a GPU are there.
+    fn finish(&mut self, mut message: Message) -> Result<(), End> {
+        if message.is_staged()
+            && let Some(why) = staging_reason(Some(self.transport), message.size(VALS))
+        {
+            message.set_path(why);
+        }
+        if let Err(error) = message.finish() {
+            self.leftovers.push(Leftover::Undelivered(message.take_place()));
+            return Err(error.into());
+        }
+        self.deliver(message);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn deliver(&mut self, mut message: Message) {
+        let link = self.link;
+        self.context.io_thread.yields.note_arrival(message.total());
+        message.meta.incarnation = link.peer.incarnation;
+        if message.meta.fence && !message.meta.request {
+            // A peer that answers a fence which was never sent must not wrap the count.
+            let _ = link.fences.fetch_update(SeqCst, SeqCst, |fences| fences.checked_sub(1));
+            return;
+        }
+        link.counts.received.count(&message.meta, message.total() as u64);
+        if !message.meta.request {
+            link.unanswered.fetch_sub(1, Relaxed);
+        }
+        if let Some(spent) = self.sink.deliver(message) {
+            self.leftovers.push(Leftover::Delivered(spent));
+        }
+    }
+
+    /// A message with memory for all but perhaps its values.
+    fn expect(&self, envelope: &Envelope) -> Result<Message, End> {
+        let from = self.link.peer.id;
+        check_size(envelope.total(), self.context.max_message_bytes).map_err(End::refusal)?;
+        Message::expect(&self.context.memory, from, envelope, self.sink.place(from, envelope))
+            .map_err(End::refusal)
+    }
+
+    fn begin_message(&mut self, envelope: &Envelope, fragment: u32) -> Result<(), End> {
+        let (memory, mut message) = (&self.context.memory, self.expect(envelope)?);
+        message.provide(memory).map_err(End::refusal)?;
+        // Its way to a receive buffer on a GPU then overlaps with its arrival.
+        if message.is_movable()
+            && memory.gpu.is_used()
+            && self.receiver.inbox.foresee_key(&mut message, fragment)
+        {
+            self.sink.prepare(&mut message, true);
+        }
+        self.receiver.inbox.begin_message(message, fragment)
+    }
+
+    /// Has `take` remove a rendezvous from the outbox, and keeps it among the leftovers. `None` if the link is closed.
+    fn end_rendezvous(
+        &mut self,
+        number: u64,
+        take: fn(&mut Outbox, u64) -> Option<PoolBox<Exposed>>,
+    ) -> Result<Option<&Exposed>, Malformed> {
+        let Some(taken) = self.sender.with_outbox(|outbox| take(outbox, number)) else { return Ok(None) };
+        let exposed = taken.ok_or_else(|| Malformed(format!("rendezvous {number} was never requested")))?;
+        self.leftovers.push(Leftover::Sent(exposed));
+        let Some(Leftover::Sent(exposed)) = self.leftovers.last() else { unreachable!("it was just added") };
+        Ok(Some(exposed))
+    }
+
+    #[inline(never)]
+    fn obey(&mut self, frame: Frame) -> Result<(), End> {
+        let (memory, transport) = (&self.context.memory, self.transport);
+        match (&self.receiver.phase, frame, transport.rendezvous()) {
+            (Phase::Greeting, Frame::Open { features }, rendezvous) => {
+                if let Some(rendezvous) = rendezvous {
+                    rendezvous.meet(features);
+                }
+                self.receiver.phase = Phase::Open;
+                self.link.is_open.store(true, SeqCst);
+            }
+            (Phase::Open, Frame::Message { envelope, fragment }, _) => {
+                self.begin_message(&envelope, fragment)?
+            }
+            (Phase::Open, Frame::More { fragment }, _) => self.receiver.inbox.begin_fragment(fragment)?,
+            (Phase::Open, Frame::Rendezvous { envelope, fragment, descriptor }, Some(rendezvous)) => {
+                let (admission, message) =
+                    (rendezvous.admit(descriptor, &envelope)?, self.expect(&envelope)?);
+                self.receiver.inbox.begin_rendezvous(memory, message, descriptor, admission, fragment)?;
+            }
+            (Phase::Open, Frame::Completion { number }, Some(rendezvous)) => {
+                if let Some(exposed) = self.end_rendezvous(number, Outbox::complete)? {
+                    rendezvous.note_completion(&exposed.exposure.descriptor, exposed.bytes());
+                }
+            }
+            (Phase::Open, Frame::Refusal { number, reason }, Some(rendezvous)) => {
+                if let Some(exposed) = self.end_rendezvous(number, Outbox::resend)?
+                    && let Some(remark) =
+                        rendezvous.note_refusal(&exposed.exposure.descriptor, exposed.bytes(), reason)?
+                {
+                    self.sink.remark(self.link.peer.id, remark);
+                }
+            }
+            (Phase::Open, Frame::Resend { number, fragment }, _) => {
+                self.receiver.inbox.begin_resend(memory, number, fragment)?
+            }
+            (Phase::Open, Frame::Notice { notice }, Some(rendezvous)) => {
+                if let Some(notice) = rendezvous.take_notice(notice)? {
+                    self.sender.add_frame(&Frame::Notice { notice });
+                }
+                // The transport may have read its socket, and so silenced a doorbell that the I/O thread sleeps for.
+                self.context.io_thread.wake_now();
+            }
+            (Phase::Open, Frame::Credit { stream, refund }, _) => {
+                self.sender.with_outbox(|outbox| outbox.take_refund(stream, refund));
+            }
+            (Phase::Open, Frame::Acknowledgement { received, asks }, _)
+                if transport.resumable().is_some() =>
+            {
+                let has_spent = self.sender.with_unacknowledged(|unacknowledged| {
+                    unacknowledged.confirm(received, asks);
+                    unacknowledged.has_spent()
+                });
+                self.receiver.must_release = has_spent == Some(true);
+            }
+            (_, Frame::Goodbye { failure }, _) => return Err(failure.map_or(End::Left, End::Failed)),
+            (_, frame, _) => Err(Malformed(format!("{frame:?} is out of place")))?,
+        }
+        Ok(())
+    }
+}

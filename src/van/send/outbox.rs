@@ -1,0 +1,383 @@
+//! What a link has yet to send, in which order, and with how much credit.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use super::batch::{Batch, FRAME_BYTES, frame_buffer};
+use super::credit::{Credit, Debts};
+use super::rendezvous::{Exposed, Requests};
+use crate::backend::{Backlog, Pressure};
+use crate::base::error::Result;
+use crate::base::queue::PriorityQueue;
+use crate::base::sys::coarse_clock;
+use crate::diag::trace::Departures;
+use crate::memory::{Buffer, PoolBox, Sections};
+use crate::message::{Lent, NodeMemory};
+use crate::wire::frame::{Envelope, Frame, Meta, Stream};
+
+/// The first streams get their queues before they need them, so that a first burst does not allocate.
+const READY_QUEUES: usize = 8;
+
+pub(crate) enum Body {
+    Small(Buffer),
+    Large(Lent),
+    Exposed(PoolBox<Exposed>),
+    /// What the peer has refused to fetch in the rendezvous with this number.
+    Refused(u64, Lent),
+}
+
+/// The queue that a message waits in.
+#[derive(Clone, Copy)]
+enum Source {
+    Replies,
+    Refused,
+    Requests(usize),
+}
+
+struct Queued {
+    envelope: Envelope,
+    number: u64,
+    /// What it adds to its queue's backlog.
+    weight: u64,
+    body: Body,
+}
+
+struct Queue {
+    messages: PriorityQueue<Queued>,
+    backlog: Backlog,
+}
+
+impl Queue {
+    fn new(capacity: usize, total: &Arc<AtomicU64>) -> Self {
+        Self {
+            messages: PriorityQueue::with_capacity(capacity),
+            backlog: Backlog::new(total.clone(), capacity),
+        }
+    }
+
+    /// The stream of its requests, if it has any.
+    fn stream(&self) -> Option<Stream> {
+        self.messages.peek().map(|next| next.envelope.meta.stream)
+    }
+}
+
+pub(crate) struct Outbox {
+    memory: NodeMemory,
+    /// Frames that go at the start of the next batch.
+    framed: Vec<u8>,
+    replies: Queue,
+    /// Each has the requests of one stream. An empty one serves whichever stream needs it next.
+    requests: Vec<Queue>,
+    credit: Credit,
+    debts: Debts,
+    /// The requests whose rendezvous was refused, and which have spent their credit already. Few links ever have any.
+    refused: Option<PriorityQueue<Queued>>,
+    queue_capacity: usize,
+    /// The sum of the node's backlogs.
+    queued_bytes: Arc<AtomicU64>,
+    queued: u64,
+    is_mid_message: bool,
+    /// How many requests have been written in part.
+    unfinished_requests: usize,
+    /// The stream of the request that has started last.
+    latest_stream: Stream,
+    rendezvous: Requests,
+    departures: Option<Box<Departures>>,
+}
+
+impl Outbox {
+    pub fn new(
+        memory: NodeMemory,
+        queue_capacity: usize,
+        queued_bytes: Arc<AtomicU64>,
+        departures: Option<Box<Departures>>,
+    ) -> Self {
+        Self {
+            memory,
+            framed: frame_buffer(),
+            replies: Queue::new(queue_capacity, &queued_bytes),
+            requests: Vec::new(),
+            credit: Credit::default(),
+            debts: Debts::default(),
+            refused: None,
+            queue_capacity,
+            queued_bytes,
+            queued: 0,
+            is_mid_message: false,
+            unfinished_requests: 0,
+            latest_stream: Stream::default(),
+            rendezvous: Requests::with_capacity(queue_capacity),
+            departures,
+        }
+    }
+
+    pub fn add_frame(&mut self, frame: &Frame) {
+        frame.encode(&mut self.framed);
+    }
+
+    #[inline]
+    pub fn push_small(&mut self, envelope: Envelope, sections: Sections<'_>, weight: u64) -> Result<()> {
+        if self.admits_at_once(&envelope) {
+            Frame::Message { envelope, fragment: envelope.total() as u32 }.encode(&mut self.framed);
+            for section in sections.into_iter().filter(|section| !section.is_empty()) {
+                self.framed.extend_from_slice(section);
+            }
+            if let Some(departures) = &mut self.departures {
+                departures.stage(&envelope.meta);
+            }
+        } else {
+            self.enqueue(envelope, Body::Small(self.memory.pool.concatenate(&sections)?), weight);
+        }
+        Ok(())
+    }
+
+    /// Offers the waiting frames to `write`, which takes all of them or returns `None`.
+    pub fn write_framed<R>(&mut self, write: impl FnOnce(&[u8]) -> Option<R>) -> Option<R> {
+        // A trace learns of departures from a batch.
+        if self.framed.is_empty() || self.departures.is_some() {
+            return None;
+        }
+        let result = write(&self.framed)?;
+        self.framed.clear();
+        Some(result)
+    }
+
+    /// Whether a small message overtakes nothing by being framed. If so, its credit is spent.
+    fn admits_at_once(&mut self, envelope: &Envelope) -> bool {
+        if self.is_mid_message || self.framed.len() >= FRAME_BYTES {
+            return false;
+        }
+        if !envelope.meta.request {
+            return self.replies.messages.is_empty();
+        }
+        let is_admitted = self.credit.try_spend(envelope);
+        if self.requests.len() < self.credit.streams().len().min(READY_QUEUES) {
+            self.add_queue();
+        }
+        is_admitted
+    }
+
+    #[cold]
+    fn add_queue(&mut self) -> usize {
+        self.requests.push(Queue::new(self.queue_capacity, &self.queued_bytes));
+        self.requests.len() - 1
+    }
+
+    fn queue_of(&self, stream: Option<Stream>) -> Option<usize> {
+        self.requests.iter().position(|queue| queue.stream() == stream)
+    }
+
+    pub fn enqueue(&mut self, envelope: Envelope, body: Body, weight: u64) {
+        let Meta { stream, priority, request, .. } = envelope.meta;
+        let queue = if request {
+            self.credit.announce(stream);
+            let index = self.queue_of(Some(stream)).or_else(|| self.queue_of(None));
+            let index = index.unwrap_or_else(|| self.add_queue());
+            &mut self.requests[index]
+        } else {
+            &mut self.replies
+        };
+        self.queued += 1;
+        queue.backlog.add(priority, weight);
+        let grew = queue.messages.push(priority, Queued { envelope, number: self.queued, weight, body });
+        self.memory.pool.count_growth(grew);
+    }
+
+    /// The message to start next, and where it waits.
+    fn next(&self) -> Option<(&Queued, Source)> {
+        self.replies.messages.peek().map(|reply| (reply, Source::Replies)).or_else(|| {
+            let firsts = self.requests.iter().enumerate().filter_map(|(index, queue)| {
+                let first = queue.messages.peek().filter(|first| self.credit.admits(&first.envelope))?;
+                Some((first, Source::Requests(index)))
+            });
+            let refused = self.refused.as_ref().and_then(|refused| Some((refused.peek()?, Source::Refused)));
+            firsts
+                .chain(refused)
+                .max_by_key(|(queued, _)| (queued.envelope.meta.priority, Reverse(queued.number)))
+        })
+    }
+
+    /// A reply still counts in the backlog afterwards.
+    fn take_next(&mut self, batch: &Batch) -> Option<Queued> {
+        match self.next().filter(|(queued, _)| batch.can_start(queued.envelope.meta.rank()))?.1 {
+            Source::Replies => self.replies.messages.pop(),
+            Source::Refused => self.refused.as_mut()?.pop(),
+            Source::Requests(index) => {
+                let Queue { messages, backlog } = &mut self.requests[index];
+                let request = messages.pop()?;
+                backlog.remove(request.envelope.meta.priority, request.weight);
+                self.credit.spend(&request.envelope);
+                self.latest_stream = request.envelope.meta.stream;
+                Some(request)
+            }
+        }
+    }
+
+    /// Puts what goes next into a batch that has at most an acknowledgement.
+    pub fn fill(&mut self, batch: &mut Batch) {
+        if batch.frames.is_empty() {
+            std::mem::swap(&mut self.framed, &mut batch.frames);
+        } else {
+            batch.frames.append(&mut self.framed);
+        }
+        while !batch.is_full() {
+            self.note_departures(batch);
+            match self.take_next(batch) {
+                Some(queued) => self.start(queued, batch),
+                None if batch.resume() => {}
+                None => break,
+            }
+        }
+        self.note_departures(batch);
+        self.is_mid_message = batch.is_mid_message();
+        self.unfinished_requests = batch.unfinished_requests();
+    }
+
+    fn note_departures(&mut self, batch: &Batch) {
+        if let Some(departures) = &mut self.departures {
+            departures.leave(batch.unfinished());
+        }
+    }
+
+    fn start(&mut self, Queued { envelope, body, weight, .. }: Queued, batch: &mut Batch) {
+        if let Some(departures) = &mut self.departures {
+            departures.begin(&envelope.meta);
+        }
+        let rank = envelope.meta.rank();
+        match body {
+            Body::Small(bytes) => {
+                Frame::Message { envelope, fragment: bytes.len() as u32 }.encode(&mut batch.frames);
+                batch.frames.extend_from_slice(&bytes);
+            }
+            Body::Large(lent) => {
+                batch.start(&self.memory, rank, lent, |fragment| Frame::Message { envelope, fragment })
+            }
+            Body::Exposed(mut exposed) => {
+                let descriptor = exposed.exposure.descriptor;
+                let request = |fragment| Frame::Rendezvous { envelope, fragment, descriptor };
+                match exposed.inline.take() {
+                    Some(inline) => batch.start(&self.memory, rank, inline, request),
+                    None => request(0).encode(&mut batch.frames),
+                }
+                return self.memory.pool.count_growth(self.rendezvous.add(exposed));
+            }
+            Body::Refused(number, lent) => {
+                batch.start(&self.memory, rank, lent, |fragment| Frame::Resend { number, fragment })
+            }
+        }
+        self.count_sent(&envelope.meta, weight);
+    }
+
+    /// Takes a reply out of the backlog. A request has left its own when it started.
+    fn count_sent(&mut self, meta: &Meta, weight: u64) {
+        if !meta.request {
+            self.replies.backlog.remove(meta.priority, weight);
+        }
+    }
+
+    /// Whether `fill` would find anything.
+    pub fn has_output(&self) -> bool {
+        !self.framed.is_empty() || self.is_mid_message || self.next().is_some()
+    }
+
+    /// Whether enough is framed that waiting for more would save nothing.
+    pub fn is_worth_a_write(&self) -> bool {
+        self.framed.len() >= FRAME_BYTES / 4
+    }
+
+    /// How many messages wait to be started or fetched.
+    pub fn backlog(&self) -> usize {
+        self.replies.messages.len() + self.unstarted_requests() + self.rendezvous.iter().count()
+    }
+
+    fn unstarted_requests(&self) -> usize {
+        let queued: usize = self.requests.iter().map(|queue| queue.messages.len()).sum();
+        queued + self.refused.as_ref().map_or(0, PriorityQueue::len)
+    }
+
+    /// How many requests wait to be started, finished or fetched.
+    pub fn unsent_requests(&self) -> usize {
+        self.unstarted_requests()
+            + self.unfinished_requests
+            + self.rendezvous.iter().filter(|exposed| exposed.envelope.meta.request).count()
+    }
+
+    /// The queue that such a message would join, if it has one. `written` counts the link's bytes.
+    pub fn pressure(&self, meta: &Meta, written: u64) -> Option<Pressure> {
+        let queue =
+            if meta.request { &self.requests[self.queue_of(Some(meta.stream))?] } else { &self.replies };
+        let mut pressure = queue.backlog.pressure();
+        if meta.request {
+            pressure.progress += self.credit.refunds(meta.stream);
+        }
+        // While a large message is being written, the queue moves up although nothing leaves it. That does not help a
+        // stream which waits for credit, unless the message is its own.
+        if self.is_mid_message
+            && (!meta.request || !self.lacks_credit_for(queue) || self.latest_stream == meta.stream)
+        {
+            pressure.progress += written;
+        }
+        Some(pressure)
+    }
+
+    /// Adds to the sums the queued bytes that a message of this priority would overtake, and those that it would follow.
+    pub fn add_around(&self, priority: i32, sums: (u64, u64)) -> (u64, u64) {
+        let queues = self.requests.iter().chain([&self.replies]);
+        queues.fold(sums, |sums, queue| queue.backlog.add_around(priority, sums))
+    }
+
+    fn lacks_credit_for(&self, queue: &Queue) -> bool {
+        queue.messages.peek().is_some_and(|first| !self.credit.admits(&first.envelope))
+    }
+
+    pub fn lacks_credit(&self) -> bool {
+        self.requests.iter().any(|queue| self.lacks_credit_for(queue))
+    }
+
+    /// The streams on which requests have been sent.
+    pub fn requested_streams(&self) -> Vec<Stream> {
+        self.credit.streams().collect()
+    }
+
+    pub fn close_stream(&mut self, stream: Stream) {
+        self.credit.close(stream);
+    }
+
+    /// Takes out the message of a rendezvous that the peer has completed, if there is one with this number.
+    pub fn complete(&mut self, number: u64) -> Option<PoolBox<Exposed>> {
+        let exposed = self.rendezvous.take(number)?;
+        self.count_sent(&exposed.envelope.meta, exposed.weight);
+        Some(exposed)
+    }
+
+    /// Queues the bytes of a rendezvous that the peer has refused, if there is one with this number. Returns the rest of it.
+    pub fn resend(&mut self, number: u64) -> Option<PoolBox<Exposed>> {
+        let mut exposed = self.rendezvous.take(number)?;
+        let Exposed { envelope, weight, .. } = *exposed;
+        let capacity = self.queue_capacity;
+        let queue = match envelope.meta.request {
+            true => self.refused.get_or_insert_with(|| PriorityQueue::with_capacity(capacity)),
+            false => &mut self.replies.messages,
+        };
+        let body = Body::Refused(number, exposed.remote.take().expect("it is refused once"));
+        // The number 0 puts it before the requests that it holds back.
+        self.memory
+            .pool
+            .count_growth(queue.push(envelope.meta.priority, Queued { envelope, number: 0, weight, body }));
+        Some(exposed)
+    }
+
+    pub fn take_refund(&mut self, stream: Stream, cost: u64) {
+        self.credit.refund(stream, cost);
+    }
+
+    /// Counts the peer's requests as handled, and returns whether that has queued a refund.
+    pub fn count_handled(&mut self, stream: Stream, cost: u64) -> bool {
+        let before = self.framed.len();
+        self.debts.add(stream, cost, coarse_clock(), |stream, refund| {
+            Frame::Credit { stream, refund }.encode(&mut self.framed)
+        });
+        self.framed.len() > before
+    }
+}
