@@ -40,6 +40,12 @@ impl<T> Blocks<T> {
 
     /// Asks the driver about each.
     pub fn remove_freed(&mut self, mut removed: impl FnMut(Block)) {
-        self.0.retain(|_, (block, _)| block.is_freed().then(|| removed(*block)).is_none());
+        self.0.retain(|_, (block, _)| {
+            let is_freed = block.is_freed();
+            if is_freed {
+                removed(*block);
+            }
+            !is_freed
+        });
     }
 }

@@ -1,9 +1,9 @@
-//! Values on their way from a GPU to a link. Each fragment is copied to a stage while earlier ones are written.
+//! Values on their way from a GPU to a link. Each fragment is copied to a bounce buffer while earlier ones are written.
 
 use std::sync::Arc;
 
 use super::cuda::{Copying, span};
-use super::staging::{GpuMemory, Stage};
+use super::staging::{BounceBuffer, GpuMemory};
 use crate::base::error::Result;
 use crate::memory::GpuSpan;
 
@@ -14,9 +14,9 @@ pub(crate) const AHEAD: usize = 2;
 pub(crate) type Wanted = (u64, GpuSpan);
 
 struct Download {
-    /// First, so that the stage outlasts it. `None` once the bytes are there.
+    /// First, so that the bounce buffer outlasts it. `None` once the bytes are there.
     copying: Option<Copying>,
-    stage: Stage,
+    bounce_buffer: BounceBuffer,
     message: u64,
     start: usize,
 }
@@ -42,10 +42,10 @@ impl Downloads {
     /// The values stay until `finish` has been called for them, or this is dropped.
     pub unsafe fn start(&mut self, wanted @ (message, from): Wanted) -> Result<()> {
         if self.position(wanted).is_none() {
-            let stage = self.memory.stage(from.gpu, from.len)?;
-            // SAFETY: as the caller promises, and the stage is kept with the copy.
-            let copying = Some(unsafe { span::start_download(from, stage.as_raw()) }?);
-            self.all.push(Download { copying, stage, message, start: from.start });
+            let bounce_buffer = self.memory.bounce_buffer(from.gpu, from.len)?;
+            // SAFETY: as the caller promises, and the bounce buffer is kept with the copy.
+            let copying = Some(unsafe { span::start_download(from, bounce_buffer.as_raw()) }?);
+            self.all.push(Download { copying, bounce_buffer, message, start: from.start });
         }
         Ok(())
     }
@@ -58,12 +58,12 @@ impl Downloads {
     pub fn bytes(&self, wanted: Wanted) -> &[u8] {
         let download =
             self.position(wanted).map(|index| &self.all[index]).filter(|own| own.copying.is_none());
-        let start = download.expect("it has been finished").stage.as_raw();
-        // SAFETY: the stage is that long, and its copy has ended.
+        let start = download.expect("it has been finished").bounce_buffer.as_raw();
+        // SAFETY: the bounce buffer is that long, and its copy has ended.
         unsafe { std::slice::from_raw_parts(start.as_ptr(), wanted.1.len) }
     }
 
-    /// Gives back the stages of those that have been finished.
+    /// Gives back the bounce buffers of those that have been finished.
     pub fn release(&mut self) {
         self.all.retain(|download| download.copying.is_some());
     }

@@ -43,13 +43,13 @@ pub(crate) struct GpuMemory {
 }
 
 /// Host memory that values pass through on their way to or from a GPU.
-pub(crate) enum Stage {
+pub(crate) enum BounceBuffer {
     Pinned(PinnedSlot),
     /// No transfer waits for a slot, since the link that has it may be stuck.
     Pageable(Buffer),
 }
 
-impl Stage {
+impl BounceBuffer {
     /// Its bytes from the start on. There are as many as were asked for.
     pub fn as_raw(&self) -> NonNull<u8> {
         match self {
@@ -124,17 +124,17 @@ impl GpuMemory {
     }
 
     /// A bounce buffer for up to `SLOT_BYTES`.
-    pub(super) fn stage(&self, gpu: u32, len: usize) -> Result<Stage> {
+    pub(super) fn bounce_buffer(&self, gpu: u32, len: usize) -> Result<BounceBuffer> {
         assert!(len <= SLOT_BYTES);
         if let Some(pinned) = self.pinned(gpu) {
             match pinned.take() {
-                Some(slot) => return Ok(Stage::Pinned(slot)),
+                Some(slot) => return Ok(BounceBuffer::Pinned(slot)),
                 None => {
                     self.complain(Setback::Pageable, "the pinned pool is used up. Raise PS_GPU_POOL_BYTES")
                 }
             }
         }
-        self.pool.buffer(len).map(Stage::Pageable)
+        self.pool.buffer(len).map(BounceBuffer::Pageable)
     }
 
     /// Where the pinned bounce buffers are, if there are any.

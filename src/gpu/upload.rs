@@ -1,4 +1,4 @@
-//! Values on their way to a GPU. They arrive in a few stages, and each is copied while the next ones fill.
+//! Values on their way to a GPU. They arrive in a few bounce buffers, and each is copied while the next ones fill.
 
 use std::ops::Range;
 use std::ptr::NonNull;
@@ -8,20 +8,20 @@ use arrayvec::ArrayVec;
 
 use super::cuda::{Copying, SLOT_BYTES, span};
 use super::paths::Path;
-use super::staging::{GpuMemory, Stage};
+use super::staging::{BounceBuffer, GpuMemory};
 use crate::base::error::Result;
 use crate::memory::{Extent, GpuSpan, IN_PLACE_FROM};
 
-/// With this many copies under way, the oldest has surely ended, and its stage is used again.
+/// With this many copies under way, the oldest has surely ended, and its bounce buffer is used again.
 const COPIES: usize = 2;
 /// Room for those, and for all that RDMA reads at once.
 const MOST_WINDOWS: usize = 8;
 
 /// One slot's worth of the values.
 struct Window {
-    /// First, so that the stage outlasts it.
+    /// First, so that the bounce buffer outlasts it.
     copying: Option<Copying>,
-    stage: Stage,
+    bounce_buffer: BounceBuffer,
     range: Range<usize>,
     missing: usize,
 }
@@ -95,17 +95,23 @@ impl Upload {
             return Ok(Some(range.end));
         }
         let full = || (0..self.windows.len()).filter(|&index| self.windows[index].missing == 0);
-        let stage = match full().next().filter(|_| full().count() >= COPIES || self.windows.is_full()) {
+        let bounce_buffer = match full().next().filter(|_| full().count() >= COPIES || self.windows.is_full())
+        {
             Some(oldest) => {
-                let Window { copying, stage, range: old, .. } = self.windows.remove(oldest);
+                let Window { copying, bounce_buffer, range: old, .. } = self.windows.remove(oldest);
                 copying.map_or(Ok(()), Copying::wait)?;
                 assert!(old.len() >= range.len(), "only the last window is short");
-                stage
+                bounce_buffer
             }
             None if self.windows.is_full() => return Ok(None),
-            None => self.memory.stage(self.into.gpu, range.len())?,
+            None => self.memory.bounce_buffer(self.into.gpu, range.len())?,
         };
-        self.windows.push(Window { copying: None, stage, range: range.clone(), missing: range.len() });
+        self.windows.push(Window {
+            copying: None,
+            bounce_buffer,
+            range: range.clone(),
+            missing: range.len(),
+        });
         Ok(Some(range.end))
     }
 
@@ -117,8 +123,8 @@ impl Upload {
     /// Where to put these bytes, which lie in one open window.
     pub fn room(&self, range: Range<usize>) -> NonNull<[u8]> {
         let window = &self.windows[self.window_of(&range)];
-        // SAFETY: the stage is as long as its window.
-        let start = unsafe { window.stage.as_raw().add(range.start - window.range.start) };
+        // SAFETY: the bounce buffer is as long as its window.
+        let start = unsafe { window.bounce_buffer.as_raw().add(range.start - window.range.start) };
         NonNull::slice_from_raw_parts(start, range.len())
     }
 
@@ -128,9 +134,9 @@ impl Upload {
         let window = &mut self.windows[index];
         window.missing -= range.len();
         if window.missing == 0 {
-            // SAFETY: the constructor's caller has left the destination to it, and the window keeps the stage.
+            // SAFETY: the constructor's caller has left the destination to it, and the window keeps the bounce buffer.
             window.copying = Some(unsafe {
-                span::start_upload(self.into.part(window.range.clone()), window.stage.as_raw())
+                span::start_upload(self.into.part(window.range.clone()), window.bounce_buffer.as_raw())
             }?);
         }
         Ok(())

@@ -17,7 +17,7 @@ impl<T> PoolBox<T> {
         Self::new_with(pool, || value)
     }
 
-    /// The same for a large value, which can then be built in its place.
+    /// Boxes what `make` returns, so that a large value can be built in its place.
     #[inline(always)]
     pub fn new_with(pool: &Arc<Pool>, make: impl FnOnce() -> T) -> Result<Self> {
         const { assert!(align_of::<T>() <= ALIGNMENT) };

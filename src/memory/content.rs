@@ -77,7 +77,9 @@ impl<'a> Content<'a> {
     pub fn new(keys: &'a [u8], vals: Values<'a>, lens: &'a [u8], body: &'a [u8]) -> Self {
         match vals {
             Values::Host(vals) => [keys, vals, lens, body].into(),
-            Values::Gpu(span) => Self { host: [keys, &[], lens, body], gpu: (span.len > 0).then_some(span) },
+            Values::Gpu(span) => {
+                Self { host: [keys, &[], lens, body], gpu: Some(span).filter(|span| span.len > 0) }
+            }
         }
     }
 

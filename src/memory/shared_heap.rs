@@ -8,8 +8,9 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::ptr::NonNull;
-use std::sync::atomic::AtomicUsize;
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
 use nix::fcntl::{FallocateFlags, FcntlArg, SealFlag, fallocate, fcntl};
@@ -71,9 +72,14 @@ impl SharedHeap {
         let (room, mut free) = (len.checked_next_multiple_of(UNIT)?, self.free.lock());
         let (&start, &end) = free.iter().find(|&(start, end)| end - start >= room)?;
         free.remove(&start);
-        free.extend((start + room < end).then_some((start + room, end)));
+        if start + room < end {
+            free.insert(start + room, end);
+        }
         drop(free);
-        back(&self.file, start..start + room).inspect_err(|_| self.release(start..start + room)).ok()?;
+        if back(&self.file, start..start + room).is_err() {
+            self.release(start..start + room);
+            return None;
+        }
         Some(NonNull::slice_from_raw_parts(NonNull::new(self.view.as_mut_ptr().wrapping_add(start))?, len))
     }
 
@@ -96,6 +102,28 @@ impl SharedHeap {
             start = earlier;
         }
         free.insert(start, end);
+    }
+}
+
+/// A node's shared heap, and the counts of its tensors.
+#[derive(Default)]
+pub(crate) struct Tensors {
+    /// Made for the first large tensor, if the system allows it.
+    shared_heap: OnceLock<Option<SharedHeap>>,
+    /// The bytes of the tensors that are in it.
+    pub shared_bytes: AtomicU64,
+    /// The bytes that peers have been given to copy from it.
+    pub offered_bytes: AtomicU64,
+}
+
+impl Tensors {
+    /// The shared heap, which the first call makes with this budget.
+    pub(super) fn open(&self, budget: u64) -> Option<&SharedHeap> {
+        self.shared_heap.get_or_init(|| SharedHeap::new(budget).ok()).as_ref()
+    }
+
+    pub fn shared_heap(&self) -> Option<&SharedHeap> {
+        self.shared_heap.get()?.as_ref()
     }
 }
 

@@ -2,30 +2,12 @@
 
 use std::ops::Range;
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::atomic::{ Ordering::Relaxed};
+use std::sync::{Arc, };
 
-use super::shared_heap::SharedHeap;
 use super::{Buffer, Extent, IN_PLACE_FROM, Pool};
 use crate::base::error::Result;
 use crate::base::sys::Birth;
-
-/// A pool's share in that.
-#[derive(Default)]
-pub(crate) struct Tensors {
-    /// Made for the first large tensor, if the system allows it.
-    shared_heap: OnceLock<Option<SharedHeap>>,
-    /// The bytes of the tensors that are on it.
-    pub shared_bytes: AtomicU64,
-    /// The bytes that peers have been given to copy from it.
-    pub offered_bytes: AtomicU64,
-}
-
-impl Tensors {
-    pub fn shared_heap(&self) -> Option<&SharedHeap> {
-        self.shared_heap.get()?.as_ref()
-    }
-}
 
 enum Home {
     SharedHeap(Arc<Pool>, Birth),
@@ -46,9 +28,12 @@ unsafe impl Sync for TensorMemory {}
 impl TensorMemory {
     /// The first call's `budget` sizes the shared heap. What finds no place there is private, and as good as any other memory.
     pub fn new(pool: &Arc<Pool>, len: usize, budget: u64) -> Result<Self> {
-        let shared_heap = || pool.tensors.shared_heap.get_or_init(|| SharedHeap::new(budget).ok()).as_ref();
-        let Some(bytes) = (len >= IN_PLACE_FROM && budget > 0).then(|| shared_heap()?.take(len)).flatten()
-        else {
+        let shared = if len >= IN_PLACE_FROM && budget > 0 {
+            pool.tensors.open(budget).and_then(|heap| heap.take(len))
+        } else {
+            None
+        };
+        let Some(bytes) = shared else {
             let mut buffer = pool.buffer(len)?;
             buffer.fill(0);
             let bytes = NonNull::slice_from_raw_parts(buffer.as_raw(), len);

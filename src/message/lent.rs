@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::node_memory::NodeMemory;
 use crate::base::error::Result;
 use crate::base::reclaim;
-use crate::gpu::Path;
+use crate::gpu::{self, Path};
 use crate::memory::{Content, Extent, GpuSpan, Pool, PoolBox, Sections};
 use crate::wire::frame::{SECTIONS, VALS};
 
@@ -91,12 +91,14 @@ impl Lent {
         let (mut copy, sizes) = (pool.buffer(content.total())?, content.sizes());
         let mut rest = &mut *copy;
         for (section, size) in sizes.into_iter().enumerate() {
-            crate::gpu::read(
+            gpu::read(
                 content.section(section),
                 rest.split_off_mut(..size).expect("the copy has room for all"),
             )?;
         }
-        content.gpu.inspect(|span| memory.gpu.tally.count(Path::Copied, span.len));
+        if let Some(span) = content.gpu {
+            memory.gpu.tally.count(Path::Copied, span.len);
+        }
         Self::owning(pool, copy, |copy| {
             let mut rest = &**copy;
             sizes.map(|size| rest.split_off(..size).expect("the copy holds every section")).into()
@@ -108,7 +110,7 @@ impl Lent {
         Content { host: self.host.map(|section| unsafe { section.as_ref() }), gpu: self.gpu }
     }
 
-    /// The same, which also keeps `companion` until it is dropped.
+    /// Makes it keep `companion` too, until it is dropped.
     pub fn with(self, pool: &Arc<Pool>, companion: impl Send + 'static) -> Result<Self> {
         let Self { host, gpu, hold, is_view } = self;
         Ok(Self { host, gpu, hold: Hold::owning(pool, (hold, companion))?, is_view })

@@ -1,5 +1,6 @@
 //! Messages in memory: what is lent for sending, what has been received, and the buffers that values arrive in.
 
+mod binding;
 mod lent;
 mod node_memory;
 mod payload;
@@ -7,9 +8,10 @@ mod receive_buffer;
 mod received;
 mod usage;
 
+pub(crate) use binding::{Binding, Claim, Turn};
 pub(crate) use lent::{Hold, Lent, OutputBuffer, Release};
 pub(crate) use node_memory::NodeMemory;
 pub(crate) use payload::{Payload, SMALL_BYTES};
-pub(crate) use receive_buffer::{Binding, Claim, ReceiveBuffer, Turn};
+pub(crate) use receive_buffer::ReceiveBuffer;
 pub(crate) use received::{Message, cost, cut};
 pub(crate) use usage::{Usage, overlap};

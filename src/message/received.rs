@@ -1,4 +1,4 @@
-//! A received message, and the memory that it lands in.
+//! A received message, and the memory that it arrives in.
 
 use std::ops::Range;
 use std::ptr::NonNull;
@@ -8,8 +8,8 @@ use super::node_memory::NodeMemory;
 use super::{Binding, Claim, OutputBuffer, ReceiveBuffer, SMALL_BYTES, Turn};
 use crate::base::error::{Error, Result};
 use crate::base::id::NodeId;
-use crate::gpu::{Path, Upload};
-use crate::memory::{ALIGNMENT, Buffer, Content, Extent, PoolBox};
+use crate::gpu::{self, Path, Upload};
+use crate::memory::{ALIGNMENT, Buffer, Content, Extent, PoolBox, Values};
 use crate::wire::frame::{Envelope, KEYS, Meta, SECTIONS, VALS};
 
 /// Larger values get a block of their own, so that a program that keeps only the keys does not keep them.
@@ -31,7 +31,7 @@ pub(crate) fn cut(
         let start = end;
         end += size;
         let part = range.start.clamp(start, end) - start..range.end.clamp(start, end) - start;
-        (!part.is_empty()).then_some((section, part))
+        if part.is_empty() { None } else { Some((section, part)) }
     })
 }
 
@@ -45,7 +45,7 @@ enum Vals {
     Due,
     Own(Buffer),
     Placed(OutputBuffer),
-    Landed(Arc<ReceiveBuffer>),
+    Received(Arc<ReceiveBuffer>),
 }
 
 pub(crate) struct Message {
@@ -62,7 +62,7 @@ pub(crate) struct Message {
 }
 
 /// # Safety
-/// As for [`Upload::new`].
+/// The bytes are left to the upload until it is finished or dropped.
 unsafe fn upload_to(memory: &NodeMemory, into: Extent) -> Result<Option<PoolBox<Upload>>> {
     // SAFETY: as the caller promises.
     into.gpu()
@@ -84,7 +84,7 @@ impl Message {
     }
 
     /// Finds memory for a message whose size has been checked. `place` must be as long as the values.
-    pub(crate) fn land(
+    fn with_memory(
         memory: &NodeMemory,
         sender: NodeId,
         envelope: &Envelope,
@@ -95,7 +95,7 @@ impl Message {
         Ok(message)
     }
 
-    /// The same, except that nothing may touch the values before `provide`.
+    /// Finds memory for all of a checked message but large values, which nothing may touch before `provide`.
     #[inline(always)]
     pub(crate) fn expect(
         memory: &NodeMemory,
@@ -152,11 +152,12 @@ impl Message {
     /// A copy in host memory, as if it had arrived.
     pub fn copy_of(memory: &NodeMemory, sender: NodeId, meta: Meta, content: Content<'_>) -> Result<Self> {
         let envelope = Envelope { meta, sizes: content.sizes().map(|size| size as u64) };
-        let mut message = Self::land(memory, sender, &envelope, None)?;
-        (0..SECTIONS).try_for_each(|section| {
-            crate::gpu::read(content.section(section), message.section_mut(section))
-        })?;
-        content.gpu.inspect(|span| memory.gpu.tally.count(Path::Copied, span.len));
+        let mut message = Self::with_memory(memory, sender, &envelope, None)?;
+        (0..SECTIONS)
+            .try_for_each(|section| gpu::read(content.section(section), message.section_mut(section)))?;
+        if let Some(span) = content.gpu {
+            memory.gpu.tally.count(Path::Copied, span.len);
+        }
         Ok(message)
     }
 
@@ -170,7 +171,7 @@ impl Message {
         place: Option<OutputBuffer>,
     ) -> Result<Self> {
         let envelope = Envelope { meta, sizes: sections.map(|bytes| bytes.len() as u64) };
-        let mut message = Self::land(memory, sender, &envelope, place)?;
+        let mut message = Self::with_memory(memory, sender, &envelope, place)?;
         message.upload = None;
         for (section, bytes) in sections.into_iter().enumerate() {
             // SAFETY: the message owns or has been lent these bytes.
@@ -191,7 +192,7 @@ impl Message {
             (Vals::Due, _) if section == VALS => unreachable!("the values have no memory yet"),
             (Vals::Own(buffer), _) if section == VALS => buffer.as_raw(),
             (Vals::Placed(place), _) if section == VALS => return place.bytes(),
-            (Vals::Landed(receive_buffer), _) if section == VALS => {
+            (Vals::Received(receive_buffer), _) if section == VALS => {
                 return receive_buffer.bytes.part(0..self.sizes[VALS]);
             }
             // SAFETY: the block was sized by the same offsets.
@@ -221,11 +222,11 @@ impl Message {
     }
 
     pub fn section_mut(&mut self, section: usize) -> &mut [u8] {
-        // SAFETY: as above, and the message is borrowed exclusively.
+        // SAFETY: the message owns or has been lent these bytes, and is borrowed exclusively.
         unsafe { self.host_bytes(section).as_mut() }
     }
 
-    /// The stages that the values pass through, and which of them are among these bytes of the concatenated sections.
+    /// The bounce buffers that the values pass through, and which of them are among these bytes of the concatenated sections.
     fn staged(&mut self, range: &Range<usize>) -> Option<(&mut Upload, Range<usize>)> {
         let upload = self.upload.as_deref_mut().filter(|upload| upload.is_staged())?;
         Some((upload, cut(self.sizes, range.clone()).find(|&(section, _)| section == VALS)?.1))
@@ -289,7 +290,9 @@ impl Message {
 
     /// Says how values that are bound for a GPU get there, before the first of them or after the last.
     pub(crate) fn set_path(&mut self, path: Path) {
-        self.upload.iter_mut().for_each(|upload| upload.path = path);
+        if let Some(upload) = &mut self.upload {
+            upload.path = path;
+        }
     }
 
     /// Forgets which bytes have arrived, since all are going to come again.
@@ -312,7 +315,9 @@ impl Message {
     #[inline]
     pub(crate) fn finish(&mut self) -> Result<()> {
         self.upload.take().map_or(Ok(()), |mut upload| upload.finish())?;
-        self.claim.iter_mut().for_each(Claim::note_arrival);
+        if let Some(claim) = &mut self.claim {
+            claim.note_arrival();
+        }
         Ok(())
     }
 
@@ -347,7 +352,7 @@ impl Message {
             let claim =
                 self.claim.insert(binding.claim(len, Some(receive_buffer.bytes.part(0..len).addresses())));
             if claim.is_occupying() {
-                (self.upload, self.vals) = (upload, Vals::Landed(receive_buffer));
+                (self.upload, self.vals) = (upload, Vals::Received(receive_buffer));
             }
         } else {
             self.claim = Some(binding.claim(len, None));
@@ -387,14 +392,14 @@ impl Message {
         let into = receive_buffer.bytes.part(0..self.sizes[VALS]);
         if self.receive_buffer().is_some() {
             if self.vals().addresses() == into.addresses() {
-                self.vals = Vals::Landed(receive_buffer);
+                self.vals = Vals::Received(receive_buffer);
                 return Ok(());
             }
             // By way of the pool, since the two buffers may overlap, and either may be on a GPU.
             let mut copy = memory.pool.buffer(into.len())?;
             match self.vals() {
                 Extent::Host(_) => copy.copy_from_slice(self.section(VALS)),
-                Extent::Gpu(span) => crate::gpu::read(crate::memory::Values::Gpu(span), &mut copy)?,
+                Extent::Gpu(span) => gpu::read(Values::Gpu(span), &mut copy)?,
             }
             self.vals = Vals::Own(copy);
         }
@@ -407,9 +412,11 @@ impl Message {
             // The later sections follow the values, unless those are elsewhere.
             let (start, end) = (self.offset(VALS + 1), self.offset(SECTIONS));
             let to = self.offset(VALS);
-            self.block.iter_mut().for_each(|block| block.copy_within(start..end, to));
+            if let Some(block) = &mut self.block {
+                block.copy_within(start..end, to);
+            }
         }
-        self.vals = Vals::Landed(receive_buffer);
+        self.vals = Vals::Received(receive_buffer);
         Ok(())
     }
 
@@ -419,7 +426,7 @@ impl Message {
 
     /// The server's own buffer, if the values are in one.
     pub fn receive_buffer(&self) -> Option<&Arc<ReceiveBuffer>> {
-        if let Vals::Landed(receive_buffer) = &self.vals { Some(receive_buffer) } else { None }
+        if let Vals::Received(receive_buffer) = &self.vals { Some(receive_buffer) } else { None }
     }
 
     pub fn size(&self, section: usize) -> usize {

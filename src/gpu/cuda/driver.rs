@@ -5,7 +5,6 @@ use std::sync::OnceLock;
 
 use cudarc::driver::sys::{self, CUresult, CUstreamCaptureMode};
 
-use super::Gpu;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::sys::Birth;
 
@@ -54,8 +53,7 @@ pub(super) fn version_text(version: i32) -> String {
 pub(super) struct Driver {
     #[cfg_attr(not(feature = "tool"), expect(dead_code, reason = "only the doctor shows it"))]
     pub version: i32,
-    /// By their numbers. Each is opened at its first use, since a context takes hundreds of megabytes.
-    pub gpus: Box<[OnceLock<Gpu>]>,
+    pub gpu_count: usize,
     birth: Birth,
 }
 
@@ -84,7 +82,7 @@ impl Driver {
                 "the driver is that of CUDA {found}, and {oldest} is needed"
             )));
         }
-        Ok(Self { version, gpus: (0..count).map(|_| OnceLock::new()).collect(), birth: Birth::now() })
+        Ok(Self { version, gpu_count: count as usize, birth: Birth::now() })
     }
 
     pub fn get() -> Result<&'static Self> {

@@ -2,6 +2,7 @@
 
 use std::ffi::c_void;
 use std::ptr::null_mut;
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
@@ -16,6 +17,9 @@ use crate::base::sync::Mutex;
 
 /// Made at the start, so that no copy has to: a link has up to 20 under way.
 const FIRST_EVENTS: usize = 256;
+
+/// By their numbers. Each is opened at its first use, since a context takes hundreds of megabytes.
+static GPUS: OnceLock<Box<[OnceLock<Gpu>]>> = OnceLock::new();
 
 /// Each has a stream, since a GPU can copy in and out at once.
 #[derive(Clone, Copy)]
@@ -39,7 +43,7 @@ impl Callers {
     fn waited(&self, now: Instant) -> Option<Duration> {
         let (mut seen, returns) = (self.seen.lock(), self.returns.load(Relaxed));
         let since = seen.filter(|&(earlier, _)| earlier == returns).map_or(now, |(_, since)| since);
-        *seen = (self.inside.load(Relaxed) > 0).then_some((returns, since));
+        *seen = if self.inside.load(Relaxed) > 0 { Some((returns, since)) } else { None };
         seen.map(|_| now.saturating_duration_since(since))
     }
 }
@@ -61,13 +65,13 @@ pub(crate) struct Gpu {
 
 // SAFETY: the driver takes its handles on any thread.
 unsafe impl Send for Gpu {}
-// SAFETY: as above.
+// SAFETY: the driver takes its handles on several threads at once.
 unsafe impl Sync for Gpu {}
 
 impl Gpu {
     /// Checks the number, and makes no context.
     pub(super) fn check_number(number: i32) -> Result<u32> {
-        let count = Driver::get()?.gpus.len();
+        let count = Driver::get()?.gpu_count;
         u32::try_from(number).ok().filter(|&number| (number as usize) < count).ok_or_else(|| {
             Error::misuse(format_args!(
                 "CUDA has no device {number}: this process sees {count}. CUDA_VISIBLE_DEVICES numbers them from 0"
@@ -78,7 +82,8 @@ impl Gpu {
     pub fn get(number: u32) -> Result<&'static Self> {
         static OPENING: Mutex<()> = Mutex::new(());
         let driver = Driver::get()?;
-        let slot = &driver.gpus[Self::check_number(number as i32)? as usize];
+        let slot = &GPUS.get_or_init(|| (0..driver.gpu_count).map(|_| OnceLock::new()).collect())
+            [Self::check_number(number as i32)? as usize];
         if let Some(gpu) = slot.get() {
             return Ok(gpu);
         }
@@ -125,7 +130,7 @@ impl Gpu {
         result
     }
 
-    /// The same for calls that may wait for a stream.
+    /// Makes calls that may wait for one of this GPU's streams, in its context.
     fn use_stream<T>(&self, direction: Direction, calls: impl FnOnce(CUstream) -> Result<T>) -> Result<T> {
         let stream = &self.streams[direction as usize];
         self.enter_among(&stream.callers, || calls(stream.raw))
@@ -170,7 +175,8 @@ impl Gpu {
 
     /// How long threads have waited in the driver without any coming back, for what, and on which GPU. It loads nothing.
     pub fn longest_wait(now: Instant) -> Option<(Duration, &'static str, u32)> {
-        let gpus = Driver::loaded()?.gpus.iter().filter_map(|gpu| gpu.get());
+        Driver::loaded()?;
+        let gpus = GPUS.get()?.iter().filter_map(|gpu| gpu.get());
         let waits = gpus.flat_map(|gpu| {
             let copies = gpu.streams.iter().map(|stream| (&stream.callers, "copy"));
             let all = copies.chain([(&gpu.other_callers, "call")]);

@@ -3,20 +3,9 @@
 use cudarc::driver::sys::{CUipcMem_flags, CUipcMemHandle};
 
 use super::driver::{Driver, call};
-use super::{Block, Gpu};
+use super::gpu::Gpu;
+use super::span::Handle;
 use crate::base::error::Result;
-
-/// By which another process of this host can map a block.
-pub(crate) type Handle = [u8; 64];
-
-impl Block {
-    pub fn export(&self) -> Result<Handle> {
-        let mut handle = CUipcMemHandle { reserved: [0; 64] };
-        // SAFETY: the output is writable, and the driver checks the address.
-        self.gpu()?.enter(|| unsafe { call!(cuIpcGetMemHandle(&mut handle, self.start as u64)) })?;
-        Ok(bytemuck::cast(handle.reserved))
-    }
-}
 
 /// It keeps the block's pages, even once their owner has freed them.
 pub(crate) struct Mapping {

@@ -15,6 +15,6 @@ pub(crate) mod probe;
 
 pub(crate) use event::{ReadyToken, ReadyTokens};
 pub(crate) use gpu::{Copying, Gpu};
-pub(crate) use ipc::{Handle, Mapping};
+pub(crate) use ipc::Mapping;
 pub(crate) use pinned::{PinnedPool, PinnedSlot, SLOT_BYTES};
-pub(crate) use span::Block;
+pub(crate) use span::{Block, Handle};

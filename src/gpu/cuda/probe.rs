@@ -4,15 +4,15 @@ use std::ffi::CStr;
 
 use super::driver::{Driver, call, version_text};
 use super::gpu::Gpu;
-use super::ipc::{Handle, Mapping};
-use super::span;
+use super::ipc::Mapping;
+use super::span::{self, Handle};
 use crate::base::error::Result;
 use crate::memory::GpuSpan;
 
 /// The version of CUDA that the driver has, and the number of GPUs. `None` if there is no driver.
 pub(crate) fn driver() -> Option<Result<(String, u32)>> {
     Driver::is_present()
-        .then(|| Driver::get().map(|driver| (version_text(driver.version), driver.gpus.len() as u32)))
+        .then(|| Driver::get().map(|driver| (version_text(driver.version), driver.gpu_count as u32)))
 }
 
 pub(crate) struct Allocation(pub GpuSpan);

@@ -5,7 +5,7 @@ use std::os::fd::{FromRawFd, OwnedFd};
 use std::ptr::NonNull;
 
 use cudarc::driver::sys::CUpointer_attribute::*;
-use cudarc::driver::sys::{CUmemRangeHandleType, CUmemorytype};
+use cudarc::driver::sys::{CUipcMemHandle, CUmemRangeHandleType, CUmemorytype};
 
 use super::driver::{Driver, call};
 use super::gpu::Direction;
@@ -14,6 +14,9 @@ use crate::base::error::{Error, Result};
 use crate::base::sys::Guarded;
 use crate::base::sys::locked::pages_around;
 use crate::memory::GpuSpan;
+
+/// By which another process of this host can map a block.
+pub(crate) type Handle = [u8; 64];
 
 /// One allocation. A caching allocator cuts many arrays from it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,7 +58,7 @@ impl Block {
         let ([kind, gpu, is_managed, is_shareable], [id, start, len]) = (narrow, wide);
         let is_plain = is_shareable != 0 && is_managed == 0;
         let block = Self { id, start: start as usize, len: len as usize, gpu, is_plain };
-        Ok((kind == CUmemorytype::CU_MEMORYTYPE_DEVICE as u32).then_some(block))
+        Ok(if kind == CUmemorytype::CU_MEMORYTYPE_DEVICE as u32 { Some(block) } else { None })
     }
 
     pub fn addresses(&self) -> Range<usize> {
@@ -68,6 +71,13 @@ impl Block {
 
     pub(super) fn gpu(&self) -> Result<&'static Gpu> {
         Gpu::get(self.gpu)
+    }
+
+    pub fn export(&self) -> Result<Handle> {
+        let mut handle = CUipcMemHandle { reserved: [0; 64] };
+        // SAFETY: the output is writable, and the driver checks the address.
+        self.gpu()?.enter(|| unsafe { call!(cuIpcGetMemHandle(&mut handle, self.start as u64)) })?;
+        Ok(bytemuck::cast(handle.reserved))
     }
 
     /// Has the program's `cudaMemcpy` return only when its bytes are there, since an adapter cannot wait for them.
@@ -128,7 +138,7 @@ pub(crate) fn gpu_at(address: usize) -> Option<u32> {
     Some(Block::at(address).ok()??.gpu)
 }
 
-/// The allocation that holds all of it, if that is one which can be shared and registered.
+/// The allocation that holds all of a span, if that is one which can be shared and registered.
 pub(crate) fn plain_block(span: GpuSpan) -> Option<Block> {
     let holds = |block: &Block| block.is_plain && span.addresses().end <= block.addresses().end;
     Block::at(span.start).ok()?.filter(holds)
@@ -165,7 +175,7 @@ pub(crate) unsafe fn start_copy(span: GpuSpan, from: usize) -> Result<Copying> {
     unsafe { Gpu::get(span.gpu)?.copy(Direction::Within, span.start, from, span.len) }
 }
 
-/// Copies it to the host, slowly.
+/// Copies a span to the host, slowly.
 pub(crate) fn read(span: GpuSpan, into: &mut [u8]) -> Result<()> {
     assert_eq!(into.len(), span.len);
     if into.is_empty() {

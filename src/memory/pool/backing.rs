@@ -6,16 +6,15 @@ use std::time::Instant;
 
 use memmap2::MmapMut;
 
-use super::IN_PLACE_FROM;
 use super::arenas::Arenas;
-use super::class::{CLASSES, List, block_bytes, capacity_of};
+use super::class::{CLASSES, IN_PLACE_FROM, List, block_bytes, capacity_of};
 use super::decay::Decay;
 use super::heap::{Chunk, Heap, Part};
 use crate::memory::Registrar;
 
 /// So many free bytes may keep their pages for any length of time, and while the pool grows for other sizes.
 pub(super) const SLACK: usize = 32 << 20;
-/// The same when a size returns that the load has had before. Such a load goes round, and is likely to need the pages
+/// So many free bytes may keep their pages while the pool grows for a size that the load has had before. Such a load goes round, and is likely to need the pages
 /// between its blocks again.
 const SLACK_FOR_ROUNDS: usize = 256 << 20;
 /// Chunks double from the first size to the last. A block that is larger gets a chunk of its own size.

@@ -5,8 +5,7 @@ use std::ops::Range;
 
 use memmap2::MmapMut;
 
-use super::ALIGNMENT;
-use super::class::{CLASSES, block_bytes};
+use super::class::{ALIGNMENT, CLASSES, block_bytes};
 
 /// The bytes that one bit stands for.
 pub(super) const UNIT: usize = ALIGNMENT;

@@ -3,8 +3,15 @@
 use std::mem::MaybeUninit;
 use std::ptr::{self, NonNull};
 
-use super::{ALIGNMENT, SCRATCH_BYTES};
 use crate::base::sys::{LINE_BYTES, prefetch_to_write};
+
+/// Every buffer starts at a multiple of this.
+pub(crate) const ALIGNMENT: usize = 64;
+/// The bytes just before a buffer that its owner may use, as C++ does for a `shared_ptr`'s counts.
+pub(crate) const SCRATCH_BYTES: usize = 48;
+
+/// Smaller values are quicker copied than read in place, be that by RDMA, by CUDA IPC or from a shared heap.
+pub(crate) const IN_PLACE_FROM: usize = 32 << 10;
 
 const SMALLEST: usize = 256;
 const PREFETCHED_BYTES: usize = 1 << 10;

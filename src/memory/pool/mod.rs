@@ -24,18 +24,12 @@ use self::backing::{Backing, SLACK};
 use self::class::{CLASSES, Header, LARGEST, List, block_bytes, capacity_of, class_of};
 use self::heap::Part;
 use super::Registrar;
-use super::tensor::Tensors;
+use super::shared_heap::Tensors;
 use crate::base::error::{Error, Result};
 use crate::base::sync::{Mutex, MutexGuard};
 use crate::base::sys::Birth;
 
-/// Every buffer starts at a multiple of this.
-pub(crate) const ALIGNMENT: usize = 64;
-/// The bytes just before a buffer that its owner may use, as C++ does for a `shared_ptr`'s counts.
-pub(crate) const SCRATCH_BYTES: usize = 48;
-
-/// Smaller values are quicker copied than read in place, be that by RDMA, by CUDA IPC or from a shared heap.
-pub(crate) const IN_PLACE_FROM: usize = 32 << 10;
+pub(crate) use class::{ALIGNMENT, IN_PLACE_FROM, SCRATCH_BYTES};
 
 /// One tick gives back about this much at most, so that it takes a small part of a second.
 const TICK_BYTES: usize = 512 << 20;

@@ -226,9 +226,11 @@ impl Fabric {
         let (began, mut first_success) = (Instant::now(), None);
         wait_until(Some(PROBE_LIMITS[0]), || {
             let states: Vec<_> = rails.iter().flatten().map(Rail::probe).collect();
-            let success = states.contains(&Ok(true)).then(|| *first_success.get_or_insert_with(Instant::now));
+            if states.contains(&Ok(true)) {
+                first_success.get_or_insert_with(Instant::now);
+            }
             !states.contains(&Ok(false))
-                || success.is_some_and(|first| first.elapsed() > PROBE_LIMITS[1])
+                || first_success.is_some_and(|first: Instant| first.elapsed() > PROBE_LIMITS[1])
                 || is_cancelled()
         });
         let silence = format!(
@@ -278,7 +280,7 @@ impl transport::Device for Fabric {
         // A completion says more than the event that goes with it.
         nic.reap(true);
         while let Some(incident) = nic.domain.device.next_incident() {
-            nic.suffer(incident);
+            nic.note_incident(incident);
         }
     }
 

@@ -20,7 +20,7 @@ const RECEIVE: u64 = 1 << 63;
 const PROBE_BYTES: usize = 8 << 10;
 
 /// What the completion queue has brought for one connection.
-pub(super) struct Mail {
+pub(super) struct Inbox {
     /// The id of its latest work request that has completed. They complete in order.
     pub completed: AtomicU64,
     /// The first that has failed, if any.
@@ -45,7 +45,7 @@ pub(super) struct Nic {
     pub completions: Arc<Completions>,
     pub receives: Arc<Receives>,
     /// By queue pair. Held while completions are handed out, which keeps their order.
-    mail: Mutex<BTreeMap<u32, Arc<Mail>>>,
+    inboxes: Mutex<BTreeMap<u32, Arc<Inbox>>>,
     slots: Mutex<Slots>,
     /// Whether the device has failed, and so touches no memory and completes nothing any more.
     pub is_lost: AtomicBool,
@@ -94,7 +94,7 @@ impl Nic {
             domain: domain.clone(),
             completions: Arc::new(Completions::new(domain, plan.completions())?),
             receives: Arc::new(Receives::new(domain, plan.receives)?),
-            mail: Mutex::default(),
+            inboxes: Mutex::default(),
             slots: Mutex::new(Slots { free, reserved: plan.rails as usize }),
             is_lost: false.into(),
             birth: Birth::now(),
@@ -137,33 +137,33 @@ impl Nic {
 
     /// # Safety
     /// The buffer has arrived, and the caller gives it up.
-    pub unsafe fn recycle(&self, buffer: u32, mail: Option<&Mail>) {
+    pub unsafe fn recycle(&self, buffer: u32, inbox: Option<&Inbox>) {
         // SAFETY: as the caller promises.
-        if let (Err(cause), Some(mail)) = (unsafe { self.post_receive(buffer) }, mail) {
-            mail.failure.get_or_init(|| cause.to_string());
+        if let (Err(cause), Some(inbox)) = (unsafe { self.post_receive(buffer) }, inbox) {
+            inbox.failure.get_or_init(|| cause.to_string());
         }
     }
 
-    /// Gives a new connection its mail, and a slot of its own.
-    pub fn enrol(&self, queue_pair: u32) -> io::Result<(Arc<Mail>, u32)> {
+    /// Gives a new connection its inbox, and a slot of its own.
+    pub fn add_rail(&self, queue_pair: u32) -> io::Result<(Arc<Inbox>, u32)> {
         let mut slots = self.slots.lock();
         slots.reserved =
             slots.reserved.checked_sub(1).ok_or_else(|| io::Error::other("it has too many connections"))?;
         let own = slots.free.pop().expect("it was reserved");
         drop(slots);
-        let mail = Arc::new(Mail {
+        let inbox = Arc::new(Inbox {
             completed: 0.into(),
             first_failed: u64::MAX.into(),
             failure: OnceLock::new(),
             arrivals: Mutex::new(Some(VecDeque::with_capacity(self.plan.receives as usize))),
             unread: 0.into(),
         });
-        self.mail.lock().insert(queue_pair, mail.clone());
-        Ok((mail, own))
+        self.inboxes.lock().insert(queue_pair, inbox.clone());
+        Ok((inbox, own))
     }
 
-    pub fn dismiss(&self, queue_pair: u32, own: u32) {
-        self.mail.lock().remove(&queue_pair);
+    pub fn remove_rail(&self, queue_pair: u32, own: u32) {
+        self.inboxes.lock().remove(&queue_pair);
         let mut slots = self.slots.lock();
         slots.free.push(own);
         slots.reserved += 1;
@@ -176,7 +176,7 @@ impl Nic {
 
     pub fn take_shared_slot(&self) -> Option<u32> {
         let mut slots = self.slots.lock();
-        (slots.free.len() > slots.reserved).then(|| slots.free.pop())?
+        if slots.free.len() > slots.reserved { slots.free.pop() } else { None }
     }
 
     pub fn return_shared_slot(&self, slot: u32) {
@@ -185,51 +185,55 @@ impl Nic {
 
     /// Hands each completion to its connection. Unless it `waits`, it leaves that to a thread that is at it.
     pub fn reap(&self, waits: bool) {
-        let Some(all) = (if waits { Some(self.mail.lock()) } else { self.mail.try_lock() }) else { return };
+        let Some(all) = (if waits { Some(self.inboxes.lock()) } else { self.inboxes.try_lock() }) else {
+            return;
+        };
         let drained = self.completions.drain(|completion| {
-            self.hand_out(all.get(&completion.queue_pair).map(|mail| &**mail), completion)
+            self.hand_out(all.get(&completion.queue_pair).map(|inbox| &**inbox), completion)
         });
         drop(all);
-        drained.unwrap_or_else(|cause| self.suffer(Incident { queue_pair: None, text: cause.to_string() }));
+        drained.unwrap_or_else(|cause| {
+            self.note_incident(Incident { queue_pair: None, text: cause.to_string() })
+        });
     }
 
-    fn hand_out(&self, mail: Option<&Mail>, Completion { id, result, .. }: Completion) {
+    fn hand_out(&self, inbox: Option<&Inbox>, Completion { id, result, .. }: Completion) {
         let len = result.as_ref().ok().copied();
-        if let (Err(status), Some(mail)) = (result, mail) {
-            mail.failure.get_or_init(|| status);
+        if let (Err(status), Some(inbox)) = (result, inbox) {
+            inbox.failure.get_or_init(|| status);
         }
         if id & RECEIVE == 0 {
-            if let Some(mail) = mail {
-                mail.first_failed.fetch_min(len.map_or(id, |_| u64::MAX), Relaxed);
-                mail.completed.store(id, Release);
+            if let Some(inbox) = inbox {
+                inbox.first_failed.fetch_min(len.map_or(id, |_| u64::MAX), Relaxed);
+                inbox.completed.store(id, Release);
             }
             return;
         }
-        let keep = |mail: &Mail| {
-            let mut arrivals = mail.arrivals.lock();
+        let keep = |inbox: &Inbox| {
+            let mut arrivals = inbox.arrivals.lock();
             arrivals.as_mut()?.push_back((id as u32, len?));
-            Some(mail.unread.fetch_add(1, Release))
+            Some(inbox.unread.fetch_add(1, Release))
         };
-        if mail.and_then(keep).is_none() {
+        if inbox.and_then(keep).is_none() {
             // SAFETY: it has just arrived.
-            unsafe { self.recycle(id as u32, mail) };
+            unsafe { self.recycle(id as u32, inbox) };
         }
     }
 
-    pub fn suffer(&self, Incident { queue_pair, text }: Incident) {
+    pub fn note_incident(&self, Incident { queue_pair, text }: Incident) {
         self.is_lost.fetch_or(queue_pair.is_none(), Relaxed);
-        for (_, mail) in
-            self.mail.lock().iter().filter(|&(&own, _)| queue_pair.is_none_or(|number| number == own))
+        for (_, inbox) in
+            self.inboxes.lock().iter().filter(|&(&own, _)| queue_pair.is_none_or(|number| number == own))
         {
-            mail.failure.get_or_init(|| format!("the device reports: {text}. Read dmesg"));
+            inbox.failure.get_or_init(|| format!("the device reports: {text}. Read dmesg"));
         }
     }
 
     /// Makes the next completion ring the doorbell.
     pub fn arm(&self) {
-        self.completions
-            .arm()
-            .unwrap_or_else(|cause| self.suffer(Incident { queue_pair: None, text: cause.to_string() }));
+        self.completions.arm().unwrap_or_else(|cause| {
+            self.note_incident(Incident { queue_pair: None, text: cause.to_string() })
+        });
         self.reap(true);
     }
 }

@@ -39,7 +39,7 @@ fn kinship(one: &RailOffer, other: &RailOffer) -> Option<u32> {
     let [is_v4, is_other_v4] = [one, other].map(|offer| offer.gid.to_ipv4_mapped().is_some());
     let network_bits = if is_v4 { 96 + 24 } else { 64 };
     let shared_bits = (one.gid.to_bits() ^ other.gid.to_bits()).leading_zeros();
-    (one.kind == other.kind && is_v4 == is_other_v4).then_some(shared_bits.min(network_bits))
+    if one.kind == other.kind && is_v4 == is_other_v4 { Some(shared_bits.min(network_bits)) } else { None }
 }
 
 /// Pairs of indices, each used once. Among equals the same index is preferred or, where the counts differ, one that

@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
-use super::nic::{Mail, Nic};
+use super::nic::{Inbox, Nic};
 use super::registration::Registration;
 use super::sizing::MOST_READS;
 use super::verbs::{Gid, GidKind, Path, Port, QueuePair, Slice, Work};
@@ -54,7 +54,7 @@ pub(crate) struct Rail {
     /// This end, and from `connect` on the other.
     pub offer: RailOffer,
     peer: Option<RailOffer>,
-    mail: Arc<Mail>,
+    inbox: Arc<Inbox>,
     queue: Mutex<Queue>,
     /// The id of the latest task that has left the queue. Changed under its lock.
     retired: AtomicU64,
@@ -91,7 +91,7 @@ impl Rail {
             max_message_bytes: port.max_message_bytes,
             probe: (probe.addr().get() as u64, probe_key),
         };
-        let (mail, own) = nic.enrol(pair.number)?;
+        let (inbox, own) = nic.add_rail(pair.number)?;
         let (pair, tasks) = (Some(pair), VecDeque::with_capacity(depth as usize));
         let queue = Queue {
             pair,
@@ -109,7 +109,7 @@ impl Rail {
             depth: depth as usize,
             offer,
             peer: None,
-            mail,
+            inbox,
             queue: Mutex::new(queue),
             retired: 0.into(),
         })
@@ -130,7 +130,7 @@ impl Rail {
             port: self.port,
             mtu: own.mtu.min(peer.mtu),
             lid: peer.lid,
-            global: is_global.then_some((self.gid_index, peer.gid)),
+            global: if is_global { Some((self.gid_index, peer.gid)) } else { None },
             traffic_class: config.rdma.traffic_class,
             service_level: config.rdma.service_level,
             queue_pair: peer.queue_pair,
@@ -155,7 +155,7 @@ impl Rail {
     }
 
     fn has_room(&self, queue: &Queue) -> bool {
-        !queue.is_halted && queue.tasks.len() < self.depth && self.mail.failure.get().is_none()
+        !queue.is_halted && queue.tasks.len() < self.depth && self.inbox.failure.get().is_none()
     }
 
     pub fn can_send(&self) -> bool {
@@ -189,7 +189,7 @@ impl Rail {
         match unsafe { queue.pair.as_ref().expect("it has not been halted").post(id, work, local) } {
             Ok(()) => queue.tasks.push_back(task),
             Err(cause) => {
-                self.mail.failure.get_or_init(|| cause.to_string());
+                self.inbox.failure.get_or_init(|| cause.to_string());
                 self.finish(queue, &task);
             }
         }
@@ -224,7 +224,8 @@ impl Rail {
         for slice in slices {
             let mut rest = &mut **slice;
             while !rest.is_empty() {
-                let first = self.mail.arrivals.lock().as_ref().and_then(|arrivals| arrivals.front().copied());
+                let first =
+                    self.inbox.arrivals.lock().as_ref().and_then(|arrivals| arrivals.front().copied());
                 let Some((buffer, len)) = first else { return total };
                 // SAFETY: the buffer has arrived, and only the link's reader takes it back.
                 let bytes = unsafe { &self.nic.slice(buffer, len as usize).0.as_ref()[*consumed..] };
@@ -233,10 +234,10 @@ impl Rail {
                 (total, *consumed) = (total + part.len(), *consumed + part.len());
                 if *consumed == len as usize {
                     *consumed = 0;
-                    self.mail.arrivals.lock().as_mut().and_then(VecDeque::pop_front);
-                    self.mail.unread.fetch_sub(1, Relaxed);
+                    self.inbox.arrivals.lock().as_mut().and_then(VecDeque::pop_front);
+                    self.inbox.unread.fetch_sub(1, Relaxed);
                     // SAFETY: it has been read.
-                    unsafe { self.nic.recycle(buffer, Some(&self.mail)) };
+                    unsafe { self.nic.recycle(buffer, Some(&self.inbox)) };
                 }
             }
         }
@@ -279,16 +280,16 @@ impl Rail {
     }
 
     pub fn has_news(&self) -> bool {
-        self.mail.unread.load(Acquire) > 0 || self.mail.completed.load(Acquire) > self.retired.load(Relaxed)
+        self.inbox.unread.load(Acquire) > 0 || self.inbox.completed.load(Acquire) > self.retired.load(Relaxed)
     }
 
     pub fn failure(&self) -> Option<&str> {
-        self.mail.failure.get().map(String::as_str)
+        self.inbox.failure.get().map(String::as_str)
     }
 
     /// Ends the tasks that have completed. `note` hears of each read: its rendezvous, its length, and whether it was copied.
     pub fn retire(&self, mut note: impl FnMut(u64, usize, bool)) {
-        let completed = self.mail.completed.load(Acquire);
+        let completed = self.inbox.completed.load(Acquire);
         if completed <= self.retired.load(Relaxed) {
             return;
         }
@@ -296,7 +297,7 @@ impl Rail {
         for id in self.retired.load(Relaxed) + 1..=completed {
             let Some(task) = queue.tasks.pop_front() else { break };
             match task {
-                _ if id >= self.mail.first_failed.load(Relaxed) => {}
+                _ if id >= self.inbox.first_failed.load(Relaxed) => {}
                 Task::Send { len, .. } => queue.confirmed += len as u64,
                 Task::Read { number, into, slot } if !queue.is_halted => {
                     if let Some(Slice(staged, _)) = slot.map(|slot| self.nic.slice(slot, into.len())) {
@@ -346,7 +347,7 @@ impl Rail {
         let last = self.retired.load(Relaxed) + queue.tasks.len() as u64;
         let is_flushed = || {
             self.nic.reap(true);
-            self.mail.completed.load(Acquire) >= last
+            self.inbox.completed.load(Acquire) >= last
         };
         let is_halted =
             queue.pair.as_ref().is_some_and(|pair| pair.halt().is_ok()) && !self.nic.is_lost.load(Relaxed);
@@ -362,12 +363,12 @@ impl Rail {
             self.finish(&mut queue, &task);
         }
         self.retired.store(u64::MAX, Release);
-        self.nic.dismiss(self.offer.queue_pair, queue.own_slot.take().expect("no task has it"));
-        for (buffer, _) in self.mail.arrivals.lock().take().unwrap_or_default() {
+        self.nic.remove_rail(self.offer.queue_pair, queue.own_slot.take().expect("no task has it"));
+        for (buffer, _) in self.inbox.arrivals.lock().take().unwrap_or_default() {
             // SAFETY: it has arrived, and will never be read.
             unsafe { self.nic.recycle(buffer, None) };
         }
-        self.mail.unread.store(0, Release);
+        self.inbox.unread.store(0, Release);
     }
 }
 

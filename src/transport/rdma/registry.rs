@@ -59,10 +59,12 @@ fn overlapping(entries: &Entries, addresses: &Range<usize>) -> Vec<(usize, Entry
 fn cut_out(entries: &mut Entries, addresses: &Range<usize>) {
     for (start, entry) in overlapping(entries, addresses) {
         entries.remove(&start);
-        entries.extend(
-            (start < addresses.start).then(|| (start, Entry { end: addresses.start, ..entry.clone() })),
-        );
-        entries.extend((entry.end > addresses.end).then_some((addresses.end, entry)));
+        if start < addresses.start {
+            entries.insert(start, Entry { end: addresses.start, ..entry.clone() });
+        }
+        if entry.end > addresses.end {
+            entries.insert(addresses.end, entry);
+        }
     }
 }
 
@@ -113,8 +115,10 @@ impl Registry {
         let registration = self.devices.get().and_then(|devices| {
             // Where a child must go without registered pages, it must not lose its neighbours' bytes with them.
             let inner = if devices.do_forks_copy { addresses.clone() } else { pages_within(&addresses) };
-            let registered = (!inner.is_empty()).then(|| devices.register_and_watch(inner))?;
-            registered.map(Arc::new).map_err(|why| self.complain(why)).ok()
+            if inner.is_empty() {
+                return None;
+            }
+            devices.register_and_watch(inner).map(Arc::new).map_err(|why| self.complain(why)).ok()
         });
         let mut entries = self.entries.lock();
         cut_out(&mut entries, &addresses);

@@ -55,13 +55,10 @@ impl Wishes {
         let shared_slots = shared.min(spare - receives);
         let room = (self.max_completions - receives) / rails;
         let send_depth = self.send_depth.min(room).min(shared_slots + 1 + MOST_READS);
-        (receives > 0 && send_depth > 0).then_some(Plan {
-            slot_bytes,
-            receives,
-            shared_slots,
-            rails,
-            send_depth,
-        })
+        if receives == 0 || send_depth == 0 {
+            return None;
+        }
+        Some(Plan { slot_bytes, receives, shared_slots, rails, send_depth })
     }
 }
 

@@ -132,7 +132,9 @@ impl Rings {
         let publish = |total| {
             if self.written.load(Relaxed) != total {
                 self.written.store(total, Relaxed);
-                self.sending().written.advance(total).then(&ring_doorbell);
+                if self.sending().written.advance(total) {
+                    ring_doorbell();
+                }
             }
         };
         'slices: for slice in slices {
@@ -188,7 +190,9 @@ impl Rings {
         let mut available = self.distance(self.receiving().written.total(), first)?;
         let publish = |total| {
             self.read.store(total, Relaxed);
-            self.receiving().read.advance(total).then(&ring_doorbell);
+            if self.receiving().read.advance(total) {
+                ring_doorbell();
+            }
         };
         for slice in slices {
             let mut rest = &mut **slice;

@@ -286,7 +286,7 @@ mod tests {
         #![proptest_config(crate::base::seeded_cases())]
 
         #[test]
-        fn a_staged_fragment_fits_one_stage_and_fills_its_batch_unless_it_is_the_last(
+        fn a_staged_fragment_fits_one_bounce_buffer_and_fills_its_batch_unless_it_is_the_last(
             bits in [0..22u32, 0..22, 0..22, 0..22],
             fractions: [usize; SECTIONS],
         ) {

@@ -166,7 +166,9 @@ impl RetransmitBuffer {
             let len = (position - at) as usize;
             copy_frames(&mut copy, known(&mut at, len), len);
             let later = self.fragments.range(index..).find_map(|(_, later)| later.message_of(fragment));
-            for part in fragment.parts(later.or(batch.message_of(fragment)).expect("a fragment has a message")) {
+            for part in
+                fragment.parts(later.or(batch.message_of(fragment)).expect("a fragment has a message"))
+            {
                 let (lost, start) = (part.part(known(&mut at, part.len())..part.len()), copy.len());
                 copy.resize(start + lost.len(), 0);
                 crate::gpu::read(lost, &mut copy[start..])?;

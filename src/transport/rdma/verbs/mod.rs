@@ -43,7 +43,7 @@ struct Object<T> {
 
 // SAFETY: libibverbs is thread-safe, and only fields that never change are read from here.
 unsafe impl<T> Send for Object<T> {}
-// SAFETY: as above.
+// SAFETY: libibverbs takes its objects on several threads at once.
 unsafe impl<T> Sync for Object<T> {}
 
 impl<T> Object<T> {
