@@ -93,24 +93,6 @@ impl Disconnection {
     }
 }
 
-/// Why the other end of a control connection is given up, if that is due.
-pub(crate) fn loss_by_timeout(
-    config: &Config,
-    closed: Option<&Disconnection>,
-    silence: Duration,
-    now: Duration,
-) -> Option<String> {
-    match closed {
-        Some(closed) => closed.overdue_verdict(config, silence, now),
-        None if has_passed(config.peer_timeout, silence) => Some(format!(
-            "it has been silent for {} (PS_PEER_TIMEOUT). It may be frozen, its host may be down, or the network may be \
-             cut. Check its host, and raise PS_PEER_TIMEOUT if such pauses are normal",
-            seconds(silence)
-        )),
-        None => None,
-    }
-}
-
 /// Ends a sentence that says that a new connection is awaited.
 pub(crate) fn reconnect_limit(config: &Config) -> String {
     let limits =

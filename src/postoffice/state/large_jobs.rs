@@ -3,9 +3,10 @@
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use super::{Connection, Effect, LOCAL, Member, Output, Scheduler};
+use super::{Effect, Member, Scheduler};
+use crate::backend::Output;
 use crate::base::config::{Config, Role};
-use crate::base::id::{Group, NodeId};
+use crate::base::id::{ConnectionId, Group, LOCAL, NodeId};
 use crate::wire::control::{
     Activity, Answer, ControlMessage, Endpoints, Fingerprint, Join, LocalEndpoint, Process, ToMember,
 };
@@ -84,7 +85,7 @@ impl Job {
         let start = Instant::now();
         act(&mut self.scheduler, self.now);
         self.cost.time += start.elapsed();
-        self.cost.received += usize::from(from as Connection != LOCAL);
+        self.cost.received += usize::from(from as ConnectionId != LOCAL);
     }
 
     fn act(&mut self, node: usize, act: impl FnOnce(&mut Member, Duration)) {
@@ -92,7 +93,7 @@ impl Job {
         while let Some(effect) = self.members[node].next_effect() {
             match effect {
                 Effect::Send(control_message) => self.schedule(node, |scheduler, now| {
-                    scheduler.receive(node as Connection, control_message, now)
+                    scheduler.receive(node as ConnectionId, control_message, now)
                 }),
                 other => self.seen[node].push(other),
             }
@@ -120,7 +121,7 @@ impl Job {
         let join =
             Join { key: node as u64, role, rank, workers, servers, group_size: 1, process: process(node) };
         self.act(node, Member::connected);
-        self.schedule(node, |scheduler, now| scheduler.join(node as Connection, join, None, now));
+        self.schedule(node, |scheduler, now| scheduler.join(node as ConnectionId, join, None, now));
     }
 
     fn enter(&mut self, nodes: impl Iterator<Item = usize>, ticket: u64, group: Group, is_final: bool) {

@@ -1,398 +1,346 @@
-//! One node's view of the job.
+//! The state machine that every node has. It passes each event to the part that it concerns.
 
+mod effect;
+mod joining;
+mod membership;
 mod outages;
 mod uplink;
 mod waits;
 
-use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
 use std::time::Duration;
 
-use self::outages::Outage;
-use self::uplink::Uplink;
-use self::waits::{Barrier, StalledRequest};
-use super::{Pacing, PauseDetector, has_passed, heartbeat_of};
-use crate::base::config::{Config, Role};
-use crate::base::id::NodeId;
-use crate::diag::log::seconds;
-use crate::wire::control::{Activity, Answer, ControlMessage, Holder, Roster, Slot, ToMember, ToScheduler};
+use self::membership::Membership;
+use self::outages::{Outage, Outages};
+use self::waits::{StalledRequest, Waits};
+use crate::base::config::Config;
+use crate::base::disconnection::Disconnection;
+use crate::base::id::{Group, NodeId};
+use crate::base::text::seconds;
+use crate::wire::control::{Activity, Answer, Holder, ToMember, ToScheduler};
 
-const STOCK_RDMA: &str =
-    ". Stock ps-lite nodes that use RDMA or UCX cannot be mixed with these, and never show here";
-const FIRST_START_REPORT: Duration = Duration::from_secs(10);
+pub(crate) use effect::Effect;
 
-/// What the node must do.
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Effect {
-    Send(ControlMessage<ToScheduler>),
-    /// The connection to the scheduler is of no more use. Before the job has started, make another.
-    HangUp,
-    /// Dial the scheduler for as long as [`Member::wants_connection`].
-    Redial,
-    Started {
-        me: NodeId,
-        roster: Arc<Roster>,
-    },
-    /// The barrier has ended, or has failed for this reason.
-    Released {
-        ticket: u64,
-        failure: Option<String>,
-    },
-    /// Dial this peer: for the first time, or because it has found this connection broken.
-    Dial {
-        peer: NodeId,
-        broken: Option<u64>,
-    },
-    Left(NodeId),
-    /// This peer has died or been replaced, as the new roster says.
-    Changed {
-        peer: NodeId,
-        roster: Arc<Roster>,
-    },
-    /// Say whether a request waits for a reply about this key.
-    AskKey(u64),
-    AskReport,
-    Warn(String),
-    /// The job has failed for this cause.
-    Fail(String),
-    /// This node's part has ended for this cause, and the job may go on without it.
-    Quit(String),
-}
-
-enum Phase {
-    /// `status` says how far it has come.
-    Joining {
-        status: String,
-        pacing: Pacing,
-    },
-    Running,
-    /// The scheduler has left, and the job goes on without barriers.
-    Orphaned,
-    /// This node's part is over, and the scheduler has yet to confirm its last word.
-    Parting,
-    Over,
-}
+const OUT_OF_PLACE: &str = "it sent a control message out of place";
 
 pub(crate) struct Member {
-    config: Config,
-    /// For messages, until it has a place.
-    own_name: String,
-    heartbeat: Duration,
-    born: Duration,
-    phase: Phase,
-    /// From the start on.
-    place: Option<(NodeId, Arc<Roster>)>,
-    /// How many customers have asked for a slot.
-    slots: u32,
-    uplink: Uplink,
-    barriers: BTreeMap<u64, Barrier>,
-    has_passed_finalize: bool,
-    stalled_request: Option<StalledRequest>,
-    outages: BTreeMap<NodeId, Outage>,
-    /// The peers to which there is no link, with the causes, until the scheduler has judged them.
-    accused: BTreeMap<NodeId, String>,
+    membership: Membership,
+    outages: Outages,
+    waits: Waits,
     wants_usage: bool,
-    /// The scheduler's latest word on silent nodes.
-    silence: Option<String>,
-    pauses: PauseDetector,
-    effects: VecDeque<Effect>,
 }
 
 impl Member {
     pub fn new(config: Config, now: Duration) -> Self {
-        let mut member = Self {
-            own_name: format!("a {}", config.role),
-            heartbeat: heartbeat_of(&config),
-            uplink: Uplink::new(config.role == Role::Scheduler, now),
-            config,
-            born: now,
-            phase: Phase::Joining { status: String::new(), pacing: Pacing::default() },
-            place: None,
-            slots: 1,
-            barriers: BTreeMap::new(),
-            has_passed_finalize: false,
-            stalled_request: None,
-            outages: BTreeMap::new(),
-            accused: BTreeMap::new(),
-            wants_usage: false,
-            silence: None,
-            pauses: PauseDetector { last_tick: now },
-            effects: VecDeque::with_capacity(16),
-        };
-        member.cannot_connect("no answer yet");
-        member
-    }
-
-    pub fn set_own_name(&mut self, name: String) {
-        self.own_name = name;
-        self.cannot_connect("no answer yet");
-    }
-
-    /// When `tick` must next be called: after a heartbeat, or sooner if a limit passes.
-    pub fn due(&self) -> Duration {
-        let limits = self.uplink_deadline().into_iter().chain(self.outage_deadline());
-        limits.fold(self.pauses.last_tick + self.heartbeat, Duration::min)
+        let membership = Membership::new(config, now);
+        Self { membership, outages: Outages::default(), waits: Waits::default(), wants_usage: false }
     }
 
     pub fn next_effect(&mut self) -> Option<Effect> {
-        self.effects.pop_front()
-    }
-
-    fn root(&self) -> String {
-        format!("DMLC_PS_ROOT_URI={} DMLC_PS_ROOT_PORT={}", self.config.root_host, self.config.root_port)
-    }
-
-    fn describe(&self, id: NodeId) -> String {
-        self.place.as_ref().map_or_else(|| id.to_string(), |(_, roster)| roster.describe(id))
-    }
-
-    pub fn send(&mut self, message: ToScheduler) {
-        self.effects.push_back(Effect::Send(self.uplink.session.write(message)));
-    }
-
-    /// Returns how many customers have asked for a slot, with this one.
-    pub fn add_slot(&mut self) -> usize {
-        self.slots += 1;
-        self.send(ToScheduler::AddSlot);
-        self.slots as usize
-    }
-
-    /// Ends this node's part with a last word to the scheduler. Returns false if it is over already.
-    fn part(&mut self, last_word: ToScheduler) -> bool {
-        self.phase = match self.phase {
-            Phase::Parting | Phase::Over => return false,
-            Phase::Running => Phase::Parting,
-            Phase::Joining { .. } | Phase::Orphaned => Phase::Over,
-        };
-        self.barriers.clear();
-        self.outages.clear();
-        self.accused.clear();
-        self.stalled_request = None;
-        self.send(last_word);
-        true
-    }
-
-    /// Fails the job, unless this node's part in it is over. A node that has no place yet only gives up its own start.
-    pub fn fail(&mut self, cause: String) {
-        if self.is_applicant() { self.quit(cause) } else { self.fail_job(cause) }
-    }
-
-    fn quit(&mut self, cause: String) {
-        if self.part(ToScheduler::Died { cause: cause.clone() }) {
-            self.effects.push_back(Effect::Quit(cause));
-        }
-    }
-
-    fn fail_job(&mut self, cause: String) {
-        if self.part(ToScheduler::Failed { cause: cause.clone() }) {
-            self.effects.push_back(Effect::Fail(cause));
-        }
-    }
-
-    /// The same, except that a job which can replace this node goes on without it.
-    pub fn die(&mut self, cause: String) {
-        if self.is_applicant() {
-            return self.quit(cause);
-        }
-        let is_replaced = self.expects_replacements() && self.config.role != Role::Scheduler;
-        if self.part(ToScheduler::Died { cause: cause.clone() }) {
-            self.effects.push_back(if is_replaced {
-                Effect::Quit(format!("{cause}. The other nodes carry on, and wait for its replacement"))
-            } else {
-                Effect::Fail(cause)
-            });
-        }
-    }
-
-    /// Returns false if it is too late, because the job has failed.
-    pub fn leave(&mut self) -> bool {
-        self.part(ToScheduler::Goodbye)
-    }
-
-    /// There is no link to a peer. That fails the job, unless the peer has died and can be replaced.
-    pub fn blame(&mut self, peer: Holder, cause: String) {
-        if self.expects_replacements() && peer.id != NodeId::SCHEDULER {
-            self.accused.insert(peer.id, cause.clone());
-            self.send(ToScheduler::Accuse { peer, cause });
-        } else {
-            self.fail(cause);
-        }
-    }
-
-    fn expects_replacements(&self) -> bool {
-        matches!(self.phase, Phase::Running) && self.place.as_ref().is_some_and(|(_, roster)| roster.recovers)
+        self.membership.next_effect()
     }
 
     pub fn is_joining(&self) -> bool {
-        matches!(self.phase, Phase::Joining { .. })
+        self.membership.is_joining()
     }
 
-    fn is_applicant(&self) -> bool {
-        self.is_joining() && self.config.role != Role::Scheduler
-    }
-
-    /// Whether the scheduler wants the node's usage with its next heartbeat.
-    pub fn wants_usage(&self) -> bool {
-        self.wants_usage && matches!(self.phase, Phase::Running)
-    }
-
-    /// The nodes whose connections are down. If the kernel knows one's process, tell [`Self::see_process`].
-    pub fn suspects(&self, now: Duration) -> Vec<NodeId> {
-        let scheduler = self.suspects_scheduler(now).then_some(NodeId::SCHEDULER);
-        let peers = self.outages.iter().filter(|(_, outage)| outage.closed.needs_check(now));
-        scheduler.into_iter().chain(peers.map(|(&peer, _)| peer)).collect()
-    }
-
-    /// The kernel has said whether a suspect's process still runs.
-    pub fn see_process(&mut self, peer: NodeId, is_running: bool, now: Duration) {
-        if peer == NodeId::SCHEDULER {
-            self.see_scheduler(is_running);
-        }
-        self.see_peer(peer, is_running, now);
-    }
-
-    #[cfg(feature = "zmq")]
-    pub fn has_passed_finalize(&self) -> bool {
-        self.has_passed_finalize
-    }
-
+    /// Whether the scheduler has left, and the job goes on without it.
     pub fn is_orphaned(&self) -> bool {
-        matches!(self.phase, Phase::Orphaned)
+        self.membership.is_orphaned()
     }
 
     /// Whether the scheduler has yet to confirm that this node is gone.
     pub fn is_parting(&self) -> bool {
-        matches!(self.phase, Phase::Parting)
+        self.membership.is_parting()
     }
 
-    fn adopt_heartbeat(&mut self, milliseconds: u32) {
-        self.heartbeat = heartbeat_of(&self.config).min(Duration::from_millis(milliseconds.max(1).into()));
+    pub fn has_passed_finalize(&self) -> bool {
+        self.waits.has_passed_finalize()
+    }
+
+    /// The job to greet the scheduler with, once this node has a place in one.
+    pub fn job(&self) -> Option<u64> {
+        self.membership.roster().map(|roster| roster.job)
+    }
+
+    /// Whether the scheduler wants the node's usage with its next heartbeat.
+    pub fn wants_usage(&self) -> bool {
+        self.wants_usage && self.membership.is_running()
+    }
+
+    /// Whether the scheduler has missed its heartbeats for `limit`.
+    pub fn is_scheduler_silent(&self, limit: Duration, now: Duration) -> bool {
+        self.membership.scheduler_silence(now) > limit + self.membership.clock.heartbeat
+    }
+
+    /// Sets what messages call this node until it has a rank.
+    pub fn set_own_name(&mut self, name: String) {
+        self.membership.set_own_name(name);
+    }
+
+    pub fn send(&mut self, message: ToScheduler) {
+        self.membership.send(message);
+    }
+
+    /// Returns how many customers have asked for a slot, with this one.
+    pub fn add_slot(&mut self) -> usize {
+        self.membership.add_slot()
+    }
+
+    pub fn enter_barrier(&mut self, ticket: u64, group: Group, is_final: bool, now: Duration) {
+        self.waits.enter_barrier(&mut self.membership, ticket, group, is_final, now);
+    }
+
+    /// Warns of a request, or `fails` the job for it, once it is known which workers have sent the same key.
+    pub fn report_request(
+        &mut self,
+        text: String,
+        advice: &'static str,
+        key: Option<u64>,
+        fails: bool,
+        now: Duration,
+    ) {
+        self.waits
+            .report_request(&mut self.membership, StalledRequest { text, advice, key, fails, found: now });
+    }
+
+    /// Says goodbye. Returns false if it is too late, because the job has failed.
+    pub fn leave(&mut self) -> bool {
+        self.membership.part(ToScheduler::Goodbye)
+    }
+
+    /// Fails the job, unless this node's part in it is over. A node that has no place yet only gives up its own start.
+    pub fn fail(&mut self, cause: String) {
+        self.membership.fail(cause);
+    }
+
+    /// This node is of no more use. That fails the job, unless the job can replace it.
+    pub fn die(&mut self, cause: String) {
+        self.membership.die(cause);
+    }
+
+    /// Whether a member of the running job needs a new connection to the scheduler.
+    pub fn wants_connection(&self) -> bool {
+        self.membership.wants_connection()
+    }
+
+    /// A new connection to the scheduler has carried the greeting.
+    pub fn connected(&mut self, now: Duration) {
+        self.membership.connected(now);
+    }
+
+    /// Whether the scheduler has sent a control message since the last call.
+    pub fn take_was_answered(&mut self) -> bool {
+        self.membership.take_was_answered()
+    }
+
+    /// Records why the latest try has not reached the scheduler.
+    pub fn cannot_connect(&mut self, why: &str) {
+        self.membership.cannot_connect(why);
+    }
+
+    /// Records that the scheduler answers, over a path that has this fault.
+    pub fn cannot_use_path(&mut self, fault: &str) {
+        self.membership.cannot_use_path(fault);
+    }
+
+    /// The connection to the scheduler has ended. `why` calls the scheduler "it".
+    pub fn lose(&mut self, why: &str, now: Duration) {
+        self.membership.lose(why, now);
+    }
+
+    /// The connection to the scheduler is of no use, and another would not help a running job. `why` calls the
+    /// scheduler "it".
+    pub fn distrust(&mut self, why: &str, now: Duration) {
+        self.membership.distrust(why, now);
+    }
+
+    /// This node will never join what answers at the scheduler's address. `reason` calls that "it".
+    pub fn refuse(&mut self, reason: &str) {
+        self.membership.refuse(reason);
+    }
+
+    /// What answers at the scheduler's address will never have this node. `reason` calls this node "it".
+    pub fn refused(&mut self, reason: &str) {
+        self.membership.refused(reason);
+    }
+
+    /// A link has ended without a goodbye. `symptom` calls the peer "it".
+    pub fn link_vanished(&mut self, peer: Holder, symptom: String, now: Duration) {
+        self.begin_outage(Outage::vanished(peer, Disconnection::new(symptom, now)), now);
+    }
+
+    /// A link's connection has broken after this much silence. If the peer was killed, the scheduler will say so.
+    pub fn link_broke(
+        &mut self,
+        peer: Holder,
+        connection: u64,
+        symptom: String,
+        silence: Duration,
+        now: Duration,
+    ) {
+        let closed = Disconnection::new(symptom, now);
+        self.begin_outage(Outage::broken(peer, connection, closed, silence, &self.membership.config), now);
+    }
+
+    fn begin_outage(&mut self, outage: Outage, now: Duration) {
+        if self.membership.is_running() || self.is_orphaned() {
+            self.outages.begin(outage);
+            self.hasten_outages(now);
+        }
+    }
+
+    fn hasten_outages(&mut self, now: Duration) {
+        if self.is_orphaned() {
+            self.outages.hasten(&self.membership.config, self.waits.has_passed_finalize(), now);
+        }
+    }
+
+    /// Follows `link_broke` where it is the peer that dials.
+    pub fn await_redial(&mut self, peer: Holder, now: Duration) {
+        self.outages.await_redial(peer.id, now);
+    }
+
+    /// Records how the latest try at a new connection to this peer has failed.
+    pub fn cannot_mend(&mut self, peer: Holder, setback: String) {
+        self.outages.note_setback(peer, setback);
+    }
+
+    /// The link goes on over this connection.
+    pub fn link_mended(&mut self, peer: Holder, connection: u64, now: Duration) {
+        let lasted = seconds(now - self.outages.mend(peer, connection).unwrap_or(now));
+        let name = self.membership.describe(peer.id);
+        self.membership.warn(format!(
+            "the link with {name} broke, and has been made again after {lasted}; nothing was lost"
+        ));
+    }
+
+    /// A link that has ended needs no new connection.
+    pub fn forget_outage(&mut self, peer: Holder) {
+        self.outages.forget(peer);
+    }
+
+    /// There is no link to a peer. That fails the job, unless the peer has died and can be replaced.
+    pub fn blame(&mut self, peer: Holder, cause: String) {
+        self.outages.blame(&mut self.membership, peer, cause);
+    }
+
+    /// The nodes whose connections are down. If the kernel knows one's process, tell [`Self::see_process`].
+    pub fn suspects(&self, now: Duration) -> Vec<NodeId> {
+        let mut suspects = Vec::new();
+        if self.membership.suspects_scheduler(now) {
+            suspects.push(NodeId::SCHEDULER);
+        }
+        if !self.membership.has_ended() {
+            suspects.extend(self.outages.suspects(now));
+        }
+        suspects
+    }
+
+    /// The kernel has said whether a suspect's process still runs.
+    pub fn see_process(&mut self, id: NodeId, is_running: bool, now: Duration) {
+        if id == NodeId::SCHEDULER {
+            self.membership.see_scheduler(is_running);
+        }
+        // A peer whose process has ended may have left in order, which only the scheduler knows.
+        if let Some(ended) = self.outages.see_process(id, is_running) {
+            self.report_end(ended);
+            self.hasten_outages(now);
+        }
+    }
+
+    /// Tells the scheduler that this host's kernel shows a peer's end, which its own may not.
+    pub fn report_end(&mut self, peer: Holder) {
+        if self.membership.is_running() && peer.id != NodeId::SCHEDULER {
+            self.send(ToScheduler::Ended { peer });
+        }
     }
 
     pub fn receive(&mut self, answer: Answer, now: Duration) {
-        let control_message = match answer {
-            Answer::ControlMessage(control_message) => control_message,
+        let message = match answer {
+            Answer::ControlMessage(message) => self.membership.read(message, now),
             Answer::Refused { reason } => return self.refused(&reason),
             Answer::Retry { reason } => return self.lose(&reason, now),
-            _ => return self.distrust("it sent a control message out of place", now),
+            _ => return self.distrust(OUT_OF_PLACE, now),
         };
-        let message = self.read(control_message, now);
         let is_last =
             matches!(message, Some(ToMember::Failed { .. } | ToMember::Left { peer: NodeId::SCHEDULER }));
-        if let Some(message) = message {
-            self.obey(message, now);
+        if let Some(message) = message
+            && (self.is_joining() || self.membership.is_running())
+        {
+            self.hear(message, now);
         }
-        if self.is_parting() && (is_last || self.uplink.session.is_confirmed()) {
-            self.phase = Phase::Over;
+        self.membership.finish_parting(is_last);
+    }
+
+    fn hear(&mut self, message: ToMember, now: Duration) {
+        let own = &mut self.membership;
+        match message {
+            ToMember::Receipt => {}
+            ToMember::Failed { cause } => own.fail_job(cause),
+            ToMember::Warning { text } => own.warn(text),
+            ToMember::RollCall { call } => own.send(ToScheduler::Present { call }),
+            ToMember::Waiting { heartbeat_ms, reason } if own.is_joining() => {
+                own.keep_waiting(heartbeat_ms, reason)
+            }
+            ToMember::Roster { you, heartbeat_ms, roster } if own.is_joining() => {
+                own.start(you, heartbeat_ms, roster)
+            }
+            ToMember::Waiting { .. } | ToMember::Roster { .. } => own.distrust(OUT_OF_PLACE, now),
+            _ if own.is_joining() => own.distrust(OUT_OF_PLACE, now),
+            ToMember::Heartbeat { wants_usage, silence } => {
+                self.wants_usage = wants_usage;
+                self.waits.silent_nodes = silence;
+            }
+            ToMember::Released { ticket } => self.waits.release(own, ticket, None),
+            ToMember::Broken { ticket, reason } => self.waits.release(own, ticket, Some(reason)),
+            ToMember::Explanation { ticket, waited_ms, text } => {
+                self.waits.report_barrier(own, ticket, Duration::from_millis(waited_ms), text, now);
+            }
+            ToMember::AskKey { key } => own.emit(Effect::AskKey(key)),
+            ToMember::KeyExplanation { key, text } => self.waits.hear_of_key(own, key, &text, now),
+            ToMember::AskReport => own.emit(Effect::AskReport),
+            ToMember::Dial { peer, broken } => own.emit(Effect::Dial { peer, broken }),
+            ToMember::Left { peer } => self.hear_of_leave(peer, now),
+            ToMember::Changed { slot, text } => {
+                self.outages.settle(slot.owner);
+                own.change_slot(&slot, text);
+            }
         }
     }
 
-    fn obey(&mut self, message: ToMember, now: Duration) {
-        match (&mut self.phase, message) {
-            (Phase::Parting | Phase::Over | Phase::Orphaned, _) | (_, ToMember::Receipt) => {}
-            (_, ToMember::Failed { cause }) => self.fail_job(cause),
-            (_, ToMember::Warning { text }) => self.effects.push_back(Effect::Warn(text)),
-            (_, ToMember::RollCall { call }) => self.send(ToScheduler::Present { call }),
-            (Phase::Joining { status, .. }, ToMember::Waiting { heartbeat_ms, reason }) => {
-                *status = reason;
-                self.adopt_heartbeat(heartbeat_ms);
-            }
-            (Phase::Joining { .. }, ToMember::Roster { you, heartbeat_ms, roster }) => {
-                self.start(you, heartbeat_ms, roster)
-            }
-            (Phase::Running, ToMember::Heartbeat { wants_usage, silence }) => {
-                (self.wants_usage, self.silence) = (wants_usage, silence);
-            }
-            (Phase::Running, ToMember::Released { ticket }) => self.release(ticket, None),
-            (Phase::Running, ToMember::Broken { ticket, reason }) => self.release(ticket, Some(reason)),
-            (Phase::Running, ToMember::Explanation { ticket, waited_ms, text }) => {
-                self.report_barrier(ticket, Duration::from_millis(waited_ms), text, now);
-            }
-            (Phase::Running, ToMember::AskKey { key }) => self.effects.push_back(Effect::AskKey(key)),
-            (Phase::Running, ToMember::KeyExplanation { key, text }) => self.hear_of_key(key, &text, now),
-            (Phase::Running, ToMember::AskReport) => self.effects.push_back(Effect::AskReport),
-            (Phase::Running, ToMember::Dial { peer, broken }) => {
-                self.effects.push_back(Effect::Dial { peer, broken })
-            }
-            (Phase::Running, ToMember::Left { peer }) => self.see_off(peer, now),
-            (Phase::Running, ToMember::Changed { slot, text }) => self.reseat(&slot, text),
-            _ => self.distrust("it sent a control message out of place", now),
-        }
-    }
-
-    fn start(&mut self, me: NodeId, heartbeat_ms: u32, roster: Arc<Roster>) {
-        let counts = [roster.workers.len(), roster.servers.len()];
-        let is_owned = |slot: &Slot| roster.slot(slot.owner).is_some();
-        let fits = counts == [self.config.num_workers as usize, self.config.num_servers as usize]
-            && me.role() == self.config.role
-            && roster.slot(me).is_some()
-            && roster.all_slots().all(is_owned);
-        if !fits {
-            return self
-                .fail(format!("the scheduler at {} sent a roster that does not fit this node", self.root()));
-        }
-        self.adopt_heartbeat(heartbeat_ms);
-        (self.phase, self.place) = (Phase::Running, Some((me, roster.clone())));
-        self.effects.push_back(Effect::Started { me, roster });
-    }
-
-    fn see_off(&mut self, peer: NodeId, now: Duration) {
-        self.outages.remove(&peer);
-        self.accused.remove(&peer);
+    fn hear_of_leave(&mut self, peer: NodeId, now: Duration) {
+        self.outages.settle(peer);
         if peer == NodeId::SCHEDULER {
-            self.phase = Phase::Orphaned;
-            self.send(ToScheduler::Receipt);
-            self.effects.push_back(Effect::HangUp);
+            self.membership.become_orphan();
             self.hasten_outages(now);
-            self.judge_accused();
-        }
-        self.effects.push_back(Effect::Left(peer));
-        self.release_if_orphaned();
-    }
-
-    /// The scheduler has left without a verdict on these peers, and nobody can replace them now.
-    fn judge_accused(&mut self) {
-        for (peer, cause) in std::mem::take(&mut self.accused) {
-            if self.has_passed_finalize {
-                self.effects.push_back(Effect::Left(peer));
-            } else {
-                self.fail(cause);
+            // The scheduler has given no verdict on these peers, and nobody can replace them now.
+            for (accused, cause) in self.outages.take_accused() {
+                if self.has_passed_finalize() {
+                    self.membership.emit(Effect::Left(accused));
+                } else {
+                    self.membership.fail(cause);
+                }
             }
         }
+        self.membership.emit(Effect::Left(peer));
+        self.waits.release_if_orphaned(&mut self.membership);
     }
 
-    fn reseat(&mut self, slot: &Slot, text: String) {
-        let (Some((_, roster)), peer) = (&mut self.place, slot.owner) else { return };
-        Arc::make_mut(roster).reseat(slot);
-        self.outages.remove(&peer);
-        self.accused.remove(&peer);
-        self.effects.extend([Effect::Warn(text), Effect::Changed { peer, roster: roster.clone() }]);
+    /// When `tick` must next be called: after a heartbeat, or sooner if a limit passes.
+    pub fn due(&self) -> Duration {
+        let own = &self.membership;
+        match self.outages.due(own.clock.last_tick()) {
+            Some(due) if !own.has_ended() => due.min(own.due()),
+            _ => own.due(),
+        }
     }
 
     pub fn tick(&mut self, activity: Activity, now: Duration) {
-        let pause = self.pauses.pause_before(now, self.heartbeat);
-        if let Phase::Joining { status, pacing } = &mut self.phase {
-            let (waited, aside) =
-                (now - self.born, if self.config.may_meet_stock_rdma() { STOCK_RDMA } else { "" });
-            if has_passed(self.config.start_timeout, waited) {
-                let cause = format!(
-                    "the job did not start within {} (PS_START_TIMEOUT): {status}{aside}",
-                    seconds(waited)
-                );
-                return self.fail(cause);
-            } else if pacing.is_due(Some(FIRST_START_REPORT), waited) {
-                self.effects.push_back(Effect::Warn(format!(
-                    "waiting to start for {}: {status}{aside}",
-                    seconds(waited)
-                )));
-            }
-        }
-        self.watch_uplink(now, pause);
-        self.watch_outages(now, pause);
-        if matches!(self.phase, Phase::Joining { .. } | Phase::Running) {
-            let stall_rule_is_off = self.config.stall_rule_is_off;
-            self.send(ToScheduler::Heartbeat(Activity { stall_rule_is_off, ..activity }));
-        }
-        self.watch_waits(now);
+        let own = &mut self.membership;
+        let pause = own.clock.tick(now);
+        own.watch(now, pause);
+        self.outages.watch(own, self.waits.has_passed_finalize(), now, pause);
+        own.send_heartbeat(activity);
+        self.waits.watch(own, now);
     }
 }

@@ -1,160 +1,68 @@
-//! The scheduler's view of the job.
+//! The scheduler's state machine. It passes each event to the part that it concerns.
 
+mod accusations;
+mod admission;
+mod barriers;
 mod census;
 mod deadlock;
+mod entries;
+mod explanations;
 mod inquiries;
-mod joining;
+mod job;
 mod liveness;
-mod recovery;
+mod members;
+mod peer;
+mod placement;
+mod ranks;
 mod stalls;
 mod standstill;
+mod startup;
 mod status;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::sync::Arc;
+use std::net::IpAddr;
 use std::time::Duration;
 
-use self::census::Census;
-use self::inquiries::Inquiry;
-use self::joining::Spare;
-use self::recovery::Accusation;
-use self::stalls::Findings;
-use self::standstill::Standstill;
+use self::accusations::Accusations;
+use self::admission::Admission;
+use self::entries::Entry;
+use self::explanations::{Explanations, Question};
+use self::inquiries::{Inquiries, Inquiry};
+use self::job::{Job, Phase};
+use self::liveness::Liveness;
+use self::peer::Standing;
+use self::ranks::Applicant;
+use self::stalls::StallDetector;
+use self::standstill::Finding;
 use self::status::Survey;
-use super::barriers::{Barriers, Entry};
-use super::ranks::Applicant;
-use super::session::Session;
-use super::{Connection, LOCAL, Output, Pacing, PauseDetector, heartbeat_of};
+use crate::backend::Output;
 use crate::base::config::{Config, Role};
-use crate::base::disconnection::Disconnection;
-use crate::base::id::{Group, NodeId};
-use crate::wire::control::{Activity, Answer, ControlMessage, Join, Process, Roster, ToMember, ToScheduler};
-
-enum Standing {
-    Present,
-    Left,
-    Dead { since: Duration, cause: String, pacing: Pacing },
-}
-
-struct Peer {
-    applicant: Applicant,
-    /// Meaningless until the job has started.
-    id: NodeId,
-    standing: Standing,
-    is_replacement: bool,
-    session: Session<ToMember>,
-    last_heard: Duration,
-    /// From its connection's close until it has dialled again.
-    closed: Option<Disconnection>,
-    /// Whether a customer has started there after the job had formed.
-    has_late_customer: bool,
-    /// The latest roll call that it has answered.
-    answered: u64,
-    activity: Activity,
-}
-
-impl Peer {
-    fn name(&self) -> String {
-        format!("{} ({})", self.id, self.applicant.join.process)
-    }
-
-    fn is_worker(&self) -> bool {
-        self.applicant.role() == Role::Worker
-    }
-
-    fn is_present(&self) -> bool {
-        matches!(self.standing, Standing::Present)
-    }
-
-    fn has_left(&self) -> bool {
-        matches!(self.standing, Standing::Left)
-    }
-
-    fn is_dead(&self) -> bool {
-        matches!(self.standing, Standing::Dead { .. })
-    }
-}
-
-#[derive(PartialEq, Eq)]
-enum Phase {
-    /// Once the job is complete, it starts when all have answered this roll call.
-    Joining {
-        call: Option<u64>,
-    },
-    Running,
-    /// `None` if the scheduler has left in order.
-    Over {
-        cause: Option<String>,
-    },
-}
+use crate::base::disconnection::{Disconnection, reconnect_limit};
+use crate::base::id::{ConnectionId, Group, LOCAL, NodeId};
+use crate::wire::control::{Answer, ControlMessage, Holder, Join, Process, ToMember, ToScheduler};
 
 pub(crate) struct Scheduler {
-    config: Config,
-    job: u64,
-    heartbeat: Duration,
-    phase: Phase,
-    /// From the start on.
-    roster: Option<Arc<Roster>>,
-    peers: BTreeMap<Connection, Peer>,
-    census: Census,
-    spares: BTreeMap<Connection, Spare>,
-    calls: u64,
-    /// The members before this one have answered the roll call of the start.
-    first_mute: Connection,
-    /// What an incomplete job lacks, kept so that a heartbeat costs no look at every node.
-    lacking: Option<String>,
-    barriers: Barriers,
-    /// The same for each group's barrier. It is forgotten at each tick, and when a barrier changes.
-    findings: [Findings; 8],
-    has_passed_a_barrier: bool,
-    /// The replacements that have come before the others were past the barrier of `Start`, which they skip.
-    excused: BTreeSet<Connection>,
-    /// Whether one of the first workers has sent a message. It is then past its start, with or without a barrier.
-    has_begun_work: bool,
-    has_passed_finalize: bool,
-    accusations: Vec<Accusation>,
-    standstill: Standstill,
-    /// Whether a standstill or a deadlock is suspected, which only the nodes' usage can confirm.
-    wants_usage: bool,
-    /// A sentence about the members that had missed their heartbeats at the last tick.
-    silence: Option<String>,
-    inquiries: BTreeMap<u64, Inquiry>,
+    job: Job,
+    admission: Admission,
+    liveness: Liveness,
+    accusations: Accusations,
+    stalls: StallDetector,
+    explanations: Explanations,
+    inquiries: Inquiries,
     survey: Option<Survey>,
-    pauses: PauseDetector,
-    due: Duration,
-    outbox: VecDeque<Output>,
 }
 
 impl Scheduler {
     pub fn new(config: Config, job: u64, process: Process, now: Duration) -> Self {
         let Config { num_workers: workers, num_servers: servers, group_size, .. } = config;
         let mut scheduler = Self {
-            heartbeat: heartbeat_of(&config),
-            config,
-            job,
-            phase: Phase::Joining { call: None },
-            roster: None,
-            peers: BTreeMap::new(),
-            census: Census::default(),
-            spares: BTreeMap::new(),
-            calls: 0,
-            first_mute: LOCAL,
-            lacking: None,
-            barriers: Barriers::default(),
-            findings: Default::default(),
-            has_passed_a_barrier: false,
-            excused: BTreeSet::new(),
-            has_begun_work: false,
-            has_passed_finalize: false,
-            accusations: Vec::new(),
-            standstill: Standstill::default(),
-            wants_usage: false,
-            silence: None,
-            inquiries: BTreeMap::new(),
+            liveness: Liveness::new(&config, now),
+            job: Job::new(config, job, now),
+            admission: Admission::default(),
+            accusations: Accusations::default(),
+            stalls: StallDetector::default(),
+            explanations: Explanations::default(),
+            inquiries: Inquiries::default(),
             survey: None,
-            pauses: PauseDetector { last_tick: now },
-            due: now,
-            outbox: VecDeque::with_capacity(64),
         };
         let join = Join { key: 0, role: Role::Scheduler, rank: None, workers, servers, group_size, process };
         scheduler.join(LOCAL, join, None, now);
@@ -163,252 +71,305 @@ impl Scheduler {
 
     /// When `tick` must next be called.
     pub fn due(&self) -> Duration {
-        self.due
+        self.job.due()
     }
 
     pub fn next_output(&mut self) -> Option<Output> {
-        self.outbox.pop_front()
+        self.job.members.next_output()
     }
 
-    fn is_joining(&self) -> bool {
-        matches!(self.phase, Phase::Joining { .. })
-    }
-
-    fn present(&self) -> impl Iterator<Item = (Connection, &Peer)> {
-        self.peers.iter().filter(|(_, peer)| peer.is_present()).map(|(&connection, peer)| (connection, peer))
-    }
-
-    /// The process that goes by this id, if it is in the job.
-    fn find(&self, id: NodeId) -> Option<Connection> {
-        self.present().find(|(_, peer)| peer.id == id).map(|(connection, _)| connection)
-    }
-
-    fn send(&mut self, to: Connection, message: ToMember) {
-        if let Some(peer) = self.peers.get_mut(&to).filter(|peer| !peer.is_dead()) {
-            self.outbox.push_back(Output::Send(to, Answer::ControlMessage(peer.session.write(message))));
+    /// A node has reached the scheduler at this address, by which messages then name it.
+    pub fn note_own_address(&mut self, address: IpAddr) {
+        if self.job.roster().is_none()
+            && let Some(own) = self.job.members.get_mut(LOCAL)
+        {
+            let known = &mut own.applicant.join.process.address;
+            if known.is_none_or(|known| known.is_loopback()) {
+                *known = Some(address);
+            }
         }
     }
 
-    fn broadcast(&mut self, message: &ToMember) {
-        for (&to, peer) in self.peers.iter_mut().filter(|(_, peer)| peer.is_present()) {
-            self.outbox
-                .push_back(Output::Send(to, Answer::ControlMessage(peer.session.write(message.clone()))));
+    /// A node asks to join. `origin` is the address that its connection comes from.
+    pub fn join(&mut self, connection: ConnectionId, join: Join, origin: Option<IpAddr>, now: Duration) {
+        if let Some(earlier) =
+            self.admission.known_by(join.key).or(self.job.members.census().known_by(join.key))
+        {
+            if self.job.roster().is_some() && self.job.members.get(earlier).is_some() {
+                // Its roster was lost with its connection.
+                return self.rejoin(connection, self.job.id, join.key, now);
+            }
+            self.expel(earlier, "it has dialled again", now);
+        }
+        self.admission.apply(&mut self.job, connection, Applicant { join, origin, slots: 1 }, now);
+    }
+
+    /// A member of a running job has dialled again.
+    pub fn rejoin(&mut self, new: ConnectionId, job: u64, key: u64, now: Duration) {
+        let (own_job, members) = (self.job.id, &mut self.job.members);
+        let reason = if job != own_job {
+            format!(
+                "it belongs to job {job:016x}, and this is the scheduler of job {own_job:016x}. Its own scheduler may be \
+                 gone: stop what is left of the older job"
+            )
+        } else if let Some(member) = members.census().known_by(key) {
+            let Standing::Dead { cause, .. } = &members[member].standing else {
+                return members.reconnect(member, new, now);
+            };
+            format!("it was given up: {cause}")
+        } else {
+            "it was given up, and another process has taken its place".into()
+        };
+        members.warn(format!("refused a node that dialled again: {reason}"));
+        members.dismiss(new, Answer::Refused { reason });
+    }
+
+    /// A connection has ended, and its node may dial again. `why` calls the node "it".
+    pub fn lose(&mut self, connection: ConnectionId, why: &str, now: Duration) {
+        self.admission.forget(connection);
+        if self.job.is_joining() {
+            return self.expel(connection, why, now);
+        }
+        let Some(peer) = self.job.members.get_mut(connection) else { return };
+        if !peer.is_present() || peer.contact.closed.is_some() {
+            return;
+        }
+        let check = peer.contact.closed.insert(Disconnection::new(why, now)).next_check(now);
+        self.job.tick_by(check);
+        if self.job.is_running() {
+            let (name, limit) = (self.job.members[connection].name(), reconnect_limit(&self.job.config));
+            self.job.members.warn(format!("no connection to {name}: {why}. Waiting for a new one{limit}"));
         }
     }
 
-    /// Gives a connection its last answer.
-    fn dismiss(&mut self, connection: Connection, answer: Answer) {
-        self.outbox.extend([Output::Send(connection, answer), Output::HangUp(connection)]);
+    /// Gives a node up without waiting for a new connection. `why` calls the node "it".
+    pub fn expel(&mut self, connection: ConnectionId, why: &str, now: Duration) {
+        if self.admission.forget(connection) {
+            return self.job.members.hang_up(connection);
+        }
+        if !self.job.members.is_present(connection) {
+            return;
+        }
+        match self.job.phase() {
+            Phase::Joining => self.admission.startup.remove(&mut self.job, connection, why),
+            Phase::Running => self.job.give_up(connection, why, now),
+            Phase::Over { .. } => self.job.members.mark_left(connection),
+        }
+        self.admission.review(&mut self.job, now);
     }
 
-    fn warn(&mut self, text: String) {
-        self.send(LOCAL, ToMember::Warning { text });
+    fn fail(&mut self, cause: String, now: Duration) {
+        self.job.fail(cause);
+        self.admission.review(&mut self.job, now);
     }
 
-    fn fail(&mut self, cause: String) {
-        self.broadcast(&ToMember::Failed { cause: cause.clone() });
-        self.end(Some(cause));
+    /// The members whose connections are down, the earliest first. If the kernel knows one's process, tell
+    /// [`Self::see_process`].
+    pub fn suspects(&self, now: Duration) -> Vec<NodeId> {
+        let present = self.job.members.present().map(|(_, peer)| peer);
+        let mut suspects: Vec<_> = present.filter(|peer| peer.contact.needs_check(now)).collect();
+        suspects.sort_by_key(|peer| peer.contact.closed.as_ref().map(|closed| closed.since));
+        suspects.into_iter().map(|peer| peer.id).collect()
     }
 
-    fn end(&mut self, cause: Option<String>) {
-        self.phase = Phase::Over { cause };
-        for spare in std::mem::take(&mut self.spares).into_keys() {
-            self.put_off(spare);
+    /// The kernel has said whether a suspect's process still runs.
+    pub fn see_process(&mut self, id: NodeId, is_running: bool, now: Duration) {
+        if let Some(member) = self.job.members.find(id)
+            && let Some(peer) = self.job.members.get_mut(member)
+            && let Some(why) = peer.contact.see_process(is_running)
+        {
+            self.expel(member, &why, now);
+        }
+    }
+
+    /// A member's kernel shows that a process on its host has ended.
+    fn hear_of_end(&mut self, witness: ConnectionId, ended: Holder, now: Duration) {
+        let Some(member) = self.job.find_holder(ended).filter(|&member| member != LOCAL) else { return };
+        let symptom = format!("its connection to {} closed without a goodbye", self.job.members[witness].id);
+        let peer = self.job.members.get_mut(member).expect("it was just found");
+        peer.contact.closed.get_or_insert_with(|| Disconnection::new(symptom, now));
+        self.see_process(ended.id, false, now);
+    }
+
+    /// The nodes of a started job that have sent no heartbeat for `limit`.
+    pub fn silent_nodes(&self, limit: Duration, now: Duration) -> Vec<NodeId> {
+        match self.job.roster() {
+            Some(_) => self.liveness.silent_nodes(&self.job.members, limit, now),
+            None => Vec::new(),
         }
     }
 
     /// The members that have yet to confirm something, and so may dial again for it.
     pub fn unconfirmed(&self) -> impl Iterator<Item = NodeId> {
-        let others = self.present().filter(|&(connection, _)| connection != LOCAL);
+        let others = self.job.members.present().filter(|&(who, _)| who != LOCAL);
         others.filter(|(_, peer)| !peer.session.is_confirmed()).map(|(_, peer)| peer.id)
     }
 
-    pub fn receive(&mut self, from: Connection, control_message: ControlMessage<ToScheduler>, now: Duration) {
-        let Some(peer) = self.peers.get_mut(&from).filter(|peer| peer.is_present()) else {
-            return self.hear_spare(from, control_message.message, now);
+    /// Whether this member's next barrier of all nodes is that of `Finalize`, going by the scheduler's own node. `None`
+    /// until that node is in it.
+    pub fn is_next_barrier_final(&self, who: ConnectionId) -> Option<bool> {
+        let barriers = self.job.barriers();
+        let own = barriers.entries().of(Group::ALL, LOCAL).next()?;
+        if barriers.is_excused(&self.job.members, Group::ALL, who) { None } else { Some(own.is_final) }
+    }
+
+    pub fn receive(&mut self, from: ConnectionId, message: ControlMessage<ToScheduler>, now: Duration) {
+        let Some(peer) = self.job.members.get_mut(from).filter(|peer| peer.is_present()) else {
+            return self.admission.hear(&mut self.job, from, message.message, now);
         };
-        peer.last_heard = now;
-        let Some(message) = peer.session.read(control_message) else {
-            return self.send(from, ToMember::Receipt);
+        peer.contact.last_heard = now;
+        let Some(message) = peer.session.read(message) else {
+            return self.job.members.send(from, ToMember::Receipt);
         };
-        match (&self.phase, message) {
-            (_, ToScheduler::Receipt) => {}
-            (_, ToScheduler::Report(report)) => self.note_report(from, *report, now),
-            (_, ToScheduler::Present { call }) => {
-                peer.answered = call;
-                self.judge_accusations(from);
-                self.review_spares(now);
-                self.start_if_complete();
+        match message {
+            ToScheduler::Receipt => {}
+            ToScheduler::Report(report) => {
+                if self.survey.as_mut().is_some_and(|survey| survey.note(from, *report)) {
+                    self.conclude_survey(now);
+                }
             }
-            (
-                Phase::Over { .. },
-                ToScheduler::Goodbye | ToScheduler::Died { .. } | ToScheduler::Failed { .. },
-            ) => self.confirm_leave(from),
-            (Phase::Over { .. }, _) => {}
-            (Phase::Joining { .. }, message) => self.hear_applicant(from, message, now),
-            (Phase::Running, message) => self.hear_member(from, message, now),
+            ToScheduler::Present { call } => {
+                peer.answered = call;
+                if let Some(cause) = self.accusations.judge(&self.job.members, from)
+                    && self.job.is_running()
+                {
+                    self.job.fail(cause);
+                }
+                self.admission.review(&mut self.job, now);
+                self.admission.startup.start_if_complete(&mut self.job);
+            }
+            _ if self.job.is_joining() => self.hear_before_start(from, message, now),
+            _ if self.job.is_running() => self.hear_while_running(from, message, now),
+            ToScheduler::Goodbye | ToScheduler::Died { .. } | ToScheduler::Failed { .. } => {
+                self.job.members.confirm_leave(from);
+            }
+            _ => {}
         }
     }
 
-    fn hear_member(&mut self, from: Connection, message: ToScheduler, now: Duration) {
-        let peer = self.peers.get_mut(&from).expect("it has just spoken");
+    fn hear_before_start(&mut self, from: ConnectionId, message: ToScheduler, now: Duration) {
+        match message {
+            ToScheduler::Heartbeat(_) => self.admission.startup.report_progress(&mut self.job, from, now),
+            ToScheduler::AddSlot => self.admission.startup.add_slot(&mut self.job, from),
+            ToScheduler::Failed { cause } if from == LOCAL => self.fail(cause, now),
+            _ if from == LOCAL => {
+                self.job.abandon();
+                self.admission.review(&mut self.job, now);
+            }
+            _ => self.expel(from, "it gave up", now),
+        }
+    }
+
+    fn hear_while_running(&mut self, from: ConnectionId, message: ToScheduler, now: Duration) {
+        let job = &mut self.job;
         match message {
             ToScheduler::Heartbeat(activity) => {
-                // A control message that is still on its way may end a barrier, and so wake the node.
-                let usage = activity.usage.filter(|_| peer.session.is_confirmed());
-                peer.activity = Activity { usage, ..activity };
-                if activity.has_sent && peer.is_worker() && !peer.is_replacement {
-                    self.has_begun_work = true;
-                    self.excused.clear();
-                }
-                let (wants_usage, silence) = (self.wants_usage, self.silence.clone());
-                self.send(from, ToMember::Heartbeat { wants_usage, silence });
+                job.note_activity(from, activity);
+                let silence = self.liveness.summary().map(String::from);
+                job.members
+                    .send(from, ToMember::Heartbeat { wants_usage: self.stalls.wants_usage(), silence });
             }
-            ToScheduler::AddSlot => peer.has_late_customer = true,
-            ToScheduler::LeaveSlot => {
-                self.amend_peer(from, |peer| {
-                    peer.applicant.slots = peer.applicant.slots.saturating_sub(1).max(1)
-                });
-                self.barriers.groups().into_iter().for_each(|group| self.settle(group));
-            }
+            ToScheduler::AddSlot => job.members.amend(from, |peer| peer.has_late_customer = true),
+            ToScheduler::LeaveSlot => job.leave_slot(from),
             ToScheduler::Barrier { ticket, group, is_final } => {
-                self.barriers.enter(group, from, Entry { ticket: Some(ticket), is_final, since: now });
-                if is_final { self.release_if_complete(group) } else { self.settle(group) }
+                job.enter_barrier(group, from, Entry { ticket: Some(ticket), is_final, since: now });
             }
-            ToScheduler::Explain { ticket, group } => self.explain(from, ticket, group, now),
-            ToScheduler::ExplainKey { key } => self.inquire(from, key, now),
-            ToScheduler::AwaitsKey { key, is_awaited } => self.note_key(from, key, is_awaited),
-            ToScheduler::Introduce { peer: wanted, broken } => {
-                let asker = peer.id;
-                self.find(wanted)
-                    .into_iter()
-                    .for_each(|to| self.send(to, ToMember::Dial { peer: asker, broken }));
+            ToScheduler::Explain { ticket, group } => {
+                let question = Question { asker: from, ticket, group };
+                if let Some(explanation) = self.explanations.explain(job, &self.liveness, question, now) {
+                    job.members.send(from, explanation);
+                }
             }
-            ToScheduler::Accuse { peer, cause } => self.accuse(from, peer, cause),
+            ToScheduler::ExplainKey { key } => self.inquiries.ask(&mut job.members, from, key, now),
+            ToScheduler::AwaitsKey { key, is_awaited } => {
+                if let Some(inquiry) = self.inquiries.note(from, key, is_awaited) {
+                    self.conclude_inquiry(inquiry);
+                }
+            }
+            ToScheduler::Introduce { peer, broken } => {
+                if let Some(to) = job.members.find(peer) {
+                    job.members.send(to, ToMember::Dial { peer: job.members[from].id, broken });
+                }
+            }
+            ToScheduler::Accuse { peer, cause } => {
+                if let Some(accused) = job.find_holder(peer) {
+                    self.accusations.add(&mut job.members, from, accused, cause);
+                }
+            }
             ToScheduler::Ended { peer } => self.hear_of_end(from, peer, now),
-            ToScheduler::Goodbye => self.see_off(from, now),
+            ToScheduler::Goodbye => {
+                job.leave(from);
+                self.admission.review(job, now);
+            }
             ToScheduler::Died { cause } => {
-                self.send(from, ToMember::Receipt);
-                self.bury(from, cause, now);
+                job.members.send(from, ToMember::Receipt);
+                job.mark_dead(from, cause, now);
+                self.admission.review(job, now);
             }
             ToScheduler::Failed { cause } => {
-                self.fail(cause);
-                self.confirm_leave(from);
+                self.fail(cause, now);
+                self.job.members.confirm_leave(from);
             }
             ToScheduler::Receipt | ToScheduler::Report(_) | ToScheduler::Present { .. } => {}
         }
     }
 
-    fn confirm_leave(&mut self, leaver: Connection) {
-        self.amend_peer(leaver, |peer| peer.standing = Standing::Left);
-        self.send(leaver, ToMember::Receipt);
-        self.outbox.push_back(Output::HangUp(leaver));
-    }
-
-    fn see_off(&mut self, leaver: Connection, now: Duration) {
-        if leaver == LOCAL
-            && let Some(name) = self.peers.values().find(|peer| peer.is_dead()).map(Peer::name)
-        {
-            return self
-                .fail(format!("{name} was lost, and the scheduler has left before a replacement came"));
-        }
-        self.confirm_leave(leaver);
-        self.announce_leave(leaver);
-        if leaver == LOCAL {
-            self.end(None);
-        }
-        self.review_spares(now);
-    }
-
-    fn announce_leave(&mut self, leaver: Connection) {
-        for group in self.barriers.groups() {
-            self.barriers.take(group, |who, _, _| who == leaver);
-            self.settle(group);
-        }
-        self.broadcast(&ToMember::Left { peer: self.peers[&leaver].id });
-    }
-
-    fn is_in(&self, group: Group, who: Connection) -> bool {
-        self.barriers.entries(group, who).count() >= self.peers[&who].applicant.slots as usize
-            || self.is_excused(group, who)
-    }
-
-    /// Releases a barrier that is complete, and breaks one that never can be.
-    fn settle(&mut self, group: Group) {
-        if let Some(leaver) = self.census.leaver(group).map(|leaver| &self.peers[&leaver]) {
-            let reason = format!("the barrier of {group} needs {}, which has left the job", leaver.name());
-            let broken = self.barriers.take(group, |_, _, entry| !entry.is_final);
-            self.answer_entries(broken, |ticket| ToMember::Broken { ticket, reason: reason.clone() });
-        }
-        self.release_if_complete(group);
-    }
-
-    fn is_complete(&self, group: Group) -> bool {
-        self.barriers.attendance(group) + self.excused.len() >= self.census.staying(group).max(1)
-            && self.barrier_members(group).all(|(who, _)| self.is_in(group, who))
-    }
-
-    fn release_if_complete(&mut self, group: Group) {
-        self.findings = Default::default();
-        // The entries that stay may complete the next round.
-        while self.is_complete(group) {
-            let released = self.take_round(group);
-            if released.is_empty() {
-                return;
-            }
-            if released.iter().any(|(who, _)| !self.peers[who].is_replacement) {
-                self.has_passed_a_barrier = true;
-                self.excused.clear();
-            }
-            let is_final = released.iter().any(|(_, entry)| entry.is_final);
-            self.answer_entries(released, |ticket| ToMember::Released { ticket });
-            if is_final {
-                self.has_passed_finalize = true;
-                self.write_off_the_dead();
-            }
+    fn conclude_inquiry(&mut self, inquiry: Inquiry) {
+        let result = inquiry.result(&self.job, &self.liveness);
+        for asker in inquiry.askers {
+            self.job.members.send(asker, result.clone());
         }
     }
 
-    /// Removes the entries that a complete barrier releases.
-    fn take_round(&mut self, group: Group) -> Vec<(Connection, Entry)> {
-        let is_in_earlier = |who| self.barriers.entries(group, who).any(|entry| !entry.is_final);
-        let is_earlier = self.barriers.all_entries(group).any(|entry| !entry.is_final);
-        // A late customer has barriers that servers know nothing of, and must not end their `Finalize` by one.
-        let is_for_late_customer =
-            self.peers.iter().any(|(&who, peer)| peer.has_late_customer && is_in_earlier(who));
-        let excused: Vec<_> =
-            self.excused.iter().copied().filter(|&who| self.is_excused(group, who)).collect();
-        self.barriers.take(group, |who, place, entry| {
-            let peer = &self.peers[&who];
-            // A replacement skips barriers, so its `Finalize` is no partner of an earlier one. It counts there, and stays.
-            let stays = entry.is_final && (is_for_late_customer || is_earlier && peer.is_replacement);
-            // An inherited entry is for this round, even if the process has given up that slot since.
-            entry.ticket.is_none()
-                || place < peer.applicant.slots as usize && !stays && !excused.contains(&who)
-        })
+    /// Answers a connection with the job's status, once the members have reported.
+    pub fn inspect(&mut self, asker: ConnectionId, now: Duration) {
+        if let Some(survey) = &mut self.survey {
+            survey.askers.insert(asker);
+            return;
+        }
+        let deadline = self.survey.insert(Survey::new(&self.job, asker, now)).deadline;
+        if self.job.is_running() {
+            self.job.tick_by(deadline);
+            self.job.members.broadcast(&ToMember::AskReport);
+        } else {
+            self.conclude_survey(now);
+        }
     }
 
-    fn answer_entries(&mut self, entries: Vec<(Connection, Entry)>, answer: impl Fn(u64) -> ToMember) {
-        for (who, entry) in entries {
-            if let (Some(ticket), Some(peer)) = (entry.ticket, self.peers.get_mut(&who)) {
-                peer.activity.usage = None;
-                self.send(who, answer(ticket));
-            }
+    fn conclude_survey(&mut self, now: Duration) {
+        let Some(mut survey) = self.survey.take() else { return };
+        let status = Box::new(survey.take_status(&self.job, &self.admission, now));
+        for asker in survey.askers {
+            self.job.members.answer(asker, Answer::Status(status.clone()));
         }
     }
 
     pub fn tick(&mut self, now: Duration) {
-        let pause = self.pauses.pause_before(now, self.heartbeat);
-        (self.due, self.lacking) = (now + self.heartbeat, None);
-        self.findings = Default::default();
-        self.watch_peers(now, pause);
-        self.silence = self.describe_silence(now);
-        self.watch_vacancies(now, pause);
-        self.watch_spares(now, pause);
-        self.watch_inquiries(now);
-        self.watch_survey(now);
-        if self.phase == Phase::Running {
-            self.look_for_dead_ends(now, pause);
+        let (pause, heartbeat) = (self.liveness.clock.tick(now), self.liveness.clock.heartbeat);
+        self.job.begin_tick(now + heartbeat);
+        self.admission.startup.tick();
+        for loss in Liveness::find_losses(&mut self.job, now, pause) {
+            self.expel(loss.who, &loss.why, now);
+        }
+        self.liveness.summarise(&self.job.members);
+        if let Some(cause) = self.job.watch_vacancies(now, pause) {
+            self.fail(cause, now);
+        }
+        self.admission.watch(&mut self.job, now, pause);
+        while let Some(inquiry) = self.inquiries.take_overdue(heartbeat, now) {
+            self.conclude_inquiry(inquiry);
+        }
+        match &self.survey {
+            Some(survey) if now >= survey.deadline => self.conclude_survey(now),
+            Some(survey) => self.job.tick_by(survey.deadline),
+            None => {}
+        }
+        if self.job.is_running() {
+            match self.stalls.watch(&self.job, &self.liveness, now, pause) {
+                Some(Finding::Warning(text)) => self.job.members.broadcast(&ToMember::Warning { text }),
+                Some(Finding::Failure(cause)) => self.fail(cause, now),
+                None => {}
+            }
         }
     }
 }

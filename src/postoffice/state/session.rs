@@ -1,4 +1,4 @@
-//! One end of the correspondence between a member and the scheduler. Each keeps its control messages until the other has
+//! One end of the session between a member and the scheduler. Each end keeps its messages until the other has
 //! confirmed them, and sends them again on a new connection.
 
 use std::collections::VecDeque;
@@ -40,6 +40,7 @@ impl<T: Message> Session<T> {
         Self { unconfirmed: VecDeque::with_capacity(8), sent: 0, heard: 0 }
     }
 
+    /// Numbers a message, and keeps it if it must arrive.
     pub fn write(&mut self, message: T) -> ControlMessage<T> {
         let mut number = 0;
         if message.is_kept() {
@@ -50,12 +51,12 @@ impl<T: Message> Session<T> {
         ControlMessage { number, heard: self.heard, message }
     }
 
-    /// The control message's message, unless it has come before.
+    /// Unwraps a message from the other end, unless it has come before.
     pub fn read<U>(&mut self, ControlMessage { number, heard, message }: ControlMessage<U>) -> Option<U> {
         self.unconfirmed.drain(..self.unconfirmed.partition_point(|&(number, _)| number <= heard));
         let is_new = number == 0 || number > self.heard;
         self.heard = self.heard.max(number);
-        is_new.then_some(message)
+        if is_new { Some(message) } else { None }
     }
 
     pub fn unconfirmed(&self) -> impl Iterator<Item = ControlMessage<T>> {

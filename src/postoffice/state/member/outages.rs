@@ -1,12 +1,15 @@
 //! Data links that are down, and how long each may stay so.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Effect, Member, Phase};
+use super::effect::Effect;
+use super::membership::Membership;
+use crate::base::config::Config;
 use crate::base::disconnection::Disconnection;
 use crate::base::id::NodeId;
-use crate::diag::log::seconds;
-use crate::postoffice::state::{Pacing, has_passed};
+use crate::base::pacing::{Pacing, has_passed};
+use crate::base::text::seconds;
 use crate::wire::control::{Holder, ToScheduler};
 
 /// A peer that vanishes may have died or left. If so, the scheduler's news of it is the better cause.
@@ -20,181 +23,182 @@ pub(super) struct Outage {
     peer: Holder,
     /// The TCP connection that broke. `None` for a link that cannot be made again.
     connection: Option<u64>,
-    pub closed: Disconnection,
+    closed: Disconnection,
     deadline: Option<Duration>,
     /// When to ask the peer, through the scheduler, to dial again.
     asks_at: Option<Duration>,
-    pacing: Pacing,
+    reports: Pacing,
 }
 
-impl Member {
-    fn begin_outage(
-        &mut self,
-        peer: Holder,
-        connection: Option<u64>,
-        symptom: String,
-        now: Duration,
-        limit: Option<Duration>,
-    ) {
-        if matches!(self.phase, Phase::Running | Phase::Orphaned) {
-            let (deadline, pacing) = (limit.map(|limit| now + limit), Pacing::default());
-            let outage = Outage {
-                peer,
-                connection,
-                closed: Disconnection::new(symptom, now),
-                deadline,
-                asks_at: None,
-                pacing,
-            };
-            self.outages.insert(peer.id, outage);
-            self.hasten_outages(now);
-        }
+impl Outage {
+    /// A link that has ended without a goodbye, and cannot be made again.
+    pub fn vanished(peer: Holder, closed: Disconnection) -> Self {
+        let deadline = Some(closed.since + NEWS_GRACE);
+        Self { peer, connection: None, closed, deadline, asks_at: None, reports: Pacing::default() }
     }
 
-    /// A link has ended without a goodbye. `symptom` calls the peer "it".
-    pub fn link_vanished(&mut self, peer: Holder, symptom: String, now: Duration) {
-        self.begin_outage(peer, None, symptom, now, Some(NEWS_GRACE));
-    }
-
-    /// A link's connection has broken after this much silence. If the peer was killed, the scheduler will say so.
-    pub fn link_broke(
-        &mut self,
+    /// A link whose connection has broken after this much silence.
+    pub fn broken(
         peer: Holder,
         connection: u64,
-        symptom: String,
+        closed: Disconnection,
         silence: Duration,
-        now: Duration,
-    ) {
+        config: &Config,
+    ) -> Self {
         // After a pause of this process the silence is long, and a new connection must still get its chance.
-        let rest = self.config.peer_timeout.map(|timeout| timeout.saturating_sub(silence).max(timeout / 4));
-        self.begin_outage(peer, Some(connection), symptom, now, rest);
+        let deadline = config
+            .peer_timeout
+            .map(|timeout| closed.since + timeout.saturating_sub(silence).max(timeout / 4));
+        Self { connection: Some(connection), deadline, ..Self::vanished(peer, closed) }
     }
 
-    /// Follows `link_broke` where it is the peer that dials.
-    pub fn await_redial(&mut self, peer: Holder, now: Duration) {
-        if let Some(outage) = self.outages.get_mut(&peer.id) {
+    /// The sentence begins with the peer, although the fault may lie anywhere between the two.
+    fn describe(&self, own: &Membership, now: Duration) -> String {
+        let setback = self.closed.setback.as_ref().map_or(String::new(), |setback| format!(" ({setback})"));
+        format!(
+            "{} cannot be reached from {}: their link broke {} ago ({}), and has not been made again{setback}",
+            own.describe(self.peer.id),
+            own.describe_self(),
+            seconds(now - self.closed.since),
+            self.closed.symptom
+        )
+    }
+
+    /// Why the link is given up, once its deadline has passed.
+    fn verdict(&self, own: &Membership, advice: &str, now: Duration) -> String {
+        // While there is a scheduler, a peer that has ended without news of it may have done so for this very break.
+        if self.connection.is_none() || self.closed.has_ended() && own.is_orphaned() {
+            return format!("{} was lost: {}", own.describe(self.peer.id), self.closed.verdict());
+        }
+        let is_hastened =
+            own.is_orphaned() && has_passed(own.config.reconnect_timeout, now - self.closed.since);
+        let setting = if is_hastened { "PS_RECONNECT_TIMEOUT" } else { "PS_PEER_TIMEOUT" };
+        format!("{} within {setting}. {advice}", self.describe(own, now))
+    }
+}
+
+/// Once this node's part in the job has ended, what is left here no longer counts.
+#[derive(Default)]
+pub(super) struct Outages {
+    open: BTreeMap<NodeId, Outage>,
+    /// The peers whose links are given up, with the causes, until the scheduler has judged them.
+    accused: BTreeMap<NodeId, String>,
+}
+
+impl Outages {
+    pub fn begin(&mut self, outage: Outage) {
+        self.open.insert(outage.peer.id, outage);
+    }
+
+    /// Plans to ask the peer, through the scheduler, to dial again.
+    pub fn await_redial(&mut self, peer: NodeId, now: Duration) {
+        if let Some(outage) = self.open.get_mut(&peer) {
             outage.asks_at = Some(now + ASK_DELAY);
         }
     }
 
-    /// Without a scheduler no news of a death will come, so a link gets only the time of a control connection.
-    pub(super) fn hasten_outages(&mut self, now: Duration) {
-        if !self.is_orphaned() {
-            return;
+    fn of(&mut self, peer: Holder) -> Option<&mut Outage> {
+        self.open.get_mut(&peer.id).filter(|outage| outage.peer == peer)
+    }
+
+    pub fn note_setback(&mut self, peer: Holder, setback: String) {
+        if let Some(outage) = self.of(peer) {
+            outage.closed.setback = Some(setback);
         }
-        for outage in self.outages.values_mut() {
+    }
+
+    pub fn forget(&mut self, peer: Holder) {
+        self.open.retain(|_, outage| outage.peer != peer);
+    }
+
+    /// The scheduler has said that this peer has left, died or been replaced.
+    pub fn settle(&mut self, peer: NodeId) {
+        self.open.remove(&peer);
+        self.accused.remove(&peer);
+    }
+
+    /// Ends an outage that began on an earlier connection than this one. Returns when it began.
+    pub fn mend(&mut self, peer: Holder, connection: u64) -> Option<Duration> {
+        if self.of(peer)?.connection? >= connection {
+            return None;
+        }
+        self.open.remove(&peer.id).map(|outage| outage.closed.since)
+    }
+
+    /// Gives up the link to a peer. That fails the job, unless the peer has died and can be replaced.
+    pub fn blame(&mut self, own: &mut Membership, peer: Holder, cause: String) {
+        if own.expects_replacements() && peer.id != NodeId::SCHEDULER {
+            self.accused.insert(peer.id, cause.clone());
+            own.send(ToScheduler::Accuse { peer, cause });
+        } else {
+            own.fail(cause);
+        }
+    }
+
+    pub fn take_accused(&mut self) -> BTreeMap<NodeId, String> {
+        std::mem::take(&mut self.accused)
+    }
+
+    /// Without a scheduler no news of a death will come, so a link gets only the time of a control connection.
+    pub fn hasten(&mut self, config: &Config, has_passed_finalize: bool, now: Duration) {
+        for outage in self.open.values_mut() {
             let limit = if outage.closed.has_ended() {
                 Some(Duration::ZERO)
-            } else if self.has_passed_finalize {
+            } else if has_passed_finalize {
                 Some(NEWS_GRACE)
             } else {
-                self.config.reconnect_timeout
+                config.reconnect_timeout
             };
             outage.deadline = outage.deadline.into_iter().chain(limit.map(|limit| now + limit)).min();
         }
     }
 
-    /// A peer whose process has ended may have left in order, which only the scheduler knows.
-    pub(super) fn see_peer(&mut self, id: NodeId, is_running: bool, now: Duration) {
-        let Some(outage) = self.outages.get_mut(&id) else { return };
+    /// The peers about whose processes the kernel is to be asked.
+    pub fn suspects(&self, now: Duration) -> impl Iterator<Item = NodeId> {
+        self.open.iter().filter(move |(_, outage)| outage.closed.needs_check(now)).map(|(&peer, _)| peer)
+    }
+
+    /// Takes the kernel's answer about a peer. Returns the peer if its link is down and its process has ended.
+    pub fn see_process(&mut self, id: NodeId, is_running: bool) -> Option<Holder> {
+        let outage = self.open.get_mut(&id)?;
         outage.closed.is_running = Some(is_running);
-        if !is_running {
-            let peer = outage.peer;
-            self.report_end(peer);
-            self.hasten_outages(now);
-        }
+        if is_running { None } else { Some(outage.peer) }
     }
 
-    /// Tells the scheduler what this host's kernel shows, and its own may not.
-    pub fn report_end(&mut self, peer: Holder) {
-        if matches!(self.phase, Phase::Running) && peer.id != NodeId::SCHEDULER {
-            self.send(ToScheduler::Ended { peer });
-        }
+    /// When an outage next needs a look.
+    pub fn due(&self, last_tick: Duration) -> Option<Duration> {
+        let times =
+            |outage: &Outage| [outage.deadline, outage.asks_at, Some(outage.closed.next_check(last_tick))];
+        self.open.values().flat_map(times).flatten().min()
     }
 
-    pub fn cannot_mend(&mut self, peer: Holder, setback: String) {
-        if let Some(outage) = self.outages.get_mut(&peer.id).filter(|outage| outage.peer == peer) {
-            outage.closed.setback = Some(setback);
-        }
-    }
-
-    /// A link that has ended needs no new connection.
-    pub fn forget_outage(&mut self, peer: Holder) {
-        self.outages.retain(|_, outage| outage.peer != peer);
-    }
-
-    /// The link goes on over this connection.
-    pub fn link_mended(&mut self, peer: Holder, connection: u64, now: Duration) {
-        let is_over = |outage: &&Outage| {
-            outage.peer == peer && outage.connection.is_some_and(|broken| broken < connection)
-        };
-        let since = self.outages.get(&peer.id).filter(is_over).map(|outage| outage.closed.since);
-        if since.is_some() {
-            self.outages.remove(&peer.id);
-        }
-        self.effects.push_back(Effect::Warn(format!(
-            "the link with {} broke, and has been made again after {}; nothing was lost",
-            self.describe(peer.id),
-            seconds(now - since.unwrap_or(now))
-        )));
-    }
-
-    pub(super) fn outage_deadline(&self) -> Option<Duration> {
-        let next_check = |outage: &Outage| Some(outage.closed.next_check(self.pauses.last_tick));
-        self.outages
-            .values()
-            .flat_map(|outage| [outage.deadline, outage.asks_at, next_check(outage)])
-            .flatten()
-            .min()
-    }
-
-    /// It begins with the peer, although the fault may lie anywhere between the two.
-    fn explain_outage(&self, outage: &Outage, now: Duration) -> String {
-        let me = self.place.as_ref().map(|&(me, _)| self.describe(me)).unwrap_or_default();
-        let setback = outage.closed.setback.as_ref().map_or(String::new(), |setback| format!(" ({setback})"));
-        format!(
-            "{} cannot be reached from {me}: their link broke {} ago ({}), and has not been made again{setback}",
-            self.describe(outage.peer.id),
-            seconds(now - outage.closed.since),
-            outage.closed.symptom
-        )
-    }
-
-    pub(super) fn watch_outages(&mut self, now: Duration, pause: Duration) {
-        let is_alone =
-            self.config.peer_timeout.is_some_and(|timeout| self.misses_scheduler(timeout / 2, now));
-        let advice = if is_alone {
+    /// Reports the links that stay down, and gives up those that are overdue.
+    pub fn watch(&mut self, own: &mut Membership, has_passed_finalize: bool, now: Duration, pause: Duration) {
+        let advice = if own.config.peer_timeout.is_some_and(|timeout| own.misses_scheduler(timeout / 2, now))
+        {
             "The scheduler is silent too, so first check this host's own network"
         } else {
             "Check that both run, and the network and firewalls between the two"
         };
-        for (id, mut outage) in std::mem::take(&mut self.outages) {
+        for (id, mut outage) in std::mem::take(&mut self.open) {
+            if own.has_ended() {
+                return;
+            }
             outage.deadline = outage.deadline.map(|deadline| deadline + pause);
-            let is_overdue = outage.deadline.is_some_and(|deadline| now >= deadline);
-            if is_overdue && self.has_passed_finalize && self.is_orphaned() && outage.connection.is_some() {
-                // Every request has been handled. Its goodbye is all that can be missing, and nobody can pass it on.
-                self.effects.push_back(Effect::Left(id));
-            } else if is_overdue {
-                // While there is a scheduler, a peer that has ended without news of it may have done so for this very break.
-                let cause = if outage.connection.is_none() || outage.closed.has_ended() && self.is_orphaned()
-                {
-                    format!("{} was lost: {}", self.describe(id), outage.closed.verdict())
-                } else {
-                    let is_hastened = self.is_orphaned()
-                        && has_passed(self.config.reconnect_timeout, now - outage.closed.since);
-                    let setting = if is_hastened { "PS_RECONNECT_TIMEOUT" } else { "PS_PEER_TIMEOUT" };
-                    format!("{} within {setting}. {advice}", self.explain_outage(&outage, now))
-                };
-                self.blame(outage.peer, cause);
-            } else if matches!(self.phase, Phase::Running | Phase::Orphaned) {
+            if outage.deadline.is_none_or(|deadline| now < deadline) {
                 if outage.asks_at.take_if(|due| now >= *due).is_some() {
-                    self.send(ToScheduler::Introduce { peer: id, broken: outage.connection });
+                    own.send(ToScheduler::Introduce { peer: id, broken: outage.connection });
                 }
-                if outage.pacing.is_due(Some(FIRST_REPORT), now - outage.closed.since) {
-                    let state = self.explain_outage(&outage, now);
-                    self.effects.push_back(Effect::Warn(format!("still waiting: {state}. {advice}")));
+                if outage.reports.is_due(Some(FIRST_REPORT), now - outage.closed.since) {
+                    own.warn(format!("still waiting: {}. {advice}", outage.describe(own, now)));
                 }
-                self.outages.insert(id, outage);
+                self.open.insert(id, outage);
+            } else if has_passed_finalize && own.is_orphaned() && outage.connection.is_some() {
+                // Every request has been handled. Its goodbye is all that can be missing, and nobody can pass it on.
+                own.emit(Effect::Left(id));
+            } else {
+                let cause = outage.verdict(own, advice, now);
+                self.blame(own, outage.peer, cause);
             }
         }
     }

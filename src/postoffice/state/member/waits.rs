@@ -1,117 +1,162 @@
-//! A member's barriers, and the reports of those and of requests that stall.
+//! A member's barriers, and the reports of barriers and requests that stall.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Effect, Member, Phase};
+use super::effect::Effect;
+use super::membership::Membership;
 use crate::base::id::{Group, NodeId};
-use crate::postoffice::state::{Pacing, has_passed};
+use crate::base::pacing::{Pacing, has_passed};
+use crate::base::text::seconds;
 use crate::wire::control::ToScheduler;
 
 /// The heartbeats for which a report waits to learn what the other workers have sent.
 const INQUIRY_HEARTBEATS: u32 = 3;
 
-pub(super) struct Barrier {
+struct Barrier {
     group: Group,
     is_final: bool,
     /// When the wait began, as far as is known. The scheduler may say that it was later.
     since: Duration,
-    pacing: Pacing,
+    reports: Pacing,
 }
 
-/// A report that waits for the scheduler's part of it.
+/// The report of a request that has had no reply for too long.
 pub(super) struct StalledRequest {
-    text: String,
-    advice: &'static str,
-    key: Option<u64>,
-    fails: bool,
-    asked: Duration,
+    pub text: String,
+    pub advice: &'static str,
+    pub key: Option<u64>,
+    /// Whether it fails the job. Otherwise it is a warning.
+    pub fails: bool,
+    pub found: Duration,
 }
 
-impl Member {
-    pub fn enter_barrier(&mut self, ticket: u64, group: Group, is_final: bool, now: Duration) {
-        self.barriers.insert(ticket, Barrier { group, is_final, since: now, pacing: Pacing::default() });
-        if matches!(self.phase, Phase::Running) {
-            self.send(ToScheduler::Barrier { ticket, group, is_final });
-        }
-        self.release_if_orphaned();
+#[derive(Default)]
+pub(super) struct Waits {
+    /// By ticket.
+    barriers: BTreeMap<u64, Barrier>,
+    has_passed_finalize: bool,
+    /// A report that waits for the scheduler's part of it.
+    stalled: Option<StalledRequest>,
+    /// The scheduler's latest sentence about the nodes that have missed their heartbeats.
+    pub silent_nodes: Option<String>,
+}
+
+impl Waits {
+    pub fn has_passed_finalize(&self) -> bool {
+        self.has_passed_finalize
     }
 
-    pub(super) fn release_if_orphaned(&mut self) {
-        if !self.is_orphaned() {
-            return;
-        }
-        for (ticket, Barrier { group, is_final, .. }) in std::mem::take(&mut self.barriers) {
-            let scheduler = self.describe(NodeId::SCHEDULER);
-            let failure = (!is_final)
-                .then(|| format!("the barrier of {group} needs {scheduler}, which has left the job"));
-            self.effects.push_back(Effect::Released { ticket, failure });
-        }
-    }
-
-    pub(super) fn release(&mut self, ticket: u64, failure: Option<String>) {
-        let Some(barrier) = self.barriers.remove(&ticket) else { return };
-        self.has_passed_finalize |= barrier.is_final;
-        self.effects.push_back(Effect::Released { ticket, failure });
-    }
-
-    pub(super) fn report_barrier(&mut self, ticket: u64, waited: Duration, text: String, now: Duration) {
-        let Some(barrier) = self.barriers.get_mut(&ticket) else { return };
-        barrier.since = now.saturating_sub(waited);
-        if has_passed(self.config.stall_timeout, waited) {
-            self.fail(format!("PS_STALL_TIMEOUT has passed: {text}"));
-        } else if barrier.pacing.is_due(self.config.stall_warning, waited) {
-            self.effects.push_back(Effect::Warn(text));
-        }
-    }
-
-    /// Warns of a request, or `fails` the job for it, once it is known which workers have sent the same key.
-    pub fn report_request(
+    pub fn enter_barrier(
         &mut self,
-        text: String,
-        advice: &'static str,
-        key: Option<u64>,
-        fails: bool,
+        own: &mut Membership,
+        ticket: u64,
+        group: Group,
+        is_final: bool,
         now: Duration,
     ) {
-        if self.stalled_request.is_some() {
+        self.barriers.insert(ticket, Barrier { group, is_final, since: now, reports: Pacing::default() });
+        if own.is_running() {
+            own.send(ToScheduler::Barrier { ticket, group, is_final });
+        }
+        self.release_if_orphaned(own);
+    }
+
+    /// Without a scheduler `Finalize` passes at once, and any other barrier fails.
+    pub fn release_if_orphaned(&mut self, own: &mut Membership) {
+        if !own.is_orphaned() {
             return;
         }
-        self.stalled_request = Some(StalledRequest { text, advice, key, fails, asked: now });
-        match key.filter(|_| self.config.num_workers > 1 && matches!(self.phase, Phase::Running)) {
-            Some(key) => self.send(ToScheduler::ExplainKey { key }),
-            None => self.publish_stall("", now),
+        let scheduler = own.describe(NodeId::SCHEDULER);
+        for (ticket, Barrier { group, is_final, .. }) in std::mem::take(&mut self.barriers) {
+            let failure = if is_final {
+                None
+            } else {
+                Some(format!("the barrier of {group} needs {scheduler}, which has left the job"))
+            };
+            own.emit(Effect::Released { ticket, failure });
         }
     }
 
-    pub(super) fn hear_of_key(&mut self, key: u64, explanation: &str, now: Duration) {
-        if self.stalled_request.as_ref().is_some_and(|stalled| stalled.key == Some(key)) {
-            self.publish_stall(&format!(". {explanation}"), now);
+    pub fn release(&mut self, own: &mut Membership, ticket: u64, failure: Option<String>) {
+        let Some(barrier) = self.barriers.remove(&ticket) else { return };
+        self.has_passed_finalize |= barrier.is_final;
+        own.emit(Effect::Released { ticket, failure });
+    }
+
+    /// The scheduler has said for how long a barrier has waited, and for whom.
+    pub fn report_barrier(
+        &mut self,
+        own: &mut Membership,
+        ticket: u64,
+        waited: Duration,
+        text: String,
+        now: Duration,
+    ) {
+        let Some(barrier) = self.barriers.get_mut(&ticket) else { return };
+        barrier.since = now.saturating_sub(waited);
+        if has_passed(own.config.stall_timeout, waited) {
+            own.fail(format!("PS_STALL_TIMEOUT has passed: {text}"));
+        } else if barrier.reports.is_due(own.config.stall_warning, waited) {
+            own.warn(text);
         }
     }
 
-    fn publish_stall(&mut self, sequel: &str, now: Duration) {
-        let Some(StalledRequest { text, advice, fails, .. }) = self.stalled_request.take() else { return };
+    /// Reports a request once it is known which workers have sent the same key. Only one report waits at a time.
+    pub fn report_request(&mut self, own: &mut Membership, request: StalledRequest) {
+        if self.stalled.is_some() && !own.has_ended() {
+            return;
+        }
+        match request.key {
+            Some(key) if own.config.num_workers > 1 && own.is_running() => {
+                self.stalled = Some(request);
+                own.send(ToScheduler::ExplainKey { key });
+            }
+            _ => self.publish(own, &request, "", request.found),
+        }
+    }
+
+    /// The scheduler has said which workers have sent this key.
+    pub fn hear_of_key(&mut self, own: &mut Membership, key: u64, explanation: &str, now: Duration) {
+        if let Some(request) = self.stalled.take_if(|request| request.key == Some(key)) {
+            self.publish(own, &request, &format!(". {explanation}"), now);
+        }
+    }
+
+    fn publish(&self, own: &mut Membership, request: &StalledRequest, sequel: &str, now: Duration) {
         // A silent node holds up all who wait for it, however right their programs are.
-        let text = match self.silence(now) {
-            Some(silence) => format!("{text}. {silence}{sequel}"),
-            None => format!("{text}. {advice}{sequel}"),
-        };
-        if fails { self.fail(text) } else { self.effects.push_back(Effect::Warn(text)) }
+        let silence = self.describe_silence(own, now);
+        let text = format!("{}. {}{sequel}", request.text, silence.as_deref().unwrap_or(request.advice));
+        if request.fails { own.fail(text) } else { own.warn(text) }
     }
 
-    pub(super) fn watch_waits(&mut self, now: Duration) {
-        let patience = self.heartbeat * INQUIRY_HEARTBEATS;
-        if self.stalled_request.as_ref().is_some_and(|stalled| now - stalled.asked >= patience) {
-            self.publish_stall("", now);
+    /// A sentence about the nodes that have missed their heartbeats, the scheduler included.
+    fn describe_silence(&self, own: &Membership, now: Duration) -> Option<String> {
+        if !own.misses_scheduler(own.clock.notable_silence(), now) {
+            return self.silent_nodes.clone().filter(|_| own.is_running());
         }
-        for (&ticket, barrier) in self.barriers.iter().filter(|_| matches!(self.phase, Phase::Running)) {
-            let next_report = self.config.stall_warning.map(|first| barrier.pacing.next(first));
-            if [next_report, self.config.stall_timeout]
-                .into_iter()
-                .any(|limit| has_passed(limit, now - barrier.since))
-            {
-                let question = ToScheduler::Explain { ticket, group: barrier.group };
-                self.effects.push_back(Effect::Send(self.uplink.session.write(question)));
+        let (scheduler, silence) = (own.describe(NodeId::SCHEDULER), seconds(own.scheduler_silence(now)));
+        Some(format!(
+            "Nothing has been heard from {scheduler} for {silence}, so look there and at the network first"
+        ))
+    }
+
+    /// Gives up waiting for the scheduler's part of a report, and asks it about the barriers that take long.
+    pub fn watch(&mut self, own: &mut Membership, now: Duration) {
+        let patience = own.clock.heartbeat * INQUIRY_HEARTBEATS;
+        if let Some(request) = self.stalled.take_if(|request| now - request.found >= patience)
+            && !own.has_ended()
+        {
+            self.publish(own, &request, "", now);
+        }
+        if !own.is_running() {
+            return;
+        }
+        for (&ticket, barrier) in &self.barriers {
+            let waited = now - barrier.since;
+            let next_report = own.config.stall_warning.map(|first| barrier.reports.next(first));
+            if has_passed(next_report, waited) || has_passed(own.config.stall_timeout, waited) {
+                own.send(ToScheduler::Explain { ticket, group: barrier.group });
             }
         }
     }

@@ -3,63 +3,73 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Connection, Scheduler};
-use crate::diag::log::list;
+use super::explanations::describe_member;
+use super::job::Job;
+use super::liveness::Liveness;
+use super::members::Members;
+use crate::base::config::Role;
+use crate::base::id::ConnectionId;
+use crate::base::text::list;
 use crate::wire::control::ToMember;
 
+/// One question to all workers, which those who ask about the same key meanwhile share.
 pub(super) struct Inquiry {
-    askers: Vec<Connection>,
+    key: u64,
+    pub askers: Vec<ConnectionId>,
     since: Duration,
     /// Whether each worker that has answered waits for that key too.
-    answers: BTreeMap<Connection, bool>,
+    answers: BTreeMap<ConnectionId, bool>,
     expected: usize,
 }
 
-impl Scheduler {
-    pub(super) fn inquire(&mut self, asker: Connection, key: u64, now: Duration) {
-        if let Some(inquiry) = self.inquiries.get_mut(&key) {
+impl Inquiry {
+    /// What its askers are told.
+    pub fn result(&self, job: &Job, liveness: &Liveness) -> ToMember {
+        let mut workers: Vec<_> = job.members.of_role(Role::Worker).collect();
+        workers.sort_by_key(|(_, peer)| peer.id);
+        let (arrived, missing): (Vec<_>, Vec<_>) =
+            workers.into_iter().partition(|(who, _)| self.answers.get(who) == Some(&true));
+        let missing = list(missing.into_iter().map(|(who, peer)| {
+            if !self.answers.contains_key(&who) && peer.is_present() && liveness.summary().is_none() {
+                format!("{}, which does not answer", peer.name())
+            } else {
+                describe_member(job, liveness, who)
+            }
+        }));
+        let (key, arrived) = (self.key, list(arrived.into_iter().map(|(_, peer)| peer.id)));
+        let text = format!("At key {key} have arrived: {arrived}; not arrived: {missing}");
+        ToMember::KeyExplanation { key, text }
+    }
+}
+
+/// The inquiries under way, by key.
+#[derive(Default)]
+pub(super) struct Inquiries(BTreeMap<u64, Inquiry>);
+
+impl Inquiries {
+    pub fn ask(&mut self, members: &mut Members, asker: ConnectionId, key: u64, now: Duration) {
+        if let Some(inquiry) = self.0.get_mut(&key) {
             return inquiry.askers.push(asker);
         }
         let workers: Vec<_> =
-            self.present().filter(|(_, peer)| peer.is_worker()).map(|(who, _)| who).collect();
-        let inquiry =
-            Inquiry { askers: vec![asker], since: now, answers: BTreeMap::new(), expected: workers.len() };
-        self.inquiries.insert(key, inquiry);
-        workers.into_iter().for_each(|worker| self.send(worker, ToMember::AskKey { key }));
+            members.present().filter(|(_, peer)| peer.is_worker()).map(|(who, _)| who).collect();
+        let (askers, answers) = (vec![asker], BTreeMap::new());
+        self.0.insert(key, Inquiry { key, askers, since: now, answers, expected: workers.len() });
+        for worker in workers {
+            members.send(worker, ToMember::AskKey { key });
+        }
     }
 
-    pub(super) fn note_key(&mut self, from: Connection, key: u64, is_awaited: bool) {
-        let Some(inquiry) = self.inquiries.get_mut(&key) else { return };
+    /// Takes a worker's answer. Returns the inquiry if that was its last.
+    pub fn note(&mut self, from: ConnectionId, key: u64, is_awaited: bool) -> Option<Inquiry> {
+        let inquiry = self.0.get_mut(&key)?;
         inquiry.answers.insert(from, is_awaited);
-        if inquiry.answers.len() >= inquiry.expected {
-            self.conclude_inquiry(key);
-        }
+        if inquiry.answers.len() >= inquiry.expected { self.0.remove(&key) } else { None }
     }
 
-    pub(super) fn watch_inquiries(&mut self, now: Duration) {
-        while let Some((&key, _)) =
-            self.inquiries.iter().find(|(_, inquiry)| now - inquiry.since >= self.heartbeat)
-        {
-            self.conclude_inquiry(key);
-        }
-    }
-
-    fn conclude_inquiry(&mut self, key: u64) {
-        let Inquiry { askers, answers, .. } = self.inquiries.remove(&key).expect("it is under way");
-        let mut workers: Vec<_> = self.peers.iter().filter(|(_, peer)| peer.is_worker()).collect();
-        workers.sort_by_key(|(_, peer)| peer.id);
-        let (arrived, missing): (Vec<_>, Vec<_>) =
-            workers.into_iter().partition(|(who, _)| answers.get(who) == Some(&true));
-        let missing = missing.into_iter().map(|(&who, peer)| match answers.get(&who) {
-            None if peer.is_present() && self.silence.is_none() => {
-                format!("{}, which does not answer", peer.name())
-            }
-            _ => self.name_with_doings(who, peer),
-        });
-        let arrived = list(arrived.into_iter().map(|(_, peer)| peer.id));
-        let text = format!("At key {key} have arrived: {arrived}; not arrived: {}", list(missing));
-        askers
-            .into_iter()
-            .for_each(|asker| self.send(asker, ToMember::KeyExplanation { key, text: text.clone() }));
+    /// Removes an inquiry that has waited for its answers for `limit`.
+    pub fn take_overdue(&mut self, limit: Duration, now: Duration) -> Option<Inquiry> {
+        let key = self.0.values().find(|inquiry| now - inquiry.since >= limit)?.key;
+        self.0.remove(&key)
     }
 }

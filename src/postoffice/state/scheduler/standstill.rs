@@ -3,11 +3,13 @@
 
 use std::time::Duration;
 
-use super::{Connection, Peer, Scheduler};
+use super::job::Job;
+use super::liveness::Liveness;
+use super::peer::Peer;
 use crate::base::config::Role;
-use crate::base::id::Group;
-use crate::diag::log::{list, seconds};
-use crate::postoffice::state::has_passed;
+use crate::base::id::{ConnectionId, Group};
+use crate::base::pacing::has_passed;
+use crate::base::text::{list, seconds};
 
 /// A standstill fails the job after this many times `PS_PEER_TIMEOUT`.
 const TIMEOUTS: u32 = 10;
@@ -17,7 +19,7 @@ pub(super) enum Finding {
     Failure(String),
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub(super) struct Standstill {
     movement: u64,
     /// Since when the job has looked stuck, leaving aside what its processes use.
@@ -30,9 +32,15 @@ impl Standstill {
         self.since.is_some()
     }
 
-    pub fn watch(&mut self, job: &Scheduler, now: Duration, pause: Duration) -> Option<Finding> {
-        let movement = job.peers.values().fold(0, |sum: u64, peer| sum.wrapping_add(peer.activity.movement));
-        if movement != self.movement || !looks_stuck(job) {
+    pub fn watch(
+        &mut self,
+        job: &Job,
+        liveness: &Liveness,
+        now: Duration,
+        pause: Duration,
+    ) -> Option<Finding> {
+        let movement = job.members.peers().fold(0, |sum: u64, peer| sum.wrapping_add(peer.activity.movement));
+        if movement != self.movement || !looks_stuck(job, liveness) {
             *self = Self { movement, ..Self::default() };
             return None;
         }
@@ -40,7 +48,7 @@ impl Standstill {
         self.since = Some(since);
         let lasted = idle_time(job).min(now - since);
         let is_off =
-            job.config.stall_rule_is_off || job.peers.values().any(|peer| peer.activity.stall_rule_is_off);
+            job.config.stall_rule_is_off || job.members.peers().any(|peer| peer.activity.stall_rule_is_off);
         if !is_off && has_passed(job.config.peer_timeout.map(|timeout| timeout * TIMEOUTS), lasted) {
             let cause = describe(job, lasted);
             return Some(Finding::Failure(format!("{cause}. PS_STALL_TIMEOUT=0 lets such a job wait")));
@@ -53,54 +61,49 @@ impl Standstill {
     }
 }
 
-fn workers(job: &Scheduler) -> impl Iterator<Item = (Connection, &Peer)> {
-    job.peers.iter().filter(|(_, peer)| peer.is_worker()).map(|(&who, peer)| (who, peer))
-}
-
 /// How many of a process's customers are in `Finalize`.
-fn finalizing(job: &Scheduler, who: Connection) -> usize {
-    job.barriers.entries(Group::ALL, who).filter(|entry| entry.is_final).count()
+fn finalizing(job: &Job, who: ConnectionId) -> usize {
+    job.barriers().entries().of(Group::ALL, who).filter(|entry| entry.is_final).count()
 }
 
 /// The workers that have left, or have a customer in `Finalize`.
-fn finishers(job: &Scheduler) -> impl Iterator<Item = (Connection, &Peer)> {
-    workers(job).filter(|&(who, peer)| peer.has_left() || finalizing(job, who) > 0)
+fn finishers(job: &Job) -> impl Iterator<Item = (ConnectionId, &Peer)> {
+    job.members.of_role(Role::Worker).filter(|&(who, peer)| peer.has_left() || finalizing(job, who) > 0)
 }
 
 /// The workers that wait for a reply.
-fn waiters(job: &Scheduler) -> impl Iterator<Item = &Peer> {
-    let waits = |&(who, peer): &(Connection, &Peer)| {
-        peer.is_present() && peer.activity.is_waiting && finalizing(job, who) < peer.applicant.slots as usize
+fn waiters(job: &Job) -> impl Iterator<Item = &Peer> {
+    let waits = |&(who, peer): &(ConnectionId, &Peer)| {
+        peer.is_present() && peer.activity.is_waiting && finalizing(job, who) < peer.slots()
     };
-    workers(job).filter(waits).map(|(_, peer)| peer)
+    job.members.of_role(Role::Worker).filter(waits).map(|(_, peer)| peer)
 }
 
-fn looks_stuck(job: &Scheduler) -> bool {
-    let is_held_up = |(who, peer): (Connection, &Peer)| {
+fn looks_stuck(job: &Job, liveness: &Liveness) -> bool {
+    let is_held_up = |(who, peer): (ConnectionId, &Peer)| {
         peer.has_left()
             || peer.activity.is_waiting
-            || job.barriers.waits_of(who).count() >= peer.applicant.slots as usize
+            || job.barriers().entries().waits_of(who).count() >= peer.slots()
     };
     // A silent or dead node is a better explanation, and has a limit of its own.
-    job.silence.is_none()
+    liveness.summary().is_none()
         && finishers(job).next().is_some()
         && waiters(job).next().is_some()
-        && workers(job).all(is_held_up)
-        && job.present().all(|(_, peer)| !peer.activity.runs_user_code)
-        && !job.peers.values().any(Peer::is_dead)
+        && job.members.of_role(Role::Worker).all(is_held_up)
+        && job.members.present().all(|(_, peer)| !peer.activity.runs_user_code)
+        && !job.members.peers().any(Peer::is_dead)
 }
 
 /// For how long none of those who may owe a reply has used CPU or disk.
-fn idle_time(job: &Scheduler) -> Duration {
+fn idle_time(job: &Job) -> Duration {
     let awaits_command = waiters(job).any(|peer| peer.activity.awaits_command);
-    let may_owe =
-        |peer: &&Peer| peer.applicant.role() == Role::Server || awaits_command && !peer.activity.is_waiting;
-    let debtors = job.present().map(|(_, peer)| peer).filter(may_owe);
+    let may_owe = |peer: &&Peer| peer.role() == Role::Server || awaits_command && !peer.activity.is_waiting;
+    let debtors = job.members.present().map(|(_, peer)| peer).filter(may_owe);
     let idle_ms = debtors.map(|peer| peer.activity.usage.map_or(0, |usage| usage.idle_ms)).min();
     idle_ms.map_or(Duration::MAX, Duration::from_millis)
 }
 
-fn describe(job: &Scheduler, lasted: Duration) -> String {
+fn describe(job: &Job, lasted: Duration) -> String {
     let done = finishers(job).map(|(_, peer)| {
         format!("{} {}", peer.name(), if peer.has_left() { "has left" } else { "is in Finalize" })
     });

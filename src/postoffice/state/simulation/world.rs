@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::milliseconds;
+use crate::backend::Output;
 use crate::base::config::{Config, Role};
-use crate::base::id::Group;
-use crate::postoffice::state::{Connection, Effect, LOCAL, Member, Output, Scheduler};
+use crate::base::id::{ConnectionId, Group, LOCAL};
+use crate::postoffice::state::{Effect, Member, Scheduler};
 use crate::wire::control;
 use crate::wire::control::{Activity, Answer, ControlMessage, Holder, Join, ToScheduler};
 
@@ -56,7 +57,7 @@ pub struct Process {
     member: Member,
     scheduler: Option<Scheduler>,
     /// Its wire to the scheduler, or on the scheduler those of the members.
-    wires: BTreeMap<Connection, usize>,
+    wires: BTreeMap<ConnectionId, usize>,
     is_dialling: bool,
     awake_at: Duration,
     reachable_at: Duration,
@@ -321,7 +322,7 @@ impl World {
         self.schedule(at, to, Event::Arrival(wire, packet));
     }
 
-    fn hang_up(&mut self, pid: usize, name: Connection) {
+    fn hang_up(&mut self, pid: usize, name: ConnectionId) {
         self.processes[pid]
             .wires
             .remove(&name)
@@ -378,7 +379,7 @@ impl World {
 
     fn hear(&mut self, pid: usize, wire: usize, packet: Packet) {
         let (Process { member, scheduler, wires, .. }, now) = (&mut self.processes[pid], self.now);
-        let (new, key) = (wire as Connection + 1, self.wires[wire].member as u64);
+        let (new, key) = (wire as ConnectionId + 1, self.wires[wire].member as u64);
         let name = wires.iter().find(|&(_, &own)| own == wire).map(|(&name, _)| name);
         wires.extend(matches!(packet, Packet::Join(_) | Packet::Rejoin(_)).then_some((new, wire)));
         match (scheduler, name, packet) {

@@ -2,8 +2,8 @@
 
 use super::*;
 
-const SERVER: Connection = 1;
-const WORKER: Connection = 2;
+const SERVER: ConnectionId = 1;
+const WORKER: ConnectionId = 2;
 
 fn worker() -> Holder {
     Holder { id: NodeId::new(Role::Worker, 0), incarnation: 1 }

@@ -2,7 +2,7 @@
 
 use super::*;
 
-const SERVER: Connection = 1;
+const SERVER: ConnectionId = 1;
 const ASLEEP: Usage = Usage { idle_ms: 1, asleep_ms: 1, is_wakeable: false };
 const WAKEABLE: Usage = Usage { is_wakeable: true, ..ASLEEP };
 const WAITING: fn(&mut Simulated) = |node| {

@@ -3,20 +3,20 @@
 use super::*;
 
 const RECOVERS: [(&str, &str); 1] = [("PS_RECOVERY_TIMEOUT", "30")];
-const SERVER: Connection = 1;
+const SERVER: ConnectionId = 1;
 
 impl Job {
-    fn replace(&mut self, node: Connection, role: Role) -> Connection {
+    fn replace(&mut self, node: ConnectionId, role: Role) -> ConnectionId {
         self.node(node).member.die("killed".into());
         self.settle();
         self.join(role, 1, None)
     }
 
-    fn enter_all(&mut self, nodes: &[Connection], ticket: u64) {
+    fn enter_all(&mut self, nodes: &[ConnectionId], ticket: u64) {
         nodes.iter().for_each(|&node| self.enter(node, ticket, Group::ALL, false));
     }
 
-    fn releases<const N: usize>(&self, nodes: [Connection; N]) -> [usize; N] {
+    fn releases<const N: usize>(&self, nodes: [ConnectionId; N]) -> [usize; N] {
         nodes.map(|node| self.released(node).len())
     }
 }

@@ -7,9 +7,10 @@ mod late_comers;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::*;
-use crate::base::config::Role;
-use crate::base::id::{Group, NodeId};
+use super::{Effect, Member, Scheduler};
+use crate::backend::Output;
+use crate::base::config::{Config, Role};
+use crate::base::id::{ConnectionId, Group, LOCAL, NodeId};
 use crate::wire::control::{Activity, Holder, Join, Process, ToScheduler, Usage};
 
 struct Simulated {
@@ -27,7 +28,7 @@ struct Simulated {
 struct Job {
     settings: Vec<(&'static str, String)>,
     scheduler: Scheduler,
-    nodes: BTreeMap<Connection, Simulated>,
+    nodes: BTreeMap<ConnectionId, Simulated>,
     now: Duration,
 }
 
@@ -41,7 +42,7 @@ fn config(role: Role, settings: &[(&'static str, String)]) -> Config {
 }
 
 /// Pids are connection numbers, and host `n` has the address 10.0.0.n.
-fn process(host: u8, pid: Connection) -> Process {
+fn process(host: u8, pid: ConnectionId) -> Process {
     let address = Some([10, 0, 0, host].into());
     Process { host: format!("h{host}"), pid: pid as u32, address, ..Process::default() }
 }
@@ -68,9 +69,9 @@ impl Job {
         job
     }
 
-    fn add(&mut self, role: Role) -> Connection {
+    fn add(&mut self, role: Role) -> ConnectionId {
         let member = Member::new(config(role, &self.settings), self.now);
-        let node = self.nodes.len() as Connection;
+        let node = self.nodes.len() as ConnectionId;
         self.nodes.insert(
             node,
             Simulated {
@@ -85,7 +86,7 @@ impl Job {
         node
     }
 
-    fn join(&mut self, role: Role, host: u8, rank: Option<u32>) -> Connection {
+    fn join(&mut self, role: Role, host: u8, rank: Option<u32>) -> ConnectionId {
         let (node, own) = (self.add(role), config(role, &self.settings));
         let (workers, servers) = (own.num_workers, own.num_servers);
         let join =
@@ -97,7 +98,7 @@ impl Job {
         node
     }
 
-    fn node(&mut self, node: Connection) -> &mut Simulated {
+    fn node(&mut self, node: ConnectionId) -> &mut Simulated {
         self.nodes.get_mut(&node).unwrap()
     }
 
@@ -147,43 +148,43 @@ impl Job {
         }
     }
 
-    fn enter(&mut self, node: Connection, ticket: u64, group: Group, is_final: bool) {
+    fn enter(&mut self, node: ConnectionId, ticket: u64, group: Group, is_final: bool) {
         let now = self.now;
         self.node(node).member.enter_barrier(ticket, group, is_final, now);
         self.settle();
     }
 
-    fn leave(&mut self, node: Connection) {
+    fn leave(&mut self, node: ConnectionId) {
         assert!(self.node(node).member.leave());
         self.settle();
     }
 
-    fn seen<T>(&self, node: Connection, pick: impl Fn(&Effect) -> Option<T>) -> Vec<T> {
+    fn seen<T>(&self, node: ConnectionId, pick: impl Fn(&Effect) -> Option<T>) -> Vec<T> {
         self.nodes[&node].seen.iter().filter_map(pick).collect()
     }
 
-    fn id(&self, node: Connection) -> Option<NodeId> {
+    fn id(&self, node: ConnectionId) -> Option<NodeId> {
         self.seen(node, |effect| if let Effect::Started { me, .. } = effect { Some(*me) } else { None }).pop()
     }
 
-    fn warnings(&self, node: Connection) -> Vec<String> {
+    fn warnings(&self, node: ConnectionId) -> Vec<String> {
         self.seen(node, |effect| if let Effect::Warn(text) = effect { Some(text.clone()) } else { None })
     }
 
-    fn failures(&self, node: Connection) -> Vec<String> {
+    fn failures(&self, node: ConnectionId) -> Vec<String> {
         self.seen(node, |effect| {
             if let Effect::Fail(cause) | Effect::Quit(cause) = effect { Some(cause.clone()) } else { None }
         })
     }
 
-    fn released(&self, node: Connection) -> Vec<Option<String>> {
+    fn released(&self, node: ConnectionId) -> Vec<Option<String>> {
         self.seen(node, |effect| {
             if let Effect::Released { failure, .. } = effect { Some(failure.clone()) } else { None }
         })
     }
 
     #[track_caller]
-    fn assert_failed(&self, nodes: impl IntoIterator<Item = Connection>, cause: &str) {
+    fn assert_failed(&self, nodes: impl IntoIterator<Item = ConnectionId>, cause: &str) {
         for node in nodes {
             let failures = self.failures(node);
             assert!(failures.len() == 1 && failures[0].contains(cause), "node {node}: {failures:?}");

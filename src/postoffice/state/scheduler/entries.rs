@@ -3,24 +3,31 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use super::Connection;
-use crate::base::id::Group;
+use crate::base::id::{ConnectionId, Group};
 
+/// One arrival at a barrier.
 #[derive(Clone, Copy)]
 pub(super) struct Entry {
     /// `None` for the entry of a dead process. It has arrived, and its replacement need not come again.
     pub ticket: Option<u64>,
-    /// The barrier of `Finalize`, at which a node that has left counts as present.
+    /// Whether it is the barrier of `Finalize`, at which a node that has left counts as present.
     pub is_final: bool,
     pub since: Duration,
 }
 
+impl Entry {
+    /// Its barrier, as messages name it.
+    pub fn name(&self, group: Group) -> String {
+        if self.is_final { "Finalize".into() } else { format!("the barrier of {group}") }
+    }
+}
+
 /// A process with several customers or threads can be in a barrier several times over.
 #[derive(Default)]
-pub(super) struct Barriers(BTreeMap<Group, BTreeMap<Connection, VecDeque<Entry>>>);
+pub(super) struct Entries(BTreeMap<Group, BTreeMap<ConnectionId, VecDeque<Entry>>>);
 
-impl Barriers {
-    pub fn enter(&mut self, group: Group, who: Connection, entry: Entry) {
+impl Entries {
+    pub fn enter(&mut self, group: Group, who: ConnectionId, entry: Entry) {
         let entries = self.0.entry(group).or_default().entry(who).or_default();
         match entries.iter_mut().find(|earlier| earlier.ticket.is_none()) {
             Some(inherited) => *inherited = entry,
@@ -33,16 +40,18 @@ impl Barriers {
     }
 
     /// Gives a dead process's entries to its replacement, which has yet to get to `Finalize`.
-    pub fn bequeath(&mut self, dead: Connection, heir: Connection) {
+    pub fn transfer(&mut self, dead: ConnectionId, replacement: ConnectionId) {
         for waiting in self.0.values_mut() {
             let entries = waiting.remove(&dead).into_iter().flatten().filter(|entry| !entry.is_final);
             let inherited: VecDeque<_> = entries.map(|entry| Entry { ticket: None, ..entry }).collect();
-            waiting.extend((!inherited.is_empty()).then_some((heir, inherited)));
+            if !inherited.is_empty() {
+                waiting.insert(replacement, inherited);
+            }
         }
     }
 
     /// Counts a process as having arrived for all its slots.
-    pub fn excuse(&mut self, group: Group, who: Connection, slots: usize, entry: Entry) {
+    pub fn fill(&mut self, group: Group, who: ConnectionId, slots: usize, entry: Entry) {
         let entries = self.0.entry(group).or_default().entry(who).or_default();
         entries.resize(slots.max(entries.len()), entry);
     }
@@ -56,40 +65,41 @@ impl Barriers {
         self.0.get(&group).map_or(0, BTreeMap::len)
     }
 
-    pub fn entries(&self, group: Group, who: Connection) -> impl Iterator<Item = &Entry> {
+    pub fn of(&self, group: Group, who: ConnectionId) -> impl Iterator<Item = &Entry> {
         self.0.get(&group).and_then(|waiting| waiting.get(&who)).into_iter().flatten()
     }
 
-    pub fn all_entries(&self, group: Group) -> impl Iterator<Item = &Entry> {
+    pub fn of_group(&self, group: Group) -> impl Iterator<Item = &Entry> {
         self.0.get(&group).into_iter().flat_map(BTreeMap::values).flatten()
     }
 
     /// The barriers in which a thread of the process waits.
-    pub fn waits_of(&self, who: Connection) -> impl Iterator<Item = (Group, &Entry)> {
+    pub fn waits_of(&self, who: ConnectionId) -> impl Iterator<Item = (Group, &Entry)> {
         let entries =
-            self.0.keys().flat_map(move |&group| self.entries(group, who).map(move |entry| (group, entry)));
+            self.0.keys().flat_map(move |&group| self.of(group, who).map(move |entry| (group, entry)));
         entries.filter(|(_, entry)| entry.ticket.is_some())
     }
 
-    /// A barrier that the process is in.
-    pub fn whereabouts(&self, who: Connection) -> Option<(Group, &Entry)> {
+    /// The process's first entry in any barrier.
+    pub fn first_of(&self, who: ConnectionId) -> Option<(Group, &Entry)> {
         self.0.iter().find_map(|(&group, waiting)| Some((group, waiting.get(&who)?.front()?)))
     }
 
-    /// Removes the entries that `takes` picks, given the process and the entry's place in its line.
+    /// Removes the entries that `takes` picks, given the process and the entry's position among that process's.
     pub fn take(
         &mut self,
         group: Group,
-        takes: impl Fn(Connection, usize, &Entry) -> bool,
-    ) -> Vec<(Connection, Entry)> {
+        takes: impl Fn(ConnectionId, usize, &Entry) -> bool,
+    ) -> Vec<(ConnectionId, Entry)> {
         let mut taken = Vec::new();
         self.0.entry(group).or_default().retain(|&who, entries| {
-            let mut places = 0..;
-            entries.retain(|entry| {
-                let goes = takes(who, places.next().expect("the range is endless"), entry);
-                taken.extend(goes.then_some((who, *entry)));
-                !goes
-            });
+            for (position, entry) in std::mem::take(entries).into_iter().enumerate() {
+                if takes(who, position, &entry) {
+                    taken.push((who, entry));
+                } else {
+                    entries.push_back(entry);
+                }
+            }
             !entries.is_empty()
         });
         taken

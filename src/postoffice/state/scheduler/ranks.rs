@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, HashSet};
 use std::net::IpAddr;
 
 use crate::base::config::{Config, Role};
-use crate::diag::log::list;
+use crate::base::text::list;
 use crate::wire::control::Join;
 
-/// A process that has joined.
+/// A process that has asked to join.
 pub(super) struct Applicant {
     pub join: Join,
     /// Where the scheduler sees it come from.
@@ -25,6 +25,7 @@ impl Applicant {
         self.join.process.address.into_iter().chain(self.origin)
     }
 
+    /// Where this list of host names and addresses has its host.
     pub fn position_among(&self, hosts: &[String]) -> Option<usize> {
         let mut names: Vec<_> = self.addresses().map(|address| address.to_string()).collect();
         names.push(self.join.process.host.to_lowercase());
@@ -57,7 +58,7 @@ pub(super) fn assign(config: &Config, role: Role, applicants: &[&Applicant]) -> 
     let mut unplaced = unplaced.into_iter();
     ranks
         .into_iter()
-        .map(|taken| taken.or_else(|| unplaced.next()).expect("there are as many seats as ranks"))
+        .map(|taken| taken.or_else(|| unplaced.next()).expect("there are as many slots as ranks"))
         .collect()
 }
 

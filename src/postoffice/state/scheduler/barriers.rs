@@ -1,0 +1,122 @@
+//! When a barrier is complete, and whom it releases.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::entries::{Entries, Entry};
+use super::members::Members;
+use crate::base::id::{ConnectionId, Group};
+
+#[derive(Default)]
+pub(super) struct Barriers {
+    entries: Entries,
+    /// The replacements that have come before the others were past the barrier of `Start`, which they skip.
+    excused: BTreeSet<ConnectionId>,
+    has_passed_one: bool,
+    /// Whether one of the first workers has sent a message. It is then past its start, with or without a barrier.
+    has_begun_work: bool,
+}
+
+impl Barriers {
+    pub fn entries(&self) -> &Entries {
+        &self.entries
+    }
+
+    pub fn enter(&mut self, group: Group, who: ConnectionId, entry: Entry) {
+        self.entries.enter(group, who, entry);
+    }
+
+    /// Removes the entries of a member that has left.
+    pub fn withdraw(&mut self, group: Group, leaver: ConnectionId) {
+        self.entries.take(group, |who, _, _| who == leaver);
+    }
+
+    /// One of the first workers has sent a message.
+    pub fn note_work(&mut self) {
+        self.has_begun_work = true;
+        self.excused.clear();
+    }
+
+    /// Gives a replacement the entries of the process that it replaces. A replacement skips the barrier of `Start`, so
+    /// those who wait there must not wait for it. Returns whether that may have completed the barrier of all nodes.
+    pub fn replace(&mut self, gone: ConnectionId, new: ConnectionId, slots: usize, now: Duration) -> bool {
+        self.excused.remove(&gone);
+        self.entries.transfer(gone, new);
+        if self.has_passed_one {
+            return false;
+        }
+        if !self.has_begun_work {
+            self.excused.insert(new);
+        } else if self.entries.of_group(Group::ALL).any(|entry| !entry.is_final) {
+            // The program may have no barrier at its start. If the replacement comes to this one, it takes part.
+            self.entries.fill(Group::ALL, new, slots, Entry { ticket: None, is_final: false, since: now });
+        }
+        true
+    }
+
+    /// Whether others are in the barrier of `Start`, which this member skips. Its own entries are for later barriers.
+    pub fn is_excused(&self, members: &Members, group: Group, who: ConnectionId) -> bool {
+        group == Group::ALL
+            && self.excused.contains(&who)
+            && members
+                .iter()
+                .any(|(other, peer)| !peer.is_replacement && self.is_before_finalize(group, other))
+    }
+
+    fn is_before_finalize(&self, group: Group, who: ConnectionId) -> bool {
+        self.entries.of(group, who).any(|entry| !entry.is_final)
+    }
+
+    /// Whether a barrier no longer waits for this member.
+    pub fn has_arrived(&self, members: &Members, group: Group, who: ConnectionId) -> bool {
+        self.entries.of(group, who).count() >= members[who].slots() || self.is_excused(members, group, who)
+    }
+
+    fn is_complete(&self, members: &Members, group: Group) -> bool {
+        // The count comes first, so that only the last entries cost a look at every member.
+        self.entries.attendance(group) + self.excused.len() >= members.census().staying(group).max(1)
+            && members.of_group(group).all(|(who, _)| self.has_arrived(members, group, who))
+    }
+
+    /// Removes the entries that a leaver has made hopeless. Those of `Finalize` stay, since it counts as present there.
+    pub fn take_broken(&mut self, group: Group) -> Vec<(ConnectionId, Entry)> {
+        self.entries.take(group, |_, _, entry| !entry.is_final)
+    }
+
+    /// Removes the entries that one round of the barrier releases: none, unless it is complete.
+    pub fn take_released(&mut self, members: &Members, group: Group) -> Vec<(ConnectionId, Entry)> {
+        if !self.is_complete(members, group) {
+            return Vec::new();
+        }
+        let is_earlier = self.entries.of_group(group).any(|entry| !entry.is_final);
+        // A late customer has barriers that servers know nothing of, and must not end their `Finalize` by one.
+        let is_for_late_customer =
+            members.iter().any(|(who, peer)| peer.has_late_customer && self.is_before_finalize(group, who));
+        let excused: Vec<_> =
+            self.excused.iter().copied().filter(|&who| self.is_excused(members, group, who)).collect();
+        let released = self.entries.take(group, |who, position, entry| {
+            let peer = &members[who];
+            // A replacement skips barriers, so its `Finalize` is no partner of an earlier one. It counts there, and stays.
+            let stays = entry.is_final && (is_for_late_customer || is_earlier && peer.is_replacement);
+            // An inherited entry is for this round, even if the process has given up that slot since.
+            entry.ticket.is_none() || position < peer.slots() && !stays && !excused.contains(&who)
+        });
+        if released.iter().any(|&(who, _)| !members[who].is_replacement) {
+            self.has_passed_one = true;
+            self.excused.clear();
+        }
+        released
+    }
+
+    /// Since when a node that entered `Finalize` at `entered` has been waiting. Servers and the scheduler spend the whole
+    /// job there, which is a wait only once a worker is done.
+    pub fn final_wait_since(&self, members: &Members, group: Group, entered: Duration) -> Option<Duration> {
+        let mut workers = members.of_group(group).filter(|(_, peer)| peer.is_worker()).peekable();
+        if workers.peek().is_none() {
+            return Some(entered);
+        }
+        let first =
+            workers.flat_map(|(who, _)| self.entries.of(group, who)).map(|entry| entry.since).min()?;
+        Some(first.max(entered))
+    }
+}
