@@ -49,7 +49,7 @@ pub fn control(bytes: &[u8]) {
     assert_eq!(packet::missing(&whole, bytes.len()), Ok(0));
     check::<Answer>(&whole);
     check::<ControlMessage<ToScheduler>>(&whole);
-    check::<codec::Annex>(&whole);
+    check::<codec::Extension>(&whole);
     let credential = match check(&whole) {
         Some(Greeting::Knock(nonce)) => Some(Credential::Knock(nonce)),
         Some(Greeting::Proof(proof)) => Some(Credential::Proof(proof)),
@@ -61,12 +61,12 @@ pub fn control(bytes: &[u8]) {
 /// Whatever one of ps-lite's encodings accepts, it can say again.
 pub fn zmq(bytes: &[u8]) {
     for wire in ZmqWire::ALL {
-        let Ok((header, body)) = wire.decode(bytes) else { continue };
-        let encoded = wire.encode(&header, body);
-        let (again, same_body) = wire.decode(&encoded).unwrap();
-        assert_eq!((&again.types, &again.annex, same_body), (&header.types, &header.annex, body));
+        let Ok((header, body)) = codec::decode(wire, bytes) else { continue };
+        let encoded = codec::encode(wire, &header, &body);
+        let (again, same_body) = codec::decode(wire, &encoded).unwrap();
+        assert_eq!((&again.types, &again.extension, &same_body), (&header.types, &header.extension, &body));
         // The first encoding may cut a host or fill in a default. The second changes nothing.
-        assert_eq!(wire.encode(&again, body), encoded);
+        assert_eq!(codec::encode(wire, &again, &body), encoded);
     }
 }
 
@@ -93,8 +93,5 @@ pub fn settings(bytes: &[u8]) {
             }
             Err(error) => error.to_string(),
         };
-    assert!(
-        !said.contains(|control_message: char| control_message.is_control() && control_message != '\n'),
-        "{said:?}"
-    );
+    assert!(!said.contains(|character: char| character.is_control() && character != '\n'), "{said:?}");
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
-use super::codec::{Annex, Control, Header};
+use super::codec::{Control, Extension, Header};
 use super::socket::{Context, Frame, Kind, Socket};
 use crate::backend::listen::Listener;
 use crate::base::config::{Config, Role, ZmqWire};
@@ -85,18 +85,19 @@ impl Switchboard {
         Ok(line)
     }
 
-    pub fn control(&self, control: Control, annex: Option<Annex>) -> Header {
+    pub fn control(&self, control: Control, extension: Option<Extension>) -> Header {
         // Under `PS_RESEND`, a stock node takes a number that comes twice for a repetition.
         let timestamp = (self.control_messages.fetch_add(1, Relaxed) % i32::MAX as u32) as i32;
-        let (is_barrier, head) = (matches!(control, Control::Barrier { .. }), self.wire.empty());
+        let (is_barrier, head) =
+            (matches!(control, Control::Barrier { .. }), crate::zmq::codec::empty(self.wire));
         // A stock scheduler takes a barrier message that is no request for its own release.
         let (app, request) = if is_barrier { (0, self.role != Role::Scheduler) } else { (head, false) };
-        Header { head, app, timestamp, request, control: Some(control), annex, ..Header::default() }
+        Header { head, app, timestamp, request, control: Some(control), extension, ..Header::default() }
     }
 
     /// A message that is nothing to a stock node.
-    pub fn aside(&self, annex: Annex) -> Header {
-        self.control(Control::Heartbeat(Vec::new()), Some(annex))
+    pub fn aside(&self, extension: Extension) -> Header {
+        self.control(Control::Heartbeat(Vec::new()), Some(extension))
     }
 
     /// Waits for the lines that linger, if all sockets have been dropped.
@@ -133,7 +134,8 @@ impl Line {
 
     pub fn send_in(&mut self, wire: ZmqWire, header: &Header) {
         // The line is then down, which its owner learns and reports.
-        let _ = Frame::copy_of(&wire.encode(header, &[])).and_then(|frame| self.dealer.send(&mut [frame]));
+        let _ = Frame::copy_of(&crate::zmq::codec::encode(wire, header, &[]))
+            .and_then(|frame| self.dealer.send(&mut [frame]));
     }
 }
 

@@ -1,7 +1,7 @@
 //! ps-lite's own protocol over ZeroMQ, for jobs that have stock nodes.
 //!
 //! The post office's state machines stay as they are. Between two nodes of this library, their control messages travel in
-//! annexes. An [`envoy`] speaks for each stock member, and a [`proxy`] for a stock scheduler.
+//! extensions. An [`envoy`] speaks for each stock member, and a [`proxy`] for a stock scheduler.
 
 mod codec;
 mod envoy;

@@ -40,7 +40,7 @@ pub(super) fn header_of(meta: &Meta, sizes: [usize; SECTIONS]) -> (Header, Note)
         value_count: saturated(if push { sizes[VALS] as u64 } else { room } / value_bytes(&meta.types)),
         bound_for,
         control: None,
-        annex: None,
+        extension: None,
     };
     (header, if meta.error { Note::Rejection } else { Note::Data { pull, priority, bound_for, room } })
 }

@@ -1,7 +1,13 @@
-//! The encodings of BytePS: a C struct as a 64-bit little-endian host lays it out, then the body, the arrays' types and
-//! the nodes. The annex comes last, where ps-lite does not look.
+//! The encodings of BytePS: a C struct as a 64-bit host lays it out, then the body, the arrays' types and the nodes. The
+//! extension comes last, where ps-lite does not look.
+//!
+//! The structs are described in parts, since `byteps-master` has added fields in their middles. A field whose name starts
+//! with an underscore is padding, or is used only over RDMA and UCX.
 
-use super::{Control, ControlFields, Entry, Header, role_number};
+use bytemuck::{Pod, Zeroable, bytes_of, pod_read_unaligned};
+
+use super::extension::Extension;
+use super::header::{Control, ControlFields, Entry, Header, checked_types, empty, role_number};
 use crate::base::config::ZmqWire;
 use crate::wire::{Malformed, packet};
 
@@ -9,214 +15,235 @@ pub(super) const HOST_BYTES: usize = 64;
 /// ps-lite's `DeviceType`.
 const CPU: i32 = 1;
 
-// The offsets that both versions share.
-const HEAD: usize = 0;
-const BODY_BYTES: usize = 4;
-const CONTROL_COMMAND: usize = 8;
-const NODE_COUNT: usize = 12;
-const GROUP: usize = 16;
-const SIGNATURE: usize = 24;
-const REQUEST: usize = 32;
-const APP: usize = 36;
-const TIMESTAMP: usize = 40;
-const TYPE_COUNT: usize = 44;
-const NODE_ROLE: usize = 0;
-const NODE_ID: usize = 4;
-const NODE_HOST: usize = 8;
-
-// Those of the fields that only `byteps-master` has.
-const SOURCE_TYPE: usize = 48;
-const TARGET_TYPE: usize = 56;
-const TARGET_ID: usize = 60;
-const NODE_PORT_COUNT: usize = 72;
-const NODE_FIRST_PORT: usize = 76;
-const NODE_FIRST_DEVICE_TYPE: usize = 208;
-
-/// The offsets that differ, and the sizes.
-pub(super) struct Layout {
-    wire: ZmqWire,
-    customer: usize,
-    push: usize,
-    command: usize,
-    data_bytes: usize,
-    value_count: usize,
-    bytes: usize,
-    node_port: usize,
-    node_is_recovery: usize,
-    node_customer: usize,
-    node_rank: usize,
-    node_bytes: usize,
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct HeaderFront {
+    head: i32,
+    body_bytes: i32,
+    control_command: i32,
+    entry_count: i32,
+    group: i32,
+    _padding: i32,
+    signature: u64,
+    request: u8,
+    _request_padding: [u8; 3],
+    app: i32,
+    timestamp: i32,
+    type_count: i32,
 }
 
-const BYTEPS: Layout = Layout {
-    wire: ZmqWire::Byteps,
-    customer: 48,
-    push: 52,
-    command: 53,
-    data_bytes: 56,
-    value_count: 80,
-    bytes: 88,
-    node_port: 72,
-    node_is_recovery: 76,
-    node_customer: 80,
-    node_rank: 160,
-    node_bytes: 168,
+/// In `byteps-master`, it follows [`HeaderFront`].
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Devices {
+    source_type: i32,
+    source_id: i32,
+    target_type: i32,
+    target_id: i32,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct HeaderBack {
+    customer: i32,
+    push: u8,
+    command: u8,
+    _padding: [u8; 2],
+    data_bytes: i32,
+    _key_and_address: [u8; 20],
+    value_count: i32,
+    _option: i32,
+}
+
+/// In `byteps-master`, it follows [`HeaderBack`]. Nothing in it is used over ZeroMQ.
+type Sequence = [u8; 8];
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct EntryFront {
+    role: i32,
+    id: i32,
+    host: [u8; HOST_BYTES],
+}
+
+/// In `byteps`, it follows [`EntryFront`].
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct EntryBack {
+    port: i32,
+    is_recovery: u8,
+    _padding: [u8; 3],
+    customer: i32,
+    _endpoint: [u8; 76],
+    /// Always -1: only `byteps-master` lets a node ask for a rank.
+    rank: i32,
+    _end_padding: i32,
+}
+
+/// In `byteps-master`, it follows [`EntryFront`].
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct MasterEntryBack {
+    port_count: i32,
+    ports: [i32; 32],
+    port: i32,
+    device_types: [i32; 32],
+    _device_ids: [i32; 32],
+    is_recovery: u8,
+    _padding: [u8; 3],
+    customer: i32,
+    _endpoint: [u8; 72],
+    /// -1 for none.
+    rank: i32,
+    _end_padding: i32,
+}
+
+// The sizes of the C structs.
+const _: () = {
+    let header = size_of::<HeaderFront>() + size_of::<HeaderBack>();
+    assert!(header == 88 && header + size_of::<Devices>() + size_of::<Sequence>() == 112);
+    assert!(size_of::<EntryFront>() + size_of::<EntryBack>() == 168);
+    assert!(size_of::<EntryFront>() + size_of::<MasterEntryBack>() == 552);
 };
 
-const MASTER: Layout = Layout {
-    wire: ZmqWire::BytepsMaster,
-    customer: 64,
-    push: 68,
-    command: 69,
-    data_bytes: 72,
-    value_count: 96,
-    bytes: 112,
-    node_port: 204,
-    node_is_recovery: 464,
-    node_customer: 468,
-    node_rank: 544,
-    node_bytes: 552,
-};
-
-fn append_zeros(out: &mut Vec<u8>, len: usize) -> &mut [u8] {
-    let start = out.len();
-    out.resize(start + len, 0);
-    &mut out[start..]
+pub(super) fn encode(wire: ZmqWire, header: &Header, body: &[u8]) -> Vec<u8> {
+    let control = header.control.as_ref().map(Control::fields).unwrap_or_default();
+    let front = HeaderFront {
+        head: header.head,
+        body_bytes: body.len() as i32,
+        control_command: control.command,
+        entry_count: control.entries.len() as i32,
+        group: control.group,
+        signature: control.signature,
+        request: header.request.into(),
+        app: header.app,
+        timestamp: header.timestamp,
+        type_count: header.types.len() as i32,
+        ..Zeroable::zeroed()
+    };
+    let back = HeaderBack {
+        customer: header.customer,
+        push: header.push.into(),
+        command: header.command.into(),
+        data_bytes: header.data_bytes,
+        value_count: header.value_count,
+        ..Zeroable::zeroed()
+    };
+    let mut out = Vec::with_capacity(192 + body.len());
+    out.extend(bytes_of(&front));
+    if wire == ZmqWire::BytepsMaster {
+        let (target_type, target_id) = (CPU.max(header.bound_for.0.into()), header.bound_for.1.into());
+        out.extend(bytes_of(&Devices { source_type: CPU, source_id: 0, target_type, target_id }));
+        out.extend(bytes_of(&back));
+        out.extend(Sequence::zeroed());
+    } else {
+        out.extend(bytes_of(&back));
+    }
+    out.extend(body);
+    out.extend(header.types.iter().flat_map(|&kind| i32::from(kind).to_ne_bytes()));
+    for entry in control.entries {
+        encode_entry(wire, entry, &mut out);
+    }
+    if let Some(extension) = &header.extension {
+        packet::encode(extension, &mut out);
+    }
+    out
 }
 
-fn put_ints<const N: usize>(record: &mut [u8], fields: [(usize, i32); N]) {
-    for (offset, value) in fields {
-        record[offset..offset + 4].copy_from_slice(&value.to_le_bytes());
+fn encode_entry(wire: ZmqWire, entry: &Entry, out: &mut Vec<u8>) {
+    let mut host = [0; HOST_BYTES];
+    let len = entry.host.len().min(HOST_BYTES - 1);
+    host[..len].copy_from_slice(&entry.host.as_bytes()[..len]);
+    out.extend(bytes_of(&EntryFront {
+        role: role_number(entry.role),
+        id: entry.id.unwrap_or(empty(wire)),
+        host,
+    }));
+
+    let (port, is_recovery, customer) = (entry.port.into(), entry.is_recovery.into(), entry.customer);
+    if wire == ZmqWire::BytepsMaster {
+        let rank = entry.rank.map_or(-1, |rank| rank as i32);
+        let mut back =
+            MasterEntryBack { port_count: 1, port, is_recovery, customer, rank, ..Zeroable::zeroed() };
+        back.ports[0] = port;
+        back.device_types[0] = CPU;
+        out.extend(bytes_of(&back));
+    } else {
+        out.extend(bytes_of(&EntryBack { port, is_recovery, customer, rank: -1, ..Zeroable::zeroed() }));
     }
 }
 
-fn bytes_at<const N: usize>(record: &[u8], offset: usize) -> [u8; N] {
-    *record[offset..].first_chunk().expect("the record is whole")
+/// A frame that is read from its start.
+struct Input<'a> {
+    rest: &'a [u8],
+    frame_bytes: usize,
 }
 
-fn int_at(record: &[u8], offset: usize) -> i32 {
-    i32::from_le_bytes(bytes_at(record, offset))
+impl<'a> Input<'a> {
+    /// Takes `count` items of `size` bytes each. The count is the sender's, and may be anything.
+    fn take(&mut self, count: i32, size: usize) -> Result<&'a [u8], Malformed> {
+        let bytes = usize::try_from(count).ok().and_then(|count| self.rest.split_off(..count * size));
+        bytes
+            .ok_or_else(|| Malformed(format!("its {} bytes do not hold what it announces", self.frame_bytes)))
+    }
+
+    fn read<T: Pod>(&mut self) -> Result<T, Malformed> {
+        self.take(1, size_of::<T>()).map(pod_read_unaligned)
+    }
 }
 
-impl Layout {
-    pub fn of(wire: ZmqWire) -> Option<&'static Self> {
-        [&BYTEPS, &MASTER].into_iter().find(|layout| layout.wire == wire)
+pub(super) fn decode(wire: ZmqWire, bytes: &[u8]) -> Result<(Header, &[u8]), Malformed> {
+    let (mut input, is_master) =
+        (Input { rest: bytes, frame_bytes: bytes.len() }, wire == ZmqWire::BytepsMaster);
+    let front: HeaderFront = input.read()?;
+    let devices = if is_master { input.read()? } else { Devices::zeroed() };
+    let back: HeaderBack = input.read()?;
+    if is_master {
+        input.read::<Sequence>()?;
     }
+    let body = input.take(front.body_bytes, 1)?;
+    let types = input.take(front.type_count, size_of::<i32>())?;
+    // A negative count becomes one that no frame holds.
+    let entries =
+        (0..front.entry_count as u32).map(|_| decode_entry(wire, &mut input)).collect::<Result<_, _>>()?;
+    let HeaderFront { control_command: command, group, signature, .. } = front;
+    let control = Control::from_fields(ControlFields { command, entries, group, signature })?;
+    let header = Header {
+        head: front.head,
+        app: front.app,
+        customer: back.customer,
+        timestamp: front.timestamp,
+        request: front.request != 0,
+        push: back.push != 0,
+        pull: control.is_none() && back.push == 0 && back.command == 0,
+        priority: 0,
+        command: back.command != 0,
+        types: checked_types(types.chunks(size_of::<i32>()).map(pod_read_unaligned))?,
+        data_bytes: back.data_bytes,
+        value_count: back.value_count,
+        bound_for: (devices.target_type as u8, devices.target_id as i8),
+        control,
+        extension: Extension::decode(input.rest)?,
+    };
+    Ok((header, body))
+}
 
-    fn is_master(&self) -> bool {
-        self.wire == ZmqWire::BytepsMaster
-    }
-
-    pub fn encode(&self, header: &Header, body: &[u8], out: &mut Vec<u8>) {
-        let control = header.control.as_ref().map(Control::fields).unwrap_or_default();
-        let record = append_zeros(out, self.bytes);
-        let ints = [
-            (HEAD, header.head),
-            (BODY_BYTES, body.len() as i32),
-            (CONTROL_COMMAND, control.command),
-            (NODE_COUNT, control.entries.len() as i32),
-            (GROUP, control.group),
-            (APP, header.app),
-            (TIMESTAMP, header.timestamp),
-            (TYPE_COUNT, header.types.len() as i32),
-            (self.customer, header.customer),
-            (self.data_bytes, header.data_bytes),
-            (self.value_count, header.value_count),
-        ];
-        put_ints(record, ints);
-        record[SIGNATURE..SIGNATURE + 8].copy_from_slice(&control.signature.to_le_bytes());
-        for (offset, flag) in
-            [(REQUEST, header.request), (self.push, header.push), (self.command, header.command)]
-        {
-            record[offset] = flag.into();
-        }
-        if self.is_master() {
-            let (kind, number) = header.bound_for;
-            put_ints(
-                record,
-                [(SOURCE_TYPE, CPU), (TARGET_TYPE, CPU.max(kind.into())), (TARGET_ID, number.into())],
-            );
-        }
-        out.extend_from_slice(body);
-        out.extend(header.types.iter().flat_map(|&kind| i32::from(kind).to_le_bytes()));
-        control.entries.iter().for_each(|entry| self.encode_entry(entry, append_zeros(out, self.node_bytes)));
-        header.annex.iter().for_each(|annex| packet::encode(annex, out));
-    }
-
-    fn encode_entry(&self, entry: &Entry, record: &mut [u8]) {
-        let ints = [
-            (NODE_ROLE, role_number(entry.role)),
-            (NODE_ID, entry.id.unwrap_or(self.wire.empty())),
-            (self.node_port, entry.port.into()),
-            (self.node_customer, entry.customer),
-            (self.node_rank, entry.rank.filter(|_| self.is_master()).map_or(-1, |rank| rank as i32)),
-        ];
-        put_ints(record, ints);
-        record[self.node_is_recovery] = entry.is_recovery.into();
-        record[NODE_HOST..][..HOST_BYTES - 1]
-            .iter_mut()
-            .zip(entry.host.bytes())
-            .for_each(|(to, from)| *to = from);
-        if self.is_master() {
-            put_ints(
-                record,
-                [(NODE_PORT_COUNT, 1), (NODE_FIRST_PORT, entry.port.into()), (NODE_FIRST_DEVICE_TYPE, CPU)],
-            );
-        }
-    }
-
-    pub fn decode<'a>(&self, bytes: &'a [u8]) -> Result<(Header, &'a [u8]), Malformed> {
-        let mut rest = bytes;
-        let mut take = |count: i32, size: usize| {
-            usize::try_from(count)
-                .ok()
-                .and_then(|count| rest.split_off(..count * size))
-                .ok_or_else(|| Malformed(format!("its {} bytes do not hold what it announces", bytes.len())))
-        };
-        let record = take(1, self.bytes)?;
-        let (int, flag) = (|offset| int_at(record, offset), |offset: usize| record[offset] != 0);
-        let (body, types, nodes) =
-            (take(int(BODY_BYTES), 1)?, take(int(TYPE_COUNT), 4)?, take(int(NODE_COUNT), self.node_bytes)?);
-        let control = Control::from_fields(ControlFields {
-            command: int(CONTROL_COMMAND),
-            entries: nodes
-                .chunks(self.node_bytes)
-                .map(|node| self.decode_entry(node))
-                .collect::<Result<_, _>>()?,
-            group: int(GROUP),
-            signature: u64::from_le_bytes(bytes_at(record, SIGNATURE)),
-        })?;
-        let mut header = Header {
-            head: int(HEAD),
-            app: int(APP),
-            customer: int(self.customer),
-            timestamp: int(TIMESTAMP),
-            request: flag(REQUEST),
-            push: flag(self.push),
-            pull: control.is_none() && !flag(self.push) && !flag(self.command),
-            command: flag(self.command),
-            data_bytes: int(self.data_bytes),
-            value_count: int(self.value_count),
-            bound_for: if self.is_master() { (int(TARGET_TYPE) as u8, int(TARGET_ID) as i8) } else { (0, 0) },
-            control,
-            ..Header::default()
-        };
-        types.chunks(4).try_for_each(|kind| header.add_type(int_at(kind, 0)))?;
-        if !rest.is_empty() {
-            header.add_annex(rest)?;
-        }
-        Ok((header, body))
-    }
-
-    fn decode_entry(&self, record: &[u8]) -> Result<Entry, Malformed> {
-        let int = |offset| int_at(record, offset);
-        let host = record[NODE_HOST..][..HOST_BYTES].split(|&byte| byte == 0).next().unwrap_or_default();
+fn decode_entry(wire: ZmqWire, input: &mut Input<'_>) -> Result<Entry, Malformed> {
+    let front: EntryFront = input.read()?;
+    let host = front.host.split(|&byte| byte == 0).next().unwrap_or_default();
+    let id = Some(front.id).filter(|&id| id != empty(wire));
+    if wire == ZmqWire::BytepsMaster {
+        let MasterEntryBack { port, is_recovery, customer, rank, .. } = input.read()?;
+        let rank = rank.try_into().ok();
         Ok(Entry {
-            id: Some(int(NODE_ID)).filter(|&id| id != self.wire.empty()),
-            is_recovery: record[self.node_is_recovery] != 0,
-            customer: int(self.node_customer),
-            rank: u32::try_from(int(self.node_rank)).ok().filter(|_| self.is_master()),
-            ..Entry::checked(int(NODE_ROLE), host, int(self.node_port))?
+            id,
+            is_recovery: is_recovery != 0,
+            customer,
+            rank,
+            ..Entry::checked(front.role, host, port)?
         })
+    } else {
+        let EntryBack { port, is_recovery, customer, .. } = input.read()?;
+        Ok(Entry { id, is_recovery: is_recovery != 0, customer, ..Entry::checked(front.role, host, port)? })
     }
 }

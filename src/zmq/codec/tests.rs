@@ -1,5 +1,6 @@
 use proptest::prelude::*;
 
+use super::header::ROLES;
 use super::*;
 
 prop_compose! {
@@ -33,11 +34,11 @@ prop_compose! {
         control in proptest::option::of(controls()),
         failure in any::<Option<Option<String>>>(),
     ) -> Header {
-        let annex = failure.map(|failure| Annex::Peer { from: 2, to: 3, note: Note::Goodbye { failure } });
+        let extension = failure.map(|failure| Extension::Peer { from: 2, to: 3, note: Note::Goodbye { failure } });
         let types = types.into_iter().collect();
         Header {
             head, app, customer, timestamp, request, push, pull, priority, command, types, data_bytes, value_count,
-            bound_for, control, annex,
+            bound_for, control, extension,
         }
     }
 }
@@ -52,7 +53,9 @@ fn carried(wire: ZmqWire, mut header: Header) -> Header {
     if wire != ZmqWire::BytepsMaster {
         header.bound_for = (0, 0);
         if let Some(Control::AddNode(entries) | Control::Heartbeat(entries)) = &mut header.control {
-            entries.iter_mut().for_each(|entry| entry.rank = None);
+            for entry in entries {
+                entry.rank = None;
+            }
         }
     }
     header
@@ -64,8 +67,8 @@ proptest! {
     #[test]
     fn each_encoding_keeps_what_it_has_room_for(header in headers(), body: Vec<u8>) {
         for wire in ZmqWire::ALL {
-            let bytes = wire.encode(&header, &body);
-            prop_assert_eq!(wire.decode(&bytes), Ok((carried(wire, header.clone()), &body[..])));
+            let bytes = encode(wire, &header, &body);
+            prop_assert_eq!(decode(wire, &bytes), Ok((carried(wire, header.clone()), body.as_slice().into())));
         }
     }
 
@@ -73,10 +76,10 @@ proptest! {
     fn a_request_to_join_shows_its_encoding(entry in entries()) {
         for its in ZmqWire::ALL {
             let control = Some(Control::AddNode(vec![entry.clone()]));
-            let bytes = its.encode(&Header { head: its.empty(), control, ..Header::default() }, &[]);
+            let bytes = encode(its, &Header { head: empty(its, ), control, ..Header::default() }, &[]);
             for own in ZmqWire::ALL.into_iter().filter(|&own| own != its) {
-                prop_assert!(own.decode(&bytes).is_err());
-                prop_assert_eq!(own.other_for(&bytes).map(|(wire, _)| wire), Some(its));
+                prop_assert!(decode(own, &bytes).is_err());
+                prop_assert_eq!(other_for(own, &bytes).map(|(wire, _)| wire), Some(its));
             }
         }
     }
@@ -87,10 +90,10 @@ proptest! {
         (at, byte, cut) in any::<(prop::sample::Index, u8, prop::sample::Index)>(),
     ) {
         for wire in ZmqWire::ALL {
-            let mut bytes = wire.encode(&header, b"body");
+            let mut bytes = encode(wire, &header, b"body");
             *at.get_mut(&mut bytes) = byte;
             for bytes in [&bytes[..], &bytes[..cut.index(bytes.len())]] {
-                prop_assert!(wire.decode(bytes).ok().is_none_or(|(_, body)| body.len() < bytes.len()));
+                prop_assert!(decode(wire, bytes).ok().is_none_or(|(_, body)| body.len() < bytes.len()));
             }
         }
     }
@@ -105,11 +108,23 @@ fn a_host_cannot_change_the_meaning_of_an_endpoint() {
 }
 
 #[test]
-fn an_annex_of_another_version_is_skipped() {
+fn an_extension_of_another_version_is_skipped() {
     for wire in ZmqWire::ALL {
-        let mut bytes = wire.encode(&Header { annex: Some(Annex::Slot), ..Header::default() }, &[]);
+        let mut bytes = encode(wire, &Header { extension: Some(Extension::Slot), ..Header::default() }, &[]);
         let version = bytes.windows(4).position(|bytes| bytes == b"PSrs").unwrap() + 4;
         bytes[version] += 1;
-        assert_eq!(wire.decode(&bytes).unwrap().0.annex, None);
+        assert_eq!(decode(wire, &bytes).unwrap().0.extension, None);
     }
+}
+
+/// Stock nodes refuse a control message without its command, and a node without its role, even where these are 0.
+#[test]
+fn the_dmlc_encoding_writes_required_fields_that_are_zero() {
+    let entry = Entry::checked(0, b"h", 7).unwrap();
+    let header = Header { control: Some(Control::AddNode(vec![entry])), ..Header::default() };
+    let node =
+        [&[8, 0][..], &[16, 255, 255, 255, 255, 7], &[26, 1, b'h'], &[32, 7], &[40, 0], &[80, 0]].concat();
+    let control = [&[8, 2, 18, node.len() as u8][..], &node, &[24, 0], &[32, 0]].concat();
+    let whole = [&[8, 0, 26, control.len() as u8][..], &control, &[56, 0], &[64, 0]].concat();
+    assert_eq!(encode(ZmqWire::Dmlc, &header, &[]), whole);
 }

@@ -13,7 +13,7 @@ use crate::diag::log::seconds;
 use crate::postoffice::state::{Connection, Disconnection, Output, Pacing, has_passed};
 use crate::transport::CLOSED_WITHOUT_GOODBYE;
 use crate::wire::control::{Answer, ControlMessage, Join, ToMember, ToScheduler};
-use crate::zmq::codec::{Annex, Control, Entry};
+use crate::zmq::codec::{Control, Entry, Extension};
 use crate::zmq::envoy::{Envoy, Errand};
 use crate::zmq::line::Line;
 use crate::zmq::translate::process_at;
@@ -106,7 +106,9 @@ pub(super) fn applicant_of(arrival: &Arrival) -> Option<String> {
 impl Office {
     /// Refuses a node of this library that has another encoding. A stock one cannot be told.
     pub(super) fn turn_away(&self, arrival: &Arrival) {
-        let (Some(entry), Some(Annex::Join { call, .. })) = (entry_in(arrival), &arrival.header.annex) else {
+        let (Some(entry), Some(Extension::Join { call, .. })) =
+            (entry_in(arrival), &arrival.header.extension)
+        else {
             return;
         };
         let (board, its, own) = (&self.way.board, arrival.wire, self.config.zmq_wire);
@@ -116,7 +118,7 @@ impl Office {
         if let Ok(mut line) = board.dial(&board.endpoint(&entry.host, entry.port), IDENTITY, 0) {
             line.send_in(
                 its,
-                &board.aside(Annex::Answer { call: *call, answer: Answer::Refused { reason } }),
+                &board.aside(Extension::Answer { call: *call, answer: Answer::Refused { reason } }),
             );
         }
     }
@@ -128,8 +130,8 @@ impl Office {
             arrival.sender.map_or(lobby.by_caller.get(&arrival.caller), |id| lobby.by_id.get(&id)).copied();
         let Some((connection, guest)) = known.and_then(|known| Some((known, lobby.guests.get_mut(&known)?)))
         else {
-            return match (entry_in(&arrival), &arrival.header.annex) {
-                (Some(entry), None | Some(Annex::Join { .. })) if arrival.sender.is_none() => {
+            return match (entry_in(&arrival), &arrival.header.extension) {
+                (Some(entry), None | Some(Extension::Join { .. })) if arrival.sender.is_none() => {
                     self.greet(state, entry, &arrival)
                 }
                 // From one that has been dismissed, and does not know it yet.
@@ -138,12 +140,12 @@ impl Office {
                 _ => Err("its sender is not in this job. Does it belong to an older one?".into()),
             };
         };
-        match (arrival.header.control, arrival.header.annex, &mut guest.speaker) {
-            (_, Some(Annex::ControlMessage(control_message)), Speaker::Own(_)) => state
+        match (arrival.header.control, arrival.header.extension, &mut guest.speaker) {
+            (_, Some(Extension::ControlMessage(control_message)), Speaker::Own(_)) => state
                 .scheduler
                 .iter_mut()
                 .for_each(|scheduler| scheduler.receive(connection, control_message.clone(), now)),
-            (_, Some(Annex::Slot), _) => {}
+            (_, Some(Extension::Slot), _) => {}
             (Some(Control::AddNode(_)), None, Speaker::Stock(_)) if !guest.has_joined => {
                 guest.further_slots += 1
             }
@@ -172,8 +174,8 @@ impl Office {
     fn greet(&self, state: &mut State, entry: &Entry, arrival: &Arrival) -> Result<(), String> {
         let (lobby, board) = (&mut state.way.lobby, &self.way.board);
         let unanswerable = |cause| format!("its sender cannot be dialled: {cause}");
-        let (join, speaker) = match &arrival.header.annex {
-            Some(Annex::Join { call, join }) => (Join::clone(join), Speaker::Own(*call)),
+        let (join, speaker) = match &arrival.header.extension {
+            Some(Extension::Join { call, join }) => (Join::clone(join), Speaker::Own(*call)),
             _ => {
                 // It does not say how large it takes the job to be.
                 let Config { num_workers: workers, num_servers: servers, group_size, .. } = self.config;
@@ -313,7 +315,7 @@ impl Office {
             // It would overtake those that the break has lost. All are sent again once there is a connection.
             (Speaker::Own(_), Answer::ControlMessage(_)) if !guest.line.is_up => {}
             (&mut Speaker::Own(call), answer) => {
-                guest.line.send(&self.way.board.aside(Annex::Answer { call, answer }))
+                guest.line.send(&self.way.board.aside(Extension::Answer { call, answer }))
             }
             (
                 Speaker::Stock(Envoy { id: None, .. }),

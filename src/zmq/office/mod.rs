@@ -100,7 +100,7 @@ impl Way for Zmq {
         router: &Router,
         poller: &Poller,
     ) -> Result<(Self, Lines)> {
-        let (wire, most) = (config.zmq_wire, config.zmq_wire.host_bytes());
+        let (wire, most) = (config.zmq_wire, crate::zmq::codec::host_bytes(config.zmq_wire));
         let listeners = match config.role {
             Role::Scheduler if config.root_host.len() > most => {
                 let problem = format!(

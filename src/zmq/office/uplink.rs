@@ -13,7 +13,7 @@ use crate::base::sys::random;
 use crate::postoffice::back_off;
 use crate::transport::CLOSED_WITHOUT_GOODBYE;
 use crate::wire::control::{ControlMessage, Endpoints, Join, Process, ToScheduler};
-use crate::zmq::codec::{Annex, Control, Entry, Header};
+use crate::zmq::codec::{Control, Entry, Extension, Header};
 use crate::zmq::line::Line;
 use crate::zmq::proxy::{Errand, Proxy};
 
@@ -119,8 +119,10 @@ impl Office {
             }
             if line.is_up {
                 if asked.replace(now).is_none() {
-                    let annex = Annex::Join { call: *number, join: Box::new(join.clone()) };
-                    line.send(&self.way.board.control(Control::AddNode(vec![entry.clone()]), Some(annex)));
+                    let extension = Extension::Join { call: *number, join: Box::new(join.clone()) };
+                    line.send(
+                        &self.way.board.control(Control::AddNode(vec![entry.clone()]), Some(extension)),
+                    );
                 }
                 state.member.connected(now);
             } else if !state.member.is_joining() {
@@ -170,7 +172,7 @@ impl Office {
             }
             // Those that must arrive are sent again once there is a connection.
             Some(Call { asked: Some(_), line: Some(line), .. }) if line.is_up => {
-                line.send(&self.way.board.aside(Annex::ControlMessage(control_message)))
+                line.send(&self.way.board.aside(Extension::ControlMessage(control_message)))
             }
             _ => {}
         }
@@ -183,9 +185,9 @@ impl Office {
         header: Header,
     ) -> std::result::Result<(), String> {
         let (Some(call), now) = (&mut state.way.uplink.call, self.now()) else { return Ok(()) };
-        match (header.annex, header.control, &mut call.proxy) {
-            (Some(Annex::Answer { call: number, .. }), ..) if number != call.number => {}
-            (Some(Annex::Answer { answer, .. }), _, proxy)
+        match (header.extension, header.control, &mut call.proxy) {
+            (Some(Extension::Answer { call: number, .. }), ..) if number != call.number => {}
+            (Some(Extension::Answer { answer, .. }), _, proxy)
                 if !proxy.as_ref().is_some_and(Proxy::has_started) =>
             {
                 if proxy.take().is_some() {
@@ -215,7 +217,7 @@ impl Office {
             match (errand, &mut *line) {
                 (Errand::Tell(answer), _) => state.member.receive(answer, self.now()),
                 (Errand::Send(control), Some(line)) => {
-                    line.send(&self.way.board.control(control, Some(Annex::Slot)))
+                    line.send(&self.way.board.control(control, Some(Extension::Slot)))
                 }
                 (Errand::Send(heartbeat @ Control::Heartbeat(_)), None) => {
                     if let Some(job_view) = self.router.job_view() {

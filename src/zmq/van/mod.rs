@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use self::meter::Meter;
 use self::resend::Seen;
-use super::codec::{Annex, Header, Note};
+use super::codec::{Extension, Header, Note};
 use super::line::{Line, Switchboard};
 use super::socket::Frame;
 use super::translate::entry_of;
@@ -263,13 +263,13 @@ impl Van {
         Holder { id, incarnation: self.incarnation(id) }
     }
 
-    fn annex(&self, to: Holder, note: Note) -> Annex {
+    fn extension(&self, to: Holder, note: Note) -> Extension {
         let from = self.own.get().map_or(0, |own| own.incarnation);
-        Annex::Peer { from, to: if from == 0 { 0 } else { to.incarnation }, note }
+        Extension::Peer { from, to: if from == 0 { 0 } else { to.incarnation }, note }
     }
 
     fn aside(&self, to: Holder, note: Note) -> Header {
-        self.board.aside(self.annex(to, note))
+        self.board.aside(self.extension(to, note))
     }
 
     /// Takes in what has become of the line with this token.

@@ -22,7 +22,7 @@ use crate::message::Message;
 use crate::transport::End;
 use crate::wire::control::Holder;
 use crate::wire::frame::Envelope;
-use crate::zmq::codec::{Annex, Control, Header, Note};
+use crate::zmq::codec::{Control, Extension, Header, Note};
 use crate::zmq::socket::{Frame, Socket};
 use crate::zmq::translate::meta_of;
 
@@ -141,17 +141,17 @@ impl Reader<'_> {
         let (sender, wire) = (sender_of(caller.bytes()), van.board.wire);
         let arrive =
             |header, wire| inbox.add(Arrival { caller: caller.bytes().into(), sender, header, wire });
-        let (header, body) = match wire.decode(first.bytes()) {
+        let (header, body) = match crate::zmq::codec::decode(wire, first.bytes()) {
             Ok(decoded) => decoded,
             Err(fault) => {
-                return match wire.other_for(first.bytes()) {
+                return match crate::zmq::codec::other_for(wire, first.bytes()) {
                     Some((other, header)) => arrive(header, other),
                     None => inbox.complain(router, sender, format_args!("it is malformed: {fault}")),
                 };
             }
         };
-        let (from, to, note) = match &header.annex {
-            Some(Annex::Peer { from, to, note }) => (*from, *to, Some(note)),
+        let (from, to, note) = match &header.extension {
+            Some(Extension::Peer { from, to, note }) => (*from, *to, Some(note)),
             Some(_) => return arrive(header, wire),
             None => (0, 0, None),
         };
@@ -188,7 +188,7 @@ impl Reader<'_> {
             return arrive(header, wire);
         }
         let peer = Holder { id, incarnation };
-        if let Err(error) = self.hear_peer(job_view, peer, (&header, note), body, arrays) {
+        if let Err(error) = self.hear_peer(job_view, peer, (&header, note), &body, arrays) {
             router.notify(Event::LinkEnded(
                 peer,
                 End::Lost(format!("its message cannot be received: {error}")),

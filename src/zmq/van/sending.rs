@@ -55,7 +55,7 @@ impl Van {
                 ..self.aside(peer, Note::Fence)
             };
         } else if make != Make::Stock {
-            header.annex = Some(self.annex(peer, note));
+            header.extension = Some(self.extension(peer, note));
         }
         let charge = self.peers[to.index()].meter.count(meta.priority, weight_of(&payload));
         let (mut borrowed, mut loan) = (None, None);
@@ -73,7 +73,7 @@ impl Van {
         let loan = loan.map(|lent| Arc::new(Loan { lent, _ticket: ticket }));
         let sections = borrowed.or(loan.as_ref().map(|loan| loan.lent.content())).expect("it is either").host;
         let mut frames = ArrayVec::<_, 4>::new();
-        let header_bytes = self.board.wire.encode(&header, sections[BODY]);
+        let header_bytes = crate::zmq::codec::encode(self.board.wire, &header, sections[BODY]);
         let first = match charge {
             Some(charge) => {
                 let lent = Lent::owning(&self.memory.pool, (header_bytes, charge), |(bytes, _)| {
@@ -122,14 +122,15 @@ impl Van {
 
     /// For a message without arrays.
     pub fn send_control(&self, to: NodeId, header: &Header) -> Result<()> {
-        let frame = Frame::copy_of(&self.board.wire.encode(header, &[])).map_err(unsent(to))?;
+        let frame =
+            Frame::copy_of(&crate::zmq::codec::encode(self.board.wire, header, &[])).map_err(unsent(to))?;
         self.put(to, &mut self.link(to), [frame].into_iter().collect()).map_err(unsent(to))
     }
 
     /// It is lent, so that the backlog shows when libzmq has written it and all before it.
     pub(super) fn send_goodbye(&self, to: NodeId, failure: Option<&str>) {
         let header = self.aside(self.holder(to), Note::Goodbye { failure: failure.map(Into::into) });
-        let bytes = self.board.wire.encode(&header, &[]);
+        let bytes = crate::zmq::codec::encode(self.board.wire, &header, &[]);
         let Ok(lent) = Lent::copy_of(&self.memory, [&bytes[..], &[], &[], &[]].into()) else { return };
         let loan = Arc::new(Loan { lent, _ticket: self.link(to).tickets.clone() });
         // Without it, the peer learns the same from the closed connection.
