@@ -54,7 +54,9 @@ CARGO_ENV = env -u MAKEFLAGS -u MFLAGS -u CPPFLAGS -u CXXFLAGS -u PROFILE
 RUN_CARGO = $(CARGO_ENV) $(CARGO)
 # A target that uses these options has `libzmq` as a prerequisite.
 CARGO_OPTIONS = --locked $(FEATURES) $(LIBZMQ_CONFIG:%=--config %)
-CARGO_TEST = $(RUN_CARGO) test $(CARGO_OPTIONS)
+# An incremental build is slower the first time, and takes gigabytes.
+RUN_TESTS = CARGO_INCREMENTAL=0 $(RUN_CARGO) test
+CARGO_TEST = $(RUN_TESTS) $(CARGO_OPTIONS)
 IN_PARALLEL = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
 HEADERS := $(sort $(shell find include -name '*.h'))
 

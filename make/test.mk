@@ -2,7 +2,7 @@
 
 # Every test program in tests/rust but the two that have targets of their own.
 OTHER_SUITES = $(filter-out conformance packaging,$(patsubst tests/rust/%/main.rs,%,$(wildcard tests/rust/*/main.rs)))
-LOOM_TEST = $(RUN_CARGO) test --locked --no-default-features --features loom-models --lib
+LOOM_TEST = $(RUN_TESTS) --locked --no-default-features --features loom-models --lib
 
 .PHONY: test test-all in-idle-time build-cargo-tests build-loom test-conformance test-other-suites test-packaging
 test:
@@ -25,13 +25,14 @@ in-idle-time:
 	@nice -n 19 $(MAKE) --no-print-directory $(IDLE_TARGETS)
 
 build-cargo-tests: libzmq
-	$(CARGO_TEST) --no-run
+	$(CARGO_TEST) --no-run --lib --test conformance $(OTHER_SUITES:%=--test %)
 
 build-loom:
 	$(LOOM_TEST) --no-run
 
-# Many tests mostly wait for a timer.
-test-conformance test-other-suites test-packaging: export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) + 2)))
+# Many tests mostly wait for a timer, and most of those are conformance tests.
+test-conformance: export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) + 4)))
+test-other-suites test-packaging: export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) + 2)))
 
 test-conformance: libzmq
 	$(CARGO_TEST) --test conformance
