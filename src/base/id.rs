@@ -87,7 +87,10 @@ impl Group {
 
     /// The group for a sum of ps-lite's `kScheduler`, `kServerGroup` and `kWorkerGroup`.
     pub fn from_number(number: i32) -> Option<Self> {
-        matches!(number, 1..=7).then_some(Self(number as u8))
+        match number {
+            1..=7 => Some(Self(number as u8)),
+            _ => None,
+        }
     }
 
     /// The sum by which ps-lite programs know this group.

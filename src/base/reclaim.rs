@@ -37,7 +37,7 @@ type Job = Box<dyn FnOnce() + Send>;
 
 struct Deferred {
     jobs: VecDeque<Job>,
-    /// The process in which a thread is working the jobs off.
+    /// The process in which a thread is running the jobs.
     runner: Option<Birth>,
 }
 
@@ -59,14 +59,14 @@ fn defer(job: Job) {
     deferred.jobs.push_back(job);
     if deferred.runner.replace(Birth::now()).is_none() {
         drop(deferred);
-        if sync::spawn("ps-reclaim", work_off).is_err() {
+        if sync::spawn("ps-reclaim", run_deferred).is_err() {
             // A request may be waiting for the job, so here is better than nowhere.
-            work_off();
+            run_deferred();
         }
     }
 }
 
-fn work_off() {
+fn run_deferred() {
     loop {
         let mut deferred = DEFERRED.lock();
         let Some(job) = deferred.jobs.pop_front() else {

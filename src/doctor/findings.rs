@@ -19,7 +19,7 @@ pub enum Level {
 pub struct Finding {
     /// The name of a group of checks, which programs may rely on.
     pub section: &'static str,
-    /// The same for the check.
+    /// The name of the check, which programs may rely on.
     pub check: &'static str,
     /// How much it matters.
     pub level: Level,

@@ -13,7 +13,7 @@ use crate::message::NodeMemory;
 /// How a neighbour's task for this section starts, and its answer if all went well.
 pub(super) const TASK: &str = "gpu:";
 const COPIES: &str = "copies";
-/// Several stages' worth.
+/// Enough to fill several bounce buffers.
 const BYTES: usize = 4 * SLOT_BYTES;
 
 fn pattern() -> Vec<u8> {
@@ -81,7 +81,7 @@ pub(super) fn examine(
     }
 }
 
-/// Memory that has the pattern, and its GPU's model.
+/// Copies the pattern to a GPU and back. Returns the memory that has it, and the GPU's model.
 fn stage(memory: &NodeMemory, number: u32) -> Result<(Allocation, String)> {
     let allocation = Allocation::new(number, BYTES)?;
     // SAFETY: the memory is new.

@@ -6,7 +6,7 @@ use std::sync::{Arc, RwLock};
 use nix::sys::resource::{Resource, getrlimit};
 
 use super::findings::{Findings, Level, binary_size};
-use super::kernel_text;
+use super::kernel::kernel_text;
 use super::settings::Subject;
 use crate::base::config::Role;
 use crate::base::sync;
@@ -15,9 +15,9 @@ use crate::transport::shm::segment_bytes;
 use crate::van::bootstrap::descriptors;
 
 const STANDARD_STREAMS: u64 = 3;
-/// What a program should have left for itself.
+/// The descriptors that a program should have left for itself.
 const PROGRAM_FILES: u64 = 128;
-/// Two of the node, two of an app, and the diallers of a start, with some to spare.
+/// The threads that a node may need: two of its own, two of an app, the diallers of a start, and a margin.
 const THREADS: usize = 16;
 /// Beyond the segments, for the pool and requests that wait for a handler.
 const WORKING_BYTES: u64 = 256 << 20;
@@ -89,18 +89,20 @@ fn check_backlog(subject: &Subject, findings: &mut Findings) {
     }
 }
 
-/// Tries it, since several limits bear on it, and other processes count towards some.
+/// Tries to start the threads, since several limits bear on that, and other processes count towards some.
 fn check_threads(findings: &mut Findings) {
-    let gate = Arc::new(RwLock::new(()));
-    let closed = gate.write();
+    let latch = Arc::new(RwLock::new(()));
+    let closed = latch.write();
     let start = |_| {
-        let gate = gate.clone();
-        sync::spawn("ps-doctor", move || drop(gate.read())).ok()
+        let latch = latch.clone();
+        sync::spawn("ps-doctor", move || drop(latch.read())).ok()
     };
     let threads: Vec<_> = (0..THREADS).map_while(start).collect();
     drop(closed);
     let started = threads.len();
-    threads.into_iter().for_each(sync::join);
+    for thread in threads {
+        sync::join(thread);
+    }
     if started == THREADS {
         return findings
             .ok("threads", format_args!("the {THREADS} threads that a node may need can be started"));

@@ -4,6 +4,7 @@
 
 mod findings;
 mod gpu;
+mod kernel;
 mod limits;
 mod network;
 mod rdma;
@@ -37,9 +38,4 @@ pub fn examine(neighbour: &dyn Fn() -> Command) -> Vec<Finding> {
 /// The second process's part of a check.
 pub fn be_neighbour(task: &str) -> String {
     task.strip_prefix(gpu::TASK).map_or_else(|| same_host::be_neighbour(task), gpu::be_neighbour)
-}
-
-/// The content of a small file of the kernel's, trimmed.
-fn kernel_text(path: impl AsRef<std::path::Path>) -> Option<String> {
-    Some(std::fs::read_to_string(path).ok()?.trim().to_owned())
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use super::findings::{Findings, Level};
-use super::kernel_text;
+use super::kernel::kernel_text;
 use super::scheduler::Path;
 use super::settings::Subject;
 use crate::backend::listen::{Listener, Listeners, Offer, fixed_address};
@@ -12,7 +12,8 @@ use crate::base::config::{Config, Transport};
 use crate::base::error::Result;
 use crate::base::sys::interfaces;
 use crate::base::sys::interfaces::Interface;
-use crate::diag::log::{Log, list};
+use crate::base::text::list;
+use crate::diag::log::Log;
 
 /// More nodes than one host runs.
 const PLENTY_OF_PORTS: usize = 256;
@@ -61,16 +62,19 @@ fn offer_of(config: &Config, fixed: Option<IpAddr>, path: Path) -> Result<Offer>
 
 fn list_interfaces(own: &[Interface], findings: &mut Findings) {
     let mut by_name = BTreeMap::<_, Vec<_>>::new();
-    own.iter().for_each(|interface| by_name.entry(&interface.name).or_default().push(interface));
+    for interface in own {
+        by_name.entry(&interface.name).or_default().push(interface);
+    }
     for (name, entries) in by_name {
-        let traits = [
-            Some(list(entries.iter().map(|entry| entry.address))),
-            interfaces::rated_mbps(name).map(|speed| format!("{speed} Mbit/s")),
-            kernel_text(format!("/sys/class/net/{name}/mtu")).map(|mtu| format!("MTU {mtu}")),
-            interfaces::is_bridge(name).then(|| "a bridge".into()),
-            (!entries[0].is_running).then(|| "no carrier".into()),
-        ];
-        let traits: Vec<_> = traits.into_iter().flatten().collect();
+        let mut traits = vec![list(entries.iter().map(|entry| entry.address))];
+        traits.extend(interfaces::rated_mbps(name).map(|speed| format!("{speed} Mbit/s")));
+        traits.extend(kernel_text(format!("/sys/class/net/{name}/mtu")).map(|mtu| format!("MTU {mtu}")));
+        if interfaces::is_bridge(name) {
+            traits.push("a bridge".into());
+        }
+        if !entries[0].is_running {
+            traits.push("no carrier".into());
+        }
         findings.note("interface", format_args!("{name}: {}", traits.join("; ")));
     }
 }

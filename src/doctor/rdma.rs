@@ -7,7 +7,8 @@ use super::settings::Subject;
 use crate::backend::listen::fixed_address;
 use crate::base::config::{Config, Transport};
 use crate::base::sys::locked;
-use crate::diag::log::{Log, list};
+use crate::base::text::list;
+use crate::diag::log::Log;
 use crate::message::NodeMemory;
 use crate::transport::rdma::verbs::{Device, Forks, Gid, GidKind, Library, Port};
 use crate::transport::rdma::{Fabric, NoRdma};
@@ -58,13 +59,17 @@ pub(super) fn examine(
     }
 }
 
-/// Returns whether there are any.
+/// Describes the ports of every device. Returns whether there is a device.
 fn list_devices(library: &'static Library, findings: &mut Findings) -> bool {
     let devices = Device::open_all(library, |_| true);
     for (name, device) in devices.iter().filter_map(|(name, device)| Some((name, device.as_ref()?))) {
         let ports = device.as_ref().map_err(ToString::to_string);
         match ports.and_then(|device| device.ports().map_err(|cause| cause.to_string())) {
-            Ok(ports) => ports.iter().for_each(|port| describe_port(name, port, findings)),
+            Ok(ports) => {
+                for port in &ports {
+                    describe_port(name, port, findings);
+                }
+            }
             Err(cause) => findings.add(
                 Level::Note,
                 "port",

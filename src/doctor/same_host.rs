@@ -7,7 +7,7 @@ use std::process::Command;
 use socket2::Domain;
 
 use super::findings::{Findings, Level};
-use super::kernel_text;
+use super::kernel::kernel_text;
 use super::settings::Subject;
 use crate::backend::listen::{Listeners, local_address};
 use crate::base::config::{Config, ShmCopy, Transport};

@@ -1,4 +1,4 @@
-//! The way to the scheduler, or on the scheduler its port.
+//! The path to the scheduler, or on the scheduler its port.
 
 use std::cell::Cell;
 use std::io::{self, Read};
@@ -6,24 +6,24 @@ use std::net::{IpAddr, SocketAddr, TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
 use super::findings::{Findings, Level};
-use super::kernel_text;
+use super::kernel::kernel_text;
 use super::settings::Subject;
 use crate::backend::listen::Listener;
 use crate::base::config::{Config, Transport};
 use crate::base::error::ErrorKind;
 use crate::base::sys::interfaces::source_towards;
-use crate::diag::log::list;
+use crate::base::text::list;
 use crate::van::connect::channel::Channel;
 use crate::wire::packet;
 use crate::wire::packet::Alien;
 use crate::wire::status::{JobPhase, JobStatus, NodeState};
 
-/// For each step. A node allows as much, and tries again.
+/// How long each step may take. A node allows as much, and tries again.
 const LIMIT: Duration = Duration::from_secs(5);
 const CHECK_THE_WAY: &str =
     "check DMLC_PS_ROOT_URI and DMLC_PS_ROOT_PORT, and the routes, firewalls and MTU on the way there";
 
-/// What is known of the way to the scheduler.
+/// What is known of the path to the scheduler.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Path {
     /// The address from which this host reaches it.
@@ -182,7 +182,7 @@ fn dial(subject: &Subject, findings: &mut Findings) -> Option<IpAddr> {
 }
 
 fn check_job(subject: &Subject, status: &JobStatus, findings: &mut Findings) {
-    let group_size = (!subject.roles.is_empty()).then_some(subject.config.group_size.into());
+    let group_size = if subject.roles.is_empty() { None } else { Some(subject.config.group_size.into()) };
     for (name, here, there) in [
         ("DMLC_NUM_WORKER", subject.workers, status.workers),
         ("DMLC_NUM_SERVER", subject.servers, status.servers),

@@ -11,7 +11,7 @@ type Variables = BTreeMap<String, String>;
 
 /// The node for which the host is checked.
 pub(super) struct Subject {
-    /// With defaults for bad settings, and stand-ins for required ones that are missing.
+    /// It has defaults for bad settings, and stand-ins for required ones that are missing.
     pub config: Config,
     /// Empty if the role is not known, and two for `joint`.
     pub roles: Vec<Role>,
@@ -51,12 +51,14 @@ pub(super) fn examine(findings: &mut Findings) -> Subject {
     Subject {
         roles: if is_joint {
             vec![Role::Server, Role::Worker]
+        } else if has(table::DMLC_ROLE) {
+            vec![config.role]
         } else {
-            has(table::DMLC_ROLE).then_some(config.role).into_iter().collect()
+            Vec::new()
         },
         has_root: has(table::DMLC_PS_ROOT_URI) && has(table::DMLC_PS_ROOT_PORT),
-        workers: has(table::DMLC_NUM_WORKER).then_some(config.num_workers),
-        servers: has(table::DMLC_NUM_SERVER).then_some(config.num_servers),
+        workers: if has(table::DMLC_NUM_WORKER) { Some(config.num_workers) } else { None },
+        servers: if has(table::DMLC_NUM_SERVER) { Some(config.num_servers) } else { None },
         config,
     }
 }

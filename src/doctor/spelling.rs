@@ -39,12 +39,12 @@ fn is_mistyped(name: &str, known: &str) -> bool {
     !is_foreign && osa_distance(name, known) <= if is_distinctive(known) { 2 } else { 1 }
 }
 
-/// Such as `DMLC_JOB_TOKEN` or `PS_ROOT_URI`.
+/// Whether only the prefix is wrong, as in `DMLC_JOB_TOKEN` or `PS_ROOT_URI`.
 fn has_another_prefix(name: &str, known: &str) -> bool {
     is_distinctive(known) && stem(name) == stem(known)
 }
 
-/// Such as `PS_TOKEN`. The last word stays: without it, a name is about something else.
+/// Whether a word is missing, as in `PS_TOKEN`. The last word must be there: without it, a name is about something else.
 fn lacks_a_word(name: &str, known: &str) -> bool {
     let words: Vec<_> = known.split('_').collect();
     (1..words.len() - 1).any(|lacking| [&words[..lacking], &words[lacking + 1..]].concat().join("_") == name)

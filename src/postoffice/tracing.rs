@@ -19,7 +19,9 @@ impl<W: Way> Office<W> {
         else {
             return Ok(());
         };
-        self.spawn(state, "ps-trace", move |office| trace.write(file, me, &roster, &office.router.log))
+        self.spawn(state, "ps-trace", move |office| {
+            crate::diag::trace::write(&trace, file, me, &roster, &office.router.log)
+        })
     }
 
     /// For when the process may be about to end without leaving.

@@ -8,7 +8,7 @@ use crate::base::id::NodeId;
 use crate::wire::control::{Endpoints, Process, Roster, Slot};
 use crate::wire::frame::{BODY, Meta, SECTIONS, Stream, VALS};
 
-/// By ps-lite's `DataType`. Any other counts as bytes.
+/// The size of one value, going by ps-lite's `DataType` of the values. An unknown type counts as bytes.
 fn value_bytes(types: &[u8]) -> u64 {
     const SIZES: [u64; 11] = [1, 1, 2, 4, 8, 1, 2, 4, 8, 4, 8];
     types.get(VALS).and_then(|&kind| SIZES.get(usize::from(kind)).copied()).unwrap_or(1)
@@ -18,10 +18,10 @@ fn saturated(number: u64) -> i32 {
     number.try_into().unwrap_or(i32::MAX)
 }
 
-/// It has a type for each frame that is to follow. The note has what some encoding would lose.
+/// A message's header, which has a type for each frame that is to follow. The note has what some encoding would lose.
 pub(super) fn header_of(meta: &Meta, sizes: [usize; SECTIONS]) -> (Header, Note) {
     let Meta { stream, timestamp, head, priority, request, push, pull, command, bound_for, room, .. } = *meta;
-    // A program in C need not say how many it has, and ps-lite never has keys without values.
+    // A program in C need not say how many arrays it has, and ps-lite never has keys without values.
     let filled = sizes[..BODY].iter().rposition(|&size| size > 0).map_or(0, |last| last.max(VALS) + 1);
     let arrays =
         if meta.arrays == 1 && sizes[VALS..BODY] == [0, 0] { 1 } else { filled.max(meta.arrays.into()) };
@@ -81,7 +81,7 @@ pub(super) fn process_at(host: &str, port: u16) -> Process {
     Process { host: host.into(), pid: 0, address, endpoints, ..Process::default() }
 }
 
-/// A stock node finds itself by the very text that it has sent, so a name stays a name.
+/// A slot as ps-lite lists it. A stock node finds itself by the very text that it has sent, so a name stays a name.
 pub(super) fn entry_of(slot: &Slot, config: &Config) -> Entry {
     let (host, port) = match slot.process.endpoints.addresses.first() {
         Some(address) if slot.process.pid == 0 => (slot.process.host.clone(), address.port()),
@@ -115,7 +115,7 @@ fn slots_of(entries: &[Entry], role: Role, count: u32) -> Result<Vec<Slot>, Stri
     slots.collect::<Option<_>>().ok_or_else(|| format!("it lacks a {role}"))
 }
 
-/// The errors call this node "it".
+/// The roster in a stock scheduler's list of nodes. The errors call this node "it".
 pub(super) fn roster_of(entries: &[Entry], config: &Config) -> Result<Roster, String> {
     let counts = [
         (Role::Worker, "DMLC_NUM_WORKER", config.num_workers),

@@ -5,12 +5,13 @@ use std::net::{IpAddr, Ipv6Addr};
 use std::ops::RangeInclusive;
 
 use super::error::printable;
-use super::parse::{Parsed, Refusal, integer};
+use super::error::{Parsed, Refusal};
+use super::parse::integer;
 use super::tidy;
 
 /// A port to listen on, where 0 leaves the choice to the system.
 pub(super) fn node_port(text: &str) -> Parsed<Option<u16>> {
-    integer(text, 0..=u16::MAX).map(|port| (port != 0).then_some(port))
+    integer(text, 0..=u16::MAX).map(|port| if port == 0 { None } else { Some(port) })
 }
 
 /// The scheduler's host. The setting is called a URI, so it may come with a scheme and a port.

@@ -2,9 +2,9 @@
 //! node, and must read them as the node will.
 
 use super::reader::{Lookup, Reader};
-use super::{ConfigError, address, load, parse, table, tidy};
+use super::{ConfigError, address, parse, rules, table, tidy};
 
-/// See [`Config::canonical`](super::Config::canonical).
+/// `None` if the setting counts as unset.
 pub(super) fn setting(name: &str, lookup: Lookup) -> Result<Option<String>, ConfigError> {
     let Some(given) = lookup(name).filter(|given| !tidy::value(given).is_empty()) else { return Ok(None) };
     let mut reader = Reader::new(lookup);
@@ -15,11 +15,11 @@ pub(super) fn setting(name: &str, lookup: Lookup) -> Result<Option<String>, Conf
             .get(table::DMLC_GROUP_SIZE, |text| parse::integer(text, 1..=u8::MAX))
             .map(|size| size.to_string()),
         "DMLC_NODE_HOST" => reader.get(table::DMLC_NODE_HOST, address::host),
-        "DMLC_PS_ROOT_URI" => load::root_host(&mut reader),
-        "DMLC_PS_ROOT_PORT" => load::root_port(&mut reader).map(|port| port.to_string()),
-        "PS_HEARTBEAT_TIMEOUT" => Some(seconds(load::heartbeat_timeout(&mut reader))),
-        "PS_RECOVERY_TIMEOUT" => load::recovery_timeout(&mut reader).map(seconds),
-        "PS_VERBOSE" => Some(load::verbosity(&mut reader).to_string()),
+        "DMLC_PS_ROOT_URI" => rules::root_host(&mut reader),
+        "DMLC_PS_ROOT_PORT" => rules::root_port(&mut reader).map(|port| port.to_string()),
+        "PS_HEARTBEAT_TIMEOUT" => Some(seconds(rules::heartbeat_timeout(&mut reader))),
+        "PS_RECOVERY_TIMEOUT" => rules::recovery_timeout(&mut reader).map(seconds),
+        "PS_VERBOSE" => Some(rules::verbosity(&mut reader).to_string()),
         _ => Some(tidy::value(&given).into()),
     };
     reader.finish().map(|_warnings| text)

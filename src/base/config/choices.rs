@@ -63,7 +63,7 @@ impl ZmqWire {
     pub const ALL: [Self; 3] = [Self::Dmlc, Self::Byteps, Self::BytepsMaster];
 }
 
-/// As `PS_ZMQ_WIRE` names it.
+/// Prints the value of `PS_ZMQ_WIRE` that chooses it.
 impl fmt::Display for ZmqWire {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {

@@ -22,11 +22,25 @@ impl fmt::Display for ConfigError {
             1 => f.write_str("1 setting is bad or missing:")?,
             count => write!(f, "{count} settings are bad or missing:")?,
         }
-        self.problems.iter().try_for_each(|problem| write!(f, "\n  {problem}"))
+        for problem in &self.problems {
+            write!(f, "\n  {problem}")?;
+        }
+        Ok(())
     }
 }
 
 impl std::error::Error for ConfigError {}
+
+/// Why a value cannot be used.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Refusal {
+    /// What the setting allows says it all.
+    Invalid,
+    /// The rest of a sentence that starts with the setting and its value.
+    Because(String),
+}
+
+pub(super) type Parsed<T> = Result<T, Refusal>;
 
 /// Escapes and shortens a user's value, so that it can neither break a log line nor flood it.
 pub(super) fn printable(value: &str) -> String {

@@ -5,11 +5,11 @@ mod canonical;
 mod choices;
 mod error;
 mod gpu;
-mod load;
 mod number;
 mod parse;
 mod rdma;
 mod reader;
+mod rules;
 mod switches;
 pub(crate) mod table;
 #[cfg(test)]
@@ -21,6 +21,11 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::time::Duration;
+
+use self::error::printable;
+use self::reader::Reader;
+use self::rules::{Placement, RankOrder};
+use self::table::MAX_NODES;
 
 pub use choices::Role;
 pub(crate) use choices::{ShmCopy, Transport, ZmqWire};
@@ -73,7 +78,7 @@ pub struct Config {
     pub(crate) io_threads: Option<u8>,
     #[cfg_attr(not(feature = "zmq"), allow(dead_code))]
     pub(crate) zmq_wire: ZmqWire,
-    /// `DMLC_LOCAL`, which means Unix sockets there.
+    /// `DMLC_LOCAL`, which over ZeroMQ means Unix sockets.
     #[cfg_attr(not(feature = "zmq"), allow(dead_code))]
     pub(crate) zmq_is_local: bool,
     pub(crate) gpu: GpuSettings,
@@ -121,7 +126,91 @@ impl Config {
     ///
     /// Lists every setting that is bad or missing.
     pub fn from_lookup(lookup: impl Fn(&str) -> Option<String>) -> Result<Config, ConfigError> {
-        load::config(&lookup)
+        let mut reader = Reader::new(&lookup);
+        let role = reader.get(table::DMLC_ROLE, rules::role);
+        let num_workers = reader.get(table::DMLC_NUM_WORKER, |text| parse::integer(text, 1..=MAX_NODES));
+        let num_servers = reader.get(table::DMLC_NUM_SERVER, |text| rules::num_servers(text, role));
+        let (root_host, root_port) = (rules::root_host(&mut reader), rules::root_port(&mut reader));
+
+        // Launchers export one environment to every role, so another role's settings must not stop this one.
+        let (placement, rank_order) = match role {
+            Some(Role::Worker) => (rules::placement(&mut reader, num_workers), RankOrder::default()),
+            Some(Role::Server) => (rules::placement(&mut reader, num_servers), RankOrder::default()),
+            Some(Role::Scheduler) => (Placement::default(), rules::rank_order(&mut reader)),
+            None => (rules::placement(&mut reader, None), rules::rank_order(&mut reader)),
+        };
+        let worker_id = reader.text(table::DMLC_WORKER_ID).filter(|_| role == Some(Role::Worker));
+        let choice = switches::choose(&mut reader);
+        // Quotes and a `#` may be part of a secret.
+        let token = reader.verbatim(table::PS_JOB_TOKEN).as_deref().and_then(Token::new);
+        if choice.transport == Transport::Zmq && token.is_some() {
+            let complaint = "PS_JOB_TOKEN is set, and over ZeroMQ no node can prove it. Unset it, or choose another transport";
+            reader.object(complaint);
+        }
+        let heartbeat_timeout = rules::heartbeat_timeout(&mut reader);
+        let recovery_timeout = rules::recovery_timeout(&mut reader);
+        let stall_timeout = reader.get(table::PS_STALL_TIMEOUT, parse::seconds);
+        let resend_after = rules::resend_after(&mut reader);
+        let drop_percent = reader.get(table::PS_DROP_MSG, rules::drop_percent).unwrap_or(0);
+        if drop_percent > 0 && resend_after.is_none() {
+            reader.warn(
+                table::PS_DROP_MSG,
+                "loses messages for good, so requests will stall; PS_RESEND=1 brings them again",
+            );
+        }
+
+        // The stand-ins for bad values never get out: `finish` fails if there was one.
+        Ok(Config {
+            role: role.unwrap_or(Role::Worker),
+            num_workers: num_workers.unwrap_or_default(),
+            num_servers: num_servers.unwrap_or_default(),
+            group_size: reader
+                .get(table::DMLC_GROUP_SIZE, |text| rules::group_size(text, choice.transport))
+                .unwrap_or(1),
+            root_host: root_host.unwrap_or_default(),
+            root_port: root_port.unwrap_or_default(),
+            root_is_public: reader.get_or_ignore(table::DMLC_USE_KUBERNETES, parse::boolean).unwrap_or(false),
+            node_host: placement.host,
+            interface: placement.interface,
+            port: placement.port,
+            port_range: placement.port_range,
+            token,
+            rank: placement.rank,
+            worker_id: worker_id.as_deref().map(printable),
+            ordered_hosts: rank_order.hosts,
+            mixed_mode: rank_order.mixed_mode,
+            transport: choice.transport,
+            allows_shm: choice.allows_shm,
+            allows_rdma: choice.allows_rdma,
+            rdma: rdma::read(&mut reader),
+            rdma_required_by: choice.rdma_required_by,
+            zmq_wire: choice.zmq_wire,
+            zmq_is_local: choice.is_local,
+            shm_copy: reader.get(table::PS_SHM_COPY, rules::shm_copy).unwrap_or(ShmCopy::Auto),
+            shm_pool_bytes: reader.get(table::PS_SHM_POOL_BYTES, parse::bytes_or_none).unwrap_or_default(),
+            tcp_flows: reader.get(table::PS_TCP_FLOWS, |text| parse::count_or_auto(text, 16)).flatten(),
+            io_threads: reader.get(table::PS_IO_THREADS, |text| parse::count_or_auto(text, 64)).flatten(),
+            gpu: gpu::read(&mut reader),
+            start_timeout: reader.get(table::PS_START_TIMEOUT, parse::seconds).flatten(),
+            peer_timeout: rules::peer_timeout(&mut reader, heartbeat_timeout),
+            stall_warning: reader.get(table::PS_STALL_WARNING, parse::seconds).flatten(),
+            stall_timeout: stall_timeout.flatten(),
+            heartbeat_timeout,
+            recovery_timeout: recovery_timeout.flatten(),
+            reconnect_timeout: reader.get(table::PS_RECONNECT_TIMEOUT, parse::seconds).flatten(),
+            stall_rule_is_off: stall_timeout == Some(None),
+            recovers: recovery_timeout.is_some() || heartbeat_timeout.is_some(),
+            drop_percent,
+            resend_after,
+            max_message_bytes: reader.get(table::PS_MAX_MESSAGE_BYTES, parse::bytes).unwrap_or_default(),
+            send_queue_bytes: reader
+                .get(table::PS_SEND_QUEUE_BYTES, parse::bytes_or_none)
+                .unwrap_or_default(),
+            unclaimed_bytes: reader.get(table::PS_UNCLAIMED_BYTES, parse::bytes_or_none).unwrap_or_default(),
+            verbose: rules::verbosity(&mut reader),
+            trace: reader.path(table::PS_TRACE),
+            warnings: reader.finish()?,
+        })
     }
 
     /// Reads names and values from `pairs`, and nothing from the environment. A later pair wins.

@@ -1,6 +1,6 @@
 //! Finds a number in a value. Like ps-lite's `atoi` it lets words follow the number, but not a second number.
 
-use super::parse::{Parsed, Refusal};
+use super::error::{Parsed, Refusal};
 
 /// A number, and the word after it.
 pub(super) struct Number<'a> {
@@ -12,16 +12,16 @@ pub(super) struct Number<'a> {
 }
 
 fn split_while(text: &str, belongs: impl Fn(char) -> bool) -> (&str, &str) {
-    text.split_at(text.find(|letter| !belongs(letter)).unwrap_or(text.len()))
+    text.split_at(text.find(|character| !belongs(character)).unwrap_or(text.len()))
 }
 
 fn digits(text: &str) -> (&str, &str) {
-    split_while(text, |letter| letter.is_ascii_digit())
+    split_while(text, |character| character.is_ascii_digit())
 }
 
 fn hexadecimal(text: &str) -> Option<(f64, &str)> {
     let text = text.strip_prefix("0x").or(text.strip_prefix("0X"))?;
-    let (digits, rest) = split_while(text, |letter| letter.is_ascii_hexdigit());
+    let (digits, rest) = split_while(text, |character| character.is_ascii_hexdigit());
     Some((u64::from_str_radix(digits, 16).ok()? as f64, rest))
 }
 
@@ -40,7 +40,7 @@ fn exponent(text: &str) -> Option<(i32, &str)> {
 }
 
 fn decimal(text: &str) -> Option<(f64, &str)> {
-    let (whole, rest) = split_while(text, |letter| letter.is_ascii_digit() || letter == '_');
+    let (whole, rest) = split_while(text, |character| character.is_ascii_digit() || character == '_');
     let (fraction, rest) = fraction(rest).unwrap_or(("", rest));
     let (exponent, rest) = exponent(rest).unwrap_or((0, rest));
     Some((format!("{}.{fraction}e{exponent}", whole.replace('_', "")).parse().ok()?, rest))
@@ -57,7 +57,7 @@ impl<'a> Number<'a> {
         Ok(Self { value: sign * magnitude, unit: unit.to_lowercase(), rest: rest.trim_start() })
     }
 
-    /// The same, if no other follows it outside a comment or parentheses.
+    /// The number with which the text starts, if no other follows it outside a comment or parentheses.
     pub fn only_in(text: &'a str) -> Parsed<Self> {
         let number = Self::first_in(text)?;
         let remark = ["#", "(", "//"].into_iter().filter_map(|mark| number.rest.find(mark)).min();

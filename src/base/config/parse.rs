@@ -3,18 +3,8 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use super::error::{Parsed, Refusal};
 use super::number::Number;
-
-/// Why a value cannot be used.
-#[derive(Debug, PartialEq, Eq)]
-pub(super) enum Refusal {
-    /// What the setting allows says it all.
-    Invalid,
-    /// The rest of a sentence that starts with the setting and its value.
-    Because(String),
-}
-
-pub(super) type Parsed<T> = Result<T, Refusal>;
 
 /// Words after the number are a remark, as in `2 workers` or `9091/tcp`.
 pub(super) fn integer<T: TryFrom<i64> + PartialOrd>(text: &str, range: RangeInclusive<T>) -> Parsed<T> {
@@ -79,7 +69,7 @@ fn sum_of_times(mut text: &str, mut plain_unit: &str) -> Parsed<f64> {
         let Number { value, unit, rest } = Number::first_in(text)?;
         sum +=
             value * seconds_in(if unit.is_empty() { plain_unit } else { &unit }).ok_or(Refusal::Invalid)?;
-        if unit.is_empty() || !rest.starts_with(|letter: char| letter.is_ascii_digit()) {
+        if unit.is_empty() || !rest.starts_with(|character: char| character.is_ascii_digit()) {
             return Number::only_in(text).map(|_| sum);
         }
         // The 30 of `1h30` might be minutes or seconds.

@@ -1,6 +1,6 @@
 //! The settings of the RDMA transport.
 
-use super::parse::{Parsed, Refusal};
+use super::error::{Parsed, Refusal};
 use super::reader::Reader;
 use super::{parse, table, tidy};
 
@@ -40,7 +40,7 @@ pub(super) fn read(reader: &mut Reader) -> Rdma {
     }
 }
 
-/// However large it is, since the device lowers it.
+/// A depth of any size is accepted, since the device lowers it.
 fn depth(text: &str) -> Parsed<u32> {
     parse::integer(text, 1..=i64::MAX).map(|depth| depth.try_into().unwrap_or(u32::MAX))
 }

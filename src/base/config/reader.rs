@@ -1,7 +1,7 @@
 //! Looks settings up, and collects what is wrong with them instead of stopping at the first.
 
 use super::error::printable;
-use super::parse::{Parsed, Refusal};
+use super::error::{Parsed, Refusal};
 use super::table::{Fallback, Setting};
 use super::{ConfigError, tidy};
 
@@ -23,7 +23,7 @@ impl<'a> Reader<'a> {
         self.tidied(setting, str::trim)
     }
 
-    /// The same without quotes and a comment.
+    /// The user's value without its quotes and comment. `None` if that leaves nothing.
     pub fn text(&self, setting: &Setting) -> Option<String> {
         self.tidied(setting, tidy::value)
     }

@@ -1,6 +1,6 @@
 //! Reduces `PS_TRANSPORT` and ps-lite's own transport switches to one choice.
 
-use super::parse::{Parsed, Refusal};
+use super::error::{Parsed, Refusal};
 use super::reader::Reader;
 use super::table::{
     BYTEPS_ENABLE_IPC, DMLC_ENABLE_RDMA, DMLC_ENABLE_UCX, DMLC_LOCAL, DMLC_PS_VAN_TYPE, PS_TRANSPORT,

@@ -6,7 +6,7 @@ const QUOTES: [(&str, &str); 5] = [("\"", "\""), ("'", "'"), ("\\\"", "\\\""), (
 
 fn trim(text: &str) -> &str {
     const INVISIBLE: [char; 2] = ['\u{feff}', '\u{200b}'];
-    text.trim_matches(|letter: char| letter.is_whitespace() || INVISIBLE.contains(&letter))
+    text.trim_matches(|character: char| character.is_whitespace() || INVISIBLE.contains(&character))
 }
 
 /// What is inside the quotes, if they enclose all of the text but a comment or a separator.
@@ -34,7 +34,8 @@ pub(crate) fn value(text: &str) -> &str {
     trim(trim(before_comment(text)).trim_end_matches([';', ',']))
 }
 
-/// The same for the name of a file, which may hold any character. So a comment needs space on both sides of its `#`.
+/// A file's name without its space, quotes and comment. A name may hold any character, so a comment needs space on both
+/// sides of its `#`.
 pub(super) fn path(text: &str) -> &str {
     let text = trim(text);
     unquoted(text).unwrap_or_else(|| trim(text.split_once(" # ").map_or(text, |(path, _)| path)))
@@ -45,7 +46,7 @@ pub(super) fn entries(text: &str) -> impl Iterator<Item = &str> {
     // Brackets without quotes inside them are those of an IPv6 address.
     let inside = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
     let list = inside.filter(|inside| inside.contains(['"', '\''])).unwrap_or(text);
-    let is_separator = |letter: char| letter == ',' || letter == ';' || letter.is_whitespace();
+    let is_separator = |character: char| character == ',' || character == ';' || character.is_whitespace();
     list.split(is_separator).map(value).filter(|entry| !entry.is_empty())
 }
 

@@ -22,12 +22,14 @@ impl Token {
     /// `None` for a text that is empty but for space.
     pub fn new(text: &str) -> Option<Self> {
         let text = text.trim();
-        (!text.is_empty()).then(|| Self(HMAC::mac(text, "pslite_rs job token")))
+        if text.is_empty() { None } else { Some(Self(HMAC::mac(text, "pslite_rs job token"))) }
     }
 
     fn signed(&self, prover: Prover, [diallers, listeners]: &[Nonce; 2]) -> HMAC {
         let mut mac = HMAC::new(self.0);
-        [&[prover as u8][..], diallers, listeners].into_iter().for_each(|part| mac.update(part));
+        mac.update([prover as u8]);
+        mac.update(diallers);
+        mac.update(listeners);
         mac
     }
 

@@ -11,7 +11,7 @@ fn flock(file: BorrowedFd<'_>, operation: libc::c_int) -> io::Result<()> {
 }
 
 impl<'a> FileLock<'a> {
-    /// `None` while another has it.
+    /// `None` while another holds the lock.
     pub fn try_new(file: BorrowedFd<'a>) -> io::Result<Option<Self>> {
         match flock(file, libc::LOCK_EX | libc::LOCK_NB) {
             Err(cause) if cause.kind() == ErrorKind::WouldBlock => Ok(None),

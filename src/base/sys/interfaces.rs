@@ -15,7 +15,7 @@ use crate::base::text::list;
 pub(crate) struct Interface {
     pub name: String,
     pub address: IpAddr,
-    /// Whether it also has a carrier.
+    /// Whether the interface has a carrier.
     pub is_running: bool,
 }
 
@@ -103,7 +103,7 @@ pub(crate) fn faster_than(used: &[String]) -> Option<(String, u32, u32)> {
     // A bridge reports the speed of whatever is plugged into it.
     let others = usable().ok()?.into_iter().filter(|other| other.is_running && !is_bridge(&other.name));
     let (faster, name) = others.filter_map(|other| Some((rated_mbps(&other.name)?, other.name))).max()?;
-    (faster > speed).then_some((name, faster, speed))
+    if faster > speed { Some((name, faster, speed)) } else { None }
 }
 
 /// The address that the routing table picks. Connecting a UDP socket sends nothing.

@@ -4,12 +4,12 @@ use std::{fs, io};
 
 use nix::sys::resource::{Resource, getrlimit};
 
-/// The soft limit and the hard one.
+/// The soft and the hard limit on open descriptors.
 pub(crate) fn descriptor_limits() -> (u64, u64) {
     getrlimit(Resource::RLIMIT_NOFILE).unwrap_or((u64::MAX, u64::MAX))
 }
 
-/// Those that count towards the limit. Without `/proc`, it takes the standard streams for all.
+/// The descriptors that count towards the limit. Without `/proc`, it takes the standard streams for all.
 pub(crate) fn open_descriptors() -> u64 {
     let (limit, _) = descriptor_limits();
     match fs::read_dir("/proc/self/fd") {
@@ -23,7 +23,7 @@ pub(crate) fn open_descriptors() -> u64 {
     }
 }
 
-/// What gets the process this many.
+/// How to let the process have this many descriptors.
 pub(crate) fn advice_for_descriptors(wanted: u64) -> String {
     match descriptor_limits() {
         (_, hard) if hard >= wanted => format!("ulimit -n {}", hard.min(wanted.max(1 << 20))),
@@ -34,7 +34,7 @@ pub(crate) fn advice_for_descriptors(wanted: u64) -> String {
     }
 }
 
-/// Names the limit in an error that it has caused.
+/// Names the limit on descriptors in an error that it has caused.
 pub(crate) fn naming_the_limit(cause: io::Error) -> io::Error {
     if cause.raw_os_error() != Some(libc::EMFILE) {
         return cause;

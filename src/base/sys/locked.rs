@@ -21,12 +21,12 @@ pub(crate) fn pages_around(addresses: &Range<usize>) -> Range<usize> {
         ..addresses.end.saturating_add(page_bytes() - 1) / page_bytes() * page_bytes()
 }
 
-/// The pages that hold nothing else.
+/// The pages that hold nothing but these addresses.
 pub(crate) fn pages_within(addresses: &Range<usize>) -> Range<usize> {
     addresses.start.next_multiple_of(page_bytes())..addresses.end / page_bytes() * page_bytes()
 }
 
-/// In huge pages where the kernel has them: they are pinned sooner, and take less of an adapter's tables.
+/// Maps memory, in huge pages where the kernel has them: they are pinned sooner, and take less of an adapter's tables.
 pub(crate) fn map_for_pinning(len: usize) -> io::Result<MmapRaw> {
     let memory = MmapRaw::from(MmapOptions::new().len(len).map_anon()?);
     let _ = memory.advise(Advice::HugePage);
@@ -37,8 +37,8 @@ fn pointer(address: usize) -> *mut c_void {
     std::ptr::without_provenance_mut(address)
 }
 
-/// A lock goes with its mapping, and keeps an allocator from exchanging the pages under it by `MADV_DONTNEED`.
-/// Returns whether it shows, which it does not on huge pages of hugetlbfs.
+/// Locks pages with `mlock`. A lock goes with its mapping, and keeps an allocator from exchanging the pages under it by `MADV_DONTNEED`.
+/// Returns whether the lock can be seen afterwards, which it cannot on huge pages of hugetlbfs.
 pub(crate) fn lock(addresses: &Range<usize>) -> bool {
     // SAFETY: it changes no contents, and the kernel checks the addresses.
     let status = unsafe { libc::mlock(pointer(addresses.start), addresses.len()) };
@@ -46,7 +46,7 @@ pub(crate) fn lock(addresses: &Range<usize>) -> bool {
 }
 
 pub(crate) fn unlock(pages: &Range<usize>) {
-    // SAFETY: as above.
+    // SAFETY: it changes no contents, and the kernel checks the addresses.
     unsafe { libc::munlock(pointer(pages.start), pages.len()) };
 }
 
@@ -85,7 +85,8 @@ pub(crate) fn limit() -> Option<u64> {
     let is_contained =
         std::fs::read_to_string("/proc/self/uid_map").is_ok_and(|map| !map.contains("4294967295"));
     let (limit, _) = getrlimit(Resource::RLIMIT_MEMLOCK).ok()?;
-    (limit != RLIM_INFINITY && (capabilities & CAP_IPC_LOCK == 0 || is_contained)).then_some(limit)
+    let is_exempt = capabilities & CAP_IPC_LOCK != 0 && !is_contained;
+    if limit == RLIM_INFINITY || is_exempt { None } else { Some(limit) }
 }
 
 /// Why so many more bytes could not be pinned, and what to do.

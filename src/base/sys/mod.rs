@@ -36,9 +36,9 @@ pub(crate) fn decline_signals() {
     use Signal::{SIGBUS, SIGFPE, SIGILL, SIGPROF, SIGSEGV, SIGSYS, SIGTRAP};
     let mut declined = SigSet::all();
     // These concern the thread itself, and crash reporters and profilers need them.
-    [SIGBUS, SIGFPE, SIGILL, SIGPROF, SIGSEGV, SIGSYS, SIGTRAP]
-        .into_iter()
-        .for_each(|own| declined.remove(own));
+    for own in [SIGBUS, SIGFPE, SIGILL, SIGPROF, SIGSEGV, SIGSYS, SIGTRAP] {
+        declined.remove(own);
+    }
     // It fails only for an invalid argument.
     let _ = declined.thread_block();
 }
@@ -48,7 +48,7 @@ pub(crate) fn random() -> std::io::Result<u64> {
     Ok(getrandom::u64()?)
 }
 
-/// The same for a challenge.
+/// Bytes that nobody can guess, for a challenge.
 pub(crate) fn nonce() -> std::io::Result<[u8; 16]> {
     let mut nonce = [0; 16];
     getrandom::fill(&mut nonce)?;

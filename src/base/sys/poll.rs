@@ -40,7 +40,7 @@ impl AsFd for EpollFd {
 #[derive(Clone, Copy)]
 pub(crate) struct Ready {
     pub token: u64,
-    /// Also set for an end of file or an error, which a read reports.
+    /// Set for input, and for an end of file or an error, which a read reports.
     pub readable: bool,
     pub writable: bool,
 }
@@ -62,17 +62,17 @@ impl Poller {
         Ok(self.epoll().add(descriptor, EpollEvent::new(EpollFlags::EPOLLIN, token))?)
     }
 
-    /// Also reports, or stops reporting, that an added descriptor has room to write.
+    /// Reports when an added descriptor is readable, and if `wanted` also when it is writable.
     pub fn watch_writable(&self, descriptor: BorrowedFd<'_>, token: u64, wanted: bool) {
         self.watch(descriptor, token, true, wanted);
     }
 
     /// Chooses what is reported of an added descriptor. With neither, an error or a hang-up is reported once.
-    pub fn watch(&self, descriptor: BorrowedFd<'_>, token: u64, input: bool, room: bool) {
+    pub fn watch(&self, descriptor: BorrowedFd<'_>, token: u64, input: bool, output: bool) {
         let mut flags = EpollFlags::empty();
         flags.set(EpollFlags::EPOLLIN, input);
-        flags.set(EpollFlags::EPOLLOUT, room);
-        flags.set(EpollFlags::EPOLLET, !input && !room);
+        flags.set(EpollFlags::EPOLLOUT, output);
+        flags.set(EpollFlags::EPOLLET, !input && !output);
         // Fails only for a descriptor that was removed, which nobody waits for any more.
         let _ = self.epoll().modify(descriptor, &mut EpollEvent::new(flags, token));
     }
@@ -110,7 +110,7 @@ impl Doorbell {
     }
 
     pub fn ring(&self) {
-        // Fails only when the counter is full, and then the bell is ringing already.
+        // Fails only when the counter is full, and then the doorbell is ringing already.
         let _ = self.0.write(1);
     }
 

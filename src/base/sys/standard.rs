@@ -14,8 +14,8 @@ fn is_closed(number: RawFd) -> bool {
     unsafe { libc::fcntl(number, libc::F_GETFD) == -1 }
 }
 
-/// Fills those that are closed. Call it before making a descriptor: one that took such a number would get the program's
-/// output, or be replaced by its `dup2`.
+/// Fills those of 0 to 2 that are closed. A descriptor of ours that took such a number would get the program's output, or
+/// be replaced by its `dup2`. A program may close them in the middle of a job, so call this before making each descriptor.
 ///
 /// The placeholders stay. Like closed descriptors, they refuse reads and writes and do not reach an executed program.
 pub(crate) fn reserve_standard_descriptors() {

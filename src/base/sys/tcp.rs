@@ -3,7 +3,7 @@
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::Duration;
 
-/// What an old kernel lacks is 0.
+/// The kernel's figures of a connection. Those that an old kernel lacks are 0.
 fn info_of(socket: BorrowedFd<'_>) -> libc::tcp_info {
     let mut len = size_of::<libc::tcp_info>() as libc::socklen_t;
     // SAFETY: the structure consists of integers, and the kernel writes at most `len` bytes of it.

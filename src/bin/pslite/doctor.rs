@@ -71,7 +71,9 @@ fn text(findings: &[Finding]) -> String {
         page.heading(section[0].section.replace('_', " "));
         for Finding { level, text, fix, .. } in section {
             page.item(format_args!("{:7}  {text}", word(*level)));
-            fix.iter().for_each(|fix| page.item(format_args!("{:7}  fix: {fix}", "")));
+            if let Some(fix) = fix {
+                page.item(format_args!("{:7}  fix: {fix}", ""));
+            }
         }
     }
     let [errors, warnings] =

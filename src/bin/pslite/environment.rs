@@ -4,10 +4,10 @@ use pslite_rs::Config;
 
 use crate::error::{Error, Result};
 
-/// Space around a value does not count, and empty is unset.
+/// A variable of the environment. Space around its value does not count, and empty is unset.
 pub fn text(name: &str) -> Option<String> {
     let value = std::env::var_os(name)?.to_string_lossy().trim().to_owned();
-    (!value.is_empty()).then_some(value)
+    if value.is_empty() { None } else { Some(value) }
 }
 
 pub fn count(name: &str) -> Result<Option<u32>> {

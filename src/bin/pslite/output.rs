@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind, Write};
 
 use crate::error::{Error, Result};
 
-/// Returns whether anybody still reads.
+/// Writes to standard output, and returns whether anybody still reads it.
 pub fn print(text: impl Display) -> Result<bool> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(text.to_string().as_bytes()).and_then(|()| stdout.flush()) {
@@ -18,8 +18,8 @@ pub fn print(text: impl Display) -> Result<bool> {
 /// Peers and variables supply parts of a text, and must not be able to forge a line or steer the terminal.
 pub fn escaped(text: impl Display) -> String {
     let mut safe = String::new();
-    for letter in text.to_string().chars() {
-        if letter.is_control() { safe.extend(letter.escape_default()) } else { safe.push(letter) }
+    for character in text.to_string().chars() {
+        if character.is_control() { safe.extend(character.escape_default()) } else { safe.push(character) }
     }
     safe
 }

@@ -3,22 +3,31 @@
 use std::fmt::{self, Display, Write as _};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use super::Severity;
-
 /// Lines up to this length in all cost no allocation, so that a stranger causes none.
 pub(super) const RESERVED_BYTES: usize = 8 << 10;
-/// Past it, lines are dropped.
+/// While this much waits to be written, further lines are dropped.
 pub(super) const MOST_BYTES: usize = 1 << 20;
-/// Further room, so that a flood of other lines cannot keep out the cause of a failure.
+/// What errors may take beyond [`MOST_BYTES`], so that a flood of other lines cannot keep out the cause of a failure.
 const ERROR_BYTES: usize = 64 << 10;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Severity {
+    Info,
+    Warning,
+    Error,
+}
 
 /// Peers and programs supply parts of a text, and must not be able to forge a line.
 struct Escaping<'a>(&'a mut String);
 
 impl fmt::Write for Escaping<'_> {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        for letter in text.chars() {
-            if letter.is_control() { self.0.extend(letter.escape_default()) } else { self.0.push(letter) }
+        for character in text.chars() {
+            if character.is_control() {
+                self.0.extend(character.escape_default())
+            } else {
+                self.0.push(character)
+            }
         }
         Ok(())
     }

@@ -9,17 +9,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::time::Duration;
 
+use self::backlog::Severity;
 use self::writer::Writer;
 use crate::base::sys::Birth;
 
 pub(crate) use crate::base::text::{list, seconds};
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Severity {
-    Info,
-    Warning,
-    Error,
-}
 
 /// Writes lines labelled with the node they come from. No state of standard error holds its caller up for long.
 pub(crate) struct Log {

@@ -10,8 +10,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use super::Severity;
-use super::backlog::{Backlog, RESERVED_BYTES};
+use super::backlog::{Backlog, RESERVED_BYTES, Severity};
 use crate::base::sync::{Condvar, Mutex, MutexGuard};
 use crate::base::sys::OutputState;
 use crate::base::{sync, sys};
@@ -21,8 +20,9 @@ const LINE_WAIT: Duration = Duration::from_millis(100);
 const ERROR_WAIT: Duration = Duration::from_millis(500);
 /// Waits for lines take at most one part in this many of the time, so that a slow reader cannot starve heartbeats.
 const WAIT_SHARE: u32 = 10;
-/// `flush` gives up once one write has taken the first of these, or all of them the second.
-const FLUSH_WAITS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(10)];
+/// How long `flush` waits for one write, and for all of them.
+const FLUSH_WRITE_WAIT: Duration = Duration::from_secs(1);
+const FLUSH_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 struct State {
@@ -92,8 +92,7 @@ impl Writer {
     }
 
     pub fn flush(&self) {
-        let [for_one, for_all] = FLUSH_WAITS;
-        drop(self.await_output(self.state.lock(), for_one, Instant::now() + for_all));
+        drop(self.await_output(self.state.lock(), FLUSH_WRITE_WAIT, Instant::now() + FLUSH_WAIT));
     }
 
     /// Waits until the lines so far are written and, unless the log is open, the thread has ended. It gives up at the
@@ -113,8 +112,10 @@ impl Writer {
             }
             state = self.has_written.wait_for(state, limit - now);
         }
-        if !state.is_running {
-            state.thread.take().into_iter().for_each(sync::join);
+        if !state.is_running
+            && let Some(thread) = state.thread.take()
+        {
+            sync::join(thread);
         }
         state
     }
@@ -123,7 +124,9 @@ impl Writer {
         if state.is_running {
             return self.has_work.notify_one();
         }
-        state.thread.take().into_iter().for_each(sync::join);
+        if let Some(ended) = state.thread.take() {
+            sync::join(ended);
+        }
         let writer = self.clone();
         state.thread = sync::spawn("ps-log", move || writer.run()).ok();
         state.is_running = state.thread.is_some();

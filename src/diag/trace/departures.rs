@@ -12,9 +12,9 @@ const MESSAGES_IN_A_WRITE: usize = 1024;
 pub(crate) struct Departures {
     trace: Arc<Trace>,
     peer: NodeId,
-    /// Those that go whole with the next write.
+    /// The messages that go whole with the next write.
     staged: Vec<Meta>,
-    /// Those of which pieces are left. Each has interrupted the one before it.
+    /// The messages of which fragments are left. Each has interrupted the one before it.
     begun: Vec<Meta>,
 }
 
@@ -38,6 +38,8 @@ impl Departures {
     #[cold]
     pub fn leave(&mut self, unfinished: usize) {
         let finished = self.begun.drain(unfinished.min(self.begun.len())..);
-        self.staged.drain(..).chain(finished).for_each(|meta| self.trace.note(Step::Sent, self.peer, &meta));
+        for meta in self.staged.drain(..).chain(finished) {
+            self.trace.note(Step::Sent, self.peer, &meta);
+        }
     }
 }

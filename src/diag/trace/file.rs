@@ -13,7 +13,7 @@ use crate::base::sys::{FileLock, Guarded};
 const END: &[u8] = b"\n]\n";
 /// A browser opens little more, and a forgotten setting must not fill the disk.
 const MOST_BYTES: u64 = 1 << 30;
-/// No event is longer.
+/// No event is longer than this.
 const LINE_BYTES: usize = 8 << 10;
 
 fn heading_of(job: u64) -> Vec<u8> {
@@ -106,9 +106,11 @@ impl TraceFile {
         let written =
             self.file.write_all_at(events.as_bytes(), at).and_then(|()| self.file.write_all_at(END, end));
         events.clear();
-        // The bracket first: a node that may not write so far has not touched it, and could not put it back.
-        let undo = || self.file.write_all_at(END, at).and_then(|()| self.file.set_len(at + END.len() as u64));
-        written.inspect_err(|_| drop(undo()))
+        // The bracket goes back first: a node that may not write so far has not touched it, and could not put it back.
+        if written.is_err() && self.file.write_all_at(END, at).is_ok() {
+            let _ = self.file.set_len(at + END.len() as u64);
+        }
+        written
     }
 }
 

@@ -6,7 +6,7 @@ use std::fmt::{self, Display, Write as _};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
-use super::{Contents, Gap, Note, Step};
+use super::note::{Contents, Gap, Note, Step};
 use crate::base::id::NodeId;
 use crate::wire::control::Holder;
 
@@ -55,22 +55,24 @@ struct Slice {
     contents: Contents,
 }
 
-/// As JSON has it.
+/// A text as a JSON string.
 struct Quoted<'a>(&'a str);
 
 impl Display for Quoted<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_char('"')?;
-        self.0.chars().try_for_each(|letter| match letter {
-            '"' | '\\' => write!(f, "\\{letter}"),
-            _ if letter.is_control() => write!(f, "\\u{:04x}", u32::from(letter)),
-            _ => f.write_char(letter),
-        })?;
+        for character in self.0.chars() {
+            match character {
+                '"' | '\\' => write!(f, "\\{character}"),
+                _ if character.is_control() => write!(f, "\\u{:04x}", u32::from(character)),
+                _ => f.write_char(character),
+            }?;
+        }
         f.write_char('"')
     }
 }
 
-/// To a tenth, since viewers read it as a double, which keeps no more of today's date.
+/// A time in microseconds, to a tenth, since viewers read it as a double, which keeps no more of today's date.
 struct Microseconds(Duration);
 
 impl Display for Microseconds {
@@ -114,7 +116,7 @@ impl Timeline {
         ));
     }
 
-    /// The same number on both ends of a message, by which viewers draw an arrow.
+    /// A number that both ends of a message arrive at, by which viewers draw an arrow.
     fn arrow(&self, note: &Note, is_leaving: bool) -> u64 {
         let ends = [(self.me.id, self.me.incarnation), (note.peer, note.incarnation)];
         let (stream, mut hasher) = (note.stream, DefaultHasher::new());
@@ -129,8 +131,8 @@ impl Timeline {
         self.start_event(phase, [first.kind.name(), stage.name()], self.slices, time);
         if !matches!(stage, Stage::Queued | Stage::Handled) {
             let is_leaving = matches!(stage, Stage::Sent | Stage::Reply);
-            let (arrow, way) = (self.arrow(&first, is_leaving), if is_leaving { "out" } else { "in" });
-            self.put(format_args!(",\"bind_id\":\"{arrow:x}\",\"flow_{way}\":true"));
+            let (arrow, direction) = (self.arrow(&first, is_leaving), if is_leaving { "out" } else { "in" });
+            self.put(format_args!(",\"bind_id\":\"{arrow:x}\",\"flow_{direction}\":true"));
         }
         let (Note { peer, stream, timestamp, priority, .. }, bytes) = (first, contents.bytes);
         self.put(format_args!(
@@ -142,8 +144,10 @@ impl Timeline {
                 self.put(format_args!(",\"{name}\":{value}"));
             }
         }
-        // As text, since a double would round it.
-        contents.first_key.inspect(|key| self.put(format_args!(",\"key\":\"{key}\"")));
+        // The key is written as text, since a double would round it.
+        if let Some(key) = contents.first_key {
+            self.put(format_args!(",\"key\":\"{key}\""));
+        }
         self.text.push_str("}}");
         Slice { id: self.slices, stage, first, contents }
     }
@@ -162,11 +166,14 @@ impl Timeline {
         };
         let (stream, time) = (note.stream, note.time);
         let name = (strand, note.peer, (stream.app, stream.customer, stream.instance), note.timestamp);
-        // The values that a peer has declined to copy from a GPU are sent after their offer.
+        // A message whose rendezvous the peer has refused is sent a second time.
         if note.step == Step::Sent && self.open.get(&name).is_some_and(|slice| slice.stage == Stage::Sent) {
             return;
         }
-        let before = self.open.remove(&name).inspect(|slice| self.end(slice, time, ""));
+        let before = self.open.remove(&name);
+        if let Some(slice) = &before {
+            self.end(slice, time, "");
+        }
         let (stage, first, contents) = match (strand, note.step, before) {
             (Strand::Asking, Step::Queued(contents), _) => (Stage::Queued, note, contents),
             (Strand::Asking, Step::Sent, Some(slice)) => (Stage::Sent, slice.first, slice.contents),
@@ -193,8 +200,12 @@ impl Timeline {
     /// Cuts every slice short, since one whose end is lost would look like a request that hangs.
     pub fn skip(&mut self, Gap { notes, from, until }: Gap) {
         let mut open = std::mem::take(&mut self.open);
-        open.drain().for_each(|(_, slice)| self.end(&slice, from, ",\"args\":{\"cut\":true}"));
-        (self.open, self.slices, self.dropped) = (open, self.slices + 1, self.dropped + notes);
+        for (_, slice) in open.drain() {
+            self.end(&slice, from, ",\"args\":{\"cut\":true}");
+        }
+        self.open = open;
+        self.slices += 1;
+        self.dropped += notes;
         self.start_event('b', ["events", "dropped"], self.slices, from);
         self.put(format_args!(",\"args\":{{\"events\":{notes}}}}}"));
         self.start_event('e', ["events", "dropped"], self.slices, until);
@@ -207,7 +218,7 @@ mod tests {
     use serde_json::Value;
 
     use super::*;
-    use crate::diag::trace::{MOST_NOTES, Page, Trace};
+    use crate::diag::trace::queue::{MOST_NOTES, Page, Trace};
     use crate::wire::frame::Meta;
 
     const ME: Holder = Holder { id: NodeId::SCHEDULER, incarnation: 1 };

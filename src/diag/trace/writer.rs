@@ -3,13 +3,13 @@
 use std::io::{self, ErrorKind};
 use std::time::{Duration, Instant};
 
-use super::file::Author;
+use super::file::{Author, TraceFile};
+use super::queue::{Page, Trace};
 use super::timeline::Timeline;
-use super::{Page, Trace, TraceFile};
 use crate::diag::log::Log;
 use crate::wire::control::{Holder, Roster};
 
-/// Written at once, so that no node keeps the lock for long.
+/// The bytes of events that are written at once, so that no node keeps the file's lock for long.
 const TURN_BYTES: usize = 256 << 10;
 /// A node that is leaving waits this long for the lock of a file that does not grow.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -62,28 +62,28 @@ impl Writer<'_> {
                     self.append()?;
                 }
             }
-            page.gap.into_iter().for_each(|gap| self.timeline.skip(gap));
+            if let Some(gap) = page.gap {
+                self.timeline.skip(gap);
+            }
             self.append()?;
         }
         Ok(())
     }
 }
 
-impl Trace {
-    /// Returns once the trace is closed and written, or cannot be written.
-    pub fn write(&self, file: TraceFile, me: Holder, roster: &Roster, log: &Log) {
-        let (author, timeline) = (author_of(me, roster), Timeline::new(me, &roster.describe(me.id)));
-        let mut writer = Writer { trace: self, file, author, timeline };
-        let result = writer.run();
-        let (path, dropped) = (&writer.file.path, writer.timeline.dropped);
-        if dropped > 0 {
-            log.warn(format_args!(
+/// Writes the notes of the node `me`. Returns once the trace is closed and written, or cannot be written.
+pub(crate) fn write(trace: &Trace, file: TraceFile, me: Holder, roster: &Roster, log: &Log) {
+    let (author, timeline) = (author_of(me, roster), Timeline::new(me, &roster.describe(me.id)));
+    let mut writer = Writer { trace, file, author, timeline };
+    let result = writer.run();
+    let (path, dropped) = (&writer.file.path, writer.timeline.dropped);
+    if dropped > 0 {
+        log.warn(format_args!(
                 "PS_TRACE={path} lacks {dropped} events of this node, which came faster than they could be written"
             ));
-        }
-        if let Err(cause) = result {
-            log.warn(format_args!("PS_TRACE={path} gets no more events of this node: {cause}"));
-        }
-        self.abandon();
     }
+    if let Err(cause) = result {
+        log.warn(format_args!("PS_TRACE={path} gets no more events of this node: {cause}"));
+    }
+    trace.abandon();
 }

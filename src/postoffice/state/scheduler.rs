@@ -348,8 +348,11 @@ impl Scheduler {
         let (pause, heartbeat) = (self.liveness.clock.tick(now), self.liveness.clock.heartbeat);
         self.job.begin_tick(now + heartbeat);
         self.admission.startup.tick();
-        for loss in Liveness::find_losses(&mut self.job, now, pause) {
+        for loss in self.job.members.find_losses(&self.job.config, now, pause) {
             self.expel(loss.who, &loss.why, now);
+        }
+        if let Some(due) = self.job.members.due(&self.job.config, now) {
+            self.job.tick_by(due);
         }
         self.liveness.summarise(&self.job.members);
         if let Some(cause) = self.job.watch_vacancies(now, pause) {

@@ -25,7 +25,7 @@ pub struct Job<'a> {
 }
 
 impl Job<'_> {
-    /// In the order of a launcher's ranks.
+    /// The job's nodes, in the order of a launcher's ranks.
     pub fn nodes(&self) -> impl Iterator<Item = NodeId> {
         let servers = (0..self.servers).map(|rank| NodeId::new(Role::Server, rank));
         let workers = (0..self.workers).map(|rank| NodeId::new(Role::Worker, rank));
@@ -52,7 +52,7 @@ impl Job<'_> {
         command
     }
 
-    /// With the status that a shell would give.
+    /// The error of a node that cannot be started, with the exit status that a shell would give.
     pub fn cannot_start(&self, node: NodeId, cause: io::Error) -> Error {
         let program = Path::new(&self.command[0]);
         let is_a_path = program.as_os_str().as_encoded_bytes().contains(&b'/');

@@ -1,55 +1,15 @@
 //! `pslite launch`: a whole job on this host, or the one node that another launcher's rank stands for.
 
+mod arguments;
 mod job;
 mod local;
 mod placement;
 mod ranked;
 
-use std::ffi::OsString;
-use std::time::Duration;
-
-use clap::{Args, value_parser};
-
 use crate::error::Result;
-use crate::root::Root;
-use crate::words::seconds_from;
-use job::MAX_NODES_OF_A_ROLE;
 use placement::Placement;
 
-#[derive(Args)]
-pub struct Arguments {
-    /// The number of servers
-    #[arg(short, long, value_name = "N", value_parser = value_parser!(u32).range(..=i64::from(MAX_NODES_OF_A_ROLE)))]
-    servers: u32,
-
-    /// The number of workers [default under mpirun and srun: the ranks that are left]
-    #[arg(short, long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_NODES_OF_A_ROLE)))]
-    workers: Option<u32>,
-
-    /// The scheduler's port [default: DMLC_PS_ROOT_PORT, or one is chosen]
-    #[arg(long, value_parser = value_parser!(u16).range(1..))]
-    port: Option<u16>,
-
-    /// Where rank 0 runs, under another launcher [default: DMLC_PS_ROOT_URI, or derived]
-    #[arg(long, value_name = "HOST[:PORT]", conflicts_with = "local")]
-    root: Option<Root>,
-
-    /// Run the whole job on this host, even under another launcher
-    #[arg(long)]
-    local: bool,
-
-    /// How often each failed worker or server of a local job is started again
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    restarts: u32,
-
-    /// How long the nodes of a local job get from a failure to SIGTERM, and from SIGTERM to SIGKILL
-    #[arg(long, value_name = "SECONDS", default_value = "3", value_parser = seconds_from(0.0))]
-    grace: Duration,
-
-    /// The program that every node runs, and its arguments. No shell reads them
-    #[arg(required = true, trailing_var_arg = true)]
-    command: Vec<OsString>,
-}
+pub use arguments::Arguments;
 
 /// Returns the exit status.
 pub fn run(arguments: &Arguments) -> Result<u8> {

@@ -41,7 +41,7 @@ impl Placement {
         self.size = count(of_job)?;
         if let (Some(size), Some(here)) = (self.size, count(on_this_host)?) {
             self.spans_hosts = here < size;
-            self.root_host = (here == size).then(|| LOOPBACK.into());
+            self.root_host = if here == size { Some(LOOPBACK.into()) } else { None };
         }
         Ok(self)
     }
@@ -109,13 +109,15 @@ fn slurm() -> Result<Option<Placement>> {
     }))
 }
 
-/// Of a list such as `rack[2-3]-gpu[07-09,12],login1`.
+/// The first host of a Slurm list such as `rack[2-3]-gpu[07-09,12],login1`.
 fn first_host(mut list: &str) -> Option<String> {
     let mut host = String::new();
     loop {
         let (plain, rest) = list.split_at(list.find([',', '[']).unwrap_or(list.len()));
         host.push_str(plain);
-        let Some(rest) = rest.strip_prefix('[') else { return (!host.is_empty()).then_some(host) };
+        let Some(rest) = rest.strip_prefix('[') else {
+            return if host.is_empty() { None } else { Some(host) };
+        };
         let (ranges, rest) = rest.split_once(']')?;
         host.push_str(ranges.split([',', '-']).next()?);
         list = rest;

@@ -20,7 +20,7 @@ use crate::root::{self, Root};
 use crate::words::seconds_from;
 use sample::Sample;
 
-/// Between the two samples of the first report.
+/// The time between the two samples of the first report.
 const FIRST_INTERVAL: Duration = Duration::from_millis(500);
 const WATCH_INTERVAL: Duration = Duration::from_secs(2);
 /// How long a watch bears with a scheduler that does not answer. By default its nodes give up then too.
@@ -79,7 +79,7 @@ impl Scheduler {
         JobStatus::query(&self.host, self.port, self.token.as_deref(), self.timeout)
     }
 
-    /// `None` once that job has ended.
+    /// The job's next status. `None` once the job has ended.
     fn ask_again(&self, job: u64, interval: Duration) -> Result<Option<JobStatus>> {
         let mut first_miss = None;
         loop {

@@ -2,10 +2,10 @@
 
 use pslite_rs::{JobPhase, NodeId, NodeState, Role, Route};
 
-/// Of ranks in a row, for each role.
+/// The most runs of consecutive ranks that are shown for each role.
 const SHOWN_RUNS: usize = 8;
 
-/// Such as "servers 0-3, 7 and worker 2".
+/// Names nodes, as in "servers 0-3, 7 and worker 2".
 pub fn nodes(ids: &[NodeId]) -> String {
     let of_role = |role| {
         let mut ranks: Vec<_> = ids.iter().filter(|id| id.role() == role).map(|id| id.rank()).collect();
@@ -55,7 +55,7 @@ pub fn state(state: NodeState) -> &'static str {
     }
 }
 
-/// The transport, and for shared memory the way of large values.
+/// The transport, and for shared memory how large values are copied.
 pub fn route(route: Route) -> (&'static str, Option<&'static str>) {
     match route {
         Route::Tcp { .. } => ("tcp", None),

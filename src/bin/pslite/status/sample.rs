@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use pslite_rs::{JobStatus, LinkInfo, NodeId, NodeReport, NodeStatus};
 
-/// In bytes a second.
+/// Rates in bytes a second.
 #[derive(Clone, Copy)]
 pub struct Rates {
     pub sent: u64,
@@ -13,7 +13,7 @@ pub struct Rates {
 
 pub struct Sample {
     pub status: JobStatus,
-    /// By node and incarnation, since a replacement counts from zero.
+    /// The reports of the sample before, by node and incarnation, since a replacement counts from zero.
     earlier: HashMap<(NodeId, u32), NodeReport>,
 }
 
@@ -45,7 +45,7 @@ impl Sample {
                 &report.links[report.links.binary_search_by_key(&link.peer, |other| other.peer).ok()?];
             // The link to a replacement is a new one.
             let is_same = (found.peer_pid, &found.peer_host) == (link.peer_pid, &link.peer_host);
-            is_same.then_some([found.bytes_sent, found.bytes_received])
+            if is_same { Some([found.bytes_sent, found.bytes_received]) } else { None }
         })
     }
 
@@ -54,7 +54,7 @@ impl Sample {
         let (before, after) = (totals(earlier)?, totals(later)?);
         let milliseconds = later.uptime_ms.checked_sub(earlier.uptime_ms)?;
         let rate =
-            |way: usize| after[way].checked_sub(before[way])?.checked_mul(1000)?.checked_div(milliseconds);
+            |side: usize| after[side].checked_sub(before[side])?.checked_mul(1000)?.checked_div(milliseconds);
         Some(Rates { sent: rate(0)?, received: rate(1)? })
     }
 }

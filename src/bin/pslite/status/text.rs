@@ -11,9 +11,9 @@ use super::{names, waits};
 use crate::output::Page;
 use crate::words::{counted, duration, rate};
 
-/// A longer table gives way to totals and the rows that stand out.
+/// A table with more rows than this is replaced by totals and the rows that stand out.
 const FULL_TABLE: usize = 20;
-/// Of those rows, and of the lines of any list.
+/// The most rows that a shortened table shows, and the most lines of any list.
 const SHOWN: usize = 8;
 const UNKNOWN: &str = "-";
 
@@ -38,7 +38,9 @@ pub fn describe(sample: &Sample) -> String {
 }
 
 fn some_of(page: &mut Page, mut lines: impl Iterator<Item = String>) {
-    lines.by_ref().take(SHOWN).for_each(|line| page.item(line));
+    for line in lines.by_ref().take(SHOWN) {
+        page.item(line);
+    }
     more(page, lines.count());
 }
 
@@ -78,13 +80,13 @@ fn nodes(page: &mut Page, sample: &Sample) {
     more(page, omitted);
 }
 
-/// Those in trouble, then those that hold others up, and then any other that is out of the ordinary.
+/// The nodes to show: those in trouble, then those that hold others up, and then any that is out of the ordinary.
 fn outstanding(status: &JobStatus) -> Vec<&NodeStatus> {
     let holdups = waits::holdups(status, &waits::waits(status));
     let place = |node: &NodeStatus| {
         let is_odd = node.incarnation > 1 || !matches!(node.state, NodeState::Running | NodeState::Joined);
         let holdup = node.id.and_then(|id| holdups.iter().position(|holdup| holdup.nodes.contains(&id)));
-        holdup.or((is_odd || node.role == Role::Scheduler).then_some(usize::MAX))
+        if is_odd || node.role == Role::Scheduler { holdup.or(Some(usize::MAX)) } else { holdup }
     };
     let mut placed: Vec<_> = status.nodes.iter().filter_map(|node| Some((place(node)?, node))).collect();
     placed.sort_by_key(|&(place, _)| place);
@@ -116,7 +118,7 @@ fn role_row(sample: &Sample, role: Role) -> Option<[String; 9]> {
     let states =
         states.into_iter().map(|(state, count)| format!("{count} {state}")).collect::<Vec<_>>().join(", ");
     let start = [format!("all {role}s"), counted(hosts.len() as u32, "host"), String::new(), states];
-    (!nodes.is_empty()).then(|| row(sample, start, &nodes))
+    if nodes.is_empty() { None } else { Some(row(sample, start, &nodes)) }
 }
 
 /// Completes a row with the totals of these nodes.
@@ -203,7 +205,7 @@ fn links(page: &mut Page, sample: &Sample) {
     }
 }
 
-/// Those that are or were broken, have a backlog, or have less than half of the median rate.
+/// Keeps the directions that are or were broken, have a backlog, or have less than half of the median rate.
 fn keep_outstanding(directions: &mut Vec<Direction>) {
     let mut rates: Vec<_> = directions.iter().filter_map(|direction| direction.rate).collect();
     rates.sort_unstable();
@@ -218,9 +220,9 @@ fn keep_outstanding(directions: &mut Vec<Direction>) {
 
 fn transports(page: &mut Page, directions: &[Direction]) {
     let mut by_transport = BTreeMap::<_, Vec<_>>::new();
-    directions
-        .iter()
-        .for_each(|direction| by_transport.entry(direction.transport()).or_default().push(direction));
+    for direction in directions {
+        by_transport.entry(direction.transport()).or_default().push(direction);
+    }
     let omitted = by_transport.len().saturating_sub(SHOWN);
     let rows = by_transport.into_iter().take(SHOWN).map(|(transport, directions)| {
         let mut rates: Vec<_> = directions.iter().filter_map(|direction| direction.rate).collect();

@@ -7,7 +7,7 @@ use pslite_rs::{BarrierStatus, JobPhase, JobStatus, NodeId, NodeState, NodeStatu
 
 use super::names;
 
-/// A healthy job is full of shorter waits.
+/// The shortest wait that is shown. A healthy job is full of shorter ones.
 const NOTABLE_MS: u64 = 1000;
 
 /// Nodes that wait for the same thing from the same nodes.
@@ -16,7 +16,7 @@ pub struct Wait {
     pub what: String,
     pub waiting: Vec<NodeId>,
     pub awaited: Vec<NodeId>,
-    /// The longest.
+    /// The longest of their waits.
     pub waited_ms: u64,
 }
 
@@ -71,8 +71,11 @@ pub fn troubles(node: &NodeStatus) -> Vec<String> {
         (_, Some(report)) => {
             let cut: Vec<_> =
                 report.links.iter().filter(|link| link.is_broken).map(|link| link.peer).collect();
-            let cut = (!cut.is_empty()).then(|| format!("no connection to {}", names::nodes(&cut)));
-            report.program_waits.iter().cloned().chain(cut).collect()
+            let mut troubles = report.program_waits.clone();
+            if !cut.is_empty() {
+                troubles.push(format!("no connection to {}", names::nodes(&cut)));
+            }
+            troubles
         }
     }
 }
@@ -102,7 +105,7 @@ impl Parties {
         // A server often answers only once every worker has sent the key.
         let may_be_missed = node.role == Role::Worker && !self.owing_replies.is_empty();
         if node.state == NodeState::Left {
-            return may_be_missed.then_some("gone from the job");
+            return if may_be_missed { Some("gone from the job") } else { None };
         }
         let statistics = node.report.as_ref()?.statistics;
         if self.owing_replies.contains(&id) {
@@ -113,12 +116,15 @@ impl Parties {
             });
         }
         let is_idle = statistics.requests_pending == 0 && !self.in_barriers.contains(&id);
-        (is_idle && (may_be_missed || self.late_for_barriers.contains(&id)))
-            .then_some("in no request or barrier, so the program is busy elsewhere")
+        if is_idle && (may_be_missed || self.late_for_barriers.contains(&id)) {
+            Some("in no request or barrier, so the program is busy elsewhere")
+        } else {
+            None
+        }
     }
 }
 
-/// Troubles come first.
+/// The nodes that hold others up. Those in trouble come first.
 pub fn holdups(status: &JobStatus, waits: &[Wait]) -> Vec<Holdup> {
     // In other phases the nodes are not asked, or no longer answer.
     if status.phase != JobPhase::Running {

@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use super::job::Job;
+use super::members::Members;
 use super::placement::{has_room_for, is_ending, mismatch, objection, rivals, vacancy_for};
 use super::ranks::Applicant;
 use super::startup::Startup;
@@ -38,7 +39,7 @@ impl Admission {
         self.standbys.iter().find(|(_, standby)| standby.applicant.join.key == key).map(|(&who, _)| who)
     }
 
-    /// Forgets a standby. Returns false if this connection is none's.
+    /// Forgets a standby. Returns false if no standby has this connection.
     pub fn forget(&mut self, who: ConnectionId) -> bool {
         self.standbys.remove(&who).is_some()
     }
@@ -49,7 +50,7 @@ impl Admission {
             return job.members.dismiss(who, try_later());
         }
         if let Some(reason) = mismatch(job, &applicant.join) {
-            return refuse(job, who, &applicant.join, reason);
+            return refuse(&mut job.members, who, &applicant.join, reason);
         }
         offer_origin(&mut applicant);
         self.standbys.insert(who, Standby { applicant, last_heard: now, since: now, roll_call: None });
@@ -115,13 +116,14 @@ impl Admission {
             self.cancel_roll_calls(join.role);
             return job.replace(vacancy, who, standby.applicant, now);
         }
+        // A replacement may come a little before the death that it is for, and a death can take long to show.
+        let has_waited = !job.config.recovers || has_passed(job.config.peer_timeout, now - standby.since);
         if let Some(call) = standby.roll_call {
             if rivals(job, join).all(|(_, rival)| rival.answered >= call || !rival.is_present()) {
                 let reason = objection(job, join);
-                return refuse(job, who, join, reason);
+                return refuse(&mut job.members, who, join, reason);
             }
-        // A replacement may come a little before the death that it is for, and a death can take long to show.
-        } else if !job.config.recovers || has_passed(job.config.peer_timeout, now - standby.since) {
+        } else if has_waited {
             let rivals: Vec<_> = rivals(job, join).map(|(rival, _)| rival).collect();
             standby.roll_call = Some(job.members.call_roll(&rivals));
         }
@@ -153,9 +155,9 @@ fn try_later() -> Answer {
     Answer::Retry { reason: "it still serves an earlier job, which may be ending".into() }
 }
 
-fn refuse(job: &mut Job, who: ConnectionId, join: &Join, reason: String) {
-    job.members.warn(format!("refused a {} ({}): {reason}", join.role, join.process));
-    job.members.dismiss(who, Answer::Refused { reason });
+fn refuse(members: &mut Members, who: ConnectionId, join: &Join, reason: String) {
+    members.warn(format!("refused a {} ({}): {reason}", join.role, join.process));
+    members.dismiss(who, Answer::Refused { reason });
 }
 
 /// A node behind NAT may be reachable only at the address that the scheduler sees.

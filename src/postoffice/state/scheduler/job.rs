@@ -7,7 +7,7 @@ use super::barriers::Barriers;
 use super::entries::Entry;
 use super::members::Members;
 use super::peer::{Peer, Standing};
-use super::ranks::Applicant;
+use super::ranks::{Applicant, make_roster};
 use crate::base::config::{Config, Role};
 use crate::base::id::{ConnectionId, Group, LOCAL, NodeId};
 use crate::base::pacing::{Pacing, has_passed};
@@ -125,12 +125,15 @@ impl Job {
         self.members.find(holder.id).filter(|_| self.slot(holder.id).incarnation == holder.incarnation)
     }
 
-    /// Starts the job. Each member has its id by now.
-    pub fn start(&mut self, roster: Roster) {
+    /// Gives out the ranks, and sends every member the roster.
+    pub fn start(&mut self) {
+        let applicants: Vec<_> = self.members.peers().map(|peer| &peer.applicant).collect();
+        let (roster, ids) = make_roster(&self.config, self.id, &applicants);
         let (roster, heartbeat_ms) = (Arc::new(roster), self.heartbeat_ms());
-        let ids: Vec<_> = self.members.iter().map(|(who, peer)| (who, peer.id)).collect();
-        for (to, you) in ids {
-            self.members.send(to, ToMember::Roster { you, heartbeat_ms, roster: roster.clone() });
+        let connections: Vec<_> = self.members.iter().map(|(who, _)| who).collect();
+        for (who, you) in connections.into_iter().zip(ids) {
+            self.members.amend(who, |peer| peer.id = you);
+            self.members.send(who, ToMember::Roster { you, heartbeat_ms, roster: roster.clone() });
         }
         self.phase = Phase::Running;
         self.roster = Some(roster);

@@ -1,24 +1,14 @@
-//! Noticing the members that have fallen silent, or have stayed without a connection for too long.
+//! Naming the members that have missed their heartbeats.
 
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use super::job::Job;
 use super::members::Members;
 use super::peer::Peer;
 use crate::base::config::Config;
 use crate::base::id::{ConnectionId, LOCAL, NodeId};
 use crate::base::text::{list, seconds};
 use crate::postoffice::state::clock::Clock;
-
-/// A member that is to be given up.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Loss {
-    since: Duration,
-    pub who: ConnectionId,
-    /// It calls the member "it".
-    pub why: String,
-}
 
 pub(super) struct Liveness {
     pub clock: Clock,
@@ -28,24 +18,6 @@ pub(super) struct Liveness {
 impl Liveness {
     pub fn new(config: &Config, now: Duration) -> Self {
         Self { clock: Clock::new(config, now), summary: None }
-    }
-
-    /// The members whose limits have passed. The earliest comes first, since it is the first cause.
-    pub fn find_losses(job: &mut Job, now: Duration, pause: Duration) -> Vec<Loss> {
-        let (mut losses, mut due) = (Vec::new(), Duration::MAX);
-        for (who, peer) in job.members.iter_mut().filter(|(who, peer)| *who != LOCAL && peer.is_present()) {
-            let contact = &mut peer.contact;
-            contact.discount(pause, now);
-            if let Some(why) = contact.overdue_verdict(&job.config, now) {
-                let since = contact.closed.as_ref().map_or(contact.last_heard, |closed| closed.since);
-                losses.push(Loss { since, who, why });
-            } else if let Some(own) = contact.due(&job.config, now) {
-                due = due.min(own);
-            }
-        }
-        job.tick_by(due);
-        losses.sort();
-        losses
     }
 
     /// For how long a member has missed its heartbeats, if it has. What it last said of itself is then stale.

@@ -7,10 +7,19 @@ use std::time::Duration;
 use super::census::Census;
 use super::peer::{Peer, Standing};
 use crate::backend::Output;
-use crate::base::config::Role;
+use crate::base::config::{Config, Role};
 use crate::base::id::{ConnectionId, Group, LOCAL, NodeId};
 use crate::postoffice::state::contact::Contact;
 use crate::wire::control::{Answer, ToMember};
+
+/// A member that is to be given up.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Loss {
+    since: Duration,
+    pub who: ConnectionId,
+    /// It calls the member "it".
+    pub why: String,
+}
 
 pub(super) struct Members {
     peers: BTreeMap<ConnectionId, Peer>,
@@ -45,7 +54,7 @@ impl Members {
         self.peers.get(&who)
     }
 
-    /// What the census counts must be changed through [`Self::amend`] instead.
+    /// Slots and standing must be changed through [`Self::amend`] instead, since the census counts them.
     pub fn get_mut(&mut self, who: ConnectionId) -> Option<&mut Peer> {
         self.peers.get_mut(&who)
     }
@@ -63,7 +72,7 @@ impl Members {
         self.peers.range(first..).map(|(&who, peer)| (who, peer))
     }
 
-    /// What the census counts must be changed through [`Self::amend`] instead.
+    /// Slots and standing must be changed through [`Self::amend`] instead, since the census counts them.
     pub fn iter_mut(&mut self) -> impl Iterator<Item = (ConnectionId, &mut Peer)> {
         self.peers.iter_mut().map(|(&who, peer)| (who, peer))
     }
@@ -111,6 +120,29 @@ impl Members {
 
     pub fn mark_left(&mut self, who: ConnectionId) {
         self.amend(who, |peer| peer.standing = Standing::Left);
+    }
+
+    /// The members whose limits have passed. The earliest comes first, since it is the first cause.
+    pub fn find_losses(&mut self, config: &Config, now: Duration, pause: Duration) -> Vec<Loss> {
+        let mut losses = Vec::new();
+        for (who, peer) in self.iter_mut().filter(|(who, peer)| *who != LOCAL && peer.is_present()) {
+            let contact = &mut peer.contact;
+            contact.discount(pause, now);
+            if let Some(why) = contact.overdue_verdict(config, now) {
+                let since = contact.closed.as_ref().map_or(contact.last_heard, |closed| closed.since);
+                losses.push(Loss { since, who, why });
+            }
+        }
+        losses.sort();
+        losses
+    }
+
+    /// When the connection of any member next needs a look.
+    pub fn due(&self, config: &Config, now: Duration) -> Option<Duration> {
+        self.present()
+            .filter(|&(who, _)| who != LOCAL)
+            .filter_map(|(_, peer)| peer.contact.due(config, now))
+            .min()
     }
 
     pub fn next_output(&mut self) -> Option<Output> {

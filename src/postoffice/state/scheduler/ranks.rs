@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, HashSet};
 use std::net::IpAddr;
 
 use crate::base::config::{Config, Role};
+use crate::base::id::NodeId;
 use crate::base::text::list;
-use crate::wire::control::Join;
+use crate::wire::control::{Join, Roster, Slot};
 
 /// A process that has asked to join.
 pub(super) struct Applicant {
@@ -33,10 +34,25 @@ impl Applicant {
     }
 }
 
+/// The roster of a complete job, and the id by which each applicant goes.
+pub(super) fn make_roster(config: &Config, job: u64, applicants: &[&Applicant]) -> (Roster, Vec<NodeId>) {
+    let mut ids = vec![None; applicants.len()];
+    let [mut scheduler, servers, workers] = [Role::Scheduler, Role::Server, Role::Worker].map(|role| {
+        let slots = assign(config, role, applicants).into_iter().zip(0..).map(|(index, rank)| {
+            let Join { rank: asked, process, .. } = &applicants[index].join;
+            let owner = *ids[index].get_or_insert(NodeId::new(role, asked.unwrap_or(rank)));
+            Slot { owner, incarnation: 1, is_dead: false, process: process.clone() }
+        });
+        slots.collect::<Vec<_>>()
+    });
+    let roster = Roster { job, recovers: config.recovers, scheduler: scheduler.remove(0), servers, workers };
+    (roster, ids.into_iter().flatten().collect())
+}
+
 /// For each rank of a role, the index of the applicant that gets it. A requested rank is honoured; the
 /// others go by `BYTEPS_ORDERED_HOSTS` or mixed mode, then by address, then by pid, so that a joint process gets
 /// the same rank twice.
-pub(super) fn assign(config: &Config, role: Role, applicants: &[&Applicant]) -> Vec<usize> {
+fn assign(config: &Config, role: Role, applicants: &[&Applicant]) -> Vec<usize> {
     let workers = applicants.iter().filter(|applicant| applicant.role() == Role::Worker);
     let worker_hosts: HashSet<_> = workers.map(|worker| worker.addresses().next()).collect();
     let mut order: Vec<_> = (0..applicants.len()).filter(|&index| applicants[index].role() == role).collect();

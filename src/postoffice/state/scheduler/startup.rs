@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use super::job::Job;
 use super::peer::Peer;
-use super::ranks::{Applicant, assign, worker_id_faults};
+use super::ranks::{Applicant, worker_id_faults};
 use crate::base::config::Role;
 use crate::base::id::{ConnectionId, LOCAL, NodeId};
 use crate::base::text::{list, seconds};
-use crate::wire::control::{Answer, Join, Roster, Slot, ToMember};
+use crate::wire::control::{Answer, Join, ToMember};
 
 /// In a larger job, what it lacks is worked out once a heartbeat, and not for each node that joins.
 const SMALL_JOB: usize = 64;
@@ -109,7 +109,13 @@ impl Startup {
                 job.members.starting_at(call.first_silent).find(|(_, peer)| peer.answered < call.number);
             match silent {
                 Some((who, _)) => call.first_silent = who,
-                None => start(job),
+                None => {
+                    job.start();
+                    if let Some(fault) = worker_id_faults(workers(job), 0).pop() {
+                        let text = format!("{fault}. BytePS and most launchers need another for each worker");
+                        job.members.broadcast(&ToMember::Warning { text });
+                    }
+                }
             }
         } else if job.free_slots(Role::Worker) == 0 && job.free_slots(Role::Server) == 0 {
             let all: Vec<_> = job.members.iter().map(|(who, _)| who).collect();
@@ -120,27 +126,4 @@ impl Startup {
 
 fn workers(job: &Job) -> impl Iterator<Item = &Applicant> {
     job.members.of_role(Role::Worker).map(|(_, peer)| &peer.applicant)
-}
-
-/// Gives out the ranks, and starts the job with them.
-fn start(job: &mut Job) {
-    let applicants: Vec<_> = job.members.peers().map(|peer| &peer.applicant).collect();
-    let mut ids = vec![None; applicants.len()];
-    let [mut scheduler, servers, worker_slots] = [Role::Scheduler, Role::Server, Role::Worker].map(|role| {
-        let slots = assign(&job.config, role, &applicants).into_iter().zip(0..).map(|(index, rank)| {
-            let Join { rank: asked, process, .. } = &applicants[index].join;
-            let owner = *ids[index].get_or_insert(NodeId::new(role, asked.unwrap_or(rank)));
-            Slot { owner, incarnation: 1, is_dead: false, process: process.clone() }
-        });
-        slots.collect::<Vec<_>>()
-    });
-    for ((_, peer), id) in job.members.iter_mut().zip(ids.into_iter().flatten()) {
-        peer.id = id;
-    }
-    let (recovers, scheduler) = (job.config.recovers, scheduler.remove(0));
-    job.start(Roster { job: job.id, recovers, scheduler, servers, workers: worker_slots });
-    if let Some(fault) = worker_id_faults(workers(job), 0).pop() {
-        let text = format!("{fault}. BytePS and most launchers need another for each worker");
-        job.members.broadcast(&ToMember::Warning { text });
-    }
 }

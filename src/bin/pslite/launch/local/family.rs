@@ -16,7 +16,7 @@ pub struct Descendant {
     pub group: Pid,
 }
 
-/// Leaves out the `spared` and their own descendants.
+/// This process's descendants, without the `spared` and theirs.
 pub fn descendants(spared: &[Pid]) -> Vec<Descendant> {
     let mut children = children_by_parent().unwrap_or_default();
     let (mut found, mut parents) = (Vec::new(), vec![Pid::this()]);

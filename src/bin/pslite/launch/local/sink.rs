@@ -94,7 +94,7 @@ impl Sink {
             state.queued.push(b'\n');
         }
         state.queued.extend_from_slice(lines);
-        state.open_line = lines.ends_with(b"\r").then_some(source);
+        state.open_line = if lines.ends_with(b"\r") { Some(source) } else { None };
         self.has_work.notify_one();
     }
 

@@ -18,7 +18,7 @@ use crate::error::{Error, Result};
 use crate::launch::Arguments;
 use crate::launch::job::Job;
 
-/// For a filter such as `tee` to finish after its node, and for the last output of an interrupted job.
+/// The time for a filter such as `tee` to finish after its node, and for the last output of an interrupted job.
 const MOMENT: Duration = Duration::from_secs(1);
 const OUTPUT_CHECK_INTERVAL: Duration = Duration::from_millis(5);
 
@@ -44,7 +44,7 @@ pub struct Supervisor<'a> {
     guard: Pid,
     output: Output,
     phase: Phase,
-    /// Each leads a process group.
+    /// The nodes that run. Each leads a process group.
     running: HashMap<Pid, Running>,
     failures: Vec<Failure>,
     /// Settled before the first signal goes out, since that causes failures and accusations of its own.

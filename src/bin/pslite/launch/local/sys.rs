@@ -51,5 +51,5 @@ pub fn reap(child: Option<Pid>) -> nix::Result<Option<(Pid, ExitStatus)>> {
     // SAFETY: the call writes only to `status`.
     let pid =
         Errno::result(unsafe { libc::waitpid(child.map_or(-1, Pid::as_raw), &mut status, libc::WNOHANG) })?;
-    Ok((pid != 0).then(|| (Pid::from_raw(pid), ExitStatus::from_raw(status))))
+    Ok(if pid == 0 { None } else { Some((Pid::from_raw(pid), ExitStatus::from_raw(status))) })
 }
