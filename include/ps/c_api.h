@@ -24,6 +24,18 @@
 // callbacks.
 #define PSLITE_HANDLES_REPLIES 2
 
+// Added to a `PSLITE_HANDLES_*`, it makes the handler's `meta.peer` the id of the sender's instance, and not of its node.
+#define PSLITE_WITH_INSTANCE_IDS 256
+
+// A server. Roles are numbered as in ps-lite.
+#define PSLITE_ROLE_SERVER 0
+
+// A worker.
+#define PSLITE_ROLE_WORKER 1
+
+// The scheduler.
+#define PSLITE_ROLE_SCHEDULER 2
+
 // Every block, and every received array, starts at a multiple of this.
 #define PSLITE_ALIGNMENT 64
 
@@ -61,23 +73,23 @@
 // Values of type `double`.
 #define PSLITE_TYPE_DOUBLE 10
 
+// For `pslite_instance_start`: a server and a worker in one process.
+#define PSLITE_ROLE_JOINT 3
+
+// For `pslite_instance_start`: the role that `DMLC_ROLE` names.
+#define PSLITE_ROLE_FROM_SETTINGS -1
+
 // The version of the functions and structures in this header. A library serves its own and all earlier ones.
 #define PSLITE_ABI_VERSION 1
-
-// A role, numbered as in ps-lite.
-#define PSLITE_ROLE_SERVER 0
-
-// A role, numbered as in ps-lite.
-#define PSLITE_ROLE_WORKER 1
-
-// A role, numbered as in ps-lite.
-#define PSLITE_ROLE_SCHEDULER 2
 
 // An app object: it makes requests, handles them, or both. It has a thread for handlers and one for callbacks.
 typedef struct pslite_customer pslite_customer;
 
 // A worker, a server or the scheduler. A process may have several.
 typedef struct pslite_node pslite_node;
+
+// The nodes of a C++ program. It is never freed, since apps are deleted during static destruction.
+typedef struct pslite_runtime pslite_runtime;
 
 // Bytes that peers on this host copy with a plain `memcpy`, and that RDMA uses in place. A forked child may only free
 // them.
@@ -86,7 +98,7 @@ typedef struct pslite_tensor pslite_tensor;
 // `PSLITE_OK`, or the kind of an error. Later releases may add kinds.
 typedef int32_t pslite_status;
 
-// What a message says about itself.
+// A message's metadata.
 typedef struct pslite_meta {
   // The id of the other node: the sender of a received message, and the receiver of one to send.
   int32_t peer;
@@ -94,29 +106,29 @@ typedef struct pslite_meta {
   int32_t app;
   // The customer id of the app that has made the request.
   int32_t customer;
-  // The instance of that app. 0 without `DMLC_GROUP_SIZE`.
+  // Which instance of the app has made the request. 0 without `DMLC_GROUP_SIZE`.
   uint8_t instance;
   // Pairs a reply with its request.
   int32_t timestamp;
   // The `cmd` of a push or pull, or the `head` of a command.
   int32_t head;
-  // Higher goes first.
+  // A message of higher priority overtakes lower ones that are still queued.
   int32_t priority;
-  // A request, and not a reply.
+  // Whether it is a request, and not a reply.
   bool request;
-  // The request carries values.
+  // Whether the request carries values.
   bool push;
-  // The request asks for values.
+  // Whether the request asks for values.
   bool pull;
-  // A command, or the reply to one.
+  // Whether it is a command, or the reply to one.
   bool command;
-  // How many of keys, values and lengths the sender names, empty or not. Only carried.
+  // How many of keys, values and lengths the sender names, empty or not. The library only carries it.
   uint8_t arrays;
-  // The `PSLITE_TYPE_*` of each of those. Only that of the values is checked.
+  // The `PSLITE_TYPE_*` of the keys, values and lengths. Only the values' type is checked.
   uint8_t types[3];
-  // ps-lite's `DeviceType` of the device that the sender means the values for, or 0. Only carried.
+  // ps-lite's `DeviceType` of the device that the sender means the values for, or 0. The library only carries it.
   uint8_t dst_device_type;
-  // That device's number. Only carried.
+  // The number of the device that the sender means the values for. The library only carries it.
   int8_t dst_device_id;
   // The bytes that a pull has room for if one server answers it, else 0.
   uint64_t room;
@@ -131,15 +143,15 @@ typedef struct pslite_meta {
 typedef struct pslite_bytes {
   // Writable in a received message, and only read in one to send.
   void *data;
-  // In bytes.
+  // The number of bytes.
   size_t size;
 } pslite_bytes;
 
 // Where values are, and from when they may be used. All zeros is host memory that is ready.
 typedef struct pslite_memory {
-  // Whether they are on a GPU. The call then checks that with CUDA's driver, which the first such call loads.
+  // Whether the values are on a GPU. The call then checks that with CUDA's driver, which the first such call loads.
   bool on_gpu;
-  // That GPU's number, as `cudaSetDevice` takes it.
+  // The number of the values' GPU, as `cudaSetDevice` takes it.
   int32_t device;
   // Null, or a `cudaEvent_t` or `CUevent`. The values are neither read nor written until it has completed. It is in
   // use for as long as they are.
@@ -150,15 +162,15 @@ typedef struct pslite_memory {
 typedef struct pslite_message {
   // To answer a request, send its own meta back.
   struct pslite_meta meta;
-  // `uint64_t` each.
+  // The keys, a `uint64_t` each.
   struct pslite_bytes keys;
   // The values of all keys, one key's after another's.
   struct pslite_bytes vals;
-  // `int32_t` each: how many values each key has.
+  // How many values each key has, an `int32_t` each.
   struct pslite_bytes lens;
   // The text of a command.
   struct pslite_bytes body;
-  // That of the values. Received ones are on a GPU only in a receive buffer.
+  // Where the values are. Received ones are on a GPU only in a receive buffer.
   struct pslite_memory memory;
 } pslite_message;
 
@@ -168,7 +180,7 @@ typedef struct pslite_received {
   struct pslite_message message;
   // Holds the arrays. Null if it would be empty.
   void *block;
-  // Holds the values instead, unless it is null.
+  // Null, or a separate block that holds the values.
   void *vals_block;
   // If the values are in a buffer of `pslite_customer_receive_into`, its context. Else null.
   void *vals_context;
@@ -180,32 +192,29 @@ typedef void (*pslite_handler)(void *context, const struct pslite_received *rece
 // Is called once, on any thread, when the library has no more use for a context and what belongs to it.
 typedef void (*pslite_release)(void *context);
 
+// Hears of an error. `pslite_last_error` has the message.
+typedef void (*pslite_error_handler)(void *context, pslite_status status);
+
 // The values that have left or reached a node's GPU memory by one path, for one reason.
 typedef struct pslite_gpu_path {
   // "ipc", "rdma" or "staged".
   const char *path;
-  // Why they have taken it, in words.
+  // Why the values have taken this path, in words.
   const char *reason;
-  // Their bytes.
+  // The bytes of the values.
   uint64_t bytes;
 } pslite_gpu_path;
 
 // Is shown one path, which is valid during the call.
 typedef void (*pslite_gpu_path_visitor)(void *context, const struct pslite_gpu_path *path);
 
-// Gives the value of a setting, or null if it is unset. The text must last until the next call.
-typedef const char *(*pslite_lookup)(void *context, const char *name);
-
-// Hears of an error. `pslite_last_error` has the message.
-typedef void (*pslite_error_handler)(void *context, pslite_status status);
-
 // A node's place in its job.
 typedef struct pslite_identity {
   // 1 for the scheduler, `8 + 2 * rank` for a server and `9 + 2 * rank` for a worker.
   int32_t id;
-  // A `PSLITE_ROLE_*`.
+  // `PSLITE_ROLE_SERVER`, `PSLITE_ROLE_WORKER` or `PSLITE_ROLE_SCHEDULER`.
   int32_t role;
-  // Among the nodes of that role.
+  // Counts from 0 among the nodes of its role.
   int32_t rank;
   // The number of workers in the job.
   int32_t workers;
@@ -221,6 +230,9 @@ typedef struct pslite_identity {
   char host[256];
 } pslite_identity;
 
+// Gives the value of a setting, or null if it is unset. The text must last until the next call.
+typedef const char *(*pslite_lookup)(void *context, const char *name);
+
 // Keys and their values.
 typedef struct pslite_pairs {
   // In any order, and repeats are allowed. A request is copied first unless each server's keys are together.
@@ -235,7 +247,7 @@ typedef struct pslite_pairs {
   const int32_t *lens;
   // The number of keys, or 0 if all have equally many values.
   size_t len_count;
-  // That of the values.
+  // Where the values are.
   struct pslite_memory memory;
 } pslite_pairs;
 
@@ -243,7 +255,7 @@ typedef struct pslite_pairs {
 typedef struct pslite_slice {
   // The server's rank.
   uint32_t rank;
-  // What it is sent.
+  // What the server is sent.
   struct pslite_pairs pairs;
 } pslite_slice;
 
@@ -252,11 +264,11 @@ typedef void *(*pslite_grow)(void *context, size_t count);
 
 // An array that a pull writes to.
 typedef struct pslite_output {
-  // It may be the memory that the request pushes.
+  // The first element. The array may be the memory that the request pushes.
   void *data;
-  // In elements.
+  // The number of elements.
   size_t count;
-  // Used if `count` is 0, once the replies are in. May be null.
+  // Is called once the replies are in, if `count` is 0. May be null.
   pslite_grow grow;
 } pslite_output;
 
@@ -274,37 +286,78 @@ typedef struct pslite_request {
   bool is_sliced;
   // A `PSLITE_TYPE_*`. The request fails if the server's values are of another numeric type.
   uint8_t value_type;
-  // As in `pslite_meta`.
+  // ps-lite's `DeviceType` of the device that the values are meant for, or 0. The server's handler gets it.
   uint8_t dst_device_type;
-  // As in `pslite_meta`.
+  // The number of the device that the values are meant for. The server's handler gets it.
   int8_t dst_device_id;
   // Any number, for the server's handler.
   int32_t cmd;
-  // A higher one overtakes lower ones that are still queued.
+  // A request of higher priority overtakes lower ones that are still queued.
   int32_t priority;
   // The size of one value.
   size_t value_bytes;
-  // A pull alone sends only the keys.
+  // What is sent. A pull alone sends only the keys.
   struct pslite_pairs pairs;
-  // The list is read during the call.
+  // Each server's share, if `is_sliced`. The list is read during the call.
   const struct pslite_slice *slices;
   // The length of `slices`.
   size_t slice_count;
   // Where the replies' values go, in the order of the keys. It may be longer than they are.
   struct pslite_output vals;
-  // That of `vals`, which does not grow if it is on a GPU.
+  // Where the output `vals` is. On a GPU it does not grow.
   struct pslite_memory vals_memory;
-  // Where their lengths go, one for each key. All zeros if they are not wanted.
+  // Where the replies' lengths go, one for each key. All zeros if they are not wanted.
   struct pslite_output lens;
   // Unless it is null, gets the number of values pulled.
   size_t *received;
-  // For the functions of this request.
+  // Is given to `callback`, `release` and the outputs' `grow`.
   void *context;
-  // May be null. It is not called if `pslite_submit` fails.
+  // Is called when the request has finished, but not if `pslite_submit` fails. May be null.
   pslite_callback callback;
-  // May be null. It is called last, also if `pslite_submit` fails.
+  // Is called last, also if `pslite_submit` fails. May be null.
   pslite_release release;
 } pslite_request;
+
+// A list of ids.
+typedef struct pslite_ids {
+  // Not null.
+  const int32_t *ids;
+  // The length of `ids`.
+  size_t count;
+} pslite_ids;
+
+// The job as a node has found it. Its lists have the ids of instances.
+typedef struct pslite_layout {
+  // The node's place.
+  struct pslite_identity identity;
+  // The id of each of the node's own instances.
+  struct pslite_ids own;
+  // The members of each group, by its number. The list for 0 is empty.
+  struct pslite_ids groups[8];
+} pslite_layout;
+
+// Is shown a node's layout, which is valid during the call, or null when a new start makes the last one stale. It runs
+// under a lock, so it must not call a `pslite_runtime_*` or `pslite_instance_*` function.
+typedef void (*pslite_layout_visitor)(void *context, bool is_joint_worker, const struct pslite_layout *layout);
+
+// The nodes that a call has ended.
+typedef struct pslite_ended {
+  // The only node of the process, or the server of a joint one.
+  bool main;
+  // The worker of a joint process.
+  bool joint_worker;
+} pslite_ended;
+
+// One of the `DMLC_GROUP_SIZE` instances of a runtime's node: what C++ calls a `Postoffice`. The `pslite_instance_*`
+// functions take and give the ids of instances, where all others count nodes.
+typedef struct pslite_instance {
+  // From `pslite_runtime_new`.
+  const struct pslite_runtime *runtime;
+  // Whether its node is the worker of a joint process. Otherwise it is the server of one, or the only node of any other.
+  bool is_joint_worker;
+  // Counts from 0. Only instance 0 starts and ends its node.
+  uint8_t index;
+} pslite_instance;
 
 // A node's counters. Totals run from its start, and bytes are those of keys, values, lengths and bodies.
 typedef struct pslite_statistics {
@@ -373,13 +426,13 @@ typedef struct pslite_link {
   uint32_t rated_mbps;
   // How many TCP connections carry it side by side. 1 for any other transport.
   uint32_t flows;
-  // As in `pslite_statistics`.
+  // The bytes of keys, values, lengths and bodies sent over this link.
   uint64_t bytes_sent;
-  // As in `pslite_statistics`.
+  // The bytes of keys, values, lengths and bodies received over this link.
   uint64_t bytes_received;
   // Messages that wait to be sent or fetched.
   uint64_t backlog;
-  // As in `pslite_statistics`.
+  // How often its TCP connection has broken and been made again.
   uint64_t reconnections;
   // Whether its connection has broken, and is being made again.
   bool is_broken;
@@ -392,9 +445,9 @@ typedef void (*pslite_link_visitor)(void *context, const struct pslite_link *lin
 typedef struct pslite_pending {
   // The id of the app that has made it.
   int32_t app;
-  // That app's customer id.
+  // The customer id of the app that has made it.
   int32_t customer;
-  // What that app can wait for.
+  // The number by which its app can wait for it.
   int32_t timestamp;
   // The request in words, such as "the push of key 7".
   const char *description;
@@ -458,7 +511,7 @@ pslite_status pslite_customer_new_instance(struct pslite_node *node,
                                            struct pslite_customer **customer);
 
 // Abandons the unfinished requests, and returns once their memory is not in use and no handler or callback
-// runs, other than the caller. Until then those may still use the handle. Make no request afterwards.
+// runs, other than the caller. Until then, handlers and callbacks may still use the handle. Make no request afterwards.
 void pslite_customer_close(struct pslite_customer *customer);
 
 // Closes the customer, and gives the handle up.
@@ -467,7 +520,7 @@ void pslite_customer_free(struct pslite_customer *customer);
 // States that the customer serves values of a `PSLITE_TYPE_*`, which have `value_bytes` each. Call it once, before a
 // handler or a receive buffer is set.
 //
-// A push or pull is then rejected, and reaches neither of those, if its values are of another numeric type or one of its
+// A push or pull is then rejected, and reaches no handler or receive buffer, if its values are of another numeric type or one of its
 // arrays has no whole number of elements.
 pslite_status pslite_customer_set_value_type(struct pslite_customer *customer,
                                              uint8_t value_type,
@@ -524,11 +577,9 @@ pslite_status pslite_customer_add_responses(struct pslite_customer *customer,
 pslite_status pslite_customer_accept(struct pslite_customer *customer,
                                      const struct pslite_message *message);
 
-// Sends any message as it is. `context` and `release` are as for `pslite_respond`.
-pslite_status pslite_node_send(struct pslite_node *node,
-                               const struct pslite_message *message,
-                               void *context,
-                               pslite_release release);
+// Sets, or with null removes, what hears of the errors of each node that governs the process: once of the
+// job's failure, and of each other failed request that has a callback. It runs on a thread of the library.
+void pslite_set_process_error_handler(pslite_error_handler handler, void *context);
 
 // The number of the GPU that has this address, or -1 if none does or there is no driver. It loads the driver.
 int32_t pslite_gpu_of(const void *address);
@@ -543,6 +594,27 @@ pslite_status pslite_node_pin_gpu(struct pslite_node *node,
 pslite_status pslite_node_gpu_paths(const struct pslite_node *node,
                                     pslite_gpu_path_visitor visit,
                                     void *context);
+
+// The place of a node that has started. The node keeps it after it has left.
+pslite_status pslite_node_identity(const struct pslite_node *node, struct pslite_identity *identity);
+
+// The keys that server `rank` of `servers` owns: from `begin` up to, and without, `end`.
+pslite_status pslite_key_range(int32_t rank, int32_t servers, uint64_t *begin, uint64_t *end);
+
+// The ids that `target`, an id or a group, stands for. Writes up to `capacity` of them, and counts all.
+pslite_status pslite_node_members(const struct pslite_node *node,
+                                  int32_t target,
+                                  int32_t *ids,
+                                  size_t capacity,
+                                  size_t *count);
+
+// The nodes that have been silent for some seconds. Writes up to `capacity` ids, and counts all. The scheduler
+// watches all others, and they watch it.
+pslite_status pslite_node_silent(const struct pslite_node *node,
+                                 uint32_t seconds,
+                                 int32_t *ids,
+                                 size_t capacity,
+                                 size_t *count);
 
 // A block from the pool of the customer's node. Once the pool is warm, this makes no heap allocation.
 pslite_status pslite_alloc(struct pslite_customer *customer, size_t bytes, void **block);
@@ -571,6 +643,13 @@ pslite_status pslite_customer_receive_into(struct pslite_customer *customer,
                                            void *context,
                                            pslite_release release);
 
+// Sends any message as it is. If `release` is null the arrays are copied, for which the call waits for their event.
+// Otherwise they must stay valid until it is called with `context`.
+pslite_status pslite_node_send(struct pslite_node *node,
+                               const struct pslite_message *message,
+                               void *context,
+                               pslite_release release);
+
 // Makes a node that has not started. Pass `PSLITE_ABI_VERSION`: a header that the library does not know is
 // refused.
 pslite_status pslite_node_new(uint32_t abi_version, struct pslite_node **node);
@@ -590,7 +669,7 @@ pslite_status pslite_node_start(struct pslite_node *node,
                                 pslite_lookup lookup,
                                 void *context);
 
-// Like `pslite_node_start`, and also says whether this call shares the node's place. `shares_place` may be null.
+// Joins the job as `pslite_node_start` does, and also says whether this call shares the node's place.
 pslite_status pslite_node_start_customer(struct pslite_node *node,
                                          pslite_lookup lookup,
                                          void *context,
@@ -628,42 +707,17 @@ pslite_status pslite_node_on_failure(struct pslite_node *node,
                                      pslite_error_handler handler,
                                      void *context);
 
-// Whether `exit` has made a node leave. Errors are then no news.
-bool pslite_process_is_exiting(void);
-
 // Ties the process to this node, as the C++ API does. Call it before the start.
 //
-// At an exit, it then leaves before the hooks and destructors that were set up earlier run. A callback runs only if
+// At an exit, the node then leaves before the hooks and destructors that were set up earlier run. A callback runs only if
 // its request has succeeded. Unless `pslite_set_process_error_handler` has set a handler, a failure ends the process
 // where the program could not otherwise notice it; `docs/failures.md` has the table.
 //
 // It replaces the handler of `pslite_node_on_failure`.
 pslite_status pslite_node_govern_process(struct pslite_node *node);
 
-// Sets, or with null removes, what hears of the errors of each node that governs the process: once of the
-// job's failure, and of each other failed request that has a callback. It runs on a thread of the library.
-void pslite_set_process_error_handler(pslite_error_handler handler, void *context);
-
-// The place of a node that has started. It keeps it after it has left.
-pslite_status pslite_node_identity(const struct pslite_node *node, struct pslite_identity *identity);
-
-// The keys that server `rank` of `servers` owns: from `begin` up to, and without, `end`.
-pslite_status pslite_key_range(int32_t rank, int32_t servers, uint64_t *begin, uint64_t *end);
-
-// The ids that `target`, an id or a group, stands for. Writes up to `capacity` of them, and counts all.
-pslite_status pslite_node_members(const struct pslite_node *node,
-                                  int32_t target,
-                                  int32_t *ids,
-                                  size_t capacity,
-                                  size_t *count);
-
-// The nodes that have been silent for some seconds, written as by `pslite_node_members`. The scheduler watches
-// all others, and they watch it.
-pslite_status pslite_node_silent(const struct pslite_node *node,
-                                 uint32_t seconds,
-                                 int32_t *ids,
-                                 size_t capacity,
-                                 size_t *count);
+// Whether `exit` has made a node leave. The errors that calls return from then on need no reporting.
+bool pslite_process_is_exiting(void);
 
 // Starts a request, from any thread. It waits only for room in a queue past `PS_SEND_QUEUE_BYTES`. One that
 // reaches no server finishes, with its callback, before the call returns.
@@ -671,7 +725,8 @@ pslite_status pslite_submit(struct pslite_customer *customer,
                             const struct pslite_request *request,
                             int32_t *timestamp);
 
-// The same, and says when the arrays that are sent can be freed, which may be long before the answer comes.
+// Starts a request as `pslite_submit` does, and says when the arrays that it sends can be freed, which may be long
+// before the answer comes.
 //
 // `release_inputs` is called with `inputs` once those of `pairs` and `slices` have been delivered, or if the job has
 // recovery or the call fails, when the request is over. The keys in `pairs` of a request that pulls stay in use until
@@ -683,6 +738,78 @@ pslite_status pslite_submit_lending(struct pslite_customer *customer,
                                     pslite_release release_inputs,
                                     bool is_view,
                                     int32_t *timestamp);
+
+// Makes the runtime that the C++ headers stand on, and starts nothing. A program in C needs none: it has `pslite_node_new`.
+//
+// The nodes read their settings through `lookup`, govern the process, and show their layouts to `visit`. Both functions
+// get `context`, for the rest of the process's life. A bad `abi_version` is an error of each call that needs a node.
+const struct pslite_runtime *pslite_runtime_new(uint32_t abi_version,
+                                                pslite_lookup lookup,
+                                                pslite_layout_visitor visit,
+                                                void *context);
+
+// Whether the process was started in the joint role. Outside a job, whether `DMLC_ROLE` names that role.
+bool pslite_runtime_is_joint(const struct pslite_runtime *runtime);
+
+// Ends a customer's part, and for customer 0 all nodes of the process, as `pslite_node_finalize` does. A failed job is no
+// error here: the nodes have logged it, and see to the exit status.
+struct pslite_ended pslite_runtime_finalize(const struct pslite_runtime *runtime,
+                                            int32_t customer,
+                                            bool barrier);
+
+// Ends a running node of the process as `pslite_node_die` does. Returns whether there is one.
+bool pslite_runtime_die(const struct pslite_runtime *runtime, const char *reason);
+
+// Joins the job for a customer, in a `PSLITE_ROLE_*`, and exports `DMLC_RANK`. A rank of -1 is that of the settings, or any.
+// With `barrier` it then waits for all nodes, unless it is a replacement or shares its node's place.
+pslite_status pslite_instance_start(const struct pslite_instance *instance,
+                                    int32_t customer,
+                                    int32_t role,
+                                    int32_t rank,
+                                    bool barrier);
+
+// Ends a customer's part in this instance's node, and for customer 0 that node. Returns whether this call has ended it.
+bool pslite_instance_finalize(const struct pslite_instance *instance,
+                              int32_t customer,
+                              bool barrier);
+
+// A new handle of the node that has started, or that the next start will start. Give it to `pslite_node_free`.
+pslite_status pslite_instance_node(const struct pslite_instance *instance,
+                                   struct pslite_node **node);
+
+// Whether the instance's node is in a running job.
+bool pslite_instance_is_ready(const struct pslite_instance *instance);
+
+// The rank that the latest start of the instance's node has asked for, or -1.
+int32_t pslite_instance_preferred_rank(const struct pslite_instance *instance);
+
+// Shows the node's layout to the runtime's visitor, if the job is complete and it has not been shown. A start shows it too,
+// but a handler may run before that has returned.
+void pslite_instance_find_layout(const struct pslite_instance *instance);
+
+// Blocks until every node of a group has called it, each through one of its instances. A group of one node, or an instance's
+// id, is no barrier.
+pslite_status pslite_instance_barrier(const struct pslite_instance *instance,
+                                      int32_t group);
+
+// The first instance of each node that `pslite_node_silent` gives. Writes up to `capacity` ids, and counts all.
+pslite_status pslite_instance_silent(const struct pslite_instance *instance,
+                                     uint32_t seconds,
+                                     int32_t *ids,
+                                     size_t capacity,
+                                     size_t *count);
+
+// Sets the `peer` and `instance` of a meta, whose `request` is set, for a message between this instance and `id`: another
+// instance or a group. An instance reaches only those of its own index, but the scheduler answers all.
+pslite_status pslite_instance_address(const struct pslite_instance *instance,
+                                      int32_t id,
+                                      struct pslite_meta *meta);
+
+// Sends a message as `pslite_node_send` does, but its `meta.peer` is the id of an instance.
+pslite_status pslite_instance_send(const struct pslite_instance *instance,
+                                   const struct pslite_message *message,
+                                   void *context,
+                                   pslite_release release);
 
 // Writes the plain spelling of a value of `DMLC_ROLE`, `DMLC_GROUP_SIZE` or `PS_VERBOSE`, as a node would read it:
 // `worker` for `"Worker" # GPU host`, and `2` for `2.0`. The text is empty if the value counts as unset. It fails if
@@ -705,13 +832,13 @@ pslite_status pslite_node_pending(const struct pslite_node *node,
                                   void *context);
 
 // The message of the last error that this thread was given, by a call or in a callback. It is valid until
-// the next.
+// the thread's next error.
 const char *pslite_last_error(void);
 
 // Makes a tensor of zeros on a node that has started. That takes system calls, so keep it for many requests.
 pslite_status pslite_tensor_new(struct pslite_node *node, size_t bytes, struct pslite_tensor **tensor);
 
-// Its bytes, which start at a multiple of `PSLITE_ALIGNMENT`.
+// A tensor's bytes, which start at a multiple of `PSLITE_ALIGNMENT`.
 void *pslite_tensor_data(const struct pslite_tensor *tensor);
 
 // Frees a tensor that no request uses, on any thread and even after its node is freed.

@@ -20,7 +20,7 @@ using Statistics = pslite_statistics;
 
 inline Statistics GetStatistics(Postoffice* postoffice = Postoffice::Get()) {
   Statistics statistics;
-  detail::Check(pslite_node_statistics(postoffice->c_handle().get(), &statistics));
+  detail::Check(pslite_node_statistics(postoffice->instance().node().get(), &statistics));
   return statistics;
 }
 
@@ -52,11 +52,11 @@ inline std::vector<LinkInfo> Links(Postoffice* postoffice = Postoffice::Get()) {
          link->local_address, link->peer_address, link->rated_mbps, link->flows, link->bytes_sent,
          link->bytes_received, link->backlog, link->reconnections, link->is_broken});
   };
-  detail::Check(pslite_node_links(postoffice->c_handle().get(), note, &links));
+  detail::Check(pslite_node_links(postoffice->instance().node().get(), note, &links));
   return links;
 }
 
-/// `pslite_gpu_path` in `ps/c_api.h` describes the fields.
+/// One path of GPU memory. `pslite_gpu_path` in `ps/c_api.h` describes the fields.
 struct GpuPath {
   std::string path;
   std::string reason;
@@ -69,7 +69,7 @@ inline std::vector<GpuPath> GpuPaths(Postoffice* postoffice = Postoffice::Get())
   const auto note = [](void* found, const pslite_gpu_path* path) noexcept {
     static_cast<std::vector<GpuPath>*>(found)->push_back({path->path, path->reason, path->bytes});
   };
-  detail::Check(pslite_node_gpu_paths(postoffice->c_handle().get(), note, &paths));
+  detail::Check(pslite_node_gpu_paths(postoffice->instance().node().get(), note, &paths));
   return paths;
 }
 
@@ -80,7 +80,7 @@ SArray<V> NewTensor(size_t size, Postoffice* postoffice = Postoffice::Get()) {
   static_assert(alignof(V) <= PSLITE_ALIGNMENT, "the values are over-aligned");
   detail::Require(size <= SIZE_MAX / sizeof(V), "no address space has room for that tensor");
   pslite_tensor* tensor = nullptr;
-  detail::Check(pslite_tensor_new(postoffice->c_handle().get(), size * sizeof(V), &tensor));
+  detail::Check(pslite_tensor_new(postoffice->instance().node().get(), size * sizeof(V), &tensor));
   SArray<V> array;
   array.reset(static_cast<V*>(pslite_tensor_data(tensor)), size,
               [tensor](const V* /*data*/) { pslite_tensor_free(tensor); });
@@ -89,7 +89,7 @@ SArray<V> NewTensor(size_t size, Postoffice* postoffice = Postoffice::Get()) {
 
 /// Undoes `Van::PinMemory`, so that the pages can be freed.
 inline void UnpinMemory(const void* addr, size_t length, Postoffice* postoffice = Postoffice::Get()) {
-  detail::Check(pslite_node_set_pinned(postoffice->c_handle().get(), addr, length, false));
+  detail::Check(pslite_node_set_pinned(postoffice->instance().node().get(), addr, length, false));
 }
 
 /// A request that waits for replies. `pslite_pending` in `ps/c_api.h` describes the fields.
@@ -110,7 +110,7 @@ inline std::vector<PendingRequest> PendingRequests(size_t limit, Postoffice* pos
         {request->app, request->customer, request->timestamp, request->description, request->waited_ms,
          std::vector<int>(request->awaited, request->awaited + request->awaited_count)});
   };
-  detail::Check(pslite_node_pending(postoffice->c_handle().get(), limit, note, &requests));
+  detail::Check(pslite_node_pending(postoffice->instance().node().get(), limit, note, &requests));
   return requests;
 }
 

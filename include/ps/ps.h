@@ -13,14 +13,14 @@
 namespace ps {
 inline namespace rs {
 
-// These are known once the node has started, and cheap enough for every message. A joint process
-// answers as its server.
+// The job's sizes and the node's role are known once the node has started, and are cheap enough to ask for
+// every message. A joint process answers as its server.
 inline int NumWorkers() { return Postoffice::Get()->num_workers(); }
 inline int NumServers() { return Postoffice::Get()->num_servers(); }
 inline bool IsWorker() { return Postoffice::Get()->is_worker(); }
 inline bool IsServer() { return Postoffice::Get()->is_server(); }
 inline bool IsScheduler() { return Postoffice::Get()->is_scheduler(); }
-/// Counts from 0 within each role.
+/// The node's rank, which counts from 0 within each role.
 inline int MyRank() { return Postoffice::Get()->group_rank(); }
 
 /// The role of this name. As in `DMLC_ROLE`, letter case, space, quotes and a comment do not matter.
@@ -56,7 +56,8 @@ inline void Finalize(int customer_id, bool do_barrier = true) {
   Postoffice::FinalizeProcess(customer_id, do_barrier);
 }
 
-/// The same. In a joint process, `WORKER` and `SERVER` each end one half.
+/// Leaves the job as `Finalize(customer_id, do_barrier)` does, but in a joint process `WORKER` and `SERVER`
+/// each end only that half.
 inline void Finalize(int customer_id, Node::Role role, bool do_barrier = true) {
   if (role == Node::JOINT) return Finalize(customer_id, do_barrier);
   (role == Node::WORKER ? Postoffice::GetWorker() : Postoffice::Get())->Finalize(customer_id, do_barrier);

@@ -79,7 +79,7 @@ class SArray {
   /// A view of the caller's memory. If `deletable`, the last array to share it calls `delete[]`.
   SArray(V* data, size_t size, bool deletable = false) : SArray(data, size, CPU, 0, CPU, 0, deletable) {}
 
-  /// The same, saying which device the memory is on. The other device is only told to the receiver.
+  /// A view of the caller's memory on the device `src`. The device `dst` is only told to the receiver.
   SArray(V* data, size_t size, DeviceType src_device_type, int src_device_id, DeviceType dst_device_type,
          int dst_device_id, bool deletable = false) {
     CHECK(!deletable || src_device_type == CPU) << "an SArray can delete only CPU memory";

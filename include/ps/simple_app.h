@@ -27,6 +27,21 @@ struct SimpleData {
 class SimpleApp;
 
 namespace ext {
+namespace detail {
+
+/// The fields by which a reply finds its request, from a `SimpleData` or a `KVMeta`.
+template <typename Request>
+pslite_meta ReplyMeta(const Request& req, int app_id) {
+  pslite_meta meta{};
+  meta.peer = req.sender;
+  meta.app = app_id;
+  meta.customer = req.customer_id;
+  meta.timestamp = req.timestamp;
+  meta.incarnation = req.incarnation;
+  return meta;
+}
+
+}  // namespace detail
 
 /// Answers a command with an error, in place of `Response`. That request fails with `ErrorKind::kRejected`
 /// and this reason, and the job goes on.
@@ -70,13 +85,13 @@ class SimpleApp {
     ext::detail::Check(pslite_respond(obj_->c_handle(), &reply, nullptr, nullptr));
   }
 
-  /// Commands wait for it while the app has no handle for data either, and its node has not gone on to a
-  /// barrier. Then they get an empty reply.
+  /// Sets what is called for each command. Commands wait for it while the app has no handle for data either,
+  /// and its node has not gone on to a barrier. Then they get an empty reply.
   virtual void set_request_handle(const Handle& request_handle) {
     SetHandle(&request_handle_, request_handle, PSLITE_HANDLES_COMMANDS);
   }
 
-  /// It runs on the thread of the callbacks.
+  /// Sets what is called for each reply to a command, on the thread of the callbacks.
   virtual void set_response_handle(const Handle& response_handle) {
     SetHandle(&response_handle_, response_handle, PSLITE_HANDLES_REPLIES);
   }
@@ -114,12 +129,8 @@ class SimpleApp {
   friend void ext::Reject(SimpleApp* app, const SimpleData& req, const std::string& reason);
 
   pslite_meta CommandReplyMeta(const SimpleData& req) const {
-    pslite_meta meta{};
-    postoffice_->instance().Address(req.sender, false, &meta);
-    meta.app = obj_->app_id();
-    meta.customer = req.customer_id;
-    meta.timestamp = req.timestamp;
-    meta.incarnation = req.incarnation;
+    pslite_meta meta = ext::detail::ReplyMeta(req, obj_->app_id());
+    postoffice_->instance().Address(req.sender, &meta);
     meta.head = req.head;
     meta.command = true;
     return meta;
@@ -136,7 +147,7 @@ class SimpleApp {
     const auto process = [this](const ext::detail::Arrival& arrival) {
       Process(postoffice_->instance().MessageOf(arrival));
     };
-    ext::detail::SetHandler(obj_->c_handle(), handles, process);
+    ext::detail::SetHandler(obj_->c_handle(), handles + PSLITE_WITH_INSTANCE_IDS, process);
   }
 
   bool routes_commands_ = false;

@@ -1,20 +1,21 @@
 //! App objects: their handlers, commands, replies and waits.
 
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::{c_char, c_void};
 use std::sync::{Arc, OnceLock};
 
-use super::memory::{Owned, pslite_release};
-use super::message::{Loan, pslite_message, pslite_meta, pslite_received};
+use super::arguments::{array, null_argument, required, required_output, required_text, store, target_of};
+use super::context::{Owned, pslite_release};
+use super::message::{Outgoing, lend, pslite_message, pslite_received};
+use super::meta::pslite_meta;
 use super::node::pslite_node;
-use super::report::target_of;
+use super::numbering::Numbering;
+use super::shared_node::SharedNode;
 use super::status::{guard, pslite_status};
-use super::{array, null_argument, required, store};
-use crate::backend::Urgency;
+use crate::base::error::{Error, Result};
 use crate::customer::{Customer, Handles, Purpose};
 use crate::message::{Message, Payload};
 use crate::wire::frame::value_type::ValueType;
 use crate::wire::frame::{Meta, Stream};
-use crate::{Error, Result};
 
 /// A handler of pushes and pulls. They wait until one is set.
 pub const PSLITE_HANDLES_DATA: i32 = 0;
@@ -24,11 +25,13 @@ pub const PSLITE_HANDLES_COMMANDS: i32 = 1;
 /// A handler of the replies to commands, and on a bare customer of all replies. It runs on the thread of the
 /// callbacks.
 pub const PSLITE_HANDLES_REPLIES: i32 = 2;
+/// Added to a `PSLITE_HANDLES_*`, it makes the handler's `meta.peer` the id of the sender's instance, and not of its node.
+pub const PSLITE_WITH_INSTANCE_IDS: i32 = 256;
 
 /// An app object: it makes requests, handles them, or both. It has a thread for handlers and one for callbacks.
 pub struct pslite_customer {
     pub(super) customer: Customer,
-    pub(super) node: Arc<pslite_node>,
+    pub(super) shared: Arc<SharedNode>,
     /// `None` if the handler for data was set without a type.
     served_type: OnceLock<Option<ValueType>>,
 }
@@ -44,9 +47,9 @@ impl pslite_customer {
         body: impl FnOnce(&Self) -> Result<()>,
     ) -> pslite_status {
         guard(|| {
-            // SAFETY: as the caller promises.
-            let customer = unsafe { required(customer, "customer") }?;
-            body(customer).inspect_err(|error| customer.node.fate.note_taken(error))
+            // SAFETY: the caller promises a live handle or null.
+            let handle = unsafe { required(customer, "customer") }?;
+            handle.shared.reporting(|| body(handle))
         })
     }
 }
@@ -65,7 +68,7 @@ pub unsafe extern "C" fn pslite_customer_new(
     bare: bool,
     customer: *mut *mut pslite_customer,
 ) -> pslite_status {
-    // SAFETY: the conditions are the same.
+    // SAFETY: the handle is live, and the output is writable.
     unsafe { pslite_customer_new_instance(node, app, id, 0, bare, customer) }
 }
 
@@ -81,24 +84,19 @@ pub unsafe extern "C" fn pslite_customer_new_instance(
     customer: *mut *mut pslite_customer,
 ) -> pslite_status {
     guard(|| {
-        let into = std::ptr::NonNull::new(customer).ok_or_else(|| null_argument("customer"))?;
+        let output = required_output(customer, "customer")?;
         // SAFETY: the handle is live.
-        let node = unsafe { pslite_node::share(node) }?;
-        let customer = Customer::new(&node.node.router, Stream { app, customer: id, instance }, bare)?;
-        // SAFETY: the pointer is writable.
-        unsafe {
-            into.write(Box::into_raw(Box::new(pslite_customer {
-                customer,
-                node,
-                served_type: OnceLock::new(),
-            })))
-        };
+        let shared = unsafe { pslite_node::share(node) }?;
+        let customer = Customer::new(&shared.node.router, Stream { app, customer: id, instance }, bare)?;
+        let handle = Box::new(pslite_customer { customer, shared, served_type: OnceLock::new() });
+        // SAFETY: the output is writable.
+        unsafe { output.write(Box::into_raw(handle)) };
         Ok(())
     })
 }
 
 /// Abandons the unfinished requests, and returns once their memory is not in use and no handler or callback
-/// runs, other than the caller. Until then those may still use the handle. Make no request afterwards.
+/// runs, other than the caller. Until then, handlers and callbacks may still use the handle. Make no request afterwards.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pslite_customer_close(customer: *mut pslite_customer) {
     // SAFETY: the handle is live.
@@ -128,7 +126,7 @@ pub unsafe extern "C" fn pslite_customer_free(customer: *mut pslite_customer) {
 /// States that the customer serves values of a `PSLITE_TYPE_*`, which have `value_bytes` each. Call it once, before a
 /// handler or a receive buffer is set.
 ///
-/// A push or pull is then rejected, and reaches neither of those, if its values are of another numeric type or one of its
+/// A push or pull is then rejected, and reaches no handler or receive buffer, if its values are of another numeric type or one of its
 /// arrays has no whole number of elements.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pslite_customer_set_value_type(
@@ -162,7 +160,9 @@ pub unsafe extern "C" fn pslite_customer_set_handler(
     let owned = unsafe { Owned::new(context, release) };
     let set = |handle: &pslite_customer| {
         let handler = handler.ok_or_else(|| null_argument("handler"))?;
-        let handles = match handles {
+        let numbered_by =
+            if handles & PSLITE_WITH_INSTANCE_IDS != 0 { Some(handle.shared.clone()) } else { None };
+        let handles = match handles & !PSLITE_WITH_INSTANCE_IDS {
             PSLITE_HANDLES_DATA => Handles::Data,
             PSLITE_HANDLES_COMMANDS => Handles::Commands,
             PSLITE_HANDLES_REPLIES => Handles::Replies,
@@ -174,10 +174,17 @@ pub unsafe extern "C" fn pslite_customer_set_handler(
         };
         let replier = handle.customer.replier.clone();
         let call = move |message: Message| {
-            if served_type.is_none_or(|served_type| replier.admits(&message, served_type)) {
-                // SAFETY: the handler takes its context, and the message's blocks.
-                unsafe { handler(owned.context(), &pslite_received::from(message)) }
+            if served_type.is_some_and(|served_type| !replier.admits(&message, served_type)) {
+                return;
             }
+            let sender = message.sender;
+            let mut received = pslite_received::from(message);
+            if let Some(shared) = &numbered_by {
+                let meta = &mut received.message.meta;
+                meta.peer = Numbering { group_size: shared.group_size() }.instance_id(sender, meta.instance);
+            }
+            // SAFETY: the handler takes its context, and the message's blocks.
+            unsafe { handler(owned.context(), &received) }
         };
         handle.customer.set_handler(handles, Arc::new(call));
         Ok(())
@@ -200,10 +207,8 @@ pub unsafe extern "C" fn pslite_command(
     // SAFETY: the handle is live, the body readable and the output writable.
     unsafe {
         pslite_customer::call(customer, |handle| {
-            store(
-                timestamp,
-                handle.customer.command(meta, array(body.cast(), body_bytes, "body")?, target_of(target)?)?,
-            );
+            let body = array(body.cast(), body_bytes, "body")?;
+            store(timestamp, handle.customer.command(meta, body, target_of(target)?)?);
             Ok(())
         })
     }
@@ -219,14 +224,15 @@ pub unsafe extern "C" fn pslite_respond(
     context: *mut c_void,
     release: pslite_release,
 ) -> pslite_status {
-    // SAFETY: the handle is live, and the arrays are valid for as long as the comment above says.
+    // SAFETY: the handle is live, the reply is readable, and its arrays are valid until the context is released.
     unsafe {
-        let mut loan = Loan::new(context, release);
+        let mut owner = Owned::if_released(context, release);
         pslite_customer::call(customer, |handle| {
-            let (replier, node_memory) = (&handle.customer.replier, handle.customer.replier.memory()?);
+            let replier = &handle.customer.replier;
+            let node_memory = replier.memory()?;
             let reply = required(reply, "reply")?;
-            let (peer, meta, content, events) = reply.open(node_memory)?;
-            let mut payload = loan.payload(&handle.customer.router, content, events)?;
+            let Outgoing { peer, meta, content, events } = reply.open(node_memory)?;
+            let mut payload = lend(&handle.customer.router, content, events, &mut owner)?;
             if let Payload::Lent(lent) = &mut payload {
                 lent.is_view = reply.meta.is_view != 0;
             }
@@ -247,10 +253,7 @@ pub unsafe extern "C" fn pslite_reject(
     unsafe {
         pslite_customer::call(customer, |handle| {
             let (peer, meta) = required(request, "request")?.open()?;
-            if reason.is_null() {
-                return Err(null_argument("reason"));
-            }
-            handle.customer.replier.reject(peer, &meta, &CStr::from_ptr(reason).to_string_lossy())
+            handle.customer.replier.reject(peer, &meta, &required_text(reason, "reason")?)
         })
     }
 }
@@ -289,7 +292,8 @@ pub unsafe extern "C" fn pslite_customer_responses(
     // SAFETY: the handle is live, and the output writable.
     unsafe {
         pslite_customer::call(customer, |handle| {
-            handle.customer.responses(timestamp).map(|counted| store(count, counted))
+            store(count, handle.customer.responses(timestamp)?);
+            Ok(())
         })
     }
 }
@@ -318,50 +322,14 @@ pub unsafe extern "C" fn pslite_customer_accept(
     unsafe {
         pslite_customer::call(customer, |handle| {
             let node_memory = handle.customer.replier.memory()?;
-            let (sender, meta, content, events) = required(message, "message")?.open(node_memory)?;
+            let Outgoing { peer: sender, meta, content, events } =
+                required(message, "message")?.open(node_memory)?;
             let sender = match handle.customer.router.job_view() {
                 Some(job_view) => job_view.roster.owner_of(sender)?,
                 None => sender,
             };
             events.wait()?;
             handle.customer.accept(Message::copy_of(node_memory, sender, meta, content)?)
-        })
-    }
-}
-
-/// Sends any message as it is. `context` and `release` are as for `pslite_respond`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn pslite_node_send(
-    node: *mut pslite_node,
-    message: *const pslite_message,
-    context: *mut c_void,
-    release: pslite_release,
-) -> pslite_status {
-    // SAFETY: the handle is live, and the arrays are valid for as long as `pslite_respond` says.
-    unsafe {
-        let mut loan = Loan::new(context, release);
-        pslite_node::call(node, |handle| {
-            let router = &handle.node.router;
-            let (peer, meta, content, events) = required(message, "message")?.open(&router.memory)?;
-            let events = events.pending()?;
-            let job_view = match router.ready() {
-                Err(_) if !meta.request && router.closed().is_some() => return Ok(()),
-                ready => ready?,
-            };
-            let peer = job_view.roster.owner_of(peer)?;
-            router.await_room(job_view, peer, &meta);
-            let payload = (loan.payload(router, content, events)?, events);
-            if meta.request {
-                return router.send(
-                    job_view,
-                    peer,
-                    Meta { incarnation: 0, ..meta },
-                    payload,
-                    Urgency::Request,
-                );
-            }
-            let reply = router.protect_reply(meta.stream, payload, || job_view.van.is_rdma(peer))?;
-            router.send(job_view, peer, meta, reply, Urgency::Now)
         })
     }
 }

@@ -2,10 +2,10 @@
 
 use std::ffi::{c_char, c_void};
 
+use super::arguments::{array, c_text, null_argument, writable};
 use super::node::pslite_node;
-use super::status::{guard, pslite_status};
-use super::{array, c_text, null_argument, required, writable};
-use crate::Result;
+use super::status::{guard, guard_value, pslite_status};
+use crate::base::error::Result;
 use crate::gpu::Event;
 use crate::memory::{Extent, GpuSpan, Values};
 use crate::message::NodeMemory;
@@ -14,9 +14,9 @@ use crate::message::NodeMemory;
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct pslite_memory {
-    /// Whether they are on a GPU. The call then checks that with CUDA's driver, which the first such call loads.
+    /// Whether the values are on a GPU. The call then checks that with CUDA's driver, which the first such call loads.
     pub on_gpu: bool,
-    /// That GPU's number, as `cudaSetDevice` takes it.
+    /// The number of the values' GPU, as `cudaSetDevice` takes it.
     pub device: i32,
     /// Null, or a `cudaEvent_t` or `CUevent`. The values are neither read nor written until it has completed. It is in
     /// use for as long as they are.
@@ -32,7 +32,7 @@ impl pslite_memory {
         }
     }
 
-    /// The bytes, if it says that they are on a GPU and there are any.
+    /// Where the bytes are on a GPU, or `None` if they are the host's or there are none.
     #[inline]
     fn locate(
         &self,
@@ -41,7 +41,10 @@ impl pslite_memory {
         len: usize,
         name: &str,
     ) -> Result<Option<GpuSpan>> {
-        (self.on_gpu && len > 0).then(|| locate(node_memory, Some(self.device), data, len, name)).transpose()
+        if !self.on_gpu || len == 0 {
+            return Ok(None);
+        }
+        Ok(Some(node_memory.gpu.locate(Some(self.device), data.addr(), len, name)?))
     }
 
     #[inline]
@@ -52,8 +55,10 @@ impl pslite_memory {
         len: usize,
         name: &str,
     ) -> Result<Extent> {
-        self.locate(node_memory, data, len, name)?
-            .map_or_else(|| writable(data.cast(), len, name).map(Extent::Host), |span| Ok(Extent::Gpu(span)))
+        Ok(match self.locate(node_memory, data, len, name)? {
+            Some(span) => Extent::Gpu(span),
+            None => Extent::Host(writable(data.cast(), len, name)?),
+        })
     }
 
     /// # Safety
@@ -67,7 +72,7 @@ impl pslite_memory {
     ) -> Result<Values<'a>> {
         Ok(match self.locate(node_memory, data, len, "vals")? {
             Some(span) => Values::Gpu(span),
-            // SAFETY: as the caller promises.
+            // SAFETY: the caller promises that the host's bytes are valid.
             None => Values::Host(unsafe { array(data.cast(), len, "vals") }?),
         })
     }
@@ -75,30 +80,15 @@ impl pslite_memory {
     /// # Safety
     /// The event is valid for as long as the result is used.
     pub(super) unsafe fn event(&self) -> Option<Event> {
-        // SAFETY: as the caller promises.
+        // SAFETY: the caller promises that the event stays valid.
         unsafe { Event::new(self.ready) }
     }
-}
-
-fn locate(
-    node_memory: &NodeMemory,
-    device: Option<i32>,
-    data: *const c_void,
-    len: usize,
-    name: &str,
-) -> Result<GpuSpan> {
-    node_memory.gpu.locate(device, data.addr(), len, name)
 }
 
 /// The number of the GPU that has this address, or -1 if none does or there is no driver. It loads the driver.
 #[unsafe(no_mangle)]
 pub extern "C" fn pslite_gpu_of(address: *const c_void) -> i32 {
-    let mut number = None;
-    guard(|| {
-        number = crate::gpu::gpu_at(address.addr());
-        Ok(())
-    });
-    number.map_or(-1, |number| number as i32)
+    guard_value(-1, || Ok(crate::gpu::gpu_at(address.addr()).map_or(-1, |number| number as i32)))
 }
 
 /// Does now what the first transfer of this GPU memory would: checks it, and registers it for RDMA if the node has
@@ -111,10 +101,15 @@ pub unsafe extern "C" fn pslite_node_pin_gpu(
 ) -> pslite_status {
     guard(|| {
         // SAFETY: the handle is live.
-        let router = &unsafe { required(node, "node") }?.node.router;
+        let router = &unsafe { pslite_node::get(node) }?.node.router;
         router.birth.check()?;
         if bytes > 0 {
-            router.memory.pin(Extent::Gpu(locate(&router.memory, None, data, bytes, "the memory to pin")?));
+            router.memory.pin(Extent::Gpu(router.memory.gpu.locate(
+                None,
+                data.addr(),
+                bytes,
+                "the memory to pin",
+            )?));
         }
         Ok(())
     })
@@ -125,9 +120,9 @@ pub unsafe extern "C" fn pslite_node_pin_gpu(
 pub struct pslite_gpu_path {
     /// "ipc", "rdma" or "staged".
     pub path: *const c_char,
-    /// Why they have taken it, in words.
+    /// Why the values have taken this path, in words.
     pub reason: *const c_char,
-    /// Their bytes.
+    /// The bytes of the values.
     pub bytes: u64,
 }
 
@@ -145,15 +140,13 @@ pub unsafe extern "C" fn pslite_node_gpu_paths(
     guard(|| {
         let visit = visit.ok_or_else(|| null_argument("visit"))?;
         // SAFETY: the handle is live.
-        for traffic in unsafe { required(node, "node") }?.node.gpu_traffic() {
-            let (path, reason) = (c_text(&traffic.path.to_string()), c_text(&traffic.reason));
+        for traffic in unsafe { pslite_node::get(node) }?.node.gpu_traffic() {
+            let path = c_text(&traffic.path.to_string());
+            let reason = c_text(&traffic.reason);
+            let shown =
+                pslite_gpu_path { path: path.as_ptr(), reason: reason.as_ptr(), bytes: traffic.bytes };
             // SAFETY: the visitor takes its context.
-            unsafe {
-                visit(
-                    context,
-                    &pslite_gpu_path { path: path.as_ptr(), reason: reason.as_ptr(), bytes: traffic.bytes },
-                )
-            };
+            unsafe { visit(context, &shown) };
         }
         Ok(())
     })

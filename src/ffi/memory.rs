@@ -3,13 +3,13 @@
 use std::ffi::c_void;
 use std::ptr::NonNull;
 
+use super::arguments::{check_array, node_of, required, required_output};
+use super::context::{Owned, pslite_release};
 use super::customer::pslite_customer;
 use super::gpu::pslite_memory;
 use super::node::pslite_node;
-use super::report::node_of;
 use super::status::{guard, pslite_status};
-use super::{Context, check_array, null_argument, required};
-use crate::Error;
+use crate::base::error::Error;
 use crate::memory::{ALIGNMENT, Buffer, SCRATCH_BYTES};
 use crate::message::{ReceiveBuffer, SMALL_BYTES};
 
@@ -27,34 +27,6 @@ static_assertions::const_assert!(
         && PSLITE_COPIED_BYTES <= SMALL_BYTES
 );
 
-/// Is called once, on any thread, when the library has no more use for a context and what belongs to it.
-pub type pslite_release = Option<unsafe extern "C" fn(context: *mut c_void)>;
-
-/// A context that is released when this is dropped.
-pub(super) struct Owned {
-    context: Context,
-    release: pslite_release,
-}
-
-impl Owned {
-    /// # Safety
-    /// `release` may be called once with the context.
-    pub unsafe fn new(context: *mut c_void, release: pslite_release) -> Self {
-        Self { context: Context(context), release }
-    }
-
-    pub fn context(&self) -> *mut c_void {
-        self.context.get()
-    }
-}
-
-impl Drop for Owned {
-    fn drop(&mut self) {
-        // SAFETY: as the constructor's caller has promised.
-        self.release.inspect(|release| unsafe { release(self.context.get()) });
-    }
-}
-
 /// A block from the pool of the customer's node. Once the pool is warm, this makes no heap allocation.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pslite_alloc(
@@ -63,21 +35,12 @@ pub unsafe extern "C" fn pslite_alloc(
     block: *mut *mut c_void,
 ) -> pslite_status {
     guard(|| {
-        let block = NonNull::new(block).ok_or_else(|| null_argument("block"))?;
-        // SAFETY: the handle is live, and the pointer is writable.
-        unsafe {
-            block.write(
-                required(customer, "customer")?
-                    .customer
-                    .replier
-                    .memory()?
-                    .pool
-                    .buffer(bytes)?
-                    .into_raw()
-                    .as_ptr()
-                    .cast(),
-            )
-        };
+        let output = required_output(block, "block")?;
+        // SAFETY: the handle is live.
+        let buffer =
+            unsafe { required(customer, "customer") }?.customer.replier.memory()?.pool.buffer(bytes)?;
+        // SAFETY: the output is writable.
+        unsafe { output.write(buffer.into_raw().as_ptr().cast()) };
         Ok(())
     })
 }
@@ -106,7 +69,7 @@ pub unsafe extern "C" fn pslite_node_set_pinned(
         }
         let start = data.expose_provenance();
         // SAFETY: the handle is live.
-        unsafe { required(node, "node") }?.node.set_pinned(start..start.saturating_add(bytes), is_pinned);
+        unsafe { pslite_node::get(node) }?.node.set_pinned(start..start.saturating_add(bytes), is_pinned);
         Ok(())
     })
 }

@@ -1,72 +1,70 @@
 //! A node's life.
 
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::{c_char, c_void};
 use std::sync::Arc;
 
-use super::process::Fate;
+use super::arguments::{group_of, null_argument, required, required_output, required_text, store};
+use super::context::Context;
+use super::error_handler::pslite_error_handler;
+use super::settings::{Lookup, pslite_lookup};
+use super::shared_node::SharedNode;
 use super::status::{guard, pslite_status, report};
-use super::{Context, c_text, null_argument, required};
-use crate::{Config, Error, Group, Node, Result};
-
-/// The version of the functions and structures in this header. A library serves its own and all earlier ones.
-pub const PSLITE_ABI_VERSION: u32 = 1;
+use crate::api::ending;
+use crate::base::config::Config;
+use crate::base::error::{Error, Result};
 
 /// A worker, a server or the scheduler. A process may have several.
-pub struct pslite_node {
-    pub(super) node: Node,
-    pub(super) fate: Fate,
-}
+pub struct pslite_node(());
 
+/// A handle is one count of an `Arc<SharedNode>`.
 impl pslite_node {
+    pub(super) fn handle_of(shared: Arc<SharedNode>) -> *mut Self {
+        Arc::into_raw(shared).cast_mut().cast()
+    }
+
+    /// # Safety
+    /// The pointer is null, or a handle that is live for `'a`.
+    pub(super) unsafe fn get<'a>(node: *const Self) -> Result<&'a SharedNode> {
+        // SAFETY: a live handle points to a `SharedNode`.
+        unsafe { required(node.cast(), "node") }
+    }
+
+    /// # Safety
+    /// The pointer is null, or a live handle.
+    pub(super) unsafe fn share(node: *const Self) -> Result<Arc<SharedNode>> {
+        // SAFETY: a live handle is a count of an `Arc`, and this takes one more.
+        unsafe {
+            Self::get(node)?;
+            Arc::increment_strong_count(node.cast::<SharedNode>());
+            Ok(Arc::from_raw(node.cast()))
+        }
+    }
+
     /// Runs a C function whose error tells the program of a failure.
     ///
     /// # Safety
     /// The pointer is null, or a live handle.
-    pub(super) unsafe fn call(node: *const Self, body: impl FnOnce(&Self) -> Result<()>) -> pslite_status {
+    pub(super) unsafe fn call(
+        node: *const Self,
+        body: impl FnOnce(&SharedNode) -> Result<()>,
+    ) -> pslite_status {
         guard(|| {
-            // SAFETY: as the caller promises.
-            let node = unsafe { required(node, "node") }?;
-            body(node).inspect_err(|error| node.fate.note_taken(error))
+            // SAFETY: the caller promises a live handle or null.
+            let shared = unsafe { Self::get(node) }?;
+            shared.reporting(|| body(shared))
         })
     }
-
-    /// # Safety
-    /// The pointer is null, or a live handle.
-    pub(super) unsafe fn share(node: *const Self) -> Result<Arc<Self>> {
-        // SAFETY: a handle is a count of an `Arc`, and this takes one more.
-        unsafe {
-            required(node, "node")?;
-            Arc::increment_strong_count(node);
-            Ok(Arc::from_raw(node))
-        }
-    }
 }
-
-/// Gives the value of a setting, or null if it is unset. The text must last until the next call.
-pub type pslite_lookup =
-    Option<unsafe extern "C" fn(context: *mut c_void, name: *const c_char) -> *const c_char>;
-
-/// Hears of an error. `pslite_last_error` has the message.
-pub type pslite_error_handler = Option<unsafe extern "C" fn(context: *mut c_void, status: pslite_status)>;
 
 /// Makes a node that has not started. Pass `PSLITE_ABI_VERSION`: a header that the library does not know is
 /// refused.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pslite_node_new(abi_version: u32, node: *mut *mut pslite_node) -> pslite_status {
     guard(|| {
-        if !(1..=PSLITE_ABI_VERSION).contains(&abi_version) {
-            return Err(Error::misuse(format_args!(
-                "the program was built with headers of ABI version {abi_version}, and pslite_rs {} has version \
-                 {PSLITE_ABI_VERSION}; build it with this library's headers",
-                env!("CARGO_PKG_VERSION")
-            )));
-        }
-        if node.is_null() {
-            return Err(null_argument("node"));
-        }
-        let handle = Arc::new(pslite_node { node: Node::new(), fate: Fate::default() });
-        // SAFETY: the pointer is writable.
-        unsafe { node.write(Arc::into_raw(handle).cast_mut()) };
+        let shared = SharedNode::new(abi_version)?;
+        let output = required_output(node, "node")?;
+        // SAFETY: the output is writable.
+        unsafe { output.write(pslite_node::handle_of(shared)) };
         Ok(())
     })
 }
@@ -80,7 +78,7 @@ pub unsafe extern "C" fn pslite_node_free(node: *mut pslite_node) {
     if !node.is_null() {
         guard(|| {
             // SAFETY: the handle is a count of an `Arc`, and is not used again.
-            drop(unsafe { Arc::from_raw(node) });
+            drop(unsafe { Arc::from_raw(node.cast::<SharedNode>()) });
             Ok(())
         });
     }
@@ -97,11 +95,11 @@ pub unsafe extern "C" fn pslite_node_start(
     lookup: pslite_lookup,
     context: *mut c_void,
 ) -> pslite_status {
-    // SAFETY: the conditions are the same.
+    // SAFETY: the handle is live, `lookup` takes its context, and the output may be null.
     unsafe { pslite_node_start_customer(node, lookup, context, std::ptr::null_mut()) }
 }
 
-/// Like `pslite_node_start`, and also says whether this call shares the node's place. `shares_place` may be null.
+/// Joins the job as `pslite_node_start` does, and also says whether this call shares the node's place.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pslite_node_start_customer(
     node: *mut pslite_node,
@@ -109,57 +107,34 @@ pub unsafe extern "C" fn pslite_node_start_customer(
     context: *mut c_void,
     shares_place: *mut bool,
 ) -> pslite_status {
-    let ask = |lookup: unsafe extern "C" fn(_, _) -> *const c_char, name: &str| {
-        // SAFETY: the function returns null or a C string.
-        let value =
-            unsafe { lookup(context, c_text(name).as_ptr()).as_ref().map(|first| CStr::from_ptr(first)) };
-        value.map(|value| value.to_string_lossy().into_owned())
-    };
-    let start = |handle: &pslite_node| {
-        let config =
-            lookup.map_or_else(Config::from_env, |lookup| Config::from_lookup(|name| ask(lookup, name)))?;
-        let started = handle.node.start(&config);
-        if started.is_err() && handle.node.router.closed().is_some() {
-            handle.fate.note_failed_start();
-        }
-        let identity = started?;
-        if !shares_place.is_null() {
-            // SAFETY: the pointer is writable.
-            unsafe { shares_place.write(identity.shares_place) };
-        }
-        Ok(())
-    };
-    // SAFETY: the handle is live.
-    unsafe { pslite_node::call(node, start) }
+    // SAFETY: the handle is live, `lookup` takes its context, and the output is null or writable.
+    unsafe {
+        let lookup = Lookup::new(lookup, context);
+        pslite_node::call(node, |shared| {
+            let config = match lookup {
+                Some(lookup) => Config::from_lookup(|name| lookup.find(name))?,
+                None => Config::from_env()?,
+            };
+            store(shares_place, shared.start(&config)?.shares_place);
+            Ok(())
+        })
+    }
 }
 
 /// Blocks until every node of a group has called it. `group` is a sum of 1 for the scheduler, 2 for the
 /// servers and 4 for the workers.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pslite_node_barrier(node: *mut pslite_node, group: i32) -> pslite_status {
-    let invalid = || {
-        Error::misuse(format_args!(
-            "{group} is not a group: a sum of kScheduler, kServerGroup and kWorkerGroup"
-        ))
-    };
     // SAFETY: the handle is live.
-    unsafe {
-        pslite_node::call(node, |handle| handle.node.barrier(Group::from_number(group).ok_or_else(invalid)?))
-    }
+    unsafe { pslite_node::call(node, |shared| shared.node.barrier(group_of(group)?)) }
 }
 
 /// Leaves the job. With `barrier`, it first waits until this node's requests are handled and every other node
 /// has finalized or left, and goes on serving meanwhile. The node has left even if the job has failed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pslite_node_finalize(node: *mut pslite_node, barrier: bool) -> pslite_status {
-    guard(|| {
-        // SAFETY: the handle is live.
-        let handle = unsafe { required(node, "node") }?;
-        handle.fate.note_leaving();
-        let left = if barrier { handle.node.finalize() } else { handle.node.leave() };
-        handle.note_finalized(&left);
-        left
-    })
+    // SAFETY: the handle is live.
+    guard(|| unsafe { pslite_node::get(node) }?.finalize(barrier))
 }
 
 /// Ends the part of one further `pslite_node_start`, by the barrier of `pslite_node_finalize` or without it.
@@ -167,7 +142,7 @@ pub unsafe extern "C" fn pslite_node_finalize(node: *mut pslite_node, barrier: b
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pslite_node_finish_customer(node: *mut pslite_node, barrier: bool) -> pslite_status {
     // SAFETY: the handle is live.
-    guard(|| unsafe { required(node, "node") }?.node.finish_customer(barrier))
+    guard(|| unsafe { pslite_node::get(node) }?.node.finish_customer(barrier))
 }
 
 /// `PSLITE_OK` until the node's part is over. Then `PSLITE_ERROR_JOB_FAILED`, or `PSLITE_ERROR_ABANDONED` if
@@ -175,7 +150,10 @@ pub unsafe extern "C" fn pslite_node_finish_customer(node: *mut pslite_node, bar
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pslite_node_check(node: *const pslite_node) -> pslite_status {
     // SAFETY: the handle is live.
-    guard(|| unsafe { required(node, "node") }?.node.router.closed().cloned().map_or(Ok(()), Err))
+    guard(|| match unsafe { pslite_node::get(node) }?.node.router.closed() {
+        Some(reason) => Err(reason.clone()),
+        None => Ok(()),
+    })
 }
 
 /// Whether the calling thread is in a handler or callback of this node. `pslite_node_finalize` waits for all
@@ -183,34 +161,28 @@ pub unsafe extern "C" fn pslite_node_check(node: *const pslite_node) -> pslite_s
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pslite_node_is_calling(node: *const pslite_node) -> bool {
     // SAFETY: the handle is live.
-    let router = unsafe { node.as_ref() }.map(|handle| &handle.node.router);
-    router.is_some_and(|router| !router.birth.is_inherited() && router.is_calling())
-}
-
-/// # Safety
-/// The handle is live, and the reason is a C string.
-unsafe fn end_for(node: *mut pslite_node, reason: *const c_char, end: fn(&Node, &str)) -> pslite_status {
-    guard(|| {
-        // SAFETY: as the caller promises.
-        let (handle, reason) =
-            unsafe { (required(node, "node")?, CStr::from_ptr(required(reason, "reason")?)) };
-        end(&handle.node, &reason.to_string_lossy());
-        Ok(())
-    })
+    unsafe { pslite_node::get(node) }
+        .is_ok_and(|shared| !shared.node.router.birth.is_inherited() && shared.node.router.is_calling())
 }
 
 /// Fails the job on every node, naming this one and the reason.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pslite_node_fail(node: *mut pslite_node, reason: *const c_char) -> pslite_status {
-    // SAFETY: the conditions are the same.
-    unsafe { end_for(node, reason, Node::fail) }
+    guard(|| {
+        // SAFETY: the handle is live, and the reason is a C string.
+        unsafe { pslite_node::get(node)?.node.fail(&required_text(reason, "reason")?) };
+        Ok(())
+    })
 }
 
 /// Ends this node as a crash would, but with a reason. That fails the job, unless it waits for replacements.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pslite_node_die(node: *mut pslite_node, reason: *const c_char) -> pslite_status {
-    // SAFETY: the conditions are the same.
-    unsafe { end_for(node, reason, Node::die) }
+    guard(|| {
+        // SAFETY: the handle is live, and the reason is a C string.
+        unsafe { pslite_node::get(node)?.node.die(&required_text(reason, "reason")?) };
+        Ok(())
+    })
 }
 
 /// Sets what is called, once and on a thread of the library, if the job fails from now on. A node that governs the process
@@ -225,12 +197,31 @@ pub unsafe extern "C" fn pslite_node_on_failure(
     guard(|| {
         let handler = handler.ok_or_else(|| null_argument("handler"))?;
         // SAFETY: the handle is live.
-        let handle = unsafe { required(node, "node") }?;
-        if handle.fate.is_governed() {
+        let shared = unsafe { pslite_node::get(node) }?;
+        if shared.is_governing() {
             return Err(Error::misuse("the node governs the process; use pslite_set_process_error_handler"));
         }
         // SAFETY: the handler takes its context.
-        handle.node.on_failure(move |error| unsafe { handler(context.get(), report(error)) });
+        shared.node.on_failure(move |error| unsafe { handler(context.get(), report(error)) });
         Ok(())
     })
+}
+
+/// Ties the process to this node, as the C++ API does. Call it before the start.
+///
+/// At an exit, the node then leaves before the hooks and destructors that were set up earlier run. A callback runs only if
+/// its request has succeeded. Unless `pslite_set_process_error_handler` has set a handler, a failure ends the process
+/// where the program could not otherwise notice it; `docs/failures.md` has the table.
+///
+/// It replaces the handler of `pslite_node_on_failure`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pslite_node_govern_process(node: *mut pslite_node) -> pslite_status {
+    // SAFETY: the handle is live.
+    guard(|| unsafe { pslite_node::share(node) }?.govern_process())
+}
+
+/// Whether `exit` has made a node leave. The errors that calls return from then on need no reporting.
+#[unsafe(no_mangle)]
+pub extern "C" fn pslite_process_is_exiting() -> bool {
+    ending::exiting_thread().is_some()
 }

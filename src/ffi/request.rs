@@ -3,12 +3,14 @@
 use std::ffi::c_void;
 use std::sync::Arc;
 
+use super::arguments::{array, required, store, writable};
+use super::context::{Owned, pslite_release};
 use super::customer::pslite_customer;
 use super::gpu::pslite_memory;
-use super::memory::{Owned, pslite_release};
-use super::node::pslite_node;
+use super::shared_node::SharedNode;
 use super::status::{PSLITE_OK, pslite_status, report};
-use super::{array, required, store, writable};
+use crate::api::{Operation, Options};
+use crate::base::error::{Error, Result};
 use crate::customer::Room;
 use crate::customer::join::{Join, Output};
 use crate::customer::slice::Share;
@@ -16,7 +18,6 @@ use crate::customer::submit::{Caller, Order, submit};
 use crate::memory::Extent;
 use crate::message::{Hold, NodeMemory};
 use crate::wire::frame::value_type::ValueType;
-use crate::{Error, Operation, Options, Result};
 
 const VALS_NAME: &str = "the output for vals";
 const LENS_NAME: &str = "the output for lens";
@@ -37,7 +38,7 @@ pub struct pslite_pairs {
     pub lens: *const i32,
     /// The number of keys, or 0 if all have equally many values.
     pub len_count: usize,
-    /// That of the values.
+    /// Where the values are.
     pub memory: pslite_memory,
 }
 
@@ -46,7 +47,7 @@ pub struct pslite_pairs {
 pub struct pslite_slice {
     /// The server's rank.
     pub rank: u32,
-    /// What it is sent.
+    /// What the server is sent.
     pub pairs: pslite_pairs,
 }
 
@@ -57,11 +58,11 @@ pub type pslite_grow = Option<unsafe extern "C" fn(context: *mut c_void, count: 
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct pslite_output {
-    /// It may be the memory that the request pushes.
+    /// The first element. The array may be the memory that the request pushes.
     pub data: *mut c_void,
-    /// In elements.
+    /// The number of elements.
     pub count: usize,
-    /// Used if `count` is 0, once the replies are in. May be null.
+    /// Is called once the replies are in, if `count` is 0. May be null.
     pub grow: pslite_grow,
 }
 
@@ -80,35 +81,35 @@ pub struct pslite_request {
     pub is_sliced: bool,
     /// A `PSLITE_TYPE_*`. The request fails if the server's values are of another numeric type.
     pub value_type: u8,
-    /// As in `pslite_meta`.
+    /// ps-lite's `DeviceType` of the device that the values are meant for, or 0. The server's handler gets it.
     pub dst_device_type: u8,
-    /// As in `pslite_meta`.
+    /// The number of the device that the values are meant for. The server's handler gets it.
     pub dst_device_id: i8,
     /// Any number, for the server's handler.
     pub cmd: i32,
-    /// A higher one overtakes lower ones that are still queued.
+    /// A request of higher priority overtakes lower ones that are still queued.
     pub priority: i32,
     /// The size of one value.
     pub value_bytes: usize,
-    /// A pull alone sends only the keys.
+    /// What is sent. A pull alone sends only the keys.
     pub pairs: pslite_pairs,
-    /// The list is read during the call.
+    /// Each server's share, if `is_sliced`. The list is read during the call.
     pub slices: *const pslite_slice,
     /// The length of `slices`.
     pub slice_count: usize,
     /// Where the replies' values go, in the order of the keys. It may be longer than they are.
     pub vals: pslite_output,
-    /// That of `vals`, which does not grow if it is on a GPU.
+    /// Where the output `vals` is. On a GPU it does not grow.
     pub vals_memory: pslite_memory,
-    /// Where their lengths go, one for each key. All zeros if they are not wanted.
+    /// Where the replies' lengths go, one for each key. All zeros if they are not wanted.
     pub lens: pslite_output,
     /// Unless it is null, gets the number of values pulled.
     pub received: *mut usize,
-    /// For the functions of this request.
+    /// Is given to `callback`, `release` and the outputs' `grow`.
     pub context: *mut c_void,
-    /// May be null. It is not called if `pslite_submit` fails.
+    /// Is called when the request has finished, but not if `pslite_submit` fails. May be null.
     pub callback: pslite_callback,
-    /// May be null. It is called last, also if `pslite_submit` fails.
+    /// Is called last, also if `pslite_submit` fails. May be null.
     pub release: pslite_release,
 }
 
@@ -123,7 +124,7 @@ impl pslite_pairs {
     /// # Safety
     /// The arrays and the event are valid for `'a`.
     unsafe fn open<'a>(&self, node_memory: &NodeMemory, with_values: bool) -> Result<Share<'a>> {
-        // SAFETY: as the caller promises.
+        // SAFETY: the caller promises that the arrays and the event are valid.
         unsafe {
             let keys = array(self.keys, self.key_count, "keys")?;
             if !with_values {
@@ -145,54 +146,59 @@ impl pslite_output {
     }
 }
 
-struct Foreign {
+/// The side of a request that the program provides: its outputs, its callback, and the owners of its arrays.
+struct CCaller {
     value_bytes: usize,
     vals: Extent,
-    /// If the output is empty, and may grow.
+    /// Set if the output for values is empty, and may grow.
     grow_vals: pslite_grow,
     lens: pslite_output,
     received: *mut usize,
     callback: pslite_callback,
     /// The node, if it governs the process and there is a callback.
-    governor: Option<Arc<pslite_node>>,
+    governor: Option<Arc<SharedNode>>,
     owned: Owned,
     inputs: Option<Hold>,
     is_view: bool,
 }
 
 // SAFETY: the header says that a request's arrays and functions are used on any thread.
-unsafe impl Send for Foreign {}
+unsafe impl Send for CCaller {}
 
-impl Foreign {
-    /// Has an output that was empty grow, unless nothing has come for it.
+impl CCaller {
+    /// Makes an empty output grow, and returns its new memory. `None` if it cannot grow, or nothing has come for it.
     fn grow(&self, grow: pslite_grow, count: usize, name: &str) -> Result<Option<*mut c_void>> {
+        let Some(grow) = grow.filter(|_| count > 0) else { return Ok(None) };
         // SAFETY: the function takes the request's context.
-        match grow.filter(|_| count > 0).map(|grow| unsafe { grow(self.owned.context(), count) }) {
-            Some(data) if data.is_null() => {
-                Err(Error::system(format_args!("grow {name} to {count} elements"), "out of memory"))
-            }
-            grown => Ok(grown),
+        let data = unsafe { grow(self.owned.context(), count) };
+        if data.is_null() {
+            return Err(Error::system(format_args!("grow {name} to {count} elements"), "out of memory"));
         }
+        Ok(Some(data))
     }
 }
 
 // SAFETY: the arrays are the request's to write, and no link uses them during the join.
-unsafe impl Output for Foreign {
+unsafe impl Output for CCaller {
     fn vals(&mut self, bytes: usize) -> Result<Extent> {
-        let grown = self.grow(self.grow_vals, bytes / self.value_bytes, VALS_NAME)?;
-        grown.map_or(Ok(self.vals), |data| writable(data.cast(), bytes, VALS_NAME).map(Extent::Host))
+        match self.grow(self.grow_vals, bytes / self.value_bytes, VALS_NAME)? {
+            Some(data) => Ok(Extent::Host(writable(data.cast(), bytes, VALS_NAME)?)),
+            None => Ok(self.vals),
+        }
     }
 
     fn lens(&mut self, count: usize) -> Result<&mut [i32]> {
-        let pslite_output { data, count: room, grow } = self.lens;
-        let grown = self.grow(grow.filter(|_| room == 0), count, LENS_NAME)?;
-        let (data, count) = grown.map_or((data, room), |data| (data, count));
-        // SAFETY: as above.
-        Ok(unsafe { writable(data.cast(), count, LENS_NAME)?.as_mut() })
+        let grow = if self.lens.count == 0 { self.lens.grow } else { None };
+        let mut lens = match self.grow(grow, count, LENS_NAME)? {
+            Some(data) => writable(data.cast(), count, LENS_NAME)?,
+            None => writable(self.lens.data.cast(), self.lens.count, LENS_NAME)?,
+        };
+        // SAFETY: the array is the request's to write until it has finished.
+        Ok(unsafe { lens.as_mut() })
     }
 }
 
-impl Caller for Foreign {
+impl Caller for CCaller {
     fn join(&mut self, replies: Join<'_>) -> Result<()> {
         let values = replies.write_to(self)?;
         // SAFETY: the pointer is null or the request's to write.
@@ -204,10 +210,12 @@ impl Caller for Foreign {
         let status = match (result, &self.governor) {
             (Ok(()), _) => PSLITE_OK,
             (Err(error), None) => report(&error),
-            (Err(error), Some(node)) => return node.lose_callback(error),
+            (Err(error), Some(governor)) => return governor.lose_callback(error),
         };
-        // SAFETY: the function takes the request's context.
-        self.callback.inspect(|callback| unsafe { callback(self.owned.context(), status) });
+        if let Some(callback) = self.callback {
+            // SAFETY: the function takes the request's context.
+            unsafe { callback(self.owned.context(), status) };
+        }
     }
 
     fn sends_view(&self) -> bool {
@@ -219,69 +227,91 @@ impl Caller for Foreign {
     }
 }
 
-/// # Safety
-/// The request's pointers are as the header says.
-unsafe fn submit_foreign(
-    handle: &pslite_customer,
-    request: &pslite_request,
-    owned: Owned,
-    inputs: Option<Owned>,
-    is_view: bool,
-) -> Result<i32> {
-    let pslite_request { push, pull, is_sliced, value_bytes, vals, lens, received, callback, .. } = *request;
-    let operation = match (push, pull) {
-        (true, true) => Operation::PushPull,
-        (true, false) => Operation::Push,
-        (false, true) => Operation::Pull,
-        (false, false) => return Err(Error::misuse("a request must push, pull or both")),
-    };
-    let (node_memory, memory) = (handle.customer.replier.memory()?, request.vals_memory);
-    let room_bytes = if pull { vals.count.saturating_mul(value_bytes) } else { 0 };
-    let (grow_vals, vals) = (
-        vals.grow.filter(|_| vals.count == 0 && !memory.on_gpu),
-        memory.extent(node_memory, vals.data, room_bytes, VALS_NAME)?,
-    );
-    let lens_room = (pull && lens.is_wanted())
-        .then(|| writable(lens.data.cast::<i32>(), lens.count, LENS_NAME))
-        .transpose()?;
-    // SAFETY: as the caller promises, the arrays stay valid and are the request's until it has finished.
-    unsafe {
-        let pairs = request.pairs.open(node_memory, push)?;
-        let slices = array(request.slices, if is_sliced { request.slice_count } else { 0 }, "slices")?;
-        let slices = slices
-            .iter()
-            .map(|slice| Ok((slice.rank, slice.pairs.cut_from(&request.pairs).open(node_memory, true)?)))
-            .collect::<Result<Vec<_>>>()?;
-        let order = Order {
-            operation,
-            options: Options { cmd: request.cmd, priority: request.priority },
-            pairs,
-            value_type: ValueType::new(request.value_type, value_bytes)?,
-            slices: is_sliced.then_some(&slices),
-            bound_for: (request.dst_device_type, request.dst_device_id),
-            room: pull.then(|| Room::new(vals, memory.event())),
-            lens_room: lens_room.map(|lens| lens.len()),
-            has_callback: callback.is_some(),
-        };
-        let inputs = inputs.map(|inputs| Hold::owning(&node_memory.pool, inputs)).transpose()?;
-        let governor = (callback.is_some() && handle.node.fate.is_governed()).then(|| handle.node.clone());
-        store(received, 0);
-        submit(
-            &handle.customer,
-            &order,
-            Foreign {
-                value_bytes,
+impl pslite_request {
+    fn operation(&self) -> Result<Operation> {
+        match (self.push, self.pull) {
+            (true, true) => Ok(Operation::PushPull),
+            (true, false) => Ok(Operation::Push),
+            (false, true) => Ok(Operation::Pull),
+            (false, false) => Err(Error::misuse("a request must push, pull or both")),
+        }
+    }
+
+    /// Each server's rank and share, as the program's slicer has made them.
+    ///
+    /// # Safety
+    /// The list of slices is readable, and their arrays and events are valid for `'a`.
+    unsafe fn open_slices<'a>(&self, node_memory: &NodeMemory) -> Result<Vec<(u32, Share<'a>)>> {
+        // SAFETY: the caller promises the list, and all that it points to.
+        unsafe {
+            let slices = array(self.slices, self.slice_count, "slices")?;
+            slices
+                .iter()
+                .map(|slice| Ok((slice.rank, slice.pairs.cut_from(&self.pairs).open(node_memory, true)?)))
+                .collect()
+        }
+    }
+
+    /// # Safety
+    /// The request's arrays and events stay valid, and are its own, until `owned` or for those that it sends `inputs` is dropped.
+    unsafe fn submit(
+        &self,
+        handle: &pslite_customer,
+        owned: Owned,
+        inputs: Option<Owned>,
+        is_view: bool,
+    ) -> Result<i32> {
+        let operation = self.operation()?;
+        let node_memory = handle.customer.replier.memory()?;
+        let output_bytes = if self.pull { self.vals.count.saturating_mul(self.value_bytes) } else { 0 };
+        let vals = self.vals_memory.extent(node_memory, self.vals.data, output_bytes, VALS_NAME)?;
+        let mut lens_room = None;
+        if self.pull && self.lens.is_wanted() {
+            lens_room = Some(writable(self.lens.data.cast::<i32>(), self.lens.count, LENS_NAME)?.len());
+        }
+        let has_callback = self.callback.is_some();
+        // SAFETY: the caller promises that the arrays and events are valid for as long as the request has their owners.
+        unsafe {
+            let pairs = self.pairs.open(node_memory, self.push)?;
+            let slices = if self.is_sliced { Some(self.open_slices(node_memory)?) } else { None };
+            let order = Order {
+                operation,
+                options: Options { cmd: self.cmd, priority: self.priority },
+                pairs,
+                value_type: ValueType::new(self.value_type, self.value_bytes)?,
+                slices: slices.as_deref(),
+                bound_for: (self.dst_device_type, self.dst_device_id),
+                room: if self.pull { Some(Room::new(vals, self.vals_memory.event())) } else { None },
+                lens_room,
+                has_callback,
+            };
+            let inputs = match inputs {
+                Some(inputs) => Some(Hold::owning(&node_memory.pool, inputs)?),
+                None => None,
+            };
+            let caller = CCaller {
+                value_bytes: self.value_bytes,
                 vals,
-                grow_vals,
-                lens,
-                received,
-                callback,
-                governor,
+                grow_vals: if self.vals.count == 0 && !self.vals_memory.on_gpu {
+                    self.vals.grow
+                } else {
+                    None
+                },
+                lens: self.lens,
+                received: self.received,
+                callback: self.callback,
+                governor: if has_callback && handle.shared.is_governing() {
+                    Some(handle.shared.clone())
+                } else {
+                    None
+                },
                 owned,
                 inputs,
                 is_view,
-            },
-        )
+            };
+            store(self.received, 0);
+            submit(&handle.customer, &order, caller)
+        }
     }
 }
 
@@ -293,11 +323,12 @@ pub unsafe extern "C" fn pslite_submit(
     request: *const pslite_request,
     timestamp: *mut i32,
 ) -> pslite_status {
-    // SAFETY: the conditions are the same.
+    // SAFETY: the handle is live, the request's pointers are as its comments say, and the output is null or writable.
     unsafe { pslite_submit_lending(customer, request, std::ptr::null_mut(), None, false, timestamp) }
 }
 
-/// The same, and says when the arrays that are sent can be freed, which may be long before the answer comes.
+/// Starts a request as `pslite_submit` does, and says when the arrays that it sends can be freed, which may be long
+/// before the answer comes.
 ///
 /// `release_inputs` is called with `inputs` once those of `pairs` and `slices` have been delivered, or if the job has
 /// recovery or the call fails, when the request is over. The keys in `pairs` of a request that pulls stay in use until
@@ -312,16 +343,16 @@ pub unsafe extern "C" fn pslite_submit_lending(
     is_view: bool,
     timestamp: *mut i32,
 ) -> pslite_status {
-    // SAFETY: the handle is live, the request as the header says, and the output writable.
+    // SAFETY: the handle is live, the request's pointers are as its comments say, and the output is null or writable.
     unsafe {
-        let owned = request.as_ref().map_or_else(
-            || Owned::new(std::ptr::null_mut(), None),
-            |request| Owned::new(request.context, request.release),
-        );
-        let inputs = release_inputs.map(|_| Owned::new(inputs, release_inputs));
+        let owned = match request.as_ref() {
+            Some(request) => Owned::new(request.context, request.release),
+            None => Owned::new(std::ptr::null_mut(), None),
+        };
+        let inputs = Owned::if_released(inputs, release_inputs);
         pslite_customer::call(customer, |handle| {
-            submit_foreign(handle, required(request, "request")?, owned, inputs, is_view)
-                .map(|issued| store(timestamp, issued))
+            store(timestamp, required(request, "request")?.submit(handle, owned, inputs, is_view)?);
+            Ok(())
         })
     }
 }

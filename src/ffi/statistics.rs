@@ -2,10 +2,10 @@
 
 use std::ffi::{c_char, c_void};
 
+use super::arguments::{c_text, null_argument, numbers_of, store};
 use super::node::pslite_node;
 use super::status::{guard, pslite_status};
-use super::{c_text, null_argument, required, store};
-use crate::{LinkInfo, Route};
+use crate::wire::status::{LinkInfo, Route};
 
 /// A node's counters. Totals run from its start, and bytes are those of keys, values, lengths and bodies.
 #[repr(C)]
@@ -76,13 +76,13 @@ pub struct pslite_link {
     pub rated_mbps: u32,
     /// How many TCP connections carry it side by side. 1 for any other transport.
     pub flows: u32,
-    /// As in `pslite_statistics`.
+    /// The bytes of keys, values, lengths and bodies sent over this link.
     pub bytes_sent: u64,
-    /// As in `pslite_statistics`.
+    /// The bytes of keys, values, lengths and bodies received over this link.
     pub bytes_received: u64,
     /// Messages that wait to be sent or fetched.
     pub backlog: u64,
-    /// As in `pslite_statistics`.
+    /// How often its TCP connection has broken and been made again.
     pub reconnections: u64,
     /// Whether its connection has broken, and is being made again.
     pub is_broken: bool,
@@ -96,9 +96,9 @@ pub type pslite_link_visitor = Option<unsafe extern "C" fn(context: *mut c_void,
 pub struct pslite_pending {
     /// The id of the app that has made it.
     pub app: i32,
-    /// That app's customer id.
+    /// The customer id of the app that has made it.
     pub customer: i32,
-    /// What that app can wait for.
+    /// The number by which its app can wait for it.
     pub timestamp: i32,
     /// The request in words, such as "the push of key 7".
     pub description: *const c_char,
@@ -122,7 +122,7 @@ pub unsafe extern "C" fn pslite_node_statistics(
 ) -> pslite_status {
     guard(|| {
         // SAFETY: the handle is live.
-        let own = unsafe { required(node, "node") }?.node.statistics();
+        let own = unsafe { pslite_node::get(node) }?.node.statistics();
         let totals = pslite_statistics {
             messages_sent: own.messages_sent,
             messages_received: own.messages_received,
@@ -152,16 +152,20 @@ pub unsafe extern "C" fn pslite_node_statistics(
 }
 
 fn show(info: &LinkInfo, visit: impl FnOnce(&pslite_link)) {
-    let (transport, path, local, peer) = match info.route {
-        Route::Tcp { local, peer } => (c"tcp", String::new(), local.to_string(), peer.to_string()),
-        Route::Rdma { local, peer } => (c"rdma", info.devices.join(","), local.to_string(), peer.to_string()),
-        Route::Zmq => (c"zmq", String::new(), String::new(), String::new()),
-        Route::Shm { direct } => {
-            (c"shm", if direct { "direct" } else { "ring" }.into(), String::new(), String::new())
-        }
+    let (transport, path) = match info.route {
+        Route::Tcp { .. } => (c"tcp", c_text("")),
+        Route::Rdma { .. } => (c"rdma", c_text(&info.devices.join(","))),
+        Route::Shm { direct } => (c"shm", c_text(if direct { "direct" } else { "ring" })),
+        Route::Zmq => (c"zmq", c_text("")),
     };
-    let [path, host, interface, local, peer] =
-        [&path, &info.peer_host, info.interface.as_deref().unwrap_or_default(), &local, &peer].map(c_text);
+    let [local, peer] = match info.route {
+        Route::Tcp { local, peer } | Route::Rdma { local, peer } => {
+            [local, peer].map(|end| c_text(&end.to_string()))
+        }
+        Route::Shm { .. } | Route::Zmq => Default::default(),
+    };
+    let host = c_text(&info.peer_host);
+    let interface = c_text(info.interface.as_deref().unwrap_or_default());
     visit(&pslite_link {
         peer: info.peer.number(),
         peer_pid: info.peer_pid as i32,
@@ -190,14 +194,11 @@ pub unsafe extern "C" fn pslite_node_links(
 ) -> pslite_status {
     guard(|| {
         let visit = visit.ok_or_else(|| null_argument("visit"))?;
-        // SAFETY: the handle is live, and the visitor takes its context.
-        unsafe {
-            required(node, "node")?
-                .node
-                .links()
-                .iter()
-                .for_each(|info| show(info, |link| visit(context, link)))
-        };
+        // SAFETY: the handle is live.
+        for info in unsafe { pslite_node::get(node) }?.node.links() {
+            // SAFETY: the visitor takes its context.
+            show(&info, |link| unsafe { visit(context, link) });
+        }
         Ok(())
     })
 }
@@ -213,9 +214,9 @@ pub unsafe extern "C" fn pslite_node_pending(
     guard(|| {
         let visit = visit.ok_or_else(|| null_argument("visit"))?;
         // SAFETY: the handle is live.
-        for request in unsafe { required(node, "node") }?.node.pending_requests(limit) {
+        for request in unsafe { pslite_node::get(node) }?.node.pending_requests(limit) {
             let description = c_text(&request.description);
-            let awaited: Vec<_> = request.awaited.iter().map(|peer| peer.number()).collect();
+            let awaited = numbers_of(&request.awaited);
             let shown = pslite_pending {
                 app: request.app,
                 customer: request.customer,

@@ -3,7 +3,8 @@
 use std::ffi::c_char;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use super::{c_text, last_error};
+use super::arguments::c_text;
+use super::last_error;
 use crate::base::error::{Error, ErrorKind, Result, panic_text};
 
 /// `PSLITE_OK`, or the kind of an error. Later releases may add kinds.
@@ -43,21 +44,33 @@ pub(super) fn report(error: &Error) -> pslite_status {
     }
 }
 
+/// Turns a panic into an error.
+#[inline]
+pub(super) fn catch_panic<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| {
+        Err(Error::new(ErrorKind::System, format_args!("a bug in pslite_rs: {}", panic_text(&*panic))))
+    })
+}
+
 /// Runs the body of a C function, and lets no panic out.
 #[inline]
 pub(super) fn guard(body: impl FnOnce() -> Result<()>) -> pslite_status {
-    match catch_unwind(AssertUnwindSafe(body)) {
-        Ok(Ok(())) => PSLITE_OK,
-        Ok(Err(error)) => report(&error),
-        Err(panic) => report(&Error::new(
-            ErrorKind::System,
-            format_args!("a bug in pslite_rs: {}", panic_text(&*panic)),
-        )),
+    match catch_panic(body) {
+        Ok(()) => PSLITE_OK,
+        Err(error) => report(&error),
     }
 }
 
+/// Runs the body of a C function that returns no status, and gives `fallback` for an error or a panic.
+pub(super) fn guard_value<T>(fallback: T, body: impl FnOnce() -> Result<T>) -> T {
+    catch_panic(body).unwrap_or_else(|error| {
+        report(&error);
+        fallback
+    })
+}
+
 /// The message of the last error that this thread was given, by a call or in a callback. It is valid until
-/// the next.
+/// the thread's next error.
 #[unsafe(no_mangle)]
 pub extern "C" fn pslite_last_error() -> *const c_char {
     last_error::get()

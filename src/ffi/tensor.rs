@@ -1,11 +1,11 @@
 //! Values in the library's own memory.
 
 use std::ffi::c_void;
-use std::ptr::{NonNull, null_mut};
+use std::ptr::null_mut;
 
+use super::arguments::required_output;
 use super::node::pslite_node;
 use super::status::{guard, pslite_status};
-use super::{null_argument, required};
 use crate::memory::TensorMemory;
 
 /// Bytes that peers on this host copy with a plain `memcpy`, and that RDMA uses in place. A forked child may only free
@@ -20,17 +20,17 @@ pub unsafe extern "C" fn pslite_tensor_new(
     tensor: *mut *mut pslite_tensor,
 ) -> pslite_status {
     guard(|| {
-        let tensor = NonNull::new(tensor).ok_or_else(|| null_argument("tensor"))?;
+        let tensor = required_output(tensor, "tensor")?;
         // SAFETY: the handle is live, and the pointer is writable.
         unsafe {
-            let memory = required(node, "node")?.node.tensor_memory(bytes)?;
+            let memory = pslite_node::get(node)?.node.tensor_memory(bytes)?;
             tensor.write(Box::into_raw(Box::new(pslite_tensor(memory))));
         }
         Ok(())
     })
 }
 
-/// Its bytes, which start at a multiple of `PSLITE_ALIGNMENT`.
+/// A tensor's bytes, which start at a multiple of `PSLITE_ALIGNMENT`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pslite_tensor_data(tensor: *const pslite_tensor) -> *mut c_void {
     // SAFETY: the handle is null or live.

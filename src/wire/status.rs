@@ -134,13 +134,13 @@ pub struct LinkInfo {
     pub devices: Vec<String>,
     /// The interface's speed in Mbit/s, if its driver reports one.
     pub rated_mbps: Option<u32>,
-    /// As in [`Statistics`].
+    /// The bytes of keys, values, lengths and bodies sent over this link.
     pub bytes_sent: u64,
-    /// As in [`Statistics`].
+    /// The bytes of keys, values, lengths and bodies received over this link.
     pub bytes_received: u64,
     /// Messages that wait to be sent or fetched.
     pub backlog: u64,
-    /// As in [`Statistics`].
+    /// How often its TCP connection has broken and been made again.
     pub reconnections: u64,
     /// Whether its connection has broken, and is being made again.
     pub is_broken: bool,
@@ -152,9 +152,9 @@ pub struct LinkInfo {
 pub struct PendingRequest {
     /// The id of the app that has made it.
     pub app: i32,
-    /// That app's customer id.
+    /// The customer id of the app that has made it.
     pub customer: i32,
-    /// What that app can wait for.
+    /// The number by which its app can wait for it.
     pub timestamp: i32,
     /// The request in words, such as "the push of key 7".
     pub description: String,

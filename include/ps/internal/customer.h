@@ -47,7 +47,7 @@ class Customer {
       (*shared_handle)(instance_.MessageOf(arrival));
     };
     for (const int handles : {PSLITE_HANDLES_COMMANDS, PSLITE_HANDLES_REPLIES, PSLITE_HANDLES_DATA}) {
-      ext::detail::SetHandler(handle_, handles, handle);
+      ext::detail::SetHandler(handle_, handles + PSLITE_WITH_INSTANCE_IDS, handle);
     }
   }
 
@@ -90,11 +90,12 @@ class Customer {
 
   /// Queues a copy of a message, as if it had arrived. Throws if its sender is no node of the job.
   void Accept(const Message& recved) {
-    const pslite_message view = instance_.ViewOf(recved, recved.meta.sender);
+    pslite_message view = ext::detail::Instance::ViewOf(recved);
+    instance_.Address(recved.meta.sender, &view.meta);
     ext::detail::Check(pslite_customer_accept(handle_, &view));
   }
 
-  /// For calls to the C ABI.
+  /// The customer, for calls to the C ABI.
   pslite_customer* c_handle() const { return handle_; }
 
  private:
@@ -102,8 +103,8 @@ class Customer {
       : instance_((postoffice != nullptr ? postoffice : Postoffice::Get())->instance()),
         app_id_(app_id),
         customer_id_(customer_id) {
-    ext::detail::Check(pslite_customer_new_instance(instance_.runtime.node().get(), app_id, customer_id,
-                                                    static_cast<uint8_t>(instance_.index), bare, &handle_));
+    ext::detail::Check(pslite_customer_new_instance(instance_.node().get(), app_id, customer_id,
+                                                    instance_.handle.index, bare, &handle_));
     instance_.customers.Add(app_id, customer_id, this);
   }
 

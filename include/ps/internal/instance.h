@@ -6,6 +6,7 @@
 #include <chrono>
 #include <condition_variable>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <utility>
 
@@ -48,36 +49,49 @@ class Customers {
   std::map<std::pair<int, int>, Customer*> customers_;
 };
 
+using NodeHandle = std::unique_ptr<pslite_node, void (*)(pslite_node*)>;
+
 /// One of a node's `DMLC_GROUP_SIZE` instances. They share the node's links.
 struct Instance {
-  Instance(Runtime& node_runtime, int instance_idx) : runtime(node_runtime), index(instance_idx) {}
+  Instance(bool is_joint_worker, int index)
+      : handle{Runtime::Get().handle(), is_joint_worker, static_cast<uint8_t>(index)},
+        layouts(Runtime::Get().layouts(is_joint_worker)) {}
 
-  const Node& self() const { return runtime.layout().self(index); }
-
-  /// Directs a message to an id or a group.
-  void Address(int id, bool is_request, pslite_meta* meta) const {
-    const Layout& layout = runtime.layout();
-    const int instance = id < 8 ? index : layout.InstanceOf(id);
-    Require(instance == index || (!is_request && layout.is(Node::SCHEDULER)),
-            "under DMLC_GROUP_SIZE, an instance reaches only those of its own index, and the scheduler");
-    meta->peer = layout.NodeOf(id);
-    meta->instance = static_cast<uint8_t>(instance);
+  /// The node that has started, or that the next `Start` will start.
+  NodeHandle node() const {
+    pslite_node* found = nullptr;
+    Check(pslite_instance_node(&handle, &found));
+    return {found, pslite_node_free};
   }
+
+  /// The layout of the latest job. It has no nodes before the first start.
+  const Layout& layout() const {
+    if (const Layout* known = layouts.current.load(std::memory_order_acquire)) return *known;
+    pslite_instance_find_layout(&handle);
+    const Layout* found = layouts.current;
+    return found != nullptr ? *found : layouts.unstarted;
+  }
+
+  const Node& self() const { return layout().self(handle.index); }
+
+  /// Directs a message, whose `request` is set, to an id or a group.
+  void Address(int id, pslite_meta* meta) const { Check(pslite_instance_address(&handle, id, meta)); }
 
   /// What the C ABI calls the target of a request.
   int TargetOf(int id) const {
     pslite_meta meta{};
-    Address(id, true, &meta);
+    meta.request = true;
+    Address(id, &meta);
     return meta.peer;
   }
 
-  /// A view of the message, as from or to `peer`.
-  pslite_message ViewOf(const Message& message, int peer) const {
+  /// A view of a message to its `recver`, who is named by the id of an instance.
+  static pslite_message ViewOf(const Message& message) {
     const Meta& meta = message.meta;
     Require(meta.control.empty(), "control messages are the library's own; use Barrier and Finalize");
     Require(message.data.size() <= 3, "a message has at most 3 arrays: keys, values and lengths");
     pslite_message view{};
-    Address(peer, meta.request, &view.meta);
+    view.meta.peer = meta.recver;
     view.meta.app = meta.app_id;
     view.meta.customer = meta.customer_id;
     view.meta.timestamp = meta.timestamp;
@@ -105,11 +119,12 @@ struct Instance {
     return view;
   }
 
+  /// The message for a handler that was set with `PSLITE_WITH_INSTANCE_IDS`.
   Message MessageOf(const Arrival& arrival) const {
     const pslite_meta& from = arrival.meta();
     Message message;
     Meta& meta = message.meta;
-    meta.sender = runtime.layout().IdOf(from.peer, from.instance);
+    meta.sender = from.peer;
     meta.recver = self().id;
     meta.app_id = from.app;
     meta.customer_id = from.customer;
@@ -129,8 +144,8 @@ struct Instance {
     return message;
   }
 
-  Runtime& runtime;
-  const int index;
+  const pslite_instance handle;
+  const Layouts& layouts;
   Customers customers;
 };
 

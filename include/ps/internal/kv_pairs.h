@@ -30,7 +30,7 @@ struct KVMeta {
   int sender = 0;
   int timestamp = 0;
   int customer_id = 0;
-  /// The reply is sent with it.
+  /// The request's priority, which its reply gets too.
   int priority = 0;
 
   // Fields of bytedance/ps-lite.
@@ -57,7 +57,7 @@ pslite_pairs PairsOf(const SArray<Key>& keys, const SArray<Val>& vals, const SAr
           lens.data(), lens.size(), MemoryOf(vals)};
 }
 
-/// Whether the library copies these before the call returns, so that nothing need keep them.
+/// Whether the library copies the pairs before the call returns, so that nothing need keep them.
 inline bool IsCopied(const pslite_pairs& pairs) {
   return IsPlain(pairs.memory) &&
          pairs.key_count * sizeof(Key) + pairs.val_bytes + pairs.len_count * sizeof(int) <=

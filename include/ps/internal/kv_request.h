@@ -116,7 +116,7 @@ class KeptRequest {
     RunForLibrary("a callback", [self] { static_cast<KeptRequest*>(self)->done_(); });
   }
 
-  /// The replies to a pull are checked against them.
+  /// The keys that the replies to a pull are checked against.
   SArray<Key> pulled_keys_;
   Vals* out_vals_;
   Lens* out_lens_;

@@ -17,14 +17,9 @@ inline namespace rs {
 namespace ext {
 namespace detail {
 
-inline pslite_meta ReplyMeta(const KVMeta& req, int app_id, int instance_idx) {
-  pslite_meta meta{};
-  meta.peer = req.sender;
-  meta.app = app_id;
-  meta.customer = req.customer_id;
+inline pslite_meta DataReplyMeta(const KVMeta& req, int app_id, int instance_idx) {
+  pslite_meta meta = ReplyMeta(req, app_id);
   meta.instance = static_cast<uint8_t>(instance_idx);
-  meta.timestamp = req.timestamp;
-  meta.incarnation = req.incarnation;
   meta.head = req.cmd;
   meta.priority = req.priority;
   meta.push = req.push;
@@ -80,7 +75,7 @@ class KVServer : public SimpleApp {
   void Response(const KVMeta& req, const KVPairs<Val>& res = KVPairs<Val>()) {
     using namespace ext::detail;
     pslite_message reply{};
-    reply.meta = ReplyMeta(req, obj_->app_id(), instance_idx_);
+    reply.meta = DataReplyMeta(req, obj_->app_id(), instance_idx_);
     KVPairs<Val>* kept = nullptr;
     if (!res.keys.empty()) {
       TellDestination(res.vals, &reply.meta);
@@ -120,10 +115,11 @@ class KVServer : public SimpleApp {
                                                     kept, ext::detail::Delete<SArray<char>>));
   }
 
-  /// The same by the worker's id.
+  /// Does what `RegisterRecvBufferWithRank` does, for the worker with this id.
   void RegisterRecvBuffer(int worker_id, const SArray<Key>& keys, const SArray<Val>& vals,
                           const SArray<int>& lens = {}, int cmd = 0) {
-    ext::detail::Require(worker_id > 8 && worker_id % 2 == 1, "that is no worker's id; is it a rank?");
+    ext::detail::Require(worker_id == Postoffice::WorkerRankToID(Postoffice::IDtoRank(worker_id)),
+                         "that is no worker's id; is it a rank?");
     RegisterRecvBufferWithRank(postoffice_->InstanceIDtoGroupRank(worker_id), keys, vals, lens, cmd);
   }
 
@@ -167,7 +163,7 @@ namespace ext {
 template <typename Val>
 void Reject(KVServer<Val>* server, const KVMeta& req, const std::string& reason) {
   Customer* const customer = server->get_customer();
-  const pslite_meta meta = detail::ReplyMeta(req, customer->app_id(), server->instance_idx_);
+  const pslite_meta meta = detail::DataReplyMeta(req, customer->app_id(), server->instance_idx_);
   detail::Check(pslite_reject(customer->c_handle(), &meta, reason.c_str()));
 }
 

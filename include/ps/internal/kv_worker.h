@@ -47,14 +47,14 @@ class KVWorker : public SimpleApp {
     return Submit(ArrayCall{false, keys, {}, {}, Output(vals), lens, cmd, priority}, cb);
   }
 
-  /// Both in one message. `outs` may be `vals`, and `lens` is input and output.
+  /// Pushes and pulls in one message. `outs` may be `vals`, and `lens` is input and output.
   int ZPushPull(const SArray<Key>& keys, const SArray<Val>& vals, SArray<Val>* outs,
                 SArray<int>* lens = nullptr, int cmd = 0, const Callback& cb = nullptr, int priority = 0) {
     return Submit(
         ArrayCall{true, keys, vals, ext::detail::StorageOf(lens), Output(outs), lens, cmd, priority}, cb);
   }
 
-  // The same for any callable, which is kept without the allocation that a `std::function` makes.
+  // These overloads take any callable, and keep it without the allocation that a `std::function` makes.
   template <typename Done, ext::detail::IfCallable<Done> = 0>
   int ZPush(const SArray<Key>& keys, const SArray<Val>& vals, const SArray<int>& lens, int cmd, Done&& cb,
             int priority = 0) {
@@ -75,7 +75,7 @@ class KVWorker : public SimpleApp {
         std::forward<Done>(cb));
   }
 
-  // The same for vectors. Inputs are copied, and outputs must last until the request has finished.
+  // These requests take vectors. Inputs are copied, and outputs must last until the request has finished.
   int Push(const std::vector<Key>& keys, const std::vector<Val>& vals, const std::vector<int>& lens = {},
            int cmd = 0, const Callback& cb = nullptr, int priority = 0) {
     return ZPush(SArray<Key>(keys), SArray<Val>(vals), SArray<int>(lens), cmd, cb, priority);

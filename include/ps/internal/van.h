@@ -15,7 +15,8 @@
 
 namespace ps {
 inline namespace rs {
-/// The node's way to its peers.
+
+/// Sends a program's own messages, and knows the node's links.
 class Van {
  public:
   using ErrHandle = std::function<void(void* data, ErrorCode code, std::string reason)>;
@@ -25,21 +26,20 @@ class Van {
   /// Queues a message for `meta.recver`, sharing its arrays. Returns the bytes of those and of its body.
   int Send(const Message& msg) {
     using namespace ext::detail;
-    const std::shared_ptr<pslite_node> node = instance_.runtime.node();
     std::unique_ptr<Message> kept(new Message(msg));
-    const pslite_message view = instance_.ViewOf(*kept, msg.meta.recver);
-    Check(pslite_node_send(node.get(), &view, kept.release(), Delete<Message>));
+    const pslite_message view = Instance::ViewOf(*kept);
+    Check(pslite_instance_send(&instance_.handle, &view, kept.release(), Delete<Message>));
     const size_t bytes = view.keys.size + view.vals.size + view.lens.size + view.body.size;
     return static_cast<int>(std::min<size_t>(bytes, std::numeric_limits<int>::max()));
   }
 
   const Node& my_node() const { return instance_.self(); }
 
-  /// A new number each time.
+  /// Gives a new number each time.
   int GetTimestamp() { return static_cast<int>(timestamps_++ & std::numeric_limits<int>::max()); }
 
   /// Whether the node is in a running job.
-  bool IsReady() const { return instance_.runtime.is_ready(); }
+  bool IsReady() const { return pslite_instance_is_ready(&instance_.handle); }
 
   /// The transports of the node's links, such as "shm" or "shm+tcp". "none" while it has no link.
   std::string GetType() const {
@@ -47,7 +47,7 @@ class Van {
     const auto note = [](void* found, const pslite_link* link) noexcept {
       static_cast<std::set<std::string>*>(found)->insert(link->transport);
     };
-    ext::detail::Check(pslite_node_links(instance_.runtime.node().get(), note, &transports));
+    ext::detail::Check(pslite_node_links(instance_.node().get(), note, &transports));
     std::string type;
     for (const std::string& transport : transports) type.append(type.empty() ? "" : "+").append(transport);
     return type.empty() ? "none" : type;
@@ -57,12 +57,12 @@ class Van {
   /// GPU memory needs neither call, and is only checked and registered sooner.
   void PinMemory(void* addr, size_t length, bool gpu, int /*numa_or_gpu_index*/ = 0) {
     ext::detail::Require(addr != nullptr || length == 0, "the memory to pin is null");
-    const std::shared_ptr<pslite_node> node = instance_.runtime.node();
+    const ext::detail::NodeHandle node = instance_.node();
     ext::detail::Check(gpu ? pslite_node_pin_gpu(node.get(), addr, length)
                            : pslite_node_set_pinned(node.get(), addr, length, true));
   }
 
-  /// `ext::SetErrorHandler` in another form, so there is one for the process. `data` is this van.
+  /// Sets the process's one error handler, which `ext::SetErrorHandler` also sets. `data` is this van.
   void set_err_handle(const ErrHandle& handle) {
     if (!handle) return ext::SetErrorHandler(nullptr);
     ext::SetErrorHandler([this, handle](const ext::Error& error) {
