@@ -343,7 +343,7 @@ typedef void (*pslite_layout_visitor)(void *context, bool is_joint_worker, const
 // The nodes that a call has ended.
 typedef struct pslite_ended {
   // The only node of the process, or the server of a joint one.
-  bool main;
+  bool main_node;
   // The worker of a joint process.
   bool joint_worker;
 } pslite_ended;
@@ -387,17 +387,17 @@ typedef struct pslite_statistics {
   uint64_t registrations;
   // The bytes that RDMA links have copied to or from staging memory, frames too. The others moved in place.
   uint64_t rdma_staged_bytes;
-  // The values that have left or reached this node's GPU memory by CUDA IPC. `pslite_node_gpu_paths` says why.
+  // The values that have left or reached this node's GPU memory by CUDA IPC.
   uint64_t gpu_ipc_bytes;
-  // The same for those that an RDMA adapter has read or written in place.
+  // The values that an RDMA adapter has read from or written to this node's GPU memory in place.
   uint64_t gpu_rdma_bytes;
-  // The same for those that have passed through host memory.
+  // The values that have left or reached this node's GPU memory through host memory.
   uint64_t gpu_staged_bytes;
-  // The host memory that this process has pinned for that.
+  // The host memory that this process has pinned for staging GPU values.
   uint64_t gpu_pinned_bytes;
   // The memory of this node's tensors that peers on its host can map.
   uint64_t tensor_shared_bytes;
-  // The values that such peers have been given to copy from there.
+  // The values that peers on this host have been given to copy from this node's tensors.
   uint64_t tensor_copied_bytes;
   // Room for the counters of later releases.
   uint64_t reserved[13];

@@ -5,52 +5,7 @@ use std::ffi::{c_char, c_void};
 use super::arguments::{c_text, null_argument, numbers_of, store};
 use super::node::pslite_node;
 use super::status::{guard, pslite_status};
-use crate::wire::status::{LinkInfo, Route};
-
-/// A node's counters. Totals run from its start, and bytes are those of keys, values, lengths and bodies.
-#[repr(C)]
-pub struct pslite_statistics {
-    /// Requests and replies given to links.
-    pub messages_sent: u64,
-    /// Requests and replies that have arrived whole.
-    pub messages_received: u64,
-    /// The bytes of the messages sent.
-    pub bytes_sent: u64,
-    /// The bytes of the messages received.
-    pub bytes_received: u64,
-    /// The memory that the node's pool holds, in use or not.
-    pub pool_bytes: u64,
-    /// How much of the pool is in use, by the library or in arrays that the program keeps.
-    pub pool_used_bytes: u64,
-    /// How often a pool, queue or table has grown. It stands still once the node is warm.
-    pub growths: u64,
-    /// This node's requests that have not finished.
-    pub requests_pending: u64,
-    /// Requests that have arrived and wait for a handler.
-    pub requests_queued: u64,
-    /// How often a link's TCP connection has broken and been made again.
-    pub reconnections: u64,
-    /// The memory that is registered with RDMA devices, counted once for each. Their queues take some more.
-    pub registered_bytes: u64,
-    /// How often memory has been registered besides the staging memory. It stands still once the node is warm.
-    pub registrations: u64,
-    /// The bytes that RDMA links have copied to or from staging memory, frames too. The others moved in place.
-    pub rdma_staged_bytes: u64,
-    /// The values that have left or reached this node's GPU memory by CUDA IPC. `pslite_node_gpu_paths` says why.
-    pub gpu_ipc_bytes: u64,
-    /// The same for those that an RDMA adapter has read or written in place.
-    pub gpu_rdma_bytes: u64,
-    /// The same for those that have passed through host memory.
-    pub gpu_staged_bytes: u64,
-    /// The host memory that this process has pinned for that.
-    pub gpu_pinned_bytes: u64,
-    /// The memory of this node's tensors that peers on its host can map.
-    pub tensor_shared_bytes: u64,
-    /// The values that such peers have been given to copy from there.
-    pub tensor_copied_bytes: u64,
-    /// Room for the counters of later releases.
-    pub reserved: [u64; 13],
-}
+use crate::wire::status::{LinkInfo, Statistics};
 
 /// One data link. A text that does not apply is empty.
 #[repr(C)]
@@ -118,51 +73,21 @@ pub type pslite_pending_visitor =
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pslite_node_statistics(
     node: *const pslite_node,
-    statistics: *mut pslite_statistics,
+    statistics: *mut Statistics,
 ) -> pslite_status {
     guard(|| {
-        // SAFETY: the handle is live.
-        let own = unsafe { pslite_node::get(node) }?.node.statistics();
-        let totals = pslite_statistics {
-            messages_sent: own.messages_sent,
-            messages_received: own.messages_received,
-            bytes_sent: own.bytes_sent,
-            bytes_received: own.bytes_received,
-            pool_bytes: own.pool_bytes,
-            pool_used_bytes: own.pool_used_bytes,
-            growths: own.growths,
-            requests_pending: own.requests_pending,
-            requests_queued: own.requests_queued,
-            reconnections: own.reconnections,
-            registered_bytes: own.registered_bytes,
-            registrations: own.registrations,
-            rdma_staged_bytes: own.rdma_staged_bytes,
-            gpu_ipc_bytes: own.gpu_ipc_bytes,
-            gpu_rdma_bytes: own.gpu_rdma_bytes,
-            gpu_staged_bytes: own.gpu_staged_bytes,
-            gpu_pinned_bytes: own.gpu_pinned_bytes,
-            tensor_shared_bytes: own.tensor_shared_bytes,
-            tensor_copied_bytes: own.tensor_copied_bytes,
-            reserved: Default::default(),
-        };
-        // SAFETY: the pointer is writable.
-        unsafe { store(statistics, totals) };
+        // SAFETY: the handle is live, and the output is null or writable.
+        unsafe { store(statistics, pslite_node::get(node)?.node.statistics()) };
         Ok(())
     })
 }
 
 fn show(info: &LinkInfo, visit: impl FnOnce(&pslite_link)) {
-    let (transport, path) = match info.route {
-        Route::Tcp { .. } => (c"tcp", c_text("")),
-        Route::Rdma { .. } => (c"rdma", c_text(&info.devices.join(","))),
-        Route::Shm { direct } => (c"shm", c_text(if direct { "direct" } else { "ring" })),
-        Route::Zmq => (c"zmq", c_text("")),
-    };
-    let [local, peer] = match info.route {
-        Route::Tcp { local, peer } | Route::Rdma { local, peer } => {
-            [local, peer].map(|end| c_text(&end.to_string()))
-        }
-        Route::Shm { .. } | Route::Zmq => Default::default(),
+    let transport = c_text(info.route.transport());
+    let path = c_text(info.route.path().unwrap_or(&info.devices.join(",")));
+    let (local, peer) = match info.route.addresses() {
+        Some((local, peer)) => (c_text(&local.to_string()), c_text(&peer.to_string())),
+        None => Default::default(),
     };
     let host = c_text(&info.peer_host);
     let interface = c_text(info.interface.as_deref().unwrap_or_default());

@@ -1,5 +1,8 @@
 //! What a node, and a whole job, can say about itself. These types travel in control messages, so a new field or variant
 //! needs a new version of the protocol.
+//!
+//! [`Statistics`] is also C's `pslite_statistics`, and its field names are those of the tool's JSON. A new counter takes the
+//! place of the first reserved one.
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -11,7 +14,9 @@ use crate::base::id::{Group, NodeId};
 
 /// A node's counters. Totals run from its start, and bytes are those of keys, values, lengths and bodies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
+#[cfg_attr(feature = "tool", derive(serde::Serialize))]
 #[non_exhaustive]
+#[repr(C)]
 pub struct Statistics {
     /// Requests and replies given to links.
     pub messages_sent: u64,
@@ -39,29 +44,36 @@ pub struct Statistics {
     pub registrations: u64,
     /// The bytes that RDMA links have copied to or from staging memory, frames too. The others moved in place.
     pub rdma_staged_bytes: u64,
-    /// The values that have left or reached this node's GPU memory by [`GpuPath::Ipc`].
+    /// The values that have left or reached this node's GPU memory by CUDA IPC.
     pub gpu_ipc_bytes: u64,
-    /// The same for [`GpuPath::Rdma`].
+    /// The values that an RDMA adapter has read from or written to this node's GPU memory in place.
     pub gpu_rdma_bytes: u64,
-    /// The same for [`GpuPath::Staged`].
+    /// The values that have left or reached this node's GPU memory through host memory.
     pub gpu_staged_bytes: u64,
-    /// The host memory that this process has pinned for staging.
+    /// The host memory that this process has pinned for staging GPU values.
     pub gpu_pinned_bytes: u64,
     /// The memory of this node's tensors that peers on its host can map.
     pub tensor_shared_bytes: u64,
-    /// The values that such peers have been given to copy from there.
+    /// The values that peers on this host have been given to copy from this node's tensors.
     pub tensor_copied_bytes: u64,
+    /// Room for the counters of later releases.
+    #[borsh(skip)]
+    #[cfg_attr(feature = "tool", serde(skip))]
+    pub(crate) reserved: [u64; 13],
 }
+
+// Programs in C allocate the struct themselves.
+static_assertions::const_assert_eq!(size_of::<Statistics>(), 256);
 
 /// How values leave or reach GPU memory. It prints as "ipc", "rdma" or "staged".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 #[non_exhaustive]
 pub enum GpuPath {
-    /// The receiver's GPU copies them from the sender's, by CUDA IPC.
+    /// The receiver's GPU copies the values from the sender's, by CUDA IPC.
     Ipc,
-    /// An RDMA adapter reads or writes them in place.
+    /// An RDMA adapter reads or writes the values in place.
     Rdma,
-    /// They pass through host memory.
+    /// The values pass through host memory.
     Staged,
 }
 
@@ -81,13 +93,13 @@ impl fmt::Display for GpuPath {
 pub struct GpuTraffic {
     /// The path.
     pub path: GpuPath,
-    /// Why they have taken it, in words.
+    /// Why the values have taken this path, in words.
     pub reason: String,
-    /// Their bytes.
+    /// The bytes of the values.
     pub bytes: u64,
 }
 
-/// The way that a link's bytes take.
+/// The transport that carries a link's bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 #[non_exhaustive]
 pub enum Route {
@@ -112,6 +124,35 @@ pub enum Route {
     },
     /// ps-lite's own protocol over ZeroMQ.
     Zmq,
+}
+
+impl Route {
+    /// The transport's name: "tcp", "rdma", "shm" or "zmq".
+    pub fn transport(self) -> &'static str {
+        match self {
+            Self::Tcp { .. } => "tcp",
+            Self::Rdma { .. } => "rdma",
+            Self::Shm { .. } => "shm",
+            Self::Zmq => "zmq",
+        }
+    }
+
+    /// For shared memory, how large values go to the peer: "direct" or "ring".
+    pub fn path(self) -> Option<&'static str> {
+        match self {
+            Self::Shm { direct: true } => Some("direct"),
+            Self::Shm { direct: false } => Some("ring"),
+            Self::Tcp { .. } | Self::Rdma { .. } | Self::Zmq => None,
+        }
+    }
+
+    /// This node's end and the peer's, if the link has a TCP connection of its own.
+    pub fn addresses(self) -> Option<(SocketAddr, SocketAddr)> {
+        match self {
+            Self::Tcp { local, peer } | Self::Rdma { local, peer } => Some((local, peer)),
+            Self::Shm { .. } | Self::Zmq => None,
+        }
+    }
 }
 
 /// One data link.
@@ -176,7 +217,7 @@ pub struct NodeReport {
     pub statistics: Statistics,
     /// Up to 256 of its links, by peer. Those that are broken or have a backlog are left out last.
     pub links: Vec<LinkInfo>,
-    /// How many more it has.
+    /// How many links are left out of `links`.
     pub links_omitted: u32,
     /// Up to 8 of its pending requests, the oldest first.
     pub oldest_requests: Vec<PendingRequest>,

@@ -67,7 +67,7 @@ class Postoffice {
   static void FinalizeProcess(int customer_id, bool do_barrier) {
     const pslite_ended ended = pslite_runtime_finalize(Runtime::Get().handle(), customer_id, do_barrier);
     if (ended.joint_worker) Find(true, 0)->CallExitCallback();
-    if (ended.main) Get()->CallExitCallback();
+    if (ended.main_node) Get()->CallExitCallback();
   }
 
   /// Sets what `Finalize` of customer 0 calls last.

@@ -76,7 +76,7 @@ impl Instance {
 #[derive(Default)]
 pub struct pslite_ended {
     /// The only node of the process, or the server of a joint one.
-    pub main: bool,
+    pub main_node: bool,
     /// The worker of a joint process.
     pub joint_worker: bool,
 }
@@ -127,7 +127,7 @@ pub unsafe extern "C" fn pslite_runtime_finalize(
         // SAFETY: the handle is live, and a runtime is never freed.
         let ended = unsafe { required(runtime, "runtime") }?.finalize(customer, barrier);
         Ok(pslite_ended {
-            main: ended.contains(&Half::Main),
+            main_node: ended.contains(&Half::Main),
             joint_worker: ended.contains(&Half::JointWorker),
         })
     })
