@@ -5,15 +5,14 @@ use std::sync::{Arc, OnceLock};
 
 use super::arguments::{array, null_argument, required, required_output, required_text, store, target_of};
 use super::context::{Owned, pslite_release};
-use super::message::{Outgoing, lend, pslite_message, pslite_received};
+use super::message::{Outgoing, pslite_message, pslite_received};
 use super::meta::pslite_meta;
 use super::node::pslite_node;
 use super::numbering::Numbering;
 use super::shared_node::SharedNode;
 use super::status::{guard, pslite_status};
+use crate::api::untyped::{Customer, Handles, Message, Payload};
 use crate::base::error::{Error, Result};
-use crate::customer::{Customer, Handles, Purpose};
-use crate::message::{Message, Payload};
 use crate::wire::frame::value_type::ValueType;
 use crate::wire::frame::{Meta, Stream};
 
@@ -87,7 +86,7 @@ pub unsafe extern "C" fn pslite_customer_new_instance(
         let output = required_output(customer, "customer")?;
         // SAFETY: the handle is live.
         let shared = unsafe { pslite_node::share(node) }?;
-        let customer = Customer::new(&shared.node.router, Stream { app, customer: id, instance }, bare)?;
+        let customer = shared.node.customer(Stream { app, customer: id, instance }, bare)?;
         let handle = Box::new(pslite_customer { customer, shared, served_type: OnceLock::new() });
         // SAFETY: the output is writable.
         unsafe { output.write(Box::into_raw(handle)) };
@@ -141,7 +140,7 @@ pub unsafe extern "C" fn pslite_customer_set_value_type(
                 "a customer's value type can be set only once, and before its handler for data",
             ));
         }
-        handle.customer.replier.expect_values(value_type)
+        handle.customer.replier().expect_values(value_type)
     };
     // SAFETY: the handle is live.
     unsafe { pslite_customer::call(customer, set) }
@@ -172,7 +171,7 @@ pub unsafe extern "C" fn pslite_customer_set_handler(
             Handles::Data => *handle.served_type.get_or_init(|| None),
             _ => None,
         };
-        let replier = handle.customer.replier.clone();
+        let replier = handle.customer.replier().clone();
         let call = move |message: Message| {
             if served_type.is_some_and(|served_type| !replier.admits(&message, served_type)) {
                 return;
@@ -203,12 +202,11 @@ pub unsafe extern "C" fn pslite_command(
     target: i32,
     timestamp: *mut i32,
 ) -> pslite_status {
-    let meta = Meta { head, command: true, ..Meta::default() };
     // SAFETY: the handle is live, the body readable and the output writable.
     unsafe {
         pslite_customer::call(customer, |handle| {
             let body = array(body.cast(), body_bytes, "body")?;
-            store(timestamp, handle.customer.command(meta, body, target_of(target)?)?);
+            store(timestamp, handle.customer.send_command(head, body, target_of(target)?)?);
             Ok(())
         })
     }
@@ -228,15 +226,15 @@ pub unsafe extern "C" fn pslite_respond(
     unsafe {
         let mut owner = Owned::if_released(context, release);
         pslite_customer::call(customer, |handle| {
-            let replier = &handle.customer.replier;
+            let replier = handle.customer.replier();
             let node_memory = replier.memory()?;
             let reply = required(reply, "reply")?;
-            let Outgoing { peer, meta, content, events } = reply.open(node_memory)?;
-            let mut payload = lend(&handle.customer.router, content, events, &mut owner)?;
+            let Outgoing { peer, meta, content, ready } = reply.open(node_memory)?;
+            let mut payload = handle.shared.node.lend(content, ready, &mut owner)?;
             if let Payload::Lent(lent) = &mut payload {
                 lent.is_view = reply.meta.is_view != 0;
             }
-            replier.respond(peer, Meta { request: false, room: 0, ..meta }, payload, events)
+            replier.respond(peer, Meta { request: false, room: 0, ..meta }, payload, ready)
         })
     }
 }
@@ -253,7 +251,7 @@ pub unsafe extern "C" fn pslite_reject(
     unsafe {
         pslite_customer::call(customer, |handle| {
             let (peer, meta) = required(request, "request")?.open()?;
-            handle.customer.replier.reject(peer, &meta, &required_text(reason, "reason")?)
+            handle.customer.replier().reject(peer, &meta, &required_text(reason, "reason")?)
         })
     }
 }
@@ -276,7 +274,7 @@ pub unsafe extern "C" fn pslite_customer_new_request(
     // SAFETY: the handle is live, and the output writable.
     unsafe {
         pslite_customer::call(customer, |handle| {
-            store(timestamp, handle.customer.issue_counted(Purpose::Other, target_of(target)?)?.0.timestamp);
+            store(timestamp, handle.customer.new_request(target_of(target)?)?);
             Ok(())
         })
     }
@@ -321,15 +319,10 @@ pub unsafe extern "C" fn pslite_customer_accept(
     // SAFETY: the handle is live, and the message valid during the call.
     unsafe {
         pslite_customer::call(customer, |handle| {
-            let node_memory = handle.customer.replier.memory()?;
-            let Outgoing { peer: sender, meta, content, events } =
+            let node_memory = handle.customer.replier().memory()?;
+            let Outgoing { peer: sender, meta, content, ready } =
                 required(message, "message")?.open(node_memory)?;
-            let sender = match handle.customer.router.job_view() {
-                Some(job_view) => job_view.roster.owner_of(sender)?,
-                None => sender,
-            };
-            events.wait()?;
-            handle.customer.accept(Message::copy_of(node_memory, sender, meta, content)?)
+            handle.customer.accept_copy(sender, meta, content, ready)
         })
     }
 }

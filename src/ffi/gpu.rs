@@ -5,10 +5,8 @@ use std::ffi::{c_char, c_void};
 use super::arguments::{array, c_text, null_argument, writable};
 use super::node::pslite_node;
 use super::status::{guard, guard_value, pslite_status};
+use crate::api::untyped::{Extent, GpuSpan, NodeMemory, ReadyToken, Values, gpu_at};
 use crate::base::error::Result;
-use crate::gpu::Event;
-use crate::memory::{Extent, GpuSpan, Values};
-use crate::message::NodeMemory;
 
 /// Where values are, and from when they may be used. All zeros is host memory that is ready.
 #[repr(C)]
@@ -79,16 +77,16 @@ impl pslite_memory {
 
     /// # Safety
     /// The event is valid for as long as the result is used.
-    pub(super) unsafe fn event(&self) -> Option<Event> {
+    pub(super) unsafe fn event(&self) -> Option<ReadyToken> {
         // SAFETY: the caller promises that the event stays valid.
-        unsafe { Event::new(self.ready) }
+        unsafe { ReadyToken::new(self.ready) }
     }
 }
 
 /// The number of the GPU that has this address, or -1 if none does or there is no driver. It loads the driver.
 #[unsafe(no_mangle)]
 pub extern "C" fn pslite_gpu_of(address: *const c_void) -> i32 {
-    guard_value(-1, || Ok(crate::gpu::gpu_at(address.addr()).map_or(-1, |number| number as i32)))
+    guard_value(-1, || Ok(gpu_at(address.addr()).map_or(-1, |number| number as i32)))
 }
 
 /// Does now what the first transfer of this GPU memory would: checks it, and registers it for RDMA if the node has
@@ -101,15 +99,11 @@ pub unsafe extern "C" fn pslite_node_pin_gpu(
 ) -> pslite_status {
     guard(|| {
         // SAFETY: the handle is live.
-        let router = &unsafe { pslite_node::get(node) }?.node.router;
-        router.birth.check()?;
+        let node = &unsafe { pslite_node::get(node) }?.node;
+        node.birth().check()?;
         if bytes > 0 {
-            router.memory.pin(Extent::Gpu(router.memory.gpu.locate(
-                None,
-                data.addr(),
-                bytes,
-                "the memory to pin",
-            )?));
+            let span = node.memory().gpu.locate(None, data.addr(), bytes, "the memory to pin")?;
+            node.memory().pin(Extent::Gpu(span));
         }
         Ok(())
     })

@@ -9,9 +9,8 @@ use super::customer::pslite_customer;
 use super::gpu::pslite_memory;
 use super::node::pslite_node;
 use super::status::{guard, pslite_status};
+use crate::api::untyped::{ALIGNMENT, Buffer, ReceiveBuffer, SCRATCH_BYTES, SMALL_BYTES};
 use crate::base::error::Error;
-use crate::memory::{ALIGNMENT, Buffer, SCRATCH_BYTES};
-use crate::message::{ReceiveBuffer, SMALL_BYTES};
 
 /// Every block, and every received array, starts at a multiple of this.
 pub const PSLITE_ALIGNMENT: usize = 64;
@@ -38,7 +37,7 @@ pub unsafe extern "C" fn pslite_alloc(
         let output = required_output(block, "block")?;
         // SAFETY: the handle is live.
         let buffer =
-            unsafe { required(customer, "customer") }?.customer.replier.memory()?.pool.buffer(bytes)?;
+            unsafe { required(customer, "customer") }?.customer.replier().memory()?.pool.buffer(bytes)?;
         // SAFETY: the output is writable.
         unsafe { output.write(buffer.into_raw().as_ptr().cast()) };
         Ok(())
@@ -99,7 +98,7 @@ pub unsafe extern "C" fn pslite_customer_receive_into(
         }
         // SAFETY: the handle is live.
         let customer = &unsafe { required(customer, "customer") }?.customer;
-        let buffer = memory.extent(customer.replier.memory()?, data, bytes, "the receive buffer")?;
+        let buffer = memory.extent(customer.replier().memory()?, data, bytes, "the receive buffer")?;
         // SAFETY: the bytes are valid until the context is released.
         customer.receive_into(worker, key, unsafe { ReceiveBuffer::new(buffer, owner) })
     })

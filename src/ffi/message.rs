@@ -9,13 +9,9 @@ use super::meta::pslite_meta;
 use super::node::pslite_node;
 use super::status::pslite_status;
 use crate::api::Node;
-use crate::backend::Urgency;
+use crate::api::untyped::{Buffer, Content, Message, NodeMemory, ReadyTokens};
 use crate::base::error::Result;
 use crate::base::id::NodeId;
-use crate::customer::{Router, is_copied};
-use crate::gpu::Events;
-use crate::memory::{Buffer, Content};
-use crate::message::{Hold, Lent, Message, NodeMemory, Payload};
 use crate::wire::frame::{BODY, KEYS, LENS, Meta, VALS};
 
 /// Some bytes. `data` may be null if there are none.
@@ -87,7 +83,7 @@ pub(super) struct Outgoing<'a> {
     pub peer: NodeId,
     pub meta: Meta,
     pub content: Content<'a>,
-    pub events: Events,
+    pub ready: ReadyTokens,
 }
 
 impl pslite_message {
@@ -102,8 +98,8 @@ impl pslite_message {
             let lens = array(self.lens.data.cast::<u8>(), self.lens.size, "lens")?;
             let body = array(self.body.data.cast::<u8>(), self.body.size, "body")?;
             let vals = self.memory.values(node_memory, self.vals.data, self.vals.size)?;
-            let events = Events([self.memory.event(), None]);
-            Ok(Outgoing { peer, meta, content: Content::new(keys, vals, lens, body), events })
+            let ready = ReadyTokens::of(self.memory.event());
+            Ok(Outgoing { peer, meta, content: Content::new(keys, vals, lens, body), ready })
         }
     }
 
@@ -112,42 +108,12 @@ impl pslite_message {
     /// # Safety
     /// The arrays and the event are valid until the owner is dropped, or without one during the call.
     pub(super) unsafe fn send(&self, node: &Node, owner: &mut Option<Owned>) -> Result<()> {
-        let router = &node.router;
-        // SAFETY: the caller promises that the arrays and the event are valid.
-        let Outgoing { peer, meta, content, events } = unsafe { self.open(&router.memory) }?;
-        let events = events.pending()?;
-        let job_view = match router.ready() {
-            Err(_) if !meta.request && router.closed().is_some() => return Ok(()),
-            ready => ready?,
-        };
-        let peer = job_view.roster.owner_of(peer)?;
-        router.await_room(job_view, peer, &meta);
-        // SAFETY: the caller promises that the owner keeps the content valid.
-        let payload = (unsafe { lend(router, content, events, owner) }?, events);
-        if meta.request {
-            return router.send(job_view, peer, Meta { incarnation: 0, ..meta }, payload, Urgency::Request);
+        // SAFETY: the caller promises that the arrays and the event are valid for as long as the node needs them.
+        unsafe {
+            let Outgoing { peer, meta, content, ready } = self.open(node.memory())?;
+            node.send(peer, meta, content, ready, owner)
         }
-        let reply = router.protect_reply(meta.stream, payload, || job_view.van.is_rdma(peer))?;
-        router.send(job_view, peer, meta, reply, Urgency::Now)
     }
-}
-
-/// Lends what cannot be copied quickly, if there is an owner to keep it valid. The rest is copied when it is sent.
-///
-/// # Safety
-/// The content stays valid until the owner is dropped, or without one for `'a`.
-pub(super) unsafe fn lend<'a>(
-    router: &Router,
-    content: Content<'a>,
-    events: Events,
-    owner: &mut Option<Owned>,
-) -> Result<Payload<'a>> {
-    let Some(owner) = owner.take_if(|_| !is_copied(&content, events)) else {
-        return Ok(Payload::Borrowed(content));
-    };
-    let hold = Hold::owning(&router.memory.pool, (owner, router.foreign_loans.clone()))?;
-    // SAFETY: the hold keeps the owner, which keeps the content valid.
-    Ok(Payload::Lent(unsafe { Lent::new(content, hold) }))
 }
 
 /// Sends any message as it is. If `release` is null the arrays are copied, for which the call waits for their event.

@@ -150,7 +150,7 @@ pub unsafe extern "C" fn pslite_node_finish_customer(node: *mut pslite_node, bar
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pslite_node_check(node: *const pslite_node) -> pslite_status {
     // SAFETY: the handle is live.
-    guard(|| match unsafe { pslite_node::get(node) }?.node.router.closed() {
+    guard(|| match unsafe { pslite_node::get(node) }?.node.closed() {
         Some(reason) => Err(reason.clone()),
         None => Ok(()),
     })
@@ -161,8 +161,7 @@ pub unsafe extern "C" fn pslite_node_check(node: *const pslite_node) -> pslite_s
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pslite_node_is_calling(node: *const pslite_node) -> bool {
     // SAFETY: the handle is live.
-    unsafe { pslite_node::get(node) }
-        .is_ok_and(|shared| !shared.node.router.birth.is_inherited() && shared.node.router.is_calling())
+    unsafe { pslite_node::get(node) }.is_ok_and(|shared| shared.node.is_calling())
 }
 
 /// Fails the job on every node, naming this one and the reason.

@@ -9,14 +9,11 @@ use super::customer::pslite_customer;
 use super::gpu::pslite_memory;
 use super::shared_node::SharedNode;
 use super::status::{PSLITE_OK, pslite_status, report};
+use crate::api::untyped::{
+    Caller, Extent, Hold, Join, NodeMemory, Output, OutputRegion, Share, Submission, submit,
+};
 use crate::api::{Operation, Options};
 use crate::base::error::{Error, Result};
-use crate::customer::Room;
-use crate::customer::join::{Join, Output};
-use crate::customer::slice::Share;
-use crate::customer::submit::{Caller, Order, submit};
-use crate::memory::Extent;
-use crate::message::{Hold, NodeMemory};
 use crate::wire::frame::value_type::ValueType;
 
 const VALS_NAME: &str = "the output for vals";
@@ -253,7 +250,7 @@ impl pslite_request {
     }
 
     /// # Safety
-    /// The request's arrays and events stay valid, and are its own, until `owned` or for those that it sends `inputs` is dropped.
+    /// The request's arrays and events stay valid until `owned` is dropped. Those that it only sends need not outlast `inputs`.
     unsafe fn submit(
         &self,
         handle: &pslite_customer,
@@ -262,27 +259,31 @@ impl pslite_request {
         is_view: bool,
     ) -> Result<i32> {
         let operation = self.operation()?;
-        let node_memory = handle.customer.replier.memory()?;
+        let node_memory = handle.customer.replier().memory()?;
         let output_bytes = if self.pull { self.vals.count.saturating_mul(self.value_bytes) } else { 0 };
         let vals = self.vals_memory.extent(node_memory, self.vals.data, output_bytes, VALS_NAME)?;
-        let mut lens_room = None;
+        let mut lens_capacity = None;
         if self.pull && self.lens.is_wanted() {
-            lens_room = Some(writable(self.lens.data.cast::<i32>(), self.lens.count, LENS_NAME)?.len());
+            lens_capacity = Some(writable(self.lens.data.cast::<i32>(), self.lens.count, LENS_NAME)?.len());
         }
         let has_callback = self.callback.is_some();
         // SAFETY: the caller promises that the arrays and events are valid for as long as the request has their owners.
         unsafe {
             let pairs = self.pairs.open(node_memory, self.push)?;
             let slices = if self.is_sliced { Some(self.open_slices(node_memory)?) } else { None };
-            let order = Order {
+            let submission = Submission {
                 operation,
                 options: Options { cmd: self.cmd, priority: self.priority },
                 pairs,
                 value_type: ValueType::new(self.value_type, self.value_bytes)?,
                 slices: slices.as_deref(),
                 bound_for: (self.dst_device_type, self.dst_device_id),
-                room: if self.pull { Some(Room::new(vals, self.vals_memory.event())) } else { None },
-                lens_room,
+                output: if self.pull {
+                    Some(OutputRegion::new(vals, self.vals_memory.event()))
+                } else {
+                    None
+                },
+                lens_capacity,
                 has_callback,
             };
             let inputs = match inputs {
@@ -310,7 +311,7 @@ impl pslite_request {
                 is_view,
             };
             store(self.received, 0);
-            submit(&handle.customer, &order, caller)
+            submit(&handle.customer, &submission, caller)
         }
     }
 }

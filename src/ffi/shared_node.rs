@@ -85,7 +85,7 @@ impl SharedNode {
 
     pub fn start(&self, config: &Config) -> Result<Identity> {
         let started = self.node.start(config);
-        if started.is_err() && self.node.router.closed().is_some() {
+        if started.is_err() && self.node.closed().is_some() {
             // The node has left, and cannot be finalized.
             self.is_finalized.store(true, SeqCst);
         }
@@ -115,7 +115,7 @@ impl SharedNode {
 
     pub fn govern_process(self: &Arc<Self>) -> Result<()> {
         static HOOK: Once = Once::new();
-        self.node.router.birth.check()?;
+        self.node.birth().check()?;
         HOOK.call_once(|| exit::hook(at_exit));
         self.is_governing.store(true, SeqCst);
         let weak = Arc::downgrade(self);
@@ -136,7 +136,7 @@ impl SharedNode {
     }
 
     fn end_process(&self, why: &str) -> ! {
-        let log = &self.node.router.log;
+        let log = self.node.log();
         log.info(format_args!("ending the process with status 1, since {why}"));
         log.flush();
         exit::fail_now()
@@ -201,7 +201,7 @@ impl SharedNode {
     fn leave_at_exit(&self) -> bool {
         let is_lost = self.is_callback_lost.load(SeqCst) && !self.is_failure_reported.load(SeqCst);
         // If the job fails from now on, a worker's last pushes may not arrive, and no call is left to say so.
-        let is_sending = self.is_worker() && self.node.router.closed().is_none() && !error_handler::is_set();
+        let is_sending = self.is_worker() && self.node.closed().is_none() && !error_handler::is_set();
         self.is_leaving.store(true, SeqCst);
         guard(|| {
             self.node.leave_at_exit();
@@ -215,7 +215,7 @@ impl SharedNode {
 /// beside it.
 fn own_nodes(list: &[Weak<SharedNode>]) -> Vec<Arc<SharedNode>> {
     let live = list.iter().filter_map(Weak::upgrade);
-    let mut nodes: Vec<_> = live.filter(|shared| !shared.node.router.birth.is_inherited()).collect();
+    let mut nodes: Vec<_> = live.filter(|shared| !shared.node.birth().is_inherited()).collect();
     nodes.sort_by_key(|shared| !shared.is_worker());
     nodes
 }

@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 use super::arguments::required_output;
 use super::node::pslite_node;
 use super::status::{guard, pslite_status};
-use crate::memory::TensorMemory;
+use crate::api::untyped::TensorMemory;
 
 /// Bytes that peers on this host copy with a plain `memcpy`, and that RDMA uses in place. A forked child may only free
 /// them.

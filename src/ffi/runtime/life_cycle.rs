@@ -97,8 +97,7 @@ impl LifeCycle {
 
     /// The node, if it is in a running job.
     pub fn running_node(&self) -> Option<Arc<SharedNode>> {
-        self.existing_node()
-            .filter(|shared| shared.node.identity().is_ok() && shared.node.router.closed().is_none())
+        self.existing_node().filter(|shared| shared.node.identity().is_ok() && shared.node.closed().is_none())
     }
 
     /// The rank that the latest start has asked for, or -1.
@@ -151,7 +150,7 @@ impl LifeCycle {
             self.starter.store(0, SeqCst);
         }
         // A node that has not got as far as closing can be started again, with the apps that were made on it.
-        if shared.node.router.closed().is_some() {
+        if shared.node.closed().is_some() {
             self.retire(&mut current, shared);
         }
     }

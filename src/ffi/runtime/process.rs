@@ -142,8 +142,7 @@ impl pslite_runtime {
         if !barrier {
             return self.finalize_in_turn(&worker_first, 0, false);
         }
-        let is_in_worker =
-            self.joint_worker.existing_node().is_some_and(|shared| shared.node.router.is_calling());
+        let is_in_worker = self.joint_worker.existing_node().is_some_and(|shared| shared.node.is_calling());
         let here = if is_in_worker { Half::JointWorker } else { Half::Main };
         joint::finalize_both(here, |half| self.half(half).finalize(0, true)).unwrap_or_else(|error| {
             // Without a second thread the barrier cannot pass, and a leave would pass for success.
