@@ -110,8 +110,8 @@ impl SimpleApp {
         })
     }
 
-    /// Abandons the unfinished requests, and returns once no handler or callback runs and the handlers have been dropped.
-    /// Requests from other nodes then wait for the next app with these ids.
+    /// Abandons the unfinished requests, and returns once no handler or callback runs and the handlers have been
+    /// dropped. Requests from other nodes then wait for the next app with these ids.
     pub fn close(mut self) {
         *self.has_request_handler.get_mut() = false;
     }

@@ -1,5 +1,5 @@
-//! The layer under `Worker<T>` and `Server<T>`, whose values are bytes. With [`Node`](super::Node), it is all that the C
-//! ABI stands on.
+//! The layer under `Worker<T>` and `Server<T>`, whose values are bytes. With [`Node`](super::Node), it is all that the
+//! C ABI stands on.
 
 #![allow(unused_imports, reason = "the C ABI is yet to move here")]
 

@@ -113,8 +113,8 @@ impl<T: Pod + Send> Worker<T> {
         })
     }
 
-    /// Starts a request with values on a GPU, and returns its timestamp. When `done` is called, on the worker's callback
-    /// thread, all that was pulled is there.
+    /// Starts a request with values on a GPU, and returns its timestamp. When `done` is called, on the worker's
+    /// callback thread, all that was pulled is there.
     ///
     /// # Errors
     ///

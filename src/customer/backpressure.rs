@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::dispatch::ThreadKind;
-use super::job::JobView;
+use super::job::{JobState, JobView};
 use crate::backend::Pressure;
 use crate::base::id::NodeId;
 use crate::base::sync::Mutex;
@@ -15,35 +15,6 @@ const PATIENCE: Duration = Duration::from_secs(1);
 /// A sender sleeps for a quarter of the time since the queue last moved, within these bounds.
 const PAUSES: [Duration; 2] = [Duration::from_micros(100), Duration::from_millis(10)];
 
-pub(super) enum Pace {
-    Go,
-    /// The sender sleeps for this long, and asks again.
-    Pause(Duration),
-    /// The message is queued although the queues are full.
-    Overflow(Overflow),
-}
-
-/// Why a sender does not wait for full queues.
-pub(super) struct Overflow(&'static str);
-
-impl Overflow {
-    pub fn describe<S>(self, job_view: &JobView<S>, peer: NodeId) -> String {
-        let (bound, name, reason) = (job_view.send_queue_bytes, job_view.describe(peer), self.0);
-        format!(
-            "unsent messages keep more than PS_SEND_QUEUE_BYTES={bound} alive, and the queue to {name} goes on growing: \
-             {reason}. This is said once"
-        )
-    }
-}
-
-/// The queued bytes from which the calling thread waits before it sends this message.
-#[cold]
-pub(super) fn sender_bound<S>(job_view: &JobView<S>, meta: &Meta) -> u64 {
-    // A handler is held back between its calls. Only one that answers many requests in a call gets to twice the bound.
-    let is_handlers_reply = !meta.request && ThreadKind::current() == ThreadKind::Handler;
-    job_view.send_queue_bytes.saturating_mul(if is_handlers_reply { 2 } else { 1 })
-}
-
 /// Paces the messages of one app.
 #[derive(Default)]
 pub(super) struct Backpressure {
@@ -52,33 +23,73 @@ pub(super) struct Backpressure {
 }
 
 impl Backpressure {
-    /// Whether a message may be queued, under a `bound` on the bytes of all the node's queues.
-    pub fn pace<S>(&self, job_view: &JobView<S>, peer: NodeId, meta: &Meta, bound: u64) -> Pace {
-        if job_view.van.queued_bytes() < bound {
-            return Pace::Go;
+    /// Blocks until a message may be queued.
+    #[inline]
+    pub fn admit<S>(&self, job: &JobState<S>, view: &JobView<S>, peer: NodeId, meta: &Meta) {
+        if view.has_full_queues() {
+            self.await_space(job, view, peer, meta);
         }
-        let Some(Pressure { bytes, progress }) = job_view.van.pressure(peer, meta) else { return Pace::Go };
+    }
+
+    #[cold]
+    fn await_space<S>(&self, job: &JobState<S>, view: &JobView<S>, peer: NodeId, meta: &Meta) {
+        // A handler is held back between its calls, where it holds none of the program's locks. Only one that answers
+        // many requests in a call gets this far past the bound.
+        let is_handlers_reply = !meta.request && ThreadKind::current() == ThreadKind::Handler;
+        let bound = view.send_queue_bytes.saturating_mul(if is_handlers_reply { 2 } else { 1 });
+        while let Some(pause) = self.pause(job, view, peer, meta, bound) {
+            job.while_expecting(|| std::thread::sleep(pause));
+        }
+    }
+
+    /// How long the handler sleeps before it asks again whether it may take this request. `None` if it may.
+    #[inline]
+    pub fn hold_back<S>(&self, job: &JobState<S>, sender: NodeId, request: &Meta) -> Option<Duration> {
+        let view = job.view().filter(|view| view.has_full_queues())?;
+        self.pause(job, view, sender, &request.reply(), view.send_queue_bytes)
+    }
+
+    /// How long to sleep before asking again whether a message may be queued. `None` if it may.
+    #[cold]
+    fn pause<S>(
+        &self,
+        job: &JobState<S>,
+        view: &JobView<S>,
+        peer: NodeId,
+        meta: &Meta,
+        bound: u64,
+    ) -> Option<Duration> {
+        if view.van.queued_bytes() < bound || job.closed().is_some() {
+            return None;
+        }
+        let Pressure { bytes, progress } = view.van.pressure(peer, meta)?;
         // A link that keeps up is not slowed for the queues of others.
-        if bytes < bound / job_view.roster.workers.len().max(job_view.roster.servers.len()).max(16) as u64 {
-            return Pace::Go;
+        if bytes < bound / view.roster.workers.len().max(view.roster.servers.len()).max(16) as u64 {
+            return None;
         }
         let standstill = self.standstill(peer, meta, progress);
-        if ThreadKind::current() == ThreadKind::Callback {
-            return Pace::Overflow(Overflow("a callback sends more, and callbacks never wait"));
-        }
-        if standstill >= PATIENCE {
-            return Pace::Overflow(Overflow(
-                "it has taken none of them for a second, and may be waiting for this node",
-            ));
-        }
-        let (behind, ahead) = job_view.van.queued_around(meta.priority);
-        if ahead >= bound {
-            Pace::Pause((standstill / 4).clamp(PAUSES[0], PAUSES[1]))
-        } else if behind + ahead < bound {
-            Pace::Go
+        let reason = if ThreadKind::current() == ThreadKind::Callback {
+            "a callback sends more, and callbacks never wait"
+        } else if standstill >= PATIENCE {
+            "it has taken none of them for a second, and may be waiting for this node"
         } else {
-            Pace::Overflow(Overflow("the next has a higher priority, and so does not wait for them"))
-        }
+            let (behind, ahead) = view.van.queued_around(meta.priority);
+            if ahead >= bound {
+                return Some((standstill / 4).clamp(PAUSES[0], PAUSES[1]));
+            }
+            if behind + ahead < bound {
+                return None;
+            }
+            "the next has a higher priority, and so does not wait for them"
+        };
+        job.warnings.full_queues(|| {
+            let (limit, name) = (view.send_queue_bytes, view.describe(peer));
+            format!(
+                "unsent messages keep more than PS_SEND_QUEUE_BYTES={limit} alive, and the queue to {name} goes on \
+                 growing: {reason}. This is said once"
+            )
+        });
+        None
     }
 
     /// For how long the queue that a message would join has been seen not to move.

@@ -14,7 +14,7 @@ impl Router {
         if job_view.has_full_queues()
             && let Some(endpoint) = self.endpoints.get(sender)
         {
-            self.pace(job_view, &endpoint, peer, meta);
+            endpoint.backpressure.admit(&self.job, job_view, peer, meta);
         }
     }
 

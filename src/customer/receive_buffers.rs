@@ -1,6 +1,7 @@
-//! A server's own buffers for what workers push. A link that reads in place fills one that is free, and any link
-//! one on a GPU. Otherwise the values are copied there just before their handler is called, so that a push never overwrites one
-//! that is being handled.
+//! A server's own buffers for what workers push.
+//!
+//! Values arrive straight in a free buffer if their link reads in place, or the buffer is on a GPU. Otherwise they are
+//! copied there just before their handler is called, so that a push never overwrites one that is being handled.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
@@ -133,8 +134,8 @@ impl ReceiveBuffers {
 
     /// Keeps later pushes from overwriting a reply, whatever is registered while it is being sent.
     ///
-    /// Pushes are held back from its addresses. Where they are likely to come, the reply is copied instead, unless it is
-    /// read in place or from a GPU. The copy waits for `ready`, and clears it.
+    /// Pushes are held back from its addresses. Where they are likely to come, the reply is copied instead, unless it
+    /// is read in place or from a GPU. The copy waits for `ready`, and clears it.
     pub fn protect<'a>(
         &self,
         memory: &NodeMemory,

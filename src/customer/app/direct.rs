@@ -26,13 +26,13 @@ pub(crate) fn send_direct(
         if job_view.has_full_queues()
             && let Some(endpoint) = router.endpoints.get(meta.stream)
         {
-            router.pace(job_view, &endpoint, peer, &meta);
+            endpoint.backpressure.admit(&router.job, job_view, peer, &meta);
         }
         meta.incarnation = 0;
         Urgency::Request
     } else {
         if let Some(endpoint) = router.endpoints.get(router.job.recipient(meta.stream)) {
-            router.pace(job_view, &endpoint, peer, &meta);
+            endpoint.backpressure.admit(&router.job, job_view, peer, &meta);
             let reads_in_place = || job_view.van.is_rdma(peer);
             payload =
                 endpoint.receive_buffers.protect(&router.memory, payload, &mut ready, reads_in_place)?;

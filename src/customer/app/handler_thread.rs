@@ -80,24 +80,19 @@ impl HandlerThread {
         if message.meta.fence {
             return Verdict::Acknowledge;
         }
+        let Self { router, endpoint } = self;
         let handler = if message.meta.command { &state.handlers.command } else { &state.handlers.data };
         match handler {
-            Some(handler) => match self.pause_before(message) {
-                Some(pause) => Verdict::HoldBack(pause),
-                None => Verdict::Handle(handler.clone()),
-            },
+            Some(handler) => {
+                match endpoint.backpressure.hold_back(&router.job, message.sender, &message.meta) {
+                    Some(pause) => Verdict::HoldBack(pause),
+                    None => Verdict::Handle(handler.clone()),
+                }
+            }
             None if !message.meta.command => Verdict::Wait,
             None if state.handlers.grace.has_lapsed(Instant::now()) => Verdict::Acknowledge,
             None => Verdict::AwaitCommandHandler,
         }
-    }
-
-    /// Backpressure holds a handler back between its calls, where it has none of the program's locks.
-    #[inline]
-    fn pause_before(&self, request: &Message) -> Option<Duration> {
-        let job_view = self.router.job_view().filter(|job_view| job_view.has_full_queues())?;
-        let bound = job_view.send_queue_bytes;
-        self.router.pause(job_view, &self.endpoint, request.sender, &request.meta.reply(), bound)
     }
 
     fn progress(&self) -> Progress {
@@ -149,7 +144,7 @@ impl HandlerThread {
     fn acknowledge(&self, request: &Message) {
         if !request.meta.fence {
             let (head, sender, app) = (request.meta.head, request.sender, self.endpoint.stream);
-            self.router.warn_often(format_args!(
+            self.router.job.warnings.throttled(format_args!(
                 "the command {head} from {sender} gets an empty reply, since {app} has no handler for commands"
             ));
         }

@@ -101,7 +101,7 @@ impl<'a> Issue<'a> {
     ) -> Result<()> {
         let Self { router, endpoint, job_view, timestamp } = *self;
         let mut meta = Meta { stream: endpoint.stream, timestamp, request: true, ..meta };
-        router.pace(job_view, endpoint, peer, &meta);
+        endpoint.backpressure.admit(&router.job, job_view, peer, &meta);
         if job_view.roster.recovers {
             // SAFETY: as the caller promises.
             let kept = unsafe { KeptMessage::new(&router.memory, meta, &payload, ready) }?;

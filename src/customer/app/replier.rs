@@ -42,7 +42,7 @@ impl Replier {
             Urgency::Soon
         };
         let to = job_view.roster.owner_of(to)?;
-        router.pace(job_view, endpoint, to, &meta);
+        endpoint.backpressure.admit(&router.job, job_view, to, &meta);
         let mut ready = ready.pending()?;
         let reads_in_place = || job_view.van.is_rdma(to);
         let payload =
@@ -59,7 +59,10 @@ impl Replier {
 
         // The sender may never wait for this request, and then only this line shows that it was not carried out.
         let (app, reason) = (request.stream.app, String::from_utf8_lossy(body));
-        self.router.warn_often(format_args!("rejected a request of {to} for app {app}: {reason}"));
+        self.router
+            .job
+            .warnings
+            .throttled(format_args!("rejected a request of {to} for app {app}: {reason}"));
         Ok(())
     }
 

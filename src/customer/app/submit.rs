@@ -130,8 +130,8 @@ pub(crate) trait Caller: Send + 'static {
     /// Called once, if the submission has a callback.
     fn call_back(&mut self, _result: Result<()>) {}
 
-    /// What keeps the submission's arrays valid, if it may be dropped once they have been delivered. A pull reads its keys
-    /// again after that.
+    /// What keeps the submission's arrays valid, if it may be dropped once they have been delivered. A pull reads its
+    /// keys again after that.
     fn take_inputs(&mut self) -> Option<Hold> {
         None
     }
@@ -180,8 +180,8 @@ struct Plan<'a> {
 /// Sends a request, and returns its timestamp. On an error nothing is sent, and no callback runs.
 ///
 /// # Safety
-/// The submission's arrays and tokens stay valid until the caller is dropped or, if that is earlier, the request has finished.
-/// Except for the keys of a pull and the output, they need not outlast the caller's inputs.
+/// The submission's arrays and tokens stay valid until the caller is dropped or, if that is earlier, the request has
+/// finished. Except for the keys of a pull and the output, they need not outlast the caller's inputs.
 pub(crate) unsafe fn submit(
     customer: &Customer,
     submission: &Submission<'_>,
@@ -231,8 +231,8 @@ unsafe fn submit_permuted(
 ) -> Result<i32> {
     let (memory, value_bytes) = (&customer.router.memory, submission.value_type.bytes);
     let permutation = Permutation::new(&memory.pool, submission.pairs.keys, owners)?;
-    // SAFETY: the request gets the owners of the submission's arrays and of the copies, whose bytes do not move with them. It
-    // keeps them until the copies have been sent, which they are only after the gather.
+    // SAFETY: the request gets the owners of the submission's arrays and of the copies, whose bytes do not move with
+    // them. It keeps them until the copies have been sent, which they are only after the gather.
     let (permuted, mut gather) =
         unsafe { Permuted::new(&memory.pool, submission.pairs.unbound(), value_bytes, &permutation) }?;
     let [ready, _] = ReadyTokens::of(submission.pairs.ready).pending()?.0;
@@ -264,8 +264,8 @@ unsafe fn submit_permuted(
 }
 
 /// # Safety
-/// The submission's arrays and tokens stay valid for as long as [`submit`] requires, and the plan's slices for as long as its
-/// inputs and its slicing do.
+/// The submission's arrays and tokens stay valid for as long as [`submit`] requires, and the plan's slices for as long
+/// as its inputs and its slicing do.
 #[inline(always)]
 unsafe fn send(
     customer: &Customer,

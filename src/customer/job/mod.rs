@@ -5,6 +5,7 @@
 mod losses;
 mod state;
 mod view;
+mod warnings;
 
 pub(crate) use losses::Losses;
 pub(super) use state::JobState;

@@ -4,20 +4,23 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 
 use super::view::{Event, JobView};
+use super::warnings::Warnings;
 use crate::backend::Backend;
 use crate::base::config::Role;
 use crate::base::error::{Error, ErrorKind, Result, panic_text};
 use crate::base::id::NodeId;
 use crate::base::sync::Mutex;
 use crate::customer::request::Request;
+use crate::diag::log::Log;
 use crate::wire::control::Holder;
 use crate::wire::frame::Stream;
 
 pub(crate) struct JobState<S> {
+    pub warnings: Warnings,
     view: OnceLock<JobView<S>>,
     /// Why nothing more can be requested.
     closed: OnceLock<Error>,
@@ -27,8 +30,9 @@ pub(crate) struct JobState<S> {
 }
 
 impl<S> JobState<S> {
-    pub fn new() -> Self {
+    pub fn new(log: Arc<Log>) -> Self {
         Self {
+            warnings: Warnings::new(log),
             view: OnceLock::new(),
             closed: OnceLock::new(),
             left: Mutex::default(),

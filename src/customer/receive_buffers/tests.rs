@@ -1,4 +1,5 @@
-//! Receive buffers that are replaced while pushes and replies use them. Values arrive here as over a link that reads in place.
+//! Receive buffers that are replaced while pushes and replies use them. Values arrive here as over a link that reads in
+//! place.
 
 use std::ptr::NonNull;
 use std::sync::mpsc;

@@ -224,8 +224,8 @@ impl Request {
         !matches!(self.purpose, Purpose::Data { .. })
     }
 
-    /// Gives a part its reply, and returns whether the reply counts. `is_in_output` says that its values are in the output
-    /// already. It runs under the table's lock.
+    /// Gives a part its reply, and returns whether the reply counts. `is_in_output` says that its values are in the
+    /// output already. It runs under the table's lock.
     pub fn take_reply(&mut self, index: usize, reply: Message, is_in_output: bool) -> bool {
         let part = &mut self.parts[index];
         // Offsets were given out by the size of the reply that began to arrive first.

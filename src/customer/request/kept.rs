@@ -1,4 +1,5 @@
-//! In a job that replaces dead nodes, a request keeps its messages, for the replacement of a server that does not answer.
+//! In a job that replaces dead nodes, a request keeps its messages, for the replacement of a server that does not
+//! answer.
 
 use crate::base::error::Result;
 use crate::gpu::ReadyTokens;

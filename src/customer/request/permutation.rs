@@ -1,4 +1,5 @@
-//! Keys that are not grouped by server are sent as a copy that is, and pulled values are put back in the caller's order.
+//! Keys that are not grouped by server are sent as a copy that is, and pulled values are put back in the caller's
+//! order.
 
 use std::ops::Range;
 use std::ptr::NonNull;

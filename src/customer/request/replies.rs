@@ -198,8 +198,8 @@ impl<'a> Replies<'a> {
         Ok(first.map_or(0, |(_, width)| width * value_bytes))
     }
 
-    /// The bytes that 1 stands for in the replies' lens. That is one value, but a worker of bytes may get lens that count
-    /// larger elements, as MXNet's does.
+    /// The bytes that 1 stands for in the replies' lens. That is one value, but a worker of bytes may get lens that
+    /// count larger elements, as MXNet's does.
     pub fn unit_of_lens(self) -> Result<usize> {
         let value_bytes = self.shape.value_type.bytes;
         let mut unit = if value_bytes > 1 { Some(value_bytes) } else { None };

@@ -5,16 +5,14 @@ mod replacement;
 mod stalls;
 mod unclaimed;
 
-use std::fmt::Display;
 use std::io;
-use std::sync::{Arc, Once};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Instant;
 
 use self::deferred::{Deferred, Header};
 use self::replacement::Renewals;
 use self::stalls::Stalls;
 use self::unclaimed::{Parking, UnclaimedBudget};
-use super::backpressure::{Pace, sender_bound};
 use super::dispatch::grace::Calls;
 use super::dispatch::{Handler, Incoming};
 use super::endpoint::{Endpoint, Finished};
@@ -24,9 +22,8 @@ use super::request::Resend;
 use crate::backend::{Backend, Sink, Urgency};
 use crate::base::error::{Error, Result};
 use crate::base::id::NodeId;
-use crate::base::sync::Mutex;
 use crate::base::sys::Birth;
-use crate::diag::log::{Log, Throttle};
+use crate::diag::log::Log;
 use crate::diag::trace::{Contents, Step, Trace};
 use crate::gpu::{DeferredSender, ReadyTokens};
 use crate::message::{Lent, Message, NodeMemory, OutputBuffer, Payload, SMALL_BYTES};
@@ -51,29 +48,23 @@ pub(crate) struct Router {
     deferred: Deferred,
     unclaimed: UnclaimedBudget,
     renewals: Renewals,
-    made: Instant,
-    frequent_warnings: Mutex<Throttle>,
-    full_queue_warning: Once,
 }
 
 impl Router {
     pub fn new() -> Arc<Self> {
-        let memory = NodeMemory::new();
+        let (memory, log) = (NodeMemory::new(), Arc::<Log>::default());
         Arc::new(Self {
             endpoints: Endpoints::new(memory.clone()),
             memory,
-            log: Arc::default(),
+            job: JobState::new(log.clone()),
+            log,
             birth: Birth::now(),
             barriers: Calls::default(),
             finalizations: Calls::default(),
             foreign_loans: Arc::default(),
-            job: JobState::new(),
             deferred: Deferred::new(),
             unclaimed: UnclaimedBudget::default(),
             renewals: Renewals::default(),
-            made: Instant::now(),
-            frequent_warnings: Mutex::default(),
-            full_queue_warning: Once::new(),
         })
     }
 
@@ -135,11 +126,6 @@ impl Router {
         self.deferred.close();
     }
 
-    /// Logs a warning that every request may give rise to.
-    pub(super) fn warn_often(&self, text: impl Display) {
-        self.frequent_warnings.lock().warn(&self.log, self.made.elapsed(), text);
-    }
-
     /// Polls the links until `is_done`, or for as long as that pays.
     pub(super) fn spin(&self, is_done: impl Fn() -> bool) {
         if let Some(van) = self.van() {
@@ -147,8 +133,8 @@ impl Router {
         }
     }
 
-    /// Sends to a node of the job, which may be this one, once its memory is ready. The tokens stay valid for as long as
-    /// the payload does.
+    /// Sends to a node of the job, which may be this one, once its memory is ready. The tokens stay valid for as long
+    /// as the payload does.
     #[inline(always)]
     pub fn send(
         &self,
@@ -225,39 +211,6 @@ impl Router {
         self.deferred.close();
     }
 
-    /// Blocks until an app's message may be queued.
-    #[inline]
-    pub(super) fn pace(&self, job_view: &JobView, endpoint: &Endpoint, peer: NodeId, meta: &Meta) {
-        if job_view.has_full_queues() {
-            while let Some(pause) = self.pause(job_view, endpoint, peer, meta, sender_bound(job_view, meta)) {
-                self.job.while_expecting(|| std::thread::sleep(pause));
-            }
-        }
-    }
-
-    /// How long an app sleeps before it asks again whether this message may be queued. `None` if it may.
-    #[cold]
-    pub(super) fn pause(
-        &self,
-        job_view: &JobView,
-        endpoint: &Endpoint,
-        peer: NodeId,
-        meta: &Meta,
-        bound: u64,
-    ) -> Option<Duration> {
-        if self.closed().is_some() {
-            return None;
-        }
-        match endpoint.backpressure.pace(job_view, peer, meta, bound) {
-            Pace::Pause(pause) => return Some(pause),
-            Pace::Overflow(overflow) => {
-                self.full_queue_warning.call_once(|| self.log.warn(overflow.describe(job_view, peer)));
-            }
-            Pace::Go => {}
-        }
-        None
-    }
-
     /// Changes with each [`renew`](Self::renew), and waits for one that is under way.
     pub fn renewals(&self) -> u64 {
         self.renewals.count()
@@ -296,7 +249,7 @@ impl Router {
     /// Fails a request that no handler gets to see.
     pub(super) fn refuse(&self, request: &Message, reason: &str, urgency: Urgency) {
         self.answer_unhandled(request.sender, request.meta.error_reply(), reason.as_bytes(), urgency);
-        self.warn_often(format_args!("rejected a request of {}: {reason}", request.sender));
+        self.job.warnings.throttled(format_args!("rejected a request of {}: {reason}", request.sender));
     }
 
     #[inline]
@@ -383,8 +336,8 @@ impl Router {
         incoming.is_charged
     }
 
-    /// Takes a request off `PS_UNCLAIMED_BYTES`. Once half of that is free, requests that have kept their credit give it
-    /// back.
+    /// Takes a request off `PS_UNCLAIMED_BYTES`. Once half of that is free, requests that have kept their credit give
+    /// it back.
     #[cold]
     pub(super) fn discharge(&self, request: &Message) {
         if self.unclaimed.discharge(request, self.unclaimed_limit()) {

@@ -17,8 +17,8 @@ impl Renewals {
         *self.0.lock()
     }
 
-    /// Holds back new messages to the peer's rank, and runs `switch_link`. Once `deliver_replies` has brought in the last
-    /// replies of the process called `gone`, it sends what that has not answered.
+    /// Holds back new messages to the peer's rank, and runs `switch_link`. Once `deliver_replies` has brought in the
+    /// last replies of the process called `gone`, it sends what that has not answered.
     pub fn renew(
         &self,
         endpoints: &Endpoints,

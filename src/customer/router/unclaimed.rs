@@ -1,7 +1,7 @@
 //! The budget of requests that wait for an app or a handler, `PS_UNCLAIMED_BYTES`.
 //!
-//! Within it, such a request gives its credit back at once, because its sender may have to get past a barrier before the
-//! program sets the handler.
+//! Within it, such a request gives its credit back at once, because its sender may have to get past a barrier before
+//! the program sets the handler.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
