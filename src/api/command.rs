@@ -132,7 +132,7 @@ impl SimpleApp {
     ///
     /// If there is no such node, one of them has left, or the job has failed.
     pub fn request(&self, head: i32, body: &[u8], to: impl Into<Target>) -> Result<i32> {
-        self.requester().send_command(head, body, to.into())
+        self.requester().command(head, body, to.into())
     }
 
     /// Blocks until every reply to a request has come and been handled.

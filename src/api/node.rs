@@ -48,7 +48,7 @@ pub struct Identity {
 /// an early return through `?`. If the process then goes on instead, a worker dies, after `PS_PEER_TIMEOUT` at the
 /// latest, and any other node leaves. A node that is dropped in a panic dies at once.
 pub struct Node {
-    pub(crate) router: Arc<Router>,
+    router: Arc<Router>,
     office: OnceLock<Arc<dyn Membership>>,
     started: OnceLock<Arc<StartedNode>>,
     opening: Mutex<()>,
@@ -260,11 +260,11 @@ impl Node {
     }
 
     pub(crate) fn set_pinned(&self, addresses: std::ops::Range<usize>, is_pinned: bool) {
-        match &self.router.memory.registry {
-            _ if self.router.birth.is_inherited() => {}
-            registry if is_pinned => registry.pin(addresses),
-            registry => registry.unpin(addresses),
+        if self.router.birth.is_inherited() {
+            return;
         }
+        let registry = &self.router.memory.registry;
+        if is_pinned { registry.pin(addresses) } else { registry.unpin(addresses) }
     }
 
     /// The node's data links, by peer.
@@ -300,7 +300,6 @@ impl Node {
 }
 
 /// What the untyped layer needs of a node.
-#[allow(dead_code, reason = "the C ABI is yet to move here")]
 impl Node {
     pub(crate) fn tensor_memory(&self, bytes: usize) -> Result<TensorMemory> {
         self.router.birth.check()?;

@@ -1,12 +1,10 @@
 //! The layer under `Worker<T>` and `Server<T>`, whose values are bytes. With [`Node`](super::Node), it is all that the
 //! C ABI stands on.
 
-#![allow(unused_imports, reason = "the C ABI is yet to move here")]
-
 pub(crate) use crate::customer::{
-    Caller, Customer, Handler, Handles, Join, Output, OutputRegion, Replier, Share, Submission, submit,
+    Caller, Customer, Handles, Join, Output, OutputRegion, Share, Submission, submit,
 };
-pub(crate) use crate::gpu::{ReadyToken, ReadyTokens, gpu_at, locate};
+pub(crate) use crate::gpu::{ReadyToken, ReadyTokens, gpu_at};
 pub(crate) use crate::memory::{
     ALIGNMENT, Buffer, Content, Extent, GpuSpan, SCRATCH_BYTES, TensorMemory, Values,
 };

@@ -206,7 +206,7 @@ pub unsafe extern "C" fn pslite_command(
     unsafe {
         pslite_customer::call(customer, |handle| {
             let body = array(body.cast(), body_bytes, "body")?;
-            store(timestamp, handle.customer.send_command(head, body, target_of(target)?)?);
+            store(timestamp, handle.customer.command(head, body, target_of(target)?)?);
             Ok(())
         })
     }
@@ -322,7 +322,7 @@ pub unsafe extern "C" fn pslite_customer_accept(
             let node_memory = handle.customer.replier().memory()?;
             let Outgoing { peer: sender, meta, content, ready } =
                 required(message, "message")?.open(node_memory)?;
-            handle.customer.accept_copy(sender, meta, content, ready)
+            handle.customer.accept(sender, meta, content, ready)
         })
     }
 }

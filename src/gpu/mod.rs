@@ -15,7 +15,6 @@ pub(crate) use cuda::span::{gpu_at, locate, plain_block};
 pub(crate) use cuda::{Block, ReadyToken, ReadyTokens, SLOT_BYTES};
 #[cfg(feature = "tool")]
 pub(crate) use cuda::{Handle, probe};
-pub(crate) use cuda::{ReadyToken as Event, ReadyTokens as Events};
 pub(crate) use deferred::{DeferredSender, DeferredSends, Sequenced};
 pub(crate) use downloads::{AHEAD, Downloads, Wanted};
 pub(crate) use exports::{Change, Exports};

@@ -33,8 +33,8 @@ pub(crate) enum Handles {
 
 /// An app object's claim on its endpoint.
 pub(crate) struct Customer {
-    pub router: Arc<Router>,
-    pub replier: Replier,
+    pub(super) router: Arc<Router>,
+    replier: Replier,
     pub(in crate::customer) endpoint: Arc<Endpoint>,
     /// Empty once the customer is closed.
     threads: Mutex<Vec<JoinHandle<()>>>,
@@ -110,7 +110,7 @@ impl Customer {
     }
 
     /// Enters a request whose replies go to the response handler, one from each of the target's nodes.
-    pub fn issue_counted(&self, purpose: Purpose, target: Target) -> Result<(Issue<'_>, Vec<NodeId>)> {
+    fn issue_counted(&self, purpose: Purpose, target: Target) -> Result<(Issue<'_>, Vec<NodeId>)> {
         let (memory, roster) = (&self.router.memory, &self.router.ready()?.roster);
         let peers =
             roster.ids(target)?.into_iter().map(|id| roster.owner_of(id)).collect::<Result<Vec<_>>>()?;
@@ -120,20 +120,15 @@ impl Customer {
     }
 
     /// Makes a timestamp for a request that the program sends itself.
-    #[allow(dead_code, reason = "the C ABI is yet to move here")]
     pub fn new_request(&self, target: Target) -> Result<i32> {
         Ok(self.issue_counted(Purpose::Other, target)?.0.timestamp)
     }
 
-    pub fn send_command(&self, head: i32, body: &[u8], target: Target) -> Result<i32> {
-        self.command(Meta { head, command: true, ..Meta::default() }, body, target)
-    }
-
-    pub fn command(&self, meta: Meta, body: &[u8], target: Target) -> Result<i32> {
+    pub fn command(&self, head: i32, body: &[u8], target: Target) -> Result<i32> {
         self.router.ready()?.check_size(body.len() as u64)?;
-        let (issue, peers) = self.issue_counted(Purpose::Command { head: meta.head }, target)?;
+        let (issue, peers) = self.issue_counted(Purpose::Command { head }, target)?;
         for peer in peers {
-            issue.send_command(peer, meta, body);
+            issue.send_command(peer, head, body);
         }
         Ok(issue.timestamp)
     }
@@ -201,8 +196,7 @@ impl Customer {
     }
 
     /// Hands this customer a copy of a message, as if it had arrived.
-    #[allow(dead_code, reason = "the C ABI is yet to move here")]
-    pub fn accept_copy(
+    pub fn accept(
         &self,
         mut sender: NodeId,
         meta: Meta,
@@ -214,12 +208,7 @@ impl Customer {
             sender = job_view.roster.owner_of(sender)?;
         }
         ready.wait()?;
-        self.accept(Message::copy_of(&self.router.memory, sender, meta, content)?)
-    }
-
-    /// Hands this customer a message as if it had arrived.
-    pub fn accept(&self, message: Message) -> Result<()> {
-        self.router.birth.check()?;
+        let message = Message::copy_of(&self.router.memory, sender, meta, content)?;
         if message.meta.request {
             self.router.take_request(&self.endpoint, message, true);
         } else {

@@ -39,5 +39,5 @@ pub(crate) fn send_direct(
         }
         Urgency::Now
     };
-    router.send(job_view, peer, meta, (payload, ready), urgency)
+    router.send(job_view, peer, meta, payload, ready, urgency)
 }

@@ -21,7 +21,7 @@ pub(crate) fn is_copied(content: &Content<'_>, ready: ReadyTokens) -> bool {
 }
 
 /// A request that is being sent. It cannot finish until this is dropped.
-pub(crate) struct Issue<'a> {
+pub(super) struct Issue<'a> {
     router: &'a Router,
     endpoint: &'a Arc<Endpoint>,
     job_view: &'a JobView,
@@ -29,7 +29,7 @@ pub(crate) struct Issue<'a> {
 }
 
 impl<'a> Issue<'a> {
-    pub(super) fn new(
+    pub fn new(
         router: &'a Router,
         endpoint: &'a Arc<Endpoint>,
         mut request: PoolBox<Request>,
@@ -81,7 +81,8 @@ impl<'a> Issue<'a> {
     }
 
     /// Sends a copy of a command's body. If that fails, so does the request.
-    pub fn send_command(&self, peer: NodeId, meta: Meta, body: &[u8]) {
+    pub fn send_command(&self, peer: NodeId, head: i32, body: &[u8]) {
+        let meta = Meta { head, command: true, ..Meta::default() };
         let payload = Payload::Borrowed([&[], &[], &[], body].into());
         // SAFETY: nothing is lent.
         if let Err(error) = unsafe { self.send_payload(peer, meta, payload, ReadyTokens::default()) } {
@@ -113,7 +114,7 @@ impl<'a> Issue<'a> {
         }
         let is_callback = ThreadKind::current() == ThreadKind::Callback;
         let urgency = if is_callback { Urgency::FromCallback } else { Urgency::Request };
-        router.send(job_view, peer, meta, (payload, ready), urgency)
+        router.send(job_view, peer, meta, payload, ready, urgency)
     }
 }
 

@@ -47,7 +47,7 @@ impl Replier {
         let reads_in_place = || job_view.van.is_rdma(to);
         let payload =
             endpoint.receive_buffers.protect(&router.memory, payload, &mut ready, reads_in_place)?;
-        router.send(job_view, to, meta, (payload, ready), urgency)
+        router.send(job_view, to, meta, payload, ready, urgency)
     }
 
     /// Answers a request with an error. A reason that is too long for a small message is cut.

@@ -136,12 +136,13 @@ impl Router {
     /// Sends to a node of the job, which may be this one, once its memory is ready. The tokens stay valid for as long
     /// as the payload does.
     #[inline(always)]
-    pub fn send(
+    pub(super) fn send(
         &self,
         job_view: &JobView,
         peer: NodeId,
         meta: Meta,
-        (payload, mut ready): (Payload<'_>, ReadyTokens),
+        payload: Payload<'_>,
+        mut ready: ReadyTokens,
         urgency: Urgency,
     ) -> Result<()> {
         job_view.note_queued(peer, &meta, &payload);
@@ -223,7 +224,7 @@ impl Router {
         }
         let switch_link = || job_view.van.renew(self, peer);
         let send = |Resend { meta, message, ready, .. }| {
-            self.send(job_view, peer.id, meta, (Payload::Lent(message), ready), Urgency::Soon)
+            self.send(job_view, peer.id, meta, Payload::Lent(message), ready, Urgency::Soon)
         };
         self.renewals.renew(&self.endpoints, peer, gone, switch_link, || _ = self.deliver_held(None), send)
     }
@@ -424,11 +425,8 @@ impl Sink for Router {
         self.notify(Event::LinkBroke(peer, broken));
     }
 
-    fn stopped_lending(&self, peer: NodeId) {
-        let name = self.job.describe(peer);
-        self.log.info(format_args!(
-            "{name} can no longer read this process's memory, so large values now go to it through the ring"
-        ));
+    fn remark(&self, peer: NodeId, text: &str) {
+        self.log.info(format_args!("{} {text}", self.job.describe(peer)));
     }
 
     fn needs_link(&self, peer: NodeId) {
