@@ -15,13 +15,12 @@ use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::id::{Group, NodeId, Target};
 use crate::base::sync::Mutex;
 use crate::base::sys::Birth;
-use crate::customer::{Customer, JobView, Router, is_copied, send_direct};
+use crate::customer::{Customer, Router, is_copied, send_direct};
 use crate::diag::log::Log;
 use crate::gpu::ReadyTokens;
 use crate::memory::{Content, TensorMemory};
 use crate::message::{Hold, Lent, NodeMemory, Payload};
-use crate::postoffice;
-use crate::postoffice::{FailureHook, Haste, Membership};
+use crate::postoffice::{ControlPlane, FailureHook, Haste};
 use crate::wire::frame::{Meta, Stream};
 use crate::wire::status::{GpuTraffic, LinkInfo, PendingRequest, Statistics};
 
@@ -49,7 +48,7 @@ pub struct Identity {
 /// latest, and any other node leaves. A node that is dropped in a panic dies at once.
 pub struct Node {
     router: Arc<Router>,
-    office: OnceLock<Arc<dyn Membership>>,
+    control_plane: OnceLock<Arc<ControlPlane>>,
     started: OnceLock<Arc<StartedNode>>,
     opening: Mutex<()>,
     on_failure: Arc<Mutex<Option<FailureHook>>>,
@@ -67,7 +66,7 @@ impl Node {
     pub fn new() -> Self {
         Self {
             router: Router::new(),
-            office: OnceLock::new(),
+            control_plane: OnceLock::new(),
             started: OnceLock::new(),
             opening: Mutex::default(),
             on_failure: Arc::default(),
@@ -87,34 +86,42 @@ impl Node {
     pub fn start(&self, config: &Config) -> Result<Identity> {
         self.router.birth.check()?;
         let opening = self.opening.lock();
-        if let Some(office) = self.office.get() {
+        if let Some(control_plane) = self.control_plane.get() {
             drop(opening);
             self.router.closed().map_or(Ok(()), |_| self.router.ready().map(drop))?;
-            let has_slot = office.add_slot()?;
+            let has_slot = control_plane.add_slot()?;
             return Ok(Identity { shares_place: !has_slot, ..self.identity()? });
-        } else {
-            let hook = self.on_failure.clone();
-            let on_failure = Arc::new(move |error: &Error| {
-                let hook = hook.lock().clone();
-                hook.inspect(|hook| hook(error));
-            });
-            ending::make_way_for(config);
-            let office = postoffice::open(self.router.clone(), config.clone(), on_failure)?;
-            let office = self.office.get_or_init(|| office.into());
-            self.started.get_or_init(|| StartedNode::enrol(self.router.clone(), office.clone()));
-            drop(opening);
-            office.join().inspect_err(|_| drop(office.leave(Haste::Prompt)))?;
+        }
+        let hook = self.on_failure.clone();
+        let on_failure = Arc::new(move |error: &Error| {
+            let hook = hook.lock().clone();
+            if let Some(hook) = hook {
+                hook(error);
+            }
+        });
+        ending::make_way_for(config);
+        let control_plane = ControlPlane::open(self.router.clone(), config.clone(), on_failure)?;
+        let control_plane = self.control_plane.get_or_init(|| control_plane.into());
+        self.started.get_or_init(|| StartedNode::enrol(self.router.clone(), control_plane.clone()));
+        drop(opening);
+        if let Err(error) = control_plane.join() {
+            // The error of joining is the one to report.
+            let _ = control_plane.leave(Haste::Prompt);
+            return Err(error);
         }
         self.identity()
     }
 
-    fn office(&self) -> Result<&dyn Membership> {
+    fn control_plane(&self) -> Result<&ControlPlane> {
         self.router.birth.check()?;
-        self.office.get().map(Arc::as_ref).ok_or_else(|| Error::misuse("the node has not been started"))
+        self.control_plane
+            .get()
+            .map(Arc::as_ref)
+            .ok_or_else(|| Error::misuse("the node has not been started"))
     }
 
     pub(crate) fn config(&self) -> Option<&Config> {
-        self.office.get().map(|office| office.config())
+        self.control_plane.get().map(|control_plane| control_plane.config())
     }
 
     /// The address that the node goes by, and its TCP port or 0.
@@ -142,7 +149,7 @@ impl Node {
             id: job_view.me,
             workers,
             servers,
-            is_recovery: job_view.is_recovery(),
+            is_recovery: job_view.place.is_recovery(),
             shares_place: false,
         })
     }
@@ -163,7 +170,7 @@ impl Node {
     ///
     /// If this node is not in the group, one that is has left, or the job has failed.
     pub fn barrier(&self, group: Group) -> Result<()> {
-        self.office()?.barrier(group, false)
+        self.control_plane()?.barrier(group, false)
     }
 
     /// Waits until this node's requests are handled and every other node has finalized or left, and then
@@ -173,14 +180,14 @@ impl Node {
     ///
     /// If the job has failed. The node has left even so.
     pub fn finalize(&self) -> Result<()> {
-        let office = self.office()?;
-        if let Err(error) = office.final_barrier()
+        let control_plane = self.control_plane()?;
+        if let Err(error) = control_plane.final_barrier()
             && error.kind() == ErrorKind::System
         {
-            office.die(error.message());
+            control_plane.die(error.message());
         }
         // Any other error means that the job has failed, or that the node has left already.
-        office.leave(Haste::Thorough)
+        control_plane.leave(Haste::Thorough)
     }
 
     /// Sends what is queued and leaves, without waiting for the other nodes, which carry on. Requests that are
@@ -190,7 +197,7 @@ impl Node {
     ///
     /// If the job has failed. The node has left even so.
     pub fn leave(&self) -> Result<()> {
-        self.office()?.leave(Haste::Prompt)
+        self.control_plane()?.leave(Haste::Prompt)
     }
 
     /// [`leave`](Self::leave) for an exit hook.
@@ -207,27 +214,27 @@ impl Node {
     ///
     /// If the job has failed.
     pub fn finish_customer(&self, barrier: bool) -> Result<()> {
-        let office = self.office()?;
-        if office.finish_customer() {
+        let control_plane = self.control_plane()?;
+        if control_plane.finish_customer() {
             if barrier {
-                return office.final_barrier();
+                return control_plane.final_barrier();
             }
-            office.leave_slot();
+            control_plane.leave_slot();
         }
         self.failure().map_or(Ok(()), Err)
     }
 
     /// Fails the job on every node, naming this one and the reason.
     pub fn fail(&self, reason: &str) {
-        if let Ok(office) = self.office() {
-            office.fail(reason);
+        if let Ok(control_plane) = self.control_plane() {
+            control_plane.fail(reason);
         }
     }
 
     /// Ends this node as a crash would, but with a reason. That fails the job, unless it waits for replacements.
     pub fn die(&self, reason: &str) {
-        if let Ok(office) = self.office() {
-            office.die(reason);
+        if let Ok(control_plane) = self.control_plane() {
+            control_plane.die(reason);
         }
     }
 
@@ -243,7 +250,7 @@ impl Node {
 
     /// The nodes that have been silent for `limit`. The scheduler watches all others, and they watch it.
     pub fn silent_nodes(&self, limit: Duration) -> Vec<NodeId> {
-        self.office().map(|office| office.silent_nodes(limit)).unwrap_or_default()
+        self.control_plane().map(|control_plane| control_plane.silent_nodes(limit)).unwrap_or_default()
     }
 
     /// Lets RDMA send from this memory, and pull into it, without a copy. Its pages stay pinned until
@@ -269,7 +276,13 @@ impl Node {
 
     /// The node's data links, by peer.
     pub fn links(&self) -> Vec<LinkInfo> {
-        self.router.birth.check().ok().and(self.router.job_view()).map(JobView::links).unwrap_or_default()
+        self.router
+            .birth
+            .check()
+            .ok()
+            .and(self.router.job_view())
+            .map(|job_view| job_view.van.links())
+            .unwrap_or_default()
     }
 
     /// The node's counters.

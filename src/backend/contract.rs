@@ -1,59 +1,190 @@
-//! What a node's apps and its office ask of whatever carries their messages.
+//! What a node asks of the protocol that it speaks.
 
-use super::{Pressure, Urgency};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::{ControlSink, LinkStatus, Output, Place, Pressure, Urgency};
 use crate::base::error::Result;
 use crate::base::id::NodeId;
+use crate::base::sys::Ready;
 use crate::message::{Message, Payload};
-use crate::wire::control::{Holder, Incarnation, Roster};
+use crate::transport::Break;
+use crate::wire::control::{ControlMessage, Holder, ToScheduler};
 use crate::wire::frame::{Meta, Stream};
 use crate::wire::status::{LinkInfo, Statistics};
 
-/// `Van` describes each method. Those with a default concern polling, credit and receipts, which a backend may lack.
+/// How many connections are accepted or messages read in one turn, so that none keeps the others waiting.
+pub(crate) const TURN: usize = 64;
+
+/// One try at a connection to the scheduler.
+pub(crate) struct SchedulerDial<'a> {
+    /// The job in which this node has its place already. `None` asks for a place.
+    pub job: Option<u64>,
+    /// When the tries began.
+    pub began: Instant,
+    pub is_cancelled: &'a dyn Fn() -> bool,
+}
+
+/// Ends a dial under the control plane's lock, so that no control message can come between the greeting and the news of
+/// it. Returns whether there is a connection now.
+pub(crate) type Greeter<'a> = Box<dyn FnOnce(&mut dyn ControlSink) -> bool + 'a>;
+
+/// Carries a node's control messages, and its requests and replies. It delivers the latter to the [`Sink`](super::Sink) `S`, which is a
+/// parameter so that delivery is dispatched statically.
+///
+/// The control plane's lock comes before a backend's locks, and a backend never takes it. A method that is given a
+/// [`ControlSink`] runs under that lock and does not block. Elsewhere a backend reports through the node's
+/// [`EventQueue`](super::EventQueue). A method with a default concerns something that a protocol may lack.
 pub(crate) trait Backend<S>: Send + Sync {
-    fn send(&self, from: &S, to: NodeId, meta: Meta, payload: Payload<'_>, urgency: Urgency) -> Result<()>;
-    fn incarnation(&self, id: NodeId) -> Incarnation;
+    // Control messages.
+
+    /// Gets ready to join. It may block until the scheduler is there.
+    fn start(&self, _sink: &Arc<S>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Blocks for one try at reaching the scheduler.
+    fn dial_scheduler(&self, dial: SchedulerDial<'_>) -> Greeter<'_>;
+
+    /// Whether a running job's connection to the scheduler comes back without another dial.
+    fn reconnects_by_itself(&self) -> bool {
+        false
+    }
+
+    /// Sends a control message to the scheduler. If that is on this node, it has the message already.
+    fn post(&self, control: &mut dyn ControlSink, message: ControlMessage<ToScheduler>);
+
+    /// Gives up the connection to the scheduler.
+    fn hang_up(&self, control: &dyn ControlSink);
+
+    /// On the scheduler: sends on, closes or rebinds a client's connection.
+    fn serve(&self, control: &mut dyn ControlSink, output: Output);
+
+    /// Takes one step with a descriptor of the node's poller that is ready. Returns whether it may have more to give.
+    fn poll(&self, sink: &Arc<S>, control: &mut dyn ControlSink, ready: Ready) -> bool;
+
+    /// When `tick` must be called, if that may be before the next heartbeat.
+    fn due(&self) -> Option<Duration> {
+        None
+    }
+
+    fn tick(&self, control: &mut dyn ControlSink);
+
+    /// The nodes that have been silent for `limit`, although the state machines hear from them through an adapter.
+    fn silent_nodes(&self, _limit: Duration) -> Vec<NodeId> {
+        Vec::new()
+    }
+
+    // Making and ending links.
+
+    /// Begins the links that the node has from the start.
+    fn link_up(self: Arc<Self>, sink: &Arc<S>, place: &Arc<Place>) -> Result<()>;
+
+    /// Has a link made for the messages that wait for this peer.
+    fn provide_link(&self, _sink: &Arc<S>, _control: &mut dyn ControlSink, _peer: NodeId) {}
+
+    /// Dials a peer that has asked for it: for the first time, or because it has found this connection broken.
+    fn dial_back(&self, _sink: &Arc<S>, _peer: NodeId, _broken: Option<u64>) {}
+
+    /// Has a broken connection made again. Returns false if its link has ended or been mended meanwhile.
+    fn mend(&self, _sink: &Arc<S>, _peer: Holder, _broken: &Break) -> bool {
+        false
+    }
+
+    /// Ends the link to a peer that has left, once all that it sent has been delivered. `is_expected` says that the job is
+    /// past its final barrier.
+    fn forget(&self, sink: &Arc<S>, peer: Holder, is_expected: bool);
+
+    /// Drops the link to an earlier process of this rank, with all that is on its way. Messages then wait for `peer`. Only
+    /// one thread may call it.
     fn renew(&self, sink: &S, peer: Holder);
 
+    /// Follows `renew` once the roster has changed, and links to the rank's new process if there is one.
+    fn relink(&self, sink: &Arc<S>, control: &mut dyn ControlSink, peer: NodeId) -> Result<()>;
+
+    // Requests and replies.
+
+    fn send(&self, sink: &S, to: NodeId, meta: Meta, payload: Payload<'_>, urgency: Urgency) -> Result<()>;
+
+    /// What all queued messages keep alive.
     fn queued_bytes(&self) -> u64;
+
+    /// The queued bytes that a message of this priority would overtake, and those that it would follow.
     fn queued_around(&self, priority: i32) -> (u64, u64);
+
+    /// The queue that this message would join.
     fn pressure(&self, peer: NodeId, meta: &Meta) -> Option<Pressure>;
 
-    fn send_fences(&self, sink: &S) -> Result<()>;
-    fn peers_owing_fences(&self) -> Vec<NodeId>;
-    fn peers_with_backlog(&self) -> Vec<NodeId>;
-    fn connected_peers(&self) -> Vec<NodeId>;
-    fn say_goodbye(&self, sink: &S, failure: Option<&str>);
-    fn stop(&self);
+    /// Gives a request's credit back to its sender.
+    fn count_handled(&self, _sink: &S, _request: &Message, _urgency: Urgency) {}
 
-    fn movement(&self) -> u64;
-    fn messages_sent(&self) -> u64;
-    fn statistics(&self) -> Statistics;
-    fn links(&self, roster: &Roster) -> Vec<LinkInfo>;
-    fn summary(&self) -> String;
-    fn whereabouts(&self, peer: NodeId) -> String;
+    /// Forgets what is kept for an app that has been deleted.
+    fn close_stream(&self, stream: Stream);
 
+    /// Whether the peer reads this node's memory in place, without any thread of this node.
+    fn reads_in_place(&self, _peer: NodeId) -> bool {
+        false
+    }
+
+    /// Has each link ask its peer to acknowledge what it still keeps for sending again.
+    fn ask_for_acknowledgements(&self, _sink: &S) {}
+
+    /// Withdraws from peers the GPU memory that the program has freed.
+    fn forget_freed_gpu_memory(&self, _sink: &S) {}
+
+    // Polling by the program's threads.
+
+    /// Polls the links until `is_done`, or for as long as that pays. Returns `is_done`.
     fn spin(&self, _sink: &S, _is_done: &dyn Fn() -> bool) -> bool {
         false
     }
+
+    /// Says that a message is awaited, for which a thread may soon poll. `expect_less` takes it back.
     fn expect_more(&self) {}
+
+    /// Says that a message is awaited by a thread that is about to sleep. `expect_less` takes it back.
     fn expect_more_now(&self) {}
+
     fn expect_less(&self) {}
+
+    /// Has the I/O thread poll whoever spins. A signal handler may call `exit` on top of a spinner.
     fn rely_on_io_thread(&self) {}
-    fn count_handled(&self, _sink: &S, _request: &Message, _urgency: Urgency) {}
-    fn close_stream(&self, _stream: Stream) {}
-    fn dropped_requests(&self, _peer: NodeId) -> usize {
-        0
+
+    // Reports.
+
+    fn link_statuses(&self) -> Vec<LinkStatus>;
+
+    /// Changes whenever a link moves bytes.
+    fn movement(&self) -> u64;
+
+    /// All counters but those of requests.
+    fn statistics(&self) -> Statistics;
+
+    /// The connected links, by peer.
+    fn links(&self) -> Vec<LinkInfo>;
+
+    /// The routes in use and their peers, for the line that announces the start.
+    fn summary(&self) -> String;
+
+    /// Where this node's messages to a peer are, for a report about a stall.
+    fn whereabouts(&self, peer: NodeId) -> String;
+
+    // Leaving, in the order of the calls.
+
+    /// Asks each peer that owes a reply to say when it has handled every request sent so far.
+    fn send_fences(&self, sink: &S) -> Result<()>;
+
+    /// Makes no more links. Returns the peers whose links are half made: dropping one would look like a crash.
+    fn stop_linking(&self) -> Vec<NodeId> {
+        Vec::new()
     }
-    fn is_link_in_use(&self) -> bool {
-        false
-    }
-    /// Whether a message of this node may not have reached its peer yet.
-    fn may_be_sending(&self) -> bool {
-        !self.peers_with_backlog().is_empty()
-    }
-    fn ask_for_receipts(&self, _sink: &S) {}
-    fn forget_freed_gpu_memory(&self, _sink: &S) {}
-    fn is_rdma(&self, _peer: NodeId) -> bool {
-        false
-    }
+
+    /// Makes a goodbye the last message of every link, with the job's failure if there is one.
+    fn say_goodbye(&self, sink: &S, failure: Option<&str>);
+
+    /// Tells the backend's threads to end.
+    fn stop(&self);
+
+    /// Closes the remaining connections, once the node's threads have ended.
+    fn close(&self);
 }

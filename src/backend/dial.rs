@@ -41,6 +41,11 @@ impl Patience<'_> {
     }
 }
 
+/// Sleeps between two tries at a connection: the longer, the longer they have gone on.
+pub(crate) fn back_off(began: Instant) {
+    std::thread::sleep((began.elapsed() / 4).clamp(Duration::from_millis(2), Duration::from_millis(500)));
+}
+
 /// Opens a TCP connection, from `source` if that is given.
 pub(crate) fn dial_tcp(
     address: SocketAddr,

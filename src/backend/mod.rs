@@ -1,19 +1,25 @@
-//! What the two backends, the van and ZeroMQ, have in common.
+//! The one trait that the van and ZeroMQ implement, and what they share with each other and with the layers above.
 
 mod backlog;
+mod context;
 mod contract;
 pub(crate) mod dial;
+mod event;
 pub(crate) mod listen;
 mod output;
 pub(crate) mod peers;
+mod place;
 mod sending;
 mod sink;
-#[allow(dead_code)]
 mod status;
+mod threads;
 
 pub(crate) use backlog::{Backlog, Pressure, weight_of};
-pub(crate) use contract::Backend;
+pub(crate) use context::NodeContext;
+pub(crate) use contract::{Backend, Greeter, SchedulerDial, TURN};
+pub(crate) use event::{ClientEvent, ControlSink, Event, EventQueue, UplinkEvent};
 pub(crate) use output::Output;
+pub(crate) use place::Place;
 pub(crate) use sending::{Urgency, check_size};
 pub(crate) use sink::Sink;
 pub(crate) use status::LinkStatus;

@@ -1,8 +1,8 @@
 //! The table of a node's peers, which both backends and the control plane share.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use crate::base::config::Role;
 use crate::base::id::NodeId;
@@ -18,7 +18,7 @@ pub(crate) struct Traffic {
 }
 
 impl Traffic {
-    /// Counts a message. The caller holds a lock that keeps other callers out, which spares an atomic addition.
+    /// Counts a message. Callers keep each other out, by a lock or by being one thread, which spares an atomic addition.
     #[inline]
     pub fn count(&self, meta: &Meta, bytes: u64) {
         self.messages.store(self.messages() + u64::from(!meta.fence), Relaxed);
@@ -38,13 +38,19 @@ impl Traffic {
 pub(crate) struct Peer {
     /// The process that messages go to, or will once it is there.
     incarnation: AtomicU32,
+    /// The latest process that has left in order, or 0.
+    left: AtomicU32,
     pub sent: Traffic,
     pub received: Traffic,
     pub reconnections: AtomicU64,
 }
 
-/// By node id.
-pub(crate) struct PeerTable(Box<[Arc<Peer>]>);
+pub(crate) struct PeerTable {
+    /// By node id.
+    peers: Box<[Arc<Peer>]>,
+    /// Spares each request a look at all its peers.
+    has_any_left: AtomicBool,
+}
 
 impl PeerTable {
     /// `ranks` is the larger of the numbers of workers and servers.
@@ -52,21 +58,23 @@ impl PeerTable {
         let peer = |_| {
             Arc::new(Peer {
                 incarnation: 1.into(),
+                left: 0.into(),
                 sent: Traffic::default(),
                 received: Traffic::default(),
                 reconnections: 0.into(),
             })
         };
-        Self((0..NodeId::new(Role::Worker, ranks).index()).map(peer).collect())
+        let peers = (0..NodeId::new(Role::Worker, ranks).index()).map(peer).collect();
+        Self { peers, has_any_left: false.into() }
     }
 
     /// One more than the largest index of an id.
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.peers.len()
     }
 
     pub fn get(&self, id: NodeId) -> Option<&Arc<Peer>> {
-        self.0.get(id.index())
+        self.peers.get(id.index())
     }
 
     /// The process that has this rank, or is to have it.
@@ -85,13 +93,35 @@ impl PeerTable {
         }
     }
 
+    /// Whether this is the process that messages for its rank go to.
+    pub fn is_current(&self, holder: Holder) -> bool {
+        self.incarnation(holder.id) == holder.incarnation
+    }
+
+    pub fn note_left(&self, holder: Holder) {
+        if let Some(peer) = self.get(holder.id) {
+            peer.left.fetch_max(holder.incarnation, SeqCst);
+            self.has_any_left.store(true, SeqCst);
+        }
+    }
+
+    #[inline]
+    pub fn has_any_left(&self) -> bool {
+        self.has_any_left.load(SeqCst)
+    }
+
+    /// Whether the process of this rank has left, and no other has taken its place.
+    pub fn has_left(&self, id: NodeId) -> bool {
+        self.get(id).is_some_and(|peer| peer.left.load(SeqCst) == peer.incarnation.load(Acquire))
+    }
+
     pub fn messages_sent(&self) -> u64 {
-        self.0.iter().map(|peer| peer.sent.messages()).sum()
+        self.peers.iter().map(|peer| peer.sent.messages()).sum()
     }
 
     /// Fills in the counters of messages and reconnections.
     pub fn add_to(&self, statistics: &mut Statistics) {
-        for peer in &self.0 {
+        for peer in &self.peers {
             statistics.messages_sent += peer.sent.messages();
             statistics.messages_received += peer.received.messages();
             statistics.bytes_sent += peer.sent.bytes();

@@ -8,7 +8,7 @@ use crate::wire::frame::Envelope;
 
 /// `place` and `deliver` run under a link's lock, so they must be quick, run no user code,
 /// and send only with `Urgency::Locked`.
-pub(crate) trait Sink {
+pub(crate) trait Sink: Send + Sync + 'static {
     /// What a delivery has finished with. It is dropped outside the lock, so it may run deleters.
     type Spent;
 
@@ -28,11 +28,7 @@ pub(crate) trait Sink {
     fn link_broke(&self, peer: Holder, broken: Break);
 
     /// Something for the log, as the rest of a sentence that starts with the peer's name. Runs under the link's lock.
-    fn remark(&self, peer: NodeId, _text: &str) {
-        self.stopped_lending(peer);
-    }
-
-    fn stopped_lending(&self, _peer: NodeId) {}
+    fn remark(&self, _peer: NodeId, _text: &str) {}
 
     /// A message waits for a peer to which there is no link yet.
     fn needs_link(&self, peer: NodeId);

@@ -20,7 +20,6 @@ mod router;
 pub(crate) use app::{Caller, Customer, Handles, Replier, Submission, is_copied, send_direct, submit};
 pub use app::{Operation, Options};
 pub(crate) use dispatch::Handler;
-pub(crate) use job::{Event, Losses};
 pub(crate) use request::OutputRegion;
 pub(crate) use request::join::{Join, Output};
 pub use request::owners::{Key, key_range};

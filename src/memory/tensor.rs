@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 use std::ptr::NonNull;
-use std::sync::atomic::{ Ordering::Relaxed};
-use std::sync::{Arc, };
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Buffer, Extent, IN_PLACE_FROM, Pool};
 use crate::base::error::Result;

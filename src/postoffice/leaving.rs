@@ -4,20 +4,16 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::state::{Scheduler, has_passed};
-use super::{Office, Way};
-use crate::backend::Backend;
-use crate::base::config::Role;
+use super::coordinator::{BRIEFLY, Coordinator};
+use super::machines::Machines;
+use super::reports::report_copies;
+use super::state::Member;
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::base::id::{Group, NodeId};
-use crate::base::sync::wait_until;
-use crate::base::{reclaim, sync};
-use crate::customer::{JobView, Router};
-use crate::diag::log::list;
-use crate::wire::control::ToScheduler;
-
-/// For steps that take no time unless a peer or the program is stuck, and that can be done without.
-pub(super) const BRIEFLY: Duration = Duration::from_secs(1);
+use crate::base::id::NodeId;
+use crate::base::pacing::has_passed;
+use crate::base::reclaim;
+use crate::base::sync::{Mutex, wait_until};
+use crate::base::text::list;
 
 /// How long leaving waits for the program's handlers and callbacks.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,9 +37,9 @@ impl Watchdog {
         Self { movement: 0, looked: Instant::now(), stuck_for: Duration::ZERO }
     }
 
-    fn look(&mut self, van: &dyn Backend<Router>) -> Duration {
-        let (movement, now) = (van.movement(), Instant::now());
-        if movement == self.movement && van.is_link_in_use() {
+    fn look(&mut self, movement: u64, is_link_in_use: bool) -> Duration {
+        let now = Instant::now();
+        if movement == self.movement && is_link_in_use {
             // A longer step means that the whole process was stopped.
             self.stuck_for += (now - self.looked).min(BRIEFLY / 10);
         } else {
@@ -54,166 +50,148 @@ impl Watchdog {
     }
 }
 
-impl<W: Way> Office<W> {
-    /// Waits until this node's requests have been handled, and then for every other node to get as far.
-    pub fn final_barrier(self: &Arc<Self>) -> Result<()> {
-        let van = &self.router.ready()?.van;
-        let _finalizing = self.router.finalizations.enter();
-        self.router.stop_expecting_handlers();
-        // A fence ends with its link, so a replacement needs its own, behind the requests that it is sent.
-        loop {
-            let renewals = self.router.renewals();
-            self.wait_for_peers("Finalize is waiting for the CUDA events of its requests to", None, || {
-                self.router.stalls().deferred_peers(false)
-            });
-            van.send_fences(&self.router)?;
-            self.wait_for_peers("Finalize is waiting for its requests to be handled by", None, || {
-                van.peers_owing_fences().into_iter().filter(|&peer| !self.router.has_left(peer)).collect()
-            });
-            if self.router.renewals() == renewals {
-                break;
-            }
-        }
-        self.barrier(Group::ALL, true)?;
-        if self.config.role == Role::Server && self.state.lock().member.is_orphaned() {
-            // Nobody is left to run the barrier, and a server serves the job from inside it.
-            let workers =
-                || van.connected_peers().into_iter().filter(|peer| peer.role() == Role::Worker).collect();
-            self.wait_for_peers("Finalize has no scheduler, and is waiting for the leave of", None, workers);
-        }
-        Ok(())
+/// Takes the node out of the job, once.
+pub(super) struct Departure {
+    coordinator: Arc<Coordinator>,
+    /// Held while leaving, and true afterwards.
+    has_left: Mutex<bool>,
+}
+
+impl Departure {
+    pub fn new(coordinator: Arc<Coordinator>) -> Self {
+        Self { coordinator, has_left: Mutex::new(false) }
     }
 
-    /// A further customer takes part in no more barriers.
-    pub fn leave_slot(self: &Arc<Self>) {
-        self.act(|state| state.member.send(ToScheduler::LeaveSlot));
-    }
-
-    /// Sends what is queued, says goodbye and ends the node's threads. Returns the job's failure, if any.
-    pub fn leave(self: &Arc<Self>, haste: Haste) -> Result<()> {
-        let router = &*self.router;
+    /// Returns the job's failure, if any.
+    pub fn leave(&self, haste: Haste) -> Result<()> {
+        let coordinator = &*self.coordinator;
+        let router = &coordinator.router;
         let _finalizing = router.finalizations.enter();
         router.stop_expecting_handlers();
-        let awaited = router.van().map(Backend::peers_with_backlog).unwrap_or_default();
-        wait_until((haste == Haste::Prompt).then_some(BRIEFLY), || {
-            router.stalls().is_drained() || self.check().is_err()
-        });
+        let awaited = coordinator.peers_where(|link| link.has_backlog);
+        let limit = match haste {
+            Haste::Thorough => None,
+            Haste::Prompt => Some(BRIEFLY),
+        };
+        wait_until(limit, || router.stalls().is_drained() || coordinator.check().is_err());
         // A thread that is leaving already may be waiting for this one to end.
         if let Some(mut has_left) = self.has_left.try_lock()
             && !std::mem::replace(&mut *has_left, true)
         {
-            self.say_goodbye(awaited);
+            if router.ready().is_ok() {
+                self.leave_peers(awaited);
+            }
+            self.leave_scheduler();
             self.report_unhandled();
-            self.stop();
+            self.release_everything();
         }
-        wait_until(Some(BRIEFLY), || self.check().is_err());
-        self.check().or_else(|error| if error.kind() == ErrorKind::Abandoned { Ok(()) } else { Err(error) })
+        wait_until(Some(BRIEFLY), || coordinator.check().is_err());
+        match coordinator.check() {
+            Err(error) if error.kind() == ErrorKind::Abandoned => Ok(()),
+            outcome => outcome,
+        }
     }
 
     /// `awaited` has the peers for which something was queued when the leave began.
-    fn say_goodbye(self: &Arc<Self>, awaited: Vec<NodeId>) {
-        let (router, limit) = (&*self.router, self.config.peer_timeout);
-        if let Ok(JobView { van, .. }) = router.ready() {
-            van.rely_on_io_thread();
-            self.send_backlog(&**van, awaited.into_iter().collect());
-            W::stop_linking(self);
-            if self.check().is_ok() {
-                van.say_goodbye(router, None);
-                // Over ZeroMQ, only the goodbye shows that the small messages before it have been written.
-                self.wait_for_peers("leaving, and still sending to", None, || {
-                    let connected = van.connected_peers();
-                    van.peers_with_backlog().into_iter().filter(|peer| connected.contains(peer)).collect()
-                });
-                // The scheduler hears last: that may release a peer's final barrier, by when it must have all.
-                self.wait_for_peers("leaving, and waiting for its goodbye to reach", limit, || {
-                    van.connected_peers()
-                });
-            }
+    fn leave_peers(&self, awaited: Vec<NodeId>) {
+        let coordinator = &*self.coordinator;
+        let Coordinator { node, router, backend, .. } = coordinator;
+        backend.rely_on_io_thread();
+        self.send_backlog(awaited.into_iter().collect());
+        coordinator.wait_for_peers("leaving, and still linking to", None, || backend.stop_linking());
+        if coordinator.check().is_err() {
+            return;
         }
-        if self.act(|state| state.member.leave()) {
-            self.close(Error::new(ErrorKind::Abandoned, "the node was finalized before the answer came"));
-            self.await_confirmation(limit);
-        } else {
-            wait_until(Some(BRIEFLY), || {
-                router.van().is_none_or(|van| van.connected_peers().is_empty())
-                    && self.unconfirmed().is_empty()
-            });
-        }
+        backend.say_goodbye(router, None);
+        // Over ZeroMQ, only the goodbye shows that the small messages before it have been written.
+        coordinator.wait_for_peers("leaving, and still sending to", None, || {
+            coordinator.peers_where(|link| link.is_connected && link.has_backlog)
+        });
+        let limit = node.config.peer_timeout;
+        coordinator.wait_for_peers("leaving, and waiting for its goodbye to reach", limit, || {
+            coordinator.peers_where(|link| link.is_connected)
+        });
     }
 
     /// Waits until all that is queued has been sent, for as long as the peers live. One that dies or falls silent fails
     /// the job, which ends the wait. One that leaves without taking this node's requests fails the job too.
-    fn send_backlog(self: &Arc<Self>, van: &dyn Backend<Router>, mut awaited: BTreeSet<NodeId>) {
-        let (router, mut watchdog) = (&*self.router, Watchdog::new());
-        self.wait_for_peers("leaving, and waiting for the CUDA events of messages to", None, || {
+    fn send_backlog(&self, mut awaited: BTreeSet<NodeId>) {
+        let (coordinator, mut watchdog) = (&*self.coordinator, Watchdog::new());
+        let Coordinator { node, router, backend, .. } = coordinator;
+        coordinator.wait_for_peers("leaving, and waiting for the CUDA events of messages to", None, || {
             router.stalls().deferred_peers(true)
         });
-        self.wait_for_peers("leaving, and still sending to", None, || {
-            if has_passed(self.config.peer_timeout, watchdog.look(van)) {
-                self.fail(
+        coordinator.wait_for_peers("leaving, and still sending to", None, || {
+            let links = backend.link_statuses();
+            let stuck_for = watchdog.look(backend.movement(), links.iter().any(|link| link.is_in_use));
+            if has_passed(node.config.peer_timeout, stuck_for) {
+                coordinator.end_with(
+                    Member::fail,
                     "it cannot send what it has queued, since one of its threads has stayed in the middle of a transfer \
                      for PS_PEER_TIMEOUT. A signal handler may have called exit there",
                 );
             }
-            van.ask_for_receipts(router);
-            let peers = van.peers_with_backlog();
+            backend.ask_for_acknowledgements(router);
+            let peers: Vec<_> = links.iter().filter(|link| link.has_backlog).map(|link| link.peer).collect();
             awaited.extend(&peers);
             peers
         });
-        let lost =
-            awaited.into_iter().map(|peer| (peer, van.dropped_requests(peer))).find(|&(_, count)| count > 0);
-        if let Some((peer, count)) = lost.filter(|_| self.check().is_ok()) {
-            let name = self.name_of(peer);
-            self.fail(&format!(
-                "it was leaving with {count} requests still to send to {name}, whose link has ended"
-            ));
+        let links = backend.link_statuses();
+        let lost = links.iter().filter(|link| link.dropped_requests > 0 && awaited.contains(&link.peer));
+        if let Some(link) = lost.min_by_key(|link| link.peer)
+            && coordinator.check().is_ok()
+        {
+            let (count, name) = (link.dropped_requests, node.name_of(link.peer));
+            let what =
+                format!("it was leaving with {count} requests still to send to {name}, whose link has ended");
+            coordinator.end_with(Member::fail, &what);
         }
     }
 
-    /// Their senders may never wait for them, and then only this line shows that they were not carried out.
-    fn report_unhandled(&self) {
-        let count = self.router.stalls().statistics().requests_queued;
-        if count > 0 && self.check().is_err_and(|error| error.kind() == ErrorKind::Abandoned) {
-            self.router.log.warn(format_args!("it leaves with {count} requests that no handler has seen"));
+    /// The scheduler hears last: that may release a peer's final barrier, by when the peer must have everything.
+    fn leave_scheduler(&self) {
+        let coordinator = &*self.coordinator;
+        let node = &coordinator.node;
+        let is_confirmed = || coordinator.read(Machines::unconfirmed).is_empty();
+        if !coordinator.act(|machines| machines.member.leave()) {
+            // The job has failed, and the news of that gets a moment to go out.
+            wait_until(Some(BRIEFLY), || {
+                coordinator.peers_where(|link| link.is_connected).is_empty() && is_confirmed()
+            });
+            return;
         }
-    }
-
-    /// Who may have missed this node's last word on the control connections.
-    fn unconfirmed(&self) -> Vec<NodeId> {
-        let state = self.state.lock();
-        let scheduler = state.member.is_parting().then_some(NodeId::SCHEDULER);
-        state.scheduler.iter().flat_map(Scheduler::unconfirmed).chain(scheduler).collect()
-    }
-
-    /// A goodbye that is lost with its connection would look like a death, so it may have to be said again.
-    fn await_confirmation(&self, limit: Option<Duration>) {
-        let is_confirmed = || self.unconfirmed().is_empty();
+        coordinator.close(Error::new(ErrorKind::Abandoned, "the node was finalized before the answer came"));
+        // A goodbye that is lost with its connection would look like a death, so it may have to be said again.
+        let limit = node.config.peer_timeout;
         if !wait_until(Some(BRIEFLY), is_confirmed) && limit.is_some() {
-            let names = list(self.unconfirmed().into_iter().map(|peer| self.name_of(peer)));
-            self.router.log.warn(format_args!(
+            let names =
+                list(coordinator.read(Machines::unconfirmed).into_iter().map(|peer| node.name_of(peer)));
+            node.log.warn(format_args!(
                 "leaving, and waiting for up to PS_PEER_TIMEOUT until that is confirmed by {names}"
             ));
             wait_until(limit, is_confirmed);
         }
     }
 
-    fn stop(&self) {
-        let mut state = self.state.lock();
-        state.is_stopping = true;
-        let threads = std::mem::take(&mut state.threads);
-        state.trace_file = None;
-        drop(state);
-        self.chores.doorbell.ring();
-        self.router.stop_deferred_sends();
-        self.router.van().inspect(|van| van.stop());
-        self.way.stop();
-        self.trace.iter().for_each(|trace| trace.close());
-        threads.into_iter().for_each(sync::join);
+    /// The senders of unhandled requests may never wait for them, and then only this line shows that they were not
+    /// carried out.
+    fn report_unhandled(&self) {
+        let coordinator = &*self.coordinator;
+        let count = coordinator.router.stalls().statistics().requests_queued;
+        if count > 0 && coordinator.check().is_err_and(|error| error.kind() == ErrorKind::Abandoned) {
+            coordinator
+                .node
+                .log
+                .warn(format_args!("it leaves with {count} requests that no handler has seen"));
+        }
+    }
 
-        W::close(self);
+    fn release_everything(&self) {
+        let node = &self.coordinator.node;
+        self.coordinator.stop();
         wait_until(Some(BRIEFLY), reclaim::is_idle);
-        self.report_copies();
-        self.router.memory.release();
-        self.router.log.close();
+        report_copies(node);
+        node.memory.release();
+        node.log.close();
     }
 }

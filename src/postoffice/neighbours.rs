@@ -17,8 +17,8 @@ use socket2::Domain;
 use super::procfs;
 use super::procfs::Stat;
 use crate::base::id::NodeId;
+use crate::base::sys::sockets::new_socket;
 use crate::base::sys::{AbstractName, random};
-use crate::van::connect::channel::new_socket;
 use crate::wire::control::{Fingerprint, Process, Slot};
 
 /// Something that the kernel keeps for as long as a process runs.

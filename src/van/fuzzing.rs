@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use socket2::{Domain, Socket, Type};
 
-use super::{LinkTable, ProgressEngine};
+use super::link_table::LinkTable;
+use super::progress::ProgressEngine;
 use crate::backend::peers::PeerTable;
 use crate::backend::{Sink, Urgency};
 use crate::base::id::NodeId;

@@ -18,6 +18,3 @@ mod send;
 mod tests;
 
 pub(crate) use backend::Van;
-pub(crate) use link_table::LinkTable;
-pub(crate) use polling::extra_io_threads;
-pub(crate) use progress::ProgressEngine;

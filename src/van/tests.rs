@@ -14,7 +14,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use proptest::prelude::*;
 use socket2::{Domain, Socket, Type};
 
-use super::{LinkTable, ProgressEngine};
+use super::link_table::LinkTable;
+use super::progress::ProgressEngine;
 use crate::backend::peers::PeerTable;
 use crate::backend::{LinkStatus, Sink, Urgency};
 use crate::base::id::NodeId;

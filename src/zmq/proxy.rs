@@ -15,7 +15,7 @@ use crate::wire::control::{Answer, ControlMessage, Holder, Process, Roster, Slot
 const HEARTBEAT_MS: u32 = 1000;
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Errand {
+pub(super) enum Action {
     Tell(Answer),
     /// For the stock scheduler.
     Send(Control),
@@ -37,13 +37,13 @@ pub(super) struct Proxy {
     /// Whether the next barrier of all nodes is taken for that of `Start`.
     is_starting: bool,
     pub last_heartbeat: Duration,
-    pub errands: VecDeque<Errand>,
+    pub actions: VecDeque<Action>,
 }
 
 impl Proxy {
     pub fn new(own: Entry) -> Self {
-        let (tickets, last_heartbeat, errands) = Default::default();
-        Self { own, roster: None, heard: 0, tickets, is_starting: true, last_heartbeat, errands }
+        let (tickets, last_heartbeat, actions) = Default::default();
+        Self { own, roster: None, heard: 0, tickets, is_starting: true, last_heartbeat, actions }
     }
 
     pub fn has_started(&self) -> bool {
@@ -51,7 +51,7 @@ impl Proxy {
     }
 
     fn tell(&mut self, message: ToMember) {
-        self.errands.push_back(Errand::Tell(Answer::ControlMessage(ControlMessage {
+        self.actions.push_back(Action::Tell(Answer::ControlMessage(ControlMessage {
             number: 0,
             heard: self.heard,
             message,
@@ -71,14 +71,14 @@ impl Proxy {
         match control_message.message {
             ToScheduler::Receipt => return,
             ToScheduler::Heartbeat(_) => {
-                self.errands.push_back(Errand::Send(Control::Heartbeat(vec![self.own.clone()])))
+                self.actions.push_back(Action::Send(Control::Heartbeat(vec![self.own.clone()])))
             }
             ToScheduler::Barrier { ticket, group, is_final } => {
                 let is_first = group == Group::ALL && std::mem::take(&mut self.is_starting);
                 let of_instances = config.zmq_wire == ZmqWire::BytepsMaster && (is_first || is_final);
                 self.tickets.push(Ticket { number: ticket, group, is_final, since: now });
-                self.errands
-                    .push_back(Errand::Send(Control::Barrier { group: group.number(), of_instances }));
+                self.actions
+                    .push_back(Action::Send(Control::Barrier { group: group.number(), of_instances }));
             }
             ToScheduler::Explain { ticket, .. } => self.explain(ticket, now),
             ToScheduler::ExplainKey { key } => {
@@ -96,7 +96,7 @@ impl Proxy {
         match message {
             ToScheduler::AddSlot => {
                 self.own.customer += 1;
-                self.errands.push_back(Errand::Send(Control::AddNode(vec![self.own.clone()])));
+                self.actions.push_back(Action::Send(Control::AddNode(vec![self.own.clone()])));
             }
             ToScheduler::Heartbeat(_) => {
                 let reason = format!(
@@ -191,7 +191,7 @@ impl Proxy {
                     roster: Arc::new(roster),
                 });
             }
-            Err(reason) => self.errands.push_back(Errand::Tell(Answer::Refused { reason })),
+            Err(reason) => self.actions.push_back(Action::Tell(Answer::Refused { reason })),
         }
         Ok(())
     }

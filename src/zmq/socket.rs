@@ -44,7 +44,7 @@ pub(super) struct Context {
 
 // SAFETY: libzmq's contexts are thread-safe.
 unsafe impl Send for Context {}
-// SAFETY: as above.
+// SAFETY: every call on a context may be made from several threads at once.
 unsafe impl Sync for Context {}
 
 impl Context {
@@ -99,14 +99,15 @@ impl Frame {
         }
     }
 
-    /// One section of a loan in host memory, without a copy. libzmq lets go of the loan on a thread of its own.
-    pub fn lending(loan: &Arc<Loan>, section: usize) -> io::Result<Self> {
-        unsafe extern "C" fn release(_: *mut c_void, loan: *mut c_void) {
+    /// One section of a message in host memory, without a copy. libzmq lets go of the message on a thread of its own.
+    pub fn lending(message: &Arc<SharedMessage>, section: usize) -> io::Result<Self> {
+        unsafe extern "C" fn release(_: *mut c_void, message: *mut c_void) {
             // SAFETY: it is the count that was given to libzmq below, which calls this once.
-            drop(unsafe { Arc::from_raw(loan.cast::<Loan>()) });
+            drop(unsafe { Arc::from_raw(message.cast::<SharedMessage>()) });
         }
-        let bytes = loan.lent.content().host[section];
-        let (data, count) = (bytes.as_ptr().cast_mut().cast(), Arc::into_raw(loan.clone()).cast_mut().cast());
+        let bytes = message.lent.content().host[section];
+        let (data, count) =
+            (bytes.as_ptr().cast_mut().cast(), Arc::into_raw(message.clone()).cast_mut().cast());
         // SAFETY: libzmq only reads the bytes, which the count keeps valid. If it fails, it has not taken the count.
         unsafe {
             Self::made_by(|raw| sys::zmq_msg_init_data(raw, data, bytes.len(), Some(release), count))
@@ -137,14 +138,14 @@ impl Drop for Frame {
 }
 
 /// Memory that the frames of one message share.
-pub(super) struct Loan {
+pub(super) struct SharedMessage {
     pub lent: Lent,
-    /// Its owner can count the loans that are out.
-    pub _ticket: Arc<()>,
+    /// Its owner can count the messages that libzmq still has.
+    pub _counter: Arc<()>,
 }
 
-// SAFETY: a shared loan is only read.
-unsafe impl Sync for Loan {}
+// SAFETY: a shared message is only read.
+unsafe impl Sync for SharedMessage {}
 
 #[derive(Clone, Copy)]
 #[repr(u32)]

@@ -1,12 +1,12 @@
-//! What stock nodes need of an envoy and a proxy, where no test has such a node.
+//! What stock nodes need of an adapter and a proxy, where no test has such a node.
 
 use std::time::Duration;
 
+use super::adapter::Adapter;
 use super::codec::{Control, Entry};
-use super::envoy::Envoy;
 use super::proxy::Proxy;
 use super::translate::{process_at, roster_of};
-use super::{envoy, proxy};
+use super::{adapter, proxy};
 use crate::base::config::{Config, Role};
 use crate::base::id::{Group, NodeId};
 use crate::wire::control::{Answer, ControlMessage, ToMember, ToScheduler};
@@ -48,28 +48,28 @@ fn the_further_customers_of_a_process_have_the_ranks_that_no_id_names() {
 
 #[test]
 fn a_stock_process_is_released_once_for_all_its_customers() {
-    let mut envoy = Envoy::default();
-    (0..2).for_each(|_| envoy.enter_barrier(Group::ALL, true));
-    envoy.post_barriers(None);
-    assert!(envoy.errands.is_empty());
+    let mut adapter = Adapter::default();
+    (0..2).for_each(|_| adapter.enter_barrier(Group::ALL, true));
+    adapter.post_barriers(None);
+    assert!(adapter.actions.is_empty());
 
-    envoy.post_barriers(Some(true));
+    adapter.post_barriers(Some(true));
     let entered = |ticket| {
-        envoy::Errand::Post(control_message(ToScheduler::Barrier {
+        adapter::Action::Post(control_message(ToScheduler::Barrier {
             ticket,
             group: Group::ALL,
             is_final: true,
         }))
     };
-    assert_eq!(std::mem::take(&mut envoy.errands), [1, 2].map(entered));
+    assert_eq!(std::mem::take(&mut adapter.actions), [1, 2].map(entered));
     for ticket in [1, 2] {
-        envoy.hear_scheduler(
+        adapter.hear_scheduler(
             Answer::ControlMessage(control_message(ToMember::Released { ticket })),
             &config("dmlc", "2"),
             NOW,
         );
     }
-    assert_eq!(envoy.errands, [envoy::Errand::Send(Control::Barrier { group: 7, of_instances: true })]);
+    assert_eq!(adapter.actions, [adapter::Action::Send(Control::Barrier { group: 7, of_instances: true })]);
 }
 
 #[test]
@@ -89,8 +89,8 @@ fn only_the_master_of_byteps_counts_the_first_and_the_last_barrier_apart() {
                 NOW,
             );
         }
-        let kinds = proxy.errands.iter().filter_map(|errand| match errand {
-            proxy::Errand::Send(Control::Barrier { of_instances, .. }) => Some(*of_instances),
+        let kinds = proxy.actions.iter().filter_map(|action| match action {
+            proxy::Action::Send(Control::Barrier { of_instances, .. }) => Some(*of_instances),
             _ => None,
         });
         assert_eq!(kinds.collect::<Vec<_>>(), expected, "{wire}");

@@ -18,7 +18,7 @@ use crate::base::sync;
 use crate::base::sync::{Mutex, wait_until};
 use crate::base::sys::exit;
 use crate::customer::Router;
-use crate::postoffice::{Haste, Membership};
+use crate::postoffice::{ControlPlane, Haste};
 
 /// The time from a drop to the exit, in a program that has nothing more to do.
 const PROMPT_EXIT: Duration = Duration::from_secs(1);
@@ -36,7 +36,7 @@ static HAS_EXIT_BEGUN: AtomicBool = AtomicBool::new(false);
 /// What the process needs of a node in order to end it.
 pub(super) struct StartedNode {
     router: Arc<Router>,
-    office: Arc<dyn Membership>,
+    control_plane: Arc<ControlPlane>,
     is_dropped: AtomicBool,
     /// Held while the node is being ended here, so that an exit waits until what it has queued is sent.
     ending: Mutex<()>,
@@ -56,10 +56,11 @@ fn started_nodes() -> Vec<Arc<StartedNode>> {
 
 impl StartedNode {
     /// From now on, the process's exit ends this node.
-    pub fn enrol(router: Arc<Router>, office: Arc<dyn Membership>) -> Arc<Self> {
+    pub fn enrol(router: Arc<Router>, control_plane: Arc<ControlPlane>) -> Arc<Self> {
         static HOOK: Once = Once::new();
         HOOK.call_once(|| exit::hook(at_exit));
-        let node = Arc::new(Self { router, office, is_dropped: false.into(), ending: Mutex::default() });
+        let node =
+            Arc::new(Self { router, control_plane, is_dropped: false.into(), ending: Mutex::default() });
         let mut list = STARTED.lock();
         list.retain(|earlier| earlier.strong_count() > 0);
         list.push(Arc::downgrade(&node));
@@ -68,7 +69,7 @@ impl StartedNode {
     }
 
     fn role(&self) -> Role {
-        self.office.config().role
+        self.control_plane.config().role
     }
 
     fn is_running(&self) -> bool {
@@ -76,13 +77,13 @@ impl StartedNode {
     }
 
     fn is_in_job_of(&self, other: &Config) -> bool {
-        let own = self.office.config();
+        let own = self.control_plane.config();
         (&own.root_host, own.root_port) == (&other.root_host, other.root_port)
     }
 
     /// The nodes of this one's job that are in this process, itself included.
     fn neighbours(&self) -> impl Iterator<Item = Arc<Self>> {
-        started_nodes().into_iter().filter(|node| node.is_in_job_of(self.office.config()))
+        started_nodes().into_iter().filter(|node| node.is_in_job_of(self.control_plane.config()))
     }
 
     /// Whether some server would take this node's leave for the end of its work.
@@ -99,7 +100,7 @@ impl StartedNode {
     fn leave(&self) {
         let _ending = self.ending.lock();
         // A failure has been logged, and nobody is left to return it to.
-        let _ = self.office.leave(Haste::Prompt);
+        let _ = self.control_plane.leave(Haste::Prompt);
     }
 
     /// Leaves from inside `exit`, which a signal handler may have called on top of code that holds a lock of the node's.
@@ -112,12 +113,12 @@ impl StartedNode {
         };
         if !self.is_running() {
             // This may be a thread that an earlier leave is waiting for.
-            drop(self.office.leave(Haste::Prompt));
+            drop(self.control_plane.leave(Haste::Prompt));
         } else if !self.router.is_calling()
             && let Ok(thread) = sync::spawn("ps-ending", leave)
         {
             wait_until(None, || thread.is_finished() || !self.is_running());
-            let limit = self.office.config().reconnect_timeout.map(|limit| limit + PROMPT_EXIT);
+            let limit = self.control_plane.config().reconnect_timeout.map(|limit| limit + PROMPT_EXIT);
             wait_until(limit, || thread.is_finished());
         } else {
             self.leave();
@@ -127,7 +128,7 @@ impl StartedNode {
     /// Ends a dropped node without an exit status.
     fn end_unconfirmed(&self) {
         if self.would_pass_for_success() {
-            self.office.die(&format!(
+            self.control_plane.die(&format!(
                 "it was dropped without being finalized, as after an early return, and its process went on. {ADVICE}"
             ));
         }
@@ -145,7 +146,7 @@ impl StartedNode {
                 "this node was dropped without being finalized, and fails the job unless its process exits with 0 \
                  within PS_PEER_TIMEOUT. {ADVICE}"
             ));
-            wait_until(self.office.config().peer_timeout, || !is_undecided());
+            wait_until(self.control_plane.config().peer_timeout, || !is_undecided());
         }
         if HAS_EXIT_BEGUN.load(SeqCst) {
             // The exit finds the node only while this thread keeps it.
@@ -159,7 +160,7 @@ impl StartedNode {
     fn await_foreign_loans(&self) {
         let Some(van) = self.router.van() else { return };
         wait_until(None, || {
-            van.ask_for_receipts(&self.router);
+            van.ask_for_acknowledgements(&self.router);
             Arc::strong_count(&self.router.foreign_loans) == 1 || !self.is_running()
         });
     }
@@ -170,7 +171,7 @@ impl StartedNode {
         self.await_foreign_loans();
         if !self.is_running() {
             // Its threads may still have to be ended.
-            let _ = self.office.leave(Haste::Prompt);
+            let _ = self.control_plane.leave(Haste::Prompt);
             return;
         }
         let node = self.clone();
@@ -187,7 +188,7 @@ impl StartedNode {
 /// Ends the dropped nodes that may hold a port or a rank which a node with these settings needs.
 pub(super) fn make_way_for(config: &Config) {
     for node in started_nodes() {
-        let has_port = config.port.is_some() && node.office.config().port == config.port;
+        let has_port = config.port.is_some() && node.control_plane.config().port == config.port;
         if node.is_dropped.load(SeqCst) && (node.is_in_job_of(config) || has_port) {
             node.end_unconfirmed();
         }
@@ -209,7 +210,8 @@ pub(crate) fn begin_exit(status: c_int) {
     for node in started_nodes().iter().filter(|node| node.is_running()) {
         EXITING.get_or_init(gettid);
         if status & 0xff != 0 {
-            node.office.die(&format!("it exited with status {} without calling Finalize", status & 0xff));
+            node.control_plane
+                .die(&format!("it exited with status {} without calling Finalize", status & 0xff));
             node.router.log.flush();
         } else if node.router.is_calling() {
             // Its handler may be the caller, for which a worker of this process, leaving first, must not wait.

@@ -15,11 +15,9 @@ pub(crate) use self::address::{dial_advice, fixed_address, isolation_warning};
 use self::confinement::{is_marked, mark};
 use crate::base::config::{Config, Transport};
 use crate::base::error::{Error, Result};
-use crate::base::sys::sockets::{plain, tune_tcp};
+use crate::base::sys::sockets::{new_socket, own_users_pid, plain, tune_tcp};
 use crate::base::sys::{AbstractName, Guarded, interfaces, random, reserve_standard_descriptors};
 use crate::diag::log::Log;
-use crate::van::connect::channel::new_socket;
-use crate::van::connect::own_users_pid;
 use crate::wire::control::{Endpoints, LocalEndpoint};
 
 /// The kernel lowers it to its own limit.

@@ -106,7 +106,7 @@ impl<'a> Issue<'a> {
         if job_view.roster.recovers {
             // SAFETY: as the caller promises.
             let kept = unsafe { KeptMessage::new(&router.memory, meta, &payload, ready) }?;
-            let Some(addressee) = endpoint.keep(peer, kept, || job_view.van.incarnation(peer)) else {
+            let Some(addressee) = endpoint.keep(peer, kept, || job_view.peers.incarnation(peer)) else {
                 // The renewal that is under way sends it.
                 return Ok(());
             };

@@ -9,4 +9,4 @@ mod warnings;
 
 pub(crate) use losses::Losses;
 pub(super) use state::JobState;
-pub(crate) use view::{Event, JobView};
+pub(crate) use view::JobView;

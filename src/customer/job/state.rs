@@ -1,19 +1,16 @@
 //! Whether a node has started, whether it has ended, and which of its peers have left.
 
-use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
-use super::view::{Event, JobView};
+use super::view::JobView;
 use super::warnings::Warnings;
-use crate::backend::Backend;
+use crate::backend::{Backend, Event};
 use crate::base::config::Role;
 use crate::base::error::{Error, ErrorKind, Result, panic_text};
 use crate::base::id::NodeId;
-use crate::base::sync::Mutex;
 use crate::customer::request::Request;
 use crate::diag::log::Log;
 use crate::wire::control::Holder;
@@ -24,20 +21,11 @@ pub(crate) struct JobState<S> {
     view: OnceLock<JobView<S>>,
     /// Why nothing more can be requested.
     closed: OnceLock<Error>,
-    left: Mutex<BTreeSet<Holder>>,
-    /// Spares each request the lock of `left`.
-    has_any_left: AtomicBool,
 }
 
 impl<S> JobState<S> {
     pub fn new(log: Arc<Log>) -> Self {
-        Self {
-            warnings: Warnings::new(log),
-            view: OnceLock::new(),
-            closed: OnceLock::new(),
-            left: Mutex::default(),
-            has_any_left: false.into(),
-        }
+        Self { warnings: Warnings::new(log), view: OnceLock::new(), closed: OnceLock::new() }
     }
 
     pub fn set_view(&self, view: JobView<S>) -> io::Result<&JobView<S>> {
@@ -79,7 +67,7 @@ impl<S> JobState<S> {
 
     pub fn notify(&self, event: Event) {
         if let Some(view) = self.view() {
-            (view.notify)(event);
+            view.events.push(event);
         }
     }
 
@@ -122,17 +110,14 @@ impl<S> JobState<S> {
     }
 
     pub fn note_left(&self, holder: Holder) {
-        self.left.lock().insert(holder);
-        self.has_any_left.store(true, SeqCst);
+        if let Some(view) = self.view() {
+            view.peers.note_left(holder);
+        }
     }
 
     /// Whether the process of this rank has left, and no other has taken its place.
     pub fn has_left(&self, id: NodeId) -> bool {
-        if !self.has_any_left.load(SeqCst) {
-            return false;
-        }
-        let Some(backend) = self.backend() else { return false };
-        self.left.lock().contains(&Holder { id, incarnation: backend.incarnation(id) })
+        self.view().is_some_and(|view| view.peers.has_left(id))
     }
 
     /// The error of a request that needs a peer which has left.
@@ -144,9 +129,9 @@ impl<S> JobState<S> {
     /// Whether a request can be made. Ask under the table's lock, so that no later failure misses it.
     #[inline]
     pub fn check_request(&self, request: &Request) -> Result<()> {
-        self.ready()?;
-        if self.has_any_left.load(SeqCst)
-            && let Some(peer) = request.unanswered().find(|&peer| self.has_left(peer))
+        let peers = &self.ready()?.peers;
+        if peers.has_any_left()
+            && let Some(peer) = request.unanswered().find(|&peer| peers.has_left(peer))
         {
             return Err(self.peer_left(request, peer));
         }

@@ -3,71 +3,52 @@
 use std::sync::Arc;
 
 use super::losses::Losses;
-use crate::backend::{Backend, check_size};
-use crate::base::config::Role;
+use crate::backend::peers::PeerTable;
+use crate::backend::{Backend, EventQueue, NodeContext, Place, check_size};
 use crate::base::error::Result;
 use crate::base::id::NodeId;
-use crate::base::sync::Mutex;
 use crate::diag::trace::{Contents, Step, Trace};
 use crate::message::Payload;
-use crate::transport::{Break, End};
-use crate::wire::control::{Holder, Roster};
+use crate::wire::control::Roster;
 use crate::wire::frame::{KEYS, Meta};
-use crate::wire::status::LinkInfo;
-
-/// What the control thread must hear of.
-pub(crate) enum Event {
-    NeedsLink(NodeId),
-    LinkBroke(Holder, Break),
-    LinkEnded(Holder, End),
-    NeedsGpuThread,
-    /// `PS_DROP_MSG` holds a message back.
-    HeldBack,
-    /// What went wrong on this node.
-    Fail(String),
-}
 
 /// What a node has once it knows its place in the job.
 pub(crate) struct JobView<S> {
     pub me: NodeId,
     /// The roster at the node's start. In later ones, only the processes in the slots differ.
     pub roster: Arc<Roster>,
-    pub latest_roster: Mutex<Arc<Roster>>,
+    pub place: Arc<Place>,
+    pub peers: Arc<PeerTable>,
     pub van: Arc<dyn Backend<S>>,
     pub max_message_bytes: u64,
     pub send_queue_bytes: u64,
     pub unclaimed_bytes: u64,
     pub losses: Option<Losses>,
     pub trace: Option<Arc<Trace>>,
-    pub notify: Box<dyn Fn(Event) + Send + Sync>,
+    pub events: Arc<EventQueue>,
 }
 
 impl<S> JobView<S> {
-    pub fn latest(&self) -> Arc<Roster> {
-        self.latest_roster.lock().clone()
-    }
-
-    pub fn links(&self) -> Vec<LinkInfo> {
-        self.van.links(&self.latest())
-    }
-
-    pub fn is_recovery(&self) -> bool {
-        self.roster.holder(self.me).is_some_and(|own| own.incarnation > 1)
+    pub fn new(node: &NodeContext, place: Arc<Place>, van: Arc<dyn Backend<S>>) -> Self {
+        let config = &node.config;
+        Self {
+            me: place.me.id,
+            roster: place.roster.clone(),
+            place,
+            peers: node.peers.clone(),
+            van,
+            max_message_bytes: config.max_message_bytes,
+            send_queue_bytes: config.send_queue_bytes,
+            unclaimed_bytes: config.unclaimed_bytes,
+            losses: Losses::of(config),
+            trace: node.trace.clone(),
+            events: node.events.clone(),
+        }
     }
 
     /// A node as messages name it.
     pub fn describe(&self, id: NodeId) -> String {
-        self.latest().describe(id)
-    }
-
-    /// The peers to which the node has links from the start.
-    pub fn partners(&self) -> Vec<NodeId> {
-        let slots = match self.me.role() {
-            Role::Worker => &self.roster.servers[..],
-            Role::Server => &self.roster.workers[..],
-            Role::Scheduler => &[],
-        };
-        slots.iter().map(|slot| slot.owner).collect()
+        self.place.describe(id)
     }
 
     #[inline]
@@ -88,10 +69,5 @@ impl<S> JobView<S> {
 
     pub fn check_size(&self, bytes: u64) -> Result<()> {
         check_size(bytes, self.max_message_bytes)
-    }
-
-    /// Whether this is the process that messages for its rank go to.
-    pub fn is_current(&self, peer: Holder) -> bool {
-        self.van.incarnation(peer.id) == peer.incarnation
     }
 }

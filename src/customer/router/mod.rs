@@ -17,9 +17,9 @@ use super::dispatch::grace::Calls;
 use super::dispatch::{Handler, Incoming};
 use super::endpoint::{Endpoint, Finished};
 use super::endpoints::Endpoints;
-use super::job::{self, Event, JobState, Losses};
+use super::job::{self, JobState, Losses};
 use super::request::Resend;
-use crate::backend::{Backend, Sink, Urgency};
+use crate::backend::{Backend, Event, Sink, Urgency};
 use crate::base::error::{Error, Result};
 use crate::base::id::NodeId;
 use crate::base::sys::Birth;
@@ -219,7 +219,7 @@ impl Router {
 
     /// Turns from an earlier process of this rank, called `gone`, to this one. Only one thread may call it.
     pub fn renew(&self, job_view: &JobView, peer: Holder, gone: &str) -> Result<()> {
-        if job_view.van.incarnation(peer.id) >= peer.incarnation {
+        if job_view.peers.incarnation(peer.id) >= peer.incarnation {
             return Ok(());
         }
         let switch_link = || job_view.van.renew(self, peer);

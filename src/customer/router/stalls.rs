@@ -77,7 +77,7 @@ impl<'a, S> Stalls<'a, S> {
     pub fn scan(&self, now: Instant) -> (Activity, Waits) {
         let mut activity =
             Activity { movement: self.job.backend().map_or(0, |van| van.movement()), ..Activity::default() };
-        activity.has_sent = self.job.backend().is_some_and(|van| van.messages_sent() > 0);
+        activity.has_sent = self.job.view().is_some_and(|view| view.peers.messages_sent() > 0);
         let mut waits = Waits::default();
         for endpoint in self.endpoints.iter() {
             let rank = |request: &mut Request| {
@@ -111,7 +111,11 @@ impl<'a, S> Stalls<'a, S> {
 
     /// Whether a message of this node may not have reached its peer yet.
     pub fn is_sending(&self) -> bool {
-        !self.deferred.is_empty() || self.job.backend().is_some_and(|van| van.may_be_sending())
+        !self.deferred.is_empty()
+            || self
+                .job
+                .backend()
+                .is_some_and(|van| van.link_statuses().iter().any(|link| link.may_be_sending))
     }
 
     /// Whether a peer's message could run the program's code, or end one of its waits.
@@ -165,7 +169,7 @@ impl<'a, S> Stalls<'a, S> {
         let (job_view, oldest) = (self.job.view()?, self.oldest_requests(1, now).pop()?);
         let deferral = self.explain_deferral(&oldest);
         let PendingRequest { description, timestamp, app, key, waited_ms, awaited, .. } = oldest;
-        let (roster, waited) = (job_view.latest(), seconds(Duration::from_millis(waited_ms)));
+        let (roster, waited) = (job_view.place.latest(), seconds(Duration::from_millis(waited_ms)));
         let what = format!("{description} (timestamp {timestamp}, app {app}) has waited {waited} for");
         let Some(&first) = awaited.first() else {
             return Some((

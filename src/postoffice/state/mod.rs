@@ -15,10 +15,6 @@ mod simulation;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use crate::backend::Output;
 #[cfg(feature = "zmq")]
-pub(crate) use crate::base::disconnection::{Disconnection, reconnect_limit};
-pub(crate) use crate::base::id::{ConnectionId as Connection, LOCAL};
-pub(crate) use crate::base::pacing::{Pacing, has_passed};
 pub(crate) use member::{Effect, Member};
 pub(crate) use scheduler::Scheduler;

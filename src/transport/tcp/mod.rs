@@ -6,6 +6,5 @@ mod transport;
 mod unsent;
 mod watch;
 
-pub(crate) use crate::base::sys::sockets::read_some;
 pub(crate) use options::{keep_alive, prepare};
 pub(crate) use transport::TcpTransport;

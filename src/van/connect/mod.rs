@@ -9,7 +9,6 @@ mod rebuff;
 mod shm;
 mod tcp;
 
-pub(crate) use crate::base::sys::sockets::own_users_pid;
 pub(crate) use connector::{Connector, Incoming, Linked};
 pub(crate) use rdma::Rails;
 pub(crate) use tcp::FLOWS_PER_NODE;

@@ -1,5 +1,5 @@
-//! Where a connection waits until it has proved the job's token. The table is made at start, so whoever lacks the
-//! token can make the node allocate nothing.
+//! The connections that have yet to prove the job's token. Their table is made at the start, so whoever lacks the token
+//! can make the node allocate nothing.
 
 use std::fmt::Write as _;
 use std::io::{self, IoSliceMut};
@@ -13,36 +13,36 @@ use socket2::Socket;
 
 use super::denial::{Denial, GREETING_LIMIT};
 use crate::base::config::{Nonce, Prover, Token};
+use crate::base::sys::sockets::read_some;
 use crate::base::sys::{Guarded, Poller, nonce};
-use crate::transport::tcp::read_some;
 use crate::wire::control::{Answer, Credential, refusal};
 use crate::wire::packet;
 use crate::wire::packet::{Alien, SHORT_BYTES, ShortInput};
 
-/// Callers have the poller's tokens from here on.
-pub(super) const FIRST_CALLER: u64 = 1 << 61;
+/// Handshakes have the poller's tokens from here on.
+pub(super) const FIRST_HANDSHAKE: u64 = 1 << 61;
 
-pub(super) struct Caller {
+pub(super) struct Handshake {
     pub socket: Guarded<Socket>,
     pub origin: Option<SocketAddr>,
     since: Duration,
     input: ShortInput,
-    /// Its own and this node's, once it has knocked.
+    /// The dialler's and this node's, once the dialler has knocked.
     nonces: Option<[Nonce; 2]>,
 }
 
-impl Caller {
+impl Handshake {
     pub fn new(socket: Guarded<Socket>, origin: Option<SocketAddr>, now: Duration) -> Self {
         Self { socket, origin, since: now, input: ShortInput::new(), nonces: None }
     }
 
-    /// A new connection has room for it, and a broken one shows when it is read.
+    /// A new connection has room for the answer, and a broken one shows when it is read.
     fn say(&self, answer: &impl BorshSerialize) {
         let _ = self.socket.send_with_flags(&packet::encode_short(answer), libc::MSG_NOSIGNAL);
     }
 
-    /// Tells it why, unless it should just dial again.
-    pub fn turn_away(self, denial: Denial) {
+    /// Tells the dialler why, unless it should just dial again.
+    pub fn deny(self, denial: Denial) {
         let mut reason = ArrayString::<400>::new();
         if !matches!(denial, Denial::Crowded | Denial::Mute) && write!(reason, "{denial}").is_ok() {
             self.say(&refusal(&reason));
@@ -68,8 +68,8 @@ impl Caller {
         }
     }
 
-    /// Returns whether it has proved the token.
-    fn hear(&mut self, token: &Token) -> Result<bool, Denial> {
+    /// Returns whether the dialler has proved the token.
+    fn advance(&mut self, token: &Token) -> Result<bool, Denial> {
         match (self.read()?, self.nonces) {
             (None, _) => Ok(false),
             (Some(Credential::Knock(its)), None) => {
@@ -89,44 +89,46 @@ impl Caller {
     }
 }
 
-pub(super) struct Doorstep {
+pub(super) struct PendingHandshakes {
     token: Token,
-    callers: Box<[Option<Caller>]>,
+    slots: Box<[Option<Handshake>]>,
 }
 
-impl Doorstep {
+impl PendingHandshakes {
     /// There is room for every node of a job at once, and for some strangers.
     pub fn new(token: Token, nodes: u32) -> Self {
-        Self { token, callers: (0..nodes.min(8192) + 128).map(|_| None).collect() }
+        Self { token, slots: (0..nodes.min(8192) + 128).map(|_| None).collect() }
     }
 
-    fn take(&mut self, poller: &Poller, index: usize) -> Option<Caller> {
-        self.callers.get_mut(index)?.take().inspect(|caller| poller.remove(caller.socket.as_fd()))
+    fn take(&mut self, poller: &Poller, index: usize) -> Option<Handshake> {
+        let handshake = self.slots.get_mut(index)?.take()?;
+        poller.remove(handshake.socket.as_fd());
+        Some(handshake)
     }
 
-    /// Returns the caller that has had to make room.
-    pub fn add(&mut self, poller: &Poller, caller: Caller) -> io::Result<Option<Caller>> {
-        let since = |&index: &usize| self.callers[index].as_ref().map(|caller| caller.since);
-        let free = self.callers.iter().position(Option::is_none);
-        let index = free.or_else(|| (0..self.callers.len()).min_by_key(since)).expect("there is a table");
-        poller.add(caller.socket.as_fd(), FIRST_CALLER + index as u64)?;
+    /// Returns the handshake that has had to make room.
+    pub fn add(&mut self, poller: &Poller, handshake: Handshake) -> io::Result<Option<Handshake>> {
+        let since = |&index: &usize| self.slots[index].as_ref().map(|handshake| handshake.since);
+        let free = self.slots.iter().position(Option::is_none);
+        let index = free.or_else(|| (0..self.slots.len()).min_by_key(since)).expect("there is a table");
+        poller.add(handshake.socket.as_fd(), FIRST_HANDSHAKE + index as u64)?;
         let displaced = self.take(poller, index);
-        self.callers[index] = Some(caller);
+        self.slots[index] = Some(handshake);
         Ok(displaced)
     }
 
-    /// Reads from the caller with this token of the poller. Gives it up once it is known whether it may come in.
-    pub fn hear(&mut self, poller: &Poller, token: u64) -> Option<(Caller, Result<(), Denial>)> {
-        let index = (token - FIRST_CALLER) as usize;
-        let verdict = match self.callers.get_mut(index)?.as_mut()?.hear(&self.token) {
+    /// Reads from the connection with this token of the poller. Hands it over once it has passed or failed.
+    pub fn read(&mut self, poller: &Poller, token: u64) -> Option<(Handshake, Result<(), Denial>)> {
+        let index = (token - FIRST_HANDSHAKE) as usize;
+        let verdict = match self.slots.get_mut(index)?.as_mut()?.advance(&self.token) {
             Ok(false) => return None,
             verdict => verdict.map(drop),
         };
         Some((self.take(poller, index)?, verdict))
     }
 
-    pub fn take_overdue(&mut self, poller: &Poller, now: Duration) -> Option<Caller> {
-        let is_overdue = |caller: &Caller| now - caller.since > GREETING_LIMIT;
-        self.take(poller, self.callers.iter().position(|caller| caller.as_ref().is_some_and(is_overdue))?)
+    pub fn take_overdue(&mut self, poller: &Poller, now: Duration) -> Option<Handshake> {
+        let is_overdue = |handshake: &Handshake| now - handshake.since > GREETING_LIMIT;
+        self.take(poller, self.slots.iter().position(|handshake| handshake.as_ref().is_some_and(is_overdue))?)
     }
 }

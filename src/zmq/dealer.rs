@@ -1,4 +1,4 @@
-//! A node's sockets: one that listens, and a line to each node that it sends to.
+//! A node's sockets: one that listens, and a dealer to each node that it sends to.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -7,18 +7,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
-use super::codec::{Control, Extension, Header};
+use super::codec::{self, Control, Extension, Header};
 use super::socket::{Context, Frame, Kind, Socket};
 use crate::backend::listen::Listener;
 use crate::base::config::{Config, Role, ZmqWire};
 use crate::base::sync::Mutex;
 use crate::base::sys::Poller;
 
-/// For the last words on a line. Everything else has been waited for by then.
+/// For the last words on a dealer. Everything else has been waited for by then.
 const LINGER: Duration = Duration::from_secs(1);
 
 /// Makes a node's sockets.
-pub(super) struct Switchboard {
+pub(super) struct Sockets {
     pub wire: ZmqWire,
     role: Role,
     /// Under `DMLC_LOCAL`, ps-lite has Unix sockets that are named after the ports.
@@ -31,9 +31,9 @@ pub(super) struct Switchboard {
     socket_file: Mutex<Option<PathBuf>>,
 }
 
-impl Switchboard {
+impl Sockets {
     pub fn new(config: &Config) -> io::Result<Self> {
-        // A line has three sockets, the scheduler two lines to a node, and closed sockets count for a while.
+        // A dealer has three sockets, the scheduler two lines to a node, and closed sockets count for a while.
         let sockets = 8 * (config.num_workers + config.num_servers) as usize + 1024;
         Ok(Self {
             wire: config.zmq_wire,
@@ -71,32 +71,37 @@ impl Switchboard {
         Ok(router)
     }
 
-    /// `changes` names the line by `token`.
-    pub fn dial(self: &Arc<Self>, endpoint: &str, identity: &str, token: u64) -> io::Result<Line> {
-        let mut dealer = self.socket(Kind::Dealer)?;
-        let monitor = dealer.monitor()?;
-        let mut line =
-            Line { dealer, monitor, is_up: false, has_been_up: false, linger: LINGER, board: self.clone() };
+    /// `changes` names the dealer by `token`.
+    pub fn dial(self: &Arc<Self>, endpoint: &str, identity: &str, token: u64) -> io::Result<Dealer> {
+        let mut socket = self.socket(Kind::Dealer)?;
+        let monitor = socket.monitor()?;
+        let mut dealer = Dealer {
+            socket,
+            monitor,
+            is_up: false,
+            has_been_up: false,
+            linger: LINGER,
+            sockets: self.clone(),
+        };
         // Only a socket that has found nothing signals what comes next.
-        line.monitor.has_input();
-        self.changes.add(line.monitor.as_fd(), token)?;
-        line.dealer.set_identity(identity)?;
-        line.dealer.connect(endpoint)?;
-        Ok(line)
+        dealer.monitor.has_input();
+        self.changes.add(dealer.monitor.as_fd(), token)?;
+        dealer.socket.set_identity(identity)?;
+        dealer.socket.connect(endpoint)?;
+        Ok(dealer)
     }
 
     pub fn control(&self, control: Control, extension: Option<Extension>) -> Header {
         // Under `PS_RESEND`, a stock node takes a number that comes twice for a repetition.
         let timestamp = (self.control_messages.fetch_add(1, Relaxed) % i32::MAX as u32) as i32;
-        let (is_barrier, head) =
-            (matches!(control, Control::Barrier { .. }), crate::zmq::codec::empty(self.wire));
+        let (is_barrier, head) = (matches!(control, Control::Barrier { .. }), codec::empty(self.wire));
         // A stock scheduler takes a barrier message that is no request for its own release.
         let (app, request) = if is_barrier { (0, self.role != Role::Scheduler) } else { (head, false) };
         Header { head, app, timestamp, request, control: Some(control), extension, ..Header::default() }
     }
 
-    /// A message that is nothing to a stock node.
-    pub fn aside(&self, extension: Extension) -> Header {
+    /// A message that carries only an extension, and that a stock node ignores.
+    pub fn extension_only(&self, extension: Extension) -> Header {
         self.control(Control::Heartbeat(Vec::new()), Some(extension))
     }
 
@@ -110,17 +115,17 @@ impl Switchboard {
 }
 
 /// Carries messages to one node, and keeps them while there is no connection.
-pub(super) struct Line {
-    pub dealer: Socket,
+pub(super) struct Dealer {
+    pub socket: Socket,
     monitor: Socket,
     pub is_up: bool,
     has_been_up: bool,
     /// For how long it goes on sending once it is dropped, unless it has lost its connection by then.
     pub linger: Duration,
-    board: Arc<Switchboard>,
+    sockets: Arc<Sockets>,
 }
 
-impl Line {
+impl Dealer {
     /// Takes in the next event, and returns whether there was one.
     pub fn advance(&mut self) -> bool {
         let Some(is_up) = self.monitor.next_event() else { return false };
@@ -129,20 +134,25 @@ impl Line {
     }
 
     pub fn send(&mut self, header: &Header) {
-        self.send_in(self.board.wire, header);
+        self.send_in(self.sockets.wire, header);
     }
 
+    pub fn send_control(&mut self, control: Control) {
+        self.send(&self.sockets.control(control, None));
+    }
+
+    /// Sends in another encoding than this node's.
     pub fn send_in(&mut self, wire: ZmqWire, header: &Header) {
-        // The line is then down, which its owner learns and reports.
-        let _ = Frame::copy_of(&crate::zmq::codec::encode(wire, header, &[]))
-            .and_then(|frame| self.dealer.send(&mut [frame]));
+        // The dealer is then down, which its owner learns and reports.
+        let _ = Frame::copy_of(&codec::encode(wire, header, &[]))
+            .and_then(|frame| self.socket.send(&mut [frame]));
     }
 }
 
-impl Drop for Line {
+impl Drop for Dealer {
     fn drop(&mut self) {
         while self.advance() {}
-        self.board.changes.remove(self.monitor.as_fd());
-        self.dealer.linger(if self.is_up || !self.has_been_up { self.linger } else { Duration::ZERO });
+        self.sockets.changes.remove(self.monitor.as_fd());
+        self.socket.linger(if self.is_up || !self.has_been_up { self.linger } else { Duration::ZERO });
     }
 }

@@ -10,13 +10,13 @@ use crate::base::sync::{Mutex, MutexGuard};
 
 const CHARGE_FROM_BYTES: u64 = 256 << 10;
 
-pub(super) struct Meter {
+pub(in crate::zmq) struct Meter {
     backlog: Arc<Mutex<Backlog>>,
     uncharged: AtomicU64,
 }
 
 /// Counts in the backlog until it is dropped.
-pub(super) struct Charge {
+pub(in crate::zmq) struct Charge {
     backlog: Arc<Mutex<Backlog>>,
     priority: i32,
     weight: u64,

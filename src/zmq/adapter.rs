@@ -10,7 +10,7 @@ use crate::base::id::{Group, NodeId};
 use crate::wire::control::{Activity, Answer, ControlMessage, ToMember, ToScheduler};
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Errand {
+pub(super) enum Action {
     Post(ControlMessage<ToScheduler>),
     /// For the stock node.
     Send(Control),
@@ -24,7 +24,7 @@ struct Ticket {
 }
 
 #[derive(Default)]
-pub(super) struct Envoy {
+pub(super) struct Adapter {
     /// From the start on.
     pub id: Option<NodeId>,
     pub last_heartbeat: Duration,
@@ -32,12 +32,12 @@ pub(super) struct Envoy {
     heard: u64,
     tickets: Vec<Ticket>,
     tickets_issued: u64,
-    pub errands: VecDeque<Errand>,
+    pub actions: VecDeque<Action>,
 }
 
-impl Envoy {
+impl Adapter {
     pub fn post(&mut self, message: ToScheduler) {
-        self.errands.push_back(Errand::Post(ControlMessage { number: 0, heard: self.heard, message }));
+        self.actions.push_back(Action::Post(ControlMessage { number: 0, heard: self.heard, message }));
     }
 
     /// The silence of a stock node says nothing, and neither may a standstill be read into it.
@@ -47,7 +47,7 @@ impl Envoy {
 
     pub fn hear_heartbeat(&mut self, now: Duration) {
         self.last_heartbeat = now;
-        self.errands.extend(self.scheduler.clone().map(|own| Errand::Send(Control::Heartbeat(vec![own]))));
+        self.actions.extend(self.scheduler.clone().map(|own| Action::Send(Control::Heartbeat(vec![own]))));
     }
 
     /// Follow it with `post_barriers`.
@@ -78,10 +78,10 @@ impl Envoy {
             ToMember::Roster { you, roster, .. } => {
                 let entries: Vec<_> = roster.all_slots().map(|slot| entry_of(slot, config)).collect();
                 (self.id, self.scheduler, self.last_heartbeat) = (Some(you), entries.last().cloned(), now);
-                self.errands.push_back(Errand::Send(Control::AddNode(entries)));
+                self.actions.push_back(Action::Send(Control::AddNode(entries)));
             }
             ToMember::Changed { slot, .. } if !slot.is_dead => {
-                self.errands.push_back(Errand::Send(Control::AddNode(vec![entry_of(&slot, config)])))
+                self.actions.push_back(Action::Send(Control::AddNode(vec![entry_of(&slot, config)])))
             }
             ToMember::Released { ticket } => self.release(ticket),
             ToMember::Broken { reason, .. } => {
@@ -106,6 +106,6 @@ impl Envoy {
             return;
         };
         self.tickets.retain(|own| own.group != group);
-        self.errands.push_back(Errand::Send(Control::Barrier { group: group.number(), of_instances }));
+        self.actions.push_back(Action::Send(Control::Barrier { group: group.number(), of_instances }));
     }
 }

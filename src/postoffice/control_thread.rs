@@ -1,0 +1,143 @@
+//! The control thread's loop: it reads control connections, keeps time, and handles what other threads have queued.
+
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::coordinator::Coordinator;
+use super::machines::Machines;
+use super::peer_ends::PeerEnds;
+use super::reports::{StallReports, report_copies};
+use super::uplink::Redialler;
+use super::usage::UsageMeter;
+use crate::backend::{ControlSink, Event, TURN};
+use crate::base::error::Result;
+use crate::base::reclaim::NoProgramCode;
+use crate::base::sys::wait_readable;
+
+const JOB_FAILED: &str = "the job has failed";
+/// For a node that is refused, gives up its start, or can be replaced.
+const NODE_FAILED: &str = "this node cannot go on";
+
+pub(super) struct ControlThread {
+    coordinator: Arc<Coordinator>,
+    redialler: Redialler,
+    peer_ends: PeerEnds,
+    usage: UsageMeter,
+    stall_reports: StallReports,
+}
+
+impl ControlThread {
+    pub fn start(coordinator: &Arc<Coordinator>) -> Result<()> {
+        let thread = Self {
+            coordinator: coordinator.clone(),
+            redialler: Redialler::new(coordinator.clone()),
+            peer_ends: PeerEnds::new(coordinator.clone()),
+            usage: UsageMeter::default(),
+            stall_reports: StallReports::default(),
+        };
+        // No thread is left to take the news of this one's panic from the queue.
+        let heir = coordinator.clone();
+        let on_panic =
+            move |what| heir.conclude_failure(JOB_FAILED, &format!("{}: {what}", heir.node.own_name()));
+        coordinator.node.threads.spawn("ps-control", || thread.run(), on_panic)
+    }
+
+    fn run(mut self) {
+        let _control = NoProgramCode::begin();
+        let coordinator = self.coordinator.clone();
+        let node = &coordinator.node;
+        loop {
+            // What has arrived is read before any limit is judged.
+            let is_due = node.now() >= self.due();
+            for _ in 0..if is_due { TURN } else { 1 } {
+                if !self.poll() {
+                    break;
+                }
+            }
+            if is_due {
+                coordinator.act(|machines| self.tick(machines));
+            }
+            while let Some(event) = node.events.pop() {
+                self.handle(event);
+            }
+            let held = coordinator.router.deliver_held(Some(Instant::now()));
+            if node.threads.is_stopping() && node.events.is_empty() {
+                return;
+            }
+            let due = held.map_or(Duration::MAX, |held| held - node.born).min(self.due());
+            let descriptors = [node.events.as_fd(), node.poller.as_fd()];
+            if let [true, _] = wait_readable(descriptors, Some(due.saturating_sub(node.now()))) {
+                node.events.doorbell.silence();
+            }
+        }
+    }
+
+    fn due(&self) -> Duration {
+        let due = self.coordinator.read(Machines::due);
+        self.coordinator.backend.due().map_or(due, |backends| backends.min(due))
+    }
+
+    /// Gives each control connection that is ready a turn. Returns whether there was one.
+    fn poll(&self) -> bool {
+        let Coordinator { node, router, backend, .. } = &*self.coordinator;
+        let mut was_any_ready = false;
+        for ready in node.poller.ready() {
+            was_any_ready = true;
+            for _ in 0..TURN {
+                if !self.coordinator.act(|machines| backend.poll(router, machines, ready)) {
+                    break;
+                }
+            }
+        }
+        was_any_ready
+    }
+
+    fn tick(&mut self, machines: &mut Machines) {
+        let Coordinator { node, router, backend, .. } = &*self.coordinator;
+        let (instant, now) = (Instant::now(), node.now());
+        let (mut activity, waits) = router.stalls().scan(instant);
+        if machines.member.wants_usage() {
+            activity.usage =
+                self.usage.measure(router.stalls().is_sending(), router.stalls().is_listening(), now);
+        } else {
+            self.usage.reset();
+        }
+        machines.tick(activity, now);
+        backend.tick(machines);
+        node.memory.pool.tick(instant);
+        if router.job_view().is_some() && !node.is_over() {
+            backend.ask_for_acknowledgements(router);
+            self.stall_reports.tick(node, router, &mut machines.member, waits, instant);
+            report_copies(node);
+            if node.memory.gpu.is_used() {
+                router.need_gpu_thread();
+            }
+        }
+    }
+
+    fn handle(&mut self, event: Event) {
+        let coordinator = &*self.coordinator;
+        let Coordinator { node, router, backend, .. } = coordinator;
+        match event {
+            Event::NeedsUplink => self.redialler.start(),
+            Event::NeedsLink(peer) => {
+                coordinator.act(|machines| backend.provide_link(router, machines, peer))
+            }
+            Event::DialRequested { peer, broken } => backend.dial_back(router, peer, broken),
+            Event::LinkBroke(peer, broken) => self.peer_ends.link_broke(peer, broken),
+            Event::LinkEnded(peer, end) => self.peer_ends.link_ended(peer, end),
+            Event::PeerLeft(peer) => self.peer_ends.see_off(peer),
+            Event::PeerChanged(peer, roster) => self.peer_ends.replace(peer, roster),
+            Event::NeedsGpuThread => {
+                let router = router.clone();
+                node.spawn_or_fail("ps-gpu", move || router.run_deferred_sends());
+            }
+            // It has woken this thread, which delivers the message when that is due.
+            Event::HeldBack => {}
+            Event::JobFailed(cause) => coordinator.conclude_failure(JOB_FAILED, &cause),
+            Event::NodeFailed(cause) => coordinator.conclude_failure(NODE_FAILED, &cause),
+            input => coordinator.act(|machines| machines.handle(input)),
+        }
+    }
+}
