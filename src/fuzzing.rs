@@ -55,7 +55,7 @@ pub fn control(bytes: &[u8]) {
         Some(Greeting::Proof(proof)) => Some(Credential::Proof(proof)),
         _ => None,
     };
-    assert_eq!(Credential::from_packet(&whole), credential);
+    assert_eq!(packet::decode_credential(&whole), credential);
 }
 
 /// Whatever one of ps-lite's encodings accepts, it can say again.

@@ -62,7 +62,8 @@ pub use api::{
 pub use base::config::{Config, ConfigError, Role};
 pub use base::error::{Error, ErrorKind, Result};
 pub use base::id::{Group, NodeId, Target};
+pub use postoffice::JobStatus;
 pub use wire::status::{
-    BarrierStatus, GpuPath, GpuTraffic, JobPhase, JobStatus, LinkInfo, NodeReport, NodeState, NodeStatus,
+    BarrierStatus, GpuPath, GpuTraffic, JobPhase, LinkInfo, NodeReport, NodeState, NodeStatus,
     PendingRequest, Route, Statistics,
 };

@@ -128,7 +128,7 @@ impl Node {
     pub(crate) fn address(&self) -> Option<(String, u16)> {
         let (job_view, config) = (self.router.job_view()?, self.config()?);
         let process = &job_view.roster.slot(job_view.me)?.process;
-        Some(match process.endpoints.addresses.first() {
+        Some(match process.listen.addresses.first() {
             Some(address) => (address.ip().to_string(), address.port()),
             None if config.role == Role::Scheduler => (config.root_host.clone(), config.root_port),
             None => (process.address?.to_string(), 0),
@@ -149,7 +149,7 @@ impl Node {
             id: job_view.me,
             workers,
             servers,
-            is_recovery: job_view.place.is_recovery(),
+            is_recovery: job_view.placement.is_recovery(),
             shares_place: false,
         })
     }

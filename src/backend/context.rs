@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::event::{Event, EventQueue};
 use super::peers::PeerTable;
-use super::place::Place;
+use super::placement::Placement;
 use super::threads::Threads;
 use crate::base::config::Config;
 use crate::base::error::Result;
@@ -38,7 +38,7 @@ pub(crate) struct NodeContext {
     pub born: Instant,
     /// A random number by which the scheduler knows this process when it dials again.
     pub key: u64,
-    place: OnceLock<Arc<Place>>,
+    placement: OnceLock<Arc<Placement>>,
     is_over: AtomicBool,
 }
 
@@ -62,7 +62,7 @@ impl NodeContext {
             poller: Poller::new()?,
             born: Instant::now(),
             key: random()?,
-            place: OnceLock::new(),
+            placement: OnceLock::new(),
             is_over: false.into(),
             config,
         })
@@ -79,12 +79,12 @@ impl NodeContext {
     }
 
     /// `None` until the job has started.
-    pub fn place(&self) -> Option<&Arc<Place>> {
-        self.place.get()
+    pub fn placement(&self) -> Option<&Arc<Placement>> {
+        self.placement.get()
     }
 
-    pub fn set_place(&self, place: Arc<Place>) {
-        self.place.get_or_init(|| place);
+    pub fn set_placement(&self, placement: Arc<Placement>) {
+        self.placement.get_or_init(|| placement);
     }
 
     /// Whether the job has failed or the node has left, so that nothing is worth waiting for.
@@ -98,15 +98,15 @@ impl NodeContext {
 
     /// This node as messages name it.
     pub fn own_name(&self) -> String {
-        match self.place() {
-            Some(place) => place.describe(place.me.id),
+        match self.placement() {
+            Some(placement) => placement.describe(placement.me.id),
             None => format!("a {} ({})", self.config.role, self.process),
         }
     }
 
     /// A peer as messages name it.
     pub fn name_of(&self, peer: NodeId) -> String {
-        self.place().map_or_else(|| peer.to_string(), |place| place.describe(peer))
+        self.placement().map_or_else(|| peer.to_string(), |placement| placement.describe(peer))
     }
 
     /// Starts a thread of the node's own, whose panic fails the job.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{ControlSink, LinkStatus, Output, Place, Pressure, Urgency};
+use super::{ControlSink, LinkStatus, Output, Placement, Pressure, Urgency};
 use crate::base::error::Result;
 use crate::base::id::NodeId;
 use crate::base::sys::Ready;
@@ -78,7 +78,7 @@ pub(crate) trait Backend<S>: Send + Sync {
     // Making and ending links.
 
     /// Begins the links that the node has from the start.
-    fn link_up(self: Arc<Self>, sink: &Arc<S>, place: &Arc<Place>) -> Result<()>;
+    fn link_up(self: Arc<Self>, sink: &Arc<S>, placement: &Arc<Placement>) -> Result<()>;
 
     /// Has a link made for the messages that wait for this peer.
     fn provide_link(&self, _sink: &Arc<S>, _control: &mut dyn ControlSink, _peer: NodeId) {}

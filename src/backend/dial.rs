@@ -13,12 +13,12 @@ use crate::base::text::seconds;
 
 /// How long a blocking step may take, and what ends it early.
 #[derive(Clone, Copy)]
-pub(crate) struct Patience<'a> {
+pub(crate) struct WaitLimit<'a> {
     pub limit: Option<Duration>,
     pub is_cancelled: &'a dyn Fn() -> bool,
 }
 
-impl Patience<'_> {
+impl WaitLimit<'_> {
     /// Repeats `wait`, which may block for the time that it is given, until it returns true.
     pub fn until(self, mut wait: impl FnMut(Duration) -> bool) -> io::Result<()> {
         self.retry(|step| Ok(if wait(step) { Some(()) } else { None }))
@@ -50,7 +50,7 @@ pub(crate) fn back_off(began: Instant) {
 pub(crate) fn dial_tcp(
     address: SocketAddr,
     source: Option<IpAddr>,
-    patience: Patience<'_>,
+    wait: WaitLimit<'_>,
 ) -> io::Result<Guarded<Socket>> {
     let socket = new_socket(Domain::for_address(address))?;
     tune_tcp(&socket)?;
@@ -62,7 +62,7 @@ pub(crate) fn dial_tcp(
         _ => {}
     }
     let source = socket.local_addr()?.as_socket().map_or(String::new(), |own| format!(" from {}", own.ip()));
-    patience.until(|step| wait_writable(socket.as_fd(), step)).map_err(|cause| {
+    wait.until(|step| wait_writable(socket.as_fd(), step)).map_err(|cause| {
         io::Error::new(
             cause.kind(),
             format!(

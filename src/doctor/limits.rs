@@ -11,8 +11,8 @@ use super::settings::Subject;
 use crate::base::config::Role;
 use crate::base::sync;
 use crate::base::sys::{advice_for_descriptors, descriptor_limits};
+use crate::postoffice::descriptors;
 use crate::transport::shm::segment_bytes;
-use crate::van::bootstrap::descriptors;
 
 const STANDARD_STREAMS: u64 = 3;
 /// The descriptors that a program should have left for itself.

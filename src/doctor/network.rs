@@ -7,8 +7,8 @@ use super::findings::{Findings, Level};
 use super::kernel::kernel_text;
 use super::scheduler::Path;
 use super::settings::Subject;
-use crate::backend::listen::{Listener, Listeners, Offer, fixed_address};
-use crate::base::config::{Config, Transport};
+use crate::backend::listen::{Binding, Listener, Listeners, fixed_address};
+use crate::base::config::{Config, TransportChoice};
 use crate::base::error::Result;
 use crate::base::sys::interfaces;
 use crate::base::sys::interfaces::Interface;
@@ -31,33 +31,33 @@ pub(super) fn examine(subject: &Subject, path: Path, findings: &mut Findings) {
             return findings.error("choice", error, "name an interface or address that this host has");
         }
     };
-    if config.transport == Transport::Shm {
+    if config.transport == TransportChoice::Shm {
         return findings
             .note("choice", "the settings allow only shared memory, so every peer must be on this host");
     }
     match offer_of(config, fixed, path) {
-        Ok(offer) => {
-            check_choice(config, fixed, offer, path.source, &own, findings);
-            check_ports(subject, offer.only, findings);
+        Ok(binding) => {
+            check_choice(config, fixed, binding, path.source, &own, findings);
+            check_ports(subject, binding.only, findings);
         }
         Err(error) => findings.error("choice", error, "allow this process to listen on TCP ports"),
     }
 }
 
 /// Where a node would listen, on any port: the ports have a check of their own.
-fn offer_of(config: &Config, fixed: Option<IpAddr>, path: Path) -> Result<Offer> {
+fn offer_of(config: &Config, fixed: Option<IpAddr>, path: Path) -> Result<Binding> {
     let config = &Config {
-        transport: Transport::Tcp,
+        transport: TransportChoice::Tcp,
         allows_shm: false,
         port: None,
         port_range: None,
         ..config.clone()
     };
-    let offer = Listeners::open(config, fixed, &Log::default())?.offer;
-    if path.has_answered && offer.unconfined_root(config).is_some() {
-        return Ok(Listeners::widened(offer, config, &Log::default())?.offer);
+    let binding = Listeners::open(config, fixed, &Log::default())?.binding;
+    if path.has_answered && binding.unconfined_root(config).is_some() {
+        return Ok(Listeners::widened(binding, config, &Log::default())?.binding);
     }
-    Ok(offer)
+    Ok(binding)
 }
 
 fn list_interfaces(own: &[Interface], findings: &mut Findings) {
@@ -82,15 +82,15 @@ fn list_interfaces(own: &[Interface], findings: &mut Findings) {
 fn check_choice(
     config: &Config,
     fixed: Option<IpAddr>,
-    offer: Offer,
+    binding: Binding,
     towards_scheduler: Option<IpAddr>,
     own: &[Interface],
     findings: &mut Findings,
 ) {
     let source = towards_scheduler.unwrap_or(Ipv4Addr::UNSPECIFIED.into());
     let offered = match config.transport {
-        Transport::Zmq => vec![offer.own_address(source)],
-        _ => offer.endpoints(source).addresses.iter().map(SocketAddr::ip).collect(),
+        TransportChoice::Zmq => vec![binding.own_address(source)],
+        _ => binding.listen_addresses(source).addresses.iter().map(SocketAddr::ip).collect(),
     };
     let describe = |&address: &IpAddr| match interfaces::name_of(address, own) {
         _ if address.is_unspecified() => "the address that reaches the scheduler".into(),

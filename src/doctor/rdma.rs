@@ -5,13 +5,14 @@ use std::net::{IpAddr, Ipv4Addr};
 use super::findings::{Findings, Level, binary_size};
 use super::settings::Subject;
 use crate::backend::listen::fixed_address;
-use crate::base::config::{Config, Transport};
+use crate::base::config::{Config, TransportChoice};
 use crate::base::sys::locked;
 use crate::base::text::list;
 use crate::diag::log::Log;
 use crate::message::NodeMemory;
-use crate::transport::rdma::verbs::{Device, Forks, Gid, GidKind, Library, Port};
+use crate::transport::rdma::verbs::{Device, Forks, Gid, Library, Port};
 use crate::transport::rdma::{Fabric, NoRdma};
+use crate::wire::control::GidKind;
 
 /// From here on, the staging memory has its full size and the pool can grow for a while.
 const AMPLE_LOCKED_BYTES: u64 = 256 << 20;
@@ -28,7 +29,7 @@ pub(super) fn examine(
     if subject.is_scheduler() || !config.allows_rdma {
         return findings.note("devices", "not checked, since this node does not use RDMA");
     }
-    let is_required = config.transport == Transport::Rdma || config.rdma_required_by.is_some();
+    let is_required = config.transport == TransportChoice::Rdma || config.rdma_required_by.is_some();
     let level = if is_required { Level::Error } else { Level::Warning };
     if Library::get().is_ok_and(|library| list_devices(library, findings)) {
         check_locked_memory(findings);

@@ -10,13 +10,13 @@ use super::findings::{Findings, Level};
 use super::kernel::kernel_text;
 use super::settings::Subject;
 use crate::backend::listen::{Listeners, local_address};
-use crate::base::config::{Config, ShmCopy, Transport};
+use crate::base::config::{Config, ShmCopy, TransportChoice};
 use crate::base::sys;
+use crate::base::sys::sockets::new_socket;
 use crate::base::sys::{receive_descriptor, send_descriptor};
 use crate::diag::log::Log;
 use crate::memory::Segment;
 use crate::transport::shm::{Remote, segment_bytes};
-use crate::van::connect::channel::new_socket;
 use crate::wire::control::Witness;
 
 // How the neighbour's answer starts if it has mapped the segment. Any other says why it has not.
@@ -36,7 +36,7 @@ pub(super) fn examine(subject: &Subject, neighbour: Command, findings: &mut Find
         Ok(refusal) => refusal,
         Err((doing, cause, fix)) => {
             let text = format!("no link can use shared memory: cannot {doing}: {cause}");
-            return findings.add(level(config.transport == Transport::Shm), "shared_memory", text, fix);
+            return findings.add(level(config.transport == TransportChoice::Shm), "shared_memory", text, fix);
         }
     };
     findings.ok("shared_memory", "works between processes of this user in this network namespace");
@@ -98,11 +98,11 @@ fn meet(config: &Config, mut neighbour: Command) -> Result<Option<String>, Obsta
 
 /// Both ends of a connection to a node's abstract socket.
 fn connect(config: &Config) -> io::Result<(OwnedFd, OwnedFd)> {
-    let config = Config { transport: Transport::Shm, allows_shm: true, ..config.clone() };
-    let Listeners { sockets, offer } =
+    let config = Config { transport: TransportChoice::Shm, allows_shm: true, ..config.clone() };
+    let Listeners { sockets, binding } =
         Listeners::open(&config, None, &Log::default()).map_err(io::Error::other)?;
     let dialled = new_socket(Domain::UNIX)?;
-    dialled.connect(&local_address(offer.same_host.expect("shared memory is the only transport")))?;
+    dialled.connect(&local_address(binding.same_host.expect("shared memory is the only transport")))?;
     let (accepted, _) = sockets[0].accept()?.ok_or(io::ErrorKind::NotConnected)?;
     // Copies, since the library closes its own descriptors in a child.
     Ok((accepted.as_fd().try_clone_to_owned()?, dialled.as_fd().try_clone_to_owned()?))

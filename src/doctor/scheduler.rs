@@ -9,14 +9,15 @@ use super::findings::{Findings, Level};
 use super::kernel::kernel_text;
 use super::settings::Subject;
 use crate::backend::listen::Listener;
-use crate::base::config::{Config, Transport};
+use crate::base::config::{Config, TransportChoice};
 use crate::base::error::ErrorKind;
 use crate::base::sys::interfaces::source_towards;
 use crate::base::text::list;
+use crate::postoffice::JobStatus;
 use crate::van::connect::channel::Channel;
 use crate::wire::packet;
 use crate::wire::packet::Alien;
-use crate::wire::status::{JobPhase, JobStatus, NodeState};
+use crate::wire::status::{JobPhase, NodeState};
 
 /// How long each step may take. A node allows as much, and tries again.
 const LIMIT: Duration = Duration::from_secs(5);
@@ -54,7 +55,7 @@ pub(super) fn examine(subject: &Subject, findings: &mut Findings) -> Path {
     if addresses.is_empty() {
         return Path::default();
     }
-    let (source, has_answered) = if config.transport == Transport::Zmq {
+    let (source, has_answered) = if config.transport == TransportChoice::Zmq {
         (None, listen_for_zmq(config, &addresses, findings))
     } else {
         let source = dial(subject, findings);

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::control_thread::ControlThread;
 use super::coordinator::{Coordinator, FailureHook};
+use super::descriptors;
 use super::leaving::{Departure, Haste};
 use super::machines::Machines;
 use super::neighbours::Neighbours;
@@ -13,8 +14,8 @@ use super::reports::announce_start;
 use super::state::Member;
 use super::uplink::dial_until_placed;
 use crate::backend::listen::fixed_address;
-use crate::backend::{Backend, NodeContext, Place};
-use crate::base::config::{Config, Role, Transport};
+use crate::backend::{Backend, NodeContext, Placement};
+use crate::base::config::{Config, Role, TransportChoice};
 use crate::base::error::{Error, Result};
 use crate::base::id::{Group, NodeId};
 use crate::base::sync::Mutex;
@@ -22,18 +23,17 @@ use crate::base::sys::random;
 use crate::customer::Router;
 use crate::diag::trace::TraceFile;
 use crate::van::Van;
-use crate::van::bootstrap::descriptors;
 use crate::wire::control::{Process, ToScheduler};
 
 type OpenBackend = fn(Arc<NodeContext>) -> Result<Arc<dyn Backend<Router>>>;
 
 /// How to open the backend that the settings choose.
-fn backend_for(transport: Transport) -> Result<OpenBackend> {
+fn backend_for(transport: TransportChoice) -> Result<OpenBackend> {
     match transport {
         #[cfg(feature = "zmq")]
-        Transport::Zmq => Ok(|node| Ok(Arc::new(crate::zmq::Zmq::open(node)?))),
+        TransportChoice::Zmq => Ok(|node| Ok(Arc::new(crate::zmq::Zmq::open(node)?))),
         #[cfg(not(feature = "zmq"))]
-        Transport::Zmq => Err(Error::new(
+        TransportChoice::Zmq => Err(Error::new(
             crate::base::error::ErrorKind::Config,
             "the settings choose ZeroMQ, and this library was built without it (USE_ZMQ=0). Build it again without that, \
              or choose another PS_TRANSPORT",
@@ -97,16 +97,16 @@ impl ControlPlane {
         backend.start(router)?;
         dial_until_placed(&self.coordinator)?;
         router.ready()?;
-        let place = self.coordinator.wait_for_place()?;
-        self.await_links(place)?;
-        announce_start(node, place, &**backend);
+        let placement = self.coordinator.wait_for_placement()?;
+        self.await_links(placement)?;
+        announce_start(node, placement, &**backend);
         Ok(())
     }
 
-    fn await_links(&self, place: &Place) -> Result<()> {
-        let (coordinator, mut missing) = (&self.coordinator, place.partners());
+    fn await_links(&self, placement: &Placement) -> Result<()> {
+        let (coordinator, mut missing) = (&self.coordinator, placement.partners());
         coordinator.wait_for_peers("Start is waiting for its link with", None, || {
-            let (roster, mut settled) = (place.latest(), coordinator.peers_where(|link| link.is_settled));
+            let (roster, mut settled) = (placement.latest(), coordinator.peers_where(|link| link.is_settled));
             settled.sort_unstable();
             let is_there = |peer| roster.holder(peer).is_some() && !coordinator.node.peers.has_left(peer);
             missing.retain(|&peer| settled.binary_search(&peer).is_err() && is_there(peer));
@@ -120,11 +120,12 @@ impl ControlPlane {
     pub fn add_slot(&self) -> Result<bool> {
         let coordinator = &self.coordinator;
         // A stock scheduler that is yet to start the job would count any role's request as a node.
-        let may_ask = self.config().role == Role::Worker || coordinator.node.place().is_some();
+        let may_ask = self.config().role == Role::Worker || coordinator.node.placement().is_some();
         let asked = if may_ask { coordinator.act(|machines| machines.member.add_slot()) } else { usize::MAX };
-        let place = coordinator.wait_for_place()?;
-        self.await_links(place)?;
-        let has_slot = asked <= place.roster.workers.iter().filter(|slot| slot.owner == place.me.id).count();
+        let placement = coordinator.wait_for_placement()?;
+        self.await_links(placement)?;
+        let has_slot =
+            asked <= placement.roster.workers.iter().filter(|slot| slot.owner == placement.me.id).count();
         if !has_slot {
             *self.sharing_customers.lock() += 1;
         }

@@ -8,7 +8,7 @@ use super::machines::Machines;
 use super::reports::node_report;
 use super::state::{Effect, Member, Scheduler};
 use crate::backend::{
-    Backend, ClientEvent, ControlSink, Event, Greeter, LinkStatus, NodeContext, Output, Place,
+    Backend, ClientEvent, ControlSink, Event, Greeter, LinkStatus, NodeContext, Output, Placement,
 };
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::id::{Group, LOCAL, NodeId};
@@ -165,12 +165,12 @@ impl Coordinator {
         for slot in roster.all_slots() {
             self.backend.renew(&self.router, Holder { id: slot.owner, incarnation: slot.addressee() });
         }
-        let place = Arc::new(Place::new(own, roster));
-        let job_view = JobView::new(node, place.clone(), self.backend.clone());
+        let placement = Arc::new(Placement::new(own, roster));
+        let job_view = JobView::new(node, placement.clone(), self.backend.clone());
         self.router.set_job_view(job_view).map_err(|cause| Error::system("set up the links", cause))?;
         // Only now may the backend deliver.
-        node.set_place(place.clone());
-        self.backend.clone().link_up(&self.router, &place)
+        node.set_placement(placement.clone());
+        self.backend.clone().link_up(&self.router, &placement)
     }
 
     /// Sleeps until `poll` has a result or the job is over for this node.
@@ -185,14 +185,14 @@ impl Coordinator {
         }
     }
 
-    pub fn wait_for_place(&self) -> Result<&Arc<Place>> {
-        self.wait_for(|_| self.node.place())
+    pub fn wait_for_placement(&self) -> Result<&Arc<Placement>> {
+        self.wait_for(|_| self.node.placement())
     }
 
     /// Sleeps until the node has its place, or must dial the scheduler to get one. Returns whether it must dial.
-    pub fn wait_for_place_or_dial(&self) -> Result<bool> {
+    pub fn wait_for_placement_or_dial(&self) -> Result<bool> {
         self.wait_for(|State { machines, has_uplink, .. }| {
-            if self.node.place().is_some() {
+            if self.node.placement().is_some() {
                 Some(false)
             } else if !*has_uplink && machines.scheduler.is_none() && machines.member.is_joining() {
                 Some(true)

@@ -4,6 +4,8 @@
 mod control_plane;
 mod control_thread;
 mod coordinator;
+pub(crate) mod descriptors;
+mod job_status;
 mod leaving;
 mod machines;
 mod neighbours;
@@ -16,4 +18,5 @@ mod usage;
 
 pub(crate) use control_plane::ControlPlane;
 pub(crate) use coordinator::FailureHook;
+pub use job_status::JobStatus;
 pub(crate) use leaving::Haste;

@@ -113,7 +113,7 @@ impl Neighbours {
             (_, None) if process.pid == 0 && id != NodeId::SCHEDULER => {
                 // A node that goes by a name has no address here.
                 let addresses =
-                    process.endpoints.addresses.iter().filter(|address| !address.ip().is_unspecified());
+                    process.listen.addresses.iter().filter(|address| !address.ip().is_unspecified());
                 addresses.copied().map(Sign::Port).collect()
             }
             _ => Vec::new(),
@@ -145,7 +145,7 @@ mod tests {
     use super::*;
     use crate::base::config::Role;
     use crate::base::sync::wait_until;
-    use crate::wire::control::Endpoints;
+    use crate::wire::control::ListenAddresses;
 
     fn server() -> NodeId {
         NodeId::new(Role::Server, 0)
@@ -197,8 +197,9 @@ mod tests {
     #[test]
     fn a_port_shows_the_end_of_a_stock_node() {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let endpoints = Endpoints { addresses: vec![listener.local_addr().unwrap()], ..Endpoints::default() };
-        let neighbours = watching(Process { endpoints, ..Process::default() });
+        let listen =
+            ListenAddresses { addresses: vec![listener.local_addr().unwrap()], ..ListenAddresses::default() };
+        let neighbours = watching(Process { listen, ..Process::default() });
         assert_eq!(neighbours.is_running(server()), Some(true));
         drop(listener);
         expect_end(&neighbours);

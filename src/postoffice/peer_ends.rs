@@ -42,7 +42,7 @@ impl PeerEnds {
 
     pub fn link_ended(&self, peer: Holder, end: End) {
         let node = &self.coordinator.node;
-        let recovers = node.place().is_some_and(|place| place.roster.recovers);
+        let recovers = node.placement().is_some_and(|placement| placement.roster.recovers);
         self.coordinator.act(|machines| {
             machines.member.forget_outage(peer);
             match end {
@@ -65,7 +65,7 @@ impl PeerEnds {
     /// Deals with a peer that has left.
     pub fn see_off(&mut self, peer: NodeId) {
         let Coordinator { node, router, backend, .. } = &*self.coordinator;
-        if node.place().is_none_or(|place| place.roster.slot(peer).is_none()) {
+        if node.placement().is_none_or(|placement| placement.roster.slot(peer).is_none()) {
             return;
         }
         self.departed.insert(peer);
@@ -76,14 +76,15 @@ impl PeerEnds {
     /// Deals with a peer that has died, or whose rank another process has taken.
     pub fn replace(&mut self, peer: NodeId, roster: Arc<Roster>) {
         let Coordinator { node, router, backend, .. } = &*self.coordinator;
-        let (Some(job_view), Some(place), Some(slot)) = (router.job_view(), node.place(), roster.slot(peer))
+        let (Some(job_view), Some(placement), Some(slot)) =
+            (router.job_view(), node.placement(), roster.slot(peer))
         else {
             return;
         };
         let earlier = node.peers.holder(peer);
         let addressee = Holder { id: peer, incarnation: slot.addressee() };
-        let renewed = router.renew(job_view, addressee, &place.describe(peer));
-        place.set_latest(roster);
+        let renewed = router.renew(job_view, addressee, &placement.describe(peer));
+        placement.set_latest(roster);
         self.departed.remove(&peer);
         self.coordinator.act(|machines| {
             if earlier != addressee {

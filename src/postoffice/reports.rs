@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::state::Member;
-use crate::backend::{Backend, NodeContext, Place};
+use crate::backend::{Backend, NodeContext, Placement};
 use crate::base::pacing::{Pacing, has_passed};
 use crate::base::sys::interfaces::faster_than;
 use crate::customer::{Router, Waits};
@@ -16,9 +16,9 @@ const REPORTED_REQUESTS: usize = 8;
 /// A handler that has run for less is not worth a mention.
 const REPORTED_WAIT: Duration = Duration::from_secs(1);
 
-pub(super) fn announce_start(node: &NodeContext, place: &Place, backend: &dyn Backend<Router>) {
+pub(super) fn announce_start(node: &NodeContext, placement: &Placement, backend: &dyn Backend<Router>) {
     let (log, workers, servers) = (&node.log, node.config.num_workers, node.config.num_servers);
-    let how = if place.is_recovery() { " as a replacement" } else { "" };
+    let how = if placement.is_recovery() { " as a replacement" } else { "" };
     let summary = backend.summary();
     let summary = if summary.is_empty() { "links are made on demand" } else { &summary };
     log.info(format_args!("started{how} (workers: {workers}, servers: {servers}); {summary}; {LIBRARY}"));

@@ -13,7 +13,7 @@ use crate::base::error::Result;
 /// Dials the scheduler, as often as it takes, until this node has a place in the job.
 pub(super) fn dial_until_placed(coordinator: &Coordinator) -> Result<()> {
     let (mut began, mut is_first_try) = (Instant::now(), true);
-    while coordinator.wait_for_place_or_dial()? {
+    while coordinator.wait_for_placement_or_dial()? {
         // The job may have started as the connection broke, and then the scheduler does not wait long.
         if coordinator.act(|machines| machines.member.take_was_answered()) {
             began = Instant::now();

@@ -9,8 +9,8 @@ use super::link_table::LinkTable;
 use super::polling::extra_io_threads;
 use super::progress::ProgressEngine;
 use crate::backend::{
-    Backend, ControlSink, Event, Greeter, LinkStatus, NodeContext, Output, Place, Pressure, SchedulerDial,
-    Sink, Urgency,
+    Backend, ControlSink, Event, Greeter, LinkStatus, NodeContext, Output, Placement, Pressure,
+    SchedulerDial, Sink, Urgency,
 };
 use crate::base::error::{Error, Result};
 use crate::base::id::NodeId;
@@ -53,12 +53,20 @@ impl Van {
         })
     }
 
-    fn new_linker(&self, place: &Arc<Place>) -> io::Result<Linker> {
-        let (node, links, same_host) = (&self.node, &self.links, self.acceptor.lock().offer().same_host);
-        let (config, job) = (node.config.clone(), place.roster.job);
-        let connector = Connector::new(links.clone(), config, job, place.me, same_host, node.fixed_address)?;
+    fn new_linker(&self, placement: &Arc<Placement>) -> io::Result<Linker> {
+        let (node, links, same_host) = (&self.node, &self.links, self.acceptor.lock().binding().same_host);
+        let (config, job) = (node.config.clone(), placement.roster.job);
+        let connector =
+            Connector::new(links.clone(), config, job, placement.me, same_host, node.fixed_address)?;
         let acceptor = self.acceptor.clone();
-        Ok(Linker::new(node.clone(), place.clone(), links.clone(), connector, acceptor, self.uplink.root()))
+        Ok(Linker::new(
+            node.clone(),
+            placement.clone(),
+            links.clone(),
+            connector,
+            acceptor,
+            self.uplink.root(),
+        ))
     }
 }
 
@@ -94,8 +102,8 @@ impl<S: Sink> Backend<S> for Van {
         self.acceptor.lock().tick();
     }
 
-    fn link_up(self: Arc<Self>, sink: &Arc<S>, place: &Arc<Place>) -> Result<()> {
-        let linker = self.new_linker(place).map_err(|cause| Error::system("set up the links", cause))?;
+    fn link_up(self: Arc<Self>, sink: &Arc<S>, placement: &Arc<Placement>) -> Result<()> {
+        let linker = self.new_linker(placement).map_err(|cause| Error::system("set up the links", cause))?;
         let linker = self.linker.get_or_init(|| Arc::new(linker));
         let spawn = |name, run: fn(&ProgressEngine, &S)| {
             let (van, sink) = (self.clone(), sink.clone());
@@ -132,11 +140,11 @@ impl<S: Sink> Backend<S> for Van {
     fn forget(&self, sink: &Arc<S>, peer: Holder, _: bool) {
         self.links.forget(&**sink, peer);
         if peer.id == NodeId::SCHEDULER
-            && let Some(place) = self.node.place()
+            && let Some(placement) = self.node.placement()
         {
             // The scheduler may have left before it asked these peers to dial this node.
-            let peers = place.roster.all_slots().map(|slot| slot.owner);
-            for peer in peers.filter(|&peer| peer > place.me.id && self.links.is_wanted(peer)) {
+            let peers = placement.roster.all_slots().map(|slot| slot.owner);
+            for peer in peers.filter(|&peer| peer > placement.me.id && self.links.is_wanted(peer)) {
                 self.node.events.push(Event::NeedsLink(peer));
             }
         }
@@ -222,7 +230,7 @@ impl<S: Sink> Backend<S> for Van {
     }
 
     fn links(&self) -> Vec<LinkInfo> {
-        self.node.place().map(|place| self.links.links(&place.latest())).unwrap_or_default()
+        self.node.placement().map(|placement| self.links.links(&placement.latest())).unwrap_or_default()
     }
 
     fn summary(&self) -> String {

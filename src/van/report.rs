@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use super::link::Link;
 use crate::backend::LinkStatus;
 use crate::base::sys::interfaces::{self, Interface};
-use crate::diag::log;
+use crate::base::text::list;
 use crate::transport::{Description, Transport};
 use crate::wire::control::Roster;
 use crate::wire::status::LinkInfo;
@@ -74,8 +74,7 @@ pub(super) fn summarize<'a>(links: impl Iterator<Item = &'a Link>) -> String {
         links.filter_map(|link| Some((link.transport()?.describe(&own).name, link.state.peer.id))).collect();
     routes.sort();
     let groups = routes.chunk_by(|one, other| one.0 == other.0);
-    let texts =
-        groups.map(|group| format!("{} to {}", group[0].0, log::list(group.iter().map(|(_, peer)| peer))));
+    let texts = groups.map(|group| format!("{} to {}", group[0].0, list(group.iter().map(|(_, peer)| peer))));
     texts.collect::<Vec<_>>().join("; ")
 }
 

@@ -6,7 +6,7 @@
 pub(crate) mod control;
 pub(crate) mod frame;
 pub(crate) mod packet;
-pub(crate) mod roster;
+pub(crate) mod shared_roster;
 pub(crate) mod status;
 
 use std::fmt;

@@ -110,14 +110,12 @@ pub(crate) fn decode<T: BorshDeserialize>(packet: &[u8]) -> Result<T, Malformed>
         .map_err(|cause| Malformed(format!("it sent a malformed control message: {cause}")))
 }
 
-impl Credential {
-    /// Decodes a packet that lacks nothing. Unlike [`decode`], it allocates nothing for one that is malformed.
-    pub fn from_packet(packet: &[u8]) -> Option<Self> {
-        match &packet[PREFIX_BYTES..] {
-            [0, nonce @ ..] => nonce.try_into().ok().map(Self::Knock),
-            [1, proof @ ..] => proof.try_into().ok().map(Self::Proof),
-            _ => None,
-        }
+/// Decodes a packet that lacks nothing. Unlike [`decode`], it allocates nothing for one that is malformed.
+pub(crate) fn decode_credential(packet: &[u8]) -> Option<Credential> {
+    match &packet[PREFIX_BYTES..] {
+        [0, nonce @ ..] => nonce.try_into().ok().map(Credential::Knock),
+        [1, proof @ ..] => proof.try_into().ok().map(Credential::Proof),
+        _ => None,
     }
 }
 
@@ -171,7 +169,7 @@ mod tests {
         for (credential, greeting) in pairs {
             let mut bytes = Vec::new();
             encode(&greeting, &mut bytes);
-            assert_eq!(Credential::from_packet(&bytes), Some(credential));
+            assert_eq!(decode_credential(&bytes), Some(credential));
         }
         assert_eq!(decode(&encode_short(&refusal("no"))), Ok(Answer::Refused { reason: "no".into() }));
     }

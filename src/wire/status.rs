@@ -296,25 +296,3 @@ pub enum JobPhase {
     /// It has failed.
     Failed,
 }
-
-/// A whole job, as its scheduler and its nodes describe it.
-#[derive(Clone, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
-#[non_exhaustive]
-pub struct JobStatus {
-    /// A number that the scheduler has drawn, and that tells jobs apart.
-    pub job: u64,
-    /// How far it has come.
-    pub phase: JobPhase,
-    /// The scheduler's `DMLC_NUM_WORKER`.
-    pub workers: u32,
-    /// The scheduler's `DMLC_NUM_SERVER`.
-    pub servers: u32,
-    /// The scheduler's `DMLC_GROUP_SIZE`.
-    pub group_size: u8,
-    /// The scheduler, the servers and the workers, in this order.
-    pub nodes: Vec<NodeStatus>,
-    /// The barriers that wait.
-    pub barriers: Vec<BarrierStatus>,
-    /// What holds the whole job up, in words: missing nodes, a replacement, or the cause of its failure.
-    pub notes: Vec<String>,
-}

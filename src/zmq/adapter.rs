@@ -11,8 +11,9 @@ use crate::wire::control::{Activity, Answer, ControlMessage, ToMember, ToSchedul
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Action {
+    /// Give this to the scheduler.
     Post(ControlMessage<ToScheduler>),
-    /// For the stock node.
+    /// Send this to the stock node.
     Send(Control),
 }
 
@@ -25,7 +26,7 @@ struct Ticket {
 
 #[derive(Default)]
 pub(super) struct Adapter {
-    /// From the start on.
+    /// Known once the job has started.
     pub id: Option<NodeId>,
     pub last_heartbeat: Duration,
     scheduler: Option<Entry>,
@@ -47,10 +48,12 @@ impl Adapter {
 
     pub fn hear_heartbeat(&mut self, now: Duration) {
         self.last_heartbeat = now;
-        self.actions.extend(self.scheduler.clone().map(|own| Action::Send(Control::Heartbeat(vec![own]))));
+        if let Some(own) = self.scheduler.clone() {
+            self.actions.push_back(Action::Send(Control::Heartbeat(vec![own])));
+        }
     }
 
-    /// Follow it with `post_barriers`.
+    /// Notes an entry into a barrier, which `post_barriers` then tells the scheduler of.
     pub fn enter_barrier(&mut self, group: Group, of_instances: bool) {
         self.tickets_issued += 1;
         self.tickets.push(Ticket { number: self.tickets_issued, group, of_instances, is_posted: false });
@@ -61,9 +64,8 @@ impl Adapter {
     pub fn post_barriers(&mut self, is_final: Option<bool>) {
         for index in 0..self.tickets.len() {
             let Ticket { number: ticket, group, is_posted, .. } = self.tickets[index];
-            if let Some(is_final) =
-                if group == Group::ALL { is_final } else { Some(false) }.filter(|_| !is_posted)
-            {
+            let is_final = if group == Group::ALL { is_final } else { Some(false) };
+            if !is_posted && let Some(is_final) = is_final {
                 self.tickets[index].is_posted = true;
                 self.post(ToScheduler::Barrier { ticket, group, is_final });
             }
@@ -95,7 +97,7 @@ impl Adapter {
         }
         if number > self.heard {
             self.heard = number;
-            self.post(ToScheduler::Receipt);
+            self.post(ToScheduler::Ack);
         }
     }
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use super::codec;
 use super::dealer::Sockets;
 use super::socket::Socket;
-use crate::backend::dial::{Patience, back_off, dial_tcp};
+use crate::backend::dial::{WaitLimit, back_off, dial_tcp};
 use crate::backend::listen::{LOOPBACK_ADVICE, Listeners, isolation_warning};
 use crate::backend::{Event, NodeContext, UplinkEvent};
 use crate::base::config::Role;
@@ -54,19 +54,19 @@ impl OwnPort {
     /// If the node listens on loopback only because it reaches the scheduler that way, waits for the scheduler, and
     /// listens on every address unless the job is confined. It must come before `bind`.
     pub fn settle(&self) -> Result<()> {
-        let (node, offer, began) = (&self.node, self.listeners.lock().offer, Instant::now());
-        let patience = Patience { limit: Some(DIAL_LIMIT), is_cancelled: &|| node.is_over() };
+        let (node, binding, began) = (&self.node, self.listeners.lock().binding, Instant::now());
+        let wait = WaitLimit { limit: Some(DIAL_LIMIT), is_cancelled: &|| node.is_over() };
         while !node.config.zmq_is_local
             && !node.is_over()
-            && let Some(root) = offer.unconfined_root(&node.config)
+            && let Some(root) = binding.unconfined_root(&node.config)
         {
-            match dial_tcp(root, None, patience) {
+            match dial_tcp(root, None, wait) {
                 // The scheduler has started since the last look.
-                Ok(_) if offer.unconfined_root(&node.config).is_none() => break,
+                Ok(_) if binding.unconfined_root(&node.config).is_none() => break,
                 Ok(_) => {
                     let mut listeners = self.listeners.lock();
                     listeners.sockets.clear();
-                    *listeners = Listeners::widened(offer, &node.config, &node.log)?;
+                    *listeners = Listeners::widened(binding, &node.config, &node.log)?;
                     break;
                 }
                 Err(cause) => node.events.push(Event::Uplink(UplinkEvent::Unreached(cause.to_string()))),
@@ -86,13 +86,13 @@ impl OwnPort {
 
     /// Where the scheduler, which is at `root`, and every peer are to dial this node.
     pub fn address(&self, root: SocketAddr) -> io::Result<SocketAddr> {
-        let (node, offer) = (&self.node, self.listeners.lock().offer);
+        let (node, binding) = (&self.node, self.listeners.lock().binding);
         if let Some(warning) = isolation_warning(&node.config, node.fixed_address, root.ip()) {
             node.log.warn(warning);
         }
         let source =
             node.fixed_address.or_else(|| source_towards(root)).ok_or(io::ErrorKind::NetworkUnreachable)?;
-        Ok(SocketAddr::new(offer.own_address(source), offer.port.ok_or(io::ErrorKind::AddrNotAvailable)?))
+        Ok(SocketAddr::new(binding.own_address(source), binding.port.ok_or(io::ErrorKind::AddrNotAvailable)?))
     }
 
     pub fn close(&self) {

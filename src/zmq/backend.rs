@@ -16,8 +16,8 @@ use super::outages::Outages;
 use super::translate::process_at;
 use super::uplink::{Attempt, UPLINK, Uplink};
 use crate::backend::{
-    Backend, ControlSink, Event, Greeter, LinkStatus, NodeContext, Output, Place, Pressure, SchedulerDial,
-    Sink, UplinkEvent, Urgency,
+    Backend, ControlSink, Event, Greeter, LinkStatus, NodeContext, Output, Placement, Pressure,
+    SchedulerDial, Sink, UplinkEvent, Urgency,
 };
 use crate::base::config::Role;
 use crate::base::error::{Error, Result};
@@ -201,18 +201,18 @@ impl<S: Sink> Backend<S> for Zmq {
         heartbeats.into_iter().filter(|&(_, last)| now - last > limit).map(|(id, _)| id).collect()
     }
 
-    fn link_up(self: Arc<Self>, _: &Arc<S>, place: &Arc<Place>) -> Result<()> {
+    fn link_up(self: Arc<Self>, _: &Arc<S>, placement: &Arc<Placement>) -> Result<()> {
         let system = |cause| Error::system("set up the links", cause);
-        let (mut own, mut peers) = (place.me, place.partners());
+        let (mut own, mut peers) = (placement.me, placement.partners());
         if self.uplink.lock().is_stock() {
             // A stock scheduler counts no incarnations, and is told of barriers on the link to it.
             own.incarnation = 0;
             peers.push(NodeId::SCHEDULER);
         }
         self.links.context.set_own(own);
-        place.roster.all_slots().try_for_each(|slot| self.locate(slot)).map_err(system)?;
+        placement.roster.all_slots().try_for_each(|slot| self.locate(slot)).map_err(system)?;
         peers.into_iter().try_for_each(|peer| self.outages.lock().connect(peer)).map_err(system)?;
-        self.links.start_delivering(place.clone());
+        self.links.start_delivering(placement.clone());
         Ok(())
     }
 
@@ -234,12 +234,12 @@ impl<S: Sink> Backend<S> for Zmq {
     }
 
     fn relink(&self, _: &Arc<S>, _: &mut dyn ControlSink, peer: NodeId) -> Result<()> {
-        let Some(place) = self.node.place() else { return Ok(()) };
+        let Some(placement) = self.node.placement() else { return Ok(()) };
         let system = |cause| Error::system(format_args!("link to {peer}"), cause);
-        if let Some(slot) = place.latest().slot(peer) {
+        if let Some(slot) = placement.latest().slot(peer) {
             self.locate(slot).map_err(system)?;
         }
-        if place.partners().contains(&peer) {
+        if placement.partners().contains(&peer) {
             self.outages.lock().connect(peer).map_err(system)?;
         }
         Ok(())
@@ -292,7 +292,9 @@ impl<S: Sink> Backend<S> for Zmq {
     }
 
     fn links(&self) -> Vec<LinkInfo> {
-        let Some(roster) = self.node.place().map(|place| place.latest()) else { return Vec::new() };
+        let Some(roster) = self.node.placement().map(|placement| placement.latest()) else {
+            return Vec::new();
+        };
         self.links.iter().filter_map(|link| link.info(&roster)).collect()
     }
 

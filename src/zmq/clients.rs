@@ -238,7 +238,7 @@ impl ClientTable {
         let (id, endpoint) = (self.next_id, self.sockets.endpoint(&entry.host, entry.port));
         let dealer = self.sockets.dial(&endpoint, IDENTITY, id).map_err(unanswerable)?;
         self.next_id += 1;
-        if let Some(address) = join.process.endpoints.addresses.first().copied().and_then(source_towards) {
+        if let Some(address) = join.process.listen.addresses.first().copied().and_then(source_towards) {
             control.handle(Event::ReachedAt(address));
         }
         // A process has one port, so whoever had it is gone, and its dealer must not reach this one.

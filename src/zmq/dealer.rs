@@ -14,7 +14,7 @@ use crate::base::config::{Config, Role, ZmqWire};
 use crate::base::sync::Mutex;
 use crate::base::sys::Poller;
 
-/// For the last words on a dealer. Everything else has been waited for by then.
+/// How long a dropped dealer may go on sending its last messages. Everything else has been waited for by then.
 const LINGER: Duration = Duration::from_secs(1);
 
 /// Makes a node's sockets.
@@ -25,7 +25,7 @@ pub(super) struct Sockets {
     is_local: bool,
     /// `None` once the node has left.
     context: Mutex<Option<Arc<Context>>>,
-    /// The lines whose connections have begun or ended.
+    /// The dealers whose connections have begun or ended.
     pub changes: Poller,
     control_messages: AtomicU32,
     socket_file: Mutex<Option<PathBuf>>,
@@ -33,7 +33,7 @@ pub(super) struct Sockets {
 
 impl Sockets {
     pub fn new(config: &Config) -> io::Result<Self> {
-        // A dealer has three sockets, the scheduler two lines to a node, and closed sockets count for a while.
+        // A dealer has three sockets, the scheduler two dealers to a node, and closed sockets count for a while.
         let sockets = 8 * (config.num_workers + config.num_servers) as usize + 1024;
         Ok(Self {
             wire: config.zmq_wire,
@@ -105,7 +105,7 @@ impl Sockets {
         self.control(Control::Heartbeat(Vec::new()), Some(extension))
     }
 
-    /// Waits for the lines that linger, if all sockets have been dropped.
+    /// Waits for the dealers that linger, if all sockets have been dropped.
     pub fn close(&self) {
         // Whoever listens at that name next removes it too.
         let _ = self.socket_file.lock().take().map(std::fs::remove_file);

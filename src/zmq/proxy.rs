@@ -8,16 +8,17 @@ use super::codec::{Control, Entry};
 use super::translate::{roster_of, slot_of};
 use crate::base::config::{Config, Role, ZmqWire};
 use crate::base::id::{Group, NodeId};
-use crate::diag::log::seconds;
+use crate::base::text::seconds;
 use crate::wire::control::{Answer, ControlMessage, Holder, Process, Roster, Slot, ToMember, ToScheduler};
 
-/// The longest that a member takes.
+/// The longest time between heartbeats that a member accepts.
 const HEARTBEAT_MS: u32 = 1000;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Action {
+    /// Give this to the node's member.
     Tell(Answer),
-    /// For the stock scheduler.
+    /// Send this to the stock scheduler.
     Send(Control),
 }
 
@@ -30,7 +31,7 @@ struct Ticket {
 
 pub(super) struct Proxy {
     own: Entry,
-    /// From the start on.
+    /// Known once the job has started.
     roster: Option<Roster>,
     heard: u64,
     tickets: Vec<Ticket>,
@@ -69,7 +70,7 @@ impl Proxy {
         }
         self.heard = self.heard.max(control_message.number);
         match control_message.message {
-            ToScheduler::Receipt => return,
+            ToScheduler::Ack => return,
             ToScheduler::Heartbeat(_) => {
                 self.actions.push_back(Action::Send(Control::Heartbeat(vec![self.own.clone()])))
             }
@@ -88,7 +89,7 @@ impl Proxy {
             ToScheduler::Accuse { peer, cause } => self.bury(peer, &cause),
             _ => {}
         }
-        self.tell(ToMember::Receipt);
+        self.tell(ToMember::Ack);
     }
 
     fn hear_applicant(&mut self, message: &ToScheduler, config: &Config) {
@@ -117,7 +118,7 @@ impl Proxy {
         else {
             return;
         };
-        // A server spends the whole job there.
+        // A server spends the whole job in the final barrier.
         if is_final && self.own.role == Role::Server {
             return;
         }
@@ -130,8 +131,10 @@ impl Proxy {
         self.tell(ToMember::Explanation { ticket, waited_ms: (now - since).as_millis() as u64, text });
     }
 
-    fn reseat(&mut self, slot: Slot, text: String) {
-        self.roster.iter_mut().for_each(|roster| roster.reseat(&slot));
+    fn replace_slot(&mut self, slot: Slot, text: String) {
+        if let Some(roster) = &mut self.roster {
+            roster.replace_slot(&slot);
+        }
         self.tell(ToMember::Changed { slot: Box::new(slot), text });
     }
 
@@ -139,11 +142,11 @@ impl Proxy {
         let roster = self.roster.as_ref().filter(|roster| roster.holder(peer.id) == Some(peer));
         if let Some(slot) = roster.and_then(|roster| roster.slot(peer.id)) {
             let text = format!("{cause}. Waiting for the stock scheduler to name its replacement");
-            self.reseat(Slot { is_dead: true, ..slot.clone() }, text);
+            self.replace_slot(Slot { is_dead: true, ..slot.clone() }, text);
         }
     }
 
-    /// Its connection has closed.
+    /// The stock scheduler's connection has closed.
     pub fn lose_scheduler(&mut self) {
         self.tell(ToMember::Left { peer: NodeId::SCHEDULER });
     }
@@ -182,7 +185,7 @@ impl Proxy {
         let slot = Slot { process: process.clone(), ..slot_of(own)? };
         match roster_of(entries, config) {
             Ok(mut roster) => {
-                roster.reseat(&slot);
+                roster.replace_slot(&slot);
                 (self.own, self.is_starting, self.last_heartbeat) = (own.clone(), !own.is_recovery, now);
                 self.roster = Some(roster.clone());
                 self.tell(ToMember::Roster {
@@ -202,14 +205,16 @@ impl Proxy {
         let old = old.filter(|_| entry.is_recovery && entry.id != self.own.id);
         let old = old.ok_or_else(|| format!("it announces {} again, and not as a replacement", new.owner))?;
         let text = format!("{0} ({1}) has taken the place of {0} ({2})", new.owner, new.process, old.process);
-        self.reseat(Slot { incarnation: old.incarnation + 1, ..new }, text);
+        self.replace_slot(Slot { incarnation: old.incarnation + 1, ..new }, text);
         Ok(())
     }
 
-    /// The message names no group, and frees every customer of the process.
+    /// Ends the oldest barrier. A stock scheduler's release names no group, and frees every customer of the process.
     fn release(&mut self) {
         let Some(group) = self.tickets.first().map(|oldest| oldest.group) else { return };
         let released: Vec<_> = self.tickets.extract_if(.., |own| own.group == group).collect();
-        released.into_iter().for_each(|own| self.tell(ToMember::Released { ticket: own.number }));
+        for own in released {
+            self.tell(ToMember::Released { ticket: own.number });
+        }
     }
 }

@@ -110,8 +110,12 @@ impl Frame {
             (bytes.as_ptr().cast_mut().cast(), Arc::into_raw(message.clone()).cast_mut().cast());
         // SAFETY: libzmq only reads the bytes, which the count keeps valid. If it fails, it has not taken the count.
         unsafe {
-            Self::made_by(|raw| sys::zmq_msg_init_data(raw, data, bytes.len(), Some(release), count))
-                .inspect_err(|_| release(data, count))
+            let frame =
+                Self::made_by(|raw| sys::zmq_msg_init_data(raw, data, bytes.len(), Some(release), count));
+            if frame.is_err() {
+                release(data, count);
+            }
+            frame
         }
     }
 

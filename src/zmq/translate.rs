@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use super::codec::{Entry, Header, Note};
 use crate::base::config::{Config, Role};
 use crate::base::id::NodeId;
-use crate::wire::control::{Endpoints, Process, Roster, Slot};
+use crate::wire::control::{ListenAddresses, Process, Roster, Slot};
 use crate::wire::frame::{BODY, Meta, SECTIONS, Stream, VALS};
 
 /// The size of one value, going by ps-lite's `DataType` of the values. An unknown type counts as bytes.
@@ -77,13 +77,13 @@ pub(super) fn meta_of(header: &Header, note: Option<&Note>, arrays: usize) -> Me
 pub(super) fn process_at(host: &str, port: u16) -> Process {
     let address = host.parse().ok();
     let addresses = vec![SocketAddr::new(address.unwrap_or(Ipv4Addr::UNSPECIFIED.into()), port)];
-    let endpoints = Endpoints { addresses, is_fixed: true, same_host: None };
-    Process { host: host.into(), pid: 0, address, endpoints, ..Process::default() }
+    let listen = ListenAddresses { addresses, is_fixed: true, same_host: None };
+    Process { host: host.into(), pid: 0, address, listen, ..Process::default() }
 }
 
 /// A slot as ps-lite lists it. A stock node finds itself by the very text that it has sent, so a name stays a name.
 pub(super) fn entry_of(slot: &Slot, config: &Config) -> Entry {
-    let (host, port) = match slot.process.endpoints.addresses.first() {
+    let (host, port) = match slot.process.listen.addresses.first() {
         Some(address) if slot.process.pid == 0 => (slot.process.host.clone(), address.port()),
         Some(address) => (address.ip().to_string(), address.port()),
         None => (config.root_host.clone(), config.root_port),

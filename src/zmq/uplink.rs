@@ -16,7 +16,7 @@ use crate::base::config::Config;
 use crate::base::id::NodeId;
 use crate::base::sys::random;
 use crate::transport::CLOSED_WITHOUT_GOODBYE;
-use crate::wire::control::{ControlMessage, Endpoints, Join, Process, ToScheduler};
+use crate::wire::control::{ControlMessage, Join, ListenAddresses, Process, ToScheduler};
 
 /// The token of the uplink's dealer.
 pub(super) const UPLINK: u64 = u64::MAX;
@@ -46,8 +46,8 @@ impl Attempt {
         let root = roots.min_by_key(SocketAddr::is_ipv6).ok_or(io::ErrorKind::AddrNotAvailable)?;
         let own = own_port.address(root)?;
         let (address, port, number) = (own.ip(), own.port(), random()?);
-        let endpoints = Endpoints { addresses: vec![own], is_fixed: true, same_host: None };
-        let join = node.join_request(Process { address: Some(address), endpoints, ..node.process.clone() });
+        let listen = ListenAddresses { addresses: vec![own], is_fixed: true, same_host: None };
+        let join = node.join_request(Process { address: Some(address), listen, ..node.process.clone() });
         let entry =
             Entry { role, id: None, host: address.to_string(), port, is_recovery: false, customer: 0, rank };
         // To a stock scheduler, an identity that is not "ps" and a number is that of a newcomer.
@@ -212,8 +212,8 @@ impl Uplink {
                     dealer.send(&self.sockets.control(command, Some(Extension::Slot)));
                 }
                 (Action::Send(heartbeat @ Control::Heartbeat(_)), None) => {
-                    if let Some(place) = self.node.place() {
-                        self.heartbeats.send(&self.sockets, &link.endpoint(), place.me.id, heartbeat);
+                    if let Some(placement) = self.node.placement() {
+                        self.heartbeats.send(&self.sockets, &link.endpoint(), placement.me.id, heartbeat);
                     }
                 }
                 (Action::Send(command), None) => {

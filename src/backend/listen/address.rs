@@ -6,7 +6,7 @@ use super::Listener;
 use crate::base::config::Config;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::sys::interfaces;
-use crate::wire::control::Endpoints;
+use crate::wire::control::ListenAddresses;
 
 /// Debian's `/etc/hosts` gives it to the host's own name, so `hostname -i` prints it too.
 const DEBIAN_OWN_NAME: IpAddr = IpAddr::V4(Ipv4Addr::new(127, 0, 1, 1));
@@ -76,7 +76,7 @@ pub(crate) const LOOPBACK_ADVICE: &str = "It listens only on loopback, which no 
      or DMLC_INTERFACE chooses that, or else a loopback address in its DMLC_PS_ROOT_URI";
 
 /// What to try when no address of a peer could be dialled. `source` is this node's own fixed address.
-pub(crate) fn dial_advice(peer: &Endpoints, config: &Config, source: Option<IpAddr>) -> String {
+pub(crate) fn dial_advice(peer: &ListenAddresses, config: &Config, source: Option<IpAddr>) -> String {
     const FIREWALL: &str = "let its port through every firewall (PS_PORT_RANGE confines the ports)";
     if peer.is_fixed && peer.addresses.iter().all(|address| address.ip().is_loopback()) {
         return LOOPBACK_ADVICE.into();

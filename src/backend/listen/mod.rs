@@ -13,22 +13,22 @@ use socket2::{Domain, SockAddr, Socket};
 pub(crate) use self::address::LOOPBACK_ADVICE;
 pub(crate) use self::address::{dial_advice, fixed_address, isolation_warning};
 use self::confinement::{is_marked, mark};
-use crate::base::config::{Config, Transport};
+use crate::base::config::{Config, TransportChoice};
 use crate::base::error::{Error, Result};
 use crate::base::sys::sockets::{new_socket, own_users_pid, plain, tune_tcp};
 use crate::base::sys::{AbstractName, Guarded, interfaces, random, reserve_standard_descriptors};
 use crate::diag::log::Log;
-use crate::wire::control::{Endpoints, LocalEndpoint};
+use crate::wire::control::{ListenAddresses, UnixAddress};
 
-/// The kernel lowers it to its own limit.
+/// How many connections may wait to be accepted. The kernel lowers it to its own limit.
 const BACKLOG: i32 = 65_535;
 
-pub(crate) fn local_address(endpoint: LocalEndpoint) -> SockAddr {
-    SockAddr::unix(format!("\0pslite-{:016x}", endpoint.name)).expect("the name is short")
+pub(crate) fn local_address(address: UnixAddress) -> SockAddr {
+    SockAddr::unix(format!("\0pslite-{:016x}", address.name)).expect("the name is short")
 }
 
 pub(crate) struct Listener {
-    /// On a scheduler that keeps to loopback. It is dropped first, so that the port's next owner can set its own.
+    /// Marks the port of a scheduler that keeps to loopback. It is dropped first, so that the port's next owner can set its own.
     _mark: Option<AbstractName>,
     socket: Guarded<Socket>,
 }
@@ -133,48 +133,48 @@ impl AsFd for Listener {
 
 /// Where a worker or server listens.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Offer {
-    pub same_host: Option<LocalEndpoint>,
-    /// `None` is every address.
+pub(crate) struct Binding {
+    pub same_host: Option<UnixAddress>,
+    /// The one address to listen on. `None` is every address.
     pub only: Option<IpAddr>,
     /// Whether `only` is merely the loopback address of `DMLC_PS_ROOT_URI`.
     follows_root: bool,
-    /// `None` without TCP.
+    /// The TCP port, if there is one.
     pub port: Option<u16>,
 }
 
 #[derive(Default)]
 pub(crate) struct Listeners {
     pub sockets: Vec<Listener>,
-    pub offer: Offer,
+    pub binding: Binding,
 }
 
 impl Listeners {
     pub fn for_scheduler(config: &Config) -> Result<Self> {
-        Ok(Self { sockets: vec![Listener::for_scheduler(config)?], offer: Offer::default() })
+        Ok(Self { sockets: vec![Listener::for_scheduler(config)?], binding: Binding::default() })
     }
 
     /// A node whose scheduler is at a loopback address listens only there, until it is `widened`.
     pub fn open(config: &Config, fixed: Option<IpAddr>, log: &Log) -> Result<Self> {
         let only = fixed.or(config.loopback_root());
-        Self::open_at(Offer { only, follows_root: only != fixed, ..Offer::default() }, config, log)
+        Self::open_at(Binding { only, follows_root: only != fixed, ..Binding::default() }, config, log)
     }
 
     /// Listens on every address, in place of the closed listeners of `narrow`.
-    pub fn widened(narrow: Offer, config: &Config, log: &Log) -> Result<Self> {
+    pub fn widened(narrow: Binding, config: &Config, log: &Log) -> Result<Self> {
         // A port that could not be had has been warned of.
         let port = config.port.filter(|&port| Some(port) == narrow.port);
-        Self::open_at(Offer::default(), &Config { port, ..config.clone() }, log)
+        Self::open_at(Binding::default(), &Config { port, ..config.clone() }, log)
     }
 
-    fn open_at(offer: Offer, config: &Config, log: &Log) -> Result<Self> {
-        let mut listeners = Self { sockets: Vec::new(), offer };
-        if config.transport != Transport::Shm {
+    fn open_at(binding: Binding, config: &Config, log: &Log) -> Result<Self> {
+        let mut listeners = Self { sockets: Vec::new(), binding };
+        if config.transport != TransportChoice::Shm {
             listeners.open_tcp(config, log).map_err(|cause| Error::system("listen for TCP", cause))?;
         }
         if config.allows_shm {
             match listeners.open_local() {
-                Err(cause) if config.transport == Transport::Auto => {
+                Err(cause) if config.transport == TransportChoice::Auto => {
                     log.warn(format_args!("shared memory is off, since there is no Unix socket: {cause}"));
                 }
                 opened => opened.map_err(|cause| Error::system("listen on a Unix socket", cause))?,
@@ -184,29 +184,31 @@ impl Listeners {
     }
 
     fn open_tcp(&mut self, config: &Config, log: &Log) -> io::Result<()> {
-        let asked = config.port.and_then(|port| {
-            let warn = |cause: &io::Error| {
+        let only = self.binding.only;
+        let listener = match config.port.map(|port| (port, Listener::on_asked_port(only, port, config))) {
+            Some((_, Ok(listener))) => listener,
+            Some((port, Err(cause))) => {
                 log.warn(format_args!(
                     "using another port than {port}, which DMLC_PORT or PORT asks for: {cause}"
-                ))
-            };
-            Listener::on_asked_port(self.offer.only, port, config).inspect_err(warn).ok()
-        });
-        let listener = asked.map_or_else(|| Listener::anywhere(self.offer.only, config), Ok)?;
-        self.offer.port = listener.port();
+                ));
+                Listener::anywhere(only, config)?
+            }
+            None => Listener::anywhere(only, config)?,
+        };
+        self.binding.port = listener.port();
         self.sockets.push(listener);
         Ok(())
     }
 
     fn open_local(&mut self) -> io::Result<()> {
-        let endpoint = LocalEndpoint { name: random()?, nonce: random()? };
-        self.sockets.push(Listener::on(&local_address(endpoint))?);
-        self.offer.same_host = Some(endpoint);
+        let address = UnixAddress { name: random()?, nonce: random()? };
+        self.sockets.push(Listener::on(&local_address(address))?);
+        self.binding.same_host = Some(address);
         Ok(())
     }
 }
 
-impl Offer {
+impl Binding {
     /// The scheduler's address, if this node listens on loopback for its sake and no confined scheduler is there. If
     /// something answers at that address, the job may have nodes on other hosts.
     pub fn unconfined_root(&self, config: &Config) -> Option<SocketAddr> {
@@ -226,7 +228,7 @@ impl Offer {
     }
 
     /// What peers may dial: first the address that reached the scheduler, bridges and loopback last.
-    pub fn endpoints(&self, towards_scheduler: IpAddr) -> Endpoints {
+    pub fn listen_addresses(&self, towards_scheduler: IpAddr) -> ListenAddresses {
         const OFFERED: usize = 16;
         let addresses = self.only.map_or_else(
             || {
@@ -242,6 +244,10 @@ impl Offer {
         );
         let addresses =
             addresses.into_iter().filter_map(|address| Some(SocketAddr::new(address, self.port?)));
-        Endpoints { addresses: addresses.collect(), is_fixed: self.only.is_some(), same_host: self.same_host }
+        ListenAddresses {
+            addresses: addresses.collect(),
+            is_fixed: self.only.is_some(),
+            same_host: self.same_host,
+        }
     }
 }

@@ -27,7 +27,7 @@ impl fmt::Display for Role {
 
 /// What carries data between nodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Transport {
+pub(crate) enum TransportChoice {
     /// For each peer, the first that works of shared memory, RDMA and TCP.
     Auto,
     /// Shared memory for every peer.

@@ -28,7 +28,7 @@ use self::rules::{Placement, RankOrder};
 use self::table::MAX_NODES;
 
 pub use choices::Role;
-pub(crate) use choices::{ShmCopy, Transport, ZmqWire};
+pub(crate) use choices::{ShmCopy, TransportChoice, ZmqWire};
 pub use error::ConfigError;
 pub(crate) use gpu::GpuSettings;
 pub(crate) use rdma::Rdma;
@@ -64,7 +64,7 @@ pub struct Config {
     /// Read on the scheduler only, as is `mixed_mode`. The two exclude each other.
     pub(crate) ordered_hosts: Vec<String>,
     pub(crate) mixed_mode: bool,
-    pub(crate) transport: Transport,
+    pub(crate) transport: TransportChoice,
     /// Whether the transport, and the switches, let it be tried.
     pub(crate) allows_shm: bool,
     pub(crate) allows_rdma: bool,
@@ -143,7 +143,7 @@ impl Config {
         let choice = switches::choose(&mut reader);
         // Quotes and a `#` may be part of a secret.
         let token = reader.verbatim(table::PS_JOB_TOKEN).as_deref().and_then(Token::new);
-        if choice.transport == Transport::Zmq && token.is_some() {
+        if choice.transport == TransportChoice::Zmq && token.is_some() {
             let complaint = "PS_JOB_TOKEN is set, and over ZeroMQ no node can prove it. Unset it, or choose another transport";
             reader.object(complaint);
         }
@@ -244,7 +244,7 @@ impl Config {
 
     /// Whether the settings suggest stock nodes, which may be ones that never dial a TCP port.
     pub(crate) fn may_meet_stock_rdma(&self) -> bool {
-        self.transport == Transport::Zmq || self.rdma_required_by.is_some()
+        self.transport == TransportChoice::Zmq || self.rdma_required_by.is_some()
     }
 
     /// The part that this node plays in the job.

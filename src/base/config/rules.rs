@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::error::{Parsed, Refusal};
 use super::reader::Reader;
 use super::table::MAX_NODES;
-use super::{Role, ShmCopy, Transport, address, parse, table};
+use super::{Role, ShmCopy, TransportChoice, address, parse, table};
 
 pub(super) fn root_host(reader: &mut Reader) -> Option<String> {
     let own_port = reader.text(table::DMLC_PS_ROOT_PORT).and_then(|text| address::root_port(&text).ok());
@@ -131,9 +131,9 @@ pub(super) fn num_servers(text: &str, role: Option<Role>) -> Parsed<u32> {
     }
 }
 
-pub(super) fn group_size(text: &str, transport: Transport) -> Parsed<u8> {
+pub(super) fn group_size(text: &str, transport: TransportChoice) -> Parsed<u8> {
     match parse::integer(text, 1..=u8::MAX)? {
-        2.. if transport == Transport::Zmq => {
+        2.. if transport == TransportChoice::Zmq => {
             Err(Refusal::Because("needs a native transport: over ZeroMQ it must be 1".into()))
         }
         size => Ok(size),

@@ -6,10 +6,10 @@ use super::table::{
     BYTEPS_ENABLE_IPC, DMLC_ENABLE_RDMA, DMLC_ENABLE_UCX, DMLC_LOCAL, DMLC_PS_VAN_TYPE, PS_TRANSPORT,
     PS_ZMQ_WIRE,
 };
-use super::{Transport, ZmqWire, parse};
+use super::{TransportChoice, ZmqWire, parse};
 
 pub(super) struct Choice {
-    pub transport: Transport,
+    pub transport: TransportChoice,
     pub allows_shm: bool,
     pub allows_rdma: bool,
     pub rdma_required_by: Option<String>,
@@ -30,7 +30,7 @@ enum Network {
 pub(super) fn choose(reader: &mut Reader) -> Choice {
     let named = reader.get(PS_TRANSPORT, transport);
     // A bad `PS_TRANSPORT` overrides too, or one mistake would be reported as two.
-    let overridden = named != Some(Transport::Auto);
+    let overridden = named != Some(TransportChoice::Auto);
 
     // In order of precedence. All are read even when overridden, so that a typo does not lie in wait.
     let requests = [
@@ -42,11 +42,12 @@ pub(super) fn choose(reader: &mut Reader) -> Choice {
     let local = reader.get(DMLC_LOCAL, parse::boolean) == Some(true);
     let zmq_wire = reader.get(PS_ZMQ_WIRE, zmq_wire).unwrap_or(ZmqWire::Dmlc);
     let only = |transport| {
-        let (allows_shm, allows_rdma) = (transport == Transport::Shm, transport == Transport::Rdma);
+        let (allows_shm, allows_rdma) =
+            (transport == TransportChoice::Shm, transport == TransportChoice::Rdma);
         Choice { transport, allows_shm, allows_rdma, rdma_required_by: None, zmq_wire, is_local: local }
     };
     if overridden {
-        return only(named.unwrap_or(Transport::Auto));
+        return only(named.unwrap_or(TransportChoice::Auto));
     }
 
     let asking_for = |network| requests.iter().find(|(_, request)| *request == Some(network));
@@ -57,12 +58,12 @@ pub(super) fn choose(reader: &mut Reader) -> Choice {
                 "is ignored, since PS_ZMQ_WIRE is set. Stock nodes that use RDMA cannot be mixed with these",
             );
         }
-        return only(Transport::Zmq);
+        return only(TransportChoice::Zmq);
     }
     if asking_for(Network::Zmq).is_some() && asking_for(Network::Rdma).is_none() {
         let remark = "chooses ps-lite's own protocol. Once every node has pslite_rs, unset it: the native transports are faster";
         reader.warn(DMLC_PS_VAN_TYPE, remark);
-        return only(Transport::Zmq);
+        return only(TransportChoice::Zmq);
     }
     let rdma_required_by = asking_for(Network::Rdma).map(|(setting, _)| {
         format!("{}={}", setting.name, reader.text(setting).unwrap_or_default().to_ascii_lowercase())
@@ -75,17 +76,17 @@ pub(super) fn choose(reader: &mut Reader) -> Choice {
     // ps-lite looks at `DMLC_LOCAL` only on its default transport.
     let local = local && rdma_required_by.is_none() && fabric.is_none() && !shm_forbidden;
     let allows_rdma = !local && (rdma_required_by.is_some() || asking_for(Network::NoRdma).is_none());
-    let transport = if local { Transport::Shm } else { Transport::Auto };
+    let transport = if local { TransportChoice::Shm } else { TransportChoice::Auto };
     Choice { transport, allows_shm: !shm_forbidden, allows_rdma, rdma_required_by, zmq_wire, is_local: local }
 }
 
-fn transport(text: &str) -> Parsed<Transport> {
+fn transport(text: &str) -> Parsed<TransportChoice> {
     match text.to_ascii_lowercase().as_str() {
-        "auto" => Ok(Transport::Auto),
-        "shm" => Ok(Transport::Shm),
-        "tcp" => Ok(Transport::Tcp),
-        "rdma" => Ok(Transport::Rdma),
-        "zmq" => Ok(Transport::Zmq),
+        "auto" => Ok(TransportChoice::Auto),
+        "shm" => Ok(TransportChoice::Shm),
+        "tcp" => Ok(TransportChoice::Tcp),
+        "rdma" => Ok(TransportChoice::Rdma),
+        "zmq" => Ok(TransportChoice::Zmq),
         _ => Err(Refusal::Invalid),
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::losses::Losses;
 use crate::backend::peers::PeerTable;
-use crate::backend::{Backend, EventQueue, NodeContext, Place, check_size};
+use crate::backend::{Backend, EventQueue, NodeContext, Placement, check_size};
 use crate::base::error::Result;
 use crate::base::id::NodeId;
 use crate::diag::trace::{Contents, Step, Trace};
@@ -17,7 +17,7 @@ pub(crate) struct JobView<S> {
     pub me: NodeId,
     /// The roster at the node's start. In later ones, only the processes in the slots differ.
     pub roster: Arc<Roster>,
-    pub place: Arc<Place>,
+    pub placement: Arc<Placement>,
     pub peers: Arc<PeerTable>,
     pub van: Arc<dyn Backend<S>>,
     pub max_message_bytes: u64,
@@ -29,12 +29,12 @@ pub(crate) struct JobView<S> {
 }
 
 impl<S> JobView<S> {
-    pub fn new(node: &NodeContext, place: Arc<Place>, van: Arc<dyn Backend<S>>) -> Self {
+    pub fn new(node: &NodeContext, placement: Arc<Placement>, van: Arc<dyn Backend<S>>) -> Self {
         let config = &node.config;
         Self {
-            me: place.me.id,
-            roster: place.roster.clone(),
-            place,
+            me: placement.me.id,
+            roster: placement.roster.clone(),
+            placement,
             peers: node.peers.clone(),
             van,
             max_message_bytes: config.max_message_bytes,
@@ -48,7 +48,7 @@ impl<S> JobView<S> {
 
     /// A node as messages name it.
     pub fn describe(&self, id: NodeId) -> String {
-        self.place.describe(id)
+        self.placement.describe(id)
     }
 
     #[inline]

@@ -169,7 +169,7 @@ impl<'a, S> Stalls<'a, S> {
         let (job_view, oldest) = (self.job.view()?, self.oldest_requests(1, now).pop()?);
         let deferral = self.explain_deferral(&oldest);
         let PendingRequest { description, timestamp, app, key, waited_ms, awaited, .. } = oldest;
-        let (roster, waited) = (job_view.place.latest(), seconds(Duration::from_millis(waited_ms)));
+        let (roster, waited) = (job_view.placement.latest(), seconds(Duration::from_millis(waited_ms)));
         let what = format!("{description} (timestamp {timestamp}, app {app}) has waited {waited} for");
         let Some(&first) = awaited.first() else {
             return Some((

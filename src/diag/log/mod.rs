@@ -13,8 +13,6 @@ use self::backlog::Severity;
 use self::writer::Writer;
 use crate::base::sys::Birth;
 
-pub(crate) use crate::base::text::{list, seconds};
-
 /// Writes lines labelled with the node they come from. No state of standard error holds its caller up for long.
 pub(crate) struct Log {
     writer: Arc<Writer>,

@@ -19,7 +19,7 @@ fn author_of(me: Holder, roster: &Roster) -> Author {
         return Author { job: roster.job, adopts: false };
     }
     // A stock scheduler gives a job no name, but its nodes pick their ports at random.
-    let addresses = roster.all_slots().filter_map(|slot| slot.process.endpoints.addresses.first());
+    let addresses = roster.all_slots().filter_map(|slot| slot.process.listen.addresses.first());
     let job =
         addresses.fold(0, |job: u64, address| job.wrapping_mul(65_599).wrapping_add(address.port().into()));
     Author { job, adopts: me.incarnation > 1 }

@@ -8,7 +8,7 @@ use crate::backend::Output;
 use crate::base::config::{Config, Role};
 use crate::base::id::{ConnectionId, Group, LOCAL, NodeId};
 use crate::wire::control::{
-    Activity, Answer, ControlMessage, Endpoints, Fingerprint, Join, LocalEndpoint, Process, ToMember,
+    Activity, Answer, ControlMessage, Fingerprint, Join, ListenAddresses, Process, ToMember, UnixAddress,
 };
 use crate::wire::packet;
 
@@ -39,11 +39,11 @@ struct Job {
 
 fn process(node: usize) -> Process {
     let address = SocketAddr::from(((10 << 24 | node as u32).to_be_bytes(), 9000));
-    let same_host = Some(LocalEndpoint { name: 0, nonce: 0 });
-    let endpoints = Endpoints { addresses: vec![address], is_fixed: false, same_host };
+    let same_host = Some(UnixAddress { name: 0, nonce: 0 });
+    let listen = ListenAddresses { addresses: vec![address], is_fixed: false, same_host };
     let host = format!("{node:0HOST_BYTES$}");
     let fingerprint = Some(Fingerprint { boot: 0, pid_namespace: 0, started: 0, socket: 0 });
-    Process { host, pid: 1, worker_id: None, address: Some(address.ip()), endpoints, fingerprint }
+    Process { host, pid: 1, worker_id: None, address: Some(address.ip()), listen, fingerprint }
 }
 
 fn encoded_bytes(answer: &Answer) -> usize {

@@ -275,7 +275,7 @@ impl Member {
     fn hear(&mut self, message: ToMember, now: Duration) {
         let own = &mut self.membership;
         match message {
-            ToMember::Receipt => {}
+            ToMember::Ack => {}
             ToMember::Failed { cause } => own.fail_job(cause),
             ToMember::Warning { text } => own.warn(text),
             ToMember::RollCall { call } => own.send(ToScheduler::Present { call }),

@@ -219,10 +219,10 @@ impl Scheduler {
         };
         peer.contact.last_heard = now;
         let Some(message) = peer.session.read(message) else {
-            return self.job.members.send(from, ToMember::Receipt);
+            return self.job.members.send(from, ToMember::Ack);
         };
         match message {
-            ToScheduler::Receipt => {}
+            ToScheduler::Ack => {}
             ToScheduler::Report(report) => {
                 if self.survey.as_mut().is_some_and(|survey| survey.note(from, *report)) {
                     self.conclude_survey(now);
@@ -302,7 +302,7 @@ impl Scheduler {
                 self.admission.review(job, now);
             }
             ToScheduler::Died { cause } => {
-                job.members.send(from, ToMember::Receipt);
+                job.members.send(from, ToMember::Ack);
                 job.mark_dead(from, cause, now);
                 self.admission.review(job, now);
             }
@@ -310,7 +310,7 @@ impl Scheduler {
                 self.fail(cause, now);
                 self.job.members.confirm_leave(from);
             }
-            ToScheduler::Receipt | ToScheduler::Report(_) | ToScheduler::Present { .. } => {}
+            ToScheduler::Ack | ToScheduler::Report(_) | ToScheduler::Present { .. } => {}
         }
     }
 
@@ -338,7 +338,7 @@ impl Scheduler {
 
     fn conclude_survey(&mut self, now: Duration) {
         let Some(mut survey) = self.survey.take() else { return };
-        let status = Box::new(survey.take_status(&self.job, &self.admission, now));
+        let status = survey.take_status(&self.job, &self.admission, now).encode();
         for asker in survey.askers {
             self.job.members.answer(asker, Answer::Status(status.clone()));
         }

@@ -12,7 +12,7 @@ pub(super) trait Message: Clone {
 
 impl Message for ToScheduler {
     fn is_kept(&self) -> bool {
-        !matches!(self, Self::Heartbeat(_) | Self::Receipt | Self::Explain { .. } | Self::Report(_))
+        !matches!(self, Self::Heartbeat(_) | Self::Ack | Self::Explain { .. } | Self::Report(_))
     }
 }
 
@@ -21,7 +21,7 @@ impl Message for ToMember {
         !matches!(
             self,
             Self::Waiting { .. }
-                | Self::Receipt
+                | Self::Ack
                 | Self::Heartbeat { .. }
                 | Self::Explanation { .. }
                 | Self::AskReport

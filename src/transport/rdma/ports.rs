@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 use std::net::{IpAddr, Ipv6Addr};
 
-use super::verbs::{Gid, GidKind, Port};
+use super::verbs::{Gid, Port};
+use crate::wire::control::GidKind;
 use crate::wire::control::RailOffer;
 
 fn as_gid(address: IpAddr) -> Ipv6Addr {
@@ -63,7 +64,7 @@ pub(super) fn pair(ones: &[RailOffer], others: &[RailOffer], turn: usize) -> Vec
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::transport::rdma::verbs::GidKind::{InfiniBand, RoceV1, RoceV2};
+    use crate::wire::control::GidKind::{InfiniBand, RoceV1, RoceV2};
 
     fn port(gids: &[(&str, GidKind)]) -> Port {
         let gid = |(index, &(address, kind)): (u8, &(&str, GidKind))| Gid {

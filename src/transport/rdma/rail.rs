@@ -11,10 +11,11 @@ use std::time::Duration;
 use super::nic::{Inbox, Nic};
 use super::registration::Registration;
 use super::sizing::MOST_READS;
-use super::verbs::{Gid, GidKind, Path, Port, QueuePair, Slice, Work};
+use super::verbs::{Gid, Path, Port, QueuePair, Slice, Work};
 use crate::base::config::{Config, Rdma};
 use crate::base::sync::{Mutex, wait_until};
 use crate::base::sys::random;
+use crate::wire::control::GidKind;
 use crate::wire::control::RailOffer;
 
 /// How much one read takes. Each may cost a wake-up.

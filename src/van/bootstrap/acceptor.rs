@@ -11,15 +11,16 @@ use std::time::Duration;
 use super::denial::{Complaints, Denial, GREETING_LIMIT};
 use super::handshakes::{FIRST_HANDSHAKE, Handshake, PendingHandshakes};
 use super::loss::loss_of;
-use crate::backend::listen::{Listeners, Offer};
+use crate::backend::listen::{Binding, Listeners};
 use crate::backend::{ClientEvent, ControlSink, Event, NodeContext, Output, TURN};
 use crate::base::config::Role;
 use crate::base::error::{Error, Result};
 use crate::base::id::ConnectionId;
 use crate::base::sys::{Ready, naming_the_limit};
-use crate::van::connect::channel::{Channel, GREETING_BYTES, alien_of};
+use crate::van::connect::alien_of;
+use crate::van::connect::channel::{Channel, GREETING_BYTES};
 use crate::wire::control::{Answer, FlowId, Greeting, LinkRequest};
-use crate::wire::roster::SharedRoster;
+use crate::wire::shared_roster::SharedRoster;
 
 /// Listeners have the poller's tokens from here on. A client's token is its id, which is lower.
 const FIRST_LISTENER: u64 = 1 << 62;
@@ -89,18 +90,18 @@ impl Acceptor {
         })
     }
 
-    pub fn offer(&self) -> Offer {
-        self.listeners.offer
+    pub fn binding(&self) -> Binding {
+        self.listeners.binding
     }
 
     /// Listens on every address, if the node has kept to loopback for a scheduler that turns out not to.
-    pub(super) fn widen_unless_confined(&mut self) -> io::Result<Offer> {
-        if self.offer().unconfined_root(&self.node.config).is_some() {
+    pub(super) fn widen_unless_confined(&mut self) -> io::Result<Binding> {
+        if self.binding().unconfined_root(&self.node.config).is_some() {
             self.close();
-            let wide = Listeners::widened(self.offer(), &self.node.config, &self.node.log);
+            let wide = Listeners::widened(self.binding(), &self.node.config, &self.node.log);
             *self = Self::new(self.node.clone(), wide.map_err(io::Error::other)?)?;
         }
-        Ok(self.offer())
+        Ok(self.binding())
     }
 
     pub fn close(&mut self) {

@@ -56,7 +56,7 @@ impl Handshake {
                 alien => Denial::Alien(alien),
             })?;
             if missing == 0 {
-                return Credential::from_packet(&self.input.take()).map(Some).ok_or(Denial::LacksToken);
+                return packet::decode_credential(&self.input.take()).map(Some).ok_or(Denial::LacksToken);
             }
             let mut bytes = [0; SHORT_BYTES];
             let is_mid_greeting = !self.input.is_empty() || self.nonces.is_some();

@@ -8,22 +8,22 @@ use std::time::{Duration, Instant};
 use super::acceptor::Acceptor;
 use super::dials::Dials;
 use crate::backend::dial::back_off;
-use crate::backend::{ControlSink, Event, NodeContext, Place, Sink};
+use crate::backend::{ControlSink, Event, NodeContext, Placement, Sink};
 use crate::base::config::Role;
 use crate::base::id::NodeId;
 use crate::base::sync::{Mutex, wait_until};
 use crate::transport::Break;
-use crate::van::connect::channel::{Channel, is_hiccup};
+use crate::van::connect::channel::{Channel, is_transient};
 use crate::van::connect::{Connector, Incoming, Linked, Rails};
 use crate::van::link_table::LinkTable;
-use crate::wire::control::{Answer, Endpoints, Holder, LinkRequest, RailOffer};
+use crate::wire::control::{Answer, Holder, LinkRequest, ListenAddresses, RailOffer};
 
 /// A peer that cannot be dialled may have died or left. If so, that news is the better cause.
 const NEWS_WAIT: Duration = Duration::from_secs(1);
 
 pub(in crate::van) struct Linker {
     node: Arc<NodeContext>,
-    place: Arc<Place>,
+    placement: Arc<Placement>,
     links: Arc<LinkTable>,
     connector: Connector,
     /// Where the scheduler was reached. `None` on the scheduler, which never dials.
@@ -36,13 +36,13 @@ pub(in crate::van) struct Linker {
 impl Linker {
     pub fn new(
         node: Arc<NodeContext>,
-        place: Arc<Place>,
+        placement: Arc<Placement>,
         links: Arc<LinkTable>,
         connector: Connector,
         acceptor: Arc<Mutex<Acceptor>>,
         root: Option<SocketAddr>,
     ) -> Self {
-        Self { node, place, links, connector, root, dials: Mutex::default(), acceptor }
+        Self { node, placement, links, connector, root, dials: Mutex::default(), acceptor }
     }
 
     fn spawn<S: Sink>(
@@ -67,9 +67,9 @@ impl Linker {
     }
 
     pub fn dial_servers(self: &Arc<Self>, sink: &Arc<impl Sink>) {
-        let me = self.place.me.id;
+        let me = self.placement.me.id;
         if me.role() == Role::Worker {
-            let mut servers = self.place.partners();
+            let mut servers = self.placement.partners();
             // Each worker starts elsewhere, so that they do not all queue at server 0.
             let first = me.rank() as usize % servers.len().max(1);
             servers.rotate_left(first);
@@ -84,7 +84,7 @@ impl Linker {
         control: &mut dyn ControlSink,
         peer: NodeId,
     ) {
-        let me = self.place.me.id;
+        let me = self.placement.me.id;
         match (me.role(), peer.role()) {
             _ if self.node.peers.has_left(peer) => control.handle(Event::PeerLeft(peer)),
             _ if self.links.is_attached(peer) => {}
@@ -98,7 +98,7 @@ impl Linker {
 
     /// A peer has asked through the scheduler to be dialled.
     pub fn dial_back(self: &Arc<Self>, sink: &Arc<impl Sink>, peer: NodeId, broken: Option<u64>) {
-        match (self.place.latest().holder(peer), broken) {
+        match (self.placement.latest().holder(peer), broken) {
             (Some(peer), Some(connection)) => self.links.interrupt(&**sink, peer, connection),
             _ => self.dial_in_background(sink, peer),
         }
@@ -107,7 +107,7 @@ impl Linker {
     /// A rank's process has died or been replaced.
     pub fn relink(self: &Arc<Self>, sink: &Arc<impl Sink>, control: &mut dyn ControlSink, peer: NodeId) {
         if self.links.is_wanted(peer)
-            || (self.place.me.id.role(), peer.role()) == (Role::Worker, Role::Server)
+            || (self.placement.me.id.role(), peer.role()) == (Role::Worker, Role::Server)
         {
             self.provide_link(sink, control, peer);
         }
@@ -116,7 +116,7 @@ impl Linker {
 
     /// A dead peer is dialled only once it has been replaced.
     fn dial_in_background(self: &Arc<Self>, sink: &Arc<impl Sink>, peer: NodeId) {
-        let Some(peer) = self.place.latest().holder(peer) else { return };
+        let Some(peer) = self.placement.latest().holder(peer) else { return };
         let mut dials = self.dials.lock();
         if !self.links.is_attached(peer.id) && dials.add(peer) {
             self.spawn("ps-dial", sink, |linker, sink| {
@@ -130,28 +130,28 @@ impl Linker {
     }
 
     /// A peer's addresses, in the order in which this node should try them.
-    fn endpoints_of(&self, peer: NodeId) -> Option<Endpoints> {
+    fn addresses_of(&self, peer: NodeId) -> Option<ListenAddresses> {
         let root = self.root?;
         if peer == NodeId::SCHEDULER {
-            return Some(Endpoints { addresses: vec![root], ..Endpoints::default() });
+            return Some(ListenAddresses { addresses: vec![root], ..ListenAddresses::default() });
         }
-        let mut endpoints = self.place.latest().slot(peer)?.process.endpoints.clone();
+        let mut listen = self.placement.latest().slot(peer)?.process.listen.clone();
         // A peer's loopback address is most likely this host's own, unless the scheduler is here too. And a peer that
         // has reached the scheduler by loopback is best reached as the scheduler was.
-        let is_beside_scheduler = endpoints.addresses.first().is_some_and(|first| first.ip().is_loopback());
+        let is_beside_scheduler = listen.addresses.first().is_some_and(|first| first.ip().is_loopback());
         if !root.ip().is_loopback() {
-            endpoints.addresses.sort_by_key(|address| {
+            listen.addresses.sort_by_key(|address| {
                 (address.ip().is_loopback(), is_beside_scheduler && address.ip() != root.ip())
             });
         }
-        Some(endpoints)
+        Some(listen)
     }
 
     fn dial(&self, sink: &impl Sink, peer: Holder) {
-        let (node, Some(endpoints)) = (&self.node, self.endpoints_of(peer.id)) else { return };
-        let name = self.place.describe(peer.id);
+        let (node, Some(listen)) = (&self.node, self.addresses_of(peer.id)) else { return };
+        let name = self.placement.describe(peer.id);
         let is_moot = || node.is_over() || node.peers.has_left(peer.id) || !node.peers.is_current(peer);
-        match self.connector.dial(peer, &endpoints, &is_moot, &node.log) {
+        match self.connector.dial(peer, &listen, &is_moot, &node.log) {
             Ok(Linked::Anew | Linked::Again(_) | Linked::Crossed) => {}
             Ok(Linked::Leaving) => self.links.forget(sink, peer),
             Err(_) if wait_until(Some(NEWS_WAIT), is_moot) => {}
@@ -189,7 +189,7 @@ impl Linker {
 
     /// Answers the requests for links, except those that come before the scheduler's news of their senders.
     pub fn accept_links(self: &Arc<Self>, sink: &Arc<impl Sink>) {
-        let roster = self.place.latest();
+        let roster = self.placement.latest();
         let is_due = |LinkRequest { job, from, .. }: &LinkRequest| {
             *job != roster.job || roster.slot(from.id).is_none_or(|slot| slot.incarnation >= from.incarnation)
         };
@@ -236,9 +236,9 @@ impl Linker {
         if is_leaving && !is_misdirected && !self.links.is_attached(from.id) {
             return channel.send(&Answer::Leaving);
         }
-        let is_member = self.place.latest().holder(from.id) == Some(from);
+        let is_member = self.placement.latest().holder(from.id) == Some(from);
         let further_flows = self.acceptor.lock().take_flows(request);
-        if is_member && !is_misdirected && self.place.me.id > from.id && dials.has_begun(from) {
+        if is_member && !is_misdirected && self.placement.me.id > from.id && dials.has_begun(from) {
             return channel.send(&Answer::Crossed);
         }
         match self.connector.accept(
@@ -251,7 +251,9 @@ impl Linker {
             Ok(Linked::Again(connection)) => node.events.push(Event::LinkMended(from, connection)),
             Ok(_) => node.log.verbose(1, format_args!("accepted a link from {}", from.id)),
             // Its sender dials again, or tries its next address: hosts can have some in common.
-            Err(cause) if is_hiccup(&cause) || is_misdirected && request.job == self.place.roster.job => {
+            Err(cause)
+                if is_transient(&cause) || is_misdirected && request.job == self.placement.roster.job =>
+            {
                 node.log.verbose(1, format_args!("no link from {} by this connection: {cause}", from.id));
             }
             Err(cause) if !node.is_over() && !is_leaving => {

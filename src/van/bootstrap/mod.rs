@@ -2,7 +2,6 @@
 
 mod acceptor;
 mod denial;
-pub(crate) mod descriptors;
 mod dials;
 mod handshakes;
 mod linker;
@@ -12,4 +11,5 @@ mod uplink;
 
 pub(super) use acceptor::Acceptor;
 pub(super) use linker::Linker;
+pub(crate) use query::ask_status;
 pub(super) use uplink::{UPLINK, Uplink};

@@ -8,13 +8,14 @@ use std::time::Duration;
 
 use super::acceptor::Acceptor;
 use super::loss::loss_of;
-use crate::backend::dial::Patience;
+use crate::backend::dial::WaitLimit;
 use crate::backend::listen::isolation_warning;
 use crate::backend::{ControlSink, Event, Greeter, NodeContext, SchedulerDial, UplinkEvent};
 use crate::base::config::Role;
 use crate::base::sync::Mutex;
-use crate::van::connect::channel::{Channel, alien_of};
-use crate::van::connect::handshake::{Approach, Rebuff, reach};
+use crate::van::connect::channel::Channel;
+use crate::van::connect::handshake::{TcpDial, reach};
+use crate::van::connect::{DialError, alien_of};
 use crate::wire::control::{ControlMessage, Greeting, Process, ToScheduler};
 use crate::wire::packet::Alien;
 
@@ -46,21 +47,21 @@ impl Uplink {
 
     pub fn dial(&self, SchedulerDial { job, began, is_cancelled }: SchedulerDial<'_>) -> Greeter<'_> {
         let (config, log) = (&self.node.config, &self.node.log);
-        let approach = |address, limit| Approach {
+        let tcp_dial = |address, limit| TcpDial {
             address,
             source: None,
             token: config.token.as_ref(),
             connect_limit: limit,
-            patience: Patience { limit: Some(limit), is_cancelled },
+            wait: WaitLimit { limit: Some(limit), is_cancelled },
         };
         let dialled = if let (Some(_), Some(root)) = (job, self.root()) {
             // A try that hangs must leave time for others.
-            approach(root, (began.elapsed() / 2).clamp(SHORTEST_REDIAL_LIMIT, DIAL_LIMIT)).open()
+            tcp_dial(root, (began.elapsed() / 2).clamp(SHORTEST_REDIAL_LIMIT, DIAL_LIMIT)).open()
         } else {
-            reach(&config.root_host, config.root_port, |address| approach(address, DIAL_LIMIT).open_tested())
+            reach(&config.root_host, config.root_port, |address| tcp_dial(address, DIAL_LIMIT).open_tested())
         };
-        if let (None, Err(rebuff)) = (job, &dialled) {
-            log.verbose(1, format_args!("no connection to the scheduler yet: {rebuff}"));
+        if let (None, Err(error)) = (job, &dialled) {
+            log.verbose(1, format_args!("no connection to the scheduler yet: {error}"));
         }
         Box::new(move |control| {
             let greeted = dialled.and_then(|channel| Ok(self.greet(channel, job)?));
@@ -86,17 +87,17 @@ impl Uplink {
     /// Only a connection to the scheduler shows which addresses this node should offer.
     fn ask_to_join(&self, channel: &Channel) -> io::Result<Greeting> {
         let (node, (local, root)) = (&self.node, channel.addresses().ok_or(ErrorKind::ConnectionReset)?);
-        let offer = self.acceptor.lock().widen_unless_confined()?;
+        let binding = self.acceptor.lock().widen_unless_confined()?;
         // A worker dials its servers, so it can do without being reached.
         if node.config.role == Role::Server
             && let Some(warning) = isolation_warning(&node.config, node.fixed_address, root.ip())
         {
             node.log.warn(warning);
         }
-        let (address, endpoints) = (Some(offer.own_address(local.ip())), offer.endpoints(local.ip()));
-        node.log.verbose(1, format_args!("joining at {root}, and offering {:?}", endpoints.addresses));
+        let (address, listen) = (Some(binding.own_address(local.ip())), binding.listen_addresses(local.ip()));
+        node.log.verbose(1, format_args!("joining at {root}, and offering {:?}", listen.addresses));
         *self.root.lock() = Some(root);
-        Ok(Greeting::Join(node.join_request(Process { address, endpoints, ..node.process.clone() })))
+        Ok(Greeting::Join(node.join_request(Process { address, listen, ..node.process.clone() })))
     }
 
     pub fn hang_up(&self) {
@@ -135,11 +136,11 @@ impl Uplink {
     }
 }
 
-fn event_of(rebuff: Rebuff) -> UplinkEvent {
-    match rebuff {
-        Rebuff::Refused(reason) => UplinkEvent::Refused(reason),
-        Rebuff::Unfit(reason) => UplinkEvent::Unfit(reason),
-        Rebuff::DropsLargePackets(fault) => UplinkEvent::PathFaulty(fault),
+fn event_of(error: DialError) -> UplinkEvent {
+    match error {
+        DialError::Refused(reason) => UplinkEvent::Refused(reason),
+        DialError::Unfit(reason) => UplinkEvent::Unfit(reason),
+        DialError::DropsLargePackets(fault) => UplinkEvent::PathFaulty(fault),
         setback => UplinkEvent::Unreached(setback.to_string()),
     }
 }

@@ -6,9 +6,9 @@ use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use super::channel::is_hiccup;
-use super::rebuff::Rebuff;
-use crate::base::config::Transport;
+use super::channel::is_transient;
+use super::dial_error::DialError;
+use crate::base::config::TransportChoice;
 
 /// How long an address gets to accept a connection: at first, which covers one lost packet, and once every other
 /// has had its turn.
@@ -22,13 +22,13 @@ const MOST_HICCUPS: usize = 20;
 const OUTAGE_PAUSE: Duration = Duration::from_millis(200);
 
 /// Whether the network has turned the connection away, and not the peer.
-fn may_be_an_outage(rebuff: &Rebuff) -> bool {
+fn may_be_an_outage(error: &DialError) -> bool {
     use ErrorKind::{ConnectionRefused, HostUnreachable, NetworkUnreachable};
-    matches!(rebuff, Rebuff::Failed(cause)
-        if is_hiccup(cause) || matches!(cause.kind(), ConnectionRefused | HostUnreachable | NetworkUnreachable))
+    matches!(error, DialError::Failed(cause)
+        if is_transient(cause) || matches!(cause.kind(), ConnectionRefused | HostUnreachable | NetworkUnreachable))
 }
 
-/// One way to a peer, and how it has fared.
+/// One route to a peer that is worth a dial, and how it has fared.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Candidate {
     /// `None` is shared memory.
@@ -62,9 +62,9 @@ impl Candidate {
     }
 
     /// Whether this miss is what any peer on another host gives.
-    fn is_only_for_this_host(self, rebuff: &Rebuff) -> bool {
+    fn is_only_for_this_host(self, error: &DialError) -> bool {
         let is_refused =
-            matches!(rebuff, Rebuff::Failed(cause) if cause.kind() == ErrorKind::ConnectionRefused);
+            matches!(error, DialError::Failed(cause) if cause.kind() == ErrorKind::ConnectionRefused);
         self.address.map_or(is_refused, |address| address.ip().is_loopback())
     }
 }
@@ -72,10 +72,10 @@ impl Candidate {
 pub(super) struct Candidates<'a> {
     /// All that the peer offers, the preferred one first.
     addresses: &'a [SocketAddr],
-    transport: Transport,
+    transport: TransportChoice,
     untried: VecDeque<Candidate>,
-    misses: Vec<(Candidate, Rebuff)>,
-    /// The faults of the network that are worth a warning even if another way works, by address.
+    misses: Vec<(Candidate, DialError)>,
+    /// The faults of the network that are worth a warning even if another candidate works, by address.
     faults: Vec<(Option<SocketAddr>, String)>,
     began: Instant,
     /// For how long a first choice that refuses connections is tried again.
@@ -85,7 +85,7 @@ pub(super) struct Candidates<'a> {
 impl<'a> Candidates<'a> {
     pub fn new(
         addresses: &'a [SocketAddr],
-        transport: Transport,
+        transport: TransportChoice,
         tries_shm: bool,
         outage_limit: Option<Duration>,
     ) -> Self {
@@ -93,7 +93,7 @@ impl<'a> Candidates<'a> {
         if tries_shm {
             untried.push_back(Candidate::default());
         }
-        if transport != Transport::Shm {
+        if transport != TransportChoice::Shm {
             untried.extend(
                 addresses.iter().map(|&address| Candidate { address: Some(address), ..Candidate::default() }),
             );
@@ -113,39 +113,41 @@ impl<'a> Candidates<'a> {
         self.untried.pop_front()
     }
 
-    /// The fault of a way that was preferred to the one that has worked, if there is one.
+    /// The fault of a candidate that was preferred to the one that has worked, if there is one.
     pub fn fault_before(&self, working: Candidate) -> Option<&str> {
         self.faults.iter().find(|(address, _)| *address != working.address).map(|(_, fault)| &**fault)
     }
 
     /// Takes in a failed try, and decides whether and when its candidate gets another. It may sleep.
-    pub fn note_miss(&mut self, candidate: Candidate, rebuff: Rebuff) {
+    pub fn note_miss(&mut self, candidate: Candidate, error: DialError) {
         let Candidate { address, silences, hiccups, mute } = candidate;
-        if matches!(rebuff, Rebuff::Unreached(_) | Rebuff::DropsLargePackets(_)) {
-            self.faults.push((address, format!("{candidate}: {rebuff}")));
+        if matches!(error, DialError::Unreached(_) | DialError::DropsLargePackets(_)) {
+            self.faults.push((address, format!("{candidate}: {error}")));
         }
-        match &rebuff {
-            Rebuff::Unreached(_) if silences + 1 < CONNECT_LIMITS.len() => {
+        match &error {
+            DialError::Unreached(_) if silences + 1 < CONNECT_LIMITS.len() => {
                 self.untried.push_back(Candidate { silences: silences + 1, ..candidate });
             }
             // The preferred address is still the best.
-            Rebuff::Failed(cause) if address.is_some() && is_hiccup(cause) && hiccups < MOST_HICCUPS => {
+            DialError::Failed(cause)
+                if address.is_some() && is_transient(cause) && hiccups < MOST_HICCUPS =>
+            {
                 self.untried.push_front(Candidate { hiccups: hiccups + 1, ..candidate });
             }
-            Rebuff::Failed(cause)
+            DialError::Failed(cause)
                 if address.is_some()
                     && cause.kind() == ErrorKind::TimedOut
                     && mute + 1 < GREETING_SHARES.len() =>
             {
                 self.untried.push_front(Candidate { mute: mute + 1, ..candidate });
             }
-            _ => self.misses.push((candidate, rebuff)),
+            _ => self.misses.push((candidate, error)),
         }
-        // No way works. The first choice may only be down for a moment, as while a proxy restarts.
-        let may_recover = |(missed, rebuff): &(Candidate, Rebuff)| {
+        // No candidate works. The first choice may only be down for a moment, as while a proxy restarts.
+        let may_recover = |(missed, error): &(Candidate, DialError)| {
             missed.address.is_some()
                 && missed.address.as_ref() == self.addresses.first()
-                && may_be_an_outage(rebuff)
+                && may_be_an_outage(error)
         };
         if self.untried.is_empty()
             && self.outage_limit.is_none_or(|limit| self.began.elapsed() < limit)
@@ -156,32 +158,34 @@ impl<'a> Candidates<'a> {
         }
     }
 
-    /// What went wrong with each way, in the order of preference, and what to try.
+    /// What went wrong with each candidate, in the order of preference, and what to try.
     pub fn explain(self, general_advice: &str) -> String {
         let Self { addresses, transport, mut misses, .. } = self;
-        let is_remote = |(way, rebuff): &(Candidate, Rebuff)| !way.is_only_for_this_host(rebuff);
+        let is_remote = |(candidate, error): &(Candidate, DialError)| !candidate.is_only_for_this_host(error);
         if misses.iter().any(|miss| miss.0.address.is_some() && is_remote(miss)) {
             misses.retain(is_remote);
         }
-        let preference = |way: &Candidate| addresses.iter().position(|&own| Some(own) == way.address);
-        misses.sort_by_key(|(way, _)| preference(way).unwrap_or(usize::MAX));
+        let preference =
+            |candidate: &Candidate| addresses.iter().position(|&own| Some(own) == candidate.address);
+        misses.sort_by_key(|(candidate, _)| preference(candidate).unwrap_or(usize::MAX));
         let advice = match transport {
-            Transport::Shm => "PS_TRANSPORT=shm allows no other way",
+            TransportChoice::Shm => "PS_TRANSPORT=shm allows no other way",
             _ if addresses.is_empty() => {
                 "It accepts only shared memory; give every node the same PS_TRANSPORT"
             }
             _ if misses
                 .iter()
-                .any(|(_, rebuff)| matches!(rebuff, Rebuff::Refused(why) if why.contains("no RDMA"))) =>
+                .any(|(_, error)| matches!(error, DialError::Refused(why) if why.contains("no RDMA"))) =>
             {
                 "Run pslite doctor on both hosts"
             }
-            _ if misses.iter().all(|(_, rebuff)| matches!(rebuff, Rebuff::DropsLargePackets(_))) => {
+            _ if misses.iter().all(|(_, error)| matches!(error, DialError::DropsLargePackets(_))) => {
                 "Or choose another network with DMLC_INTERFACE"
             }
             _ => general_advice,
         };
-        let misses: Vec<_> = misses.iter().map(|(way, rebuff)| format!("{way}: {rebuff}")).collect();
+        let misses: Vec<_> =
+            misses.iter().map(|(candidate, error)| format!("{candidate}: {error}")).collect();
         format!("{}. {advice}", misses.join("; "))
     }
 }

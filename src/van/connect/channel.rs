@@ -9,18 +9,14 @@ use std::sync::Arc;
 use borsh::{BorshDeserialize, BorshSerialize};
 use socket2::{Domain, Socket};
 
-use super::rebuff::{Rebuff, out_of_place};
-use crate::backend::dial::dial_tcp;
+use super::dial_error::{DialError, out_of_place};
+use crate::backend::dial::{WaitLimit, dial_tcp};
 use crate::base::config::{Prover, Token};
 use crate::base::sys::sockets::{addresses_of, is_within_host, read_some, without_blocking};
 use crate::base::sys::{Guarded, Poller, wait_readable};
 use crate::wire::control::{Answer, Greeting};
 use crate::wire::packet;
-use crate::wire::roster::SharedRoster;
-
-pub(crate) use super::rebuff::alien_of;
-pub(crate) use crate::backend::dial::Patience;
-pub(crate) use crate::base::sys::sockets::new_socket;
+use crate::wire::shared_roster::SharedRoster;
 
 /// The limit for a message from someone who is not yet known.
 pub(crate) const GREETING_BYTES: usize = 16 << 10;
@@ -29,7 +25,7 @@ pub(crate) const UNPROVEN_BYTES: usize = 1 << 10;
 const READ_BYTES: usize = 64 << 10;
 
 /// Whether a connection that was there has broken, so that another may well work.
-pub(crate) fn is_hiccup(cause: &io::Error) -> bool {
+pub(crate) fn is_transient(cause: &io::Error) -> bool {
     use ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, NotConnected, UnexpectedEof};
     matches!(cause.kind(), BrokenPipe | ConnectionAborted | ConnectionReset | NotConnected | UnexpectedEof)
 }
@@ -57,8 +53,8 @@ impl Channel {
     }
 
     /// Opens a TCP connection, from `source` if that is given.
-    pub fn dial(address: SocketAddr, source: Option<IpAddr>, patience: Patience<'_>) -> io::Result<Self> {
-        dial_tcp(address, source, patience).map(Self::new)
+    pub fn dial(address: SocketAddr, source: Option<IpAddr>, wait: WaitLimit<'_>) -> io::Result<Self> {
+        dial_tcp(address, source, wait).map(Self::new)
     }
 
     /// The local and the remote address, unless this is a Unix socket or has been reset.
@@ -81,7 +77,7 @@ impl Channel {
         self.flush();
     }
 
-    /// The same without a copy of the roster, if it has one.
+    /// Sends an answer. If it holds a roster, its bytes are shared with other channels and not copied.
     pub fn send_answer(&mut self, answer: &Answer, roster: &mut SharedRoster) {
         let Some(parts) = roster.packet_of(answer) else { return self.send(answer) };
         let earlier = self.output.drain(..).collect();
@@ -150,9 +146,9 @@ impl Channel {
     pub(super) fn await_answer<T: BorshDeserialize>(
         &mut self,
         limit: usize,
-        patience: Patience<'_>,
+        wait: WaitLimit<'_>,
     ) -> io::Result<T> {
-        patience.retry(|step| {
+        wait.retry(|step| {
             if self.has_output() {
                 self.flush();
             }
@@ -161,9 +157,9 @@ impl Channel {
         })
     }
 
-    fn hear(&mut self, limit: usize, patience: Patience<'_>) -> Result<Answer, Rebuff> {
-        match self.await_answer(limit, patience) {
-            Ok(Answer::Refused { reason }) => Err(Rebuff::Refused(reason)),
+    fn hear(&mut self, limit: usize, wait: WaitLimit<'_>) -> Result<Answer, DialError> {
+        match self.await_answer(limit, wait) {
+            Ok(Answer::Refused { reason }) => Err(DialError::Refused(reason)),
             Ok(Answer::Retry { reason }) => Err(io::Error::new(ErrorKind::ConnectionAborted, reason).into()),
             Err(cause) if cause.kind() == ErrorKind::TimedOut => Err(io::Error::new(
                 cause.kind(),
@@ -179,27 +175,23 @@ impl Channel {
         &mut self,
         greeting: &Greeting,
         limit: usize,
-        patience: Patience<'_>,
-    ) -> Result<Answer, Rebuff> {
+        wait: WaitLimit<'_>,
+    ) -> Result<Answer, DialError> {
         self.send(greeting);
-        self.hear(limit, patience)
+        self.hear(limit, wait)
     }
 
     /// Proves the token, if there is one, and has the other end prove it. That end goes last, so that a stranger
     /// who dials a node gets nothing to test guesses against.
-    pub fn prove(&mut self, token: Option<&Token>, patience: Patience<'_>) -> Result<(), Rebuff> {
+    pub fn prove(&mut self, token: Option<&Token>, wait: WaitLimit<'_>) -> Result<(), DialError> {
         let Some(token) = token else { return Ok(()) };
         let own = crate::base::sys::nonce()?;
-        let Answer::Challenge(its) = self.ask(&Greeting::Knock(own), UNPROVEN_BYTES, patience)? else {
+        let Answer::Challenge(its) = self.ask(&Greeting::Knock(own), UNPROVEN_BYTES, wait)? else {
             return Err(out_of_place());
         };
-        match self.ask(
-            &Greeting::Proof(token.prove(Prover::Dialler, &[own, its])),
-            UNPROVEN_BYTES,
-            patience,
-        )? {
+        match self.ask(&Greeting::Proof(token.prove(Prover::Dialler, &[own, its])), UNPROVEN_BYTES, wait)? {
             Answer::Proof(proof) if token.accepts(Prover::Listener, &[own, its], &proof) => Ok(()),
-            _ => Err(Rebuff::Unfit("it cannot prove that it knows this node's PS_JOB_TOKEN".into())),
+            _ => Err(DialError::Unfit("it cannot prove that it knows this node's PS_JOB_TOKEN".into())),
         }
     }
 

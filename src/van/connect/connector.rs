@@ -9,21 +9,21 @@ use std::time::Duration;
 
 use super::candidates::{CONNECT_LIMITS, Candidates};
 use super::channel::{Channel, GREETING_BYTES};
-use super::handshake::Approach;
+use super::dial_error::{DialError, out_of_place};
+use super::handshake::TcpDial;
 use super::rdma::{Rails, RdmaSetup};
-use super::rebuff::{Rebuff, out_of_place};
 use super::shm::ShmSetup;
 use super::tcp::flows_between;
 use crate::backend::Sink;
-use crate::backend::dial::Patience;
+use crate::backend::dial::WaitLimit;
 use crate::backend::listen::dial_advice;
-use crate::base::config::{Config, ShmCopy, Transport};
+use crate::base::config::{Config, ShmCopy, TransportChoice};
 use crate::base::id::NodeId;
 use crate::diag::log::Log;
 use crate::transport::tcp::{self, TcpTransport};
 use crate::van::link_table::LinkTable;
 use crate::wire::control::{
-    Answer, Endpoints, Greeting, Holder, LinkRequest, LocalEndpoint, RailOffer, Witness,
+    Answer, Greeting, Holder, LinkRequest, ListenAddresses, RailOffer, UnixAddress, Witness,
 };
 
 pub(crate) enum Linked {
@@ -38,16 +38,16 @@ pub(crate) enum Linked {
 
 /// A failed attempt at a link.
 enum Miss {
-    /// Another way may still work.
-    TryNext(Rebuff),
-    Fatal(Rebuff),
+    /// Another candidate may still work.
+    TryNext(DialError),
+    Fatal(DialError),
     /// The peer has answered, and wants no link by this connection.
     Declined(Linked),
 }
 
-impl<T: Into<Rebuff>> From<T> for Miss {
-    fn from(rebuff: T) -> Self {
-        Self::TryNext(rebuff.into())
+impl<T: Into<DialError>> From<T> for Miss {
+    fn from(error: T) -> Self {
+        Self::TryNext(error.into())
     }
 }
 
@@ -99,7 +99,7 @@ impl Connector {
         config: Config,
         job: u64,
         me: Holder,
-        same_host: Option<LocalEndpoint>,
+        same_host: Option<UnixAddress>,
         source: Option<IpAddr>,
     ) -> io::Result<Self> {
         let shm = ShmSetup::new(links.clone(), &config, me.id, same_host)?;
@@ -107,57 +107,57 @@ impl Connector {
         Ok(Self { links, config, job, me, source, next_connection: 1.into(), shm, rdma })
     }
 
-    /// Links to a peer by the first way that works, or says what went wrong with each.
+    /// Links to a peer by the first candidate that works, or says what went wrong with each.
     pub fn dial(
         &self,
         peer: Holder,
-        endpoints: &Endpoints,
+        listen: &ListenAddresses,
         is_cancelled: &dyn Fn() -> bool,
         log: &Log,
     ) -> Result<Linked, String> {
         let (is_scheduler, timeout) = (peer.id == NodeId::SCHEDULER, self.config.peer_timeout);
-        let transport = if is_scheduler { Transport::Tcp } else { self.config.transport };
+        let transport = if is_scheduler { TransportChoice::Tcp } else { self.config.transport };
         let outage_limit = self.config.reconnect_timeout.into_iter().chain(timeout).min();
         let mut candidates = Candidates::new(
-            &endpoints.addresses,
+            &listen.addresses,
             transport,
             self.config.allows_shm && !is_scheduler,
             outage_limit,
         );
-        while let Some(way) = candidates.next().filter(|_| !is_cancelled()) {
-            let result = match way.address {
+        while let Some(candidate) = candidates.next().filter(|_| !is_cancelled()) {
+            let result = match candidate.address {
                 Some(address) => {
-                    let patience = Patience { limit: way.answer_limit(timeout), is_cancelled };
-                    let approach = self.approach(peer, address, way.connect_limit(timeout), patience);
-                    approach
+                    let wait = WaitLimit { limit: candidate.answer_limit(timeout), is_cancelled };
+                    let tcp_dial = self.tcp_dial(peer, address, candidate.connect_limit(timeout), wait);
+                    tcp_dial
                         .open_tested()
                         .map_err(Miss::from)
-                        .and_then(|channel| self.link_over(peer, channel, approach, log))
+                        .and_then(|channel| self.link_over(peer, channel, tcp_dial, log))
                 }
                 None => {
-                    self.dial_local(peer, endpoints.same_host, Patience { limit: timeout, is_cancelled }, log)
+                    self.dial_local(peer, listen.same_host, WaitLimit { limit: timeout, is_cancelled }, log)
                 }
             };
             match result {
                 Ok(linked) => {
-                    log.verbose(1, format_args!("linked to {} by {way}", peer.id));
-                    if let Some(fault) = candidates.fault_before(way) {
+                    log.verbose(1, format_args!("linked to {} by {candidate}", peer.id));
+                    if let Some(fault) = candidates.fault_before(candidate) {
                         log.warn(format_args!(
-                            "linked to {} by {way}, since its first choice failed. {fault}",
+                            "linked to {} by {candidate}, since its first choice failed. {fault}",
                             peer.id
                         ));
                     }
                     return Ok(linked);
                 }
                 Err(Miss::Declined(outcome)) => return Ok(outcome),
-                Err(Miss::Fatal(rebuff)) => return Err(format!("{way}: {rebuff}")),
-                Err(Miss::TryNext(rebuff)) => {
-                    log.verbose(1, format_args!("no link to {} by {way}: {rebuff}", peer.id));
-                    candidates.note_miss(way, rebuff);
+                Err(Miss::Fatal(error)) => return Err(format!("{candidate}: {error}")),
+                Err(Miss::TryNext(error)) => {
+                    log.verbose(1, format_args!("no link to {} by {candidate}: {error}", peer.id));
+                    candidates.note_miss(candidate, error);
                 }
             }
         }
-        Err(candidates.explain(&dial_advice(endpoints, &self.config, self.source)))
+        Err(candidates.explain(&dial_advice(listen, &self.config, self.source)))
     }
 
     /// One try at a new connection for a link whose last one has broken.
@@ -169,26 +169,26 @@ impl Connector {
         log: &Log,
     ) -> Result<Linked, String> {
         // A connection that hangs must not use up all the time that the link has.
-        let patience = Patience { limit: self.config.peer_timeout.map(|timeout| timeout / 4), is_cancelled };
-        let approach = self.approach(peer, address, CONNECT_LIMITS[0], patience);
-        let opened = approach.open().map_err(Miss::from);
-        match opened.and_then(|channel| self.link_over(peer, channel, approach, log)) {
+        let wait = WaitLimit { limit: self.config.peer_timeout.map(|timeout| timeout / 4), is_cancelled };
+        let tcp_dial = self.tcp_dial(peer, address, CONNECT_LIMITS[0], wait);
+        let opened = tcp_dial.open().map_err(Miss::from);
+        match opened.and_then(|channel| self.link_over(peer, channel, tcp_dial, log)) {
             Ok(outcome) | Err(Miss::Declined(outcome)) => Ok(outcome),
-            Err(Miss::TryNext(rebuff) | Miss::Fatal(rebuff)) => Err(format!("dialling {address}: {rebuff}")),
+            Err(Miss::TryNext(error) | Miss::Fatal(error)) => Err(format!("dialling {address}: {error}")),
         }
     }
 
-    fn approach<'a>(
+    fn tcp_dial<'a>(
         &'a self,
         peer: Holder,
         address: SocketAddr,
         connect_limit: Duration,
-        patience: Patience<'a>,
-    ) -> Approach<'a> {
+        wait: WaitLimit<'a>,
+    ) -> TcpDial<'a> {
         // A packet from loopback cannot leave the host.
         let can_reach = |source: &IpAddr| !source.is_loopback() || address.ip().is_loopback();
         let source = self.source.filter(|source| peer.id != NodeId::SCHEDULER && can_reach(source));
-        Approach { address, source, token: self.config.token.as_ref(), connect_limit, patience }
+        TcpDial { address, source, token: self.config.token.as_ref(), connect_limit, wait }
     }
 
     fn request(&self, to: Holder, rails: &Rails) -> LinkRequest {
@@ -211,7 +211,7 @@ impl Connector {
         &self,
         peer: Holder,
         mut channel: Channel,
-        approach: Approach<'_>,
+        tcp_dial: TcpDial<'_>,
         log: &Log,
     ) -> Result<Linked, Miss> {
         let mut rails = self.rdma.new_rails(&channel, peer.id, log);
@@ -220,17 +220,17 @@ impl Connector {
         let request = LinkRequest { flows, ..self.request(peer, &rails) };
         // The other end needs them before the last word of a link that is to be TCP.
         let further_flows =
-            |rails: &Rails| if rails.exist() { Ok(Vec::new()) } else { approach.open_further(&request) };
+            |rails: &Rails| if rails.exist() { Ok(Vec::new()) } else { tcp_dial.open_further(&request) };
         let mut further = further_flows(&rails)?;
-        let mut answer = channel.ask(&Greeting::Link(request.clone()), GREETING_BYTES, approach.patience)?;
+        let mut answer = channel.ask(&Greeting::Link(request.clone()), GREETING_BYTES, tcp_dial.wait)?;
         if let Answer::Rails(theirs) = answer {
             // The peer may attach the link at the verdict, and a link over RDMA cannot be made twice.
-            let patience = Patience { limit: self.config.peer_timeout, ..approach.patience };
+            let wait = WaitLimit { limit: self.config.peer_timeout, ..tcp_dial.wait };
             let verdict;
-            (rails, verdict) = self.rdma.try_rails(rails, theirs, peer.id, patience, log);
+            (rails, verdict) = self.rdma.try_rails(rails, theirs, peer.id, wait, log);
             self.rdma.check_rails(&channel, &rails, peer.id, log).map_err(fatal)?;
             further = further_flows(&rails)?;
-            answer = channel.ask(&verdict, GREETING_BYTES, patience)?;
+            answer = channel.ask(&verdict, GREETING_BYTES, wait)?;
         }
         let (received, _) = acceptance(answer)?;
         if let Some(Ok(rails)) = rails.0 {
@@ -244,24 +244,24 @@ impl Connector {
     fn dial_local(
         &self,
         peer: Holder,
-        listener: Option<LocalEndpoint>,
-        patience: Patience<'_>,
+        listener: Option<UnixAddress>,
+        wait: WaitLimit<'_>,
         log: &Log,
     ) -> Result<Linked, Miss> {
         let listener = listener.ok_or_else(|| io::Error::other("its settings forbid that"))?;
-        let (mut channel, pid) = ShmSetup::connect(listener, patience)?;
-        channel.prove(self.config.token.as_ref(), patience)?;
+        let (mut channel, pid) = ShmSetup::connect(listener, wait)?;
+        channel.prove(self.config.token.as_ref(), wait)?;
         let request = LinkRequest {
             nonce: Some(listener.nonce),
             witness: self.shm.witness(),
             ..self.request(peer, &Rails::default())
         };
-        let answer = channel.ask(&Greeting::Link(request), GREETING_BYTES, patience).map_err(Miss::from);
+        let answer = channel.ask(&Greeting::Link(request), GREETING_BYTES, wait).map_err(Miss::from);
         let (_, witness) = answer.and_then(acceptance).map_err(|miss| match miss {
-            Miss::TryNext(rebuff) if self.config.shm_copy == ShmCopy::Direct => Miss::Fatal(rebuff),
+            Miss::TryNext(error) if self.config.shm_copy == ShmCopy::Direct => Miss::Fatal(error),
             other => other,
         })?;
-        self.shm.finish_dial(peer, channel, pid, witness, patience, log).map_err(fatal)?;
+        self.shm.finish_dial(peer, channel, pid, witness, wait, log).map_err(fatal)?;
         Ok(Linked::Anew)
     }
 

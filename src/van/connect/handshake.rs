@@ -5,12 +5,11 @@ use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use super::channel::{Channel, GREETING_BYTES};
-use crate::backend::dial::Patience;
+use super::dial_error::{DialError, out_of_place};
+use crate::backend::dial::WaitLimit;
 use crate::base::config::Token;
 use crate::base::sys::interfaces;
 use crate::wire::control::{Answer, Greeting, LinkRequest};
-
-pub(crate) use super::rebuff::{Rebuff, out_of_place};
 
 /// More than a jumbo frame, so that the path must carry packets of the full size.
 const LARGE_ECHO_BYTES: usize = 15_000;
@@ -21,21 +20,23 @@ const LARGE_ECHO_WAITS: [Duration; 2] = [Duration::from_secs(1), Duration::from_
 pub(crate) fn reach<T>(
     host: &str,
     port: u16,
-    open: impl Fn(SocketAddr) -> Result<T, Rebuff>,
-) -> Result<T, Rebuff> {
+    open: impl Fn(SocketAddr) -> Result<T, DialError>,
+) -> Result<T, DialError> {
     let unresolved = |cause| io::Error::other(format!("the name does not resolve ({cause})"));
     let (mut misses, mut is_loopback) = (Vec::new(), true);
     let mut drops_large_packets = false;
     for address in (host, port).to_socket_addrs().map_err(unresolved)? {
-        let rebuff = match open(address) {
-            Err(rebuff @ (Rebuff::Failed(_) | Rebuff::Unreached(_) | Rebuff::DropsLargePackets(_))) => rebuff,
+        let error = match open(address) {
+            Err(
+                error @ (DialError::Failed(_) | DialError::Unreached(_) | DialError::DropsLargePackets(_)),
+            ) => error,
             decided => return decided,
         };
         is_loopback &= address.ip().is_loopback()
-            && matches!(&rebuff, Rebuff::Failed(cause) if cause.raw_os_error().is_some());
-        drops_large_packets |= matches!(rebuff, Rebuff::DropsLargePackets(_));
+            && matches!(&error, DialError::Failed(cause) if cause.raw_os_error().is_some());
+        drops_large_packets |= matches!(error, DialError::DropsLargePackets(_));
         let is_named = address.ip().to_string() != host;
-        misses.push(if is_named { format!("at {}: {rebuff}", address.ip()) } else { rebuff.to_string() });
+        misses.push(if is_named { format!("at {}: {error}", address.ip()) } else { error.to_string() });
     }
     let mut text = misses.join("; ");
     if is_loopback {
@@ -45,57 +46,57 @@ pub(crate) fn reach<T>(
             interfaces::listing()
         );
     }
-    Err(if drops_large_packets { Rebuff::DropsLargePackets(text) } else { io::Error::other(text).into() })
+    Err(if drops_large_packets { DialError::DropsLargePackets(text) } else { io::Error::other(text).into() })
 }
 
 /// How to open TCP connections to one address.
 #[derive(Clone, Copy)]
-pub(crate) struct Approach<'a> {
+pub(crate) struct TcpDial<'a> {
     pub address: SocketAddr,
     pub source: Option<IpAddr>,
     pub token: Option<&'a Token>,
     pub connect_limit: Duration,
-    /// For each answer.
-    pub patience: Patience<'a>,
+    /// How long each answer may take.
+    pub wait: WaitLimit<'a>,
 }
 
-impl Approach<'_> {
-    fn within(&self, limit: Duration) -> Patience<'_> {
-        Patience { limit: Some(limit), ..self.patience }
+impl TcpDial<'_> {
+    fn within(&self, limit: Duration) -> WaitLimit<'_> {
+        WaitLimit { limit: Some(limit), ..self.wait }
     }
 
-    pub fn open(&self) -> Result<Channel, Rebuff> {
+    pub fn open(&self) -> Result<Channel, DialError> {
         let mut channel =
             Channel::dial(self.address, self.source, self.within(self.connect_limit)).map_err(|cause| {
-                if cause.kind() == ErrorKind::TimedOut { Rebuff::Unreached(cause) } else { cause.into() }
+                if cause.kind() == ErrorKind::TimedOut { DialError::Unreached(cause) } else { cause.into() }
             })?;
-        channel.prove(self.token, self.patience)?;
+        channel.prove(self.token, self.wait)?;
         Ok(channel)
     }
 
     /// Opens the flows of a request that follow its first. The other end keeps them until it accepts the link.
-    pub fn open_further(&self, request: &LinkRequest) -> Result<Vec<Channel>, Rebuff> {
+    pub fn open_further(&self, request: &LinkRequest) -> Result<Vec<Channel>, DialError> {
         let open = |index| {
             let mut channel = self.open()?;
-            match channel.ask(&Greeting::Flow(request.flow(index)), GREETING_BYTES, self.patience)? {
+            match channel.ask(&Greeting::Flow(request.flow(index)), GREETING_BYTES, self.wait)? {
                 Answer::Kept => Ok(channel),
                 _ => Err(out_of_place()),
             }
         };
-        let explain = |index: u8, rebuff| match rebuff {
-            Rebuff::Unreached(cause) => Rebuff::Unreached(io::Error::other(format!(
+        let explain = |index: u8, error| match error {
+            DialError::Unreached(cause) => DialError::Unreached(io::Error::other(format!(
                 "flow {} of {} (PS_TCP_FLOWS) got {cause}",
                 index + 1,
                 request.flows
             ))),
             other => other,
         };
-        (1..request.flows).map(|index| open(index).map_err(|rebuff| explain(index, rebuff))).collect()
+        (1..request.flows).map(|index| open(index).map_err(|error| explain(index, error))).collect()
     }
 
-    /// Like `open`, once a large message has got there and back. A path that drops those lets a job start, and then
+    /// Opens a connection over which a large message has got there and back. A path that drops large packets lets a job start, and then
     /// hangs it at its first tensor.
-    pub fn open_tested(&self) -> Result<Channel, Rebuff> {
+    pub fn open_tested(&self) -> Result<Channel, DialError> {
         let mut channel = self.open()?;
         let Some((local, _)) = channel.addresses().filter(|_| !self.address.ip().is_loopback()) else {
             return Ok(channel);
@@ -107,19 +108,19 @@ impl Approach<'_> {
         ) {
             Ok(Answer::Echo(_)) => Ok(true),
             Ok(_) => Err(out_of_place()),
-            Err(Rebuff::Failed(cause)) if cause.kind() == ErrorKind::TimedOut => Ok(false),
-            Err(rebuff) => Err(rebuff),
+            Err(DialError::Failed(cause)) if cause.kind() == ErrorKind::TimedOut => Ok(false),
+            Err(error) => Err(error),
         };
         if echoes_large(&mut channel, LARGE_ECHO_WAITS[0])? {
             return Ok(channel);
         }
         // The other end may just be busy, and then this takes as long. Or only that connection was at fault.
         let mut channel = self.open()?;
-        channel.ask(&Greeting::Echo(Vec::new()), GREETING_BYTES, self.patience)?;
+        channel.ask(&Greeting::Echo(Vec::new()), GREETING_BYTES, self.wait)?;
         if echoes_large(&mut channel, LARGE_ECHO_WAITS[1])? {
             return Ok(channel);
         }
-        Err(Rebuff::DropsLargePackets(format!(
+        Err(DialError::DropsLargePackets(format!(
             "the path between {} and {} drops large packets: a small message got there and back, and one of \
              {LARGE_ECHO_BYTES} bytes did not. Give both ends the path's MTU (ip link set DEVICE mtu BYTES), or set \
              net.ipv4.tcp_mtu_probing=1",

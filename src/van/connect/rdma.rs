@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use super::channel::{Channel, GREETING_BYTES};
-use crate::backend::dial::Patience;
-use crate::base::config::{Config, Transport};
+use crate::backend::dial::WaitLimit;
+use crate::base::config::{Config, TransportChoice};
 use crate::base::id::NodeId;
 use crate::base::sys::sockets::addresses_of;
 use crate::diag::log::Log;
@@ -88,7 +88,7 @@ impl RdmaSetup {
         Rails(own): Rails,
         answer: Result<Vec<(u8, RailOffer)>, String>,
         peer: NodeId,
-        patience: Patience<'_>,
+        wait: WaitLimit<'_>,
         log: &Log,
     ) -> (Rails, Greeting) {
         let mut own: Vec<_> = own.and_then(Result::ok).unwrap_or_default().into_iter().map(Some).collect();
@@ -97,7 +97,7 @@ impl RdmaSetup {
             let pairs: Option<Vec<_>> = theirs.into_iter().map(pair).collect();
             let (fabric, pairs) =
                 self.fabric(log).ok().zip(pairs).ok_or("its answer does not fit the offers")?;
-            let tried = fabric.try_out(pairs, patience.is_cancelled);
+            let tried = fabric.try_out(pairs, wait.is_cancelled);
             let faults: Vec<_> = tried.iter().filter_map(|rail| rail.as_ref().err().cloned()).collect();
             if faults.len() == tried.len() {
                 return Err(faults.join("; "));
@@ -132,7 +132,7 @@ impl RdmaSetup {
         channel.send(&Answer::Rails(rails.as_ref().map(answer).map_err(|lack| lack.why.clone())));
         // The dialler has limits of its own, and its death closes the connection or fails the job.
         let Greeting::Verdict(verdict) =
-            channel.await_answer(GREETING_BYTES, Patience { limit: None, is_cancelled })?
+            channel.await_answer(GREETING_BYTES, WaitLimit { limit: None, is_cancelled })?
         else {
             return Err(io::Error::other("it sent a control message out of place"));
         };
@@ -159,7 +159,7 @@ impl RdmaSetup {
     pub fn check_rails(&self, channel: &Channel, rails: &Rails, peer: NodeId, log: &Log) -> io::Result<()> {
         let Rails(Some(Err(NoRdma { why, is_absent }))) = rails else { return Ok(()) };
         let setting = match &self.config.rdma_required_by {
-            _ if self.config.transport == Transport::Rdma => "PS_TRANSPORT=rdma",
+            _ if self.config.transport == TransportChoice::Rdma => "PS_TRANSPORT=rdma",
             Some(setting) if channel.is_remote() => setting,
             _ => {
                 if self.config.allows_rdma {

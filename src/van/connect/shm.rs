@@ -8,7 +8,7 @@ use std::sync::Arc;
 use socket2::Domain;
 
 use super::channel::Channel;
-use crate::backend::dial::Patience;
+use crate::backend::dial::WaitLimit;
 use crate::backend::listen::local_address;
 use crate::base::config::{Config, ShmCopy};
 use crate::base::id::NodeId;
@@ -18,7 +18,7 @@ use crate::diag::log::Log;
 use crate::memory::Segment;
 use crate::transport::shm::{Remote, ShmTransport, segment_bytes};
 use crate::van::link_table::LinkTable;
-use crate::wire::control::{Holder, LinkRequest, LocalEndpoint, Witness};
+use crate::wire::control::{Holder, LinkRequest, UnixAddress, Witness};
 
 /// The accepting end's side of a link that it has yet to announce.
 pub(super) struct Prepared {
@@ -33,7 +33,7 @@ pub(super) struct ShmSetup {
     copy: ShmCopy,
     segment_bytes: usize,
     /// Where this node listens, if it does.
-    listener: Option<LocalEndpoint>,
+    listener: Option<UnixAddress>,
     /// A random word that peers read to see that they have the right process. Boxed, since they know its address.
     witness: Box<u64>,
 }
@@ -43,7 +43,7 @@ impl ShmSetup {
         links: Arc<LinkTable>,
         config: &Config,
         own: NodeId,
-        listener: Option<LocalEndpoint>,
+        listener: Option<UnixAddress>,
     ) -> io::Result<Self> {
         let segment_bytes = segment_bytes(config.num_workers.max(config.num_servers));
         Ok(Self { links, own, copy: config.shm_copy, segment_bytes, listener, witness: Box::new(random()?) })
@@ -92,9 +92,9 @@ impl ShmSetup {
     }
 
     /// Connects to a peer's Unix socket, and returns the peer's pid too.
-    pub fn connect(listener: LocalEndpoint, patience: Patience<'_>) -> io::Result<(Channel, libc::pid_t)> {
+    pub fn connect(listener: UnixAddress, wait: WaitLimit<'_>) -> io::Result<(Channel, libc::pid_t)> {
         let socket = new_socket(Domain::UNIX)?;
-        patience.retry(|step| match socket.connect(&local_address(listener)) {
+        wait.retry(|step| match socket.connect(&local_address(listener)) {
             Err(cause) if cause.kind() == ErrorKind::WouldBlock => {
                 std::thread::sleep(step);
                 Ok(None)
@@ -115,10 +115,10 @@ impl ShmSetup {
         channel: Channel,
         pid: libc::pid_t,
         witness: Option<Witness>,
-        patience: Patience<'_>,
+        wait: WaitLimit<'_>,
         log: &Log,
     ) -> io::Result<()> {
-        patience.until(|step| wait_readable([channel.as_fd()], Some(step))[0])?;
+        wait.until(|step| wait_readable([channel.as_fd()], Some(step))[0])?;
         let segment = Segment::open(&*receive_descriptor(channel.as_fd())?, self.segment_bytes)?;
         let chosen = self.choose_copy(peer.id, pid, witness, log);
         // Attached even after an error: dropping the socket would look like a crash, and hide the cause.

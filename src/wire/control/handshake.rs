@@ -7,8 +7,6 @@ use borsh::{BorshDeserialize, BorshSerialize};
 use super::messages::{ControlMessage, ToMember};
 use super::roster::{Holder, Process};
 use crate::base::config::{Nonce, Proof, Role};
-use crate::transport::rdma::verbs::GidKind;
-use crate::wire::status::JobStatus;
 
 /// A process's request for a place in the job.
 #[derive(Clone, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
@@ -28,6 +26,24 @@ pub(crate) struct Join {
 pub(crate) struct Witness {
     pub address: u64,
     pub value: u64,
+}
+
+/// The kind of network that an RDMA address belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
+pub(crate) enum GidKind {
+    InfiniBand,
+    RoceV1,
+    RoceV2,
+}
+
+impl std::fmt::Display for GidKind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::InfiniBand => "InfiniBand",
+            Self::RoceV1 => "RoCE v1",
+            Self::RoceV2 => "RoCE v2",
+        })
+    }
 }
 
 /// One end of a queue pair, and what it can take.
@@ -118,7 +134,7 @@ pub(crate) enum Answer {
     Refused {
         reason: String,
     },
-    /// Like a refusal, except that the node should dial again.
+    /// Turns the connection away, and the node should dial again.
     Retry {
         reason: String,
     },
@@ -131,7 +147,8 @@ pub(crate) enum Answer {
         witness: Option<Witness>,
     },
     Leaving,
-    Status(Box<JobStatus>),
+    /// A `JobStatus` in Borsh.
+    Status(Vec<u8>),
     ControlMessage(ControlMessage<ToMember>),
     /// Queue pairs that are connected to the offers with these indices, or why there are none.
     Rails(Result<Vec<(u8, RailOffer)>, String>),

@@ -53,8 +53,8 @@ pub(crate) struct ControlMessage<T> {
 #[derive(Clone, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub(crate) enum ToScheduler {
     Heartbeat(Activity),
-    /// Says only what the control message around it says.
-    Receipt,
+    /// Only acknowledges what the sender has received.
+    Ack,
     /// Answers a roll call.
     Present {
         call: u64,
@@ -121,7 +121,7 @@ pub(crate) enum ToMember {
         heartbeat_ms: u32,
         roster: Arc<Roster>,
     },
-    Receipt,
+    Ack,
     /// Answers a heartbeat in the running job.
     Heartbeat {
         /// Whether the next one is to have the node's [`Usage`].

@@ -5,7 +5,9 @@ mod messages;
 mod roster;
 
 pub(crate) use handshake::{
-    Answer, Credential, FlowId, Greeting, Join, LinkRequest, RailOffer, Witness, refusal,
+    Answer, Credential, FlowId, GidKind, Greeting, Join, LinkRequest, RailOffer, Witness, refusal,
 };
 pub(crate) use messages::{Activity, ControlMessage, ToMember, ToScheduler, Usage};
-pub(crate) use roster::{Endpoints, Fingerprint, Holder, Incarnation, LocalEndpoint, Process, Roster, Slot};
+pub(crate) use roster::{
+    Fingerprint, Holder, Incarnation, ListenAddresses, Process, Roster, Slot, UnixAddress,
+};

@@ -14,17 +14,17 @@ pub(crate) type Incarnation = u32;
 
 /// Where a node accepts data links.
 #[derive(Clone, Debug, Default, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
-pub(crate) struct Endpoints {
+pub(crate) struct ListenAddresses {
     /// In the order in which to try them.
     pub addresses: Vec<SocketAddr>,
     /// Whether a setting allows no address but these.
     pub is_fixed: bool,
-    pub same_host: Option<LocalEndpoint>,
+    pub same_host: Option<UnixAddress>,
 }
 
 /// An abstract Unix socket. Any process can list its name, but only the job knows the nonce.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
-pub(crate) struct LocalEndpoint {
+pub(crate) struct UnixAddress {
     pub name: u64,
     pub nonce: u64,
 }
@@ -48,9 +48,9 @@ pub(crate) struct Process {
     pub host: String,
     pub pid: u32,
     pub worker_id: Option<String>,
-    /// The one that it goes by, even if it takes no TCP links.
+    /// The address that it goes by, even if it takes no TCP links.
     pub address: Option<IpAddr>,
-    pub endpoints: Endpoints,
+    pub listen: ListenAddresses,
     pub fingerprint: Option<Fingerprint>,
 }
 
@@ -89,7 +89,7 @@ impl fmt::Display for Process {
         if let Some(address) = self.address.filter(|&address| self.host.parse() != Ok(address)) {
             write!(f, " at {address}")?;
         }
-        match (self.pid, self.endpoints.addresses.first()) {
+        match (self.pid, self.listen.addresses.first()) {
             // All that ps-lite's protocol tells.
             (0, Some(address)) => write!(f, ", port {}", address.port()),
             _ => write!(f, ", pid {}", self.pid),
@@ -114,7 +114,7 @@ impl Roster {
     }
 
     /// Changes every slot of one process.
-    pub fn reseat(&mut self, new: &Slot) {
+    pub fn replace_slot(&mut self, new: &Slot) {
         let slots = self.workers.iter_mut().chain(&mut self.servers);
         slots.filter(|slot| slot.owner == new.owner).for_each(|slot| slot.clone_from(new));
     }

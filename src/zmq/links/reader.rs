@@ -111,20 +111,23 @@ impl<'a, S: Sink> Reader<'a, S> {
             None => (0, 0, None),
         };
         let is_control = note.is_none() && header.control.is_some();
-        let (Some(id), Some(place)) = (sender, links.place()) else {
+        let (Some(id), Some(placement)) = (sender, links.placement()) else {
             return match sender {
                 _ if is_control => to_control_thread(header, wire),
                 Some(_) => self.early.push_back(std::mem::take(frames)),
                 None => arrivals.complain(None, "only a node of the job may send data"),
             };
         };
-        if (1..place.me.incarnation).contains(&to) {
+        if (1..placement.me.incarnation).contains(&to) {
             return;
         }
         if arrays.len() > 3 {
             return arrivals.complain(sender, "it has more than 3 arrays");
         }
-        if place.roster.slot(id).is_none() || id == place.me.id || from > 1 && !place.roster.recovers {
+        if placement.roster.slot(id).is_none()
+            || id == placement.me.id
+            || from > 1 && !placement.roster.recovers
+        {
             return arrivals.complain(sender, "this job has no such peer");
         }
         // The news may have come since the doorbell last rang, and then nothing may overtake the messages that waited for it.
@@ -134,7 +137,7 @@ impl<'a, S: Sink> Reader<'a, S> {
             return self.early.push_back(std::mem::take(frames));
         }
         if (1..peer.incarnation).contains(&from)
-            || note.is_none() && self.is_repeated(link, &header, place.me.id)
+            || note.is_none() && self.is_repeated(link, &header, placement.me.id)
         {
             return;
         }

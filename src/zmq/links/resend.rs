@@ -5,10 +5,10 @@ use std::collections::{HashSet, VecDeque};
 use crate::base::id::NodeId;
 use crate::zmq::codec::Header;
 
-/// A repetition follows within some seconds.
+/// How many signatures are kept. A repetition follows within some seconds.
 const REMEMBERED: usize = 1 << 16;
 
-/// The number by which the sender knows a message. As there, a negative timestamp spills over the other fields.
+/// The number by which the sender knows a message. As in ps-lite, a negative timestamp spills over the other fields.
 pub(super) fn signature(header: &Header, from: NodeId, to: NodeId) -> u64 {
     let ends = u64::from(from.number() as u8) << 40 | u64::from(to.number() as u8) << 32;
     u64::from(header.app as u16) << 48
@@ -26,7 +26,9 @@ pub(super) struct Seen {
 impl Seen {
     pub fn is_new(&mut self, signature: u64) -> bool {
         let is_new = self.signatures.insert(signature);
-        self.order.extend(is_new.then_some(signature));
+        if is_new {
+            self.order.push_back(signature);
+        }
         if self.order.len() > REMEMBERED {
             self.signatures.remove(&self.order.pop_front().expect("it is not empty"));
         }

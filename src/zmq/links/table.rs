@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use super::context::LinkContext;
 use super::link::Link;
-use crate::backend::{NodeContext, Place};
+use crate::backend::{NodeContext, Placement};
 use crate::base::id::NodeId;
 use crate::base::sync::wait_until;
 use crate::zmq::dealer::Sockets;
 
-/// For the news of a failure to get out. The job's requests end only once libzmq has let go of their memory.
+/// How long the news of a failure gets to go out. The job's requests end only once libzmq has let go of their memory.
 pub(super) const PATIENCE_ON_FAILURE: Duration = Duration::from_millis(200);
 
 pub(in crate::zmq) struct LinkTable {
@@ -23,7 +23,7 @@ pub(in crate::zmq) struct LinkTable {
     /// What the messages that libzmq has yet to write keep alive.
     queued_bytes: Arc<AtomicU64>,
     /// Set once the links know their peers. Until then the reader keeps their messages.
-    place: OnceLock<Arc<Place>>,
+    placement: OnceLock<Arc<Placement>>,
     is_stopping: AtomicBool,
 }
 
@@ -33,7 +33,7 @@ impl LinkTable {
         let (context, queued_bytes) =
             (Arc::new(LinkContext::new(node, sockets)?), Arc::<AtomicU64>::default());
         let links = ids.map(|id| Some(Link::new(id?, context.clone(), queued_bytes.clone()))).collect();
-        Ok(Self { context, links, queued_bytes, place: OnceLock::new(), is_stopping: false.into() })
+        Ok(Self { context, links, queued_bytes, placement: OnceLock::new(), is_stopping: false.into() })
     }
 
     pub fn get(&self, id: NodeId) -> Option<&Link> {
@@ -52,13 +52,13 @@ impl LinkTable {
         self.queued_bytes.load(Relaxed)
     }
 
-    pub fn start_delivering(&self, place: Arc<Place>) {
-        self.place.get_or_init(|| place);
+    pub fn start_delivering(&self, placement: Arc<Placement>) {
+        self.placement.get_or_init(|| placement);
         self.context.doorbell.ring();
     }
 
-    pub(super) fn place(&self) -> Option<&Place> {
-        self.place.get().map(Arc::as_ref)
+    pub(super) fn placement(&self) -> Option<&Placement> {
+        self.placement.get().map(Arc::as_ref)
     }
 
     pub fn say_goodbye(&self, failure: Option<&str>) {

@@ -5,7 +5,7 @@ mod spellings;
 
 use std::time::Duration;
 
-use super::{Config, ConfigError, Role, ShmCopy, Transport};
+use super::{Config, ConfigError, Role, ShmCopy, TransportChoice};
 
 const WORKER: [(&str, &str); 5] = [
     ("DMLC_ROLE", "worker"),
@@ -42,7 +42,7 @@ fn five_settings_are_enough() {
     assert_eq!((config.role(), config.num_workers, config.num_servers), (Role::Worker, 4, 2));
     assert_eq!((config.root_host.as_str(), config.root_port), ("127.0.0.1", 9000));
     assert_eq!((config.node_host, config.interface, config.port, config.rank), (None, None, None, None));
-    assert_eq!((config.transport, config.shm_copy), (Transport::Auto, ShmCopy::Auto));
+    assert_eq!((config.transport, config.shm_copy), (TransportChoice::Auto, ShmCopy::Auto));
     assert_eq!((config.start_timeout, config.stall_timeout), (Some(Duration::from_secs(1800)), None));
     assert_eq!((config.peer_timeout, config.stall_warning), (minute, minute));
     assert_eq!((config.max_message_bytes, config.verbose), (64 << 30, 0));
@@ -163,7 +163,7 @@ fn switches_decide_the_transport() {
         ("PS_TRANSPORT=TCP DMLC_LOCAL=1 DMLC_PS_VAN_TYPE=zmq", "tcp", None),
     ] {
         let config = good(changes);
-        let allows_tcp = matches!(config.transport, Transport::Auto | Transport::Tcp);
+        let allows_tcp = matches!(config.transport, TransportChoice::Auto | TransportChoice::Tcp);
         let ways = [("shm", config.allows_shm), ("rdma", config.allows_rdma), ("tcp", allows_tcp)];
         let ways: Vec<_> =
             ways.into_iter().filter_map(|(way, is_allowed)| is_allowed.then_some(way)).collect();
@@ -186,15 +186,15 @@ fn three_settings_choose_zeromq() {
         let config = good(changes);
         assert_eq!(
             (config.transport, config.zmq_wire.to_string()),
-            (Transport::Zmq, wire.into()),
+            (TransportChoice::Zmq, wire.into()),
             "{changes}"
         );
         assert!(!config.allows_shm && !config.allows_rdma && config.rdma_required_by.is_none(), "{changes}");
         assert_eq!(config.warnings.len(), usize::from(warning.is_some()), "{changes}");
         assert!(warning.is_none_or(|text| config.warnings[0].contains(text)), "{changes}");
     }
-    assert_eq!(good("PS_ZMQ_WIRE=byteps PS_TRANSPORT=tcp").transport, Transport::Tcp);
-    assert_eq!(good("DMLC_PS_VAN_TYPE=zmq DMLC_ENABLE_RDMA=1").transport, Transport::Auto);
+    assert_eq!(good("PS_ZMQ_WIRE=byteps PS_TRANSPORT=tcp").transport, TransportChoice::Tcp);
+    assert_eq!(good("DMLC_PS_VAN_TYPE=zmq DMLC_ENABLE_RDMA=1").transport, TransportChoice::Auto);
     assert!(only_problem("PS_ZMQ_WIRE=mxnet").contains("allowed: dmlc, byteps or byteps-master"));
 }
 

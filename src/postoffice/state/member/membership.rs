@@ -172,7 +172,7 @@ impl Membership {
     /// A peer has died or been replaced, as `text` says.
     pub fn change_slot(&mut self, slot: &Slot, text: String) {
         let Some((_, roster)) = &mut self.place else { return };
-        Arc::make_mut(roster).reseat(slot);
+        Arc::make_mut(roster).replace_slot(slot);
         self.effects
             .extend([Effect::Warn(text), Effect::Changed { peer: slot.owner, roster: roster.clone() }]);
     }
@@ -180,7 +180,7 @@ impl Membership {
     /// The scheduler has left in order.
     pub fn become_orphan(&mut self) {
         self.phase = Phase::Orphaned;
-        self.send(ToScheduler::Receipt);
+        self.send(ToScheduler::Ack);
         self.emit(Effect::HangUp);
     }
 

@@ -55,7 +55,7 @@ impl Admission {
         offer_origin(&mut applicant);
         self.standbys.insert(who, Standby { applicant, last_heard: now, since: now, roll_call: None });
         self.review(job, now);
-        self.hear(job, who, ToScheduler::Receipt, now);
+        self.hear(job, who, ToScheduler::Ack, now);
     }
 
     /// Takes a message, if it is from a standby.
@@ -64,7 +64,7 @@ impl Admission {
         standby.last_heard = now;
         match message {
             ToScheduler::AddSlot => standby.applicant.slots += 1,
-            ToScheduler::Heartbeat(_) | ToScheduler::Receipt => {
+            ToScheduler::Heartbeat(_) | ToScheduler::Ack => {
                 let objection = objection(job, &standby.applicant.join);
                 let reason = format!(
                     "the scheduler waits to see whether a node has died, since otherwise {objection}"
@@ -162,10 +162,10 @@ fn refuse(members: &mut Members, who: ConnectionId, join: &Join, reason: String)
 
 /// A node behind NAT may be reachable only at the address that the scheduler sees.
 fn offer_origin(applicant: &mut Applicant) {
-    let endpoints = &mut applicant.join.process.endpoints;
-    let (Some(origin), Some(first)) = (applicant.origin, endpoints.addresses.first()) else { return };
-    let is_known = |origin: IpAddr| endpoints.addresses.iter().any(|address| address.ip() == origin);
-    if !endpoints.is_fixed && !origin.is_loopback() && !is_known(origin) {
-        endpoints.addresses.push(SocketAddr::new(origin, first.port()));
+    let listen = &mut applicant.join.process.listen;
+    let (Some(origin), Some(first)) = (applicant.origin, listen.addresses.first()) else { return };
+    let is_known = |origin: IpAddr| listen.addresses.iter().any(|address| address.ip() == origin);
+    if !listen.is_fixed && !origin.is_loopback() && !is_known(origin) {
+        listen.addresses.push(SocketAddr::new(origin, first.port()));
     }
 }

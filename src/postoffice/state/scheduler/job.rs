@@ -291,7 +291,7 @@ impl Job {
     }
 
     fn change_slot(&mut self, slot: Slot, text: String) {
-        Arc::make_mut(self.roster.as_mut().expect("the job has started")).reseat(&slot);
+        Arc::make_mut(self.roster.as_mut().expect("the job has started")).replace_slot(&slot);
         self.members.broadcast(&ToMember::Changed { slot: Box::new(slot), text });
     }
 

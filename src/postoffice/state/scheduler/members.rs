@@ -199,7 +199,7 @@ impl Members {
     /// Lets a member go, and tells it that its last message has arrived.
     pub fn confirm_leave(&mut self, leaver: ConnectionId) {
         self.mark_left(leaver);
-        self.send(leaver, ToMember::Receipt);
+        self.send(leaver, ToMember::Ack);
         self.hang_up(leaver);
     }
 
@@ -211,7 +211,7 @@ impl Members {
         for message in peer.session.unconfirmed() {
             self.outputs.push_back(Output::Send(member, Answer::ControlMessage(message)));
         }
-        self.send(member, ToMember::Receipt);
+        self.send(member, ToMember::Ack);
         if self[member].has_left() {
             self.hang_up(member);
         }

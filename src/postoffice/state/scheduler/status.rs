@@ -9,7 +9,8 @@ use super::peer::{Peer, Standing};
 use super::ranks::Applicant;
 use crate::base::config::Role;
 use crate::base::id::{ConnectionId, Group};
-use crate::wire::status::{BarrierStatus, JobPhase, JobStatus, NodeReport, NodeState, NodeStatus};
+use crate::postoffice::JobStatus;
+use crate::wire::status::{BarrierStatus, JobPhase, NodeReport, NodeState, NodeStatus};
 
 /// How long the nodes have to report. A frozen one must not hold up the answer.
 const SURVEY_LIMIT: Duration = Duration::from_secs(1);

@@ -6,30 +6,13 @@ use std::net::Ipv6Addr;
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::path::PathBuf;
 
-use borsh::{BorshDeserialize, BorshSerialize};
 use bytemuck::Zeroable;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 use super::abi::*;
 use super::{Library, Object, check, failure};
 use crate::base::sys::Guarded;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
-pub(crate) enum GidKind {
-    InfiniBand,
-    RoceV1,
-    RoceV2,
-}
-
-impl std::fmt::Display for GidKind {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(match self {
-            Self::InfiniBand => "InfiniBand",
-            Self::RoceV1 => "RoCE v1",
-            Self::RoceV2 => "RoCE v2",
-        })
-    }
-}
+use crate::wire::control::GidKind;
 
 /// One of a port's addresses.
 #[derive(Clone, Debug, PartialEq, Eq)]

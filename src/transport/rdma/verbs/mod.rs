@@ -14,7 +14,7 @@ use std::ptr::NonNull;
 
 use crate::base::sys::Birth;
 
-pub(crate) use device::{Device, Gid, GidKind, Incident, Port};
+pub(crate) use device::{Device, Gid, Incident, Port};
 pub(crate) use library::{Forks, Library};
 pub(crate) use memory::{Access, Domain, Region};
 pub(crate) use queue_pair::{Path, QueuePair, Work};

@@ -12,7 +12,7 @@ pub(crate) fn alien_of(cause: &io::Error) -> Option<Alien> {
 
 /// Why a connection is of no use.
 #[derive(Debug)]
-pub(crate) enum Rebuff {
+pub(crate) enum DialError {
     /// The other end will not have this node, which the text calls "it".
     Refused(String),
     /// This node will not have the other end, which the text calls "it".
@@ -23,7 +23,7 @@ pub(crate) enum Rebuff {
     Failed(io::Error),
 }
 
-impl From<io::Error> for Rebuff {
+impl From<io::Error> for DialError {
     fn from(cause: io::Error) -> Self {
         match alien_of(&cause) {
             Some(alien @ Alien::Version(_)) => Self::Unfit(alien.to_string()),
@@ -32,7 +32,7 @@ impl From<io::Error> for Rebuff {
     }
 }
 
-impl fmt::Display for Rebuff {
+impl fmt::Display for DialError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Refused(reason) => write!(f, "refused: {reason}"),
@@ -45,6 +45,6 @@ impl fmt::Display for Rebuff {
     }
 }
 
-pub(crate) fn out_of_place() -> Rebuff {
-    Rebuff::Failed(io::Error::other("it sent a control message out of place"))
+pub(crate) fn out_of_place() -> DialError {
+    DialError::Failed(io::Error::other("it sent a control message out of place"))
 }

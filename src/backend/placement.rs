@@ -7,14 +7,14 @@ use crate::base::id::NodeId;
 use crate::base::sync::Mutex;
 use crate::wire::control::{Holder, Roster};
 
-pub(crate) struct Place {
+pub(crate) struct Placement {
     pub me: Holder,
     /// The roster of the node's start. Later ones differ only in the processes that hold the slots.
     pub roster: Arc<Roster>,
     latest: Mutex<Arc<Roster>>,
 }
 
-impl Place {
+impl Placement {
     pub fn new(me: Holder, roster: Arc<Roster>) -> Self {
         Self { me, latest: Mutex::new(roster.clone()), roster }
     }

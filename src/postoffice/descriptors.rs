@@ -1,7 +1,7 @@
 //! How many descriptors a node takes. One that cannot have them says so before it joins: later, peers would only
 //! see it fall silent.
 
-use crate::base::config::{Config, Role, Transport};
+use crate::base::config::{Config, Role, TransportChoice};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::sys::{
     advice_for_descriptors, descriptor_limits, open_descriptors, reserve_standard_descriptors,
@@ -10,7 +10,7 @@ use crate::van::connect::FLOWS_PER_NODE;
 
 /// Listeners, pollers, timers, devices, the trace, and the segments of dials under way.
 const OWN: u64 = 24;
-/// A connection each way, and a bell for each of a line's three sockets.
+/// A connection each way, and a doorbell for each of a dealer's three sockets.
 const PER_ZMQ_PEER: u64 = 5;
 
 /// The nodes to which one of this role is connected from the start.
@@ -24,9 +24,9 @@ fn peers_of(role: Role, workers: u32, servers: u32) -> u64 {
 
 pub(crate) fn needed(config: &Config, peers: u64) -> u64 {
     OWN + match (config.transport, config.tcp_flows) {
-        (Transport::Zmq, _) => PER_ZMQ_PEER * (peers + 1),
+        (TransportChoice::Zmq, _) => PER_ZMQ_PEER * (peers + 1),
         _ if config.role == Role::Scheduler => peers,
-        (Transport::Shm | Transport::Rdma, _) => peers,
+        (TransportChoice::Shm | TransportChoice::Rdma, _) => peers,
         (_, Some(flows)) => peers * u64::from(flows),
         (_, None) => peers.max(FLOWS_PER_NODE as u64),
     }
