@@ -1,8 +1,6 @@
 //! A report for programs. `docs/tool.md` promises its names.
 
-use pslite_rs::{
-    BarrierStatus, GpuTraffic, LinkInfo, NodeId, NodeReport, NodeStatus, PendingRequest, Role, Route,
-};
+use pslite_rs::{BarrierStatus, GpuTraffic, LinkInfo, NodeId, NodeReport, NodeStatus, PendingRequest, Role};
 use serde_json::{Value, json};
 
 use super::names;
@@ -47,36 +45,24 @@ fn node(sample: &Sample, node: &NodeStatus) -> Value {
 }
 
 fn report(sample: &Sample, node: &NodeStatus, report: &NodeReport) -> Value {
-    let (statistics, rates) = (report.statistics, sample.rates(node));
-    json!({
+    let rates = sample.rates(node);
+    let mut fields = json!({
         "uptime_ms": report.uptime_ms,
-        "messages_sent": statistics.messages_sent,
-        "messages_received": statistics.messages_received,
-        "bytes_sent": statistics.bytes_sent,
-        "bytes_received": statistics.bytes_received,
         "bytes_sent_per_second": rates.map(|rates| rates.sent),
         "bytes_received_per_second": rates.map(|rates| rates.received),
-        "pool_bytes": statistics.pool_bytes,
-        "pool_used_bytes": statistics.pool_used_bytes,
-        "registered_bytes": statistics.registered_bytes,
-        "registrations": statistics.registrations,
-        "rdma_staged_bytes": statistics.rdma_staged_bytes,
-        "gpu_ipc_bytes": statistics.gpu_ipc_bytes,
-        "gpu_rdma_bytes": statistics.gpu_rdma_bytes,
-        "gpu_staged_bytes": statistics.gpu_staged_bytes,
-        "gpu_pinned_bytes": statistics.gpu_pinned_bytes,
-        "tensor_shared_bytes": statistics.tensor_shared_bytes,
-        "tensor_copied_bytes": statistics.tensor_copied_bytes,
         "gpu_paths": report.gpu_traffic.iter().map(gpu_path).collect::<Value>(),
-        "growths": statistics.growths,
-        "reconnections": statistics.reconnections,
-        "requests_pending": statistics.requests_pending,
-        "requests_queued": statistics.requests_queued,
         "oldest_requests": report.oldest_requests.iter().map(request).collect::<Value>(),
         "program_waits": report.program_waits,
         "links": report.links.iter().map(|each| link(sample, node, each)).collect::<Value>(),
         "links_omitted": report.links_omitted,
-    })
+    });
+    // The counters stand among the other fields, under their names in `Statistics`.
+    if let Value::Object(counters) = json!(report.statistics) {
+        for (name, count) in counters {
+            fields[name] = count;
+        }
+    }
+    fields
 }
 
 fn gpu_path(GpuTraffic { path, reason, bytes, .. }: &GpuTraffic) -> Value {
@@ -84,17 +70,12 @@ fn gpu_path(GpuTraffic { path, reason, bytes, .. }: &GpuTraffic) -> Value {
 }
 
 fn link(sample: &Sample, node: &NodeStatus, link: &LinkInfo) -> Value {
-    let (rates, (transport, path)) = (sample.link_rates(node, link), names::route(link.route));
-    let (local_address, peer_address) = match link.route {
-        Route::Tcp { local, peer } | Route::Rdma { local, peer } => {
-            (Some(local.to_string()), Some(peer.to_string()))
-        }
-        _ => (None, None),
-    };
+    let rates = sample.link_rates(node, link);
+    let (local_address, peer_address) = link.route.addresses().unzip();
     json!({
         "peer": link.peer.to_string(),
-        "transport": transport,
-        "path": path,
+        "transport": link.route.transport(),
+        "path": link.route.path(),
         "flows": link.flows,
         "local_address": local_address,
         "peer_address": peer_address,

@@ -1,6 +1,6 @@
 //! The words that both forms of a report use.
 
-use pslite_rs::{JobPhase, NodeId, NodeState, Role, Route};
+use pslite_rs::{JobPhase, NodeId, NodeState, Role};
 
 /// The most runs of consecutive ranks that are shown for each role.
 const SHOWN_RUNS: usize = 8;
@@ -52,15 +52,5 @@ pub fn state(state: NodeState) -> &'static str {
         NodeState::Left => "left",
         NodeState::Dead => "dead",
         _ => "unknown",
-    }
-}
-
-/// The transport, and for shared memory how large values are copied.
-pub fn route(route: Route) -> (&'static str, Option<&'static str>) {
-    match route {
-        Route::Tcp { .. } => ("tcp", None),
-        Route::Rdma { .. } => ("rdma", None),
-        Route::Shm { direct } => ("shm", Some(if direct { "direct" } else { "ring" })),
-        _ => ("unknown", None),
     }
 }

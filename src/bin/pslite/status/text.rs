@@ -150,11 +150,12 @@ struct Direction<'a> {
 
 impl Direction<'_> {
     fn transport(&self) -> String {
-        let name = match (names::route(self.link.route), &self.link.interface) {
-            ((transport, Some(path)), _) => format!("{transport} ({path})"),
-            ((transport, None), Some(interface)) => format!("{transport} on {interface}"),
-            ((transport, None), None) if self.link.devices.is_empty() => transport.into(),
-            ((transport, None), None) => format!("{transport} on {}", self.link.devices.join(" and ")),
+        let transport = self.link.route.transport();
+        let name = match (self.link.route.path(), &self.link.interface) {
+            (Some(path), _) => format!("{transport} ({path})"),
+            (None, Some(interface)) => format!("{transport} on {interface}"),
+            (None, None) if self.link.devices.is_empty() => transport.into(),
+            (None, None) => format!("{transport} on {}", self.link.devices.join(" and ")),
         };
         if self.link.flows > 1 { format!("{name} ({} flows)", self.link.flows) } else { name }
     }
