@@ -15,6 +15,5 @@ mod simulation;
 #[cfg(test)]
 mod tests;
 
-#[cfg(feature = "zmq")]
 pub(crate) use member::{Effect, Member};
 pub(crate) use scheduler::Scheduler;
