@@ -224,7 +224,8 @@ impl Scheduler {
         match message {
             ToScheduler::Ack => {}
             ToScheduler::Report(report) => {
-                if self.survey.as_mut().is_some_and(|survey| survey.note(from, *report)) {
+                let Some(survey) = &mut self.survey else { return };
+                if survey.note(from, *report) {
                     self.conclude_survey(now);
                 }
             }
