@@ -154,7 +154,11 @@ impl ProgressEngine {
     /// The body of each further thread of the I/O thread pool. It returns after `stop`.
     pub fn assist(&self, sink: &impl Sink) {
         while self.io_pool.await_call() {
-            while !self.is_stopped.load(SeqCst) && self.poll(sink) {}
+            while self.poll(sink) {
+                if self.is_stopped.load(SeqCst) {
+                    break;
+                }
+            }
             // This thread may have made work, or taken the event that announced some, since the I/O thread last looked.
             self.io_thread().wake_now();
         }

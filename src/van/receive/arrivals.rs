@@ -96,17 +96,15 @@ impl Arrivals {
                 }
                 match reader {
                     None => self.unclaimed_bytes += fetch.unclaimed() - before,
-                    // SAFETY: the queue keeps both until all is read, or the link has halted its transport.
-                    Some(reader)
-                        if fetch.unclaimed() > 0 && !unsafe { fetch.start_reads(reader, message) }? =>
-                    {
+                    Some(reader) => {
+                        // SAFETY: the queue keeps both until all is read, or the link has halted its transport.
+                        let has_room = unsafe { fetch.start_reads(reader, message) }?;
                         // Behind a request whose queue is full, there may be one for another queue.
-                        full_queues += 1;
+                        full_queues += usize::from(!has_room);
                         if full_queues == 2 * reader.queues() - 1 {
                             break;
                         }
                     }
-                    Some(_) => {}
                 }
             } else if are_in_line && !is_in_line(message) {
                 prepare(message, false);
