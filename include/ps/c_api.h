@@ -520,8 +520,8 @@ void pslite_customer_free(struct pslite_customer *customer);
 // States that the customer serves values of a `PSLITE_TYPE_*`, which have `value_bytes` each. Call it once, before a
 // handler or a receive buffer is set.
 //
-// A push or pull is then rejected, and reaches no handler or receive buffer, if its values are of another numeric type or one of its
-// arrays has no whole number of elements.
+// A push or pull is then rejected, and reaches no handler or receive buffer, if its values are of another numeric
+// type or one of its arrays has no whole number of elements.
 pslite_status pslite_customer_set_value_type(struct pslite_customer *customer,
                                              uint8_t value_type,
                                              size_t value_bytes);
@@ -760,8 +760,8 @@ struct pslite_ended pslite_runtime_finalize(const struct pslite_runtime *runtime
 // Ends a running node of the process as `pslite_node_die` does. Returns whether there is one.
 bool pslite_runtime_die(const struct pslite_runtime *runtime, const char *reason);
 
-// Joins the job for a customer, in a `PSLITE_ROLE_*`, and exports `DMLC_RANK`. A rank of -1 is that of the settings, or any.
-// With `barrier` it then waits for all nodes, unless it is a replacement or shares its node's place.
+// Joins the job for a customer, in a `PSLITE_ROLE_*`, and exports `DMLC_RANK`. A rank of -1 is that of the settings,
+// or any. With `barrier` it then waits for all nodes, unless it is a replacement or shares its node's place.
 pslite_status pslite_instance_start(const struct pslite_instance *instance,
                                     int32_t customer,
                                     int32_t role,
@@ -787,8 +787,8 @@ int32_t pslite_instance_preferred_rank(const struct pslite_instance *instance);
 // but a handler may run before that has returned.
 void pslite_instance_find_layout(const struct pslite_instance *instance);
 
-// Blocks until every node of a group has called it, each through one of its instances. A group of one node, or an instance's
-// id, is no barrier.
+// Blocks until every node of a group has called it, each through one of its instances. A group of one node, or an
+// instance's id, is no barrier.
 pslite_status pslite_instance_barrier(const struct pslite_instance *instance,
                                       int32_t group);
 

@@ -125,8 +125,8 @@ pub unsafe extern "C" fn pslite_customer_free(customer: *mut pslite_customer) {
 /// States that the customer serves values of a `PSLITE_TYPE_*`, which have `value_bytes` each. Call it once, before a
 /// handler or a receive buffer is set.
 ///
-/// A push or pull is then rejected, and reaches no handler or receive buffer, if its values are of another numeric type or one of its
-/// arrays has no whole number of elements.
+/// A push or pull is then rejected, and reaches no handler or receive buffer, if its values are of another numeric
+/// type or one of its arrays has no whole number of elements.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pslite_customer_set_value_type(
     customer: *mut pslite_customer,

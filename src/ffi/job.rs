@@ -46,8 +46,8 @@ impl pslite_identity {
         let identity = shared.node.identity()?;
         let (address, port) = shared.node.address().unwrap_or_default();
         let mut host = [0; 256];
-        for (letter, byte) in host[..255].iter_mut().zip(address.bytes()) {
-            *letter = byte as c_char;
+        for (character, byte) in host[..255].iter_mut().zip(address.bytes()) {
+            *character = byte as c_char;
         }
         Ok(Self {
             id: identity.id.number(),

@@ -1,4 +1,5 @@
-//! Each thread's last message. A key of POSIX's outlasts thread-locals, whose destructors may still make calls.
+//! Each thread's last error message. It is kept under a POSIX key, since that outlasts thread-locals, whose destructors
+//! may still call the library.
 
 use std::ffi::{CStr, c_char};
 use std::sync::LazyLock;
@@ -6,7 +7,8 @@ use std::sync::LazyLock;
 static KEY: LazyLock<Option<libc::pthread_key_t>> = LazyLock::new(|| {
     let mut key = 0;
     // SAFETY: every value comes from `strdup`. The destructor is libc's, so it survives a `dlclose` of this code.
-    (unsafe { libc::pthread_key_create(&mut key, Some(libc::free)) } == 0).then_some(key)
+    let status = unsafe { libc::pthread_key_create(&mut key, Some(libc::free)) };
+    if status == 0 { Some(key) } else { None }
 });
 
 pub(super) fn set(message: &CStr) {

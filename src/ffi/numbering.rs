@@ -6,7 +6,8 @@
 use crate::base::config::Role;
 use crate::base::id::NodeId;
 
-/// Converts between the ids of nodes and of instances. The scheduler's id, groups and numbers that are no id stay as they are.
+/// Converts between the ids of nodes and of instances. The scheduler's id, groups and numbers that are no id stay as
+/// they are.
 #[derive(Clone, Copy)]
 pub(super) struct Numbering {
     /// At least 1.

@@ -250,7 +250,8 @@ impl pslite_request {
     }
 
     /// # Safety
-    /// The request's arrays and events stay valid until `owned` is dropped. Those that it only sends need not outlast `inputs`.
+    /// The request's arrays and events stay valid until `owned` is dropped. Those that it only sends need not outlast
+    /// `inputs`.
     unsafe fn submit(
         &self,
         handle: &pslite_customer,

@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "ps/base.h"
 #include "ps/c_api.h"
 #include "ps/internal/message.h"
 #include "ps/range.h"

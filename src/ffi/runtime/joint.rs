@@ -28,7 +28,8 @@ impl Half {
     }
 }
 
-/// Runs `call` for the half `here` on this thread, and for the other half on a new one. Without that thread, it runs neither.
+/// Runs `call` for the half `here` on this thread, and for the other half on a new one. Without that thread, it runs
+/// neither.
 pub(super) fn on_both(here: Half, call: impl Fn(Half) + Send + Sync + 'static) -> Result<()> {
     let call = Arc::new(call);
     let beside = call.clone();
@@ -38,7 +39,8 @@ pub(super) fn on_both(here: Half, call: impl Fn(Half) + Send + Sync + 'static) -
     Ok(())
 }
 
-/// Starts both nodes. The first start to fail is the result, and `abort` is called for the other half until that has returned.
+/// Starts both nodes. The first start to fail is the result, and `abort` is called for the other half until that has
+/// returned.
 pub(super) fn start_both(
     start: impl Fn(Half) -> Result<()> + Send + Sync + 'static,
     abort: impl Fn(Half, &Error) + Send + Sync + 'static,

@@ -140,8 +140,8 @@ pub unsafe extern "C" fn pslite_runtime_die(runtime: *const pslite_runtime, reas
     guard_value(false, || unsafe { Ok(required(runtime, "runtime")?.die(&required_text(reason, "reason")?)) })
 }
 
-/// Joins the job for a customer, in a `PSLITE_ROLE_*`, and exports `DMLC_RANK`. A rank of -1 is that of the settings, or any.
-/// With `barrier` it then waits for all nodes, unless it is a replacement or shares its node's place.
+/// Joins the job for a customer, in a `PSLITE_ROLE_*`, and exports `DMLC_RANK`. A rank of -1 is that of the settings,
+/// or any. With `barrier` it then waits for all nodes, unless it is a replacement or shares its node's place.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pslite_instance_start(
     instance: *const pslite_instance,
@@ -220,8 +220,8 @@ pub unsafe extern "C" fn pslite_instance_find_layout(instance: *const pslite_ins
     });
 }
 
-/// Blocks until every node of a group has called it, each through one of its instances. A group of one node, or an instance's
-/// id, is no barrier.
+/// Blocks until every node of a group has called it, each through one of its instances. A group of one node, or an
+/// instance's id, is no barrier.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pslite_instance_barrier(
     instance: *const pslite_instance,
