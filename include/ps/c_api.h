@@ -669,12 +669,6 @@ pslite_status pslite_node_start(struct pslite_node *node,
                                 pslite_lookup lookup,
                                 void *context);
 
-// Joins the job as `pslite_node_start` does, and also says whether this call shares the node's place.
-pslite_status pslite_node_start_customer(struct pslite_node *node,
-                                         pslite_lookup lookup,
-                                         void *context,
-                                         bool *shares_place);
-
 // Blocks until every node of a group has called it. `group` is a sum of 1 for the scheduler, 2 for the
 // servers and 4 for the workers.
 pslite_status pslite_node_barrier(struct pslite_node *node, int32_t group);

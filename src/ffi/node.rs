@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_void};
 use std::sync::Arc;
 
-use super::arguments::{group_of, null_argument, required, required_output, required_text, store};
+use super::arguments::{group_of, null_argument, required, required_output, required_text};
 use super::context::Context;
 use super::error_handler::pslite_error_handler;
 use super::settings::{Lookup, pslite_lookup};
@@ -95,19 +95,7 @@ pub unsafe extern "C" fn pslite_node_start(
     lookup: pslite_lookup,
     context: *mut c_void,
 ) -> pslite_status {
-    // SAFETY: the handle is live, `lookup` takes its context, and the output may be null.
-    unsafe { pslite_node_start_customer(node, lookup, context, std::ptr::null_mut()) }
-}
-
-/// Joins the job as `pslite_node_start` does, and also says whether this call shares the node's place.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn pslite_node_start_customer(
-    node: *mut pslite_node,
-    lookup: pslite_lookup,
-    context: *mut c_void,
-    shares_place: *mut bool,
-) -> pslite_status {
-    // SAFETY: the handle is live, `lookup` takes its context, and the output is null or writable.
+    // SAFETY: the handle is live, and `lookup` takes its context.
     unsafe {
         let lookup = Lookup::new(lookup, context);
         pslite_node::call(node, |shared| {
@@ -115,7 +103,7 @@ pub unsafe extern "C" fn pslite_node_start_customer(
                 Some(lookup) => Config::from_lookup(|name| lookup.find(name))?,
                 None => Config::from_env()?,
             };
-            store(shares_place, shared.start(&config)?.shares_place);
+            shared.start(&config)?;
             Ok(())
         })
     }
