@@ -122,6 +122,7 @@ impl ProgressEngine {
             !io_thread.election.is_spinning()
                 || self.links.iter().any(|link| unfetched_bytes(link) >= SHARED_FETCH_BYTES)
         };
+        let messages_sent = || self.links.iter().map(|link| link.state.counts.sent.messages()).sum();
         let mut wakeup = Wakeup::default();
         ask_for_short_slices();
         while !self.is_stopped.load(SeqCst) {
@@ -134,8 +135,7 @@ impl ProgressEngine {
             if wakeup.has_work && !has_moved {
                 io_thread.give_way();
             }
-            let stood_by =
-                io_thread.stand_by(|| self.has_unannounced_work(), || self.links.peers.messages_sent());
+            let stood_by = io_thread.stand_by(|| self.has_unannounced_work(), messages_sent);
             wakeup = stood_by.unwrap_or_else(|| self.watch());
             io_thread.reset(&wakeup);
         }
