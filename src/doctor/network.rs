@@ -35,7 +35,7 @@ pub(super) fn examine(subject: &Subject, path: Path, findings: &mut Findings) {
         return findings
             .note("choice", "the settings allow only shared memory, so every peer must be on this host");
     }
-    match offer_of(config, fixed, path) {
+    match binding_of(config, fixed, path) {
         Ok(binding) => {
             check_choice(config, fixed, binding, path.source, &own, findings);
             check_ports(subject, binding.only, findings);
@@ -45,7 +45,7 @@ pub(super) fn examine(subject: &Subject, path: Path, findings: &mut Findings) {
 }
 
 /// Where a node would listen, on any port: the ports have a check of their own.
-fn offer_of(config: &Config, fixed: Option<IpAddr>, path: Path) -> Result<Binding> {
+fn binding_of(config: &Config, fixed: Option<IpAddr>, path: Path) -> Result<Binding> {
     let config = &Config {
         transport: TransportChoice::Tcp,
         allows_shm: false,

@@ -17,7 +17,7 @@ pub(super) const CONNECT_LIMITS: [Duration; 2] = [Duration::from_millis(1500), D
 /// slow, but a connection can also fall silent by itself.
 const GREETING_SHARES: [u32; 3] = [4, 4, 2];
 /// How many connections to one address may break before they carry a link.
-const MOST_HICCUPS: usize = 20;
+const MOST_TRANSIENT_ERRORS: usize = 20;
 /// Between two tries at an address that refuses connections.
 const OUTAGE_PAUSE: Duration = Duration::from_millis(200);
 
@@ -36,7 +36,7 @@ pub(super) struct Candidate {
     /// Connections that were not accepted in time.
     silences: usize,
     /// Connections that broke before they carried a link.
-    hiccups: usize,
+    transient_errors: usize,
     /// Connections that were accepted, and brought no answer.
     mute: usize,
 }
@@ -120,7 +120,7 @@ impl<'a> Candidates<'a> {
 
     /// Takes in a failed try, and decides whether and when its candidate gets another. It may sleep.
     pub fn note_miss(&mut self, candidate: Candidate, error: DialError) {
-        let Candidate { address, silences, hiccups, mute } = candidate;
+        let Candidate { address, silences, transient_errors, mute } = candidate;
         if matches!(error, DialError::Unreached(_) | DialError::DropsLargePackets(_)) {
             self.faults.push((address, format!("{candidate}: {error}")));
         }
@@ -130,9 +130,9 @@ impl<'a> Candidates<'a> {
             }
             // The preferred address is still the best.
             DialError::Failed(cause)
-                if address.is_some() && is_transient(cause) && hiccups < MOST_HICCUPS =>
+                if address.is_some() && is_transient(cause) && transient_errors < MOST_TRANSIENT_ERRORS =>
             {
-                self.untried.push_front(Candidate { hiccups: hiccups + 1, ..candidate });
+                self.untried.push_front(Candidate { transient_errors: transient_errors + 1, ..candidate });
             }
             DialError::Failed(cause)
                 if address.is_some()
