@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{ControlSink, LinkStatus, Output, Placement, Pressure, Urgency};
+use super::{ControlSink, Placement, Pressure, Urgency};
 use crate::base::error::Result;
-use crate::base::id::NodeId;
+use crate::base::id::{ConnectionId, NodeId};
 use crate::base::sys::Ready;
 use crate::message::{Message, Payload};
 use crate::transport::Break;
-use crate::wire::control::{ControlMessage, Holder, ToScheduler};
+use crate::wire::control::{Answer, ControlMessage, Holder, ToScheduler};
 use crate::wire::frame::{Meta, Stream};
 use crate::wire::status::{LinkInfo, Statistics};
 
@@ -28,6 +28,37 @@ pub(crate) struct SchedulerDial<'a> {
 /// Ends a dial under the control plane's lock, so that no control message can come between the greeting and the news of
 /// it. Returns whether there is a connection now.
 pub(crate) type Greeter<'a> = Box<dyn FnOnce(&mut dyn ControlSink) -> bool + 'a>;
+
+/// What the scheduler's node must do with one of its connections.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Output {
+    Send(ConnectionId, Answer),
+    HangUp(ConnectionId),
+    /// This new connection takes the place, and the id, of a member's.
+    Rebind {
+        new: ConnectionId,
+        member: ConnectionId,
+    },
+}
+
+/// What starting and leaving wait for on one link.
+pub(crate) struct LinkStatus {
+    pub peer: NodeId,
+    /// Whether the link has worked in both directions, or has ended.
+    pub is_settled: bool,
+    /// Whether the link has a connection and has not ended. After this node's goodbye, that lasts until the peer has it.
+    pub is_connected: bool,
+    /// Whether a live link has something that is not yet written, fetched or acknowledged.
+    pub has_backlog: bool,
+    /// Whether a message may not have reached the peer yet. Some protocols cannot see that in the backlog.
+    pub may_be_sending: bool,
+    /// Whether `Finalize` must still wait for the peer to handle this node's requests.
+    pub owes_fence: bool,
+    /// The requests that were never sent, because the link ended first.
+    pub dropped_requests: usize,
+    /// Whether a thread is in the middle of reading or writing the link.
+    pub is_in_use: bool,
+}
 
 /// Carries a node's control messages, and its requests and replies. It delivers the latter to the [`Sink`](super::Sink) `S`, which is a
 /// parameter so that delivery is dispatched statically.

@@ -48,18 +48,18 @@ impl ControlThread {
         let coordinator = self.coordinator.clone();
         let node = &coordinator.node;
         loop {
-            // What has arrived is read before any limit is judged.
+            // What has arrived or been queued is handled before any limit is judged.
             let is_due = node.now() >= self.due();
             for _ in 0..if is_due { TURN } else { 1 } {
-                if !self.poll() {
+                if !self.poll() && node.events.is_empty() {
                     break;
+                }
+                while let Some(event) = node.events.pop() {
+                    self.handle(event);
                 }
             }
             if is_due {
                 coordinator.act(|machines| self.tick(machines));
-            }
-            while let Some(event) = node.events.pop() {
-                self.handle(event);
             }
             let held = coordinator.router.deliver_held(Some(Instant::now()));
             if node.threads.is_stopping() && node.events.is_empty() {

@@ -98,7 +98,10 @@ impl Departure {
         let Coordinator { node, router, backend, .. } = coordinator;
         backend.rely_on_io_thread();
         self.send_backlog(awaited.into_iter().collect());
-        coordinator.wait_for_peers("leaving, and still linking to", None, || backend.stop_linking());
+        // The lock keeps this from falling between the node's start and its first dials.
+        coordinator.wait_for_peers("leaving, and still linking to", None, || {
+            coordinator.read(|_| backend.stop_linking())
+        });
         if coordinator.check().is_err() {
             return;
         }

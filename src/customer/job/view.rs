@@ -12,7 +12,8 @@ use crate::message::Payload;
 use crate::wire::control::Roster;
 use crate::wire::frame::{KEYS, Meta};
 
-/// What a node has once it knows its place in the job.
+/// What a node has once it knows its place in the job. It has its own copies of what every request reads, which spares
+/// the hot path an indirection.
 pub(crate) struct JobView<S> {
     pub me: NodeId,
     /// The roster at the node's start. In later ones, only the processes in the slots differ.

@@ -10,7 +10,6 @@ use std::time::Duration;
 
 use super::denial::{Complaints, Denial, GREETING_LIMIT};
 use super::handshakes::{FIRST_HANDSHAKE, Handshake, PendingHandshakes};
-use super::loss::loss_of;
 use crate::backend::listen::{Binding, Listeners};
 use crate::backend::{ClientEvent, ControlSink, Event, NodeContext, Output, TURN};
 use crate::base::config::Role;
@@ -18,7 +17,7 @@ use crate::base::error::{Error, Result};
 use crate::base::id::ConnectionId;
 use crate::base::sys::{Ready, naming_the_limit};
 use crate::van::connect::alien_of;
-use crate::van::connect::channel::{Channel, GREETING_BYTES};
+use crate::van::connect::channel::{Channel, GREETING_BYTES, loss_of};
 use crate::wire::control::{Answer, FlowId, Greeting, LinkRequest};
 use crate::wire::shared_roster::SharedRoster;
 

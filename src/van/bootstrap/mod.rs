@@ -5,7 +5,6 @@ mod denial;
 mod dials;
 mod handshakes;
 mod linker;
-mod loss;
 mod query;
 mod uplink;
 

@@ -7,13 +7,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::acceptor::Acceptor;
-use super::loss::loss_of;
 use crate::backend::dial::WaitLimit;
 use crate::backend::listen::isolation_warning;
 use crate::backend::{ControlSink, Event, Greeter, NodeContext, SchedulerDial, UplinkEvent};
 use crate::base::config::Role;
 use crate::base::sync::Mutex;
-use crate::van::connect::channel::Channel;
+use crate::van::connect::channel::{Channel, loss_of};
 use crate::van::connect::handshake::{TcpDial, reach};
 use crate::van::connect::{DialError, alien_of};
 use crate::wire::control::{ControlMessage, Greeting, Process, ToScheduler};

@@ -14,6 +14,7 @@ use crate::backend::dial::{WaitLimit, dial_tcp};
 use crate::base::config::{Prover, Token};
 use crate::base::sys::sockets::{addresses_of, is_within_host, read_some, without_blocking};
 use crate::base::sys::{Guarded, Poller, wait_readable};
+use crate::transport::CLOSED_WITHOUT_GOODBYE;
 use crate::wire::control::{Answer, Greeting};
 use crate::wire::packet;
 use crate::wire::shared_roster::SharedRoster;
@@ -28,6 +29,16 @@ const READ_BYTES: usize = 64 << 10;
 pub(crate) fn is_transient(cause: &io::Error) -> bool {
     use ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, NotConnected, UnexpectedEof};
     matches!(cause.kind(), BrokenPipe | ConnectionAborted | ConnectionReset | NotConnected | UnexpectedEof)
+}
+
+/// Why a control connection ended, with its other end as "it".
+pub(crate) fn loss_of(cause: &io::Error) -> String {
+    match cause.kind() {
+        ErrorKind::UnexpectedEof => CLOSED_WITHOUT_GOODBYE.into(),
+        ErrorKind::ConnectionReset => "its connection was reset without a goodbye".into(),
+        ErrorKind::InvalidData => cause.to_string(),
+        _ => format!("its connection failed ({cause})"),
+    }
 }
 
 fn invalid(cause: impl std::error::Error + Send + Sync + 'static) -> io::Error {
