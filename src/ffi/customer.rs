@@ -86,7 +86,7 @@ pub unsafe extern "C" fn pslite_customer_new_instance(
         let output = required_output(customer, "customer")?;
         // SAFETY: the handle is live.
         let shared = unsafe { pslite_node::share(node) }?;
-        let customer = shared.node.customer(Stream { app, customer: id, instance }, bare)?;
+        let customer = shared.node.customer(Stream { app, customer: id, instance: instance.into() }, bare)?;
         let handle = Box::new(pslite_customer { customer, shared, served_type: OnceLock::new() });
         // SAFETY: the output is writable.
         unsafe { output.write(Box::into_raw(handle)) };
@@ -234,7 +234,7 @@ pub unsafe extern "C" fn pslite_respond(
             if let Payload::Lent(lent) = &mut payload {
                 lent.is_view = reply.meta.is_view != 0;
             }
-            replier.respond(peer, Meta { request: false, room: 0, ..meta }, payload, ready)
+            replier.respond(peer, Meta { request: false, output_bytes: 0, ..meta }, payload, ready)
         })
     }
 }

@@ -3,7 +3,7 @@
 use super::arguments::node_of;
 use crate::base::error::{Error, Result};
 use crate::base::id::NodeId;
-use crate::wire::frame::{Meta, Stream, value_type};
+use crate::wire::frame::{Meta, Stream, TargetDevice, value_type};
 
 /// Values of no stated type. Like any tag of ps-lite's `DataType` that is not listed here, they match every type.
 pub const PSLITE_TYPE_BYTES: u8 = 0;
@@ -86,7 +86,7 @@ impl pslite_meta {
             peer: peer.number(),
             app: meta.stream.app,
             customer: meta.stream.customer,
-            instance: meta.stream.instance,
+            instance: meta.stream.instance as u8,
             timestamp: meta.timestamp,
             head: meta.head,
             priority: meta.priority,
@@ -96,9 +96,9 @@ impl pslite_meta {
             command: meta.command,
             arrays: meta.arrays,
             types: meta.types,
-            dst_device_type: meta.bound_for.0,
-            dst_device_id: meta.bound_for.1,
-            room: meta.room,
+            dst_device_type: meta.target_device.kind,
+            dst_device_id: meta.target_device.id,
+            room: meta.output_bytes,
             incarnation: meta.incarnation,
             is_view: 0,
         }
@@ -112,7 +112,7 @@ impl pslite_meta {
             return Err(Error::misuse(format_args!("a message has at most 3 arrays, not {}", self.arrays)));
         }
         let meta = Meta {
-            stream: Stream { app: self.app, customer: self.customer, instance: self.instance },
+            stream: Stream { app: self.app, customer: self.customer, instance: self.instance.into() },
             timestamp: self.timestamp,
             head: self.head,
             priority: self.priority,
@@ -122,8 +122,8 @@ impl pslite_meta {
             command: self.command,
             arrays: self.arrays,
             types: self.types,
-            bound_for: (self.dst_device_type, self.dst_device_id),
-            room: self.room,
+            target_device: TargetDevice { kind: self.dst_device_type, id: self.dst_device_id },
+            output_bytes: self.room,
             incarnation: self.incarnation,
             ..Meta::default()
         };
@@ -150,8 +150,8 @@ mod tests {
             error: false,
             arrays: 2,
             types: [7, 8, 9],
-            bound_for: (10, 11),
-            room: 12,
+            target_device: TargetDevice { kind: 10, id: 11 },
+            output_bytes: 12,
             incarnation: 13,
         };
         assert_eq!(pslite_meta::new(NodeId::SCHEDULER, &meta).open(), Ok((NodeId::SCHEDULER, meta)));

@@ -14,6 +14,7 @@ use crate::api::untyped::{
 };
 use crate::api::{Operation, Options};
 use crate::base::error::{Error, Result};
+use crate::wire::frame::TargetDevice;
 use crate::wire::frame::value_type::ValueType;
 
 const VALS_NAME: &str = "the output for vals";
@@ -278,7 +279,7 @@ impl pslite_request {
                 pairs,
                 value_type: ValueType::new(self.value_type, self.value_bytes)?,
                 slices: slices.as_deref(),
-                bound_for: (self.dst_device_type, self.dst_device_id),
+                target_device: TargetDevice { kind: self.dst_device_type, id: self.dst_device_id },
                 output: if self.pull {
                     Some(OutputRegion::new(vals, self.vals_memory.event()))
                 } else {

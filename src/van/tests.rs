@@ -306,8 +306,8 @@ fn small_messages_stay_whole_and_in_order_while_a_ring_wraps_and_fills() {
 /// `lens` has the length of each message that was sent, by timestamp.
 fn expect_whole_and_in_order(sender: &Side, receiver: &Side, lens: Vec<usize>) {
     let mut received = std::mem::take(&mut *receiver.received.lock());
-    received.sort_by_key(|message| message.meta.rank());
-    assert!(received.is_sorted_by_key(|message| (message.meta.rank(), message.meta.timestamp)));
+    received.sort_by_key(|message| message.meta.precedence());
+    assert!(received.is_sorted_by_key(|message| (message.meta.precedence(), message.meta.timestamp)));
     assert_eq!(received.len(), lens.len());
     for message in received {
         let expected = content(message.meta.timestamp, lens[message.meta.timestamp as usize]);

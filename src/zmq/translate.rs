@@ -20,7 +20,19 @@ fn saturated(number: u64) -> i32 {
 
 /// A message's header, which has a type for each frame that is to follow. The note has what some encoding would lose.
 pub(super) fn header_of(meta: &Meta, sizes: [usize; SECTIONS]) -> (Header, Note) {
-    let Meta { stream, timestamp, head, priority, request, push, pull, command, bound_for, room, .. } = *meta;
+    let Meta {
+        stream,
+        timestamp,
+        head,
+        priority,
+        request,
+        push,
+        pull,
+        command,
+        target_device,
+        output_bytes,
+        ..
+    } = *meta;
     // A program in C need not say how many arrays it has, and ps-lite never has keys without values.
     let filled = sizes[..BODY].iter().rposition(|&size| size > 0).map_or(0, |last| last.max(VALS) + 1);
     let arrays =
@@ -37,21 +49,28 @@ pub(super) fn header_of(meta: &Meta, sizes: [usize; SECTIONS]) -> (Header, Note)
         command,
         types: meta.types.into_iter().take(arrays).collect(),
         data_bytes: saturated(sizes[..BODY].iter().sum::<usize>() as u64),
-        value_count: saturated(if push { sizes[VALS] as u64 } else { room } / value_bytes(&meta.types)),
-        bound_for,
+        value_count: saturated(
+            if push { sizes[VALS] as u64 } else { output_bytes } / value_bytes(&meta.types),
+        ),
+        target_device,
         control: None,
         extension: None,
     };
-    (header, if meta.error { Note::Rejection } else { Note::Data { pull, priority, bound_for, room } })
+    (
+        header,
+        if meta.error { Note::Rejection } else { Note::Data { pull, priority, target_device, output_bytes } },
+    )
 }
 
 pub(super) fn meta_of(header: &Header, note: Option<&Note>, arrays: usize) -> Meta {
     let Header { head, app, customer, timestamp, request, push, command, .. } = *header;
-    let (pull, priority, bound_for, room) = match note {
-        Some(&Note::Data { pull, priority, bound_for, room }) => (pull, priority, bound_for, room),
+    let (pull, priority, target_device, output_bytes) = match note {
+        Some(&Note::Data { pull, priority, target_device, output_bytes }) => {
+            (pull, priority, target_device, output_bytes)
+        }
         _ => {
             let values = if request && header.pull { header.value_count.max(0) as u64 } else { 0 };
-            (header.pull, header.priority, header.bound_for, values * value_bytes(&header.types))
+            (header.pull, header.priority, header.target_device, values * value_bytes(&header.types))
         }
     };
     Meta {
@@ -67,8 +86,8 @@ pub(super) fn meta_of(header: &Header, note: Option<&Note>, arrays: usize) -> Me
         error: note == Some(&Note::Rejection),
         arrays: arrays as u8,
         types: std::array::from_fn(|index| header.types.get(index).copied().unwrap_or(0)),
-        bound_for,
-        room,
+        target_device,
+        output_bytes,
         incarnation: 0,
     }
 }

@@ -15,8 +15,8 @@ use crate::customer::request::{OutputRegion, Part, Purpose, Request, Task};
 use crate::gpu::ReadyTokens;
 use crate::memory::Few;
 use crate::message::{Hold, NodeMemory};
-use crate::wire::frame::Meta;
 use crate::wire::frame::value_type::ValueType;
+use crate::wire::frame::{Meta, TargetDevice};
 
 /// What a request asks of the servers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,7 +69,7 @@ pub(crate) struct Submission<'a> {
     pub pairs: Share<'a>,
     pub value_type: ValueType,
     /// The type and number of the device that the program names for the receiver.
-    pub bound_for: (u8, i8),
+    pub target_device: TargetDevice,
     /// What a program's own slicer has made of the pairs.
     pub slices: Option<&'a [Slice<'a>]>,
     /// The output as it is now, if it is not empty.
@@ -88,7 +88,7 @@ impl<'a> Submission<'a> {
             options,
             pairs: if operation.pushes() { pairs } else { Share::of_keys(pairs.keys) },
             value_type: ValueType::of::<T>(),
-            bound_for: (0, 0),
+            target_device: TargetDevice::default(),
             slices: None,
             output: None,
             lens_capacity: None,
@@ -326,8 +326,8 @@ unsafe fn send(
             pull,
             arrays: share.arrays(),
             types: submission.value_type.tags(),
-            bound_for: submission.bound_for,
-            room: if slices.len() == 1 { output_bytes as u64 } else { 0 },
+            target_device: submission.target_device,
+            output_bytes: if slices.len() == 1 { output_bytes as u64 } else { 0 },
             ..Meta::default()
         };
         let mut tokens = tokens_of(share);

@@ -45,7 +45,7 @@ enum Strand {
 }
 
 /// A strand, the peer, the stream and the timestamp.
-type Name = (Strand, NodeId, (i32, i32, u8), i32);
+type Name = (Strand, NodeId, (i32, i32, u32), i32);
 
 struct Slice {
     id: u64,
@@ -139,7 +139,7 @@ impl Timeline {
             ",\"args\":{{\"peer\":\"{peer}\",\"app\":{},\"customer\":{},\"timestamp\":{timestamp},\"bytes\":{bytes}",
             stream.app, stream.customer
         ));
-        for (name, value) in [("instance", stream.instance.into()), ("priority", priority)] {
+        for (name, value) in [("instance", stream.instance as i32), ("priority", priority)] {
             if value != 0 {
                 self.put(format_args!(",\"{name}\":{value}"));
             }

@@ -42,8 +42,8 @@ impl Arrivals {
             self.unclaimed_bytes += fetch.unclaimed();
             self.has_unanswered |= fetch.is_unanswered();
         }
-        let rank = message.meta.rank();
-        let index = self.queue.partition_point(|(earlier, _)| earlier.meta.rank() >= rank);
+        let precedence = message.meta.precedence();
+        let index = self.queue.partition_point(|(earlier, _)| earlier.meta.precedence() >= precedence);
         self.has_grown |= self.queue.len() == self.queue.capacity();
         self.queue.insert(index, (message, fetch));
     }

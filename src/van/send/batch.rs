@@ -55,7 +55,7 @@ fn wanted(number: u64, content: Content<'_>, range: Range<usize>) -> Option<Want
 
 struct Sending {
     number: u64,
-    rank: (bool, i32),
+    precedence: (bool, i32),
     lent: Lent,
     sent: usize,
 }
@@ -134,18 +134,19 @@ impl Batch {
     }
 
     pub fn unfinished_requests(&self) -> usize {
-        self.unfinished.iter().filter(|Sending { rank: (is_reply, _), .. }| !is_reply).count()
+        self.unfinished.iter().filter(|Sending { precedence: (is_reply, _), .. }| !is_reply).count()
     }
 
-    pub fn can_start(&self, rank: (bool, i32)) -> bool {
-        !self.unfinished.is_full() && self.unfinished.last().is_none_or(|latest| rank > latest.rank)
+    pub fn can_start(&self, precedence: (bool, i32)) -> bool {
+        !self.unfinished.is_full()
+            && self.unfinished.last().is_none_or(|latest| precedence > latest.precedence)
     }
 
     /// `header` makes the first frame, given the length of its fragment.
     pub fn start(
         &mut self,
         memory: &NodeMemory,
-        rank: (bool, i32),
+        precedence: (bool, i32),
         lent: Lent,
         header: impl FnOnce(u32) -> Frame,
     ) {
@@ -154,7 +155,7 @@ impl Batch {
                 .get_or_insert_with(|| Downloads::new(&memory.gpu, MAX_FRAGMENTS + AHEAD * MAX_UNFINISHED));
         }
         self.messages += 1;
-        self.add_fragment(Sending { number: self.messages, rank, lent, sent: 0 }, header);
+        self.add_fragment(Sending { number: self.messages, precedence, lent, sent: 0 }, header);
     }
 
     /// Adds a fragment of the latest unfinished message, if there is one.

@@ -200,7 +200,7 @@ impl Outbox {
 
     /// A reply still counts in the backlog afterwards.
     fn take_next(&mut self, batch: &Batch) -> Option<Queued> {
-        match self.next().filter(|(queued, _)| batch.can_start(queued.envelope.meta.rank()))?.1 {
+        match self.next().filter(|(queued, _)| batch.can_start(queued.envelope.meta.precedence()))?.1 {
             Source::Replies => self.replies.messages.pop(),
             Source::Refused => self.refused.as_mut()?.pop(),
             Source::Requests(index) => {
@@ -244,26 +244,26 @@ impl Outbox {
         if let Some(departures) = &mut self.departures {
             departures.begin(&envelope.meta);
         }
-        let rank = envelope.meta.rank();
+        let precedence = envelope.meta.precedence();
         match body {
             Body::Small(bytes) => {
                 Frame::Message { envelope, fragment: bytes.len() as u32 }.encode(&mut batch.frames);
                 batch.frames.extend_from_slice(&bytes);
             }
             Body::Large(lent) => {
-                batch.start(&self.memory, rank, lent, |fragment| Frame::Message { envelope, fragment })
+                batch.start(&self.memory, precedence, lent, |fragment| Frame::Message { envelope, fragment })
             }
             Body::Exposed(mut exposed) => {
                 let descriptor = exposed.exposure.descriptor;
                 let request = |fragment| Frame::Rendezvous { envelope, fragment, descriptor };
                 match exposed.inline.take() {
-                    Some(inline) => batch.start(&self.memory, rank, inline, request),
+                    Some(inline) => batch.start(&self.memory, precedence, inline, request),
                     None => request(0).encode(&mut batch.frames),
                 }
                 return self.memory.pool.count_growth(self.rendezvous.add(exposed));
             }
             Body::Refused(number, lent) => {
-                batch.start(&self.memory, rank, lent, |fragment| Frame::Resend { number, fragment })
+                batch.start(&self.memory, precedence, lent, |fragment| Frame::Resend { number, fragment })
             }
         }
         self.count_sent(&envelope.meta, weight);

@@ -2,6 +2,9 @@
 
 use std::fmt;
 
+use borsh::{BorshDeserialize, BorshSerialize};
+use bytemuck::{CheckedBitPattern, NoUninit, Pod, Zeroable};
+
 use crate::wire::control::Incarnation;
 
 /// A message has keys, values, lengths and a body.
@@ -13,12 +16,13 @@ pub(crate) const BODY: usize = 3;
 
 /// One app object on each node. Requests are admitted for each stream apart, so that one app's blocked
 /// handler does not hold up another app.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
+#[repr(C)]
 pub(crate) struct Stream {
     pub app: i32,
     pub customer: i32,
     /// Under `DMLC_GROUP_SIZE`, a node has this app several times over, and each talks to its like.
-    pub instance: u8,
+    pub instance: u32,
 }
 
 impl fmt::Display for Stream {
@@ -31,8 +35,18 @@ impl fmt::Display for Stream {
     }
 }
 
-/// What a message says about itself.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// The device that a message's values are meant for, as ps-lite names it. The library only carries it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable, BorshSerialize, BorshDeserialize)]
+#[repr(C)]
+pub(crate) struct TargetDevice {
+    /// ps-lite's `DeviceType`, or 0.
+    pub kind: u8,
+    pub id: i8,
+}
+
+/// What a message says about itself. It travels as it is laid out here.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, NoUninit, CheckedBitPattern)]
+#[repr(C)]
 pub(crate) struct Meta {
     pub stream: Stream,
     pub timestamp: i32,
@@ -51,24 +65,30 @@ pub(crate) struct Meta {
     pub arrays: u8,
     /// ps-lite's `DataType` of each array.
     pub types: [u8; 3],
-    /// ps-lite's `DeviceType` and number of the device that the values are meant for. Only carried.
-    pub bound_for: (u8, i8),
-    /// The bytes that a pull has room for, if one server answers it.
-    pub room: u64,
-    /// The process that it is from or for, or 0 for whichever holds the rank. It does not travel: a link sets it
-    /// on arrival, and takes no message that is for an earlier process.
+    pub target_device: TargetDevice,
+    /// The process that it is from or for, or 0 for whichever holds the rank. A link sets it on arrival, whatever the
+    /// frame says, and takes no message that is for an earlier process.
     pub incarnation: Incarnation,
+    /// The size of a pull's output buffer, if one server answers it.
+    pub output_bytes: u64,
 }
 
 impl Meta {
-    /// Messages of a higher rank overtake. Replies come first, since they never wait for credit.
-    pub fn rank(&self) -> (bool, i32) {
+    /// A message overtakes those for which this is lower. Replies come first, since they never wait for credit.
+    pub fn precedence(&self) -> (bool, i32) {
         (!self.request, self.priority)
     }
 
     /// The meta of an answer that carries nothing.
     pub fn reply(&self) -> Self {
-        Self { request: false, arrays: 0, types: [0; 3], bound_for: (0, 0), room: 0, ..*self }
+        Self {
+            request: false,
+            arrays: 0,
+            types: [0; 3],
+            target_device: TargetDevice::default(),
+            output_bytes: 0,
+            ..*self
+        }
     }
 
     /// The meta of an answer that fails the request, for the reason in its body.
@@ -77,7 +97,8 @@ impl Meta {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, NoUninit, CheckedBitPattern)]
+#[repr(C)]
 pub(crate) struct Envelope {
     pub meta: Meta,
     pub sizes: [u64; SECTIONS],

@@ -10,7 +10,7 @@ pub(crate) mod value_type;
 use self::field::{Decoded, Field};
 use super::Malformed;
 
-pub(crate) use envelope::{BODY, Envelope, KEYS, LENS, Meta, SECTIONS, Stream, VALS};
+pub(crate) use envelope::{BODY, Envelope, KEYS, LENS, Meta, SECTIONS, Stream, TargetDevice, VALS};
 pub(crate) use rendezvous::{Descriptor, Notice};
 
 /// The length of [`Frame::Acknowledgement`].

@@ -4,9 +4,9 @@ use super::*;
 
 fn envelopes() -> impl Strategy<Value = Envelope> {
     (any::<([i32; 5], [bool; 6], [u8; 3], u64, [u64; 4])>(), 0..4u8).prop_map(|(fields, arrays)| {
-        let ([app, customer, timestamp, head, priority], flags, types, room, sizes) = fields;
+        let ([app, customer, timestamp, head, priority], flags, types, output_bytes, sizes) = fields;
         let ([request, push, pull, command, fence, error], stream) =
-            (flags, Stream { app, customer, instance: types[0] ^ arrays });
+            (flags, Stream { app, customer, instance: (types[0] ^ arrays).into() });
         let meta = Meta {
             stream,
             timestamp,
@@ -20,8 +20,8 @@ fn envelopes() -> impl Strategy<Value = Envelope> {
             error,
             arrays,
             types,
-            bound_for: (types[1], types[2] as i8),
-            room,
+            target_device: TargetDevice { kind: types[1], id: types[2] as i8 },
+            output_bytes,
             incarnation: 0,
         };
         Envelope { meta, sizes }
@@ -44,7 +44,7 @@ fn frames() -> impl Strategy<Value = Frame> {
         any::<(u64, u8)>().prop_map(|(number, reason)| Frame::Refusal { number, reason }),
         any::<(u64, u32)>().prop_map(|(number, fragment)| Frame::Resend { number, fragment }),
         any::<[u64; 12]>().prop_map(|words| Frame::Notice { notice: bytemuck::cast(words) }),
-        any::<(i32, i32, u8, u64)>().prop_map(|(app, customer, instance, refund)| Frame::Credit {
+        any::<(i32, i32, u32, u64)>().prop_map(|(app, customer, instance, refund)| Frame::Credit {
             stream: Stream { app, customer, instance },
             refund
         }),
@@ -89,15 +89,15 @@ fn the_layout_of_a_message_is_fixed() {
         pull: true,
         arrays: 2,
         types: [8, 9, 0],
-        bound_for: (2, -1),
-        room: 6,
+        target_device: TargetDevice { kind: 2, id: -1 },
+        output_bytes: 6,
         ..Meta::default()
     };
     let mut bytes = Vec::new();
     Frame::Message { envelope: Envelope { meta, sizes: [8, 1 << 32, 0, 0] }, fragment: 7 }.encode(&mut bytes);
     let hex: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
-    let expected = "02 05 02 080900 02ff 03 01000000 02000000 03000000 ffffffff 05000000 0600000000000000 \
-                    0800000000000000 0000000001000000 0000000000000000 0000000000000000 07000000";
+    let expected = "02 01000000 02000000 03000000 03000000 ffffffff 05000000 010001000000 02 080900 02ff 00000000 \
+                    0600000000000000 0800000000000000 0000000001000000 0000000000000000 0000000000000000 07000000";
     assert_eq!(hex, expected.replace(' ', ""));
 }
 

@@ -4,6 +4,7 @@
 use borsh::{BorshDeserialize, BorshSerialize};
 
 use crate::wire::control::{Answer, ControlMessage, Incarnation, Join, ToScheduler};
+use crate::wire::frame::TargetDevice;
 use crate::wire::{Malformed, packet};
 
 /// The order of variants and fields is the format. An extension of another version is skipped, as a stock node would.
@@ -51,8 +52,8 @@ pub(crate) enum Note {
     Data {
         pull: bool,
         priority: i32,
-        bound_for: (u8, i8),
-        room: u64,
+        target_device: TargetDevice,
+        output_bytes: u64,
     },
     /// The first message on each connection.
     Hello,

@@ -5,6 +5,7 @@ use arrayvec::ArrayVec;
 use super::extension::Extension;
 use crate::base::config::{Role, ZmqWire};
 use crate::wire::Malformed;
+use crate::wire::frame::TargetDevice;
 
 /// A node, as joining and heartbeats describe it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -118,7 +119,7 @@ pub(crate) struct Header {
     /// The values that are pushed, or that a pull has room for. `dmlc` lacks it.
     pub value_count: i32,
     /// Only `byteps-master` carries it.
-    pub bound_for: (u8, i8),
+    pub target_device: TargetDevice,
     pub control: Option<Control>,
     pub extension: Option<Extension>,
 }

@@ -9,6 +9,7 @@ use bytemuck::{Pod, Zeroable, bytes_of, pod_read_unaligned};
 use super::extension::Extension;
 use super::header::{Control, ControlFields, Entry, Header, checked_types, empty, role_number};
 use crate::base::config::ZmqWire;
+use crate::wire::frame::TargetDevice;
 use crate::wire::{Malformed, packet};
 
 pub(super) const HOST_BYTES: usize = 64;
@@ -132,7 +133,8 @@ pub(super) fn encode(wire: ZmqWire, header: &Header, body: &[u8]) -> Vec<u8> {
     let mut out = Vec::with_capacity(192 + body.len());
     out.extend(bytes_of(&front));
     if wire == ZmqWire::BytepsMaster {
-        let (target_type, target_id) = (CPU.max(header.bound_for.0.into()), header.bound_for.1.into());
+        let (target_type, target_id) =
+            (CPU.max(header.target_device.kind.into()), header.target_device.id.into());
         out.extend(bytes_of(&Devices { source_type: CPU, source_id: 0, target_type, target_id }));
         out.extend(bytes_of(&back));
         out.extend(Sequence::zeroed());
@@ -221,7 +223,7 @@ pub(super) fn decode(wire: ZmqWire, bytes: &[u8]) -> Result<(Header, &[u8]), Mal
         types: checked_types(types.chunks(size_of::<i32>()).map(pod_read_unaligned))?,
         data_bytes: back.data_bytes,
         value_count: back.value_count,
-        bound_for: (devices.target_type as u8, devices.target_id as i8),
+        target_device: TargetDevice { kind: devices.target_type as u8, id: devices.target_id as i8 },
         control,
         extension: Extension::decode(input.rest)?,
     };

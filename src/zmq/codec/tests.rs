@@ -2,6 +2,7 @@ use proptest::prelude::*;
 
 use super::header::ROLES;
 use super::*;
+use crate::wire::frame::TargetDevice;
 
 prop_compose! {
     fn entries()(
@@ -30,7 +31,7 @@ prop_compose! {
         [head, app, customer, timestamp, priority, data_bytes, value_count] in any::<[i32; 7]>(),
         [request, push, pull, command] in any::<[bool; 4]>(),
         types in proptest::collection::vec(any::<u8>(), 0..=3),
-        bound_for in (1..3u8, any::<i8>()),
+        target_device in (1..3u8, any::<i8>()).prop_map(|(kind, id)| TargetDevice { kind, id }),
         control in proptest::option::of(controls()),
         failure in any::<Option<Option<String>>>(),
     ) -> Header {
@@ -38,7 +39,7 @@ prop_compose! {
         let types = types.into_iter().collect();
         Header {
             head, app, customer, timestamp, request, push, pull, priority, command, types, data_bytes, value_count,
-            bound_for, control, extension,
+            target_device, control, extension,
         }
     }
 }
@@ -51,7 +52,7 @@ fn carried(wire: ZmqWire, mut header: Header) -> Header {
         (header.priority, header.pull) = (0, header.control.is_none() && !header.push && !header.command);
     }
     if wire != ZmqWire::BytepsMaster {
-        header.bound_for = (0, 0);
+        header.target_device = TargetDevice::default();
         if let Some(Control::AddNode(entries) | Control::Heartbeat(entries)) = &mut header.control {
             for entry in entries {
                 entry.rank = None;

@@ -152,11 +152,12 @@ int SocketToServer() {
 // Writes the frame of a push of BYTES bytes behind the library's back, and none of those bytes.
 CASE(announces_values_that_never_come) {
   RunNode(nullptr, [](Worker&) {
-    // As src/wire/frame.rs has it: the tag of a message, the flags of a push, and later the size of its
-    // values.
-    unsigned char frame[73] = {2, 3};
+    // As src/wire/frame/ has it: the tag of a message, the flags of a request and a push, and the size of
+    // its values.
+    unsigned char frame[85] = {2};
+    frame[25] = frame[26] = 1;
     const uint64_t bytes = NumberSetAs("BYTES");
-    std::memcpy(frame + 45, &bytes, sizeof bytes);
+    std::memcpy(frame + 57, &bytes, sizeof bytes);
     AwaitCue();
     EXPECT_EQ(write(SocketToServer(), frame, sizeof frame), sizeof frame);
     SayFailureOf("Barrier", [] { Barrier(ps::kWorkerGroup + ps::kServerGroup); });
