@@ -42,6 +42,7 @@ pub(crate) enum Event {
     /// There is no link to this peer. Unless it has died and can be replaced, the job fails for this cause.
     PeerUnreachable(Holder, String),
     /// This host's kernel shows that the peer's process has ended.
+    #[cfg_attr(not(feature = "zmq"), expect(dead_code, reason = "only ZeroMQ asks the kernel itself"))]
     PeerExited(Holder),
     PeerLeft(NodeId),
     /// A peer has died or been replaced, as the new roster says.
@@ -127,6 +128,7 @@ impl AsFd for EventQueue {
 }
 
 /// The control plane, as a backend sees it during a call that is made under the control plane's lock.
+#[cfg_attr(not(feature = "zmq"), allow(dead_code, reason = "the van asks fewer questions"))]
 pub(crate) trait ControlSink {
     /// Feeds the state machines at once. What they ask for in return is done after the backend's call has returned, so a
     /// backend may hold its own locks here.
