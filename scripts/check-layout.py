@@ -25,7 +25,7 @@ LAYERS = [
     ["base"],
 ]
 DEPTH = {folder: depth for depth, row in enumerate(LAYERS) for folder in row}
-TRANSPORT_SETUP = ("transport/", "van/connect/", "van/bootstrap/", "van/fuzzing.rs", "doctor/")
+TRANSPORT_SETUP = ("transport/", "van/bootstrap/", "van/fuzzing.rs", "doctor/")
 
 
 def paths_in(tree: str) -> Iterator[Name]:

@@ -411,7 +411,7 @@ typedef struct pslite_link {
   int32_t peer_pid;
   // The peer's host name, as it reports it.
   const char *peer_host;
-  // "tcp", "rdma", "shm" or "zmq".
+  // The name of its transport, such as "tcp", "rdma", "shm" or "zmq".
   const char *transport;
   // For shared memory, how large values go to the peer: "direct" or "ring". For RDMA, this end's ports, such as
   // "mlx5_0:1,mlx5_1:1".

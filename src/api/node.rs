@@ -281,7 +281,7 @@ impl Node {
             .check()
             .ok()
             .and(self.router.job_view())
-            .map(|job_view| job_view.van.links())
+            .map(|job_view| job_view.backend.links())
             .unwrap_or_default()
     }
 

@@ -178,7 +178,7 @@ pub(crate) trait Backend<S>: Send + Sync {
 
     fn expect_less(&self) {}
 
-    /// Has the I/O thread poll whoever spins. A signal handler may call `exit` on top of a spinner.
+    /// Has the I/O thread poll even while another thread spins. A signal handler may call `exit` on top of a spinner.
     fn rely_on_io_thread(&self) {}
 
     // Reports.

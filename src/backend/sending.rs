@@ -10,9 +10,9 @@ pub(crate) enum Urgency {
     Soon,
     /// Now if nothing is unanswered on the link, else soon.
     Request,
-    /// As `Request`, from a thread that polls once it has run the callbacks that are due.
+    /// Now if nothing is unanswered on the link. Else the thread writes it when it has run the callbacks that are due.
     FromCallback,
-    /// As `Soon`, from a thread that polls once it has handled the requests that wait.
+    /// The thread writes it when it has handled the requests that wait.
     FromHandler,
     /// The caller holds a lock, so another thread writes.
     Locked,

@@ -6,14 +6,14 @@ use crate::transport::{Break, End};
 use crate::wire::control::Holder;
 use crate::wire::frame::Envelope;
 
-/// `place` and `deliver` run under a link's lock, so they must be quick, run no user code,
+/// `output_buffer` and `deliver` run under a link's lock, so they must be quick, run no user code,
 /// and send only with `Urgency::Locked`.
 pub(crate) trait Sink: Send + Sync + 'static {
     /// What a delivery has finished with. It is dropped outside the lock, so it may run deleters.
     type Spent;
 
     /// The caller's memory into which the values of this message may go.
-    fn place(&self, from: NodeId, envelope: &Envelope) -> Option<OutputBuffer>;
+    fn output_buffer(&self, from: NodeId, envelope: &Envelope) -> Option<OutputBuffer>;
 
     /// Puts a request in line for its receive buffer, once its keys have come. If `may_move`, the values are still to be read, and every earlier request
     /// that is yet to be delivered is in line for a buffer.

@@ -4,8 +4,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread::JoinHandle;
 
 use crate::base::error::{Result, panic_text};
-use crate::base::sync::{self, Mutex};
-use crate::base::sys;
+use crate::base::sync::Mutex;
+use crate::base::{sync, sys};
 
 /// Holds `None` once the node is stopping.
 pub(crate) struct Threads(Mutex<Option<Vec<JoinHandle<()>>>>);

@@ -5,8 +5,7 @@ use std::cell::Cell;
 use std::collections::VecDeque;
 use std::marker::PhantomData;
 
-use super::sync;
-use super::sync::Mutex;
+use super::sync::{self, Mutex};
 use super::sys::Birth;
 
 thread_local! {

@@ -59,10 +59,10 @@ impl Backpressure {
         meta: &Meta,
         bound: u64,
     ) -> Option<Duration> {
-        if view.van.queued_bytes() < bound || job.closed().is_some() {
+        if view.backend.queued_bytes() < bound || job.closed().is_some() {
             return None;
         }
-        let Pressure { bytes, progress } = view.van.pressure(peer, meta)?;
+        let Pressure { bytes, progress } = view.backend.pressure(peer, meta)?;
         // A link that keeps up is not slowed for the queues of others.
         if bytes < bound / view.roster.workers.len().max(view.roster.servers.len()).max(16) as u64 {
             return None;
@@ -73,7 +73,7 @@ impl Backpressure {
         } else if standstill >= PATIENCE {
             "it has taken none of them for a second, and may be waiting for this node"
         } else {
-            let (behind, ahead) = view.van.queued_around(meta.priority);
+            let (behind, ahead) = view.backend.queued_around(meta.priority);
             if ahead >= bound {
                 return Some((standstill / 4).clamp(PAUSES[0], PAUSES[1]));
             }

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use super::backpressure::Backpressure;
 use super::dispatch::{Completion, CompletionQueue, RequestQueue};
 use super::receive_buffers::ReceiveBuffers;
-use super::request::{KeptMessage, Request, Resend, Table};
+use super::request::{KeptMessage, Replay, Request, Table};
 use crate::base::error::{Error, Result};
 use crate::base::id::NodeId;
 use crate::base::reclaim;
@@ -101,7 +101,7 @@ impl Endpoint {
 
     pub fn take_reply(self: &Arc<Self>, mut reply: Message) -> Option<Finished> {
         let timestamp = reply.meta.timestamp;
-        let is_in_output = reply.take_place().is_some();
+        let is_in_output = reply.take_output().is_some();
         let is_rejection = reply.meta.error;
         let is_for_handler = !is_rejection && (reply.meta.command || self.is_bare.load(Relaxed));
         let mut table = self.table.lock();
@@ -264,7 +264,7 @@ impl Endpoint {
     }
 
     /// The kept messages that this process lacks, in order. Once there are none, new ones go straight to it.
-    pub fn take_unanswered(self: &Arc<Self>, peer: Holder) -> Vec<Resend> {
+    pub fn take_unanswered(self: &Arc<Self>, peer: Holder) -> Vec<Replay> {
         let (mut table, mut messages) = (self.table.lock(), Vec::new());
         for request in table.all_waiting().filter(|request| request.error.is_none()) {
             for part in request.parts.iter_mut().filter(|part| part.peer == peer.id && !part.is_answered) {

@@ -5,8 +5,9 @@ use std::process::Command;
 use super::findings::{Findings, Level};
 use super::settings::Subject;
 use crate::base::error::{Error, Result};
-use crate::gpu::probe::{self, Allocation};
-use crate::gpu::{self, GpuMemory, Handle, SLOT_BYTES};
+use crate::gpu;
+use crate::gpu::probe::Allocation;
+use crate::gpu::{GpuMemory, Handle, SLOT_BYTES, probe};
 use crate::memory::{Extent, Values};
 use crate::message::NodeMemory;
 

@@ -7,11 +7,10 @@ use super::findings::{Findings, Level};
 use super::kernel::kernel_text;
 use super::scheduler::Path;
 use super::settings::Subject;
-use crate::backend::listen::{Binding, Listener, Listeners, fixed_address};
+use crate::backend::listen::{Listener, Listeners, TcpBinding, fixed_address};
 use crate::base::config::{Config, TransportChoice};
 use crate::base::error::Result;
-use crate::base::sys::interfaces;
-use crate::base::sys::interfaces::Interface;
+use crate::base::sys::interfaces::{self, Interface};
 use crate::base::text::list;
 use crate::diag::log::Log;
 
@@ -31,7 +30,7 @@ pub(super) fn examine(subject: &Subject, path: Path, findings: &mut Findings) {
             return findings.error("choice", error, "name an interface or address that this host has");
         }
     };
-    if config.transport == TransportChoice::Shm {
+    if !config.transport.needs_tcp_port() {
         return findings
             .note("choice", "the settings allow only shared memory, so every peer must be on this host");
     }
@@ -45,14 +44,8 @@ pub(super) fn examine(subject: &Subject, path: Path, findings: &mut Findings) {
 }
 
 /// Where a node would listen, on any port: the ports have a check of their own.
-fn binding_of(config: &Config, fixed: Option<IpAddr>, path: Path) -> Result<Binding> {
-    let config = &Config {
-        transport: TransportChoice::Tcp,
-        allows_shm: false,
-        port: None,
-        port_range: None,
-        ..config.clone()
-    };
+fn binding_of(config: &Config, fixed: Option<IpAddr>, path: Path) -> Result<TcpBinding> {
+    let config = &Config { port: None, port_range: None, ..config.clone() };
     let binding = Listeners::open(config, fixed, &Log::default())?.binding;
     if path.has_answered && binding.unconfined_root(config).is_some() {
         return Ok(Listeners::widened(binding, config, &Log::default())?.binding);
@@ -82,7 +75,7 @@ fn list_interfaces(own: &[Interface], findings: &mut Findings) {
 fn check_choice(
     config: &Config,
     fixed: Option<IpAddr>,
-    binding: Binding,
+    binding: TcpBinding,
     towards_scheduler: Option<IpAddr>,
     own: &[Interface],
     findings: &mut Findings,

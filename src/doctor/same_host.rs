@@ -9,14 +9,13 @@ use socket2::Domain;
 use super::findings::{Findings, Level};
 use super::kernel::kernel_text;
 use super::settings::Subject;
-use crate::backend::listen::{Listeners, local_address};
 use crate::base::config::{Config, ShmCopy, TransportChoice};
 use crate::base::sys;
 use crate::base::sys::sockets::new_socket;
 use crate::base::sys::{receive_descriptor, send_descriptor};
-use crate::diag::log::Log;
 use crate::memory::Segment;
 use crate::transport::shm::{Remote, segment_bytes};
+use crate::van::bootstrap::connect::{listen_on_unix_socket, unix_address};
 use crate::wire::control::Witness;
 
 // How the neighbour's answer starts if it has mapped the segment. Any other says why it has not.
@@ -98,12 +97,10 @@ fn meet(config: &Config, mut neighbour: Command) -> Result<Option<String>, Obsta
 
 /// Both ends of a connection to a node's abstract socket.
 fn connect(config: &Config) -> io::Result<(OwnedFd, OwnedFd)> {
-    let config = Config { transport: TransportChoice::Shm, allows_shm: true, ..config.clone() };
-    let Listeners { sockets, binding } =
-        Listeners::open(&config, None, &Log::default()).map_err(io::Error::other)?;
+    let (listener, address) = listen_on_unix_socket()?;
     let dialled = new_socket(Domain::UNIX)?;
-    dialled.connect(&local_address(binding.same_host.expect("shared memory is the only transport")))?;
-    let (accepted, _) = sockets[0].accept()?.ok_or(io::ErrorKind::NotConnected)?;
+    dialled.connect(&unix_address(address))?;
+    let (accepted, _) = listener.accept()?.ok_or(io::ErrorKind::NotConnected)?;
     // Copies, since the library closes its own descriptors in a child.
     Ok((accepted.as_fd().try_clone_to_owned()?, dialled.as_fd().try_clone_to_owned()?))
 }

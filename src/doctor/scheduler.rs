@@ -14,9 +14,8 @@ use crate::base::error::ErrorKind;
 use crate::base::sys::interfaces::source_towards;
 use crate::base::text::list;
 use crate::postoffice::JobStatus;
-use crate::van::connect::channel::Channel;
-use crate::wire::packet;
-use crate::wire::packet::Alien;
+use crate::van::bootstrap::connect::channel::Channel;
+use crate::wire::packet::{self, Alien};
 use crate::wire::status::{JobPhase, NodeState};
 
 /// How long each step may take. A node allows as much, and tries again.

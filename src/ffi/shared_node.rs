@@ -16,8 +16,7 @@ use super::status::guard;
 use crate::api::{Identity, Node, ending};
 use crate::base::config::{Config, Role};
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::base::sync;
-use crate::base::sync::Mutex;
+use crate::base::sync::{self, Mutex};
 use crate::base::sys::{Birth, exit};
 
 /// The version of the functions and structures in this header. A library serves its own and all earlier ones.

@@ -16,7 +16,7 @@ pub struct pslite_link {
     pub peer_pid: i32,
     /// The peer's host name, as it reports it.
     pub peer_host: *const c_char,
-    /// "tcp", "rdma", "shm" or "zmq".
+    /// The name of its transport, such as "tcp", "rdma", "shm" or "zmq".
     pub transport: *const c_char,
     /// For shared memory, how large values go to the peer: "direct" or "ring". For RDMA, this end's ports, such as
     /// "mlx5_0:1,mlx5_1:1".

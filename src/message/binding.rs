@@ -114,11 +114,11 @@ impl Claim {
     }
 
     /// For the handler's call on a request whose values are in `buffer`, if in any.
-    pub fn into_turn(self, buffer: Option<Arc<ReceiveBuffer>>) -> Turn {
+    pub fn into_guard(self, buffer: Option<Arc<ReceiveBuffer>>) -> BufferGuard {
         if let Some(buffer) = &buffer {
             self.binding.usage.note_handled(buffer);
         }
-        Turn { _buffer: buffer, _claim: self }
+        BufferGuard { _buffer: buffer, _claim: self }
     }
 }
 
@@ -131,7 +131,7 @@ impl Drop for Claim {
 }
 
 /// Keeps a request's values in place during its handler's call, even if the handler registers another buffer.
-pub(crate) struct Turn {
+pub(crate) struct BufferGuard {
     _claim: Claim,
     _buffer: Option<Arc<ReceiveBuffer>>,
 }

@@ -8,7 +8,7 @@ mod receive_buffer;
 mod received;
 mod usage;
 
-pub(crate) use binding::{Binding, Claim, Turn};
+pub(crate) use binding::{Binding, BufferGuard, Claim};
 pub(crate) use lent::{Hold, Lent, OutputBuffer, Release};
 pub(crate) use node_memory::NodeMemory;
 pub(crate) use payload::{Payload, SMALL_BYTES};

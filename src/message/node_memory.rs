@@ -4,8 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::base::error::Result;
-use crate::gpu;
-use crate::gpu::GpuMemory;
+use crate::gpu::{self, GpuMemory};
 use crate::memory::{Extent, GpuSpan, Pool};
 use crate::transport::Registry;
 use crate::wire::status::{GpuPath, Statistics};

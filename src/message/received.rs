@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::node_memory::NodeMemory;
-use super::{Binding, Claim, OutputBuffer, ReceiveBuffer, SMALL_BYTES, Turn};
+use super::{Binding, BufferGuard, Claim, OutputBuffer, ReceiveBuffer, SMALL_BYTES};
 use crate::base::error::{Error, Result};
 use crate::base::id::NodeId;
 use crate::gpu::{self, Path, Upload};
@@ -44,7 +44,7 @@ enum Vals {
     /// They get their block only when they are fetched. It is then one that has just been used, and so is cached.
     Due,
     Own(Buffer),
-    Placed(OutputBuffer),
+    Output(OutputBuffer),
     Received(Arc<ReceiveBuffer>),
 }
 
@@ -83,14 +83,14 @@ impl Message {
         }
     }
 
-    /// Finds memory for a message whose size has been checked. `place` must be as long as the values.
+    /// Finds memory for a message whose size has been checked. `output` must be as long as the values.
     fn with_memory(
         memory: &NodeMemory,
         sender: NodeId,
         envelope: &Envelope,
-        place: Option<OutputBuffer>,
+        output: Option<OutputBuffer>,
     ) -> Result<Self> {
-        let mut message = Self::expect(memory, sender, envelope, place)?;
+        let mut message = Self::expect(memory, sender, envelope, output)?;
         message.provide(memory)?;
         Ok(message)
     }
@@ -101,15 +101,15 @@ impl Message {
         memory: &NodeMemory,
         sender: NodeId,
         envelope: &Envelope,
-        place: Option<OutputBuffer>,
+        output: Option<OutputBuffer>,
     ) -> Result<Self> {
         let mut message = Self::empty(sender, envelope.meta);
         message.sizes = envelope.sizes.map(|size| size as usize);
-        if let Some(place) = place {
-            assert_eq!(place.bytes().len(), message.sizes[VALS]);
-            // SAFETY: the message keeps the place.
-            message.upload = unsafe { upload_to(memory, place.bytes()) }?;
-            message.vals = Vals::Placed(place);
+        if let Some(output) = output {
+            assert_eq!(output.bytes().len(), message.sizes[VALS]);
+            // SAFETY: the message keeps the output.
+            message.upload = unsafe { upload_to(memory, output.bytes()) }?;
+            message.vals = Vals::Output(output);
         } else if message.sizes[VALS] > SHARED_VALS_BYTES {
             message.vals = Vals::Due;
         }
@@ -161,17 +161,17 @@ impl Message {
         Ok(message)
     }
 
-    /// A copy of what has arrived whole elsewhere. `place` must be as long as the values.
+    /// A copy of what has arrived whole elsewhere. `output` must be as long as the values.
     #[cfg(feature = "zmq")]
     pub fn received(
         memory: &NodeMemory,
         sender: NodeId,
         meta: Meta,
         sections: crate::memory::Sections<'_>,
-        place: Option<OutputBuffer>,
+        output: Option<OutputBuffer>,
     ) -> Result<Self> {
         let envelope = Envelope { meta, sizes: sections.map(|bytes| bytes.len() as u64) };
-        let mut message = Self::with_memory(memory, sender, &envelope, place)?;
+        let mut message = Self::with_memory(memory, sender, &envelope, output)?;
         message.upload = None;
         for (section, bytes) in sections.into_iter().enumerate() {
             // SAFETY: the message owns or has been lent these bytes.
@@ -191,7 +191,7 @@ impl Message {
         let start = match (&self.vals, &self.block) {
             (Vals::Due, _) if section == VALS => unreachable!("the values have no memory yet"),
             (Vals::Own(buffer), _) if section == VALS => buffer.as_raw(),
-            (Vals::Placed(place), _) if section == VALS => return place.bytes(),
+            (Vals::Output(output), _) if section == VALS => return output.bytes(),
             (Vals::Received(receive_buffer), _) if section == VALS => {
                 return receive_buffer.bytes.part(0..self.sizes[VALS]);
             }
@@ -360,7 +360,7 @@ impl Message {
     }
 
     /// Puts the values in the buffer that is now registered for them. Keep the result until they have been handled.
-    pub fn settle(&mut self, memory: &NodeMemory) -> Result<Option<Turn>> {
+    pub fn settle(&mut self, memory: &NodeMemory) -> Result<Option<BufferGuard>> {
         let Some(mut claim) = self.claim.take() else { return Ok(None) };
         match claim.buffer() {
             _ if !self.meta.push => claim.await_arrival(),
@@ -379,7 +379,7 @@ impl Message {
             // The buffer has gone or shrunk since the values arrived, so they stay where they are.
             _ => {}
         }
-        Ok(Some(claim.into_turn(self.receive_buffer().cloned())))
+        Ok(Some(claim.into_guard(self.receive_buffer().cloned())))
     }
 
     /// Moves the values to a buffer that has room for them. They go to the pool if another push is still there.
@@ -447,13 +447,13 @@ impl Message {
     }
 
     /// Gives up the caller's memory that the values were put in, if they were. They then read as empty.
-    pub fn take_place(&mut self) -> Option<OutputBuffer> {
-        if !matches!(self.vals, Vals::Placed(_)) {
+    pub fn take_output(&mut self) -> Option<OutputBuffer> {
+        if !matches!(self.vals, Vals::Output(_)) {
             return None;
         }
         self.sizes[VALS] = 0;
-        let Vals::Placed(place) = std::mem::replace(&mut self.vals, Vals::InBlock) else { return None };
-        Some(place)
+        let Vals::Output(output) = std::mem::replace(&mut self.vals, Vals::InBlock) else { return None };
+        Some(output)
     }
 
     /// The block of the sections, and that of the values if they have their own.

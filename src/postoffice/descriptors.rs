@@ -1,4 +1,4 @@
-//! How many descriptors a node takes. One that cannot have them says so before it joins: later, peers would only
+//! How many file descriptors a node takes. One that cannot have them says so before it joins: later, peers would only
 //! see it fall silent.
 
 use crate::base::config::{Config, Role, TransportChoice};
@@ -6,7 +6,7 @@ use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::sys::{
     advice_for_descriptors, descriptor_limits, open_descriptors, reserve_standard_descriptors,
 };
-use crate::van::connect::FLOWS_PER_NODE;
+use crate::van::bootstrap::connect::descriptors_of_links;
 
 /// Listeners, pollers, timers, devices, the trace, and the segments of dials under way.
 const OWN: u64 = 24;
@@ -23,12 +23,10 @@ fn peers_of(role: Role, workers: u32, servers: u32) -> u64 {
 }
 
 pub(crate) fn needed(config: &Config, peers: u64) -> u64 {
-    OWN + match (config.transport, config.tcp_flows) {
-        (TransportChoice::Zmq, _) => PER_ZMQ_PEER * (peers + 1),
+    OWN + match config.transport {
+        TransportChoice::Zmq => PER_ZMQ_PEER * (peers + 1),
         _ if config.role == Role::Scheduler => peers,
-        (TransportChoice::Shm | TransportChoice::Rdma, _) => peers,
-        (_, Some(flows)) => peers * u64::from(flows),
-        (_, None) => peers.max(FLOWS_PER_NODE as u64),
+        _ => descriptors_of_links(config, peers),
     }
 }
 

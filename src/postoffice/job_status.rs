@@ -7,7 +7,7 @@ use borsh::{BorshDeserialize, BorshSerialize};
 use crate::base::config::Token;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::van::bootstrap::ask_status;
-use crate::van::connect::channel::Channel;
+use crate::van::bootstrap::connect::channel::Channel;
 use crate::wire::status::{BarrierStatus, JobPhase, NodeStatus};
 
 /// A whole job, as its scheduler and its nodes describe it.

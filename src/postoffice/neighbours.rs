@@ -14,8 +14,7 @@ use nix::sys::signal::kill;
 use nix::unistd::Pid;
 use socket2::Domain;
 
-use super::procfs;
-use super::procfs::Stat;
+use super::procfs::{self, Stat};
 use crate::base::id::NodeId;
 use crate::base::sys::sockets::new_socket;
 use crate::base::sys::{AbstractName, random};

@@ -7,7 +7,7 @@ use crate::backend::{Backend, NodeContext, Placement};
 use crate::base::pacing::{Pacing, has_passed};
 use crate::base::sys::interfaces::faster_than;
 use crate::customer::{Router, Waits};
-use crate::wire::status::{NodeReport, Route};
+use crate::wire::status::{NodeReport, };
 
 /// One piece of text, so that `grep` finds it in a program that has linked the library.
 const LIBRARY: &str = concat!("pslite_rs ", env!("CARGO_PKG_VERSION"));
@@ -23,8 +23,7 @@ pub(super) fn announce_start(node: &NodeContext, placement: &Placement, backend:
     let summary = if summary.is_empty() { "links are made on demand" } else { &summary };
     log.info(format_args!("started{how} (workers: {workers}, servers: {servers}); {summary}; {LIBRARY}"));
 
-    let links = backend.links().into_iter().filter(|link| matches!(link.route, Route::Tcp { .. }));
-    let mut used: Vec<_> = links.filter_map(|link| link.interface).collect();
+    let mut used: Vec<_> = backend.links().into_iter().filter_map(|link| link.interface).collect();
     used.sort();
     used.dedup();
     if node.fixed_address.is_none()
@@ -41,7 +40,7 @@ pub(super) fn announce_start(node: &NodeContext, placement: &Placement, backend:
 /// This node's part of the job's status.
 pub(super) fn node_report(node: &NodeContext, router: &Router) -> NodeReport {
     let now = Instant::now();
-    let mut links = router.van().map(|van| van.links()).unwrap_or_default();
+    let mut links = router.backend().map(|backend| backend.links()).unwrap_or_default();
     let links_omitted = links.len().saturating_sub(REPORTED_LINKS) as u32;
     links.sort_by_key(|link| (!link.is_broken, link.backlog == 0));
     links.truncate(REPORTED_LINKS);

@@ -5,8 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::procfs;
-use super::procfs::Stat;
+use super::procfs::{self, Stat};
 use crate::wire::control::Usage;
 
 /// The threads that run no code of the program's. Handlers and callbacks do, and so may threads that they start, which

@@ -14,7 +14,7 @@ pub(crate) use contract::{Capabilities, Connection, Description, Device, Resumab
 pub(crate) use end::{Break, CLOSED_WITHOUT_GOODBYE, End, is_break};
 pub(crate) use rdma::Registry;
 pub(crate) use rendezvous::{
-    Admission, Copier, CopyError, Exposure, Fetcher, Lease, MAX_SPANS, Placement, Reader, Rendezvous, Source,
+    Admission, Copier, CopyError, Exposure, FetchPlan, Fetcher, Lease, MAX_SPANS, Reader, Rendezvous, Source,
     Span, UNREADABLE,
 };
 pub(crate) use socket::LinkSocket;

@@ -36,13 +36,13 @@ pub(crate) struct Source {
 pub(crate) enum Admission {
     /// It can be copied to any memory of the host. The message gets that as late as possible.
     Ready(Source),
-    /// The answer depends on where the values go, so `place` is to be asked.
+    /// The answer depends on where the values go, so `plan` is to be asked.
     OncePlaced,
     Refused(u8),
 }
 
 /// The receiver's answer once it knows where the values go.
-pub(crate) struct Placement {
+pub(crate) struct FetchPlan {
     /// The error is the reason of a refusal.
     pub source: Result<Source, u8>,
     /// How values that are bound for a GPU get there.
@@ -56,7 +56,7 @@ pub(crate) trait Rendezvous {
     }
 
     /// Takes in what the peer's first frame has told.
-    fn meet(&self, _features: u32) {}
+    fn set_peer_features(&self, _features: u32) {}
 
     /// Lets the peer fetch a large message or its values, or returns `None` to have it sent in frames. `notify` queues
     /// a notice, which reaches the peer before the request.
@@ -91,7 +91,7 @@ pub(crate) trait Rendezvous {
     fn admit(&self, descriptor: Descriptor, envelope: &Envelope) -> Result<Admission, Malformed>;
 
     /// Answers a request that was admitted as `OncePlaced`.
-    fn place(&self, descriptor: Descriptor, into: Extent) -> Placement;
+    fn plan(&self, descriptor: Descriptor, into: Extent) -> FetchPlan;
 
     fn fetcher(&self) -> Fetcher<'_>;
 }
@@ -135,7 +135,7 @@ pub(crate) trait Reader {
     /// is full. The reads of one rendezvous finish in order.
     ///
     /// # Safety
-    /// `into` is not empty, and is GPU memory only if `place` has chosen a direct path. Until the read has been reaped or
+    /// `into` is not empty, and is GPU memory only if `plan` has chosen a direct path. Until the read has been reaped or
     /// the transport halted, the source lives, `into` stays writable, and nothing else uses it.
     unsafe fn start_read(&self, number: u64, source: &Source, offset: usize, into: NonNull<[u8]>) -> usize;
 

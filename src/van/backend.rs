@@ -3,8 +3,8 @@
 use std::io;
 use std::sync::{Arc, OnceLock};
 
+use super::bootstrap::connect::Connector;
 use super::bootstrap::{Acceptor, Linker, UPLINK, Uplink};
-use super::connect::Connector;
 use super::link_table::LinkTable;
 use super::polling::extra_io_threads;
 use super::progress::ProgressEngine;
@@ -54,7 +54,7 @@ impl Van {
     }
 
     fn new_linker(&self, placement: &Arc<Placement>) -> io::Result<Linker> {
-        let (node, links, same_host) = (&self.node, &self.links, self.acceptor.lock().binding().same_host);
+        let (node, links, same_host) = (&self.node, &self.links, self.acceptor.lock().listeners().same_host);
         let (config, job) = (node.config.clone(), placement.roster.job);
         let connector =
             Connector::new(links.clone(), config, job, placement.me, same_host, node.fixed_address)?;

@@ -19,8 +19,8 @@ use crate::base::sys::Guarded;
 use crate::memory::Segment;
 use crate::message::{Message, NodeMemory, OutputBuffer, Payload};
 use crate::transport::shm::{IN_PROCESS, READS_PROCESS, Remote, ShmTransport};
-use crate::transport::tcp::{self, TcpTransport};
-use crate::transport::{Break, End, Transport};
+use crate::transport::tcp::TcpTransport;
+use crate::transport::{Break, End, Transport, tcp};
 use crate::wire::control::{Holder, Witness};
 use crate::wire::frame::{Descriptor, Envelope, Frame, Meta, SECTIONS};
 
@@ -116,7 +116,7 @@ struct Witnessed {
 impl Sink for Witnessed {
     type Spent = ();
 
-    fn place(&self, _: NodeId, _: &Envelope) -> Option<OutputBuffer> {
+    fn output_buffer(&self, _: NodeId, _: &Envelope) -> Option<OutputBuffer> {
         None
     }
 

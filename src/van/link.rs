@@ -201,7 +201,7 @@ impl Link {
         {
             return;
         }
-        // The buffer holds little, so what the refund lets in must not wait for the handler to run out of work.
+        // The refund lets in more requests than such a transport buffers, so the I/O thread reads while the handler works.
         if self.transport().is_some_and(|transport| transport.capabilities().has_cheap_writes) {
             self.context.io_thread.expect_bulk();
         }
@@ -232,10 +232,10 @@ impl Link {
         if !matches!(receiver.phase, Phase::Open) {
             return false;
         }
-        let end = match receiver.inbox.arrivals.claim_chunk(&self.context.memory) {
+        let end = match receiver.inbox.arrivals.take_chunk(&self.context.memory) {
             Ok(None) => return false,
             Ok(Some(chunk)) => {
-                self.state.set_unfetched(receiver.inbox.arrivals.unclaimed_bytes());
+                self.state.set_unfetched(receiver.inbox.arrivals.fetchable_bytes());
                 drop(receiver);
                 // SAFETY: the chunk's messages and sources are kept until it is returned, and each byte is claimed once.
                 let copied = unsafe { copier.copy(&chunk.spans) };
@@ -287,7 +287,7 @@ impl Link {
                 }
             }
             drop(locked);
-            self.state.set_unfetched(receiver.inbox.arrivals.unclaimed_bytes());
+            self.state.set_unfetched(receiver.inbox.arrivals.fetchable_bytes());
             self.context.memory.pool.count_growth(receiver.inbox.arrivals.take_growth());
             let must_release = std::mem::take(&mut receiver.must_release);
             drop(receiver);

@@ -2,7 +2,6 @@
 
 mod backend;
 pub(crate) mod bootstrap;
-pub(crate) mod connect;
 mod context;
 #[cfg(fuzzing)]
 pub(crate) mod fuzzing;

@@ -77,7 +77,7 @@ impl ProgressEngine {
         moved
     }
 
-    /// Whether there is something to do that no descriptor will announce.
+    /// Whether there is something to do that no file descriptor will announce.
     fn has_unannounced_work(&self) -> bool {
         self.links.iter().any(|link| {
             link.live_transport()
@@ -109,7 +109,7 @@ impl ProgressEngine {
         self.io_thread().election.expect_less();
     }
 
-    /// Has the I/O thread poll whoever spins. A signal handler may call `exit` on top of a spinner.
+    /// Has the I/O thread poll even while another thread spins. A signal handler may call `exit` on top of a spinner.
     pub fn rely_on_io_thread(&self) {
         self.io_thread().election.ignore_spinners();
         self.io_thread().wake_now();

@@ -25,8 +25,8 @@ use crate::base::sys::{Guarded, Ready};
 use crate::memory::Segment;
 use crate::message::{Lent, Message, NodeMemory, OutputBuffer, Payload};
 use crate::transport::shm::{Remote, ShmTransport, segment_bytes};
-use crate::transport::tcp::{self, TcpTransport};
-use crate::transport::{Break, Capabilities, Connection, Description, End, LinkSocket, Transport};
+use crate::transport::tcp::TcpTransport;
+use crate::transport::{Break, Capabilities, Connection, Description, End, LinkSocket, Transport, tcp};
 use crate::wire::control::{Holder, Witness};
 use crate::wire::frame::{Descriptor, Envelope, Frame, Meta, Notice, Stream, VALS};
 use crate::wire::status::Route;
@@ -97,7 +97,7 @@ struct Side {
 impl Sink for Side {
     type Spent = ();
 
-    fn place(&self, _: NodeId, _: &Envelope) -> Option<OutputBuffer> {
+    fn output_buffer(&self, _: NodeId, _: &Envelope) -> Option<OutputBuffer> {
         None
     }
 

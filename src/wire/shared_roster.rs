@@ -45,7 +45,7 @@ mod tests {
     use super::*;
     use crate::base::id::NodeId;
     use crate::base::sys::Guarded;
-    use crate::van::connect::channel::Channel;
+    use crate::van::bootstrap::connect::channel::Channel;
     use crate::wire::control::{Process, Slot};
 
     #[test]

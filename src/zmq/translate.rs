@@ -96,7 +96,7 @@ pub(super) fn meta_of(header: &Header, note: Option<&Note>, arrays: usize) -> Me
 pub(super) fn process_at(host: &str, port: u16) -> Process {
     let address = host.parse().ok();
     let addresses = vec![SocketAddr::new(address.unwrap_or(Ipv4Addr::UNSPECIFIED.into()), port)];
-    let listen = ListenAddresses { addresses, is_fixed: true, same_host: None };
+    let listen = ListenAddresses { addresses, is_fixed: true, ..ListenAddresses::default() };
     Process { host: host.into(), pid: 0, address, listen, ..Process::default() }
 }
 

@@ -46,7 +46,7 @@ impl Attempt {
         let root = roots.min_by_key(SocketAddr::is_ipv6).ok_or(io::ErrorKind::AddrNotAvailable)?;
         let own = own_port.address(root)?;
         let (address, port, number) = (own.ip(), own.port(), random()?);
-        let listen = ListenAddresses { addresses: vec![own], is_fixed: true, same_host: None };
+        let listen = ListenAddresses { addresses: vec![own], is_fixed: true, ..ListenAddresses::default() };
         let join = node.join_request(Process { address: Some(address), listen, ..node.process.clone() });
         let entry =
             Entry { role, id: None, host: address.to_string(), port, is_recovery: false, customer: 0, rank };

@@ -111,7 +111,7 @@ class KeptRequest {
     return Grow(static_cast<KeptRequest*>(self)->out_lens_, count);
   }
 
-  // The node governs the process, so this is called only on success.
+  // Called only on success: after a failure, the library ends the process or tells its error handler.
   static void CallBack(void* self, pslite_status /*status*/) {
     RunForLibrary("a callback", [self] { static_cast<KeptRequest*>(self)->done_(); });
   }

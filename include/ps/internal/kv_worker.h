@@ -156,7 +156,7 @@ class KVWorker : public SimpleApp {
       Create<Kept>(obj_->c_handle(), call, std::forward<Done>(done))->AttachTo(&request);
       kept = {request.context, request.release};
     }
-    // A push whose output waits for an event is sent later, and from its own arrays.
+    // A push-pull whose output waits for an event is sent later, so its arrays must be kept.
     const bool is_copied = IsCopied(request.pairs) && request.vals_memory.ready == nullptr;
     void* inputs = nullptr;
     if (request.is_sliced || (request.push && !is_copied))

@@ -14,8 +14,7 @@ use nix::unistd::{Pid, gettid};
 use crate::base::config::{Config, Role};
 use crate::base::error::{Error, ErrorKind};
 use crate::base::id::NodeId;
-use crate::base::sync;
-use crate::base::sync::{Mutex, wait_until};
+use crate::base::sync::{self, Mutex, wait_until};
 use crate::base::sys::exit;
 use crate::customer::Router;
 use crate::postoffice::{ControlPlane, Haste};
@@ -158,9 +157,9 @@ impl StartedNode {
 
     /// The node outlasts its handle, and the arrays that a C program has lent to it may not.
     fn await_foreign_loans(&self) {
-        let Some(van) = self.router.van() else { return };
+        let Some(backend) = self.router.backend() else { return };
         wait_until(None, || {
-            van.ask_for_acknowledgements(&self.router);
+            backend.ask_for_acknowledgements(&self.router);
             Arc::strong_count(&self.router.foreign_loans) == 1 || !self.is_running()
         });
     }

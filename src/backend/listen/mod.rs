@@ -1,4 +1,4 @@
-//! The sockets on which a node accepts connections, and the addresses that it offers for them.
+//! The TCP port on which a node accepts connections, and the addresses that it offers for it.
 
 mod address;
 mod confinement;
@@ -7,25 +7,21 @@ use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::os::fd::{AsFd, BorrowedFd};
 
-use socket2::{Domain, SockAddr, Socket};
+use socket2::{ SockAddr, Socket};
 
 #[cfg(feature = "zmq")]
 pub(crate) use self::address::LOOPBACK_ADVICE;
 pub(crate) use self::address::{dial_advice, fixed_address, isolation_warning};
 use self::confinement::{is_marked, mark};
-use crate::base::config::{Config, TransportChoice};
+use crate::base::config::{Config, };
 use crate::base::error::{Error, Result};
 use crate::base::sys::sockets::{new_socket, own_users_pid, plain, tune_tcp};
-use crate::base::sys::{AbstractName, Guarded, interfaces, random, reserve_standard_descriptors};
+use crate::base::sys::{AbstractName, Guarded, interfaces,  reserve_standard_descriptors};
 use crate::diag::log::Log;
-use crate::wire::control::{ListenAddresses, UnixAddress};
+use crate::wire::control::{ListenAddresses, };
 
 /// How many connections may wait to be accepted. The kernel lowers it to its own limit.
 const BACKLOG: i32 = 65_535;
-
-pub(crate) fn local_address(address: UnixAddress) -> SockAddr {
-    SockAddr::unix(format!("\0pslite-{:016x}", address.name)).expect("the name is short")
-}
 
 pub(crate) struct Listener {
     /// Marks the port of a scheduler that keeps to loopback. It is dropped first, so that the port's next owner can set its own.
@@ -34,12 +30,12 @@ pub(crate) struct Listener {
 }
 
 impl Listener {
-    fn on(address: &SockAddr) -> io::Result<Self> {
+    pub fn on(address: &SockAddr) -> io::Result<Self> {
         let socket = new_socket(address.domain())?;
         if address.is_ipv6() {
             socket.set_only_v6(false)?;
         }
-        if address.domain() != Domain::UNIX {
+        if address.as_socket().is_some() {
             socket.set_reuse_address(true)?;
             tune_tcp(&socket)?;
         }
@@ -131,10 +127,9 @@ impl AsFd for Listener {
     }
 }
 
-/// Where a worker or server listens.
+/// Where a worker or server listens for TCP.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Binding {
-    pub same_host: Option<UnixAddress>,
+pub(crate) struct TcpBinding {
     /// The one address to listen on. `None` is every address.
     pub only: Option<IpAddr>,
     /// Whether `only` is merely the loopback address of `DMLC_PS_ROOT_URI`.
@@ -146,40 +141,29 @@ pub(crate) struct Binding {
 #[derive(Default)]
 pub(crate) struct Listeners {
     pub sockets: Vec<Listener>,
-    pub binding: Binding,
+    pub binding: TcpBinding,
 }
 
 impl Listeners {
     pub fn for_scheduler(config: &Config) -> Result<Self> {
-        Ok(Self { sockets: vec![Listener::for_scheduler(config)?], binding: Binding::default() })
+        Ok(Self { sockets: vec![Listener::for_scheduler(config)?], binding: TcpBinding::default() })
     }
 
     /// A node whose scheduler is at a loopback address listens only there, until it is `widened`.
     pub fn open(config: &Config, fixed: Option<IpAddr>, log: &Log) -> Result<Self> {
-        let only = fixed.or(config.loopback_root());
-        Self::open_at(Binding { only, follows_root: only != fixed, ..Binding::default() }, config, log)
+        Self::open_at(TcpBinding::before_listening(config, fixed), config, log)
     }
 
     /// Listens on every address, in place of the closed listeners of `narrow`.
-    pub fn widened(narrow: Binding, config: &Config, log: &Log) -> Result<Self> {
+    pub fn widened(narrow: TcpBinding, config: &Config, log: &Log) -> Result<Self> {
         // A port that could not be had has been warned of.
         let port = config.port.filter(|&port| Some(port) == narrow.port);
-        Self::open_at(Binding::default(), &Config { port, ..config.clone() }, log)
+        Self::open_at(TcpBinding::default(), &Config { port, ..config.clone() }, log)
     }
 
-    fn open_at(binding: Binding, config: &Config, log: &Log) -> Result<Self> {
+    fn open_at(binding: TcpBinding, config: &Config, log: &Log) -> Result<Self> {
         let mut listeners = Self { sockets: Vec::new(), binding };
-        if config.transport != TransportChoice::Shm {
-            listeners.open_tcp(config, log).map_err(|cause| Error::system("listen for TCP", cause))?;
-        }
-        if config.allows_shm {
-            match listeners.open_local() {
-                Err(cause) if config.transport == TransportChoice::Auto => {
-                    log.warn(format_args!("shared memory is off, since there is no Unix socket: {cause}"));
-                }
-                opened => opened.map_err(|cause| Error::system("listen on a Unix socket", cause))?,
-            }
-        }
+        listeners.open_tcp(config, log).map_err(|cause| Error::system("listen for TCP", cause))?;
         Ok(listeners)
     }
 
@@ -199,16 +183,15 @@ impl Listeners {
         self.sockets.push(listener);
         Ok(())
     }
-
-    fn open_local(&mut self) -> io::Result<()> {
-        let address = UnixAddress { name: random()?, nonce: random()? };
-        self.sockets.push(Listener::on(&local_address(address))?);
-        self.binding.same_host = Some(address);
-        Ok(())
-    }
 }
 
-impl Binding {
+impl TcpBinding {
+    /// The address that the settings choose, without a port.
+    pub fn before_listening(config: &Config, fixed: Option<IpAddr>) -> Self {
+        let only = fixed.or(config.loopback_root());
+        Self { only, follows_root: only != fixed, port: None }
+    }
+
     /// The scheduler's address, if this node listens on loopback for its sake and no confined scheduler is there. If
     /// something answers at that address, the job may have nodes on other hosts.
     pub fn unconfined_root(&self, config: &Config) -> Option<SocketAddr> {
@@ -229,7 +212,7 @@ impl Binding {
 
     /// What peers may dial: first the address that reached the scheduler, bridges and loopback last.
     pub fn listen_addresses(&self, towards_scheduler: IpAddr) -> ListenAddresses {
-        const OFFERED: usize = 16;
+        const MOST_ADDRESSES: usize = 16;
         let addresses = self.only.map_or_else(
             || {
                 let mut others = interfaces::usable().unwrap_or_default();
@@ -238,7 +221,7 @@ impl Binding {
                     (other.address.is_loopback(), interfaces::is_bridge(&other.name))
                 });
                 let others = others.into_iter().map(|other| other.address);
-                std::iter::once(towards_scheduler).chain(others).take(OFFERED).collect()
+                std::iter::once(towards_scheduler).chain(others).take(MOST_ADDRESSES).collect()
             },
             |only| vec![only],
         );
@@ -247,7 +230,7 @@ impl Binding {
         ListenAddresses {
             addresses: addresses.collect(),
             is_fixed: self.only.is_some(),
-            same_host: self.same_host,
+            ..ListenAddresses::default()
         }
     }
 }

@@ -40,6 +40,16 @@ pub(crate) enum TransportChoice {
     Zmq,
 }
 
+impl TransportChoice {
+    /// Whether a worker or server listens for TCP. A link over RDMA is set up by way of TCP too.
+    pub fn needs_tcp_port(self) -> bool {
+        match self {
+            Self::Auto | Self::Rdma | Self::Tcp | Self::Zmq => true,
+            Self::Shm => false,
+        }
+    }
+}
+
 /// How large values travel between two nodes on one host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ShmCopy {

@@ -73,8 +73,9 @@ pub struct Config {
     pub(crate) rdma_required_by: Option<String>,
     pub(crate) shm_copy: ShmCopy,
     pub(crate) shm_pool_bytes: u64,
-    /// `None` leaves it to the size of the host, as for `io_threads`.
+    /// `None` leaves it to the size of the host.
     pub(crate) tcp_flows: Option<u8>,
+    /// `None` leaves it to the size of the host.
     pub(crate) io_threads: Option<u8>,
     #[cfg_attr(not(feature = "zmq"), allow(dead_code))]
     pub(crate) zmq_wire: ZmqWire,

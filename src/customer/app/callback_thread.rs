@@ -28,9 +28,9 @@ impl CallbackThread {
                 };
                 drop(state);
                 if completions.end_expecting()
-                    && let Some(van) = router.van()
+                    && let Some(backend) = router.backend()
                 {
-                    van.expect_less();
+                    backend.expect_less();
                 }
                 self.complete(completion, handler);
                 (state, may_spin) = (queue.lock(), true);
@@ -48,9 +48,9 @@ impl CallbackThread {
             } else {
                 if completions.owes_callbacks()
                     && completions.begin_expecting()
-                    && let Some(van) = router.van()
+                    && let Some(backend) = router.backend()
                 {
-                    van.expect_more_now();
+                    backend.expect_more_now();
                 }
                 state = queue.sleep(state, None);
             }

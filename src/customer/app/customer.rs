@@ -250,8 +250,8 @@ impl Customer {
         let reply_handler = state.handlers.take();
         endpoint.completions.queue.publish(state);
         sync::join(callback_thread);
-        if let Some(van) = self.router.van() {
-            van.close_stream(endpoint.stream);
+        if let Some(backend) = self.router.backend() {
+            backend.close_stream(endpoint.stream);
         }
         endpoint.requests.queue.lock().handlers.has_app = false;
         endpoint.receive_buffers.clear(&self.router.memory);

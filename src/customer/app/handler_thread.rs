@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use crate::backend::Urgency;
 use crate::base::error::ErrorKind;
 use crate::base::sync::ThreadId;
-use crate::customer::dispatch::grace::{self, Progress};
-use crate::customer::dispatch::{Handler, Incoming, RequestState, ThreadKind};
+use crate::customer::dispatch::grace::Progress;
+use crate::customer::dispatch::{Handler, Incoming, RequestState, ThreadKind, grace};
 use crate::customer::endpoint::Endpoint;
 use crate::customer::router::Router;
 use crate::diag::trace::Step;
@@ -121,7 +121,7 @@ impl HandlerThread {
         }
         match handler {
             Some(handler) => self.handle(handler, message),
-            None => self.acknowledge(&message),
+            None => self.answer_empty(&message),
         }
         if let Some((trace, sender, meta)) = &traced {
             trace.note(Step::HandlerReturned, *sender, meta);
@@ -135,19 +135,19 @@ impl HandlerThread {
         match request.settle(&router.memory) {
             Ok(_claim) => router.job.run_guarded("a request handler", move || handler(request)),
             Err(error) if error.kind() == ErrorKind::Misuse => {
-                router.refuse(&request, error.message(), Urgency::Now)
+                router.reject(&request, error.message(), Urgency::Now)
             }
             Err(error) => router.job.fail(error),
         }
     }
 
-    fn acknowledge(&self, request: &Message) {
+    fn answer_empty(&self, request: &Message) {
         if !request.meta.fence {
             let (head, sender, app) = (request.meta.head, request.sender, self.endpoint.stream);
             self.router.job.warnings.throttled(format_args!(
                 "the command {head} from {sender} gets an empty reply, since {app} has no handler for commands"
             ));
         }
-        self.router.acknowledge(request, Urgency::Now);
+        self.router.answer_empty(request, Urgency::Now);
     }
 }

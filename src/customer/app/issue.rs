@@ -45,9 +45,9 @@ impl<'a> Issue<'a> {
         let (timestamp, grew) = table.insert(request);
         drop(table);
         router.memory.pool.count_growth(grew);
-        // For later callbacks than the first, their thread sees to it that the links are polled.
+        // The first callback that is owed has the I/O thread poll. While more are, the callback thread keeps the links polled.
         if has_callback && endpoint.completions.owe_callback() && endpoint.completions.begin_expecting() {
-            job_view.van.expect_more();
+            job_view.backend.expect_more();
         }
         Ok(Self { router, endpoint, job_view, timestamp })
     }

@@ -44,7 +44,7 @@ impl Replier {
         let to = job_view.roster.owner_of(to)?;
         endpoint.backpressure.admit(&router.job, job_view, to, &meta);
         let mut ready = ready.pending()?;
-        let reads_in_place = || job_view.van.reads_in_place(to);
+        let reads_in_place = || job_view.backend.reads_in_place(to);
         let payload =
             endpoint.receive_buffers.protect(&router.memory, payload, &mut ready, reads_in_place)?;
         router.send(job_view, to, meta, payload, ready, urgency)

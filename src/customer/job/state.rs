@@ -40,7 +40,7 @@ impl<S> JobState<S> {
 
     #[inline]
     pub fn backend(&self) -> Option<&dyn Backend<S>> {
-        Some(&*self.view()?.van)
+        Some(&*self.view()?.backend)
     }
 
     /// The job view, if the node can send.

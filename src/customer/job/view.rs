@@ -20,7 +20,7 @@ pub(crate) struct JobView<S> {
     pub roster: Arc<Roster>,
     pub placement: Arc<Placement>,
     pub peers: Arc<PeerTable>,
-    pub van: Arc<dyn Backend<S>>,
+    pub backend: Arc<dyn Backend<S>>,
     pub max_message_bytes: u64,
     pub send_queue_bytes: u64,
     pub unclaimed_bytes: u64,
@@ -30,14 +30,14 @@ pub(crate) struct JobView<S> {
 }
 
 impl<S> JobView<S> {
-    pub fn new(node: &NodeContext, placement: Arc<Placement>, van: Arc<dyn Backend<S>>) -> Self {
+    pub fn new(node: &NodeContext, placement: Arc<Placement>, backend: Arc<dyn Backend<S>>) -> Self {
         let config = &node.config;
         Self {
             me: placement.me.id,
             roster: placement.roster.clone(),
             placement,
             peers: node.peers.clone(),
-            van,
+            backend,
             max_message_bytes: config.max_message_bytes,
             send_queue_bytes: config.send_queue_bytes,
             unclaimed_bytes: config.unclaimed_bytes,
@@ -65,7 +65,7 @@ impl<S> JobView<S> {
     /// Whether the node's unsent messages keep `PS_SEND_QUEUE_BYTES` alive. A bound of 0 is none.
     #[inline]
     pub fn has_full_queues(&self) -> bool {
-        self.send_queue_bytes > 0 && self.van.queued_bytes() >= self.send_queue_bytes
+        self.send_queue_bytes > 0 && self.backend.queued_bytes() >= self.send_queue_bytes
     }
 
     pub fn check_size(&self, bytes: u64) -> Result<()> {

@@ -59,7 +59,7 @@ impl Server {
     /// Gives the push to a handler that expects these bytes at this offset of the block, or else in the pool.
     #[track_caller]
     fn handle(&self, mut push: Message, byte: u8, offset: Option<usize>) {
-        let _turn = push.settle(&self.memory).unwrap();
+        let _guard = push.settle(&self.memory).unwrap();
         let found = push.receive_buffer().map(|_| push.vals().addresses().start - self.block.as_ptr().addr());
         assert_eq!(found, offset);
         assert!(push.section(VALS).iter().all(|&each| each == byte));
@@ -163,10 +163,10 @@ fn a_reply_from_a_former_buffer_is_copied_and_holds_nothing_back() {
 fn a_replaced_buffer_is_released_after_its_handler_and_its_reply() {
     let server = Server::new();
     let owner = server.register(7, 0..LEN);
-    let turn = server.arrive(7, LEN, 1, false).settle(&server.memory).unwrap();
+    let guard = server.arrive(7, LEN, 1, false).settle(&server.memory).unwrap();
     server.register(7, LEN..2 * LEN);
     let reply = server.reply(0..LEN, true);
-    drop(turn);
+    drop(guard);
     assert_eq!(Arc::strong_count(&owner), 2);
     drop(reply);
     assert_eq!(Arc::strong_count(&owner), 1);

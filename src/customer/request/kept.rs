@@ -18,7 +18,7 @@ pub(crate) struct KeptMessage {
 }
 
 /// A kept message that is to be sent again.
-pub(crate) struct Resend {
+pub(crate) struct Replay {
     pub number: u64,
     pub meta: Meta,
     pub message: Lent,
@@ -46,10 +46,10 @@ impl KeptMessage {
     ///
     /// # Safety
     /// `hold` is one on the request that keeps this message.
-    pub unsafe fn resend_to(&mut self, incarnation: Incarnation, hold: Hold) -> Resend {
+    pub unsafe fn resend_to(&mut self, incarnation: Incarnation, hold: Hold) -> Replay {
         self.meta.incarnation = incarnation;
         // SAFETY: the hold keeps the request, and so its task and this message, from being dropped.
         let message = unsafe { Lent::new(self.message.content(), hold) };
-        Resend { number: self.number, meta: self.meta, message, ready: self.ready }
+        Replay { number: self.number, meta: self.meta, message, ready: self.ready }
     }
 }

@@ -11,5 +11,5 @@ pub(crate) mod slice;
 mod table;
 
 pub(crate) use in_flight::{OutputRegion, Part, Purpose, Request, Task};
-pub(super) use kept::{KeptMessage, Resend};
+pub(super) use kept::{KeptMessage, Replay};
 pub(super) use table::{SlotState, Table};

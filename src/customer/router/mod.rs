@@ -18,7 +18,7 @@ use super::dispatch::{Handler, Incoming};
 use super::endpoint::{Endpoint, Finished};
 use super::endpoints::Endpoints;
 use super::job::{self, JobState, Losses};
-use super::request::Resend;
+use super::request::Replay;
 use crate::backend::{Backend, Event, Sink, Urgency};
 use crate::base::error::{Error, Result};
 use crate::base::id::NodeId;
@@ -78,7 +78,7 @@ impl Router {
     }
 
     #[inline]
-    pub fn van(&self) -> Option<&dyn Backend<Self>> {
+    pub fn backend(&self) -> Option<&dyn Backend<Self>> {
         self.job.backend()
     }
 
@@ -128,8 +128,8 @@ impl Router {
 
     /// Polls the links until `is_done`, or for as long as that pays.
     pub(super) fn spin(&self, is_done: impl Fn() -> bool) {
-        if let Some(van) = self.van() {
-            self.job.run_guarded("polling its links", || _ = van.spin(self, &is_done));
+        if let Some(backend) = self.backend() {
+            self.job.run_guarded("polling its links", || _ = backend.spin(self, &is_done));
         }
     }
 
@@ -147,7 +147,7 @@ impl Router {
     ) -> Result<()> {
         job_view.note_queued(peer, &meta, &payload);
         if self.memory.gpu.is_used() {
-            // Starting the thread allocates, so it must not wait for the next tick, which may find the node warm.
+            // Starting `ps-gpu` allocates, so it is done now: by the next tick the node may be warm, and must not allocate.
             self.need_gpu_thread();
         }
         if ready.is_empty() && self.deferred.is_empty() {
@@ -178,7 +178,7 @@ impl Router {
             self.log.info(format_args!("sending {bytes} bytes to {peer}: {meta:?}"));
         }
         if peer != job_view.me {
-            return job_view.van.send(self, peer, meta, payload, urgency);
+            return job_view.backend.send(self, peer, meta, payload, urgency);
         }
         job_view.check_size(payload.content().total() as u64)?;
         if let Some(trace) = self.trace() {
@@ -222,8 +222,8 @@ impl Router {
         if job_view.peers.incarnation(peer.id) >= peer.incarnation {
             return Ok(());
         }
-        let switch_link = || job_view.van.renew(self, peer);
-        let send = |Resend { meta, message, ready, .. }| {
+        let switch_link = || job_view.backend.renew(self, peer);
+        let send = |Replay { meta, message, ready, .. }| {
             self.send(job_view, peer.id, meta, Payload::Lent(message), ready, Urgency::Soon)
         };
         self.renewals.renew(&self.endpoints, peer, gone, switch_link, || _ = self.deliver_held(None), send)
@@ -243,20 +243,20 @@ impl Router {
         }
     }
 
-    pub(super) fn acknowledge(&self, request: &Message, urgency: Urgency) {
+    pub(super) fn answer_empty(&self, request: &Message, urgency: Urgency) {
         self.answer_unhandled(request.sender, request.meta.reply(), &[], urgency);
     }
 
     /// Fails a request that no handler gets to see.
-    pub(super) fn refuse(&self, request: &Message, reason: &str, urgency: Urgency) {
+    pub(super) fn reject(&self, request: &Message, reason: &str, urgency: Urgency) {
         self.answer_unhandled(request.sender, request.meta.error_reply(), reason.as_bytes(), urgency);
         self.job.warnings.throttled(format_args!("rejected a request of {}: {reason}", request.sender));
     }
 
     #[inline]
     pub(super) fn give_credit(&self, request: &Message, urgency: Urgency) {
-        if let Some(van) = self.van() {
-            van.count_handled(self, request, urgency);
+        if let Some(backend) = self.backend() {
+            backend.count_handled(self, request, urgency);
         }
     }
 
@@ -324,14 +324,14 @@ impl Router {
         match parking {
             Parking::KeepCredit => return true,
             Parking::Charged => incoming.is_charged = true,
-            Parking::Acknowledge => self.acknowledge(request, Urgency::Locked),
+            Parking::Acknowledge => self.answer_empty(request, Urgency::Locked),
             Parking::Refuse => {
                 let app = self.job.recipient(request.meta.stream);
                 let reason = format!(
                     "{app} has no handler there, the node is in Finalize, and it keeps PS_UNCLAIMED_BYTES={limit} of \
                      such requests already"
                 );
-                self.refuse(request, &reason, Urgency::Locked);
+                self.reject(request, &reason, Urgency::Locked);
             }
         }
         incoming.is_charged
@@ -382,7 +382,7 @@ impl Router {
 impl Sink for Router {
     type Spent = Finished;
 
-    fn place(&self, from: NodeId, Envelope { meta, sizes }: &Envelope) -> Option<OutputBuffer> {
+    fn output_buffer(&self, from: NodeId, Envelope { meta, sizes }: &Envelope) -> Option<OutputBuffer> {
         let len = sizes[VALS] as usize;
         if len <= SMALL_BYTES || meta.request || meta.command {
             return None;
@@ -454,8 +454,8 @@ impl DeferredSender<Header, Lent> for Router {
     }
 
     fn forget_freed_memory(&self) {
-        if let Some(van) = self.van() {
-            van.forget_freed_gpu_memory(self);
+        if let Some(backend) = self.backend() {
+            backend.forget_freed_gpu_memory(self);
         }
     }
 }

@@ -4,7 +4,7 @@
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::sync::Mutex;
 use crate::customer::endpoints::Endpoints;
-use crate::customer::request::{Purpose, Resend};
+use crate::customer::request::{Purpose, Replay};
 use crate::wire::control::Holder;
 
 /// How often a peer has been exchanged for its replacement. It is locked meanwhile.
@@ -26,7 +26,7 @@ impl Renewals {
         gone: &str,
         switch_link: impl FnOnce(),
         deliver_replies: impl FnOnce(),
-        send: impl Fn(Resend) -> Result<()>,
+        send: impl Fn(Replay) -> Result<()>,
     ) -> Result<()> {
         let mut count = self.0.lock();
         *count += 1;

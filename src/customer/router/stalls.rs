@@ -75,8 +75,10 @@ impl<'a, S> Stalls<'a, S> {
 
     /// Looks at everything that waits, without allocating. Ages count from the first look that saw a wait.
     pub fn scan(&self, now: Instant) -> (Activity, Waits) {
-        let mut activity =
-            Activity { movement: self.job.backend().map_or(0, |van| van.movement()), ..Activity::default() };
+        let mut activity = Activity {
+            movement: self.job.backend().map_or(0, |backend| backend.movement()),
+            ..Activity::default()
+        };
         activity.has_sent = self.job.view().is_some_and(|view| view.peers.messages_sent() > 0);
         let mut waits = Waits::default();
         for endpoint in self.endpoints.iter() {
@@ -115,7 +117,7 @@ impl<'a, S> Stalls<'a, S> {
             || self
                 .job
                 .backend()
-                .is_some_and(|van| van.link_statuses().iter().any(|link| link.may_be_sending))
+                .is_some_and(|backend| backend.link_statuses().iter().any(|link| link.may_be_sending))
     }
 
     /// Whether a peer's message could run the program's code, or end one of its waits.
@@ -128,7 +130,7 @@ impl<'a, S> Stalls<'a, S> {
     }
 
     pub fn statistics(&self) -> Statistics {
-        let mut statistics = self.job.backend().map(|van| van.statistics()).unwrap_or_default();
+        let mut statistics = self.job.backend().map(|backend| backend.statistics()).unwrap_or_default();
         for endpoint in self.endpoints.iter() {
             statistics.requests_pending += endpoint.table.lock().busy() as u64;
             statistics.requests_queued += endpoint.requests.queue.lock().items.len() as u64;
@@ -189,7 +191,7 @@ impl<'a, S> Stalls<'a, S> {
         } else if first == job_view.me {
             ("It went to this node".into(), ADVICE)
         } else {
-            (job_view.van.whereabouts(first), ADVICE)
+            (job_view.backend.whereabouts(first), ADVICE)
         };
         let (names, count) =
             (list(awaited.iter().map(|&peer| roster.describe(peer))), self.statistics().requests_pending);

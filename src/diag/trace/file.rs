@@ -6,8 +6,7 @@ use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 
-use crate::base::error;
-use crate::base::error::Error;
+use crate::base::error::{self, Error};
 use crate::base::sys::{FileLock, Guarded};
 
 const END: &[u8] = b"\n]\n";

@@ -158,11 +158,17 @@ impl Gpu {
                     Direction::Within => call!(cuMemcpyDtoDAsync_v2(into as u64, from as u64, len, stream)),
                 }
                 .and_then(|()| {
-                    call!(cuEventRecord(event, stream))
-                        .inspect_err(|_| drop(call!(cuStreamSynchronize(stream))))
+                    let recorded = call!(cuEventRecord(event, stream));
+                    if recorded.is_err() {
+                        let _ = call!(cuStreamSynchronize(stream));
+                    }
+                    recorded
                 })
             };
-            started.inspect_err(|_| self.idle_events.lock().push(event))?;
+            if let Err(error) = started {
+                self.idle_events.lock().push(event);
+                return Err(error);
+            }
             Ok(Copying { gpu: self, direction, event })
         })
     }

@@ -10,8 +10,7 @@ use memmap2::{MmapRaw, UncheckedAdvice};
 
 use super::bitmap::{Bitmap, UNIT};
 use super::class::{Header, List, block_bytes, class_of};
-use crate::base::sys::locked;
-use crate::base::sys::locked::{page_bytes, pages_within};
+use crate::base::sys::locked::{self, page_bytes, pages_within};
 
 /// Small blocks are cut so many bytes at a time.
 const BATCH_BYTES: usize = 256 << 10;

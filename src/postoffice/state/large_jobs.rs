@@ -40,7 +40,7 @@ struct Job {
 fn process(node: usize) -> Process {
     let address = SocketAddr::from(((10 << 24 | node as u32).to_be_bytes(), 9000));
     let same_host = Some(UnixAddress { name: 0, nonce: 0 });
-    let listen = ListenAddresses { addresses: vec![address], is_fixed: false, same_host };
+    let listen = ListenAddresses { addresses: vec![address], same_host, ..ListenAddresses::default() };
     let host = format!("{node:0HOST_BYTES$}");
     let fingerprint = Some(Fingerprint { boot: 0, pid_namespace: 0, started: 0, socket: 0 });
     Process { host, pid: 1, worker_id: None, address: Some(address.ip()), listen, fingerprint }

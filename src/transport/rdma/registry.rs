@@ -10,8 +10,7 @@ use super::registration::{Devices, Registration};
 use super::verbs::Domain;
 use crate::base::sync::Mutex;
 use crate::base::sys::locked::{pages_around, pages_within};
-use crate::gpu;
-use crate::gpu::{Block, Blocks, GpuMemory, Path, Setback};
+use crate::gpu::{self, Block, Blocks, GpuMemory, Path, Setback};
 use crate::memory::{GpuSpan, Registrar};
 
 #[derive(Clone)]

@@ -23,8 +23,8 @@ use crate::base::sys::{Guarded, Ready};
 use crate::gpu::{GpuMemory, Path};
 use crate::memory::{Content, Extent, IN_PLACE_FROM, Values};
 use crate::transport::{
-    Admission, CLOSED_WITHOUT_GOODBYE, Capabilities, Description, End, Exposure, Fetcher, Lease, LinkSocket,
-    Placement, Reader, Rendezvous, Source, Transport,
+    Admission, CLOSED_WITHOUT_GOODBYE, Capabilities, Description, End, Exposure, FetchPlan, Fetcher, Lease,
+    LinkSocket, Reader, Rendezvous, Source, Transport,
 };
 use crate::wire::Malformed;
 use crate::wire::frame::{Descriptor, Envelope, Frame, Notice, VALS};
@@ -240,7 +240,7 @@ impl Rendezvous for RdmaTransport {
     }
 
     /// The lease is the registration of the memory that the values are read into. Without one, they are copied there.
-    fn place(&self, descriptor: Descriptor, into: Extent) -> Placement {
+    fn plan(&self, descriptor: Descriptor, into: Extent) -> FetchPlan {
         let (registration, path) = match into {
             Extent::Host(_) => (self.registry.find(into.addresses()), Path::Rdma),
             Extent::Gpu(span) => match self.registry.find_gpu(&self.gpu, span) {
@@ -249,7 +249,7 @@ impl Rendezvous for RdmaTransport {
             },
         };
         let lease: Lease = registration.map(|registration| registration as _);
-        Placement { source: Ok(Source { descriptor, lease }), path }
+        FetchPlan { source: Ok(Source { descriptor, lease }), path }
     }
 
     fn fetcher(&self) -> Fetcher<'_> {

@@ -17,7 +17,7 @@ use crate::base::sys::sockets::own_users_pid;
 use crate::gpu::{self, Change, Exports, GpuMemory, Imports, Path};
 use crate::memory::{Content, Extent, GpuSpan, IN_PLACE_FROM, PeerSharedHeap, Pool};
 use crate::transport::{
-    Admission, Copier, CopyError, End, Exposure, Fetcher, MAX_SPANS, Placement, Rendezvous, Source, Span,
+    Admission, Copier, CopyError, End, Exposure, FetchPlan, Fetcher, MAX_SPANS, Rendezvous, Source, Span,
     UNREADABLE,
 };
 use crate::wire::Malformed;
@@ -219,7 +219,7 @@ impl Rendezvous for PeerMemory {
         if self.remote.is_some() { READS_PROCESS } else { 0 }
     }
 
-    fn meet(&self, features: u32) {
+    fn set_peer_features(&self, features: u32) {
         self.is_read_by_peer.store(features & READS_PROCESS != 0, Relaxed);
     }
 
@@ -302,10 +302,10 @@ impl Rendezvous for PeerMemory {
         }
     }
 
-    fn place(&self, descriptor: Descriptor, into: Extent) -> Placement {
+    fn plan(&self, descriptor: Descriptor, into: Extent) -> FetchPlan {
         match self.source_on_gpu(descriptor, into) {
-            Ok(source) => Placement { source: Ok(source), path: Path::Ipc },
-            Err(why) => Placement { source: Err(why as u8), path: why },
+            Ok(source) => FetchPlan { source: Ok(source), path: Path::Ipc },
+            Err(why) => FetchPlan { source: Err(why as u8), path: why },
         }
     }
 

@@ -13,9 +13,9 @@ use super::stripes::{Cursor, STRIPE_BYTES, clip, clip_mut};
 use super::unsent::UnsentLimit;
 use super::watch::{IDLE_FLOW, Watch};
 use crate::base::sync::Mutex;
-use crate::base::sys::interfaces::{self, Interface};
+use crate::base::sys::interfaces::Interface;
 use crate::base::sys::sockets::{read_some, without_blocking};
-use crate::base::sys::{Guarded, Poller, Ready, silence_of};
+use crate::base::sys::{Guarded, Poller, Ready, interfaces, silence_of};
 use crate::transport::socket::shut_down;
 use crate::transport::{
     Break, Capabilities, Connection, Description, LinkSocket, Resumable, Transport, is_break,

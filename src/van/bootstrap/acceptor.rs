@@ -8,16 +8,15 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::connect::channel::{Channel, GREETING_BYTES, loss_of};
+use super::connect::{LinkListeners, alien_of};
 use super::denial::{Complaints, Denial, GREETING_LIMIT};
 use super::handshakes::{FIRST_HANDSHAKE, Handshake, PendingHandshakes};
-use crate::backend::listen::{Binding, Listeners};
 use crate::backend::{ClientEvent, ControlSink, Event, NodeContext, Output, TURN};
 use crate::base::config::Role;
 use crate::base::error::{Error, Result};
 use crate::base::id::ConnectionId;
 use crate::base::sys::{Ready, naming_the_limit};
-use crate::van::connect::alien_of;
-use crate::van::connect::channel::{Channel, GREETING_BYTES, loss_of};
 use crate::wire::control::{Answer, FlowId, Greeting, LinkRequest};
 use crate::wire::shared_roster::SharedRoster;
 
@@ -49,7 +48,7 @@ struct Client {
 
 pub(in crate::van) struct Acceptor {
     node: Arc<NodeContext>,
-    listeners: Listeners,
+    listeners: LinkListeners,
     /// The listeners that are not watched until the next tick, since accepting failed.
     resting: Vec<usize>,
     has_warned: bool,
@@ -63,15 +62,11 @@ pub(in crate::van) struct Acceptor {
 
 impl Acceptor {
     pub fn open(node: Arc<NodeContext>) -> Result<Self> {
-        let listeners = if node.config.role == Role::Scheduler {
-            Listeners::for_scheduler(&node.config)?
-        } else {
-            Listeners::open(&node.config, node.fixed_address, &node.log)?
-        };
+        let listeners = LinkListeners::open(&node.config, node.fixed_address, &node.log)?;
         Self::new(node, listeners).map_err(|cause| Error::system("start the node", cause))
     }
 
-    fn new(node: Arc<NodeContext>, listeners: Listeners) -> io::Result<Self> {
+    fn new(node: Arc<NodeContext>, listeners: LinkListeners) -> io::Result<Self> {
         for (listener, token) in listeners.sockets.iter().zip(FIRST_LISTENER..) {
             node.poller.add(listener.as_fd(), token)?;
         }
@@ -89,18 +84,18 @@ impl Acceptor {
         })
     }
 
-    pub fn binding(&self) -> Binding {
-        self.listeners.binding
+    pub fn listeners(&self) -> &LinkListeners {
+        &self.listeners
     }
 
     /// Listens on every address, if the node has kept to loopback for a scheduler that turns out not to.
-    pub(super) fn widen_unless_confined(&mut self) -> io::Result<Binding> {
-        if self.binding().unconfined_root(&self.node.config).is_some() {
+    pub(super) fn widen_unless_confined(&mut self) -> io::Result<()> {
+        if self.listeners.tcp.unconfined_root(&self.node.config).is_some() {
             self.close();
-            let wide = Listeners::widened(self.binding(), &self.node.config, &self.node.log);
+            let wide = self.listeners.widened(&self.node.config, &self.node.log);
             *self = Self::new(self.node.clone(), wide.map_err(io::Error::other)?)?;
         }
-        Ok(self.binding())
+        Ok(())
     }
 
     pub fn close(&mut self) {

@@ -16,8 +16,7 @@ use crate::base::config::{Nonce, Prover, Token};
 use crate::base::sys::sockets::read_some;
 use crate::base::sys::{Guarded, Poller, nonce};
 use crate::wire::control::{Answer, Credential, refusal};
-use crate::wire::packet;
-use crate::wire::packet::{Alien, SHORT_BYTES, ShortInput};
+use crate::wire::packet::{self, Alien, SHORT_BYTES, ShortInput};
 
 /// Handshakes have the poller's tokens from here on.
 pub(super) const FIRST_HANDSHAKE: u64 = 1 << 61;

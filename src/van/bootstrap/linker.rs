@@ -6,6 +6,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::acceptor::Acceptor;
+use super::connect::channel::{Channel, is_transient};
+use super::connect::{Connector, Incoming, Linked, Rails};
 use super::dials::Dials;
 use crate::backend::dial::back_off;
 use crate::backend::{ControlSink, Event, NodeContext, Placement, Sink};
@@ -13,8 +15,6 @@ use crate::base::config::Role;
 use crate::base::id::NodeId;
 use crate::base::sync::{Mutex, wait_until};
 use crate::transport::Break;
-use crate::van::connect::channel::{Channel, is_transient};
-use crate::van::connect::{Connector, Incoming, Linked, Rails};
 use crate::van::link_table::LinkTable;
 use crate::wire::control::{Answer, Holder, LinkRequest, ListenAddresses, RailOffer};
 

@@ -1,6 +1,8 @@
-//! The native protocol's control connections: to the scheduler, from its members, and from peers that ask for a link.
+//! Setting the van up: its listeners, its connections to the scheduler, and the making of links. Outside `transport/`, only
+//! this part of the van names a transport.
 
 mod acceptor;
+pub(crate) mod connect;
 mod denial;
 mod dials;
 mod handshakes;

@@ -4,12 +4,12 @@ use std::cell::Cell;
 use std::io;
 use std::time::Duration;
 
+use super::connect::channel::Channel;
+use super::connect::handshake::{TcpDial, reach};
+use super::connect::{DialError, alien_of, out_of_place};
 use crate::backend::dial::WaitLimit;
 use crate::base::config::Token;
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::van::connect::channel::Channel;
-use crate::van::connect::handshake::{TcpDial, reach};
-use crate::van::connect::{DialError, alien_of, out_of_place};
 use crate::wire::control::{Answer, Greeting};
 use crate::wire::packet::Alien;
 

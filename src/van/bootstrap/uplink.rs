@@ -7,14 +7,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::acceptor::Acceptor;
+use super::connect::channel::{Channel, loss_of};
+use super::connect::handshake::{TcpDial, reach};
+use super::connect::{DialError, alien_of};
 use crate::backend::dial::WaitLimit;
 use crate::backend::listen::isolation_warning;
 use crate::backend::{ControlSink, Event, Greeter, NodeContext, SchedulerDial, UplinkEvent};
 use crate::base::config::Role;
 use crate::base::sync::Mutex;
-use crate::van::connect::channel::{Channel, loss_of};
-use crate::van::connect::handshake::{TcpDial, reach};
-use crate::van::connect::{DialError, alien_of};
 use crate::wire::control::{ControlMessage, Greeting, Process, ToScheduler};
 use crate::wire::packet::Alien;
 
@@ -86,14 +86,19 @@ impl Uplink {
     /// Only a connection to the scheduler shows which addresses this node should offer.
     fn ask_to_join(&self, channel: &Channel) -> io::Result<Greeting> {
         let (node, (local, root)) = (&self.node, channel.addresses().ok_or(ErrorKind::ConnectionReset)?);
-        let binding = self.acceptor.lock().widen_unless_confined()?;
+        let mut acceptor = self.acceptor.lock();
+        acceptor.widen_unless_confined()?;
+        let (address, listen) = (
+            Some(acceptor.listeners().tcp.own_address(local.ip())),
+            acceptor.listeners().addresses(local.ip()),
+        );
+        drop(acceptor);
         // A worker dials its servers, so it can do without being reached.
         if node.config.role == Role::Server
             && let Some(warning) = isolation_warning(&node.config, node.fixed_address, root.ip())
         {
             node.log.warn(warning);
         }
-        let (address, listen) = (Some(binding.own_address(local.ip())), binding.listen_addresses(local.ip()));
         node.log.verbose(1, format_args!("joining at {root}, and offering {:?}", listen.addresses));
         *self.root.lock() = Some(root);
         Ok(Greeting::Join(node.join_request(Process { address, listen, ..node.process.clone() })))

@@ -20,7 +20,7 @@ pub(crate) trait Pollable {
     /// Gives every link a turn, and returns whether bytes moved.
     fn poll(&self) -> bool;
 
-    /// Whether there is something to do that no descriptor will announce.
+    /// Whether there is something to do that no file descriptor will announce.
     fn has_unannounced_work(&self) -> bool;
 }
 

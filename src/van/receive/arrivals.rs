@@ -15,12 +15,13 @@ pub(crate) struct Arrivals {
     has_unanswered: bool,
     /// Set when a copy has found the peer's memory unreadable, until the other copies are back.
     is_giving_up: bool,
-    unclaimed_bytes: usize,
+    fetchable_bytes: usize,
     chunks_out: usize,
     has_grown: bool,
 }
 
-/// Whether a message may read none of the server's own buffers but the one that it is in line for.
+/// Whether a message is a reply, or has joined the queue for its receive buffer. Any other request may yet read any receive
+/// buffer, so no later push may be put straight into one.
 pub(super) fn is_in_line(message: &Message) -> bool {
     !message.meta.request || message.is_claimed()
 }
@@ -31,7 +32,7 @@ impl Arrivals {
             queue: VecDeque::with_capacity(capacity),
             has_unanswered: false,
             is_giving_up: false,
-            unclaimed_bytes: 0,
+            fetchable_bytes: 0,
             chunks_out: 0,
             has_grown: false,
         }
@@ -39,7 +40,7 @@ impl Arrivals {
 
     pub(super) fn add(&mut self, message: Message, fetch: Option<Fetch>) {
         if let Some(fetch) = &fetch {
-            self.unclaimed_bytes += fetch.unclaimed();
+            self.fetchable_bytes += fetch.fetchable();
             self.has_unanswered |= fetch.is_unanswered();
         }
         let precedence = message.meta.precedence();
@@ -90,12 +91,12 @@ impl Arrivals {
                 if fetch.is_unplaced() {
                     prepare(message, are_in_line);
                 }
-                let before = fetch.unclaimed();
+                let before = fetch.fetchable();
                 if let Some(reason) = fetch.answer(rendezvous, message) {
                     refuse(fetch.number, reason);
                 }
                 match reader {
-                    None => self.unclaimed_bytes += fetch.unclaimed() - before,
+                    None => self.fetchable_bytes += fetch.fetchable() - before,
                     Some(reader) => {
                         // SAFETY: the queue keeps both until all is read, or the link has halted its transport.
                         let has_room = unsafe { fetch.start_reads(reader, message) }?;
@@ -116,7 +117,7 @@ impl Arrivals {
 
     /// Whether `answer` may have something to do.
     #[inline]
-    pub fn has_fetches(&self) -> bool {
+    pub fn may_have_fetches(&self) -> bool {
         !self.queue.is_empty() || self.is_giving_up
     }
 
@@ -127,7 +128,7 @@ impl Arrivals {
                 fetch.give_up(message);
             }
         }
-        (self.is_giving_up, self.has_unanswered, self.unclaimed_bytes) = (false, true, 0);
+        (self.is_giving_up, self.has_unanswered, self.fetchable_bytes) = (false, true, 0);
     }
 
     fn entry_of(&mut self, number: u64) -> Option<&mut (Message, Option<Fetch>)> {
@@ -151,28 +152,28 @@ impl Arrivals {
     }
 
     /// What a polling thread could copy now.
-    pub fn unclaimed_bytes(&self) -> usize {
-        if self.is_giving_up { 0 } else { self.unclaimed_bytes }
+    pub fn fetchable_bytes(&self) -> usize {
+        if self.is_giving_up { 0 } else { self.fetchable_bytes }
     }
 
-    pub fn claim_chunk(&mut self, memory: &NodeMemory) -> Result<Option<Chunk>, End> {
+    pub fn take_chunk(&mut self, memory: &NodeMemory) -> Result<Option<Chunk>, End> {
         if self.is_giving_up {
             return Ok(None);
         }
         // Half is left for another thread.
-        let most = CHUNK_BYTES.min(self.unclaimed_bytes / 2);
+        let most = CHUNK_BYTES.min(self.fetchable_bytes / 2);
         let mut chunk = Chunk::default();
         for (message, fetch) in &mut self.queue {
-            let Some(fetch) = fetch.as_mut().filter(|fetch| fetch.unclaimed() > 0) else { continue };
-            let is_full = chunk.parts.is_full() || chunk.len > 0 && chunk.len + fetch.unclaimed() > most;
-            if is_full || !fetch.claim(memory, message, &mut chunk)? {
+            let Some(fetch) = fetch.as_mut().filter(|fetch| fetch.fetchable() > 0) else { continue };
+            let is_full = chunk.parts.is_full() || chunk.len > 0 && chunk.len + fetch.fetchable() > most;
+            if is_full || !fetch.add_to(memory, message, &mut chunk)? {
                 break;
             }
         }
         if chunk.len == 0 {
             return Ok(None);
         }
-        self.unclaimed_bytes -= chunk.len;
+        self.fetchable_bytes -= chunk.len;
         self.chunks_out += 1;
         Ok(Some(chunk))
     }
@@ -218,7 +219,7 @@ impl Arrivals {
         if self.chunks_out > 0 {
             return None;
         }
-        self.unclaimed_bytes = 0;
+        self.fetchable_bytes = 0;
         Some(self.queue.drain(..).map(|(message, _)| message).collect())
     }
 }

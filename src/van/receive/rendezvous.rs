@@ -45,7 +45,7 @@ pub(super) struct Fetch {
     /// Which bytes of the message's concatenated sections.
     pub range: Range<usize>,
     /// Where those begin that no thread or adapter has been given.
-    unclaimed_from: usize,
+    next_byte: usize,
     missing: usize,
 }
 
@@ -69,7 +69,7 @@ impl Fetch {
                 Step::Unplaced(descriptor)
             }
         };
-        Ok(Self { number, step, unclaimed_from: range.start, missing: range.len(), range })
+        Ok(Self { number, step, next_byte: range.start, missing: range.len(), range })
     }
 
     pub fn is_unplaced(&self) -> bool {
@@ -82,16 +82,16 @@ impl Fetch {
     }
 
     /// The bytes that can be fetched now.
-    pub fn unclaimed(&self) -> usize {
-        if matches!(self.step, Step::Fetching(_)) { self.range.end - self.unclaimed_from } else { 0 }
+    pub fn fetchable(&self) -> usize {
+        if matches!(self.step, Step::Fetching(_)) { self.range.end - self.next_byte } else { 0 }
     }
 
     /// Starts the fetch now that the message has its memory, or returns the reason with which the peer is to be refused.
     pub fn answer(&mut self, rendezvous: &dyn Rendezvous, message: &mut Message) -> Option<u8> {
         if let Step::Unplaced(descriptor) = self.step {
-            let placement = rendezvous.place(descriptor, message.vals());
-            message.set_path(placement.path);
-            self.step = placement.source.map_or_else(Step::Refusing, Step::Fetching);
+            let plan = rendezvous.plan(descriptor, message.vals());
+            message.set_path(plan.path);
+            self.step = plan.source.map_or_else(Step::Refusing, Step::Fetching);
         }
         let Step::Refusing(reason) = self.step else { return None };
         self.step = Step::Refused;
@@ -119,28 +119,28 @@ impl Fetch {
     }
 
     /// Adds the next bytes to a chunk. Returns false if the message has no room for them yet.
-    pub fn claim(
+    pub fn add_to(
         &mut self,
         memory: &NodeMemory,
         message: &mut Message,
         chunk: &mut Chunk,
     ) -> Result<bool, End> {
         let Step::Fetching(Source { descriptor, .. }) = &self.step else { return Ok(true) };
-        let len = match self.unclaimed() {
+        let len = match self.fetchable() {
             rest if message.is_direct_to_gpu() => rest.min(GPU_CHUNK_BYTES),
             // A short tail is not worth a call of its own.
             rest if rest < CHUNK_BYTES + CHUNK_BYTES / 4 => rest,
             _ => CHUNK_BYTES,
         };
         message.provide(memory).map_err(End::refusal)?;
-        let Some(part) = message.make_room(self.unclaimed_from..self.unclaimed_from + len)? else {
+        let Some(part) = message.make_room(self.next_byte..self.next_byte + len)? else {
             return Ok(false);
         };
         for (section, offset, into) in message.raw_parts(part.clone(), true) {
             let address = descriptor.addresses[section].wrapping_add(offset as u64);
             chunk.spans.push(Span { kind: descriptor.kind, address, into });
         }
-        self.unclaimed_from = part.end;
+        self.next_byte = part.end;
         chunk.len += part.len();
         chunk.parts.push((self.number, part));
         Ok(true)
@@ -153,12 +153,12 @@ impl Fetch {
     pub unsafe fn start_reads(&mut self, reader: &dyn Reader, message: &mut Message) -> Result<bool, Error> {
         let Step::Fetching(source) = &self.step else { return Ok(true) };
         loop {
-            let offset = self.unclaimed_from - self.range.start;
+            let offset = self.next_byte - self.range.start;
             let Some(into) = message.room_for_vals(offset)? else { return Ok(true) };
             // SAFETY: as the caller promises. Each byte is given out once, and GPU memory only on a direct path.
             match unsafe { reader.start_read(self.number, source, offset, into) } {
                 0 => return Ok(false),
-                len => self.unclaimed_from += len,
+                len => self.next_byte += len,
             }
         }
     }

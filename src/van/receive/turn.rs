@@ -106,7 +106,7 @@ impl<S: Sink> Turn<'_, S> {
                 break;
             }
         }
-        if self.receiver.inbox.arrivals.has_fetches() {
+        if self.receiver.inbox.arrivals.may_have_fetches() {
             self.answer_requests()?;
         }
         Ok(None)
@@ -144,7 +144,7 @@ impl<S: Sink> Turn<'_, S> {
             message.set_path(why);
         }
         if let Err(error) = message.finish() {
-            self.leftovers.push(Leftover::Undelivered(message.take_place()));
+            self.leftovers.push(Leftover::Undelivered(message.take_output()));
             return Err(error.into());
         }
         self.deliver(message);
@@ -174,14 +174,14 @@ impl<S: Sink> Turn<'_, S> {
     fn expect(&self, envelope: &Envelope) -> Result<Message, End> {
         let from = self.link.peer.id;
         check_size(envelope.total(), self.context.max_message_bytes).map_err(End::refusal)?;
-        Message::expect(&self.context.memory, from, envelope, self.sink.place(from, envelope))
+        Message::expect(&self.context.memory, from, envelope, self.sink.output_buffer(from, envelope))
             .map_err(End::refusal)
     }
 
     fn begin_message(&mut self, envelope: &Envelope, fragment: u32) -> Result<(), End> {
         let (memory, mut message) = (&self.context.memory, self.expect(envelope)?);
         message.provide(memory).map_err(End::refusal)?;
-        // Its way to a receive buffer on a GPU then overlaps with its arrival.
+        // With the key known early, the values can be copied to a receive buffer on a GPU while they still arrive.
         if message.is_movable()
             && memory.gpu.is_used()
             && self.receiver.inbox.foresee_key(&mut message, fragment)
@@ -210,7 +210,7 @@ impl<S: Sink> Turn<'_, S> {
         match (&self.receiver.phase, frame, transport.rendezvous()) {
             (Phase::Greeting, Frame::Open { features }, rendezvous) => {
                 if let Some(rendezvous) = rendezvous {
-                    rendezvous.meet(features);
+                    rendezvous.set_peer_features(features);
                 }
                 self.receiver.phase = Phase::Open;
                 self.link.is_open.store(true, SeqCst);

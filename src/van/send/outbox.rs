@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU64;
 
 use super::batch::{Batch, FRAME_BYTES, frame_buffer};
 use super::credit::{Credit, Debts};
-use super::rendezvous::{Exposed, Requests};
+use super::rendezvous::{Exposed, OpenRendezvous};
 use crate::backend::{Backlog, Pressure};
 use crate::base::error::Result;
 use crate::base::queue::PriorityQueue;
@@ -82,7 +82,7 @@ pub(crate) struct Outbox {
     unfinished_requests: usize,
     /// The stream of the request that has started last.
     latest_stream: Stream,
-    rendezvous: Requests,
+    rendezvous: OpenRendezvous,
     departures: Option<Box<Departures>>,
 }
 
@@ -107,7 +107,7 @@ impl Outbox {
             is_mid_message: false,
             unfinished_requests: 0,
             latest_stream: Stream::default(),
-            rendezvous: Requests::with_capacity(queue_capacity),
+            rendezvous: OpenRendezvous::with_capacity(queue_capacity),
             departures,
         }
     }
@@ -198,7 +198,7 @@ impl Outbox {
         })
     }
 
-    /// A reply still counts in the backlog afterwards.
+    /// Takes out the next message if the batch can start it. A reply stays in the backlog until `count_sent`.
     fn take_next(&mut self, batch: &Batch) -> Option<Queued> {
         match self.next().filter(|(queued, _)| batch.can_start(queued.envelope.meta.precedence()))?.1 {
             Source::Replies => self.replies.messages.pop(),

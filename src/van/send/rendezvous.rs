@@ -71,14 +71,14 @@ impl Exposed {
     }
 }
 
-/// The requests that the peer has yet to complete or refuse, by number.
-pub(super) struct Requests {
+/// The rendezvous that the peer has yet to complete or refuse, by number.
+pub(super) struct OpenRendezvous {
     /// Those from `first` on. One that has ended out of turn is `None`.
     slots: VecDeque<Option<PoolBox<Exposed>>>,
     first: u64,
 }
 
-impl Requests {
+impl OpenRendezvous {
     pub fn with_capacity(capacity: usize) -> Self {
         Self { slots: VecDeque::with_capacity(capacity), first: 0 }
     }
@@ -86,7 +86,7 @@ impl Requests {
     /// Gives it the next number. Returns whether that took an allocation.
     pub fn add(&mut self, exposed: PoolBox<Exposed>) -> bool {
         if self.slots.is_empty() {
-            // This goes back to the first slots, which are cached.
+            // Clearing an empty queue rewinds it to its first slots, which are in the processor's cache.
             self.slots.clear();
         }
         let grows = self.slots.len() == self.slots.capacity();

@@ -123,7 +123,7 @@ impl RetransmitBuffer {
         self.frames.drain(..until.saturating_sub(self.start) as usize);
         self.start = self.start.max(until);
         if self.frames.is_empty() {
-            // This goes back to the buffer's first bytes, which are cached.
+            // Clearing an empty queue rewinds it to its first bytes, which are in the processor's cache.
             self.frames.clear();
         }
     }

@@ -127,7 +127,7 @@ impl Sender {
         let write = |bytes: &[u8]| Some((bytes.len() as u64, transport.write_whole(bytes)?));
         if is_idle && let Some((written, must_wake)) = outbox.write_framed(write) {
             self.bytes.store(self.bytes.load(Relaxed) + written, Relaxed);
-            // No system call under the lock: a signal that comes with its return may call `exit`, which needs that.
+            // No system call under the lock: a signal that comes with its return may call `exit`, which takes the lock.
             drop(state);
             if must_wake {
                 transport.wake_peer();

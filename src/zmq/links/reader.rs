@@ -190,7 +190,7 @@ impl<'a, S: Sink> Reader<'a, S> {
         check_size(envelope.total(), node.config.max_message_bytes)?;
         // Only this thread counts what is received, so it needs no lock.
         self.links.link(from.id).peer.received.count(&meta, envelope.total());
-        let output = self.sink.place(from.id, &envelope);
+        let output = self.sink.output_buffer(from.id, &envelope);
         self.sink.deliver(Message::received(&node.memory, from.id, meta, sections, output)?);
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Processes, their programs and their connections. It does for the state machines what a node's office does.
+//! Processes, their programs and their connections. It does for the state machines what a node's control plane does.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -8,8 +8,7 @@ use crate::backend::Output;
 use crate::base::config::{Config, Role};
 use crate::base::id::{ConnectionId, Group, LOCAL};
 use crate::postoffice::state::{Effect, Member, Scheduler};
-use crate::wire::control;
-use crate::wire::control::{Activity, Answer, ControlMessage, Holder, Join, ToScheduler};
+use crate::wire::control::{self, Activity, Answer, ControlMessage, Holder, Join, ToScheduler};
 
 /// Each worker passes this many barriers of workers, and computes for some time before each.
 const STEPS: u32 = 4;
@@ -36,7 +35,7 @@ pub enum Fault {
     Freeze(Duration),
     /// Its connections lose what is on its way, and both ends are told.
     Reset,
-    /// The same, and neither end is told.
+    /// Its connections lose what is on its way, and neither end is told.
     BlackHole,
     /// A reset, after which new connections are refused for so long.
     Outage(Duration),

@@ -82,7 +82,7 @@ fn a_replacement_that_gives_up_a_slot_keeps_no_entry_for_it() {
     }
 }
 
-/// A stock node does not say which of its barriers is `Finalize`, so its envoy asks.
+/// A stock node does not say which of its barriers is `Finalize`, so its adapter asks.
 #[test]
 fn a_stock_replacements_barrier_is_not_taken_for_that_of_start() {
     let mut job = Job::running(1, 1, &RECOVERS);

@@ -80,7 +80,7 @@ impl Channel {
 
     /// Unlike `addresses`, this does not change with a reset.
     pub fn is_tcp(&self) -> bool {
-        self.socket.domain().is_ok_and(|domain| domain != Domain::UNIX)
+        self.socket.domain().is_ok_and(|domain| [Domain::IPV4, Domain::IPV6].contains(&domain))
     }
 
     pub fn send(&mut self, message: &impl BorshSerialize) {

@@ -5,11 +5,11 @@ use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
-use socket2::Domain;
+use socket2::{Domain, SockAddr};
 
 use super::channel::Channel;
 use crate::backend::dial::WaitLimit;
-use crate::backend::listen::local_address;
+use crate::backend::listen::Listener;
 use crate::base::config::{Config, ShmCopy};
 use crate::base::id::NodeId;
 use crate::base::sys::sockets::{new_socket, own_users_pid};
@@ -19,6 +19,16 @@ use crate::memory::Segment;
 use crate::transport::shm::{Remote, ShmTransport, segment_bytes};
 use crate::van::link_table::LinkTable;
 use crate::wire::control::{Holder, LinkRequest, UnixAddress, Witness};
+
+pub(crate) fn unix_address(address: UnixAddress) -> SockAddr {
+    SockAddr::unix(format!("\0pslite-{:016x}", address.name)).expect("the name is short")
+}
+
+/// Listens on a new abstract Unix socket.
+pub(crate) fn listen() -> io::Result<(Listener, UnixAddress)> {
+    let address = UnixAddress { name: random()?, nonce: random()? };
+    Ok((Listener::on(&unix_address(address))?, address))
+}
 
 /// The accepting end's side of a link that it has yet to announce.
 pub(super) struct Prepared {
@@ -94,7 +104,7 @@ impl ShmSetup {
     /// Connects to a peer's Unix socket, and returns the peer's pid too.
     pub fn connect(listener: UnixAddress, wait: WaitLimit<'_>) -> io::Result<(Channel, libc::pid_t)> {
         let socket = new_socket(Domain::UNIX)?;
-        wait.retry(|step| match socket.connect(&local_address(listener)) {
+        wait.retry(|step| match socket.connect(&unix_address(listener)) {
             Err(cause) if cause.kind() == ErrorKind::WouldBlock => {
                 std::thread::sleep(step);
                 Ok(None)

@@ -93,7 +93,7 @@ impl<'a> Candidates<'a> {
         if tries_shm {
             untried.push_back(Candidate::default());
         }
-        if transport != TransportChoice::Shm {
+        if transport.needs_tcp_port() {
             untried.extend(
                 addresses.iter().map(|&address| Candidate { address: Some(address), ..Candidate::default() }),
             );

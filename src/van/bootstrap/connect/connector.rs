@@ -197,7 +197,7 @@ impl Connector {
             from: self.me,
             to,
             connection: self.next_connection.fetch_add(1, Relaxed),
-            // It stands still, since the link has no connection.
+            // The count cannot change meanwhile, since the link has no connection.
             received: self.links.to(to).map_or(0, |link| link.state.bytes_read.load(Relaxed)),
             nonce: None,
             witness: None,
@@ -218,7 +218,7 @@ impl Connector {
         self.rdma.check_rails(&channel, &rails, peer.id, log).map_err(fatal)?;
         let flows = flows_between(&self.config, self.me.id, peer.id, channel.is_remote());
         let request = LinkRequest { flows, ..self.request(peer, &rails) };
-        // The other end needs them before the last word of a link that is to be TCP.
+        // If the link is to be TCP, the peer must have the further flows before it gives its last answer.
         let further_flows =
             |rails: &Rails| if rails.exist() { Ok(Vec::new()) } else { tcp_dial.open_further(&request) };
         let mut further = further_flows(&rails)?;

@@ -2,14 +2,14 @@
 
 use nix::sys::resource::{Resource, getrlimit};
 
-use crate::base::config::Config;
+use crate::base::config::{Config, TransportChoice};
 use crate::base::id::NodeId;
 
 /// The kernel needs a core for each busy flow, and the program needs the rest.
 const CORES_PER_FLOW: usize = 4;
 const MOST_FLOWS: usize = 8;
 /// So many flows fill a host's port, be they to one peer or to many.
-pub(crate) const FLOWS_PER_NODE: usize = 16;
+const FLOWS_PER_NODE: usize = 16;
 /// Flows leave the program all but one in so many of its descriptors.
 const DESCRIPTORS_PER_FLOW: usize = 16;
 
@@ -34,6 +34,15 @@ pub(super) fn flows_between(config: &Config, own: NodeId, peer: NodeId, is_remot
             getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft as usize),
         )
     })
+}
+
+/// How many file descriptors a worker's or server's links to so many peers may take.
+pub(crate) fn descriptors_of_links(config: &Config, peers: u64) -> u64 {
+    match (config.transport, config.tcp_flows) {
+        (TransportChoice::Auto | TransportChoice::Tcp, Some(flows)) => peers * u64::from(flows),
+        (TransportChoice::Auto | TransportChoice::Tcp, None) => peers.max(FLOWS_PER_NODE as u64),
+        _ => peers,
+    }
 }
 
 #[cfg(test)]
