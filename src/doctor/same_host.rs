@@ -73,7 +73,7 @@ fn meet(config: &Config, mut neighbour: Command) -> Result<Option<String>, Obsta
         move |cause| (doing, cause.to_string(), fix)
     }
 
-    let (accepted, dialled) = connect(config).map_err(failing("use a Unix socket", SOCKETS))?;
+    let (accepted, dialled) = connect().map_err(failing("use a Unix socket", SOCKETS))?;
     let file = create_segment().map_err(failing("make a segment", SEGMENTS))?;
     send_descriptor(accepted.as_fd(), file.as_fd()).map_err(failing("pass a segment", SOCKETS))?;
 
@@ -96,7 +96,7 @@ fn meet(config: &Config, mut neighbour: Command) -> Result<Option<String>, Obsta
 }
 
 /// Both ends of a connection to a node's abstract socket.
-fn connect(config: &Config) -> io::Result<(OwnedFd, OwnedFd)> {
+fn connect() -> io::Result<(OwnedFd, OwnedFd)> {
     let (listener, address) = listen_on_unix_socket()?;
     let dialled = new_socket(Domain::UNIX)?;
     dialled.connect(&unix_address(address))?;
