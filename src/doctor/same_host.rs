@@ -9,7 +9,7 @@ use socket2::Domain;
 use super::findings::{Findings, Level};
 use super::kernel::kernel_text;
 use super::settings::Subject;
-use crate::base::config::{Config, ShmCopy, TransportChoice};
+use crate::base::config::{ShmCopy, TransportChoice};
 use crate::base::sys;
 use crate::base::sys::sockets::new_socket;
 use crate::base::sys::{receive_descriptor, send_descriptor};
@@ -31,7 +31,7 @@ pub(super) fn examine(subject: &Subject, neighbour: Command, findings: &mut Find
         return findings.note("shared_memory", "not checked, since this node does not use it");
     }
     let level = |is_required| if is_required { Level::Error } else { Level::Warning };
-    let refusal = match meet(config, neighbour) {
+    let refusal = match meet(neighbour) {
         Ok(refusal) => refusal,
         Err((doing, cause, fix)) => {
             let text = format!("no link can use shared memory: cannot {doing}: {cause}");
@@ -64,7 +64,7 @@ fn permission() -> &'static str {
 }
 
 /// Shares a segment with the neighbour. Returns why that cannot read this process, if it cannot.
-fn meet(config: &Config, mut neighbour: Command) -> Result<Option<String>, Obstacle> {
+fn meet(mut neighbour: Command) -> Result<Option<String>, Obstacle> {
     const SOCKETS: &str = "allow abstract Unix sockets in the container or sandbox, and raise ulimit -n";
     const SEGMENTS: &str =
         "allow memfd_create in the container or sandbox, and raise ulimit -f and the memory limit";

@@ -7,7 +7,7 @@ use crate::backend::{Backend, NodeContext, Placement};
 use crate::base::pacing::{Pacing, has_passed};
 use crate::base::sys::interfaces::faster_than;
 use crate::customer::{Router, Waits};
-use crate::wire::status::{NodeReport, };
+use crate::wire::status::NodeReport;
 
 /// One piece of text, so that `grep` finds it in a program that has linked the library.
 const LIBRARY: &str = concat!("pslite_rs ", env!("CARGO_PKG_VERSION"));

@@ -7,18 +7,18 @@ use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::os::fd::{AsFd, BorrowedFd};
 
-use socket2::{ SockAddr, Socket};
+use socket2::{SockAddr, Socket};
 
 #[cfg(feature = "zmq")]
 pub(crate) use self::address::LOOPBACK_ADVICE;
 pub(crate) use self::address::{dial_advice, fixed_address, isolation_warning};
 use self::confinement::{is_marked, mark};
-use crate::base::config::{Config, };
+use crate::base::config::Config;
 use crate::base::error::{Error, Result};
 use crate::base::sys::sockets::{new_socket, own_users_pid, plain, tune_tcp};
-use crate::base::sys::{AbstractName, Guarded, interfaces,  reserve_standard_descriptors};
+use crate::base::sys::{AbstractName, Guarded, interfaces, reserve_standard_descriptors};
 use crate::diag::log::Log;
-use crate::wire::control::{ListenAddresses, };
+use crate::wire::control::ListenAddresses;
 
 /// How many connections may wait to be accepted. The kernel lowers it to its own limit.
 const BACKLOG: i32 = 65_535;
