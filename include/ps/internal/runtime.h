@@ -6,6 +6,7 @@
 
 #include <atomic>
 #include <exception>
+#include <list>
 #include <memory>
 #include <string>
 #include <utility>
@@ -24,7 +25,7 @@ struct Layouts {
   /// Null until the latest start has found its job complete.
   std::atomic<const Layout*> current{nullptr};
   /// Only the library's visitor uses this list, and the library makes one such call for a node at a time.
-  std::vector<std::unique_ptr<Layout>> kept;
+  std::list<Layout> kept;
   const Layout unstarted{};
 };
 
@@ -48,8 +49,8 @@ class Runtime {
 
   static void KeepLayout(void* self, bool is_joint_worker, const pslite_layout* layout) noexcept {
     Layouts& layouts = static_cast<Runtime*>(self)->layouts(is_joint_worker);
-    if (layout != nullptr) layouts.kept.emplace_back(new Layout(*layout));
-    layouts.current = layout != nullptr ? layouts.kept.back().get() : nullptr;
+    if (layout != nullptr) layouts.kept.emplace_back(*layout);
+    layouts.current = layout != nullptr ? &layouts.kept.back() : nullptr;
   }
 
   Layouts main_;
