@@ -8,7 +8,8 @@ RUST_SOURCE_DIR := $(CONDA_DIR)/rust-src
 # Which tests run, by parts of their names.
 SANITIZED_TESTS ?= ::tcp ::shm_direct ::shm_ring
 # The first needs the double of CUDA's driver. The others count or limit memory, or need gigabytes of it.
-UNSANITIZED_TESTS := gpu allocations:: an_idle_node_is_small int_max_bytes scale:: refused_without_taking
+UNSANITIZED_TESTS := gpu allocations:: an_idle_node_is_small int_max_bytes scale:: refused_without_taking \
+  bursts_of_many_sizes deleted_workers_leave_nothing_behind
 # One calls `exit` in a signal handler, and the other would count ThreadSanitizer's own thread.
 test-thread-sanitizer: UNSANITIZED_TESTS += a_signal_handler_may_exit threads_and_descriptors_exist_only
 
