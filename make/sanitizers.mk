@@ -10,8 +10,10 @@ SANITIZED_TESTS ?= ::tcp ::shm_direct ::shm_ring
 # The first needs the double of CUDA's driver. The others count or limit memory, or need gigabytes of it.
 UNSANITIZED_TESTS := gpu allocations:: an_idle_node_is_small int_max_bytes scale:: refused_without_taking \
   bursts_of_many_sizes deleted_workers_leave_nothing_behind
-# One calls `exit` in a signal handler, and the other would count ThreadSanitizer's own thread.
-test-thread-sanitizer: UNSANITIZED_TESTS += a_signal_handler_may_exit threads_and_descriptors_exist_only
+# One calls `exit` in a signal handler. ThreadSanitizer's own thread would be counted by the second, and wakes by a timer,
+# so the third would never find all threads asleep.
+test-thread-sanitizer: UNSANITIZED_TESTS += a_signal_handler_may_exit threads_and_descriptors_exist_only \
+  nodes_that_wait_for_each_other_in_barriers_fail
 
 $(SANITIZED)/address/%: SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
 $(SANITIZED)/address/%: RUNTIME := -fsanitize=address,undefined -static-libasan -static-libubsan
@@ -43,7 +45,7 @@ sanitized_objects = $(addprefix $(SANITIZED)/$(1)/,$(notdir $(CONFORMANCE_OBJECT
 
 $(SANITIZED)/%/lib.a: FORCE
 	@mkdir -p $(@D)
-	RUSTC_BOOTSTRAP=1 RUSTFLAGS='-Zsanitizer=$* -Zexternal-clangrt' \
+	RUSTC_BOOTSTRAP=1 RUSTFLAGS='-Zsanitizer=$* -Zexternal-clangrt --cfg=$*_sanitizer' \
 	  __CARGO_TESTS_ONLY_SRC_ROOT='$(abspath $(RUST_SOURCE_DIR))/lib/rustlib/src/rust/library' \
 	  $(RUN_CARGO) rustc $(BUILD_STD) --locked --lib --crate-type staticlib --no-default-features \
 	  --target $(RUST_HOST) --target-dir '$(CARGO_TARGET_DIR)/sanitized/$*'

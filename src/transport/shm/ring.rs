@@ -188,6 +188,10 @@ impl Rings {
         let first = self.read.load(Relaxed);
         let mut total = first;
         let mut available = self.distance(self.receiving().written.total(), first)?;
+        // The peer acquires our cursor before it replies, in a process that ThreadSanitizer does not see. This load
+        // shows it that a request was read from its buffer before the reply overwrites that.
+        #[cfg(thread_sanitizer)]
+        self.sending().written.total();
         let publish = |total| {
             self.read.store(total, Relaxed);
             if self.receiving().read.advance(total) {
