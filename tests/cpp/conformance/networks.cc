@@ -68,18 +68,18 @@ class StreamChecker {
   std::map<int, uint64_t> next_;
 };
 
-/// A request finishes only once its link has let go of its arrays, so only small ones show the order of
-/// replies.
+/// A request finishes only once its link has let go of its arrays, which two threads may do in either order.
+/// So only the requests that were copied show the order of replies: small ones, in host memory.
 class ReplyChecker {
  public:
-  void Note(uint64_t number, bool is_small) {
+  void Note(uint64_t number, bool is_copied) {
     EXPECT(answered_.insert(number).second);
-    if (is_small) EXPECT(std::exchange(after_latest_small_, number + 1) <= number);
+    if (is_copied) EXPECT(std::exchange(after_latest_copied_, number + 1) <= number);
   }
 
  private:
   std::set<uint64_t> answered_;
-  uint64_t after_latest_small_ = 0;
+  uint64_t after_latest_copied_ = 0;
 };
 
 void Stream(Worker& worker, const std::function<bool(uint64_t)>& is_last) {
@@ -93,10 +93,10 @@ void Stream(Worker& worker, const std::function<bool(uint64_t)>& is_last) {
     for (int server = 0; server < ps::NumServers(); ++server) {
       const Bytes request = ContentOf(me, number, false);
       const Bytes expected = ContentOf(me, number, true);
-      const bool is_small = std::max(request.size(), expected.size()) < kMedium;
+      const bool is_copied = !IsGpuMode() && std::max(request.size(), expected.size()) < kMedium;
       const auto reply = std::make_shared<Bytes>(expected.size());
-      const auto check = [&checkers, &callbacks, server, number, is_small, expected, reply] {
-        checkers[server].Note(number, is_small);
+      const auto check = [&checkers, &callbacks, server, number, is_copied, expected, reply] {
+        checkers[server].Note(number, is_copied);
         EXPECT_SAME(*reply, expected);
         callbacks.Add();
       };
