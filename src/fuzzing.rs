@@ -87,7 +87,7 @@ pub fn settings(bytes: &[u8]) {
         match Config::from_pairs(good.map(|(name, value)| (name, value.into())).into_iter().chain(changes)) {
             Ok(config) => {
                 assert!(config.num_workers > 0 && config.group_size > 0 && config.max_message_bytes > 0);
-                assert!(config.rank.is_none_or(|rank| rank < config.num_workers.max(config.num_servers)));
+                assert!(config.rank.is_none_or(|rank| rank < config.most_ranks()));
                 assert!(config.peer_timeout.is_none_or(|timeout| timeout.as_millis() > 0));
                 config.warnings.join("\n")
             }

@@ -56,7 +56,7 @@ impl NodeContext {
             log,
             memory,
             trace: config.trace.is_some().then(|| Arc::new(Trace::new())),
-            peers: Arc::new(PeerTable::new(config.num_workers.max(config.num_servers))),
+            peers: Arc::new(PeerTable::new(config.most_ranks())),
             events: Arc::new(EventQueue::new()?),
             threads: Threads::new(),
             poller: Poller::new()?,

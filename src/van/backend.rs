@@ -37,7 +37,7 @@ impl Van {
     pub fn open(node: Arc<NodeContext>) -> Result<Self> {
         let acceptor = Arc::new(Mutex::new(Acceptor::open(node.clone())?));
         let config = &node.config;
-        let ranks = config.num_workers.max(config.num_servers);
+        let ranks = config.most_ranks();
         let links = LinkTable::new(node.memory.clone(), node.peers.clone(), ranks, config.max_message_bytes);
         let links = Arc::new(links.map_err(|cause| Error::system("start the node", cause))?);
         if let Some(trace) = &node.trace {

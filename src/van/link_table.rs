@@ -80,6 +80,11 @@ impl LinkTable {
         self.at(peer.id.index()).filter(|link| link.state.peer == peer)
     }
 
+    /// The link to this very process, if it has its transport.
+    pub(super) fn attached_to(&self, peer: Holder) -> Option<&Link> {
+        self.to(peer).filter(|link| link.transport().is_some())
+    }
+
     fn new_link(&self, peer: Holder) -> Link {
         let counts = self.peers.get(peer.id).expect("the tables have the same ids");
         Link::new(&self.context, LinkState::new(peer, counts.clone()))

@@ -248,6 +248,11 @@ impl Config {
         self.transport == TransportChoice::Zmq || self.rdma_required_by.is_some()
     }
 
+    /// The larger of the numbers of workers and servers.
+    pub(crate) fn most_ranks(&self) -> u32 {
+        self.num_workers.max(self.num_servers)
+    }
+
     /// The part that this node plays in the job.
     pub fn role(&self) -> Role {
         self.role

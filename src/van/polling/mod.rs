@@ -6,7 +6,6 @@ mod io_pool;
 mod io_thread;
 mod spin;
 
-pub(crate) use io_pool::extra_io_threads;
-pub(crate) use io_pool::{IoPool, Workload};
+pub(crate) use io_pool::{IoPool, Workload, extra_io_threads};
 pub(crate) use io_thread::{IoThread, Wakeup};
 pub(crate) use spin::{Pollable, Spinning};

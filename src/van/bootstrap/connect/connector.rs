@@ -276,12 +276,12 @@ impl Connector {
     ) -> io::Result<Linked> {
         let flows: Vec<_> = flows.into_iter().map(Channel::into_socket).collect();
         let connection = tcp::prepare(&flows, number, is_dialled, self.config.peer_timeout)?;
-        if let Some(link) = self.links.to(peer).filter(|link| link.transport().is_some()) {
+        if let Some(link) = self.links.attached_to(peer) {
             link.resume(flows, connection, received)?;
             self.links.context.io_thread.wake_now();
             return Ok(Linked::Again(number));
         }
-        let ranks = self.config.num_workers.max(self.config.num_servers);
+        let ranks = self.config.most_ranks();
         self.links.attach(peer, Box::new(TcpTransport::new(flows, connection, ranks)))?;
         Ok(Linked::Anew)
     }
@@ -328,7 +328,7 @@ impl Connector {
             return Err(unexpected());
         }
         self.rdma.check_rails(&incoming.channel, &incoming.rails, from.id, log)?;
-        let Some(link) = self.links.to(from).filter(|link| link.transport().is_some()) else { return Ok(0) };
+        let Some(link) = self.links.attached_to(from) else { return Ok(0) };
         if !incoming.channel.is_tcp() || link.connection().is_none_or(|connection| connection.is_dialled) {
             return Err(unexpected());
         }

@@ -55,7 +55,7 @@ impl ShmSetup {
         own: NodeId,
         listener: Option<UnixAddress>,
     ) -> io::Result<Self> {
-        let segment_bytes = segment_bytes(config.num_workers.max(config.num_servers));
+        let segment_bytes = segment_bytes(config.most_ranks());
         Ok(Self { links, own, copy: config.shm_copy, segment_bytes, listener, witness: Box::new(random()?) })
     }
 

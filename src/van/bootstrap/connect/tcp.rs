@@ -30,7 +30,7 @@ pub(super) fn flows_between(config: &Config, own: NodeId, peer: NodeId, is_remot
         default_flows(
             is_remote,
             std::thread::available_parallelism().map_or(1, usize::from),
-            config.num_workers.max(config.num_servers) as usize,
+            config.most_ranks() as usize,
             getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft as usize),
         )
     })
