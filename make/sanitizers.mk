@@ -9,7 +9,7 @@ RUST_SOURCE_DIR := $(CONDA_DIR)/rust-src
 SANITIZED_TESTS ?= ::tcp ::shm_direct ::shm_ring
 # The first needs the double of CUDA's driver. The others count or limit memory, or need gigabytes of it.
 UNSANITIZED_TESTS := gpu allocations:: an_idle_node_is_small int_max_bytes scale:: refused_without_taking \
-  bursts_of_many_sizes deleted_workers_leave_nothing_behind
+  bursts_of_many_sizes deleted_workers_leave_nothing_behind queued_small_requests_take huge_pages::
 # One calls `exit` in a signal handler. ThreadSanitizer's own thread would be counted by the second, and wakes by a timer,
 # so the third would never find all threads asleep.
 test-thread-sanitizer: UNSANITIZED_TESTS += a_signal_handler_may_exit threads_and_descriptors_exist_only \

@@ -533,6 +533,12 @@ pslite_status pslite_customer_set_handler(struct pslite_customer *customer,
                                           void *context,
                                           pslite_release release);
 
+// Has `count` threads call the customer's handler for data at once. One sender's requests are still handled one at a
+// time and in order, and no call overlaps that of a command. The count starts at 1 and can only be raised, up to 256.
+// A customer with several threads cannot have receive buffers.
+pslite_status pslite_customer_set_handler_threads(struct pslite_customer *customer,
+                                                  uint32_t count);
+
 // Sends a command to `target`, an id or a group. The body is copied.
 pslite_status pslite_command(struct pslite_customer *customer,
                              int32_t head,
@@ -686,7 +692,7 @@ pslite_status pslite_node_finish_customer(struct pslite_node *node, bool barrier
 pslite_status pslite_node_check(const struct pslite_node *node);
 
 // Whether the calling thread is in a handler or callback of this node. `pslite_node_finalize` waits for all
-// of those but its caller.
+// of those but its caller, though without `barrier` only for a second.
 bool pslite_node_is_calling(const struct pslite_node *node);
 
 // Fails the job on every node, naming this one and the reason.
@@ -724,7 +730,7 @@ pslite_status pslite_submit(struct pslite_customer *customer,
 //
 // `release_inputs` is called with `inputs` once those of `pairs` and `slices` have been delivered, or if the job has
 // recovery or the call fails, when the request is over. The keys in `pairs` of a request that pulls stay in use until
-// it has finished. `is_view` says that the program keeps the values anyway, so that they do not count against
+// it has finished, unless there is only one and the output has no event. `is_view` says that the program keeps the values anyway, so that they do not count against
 // `PS_SEND_QUEUE_BYTES`.
 pslite_status pslite_submit_lending(struct pslite_customer *customer,
                                     const struct pslite_request *request,

@@ -1,6 +1,6 @@
 // What pslite_rs offers beyond ps-lite. `Error` and `SetErrorHandler` come with
-// `ps/internal/error_handler.h`, `ReadyAfter` with `ps/sarray.h`, and `Reject` with the class of the app that
-// answers.
+// `ps/internal/error_handler.h`, `ReadyAfter` with `ps/sarray.h`, and `Reject` and `SetHandlerThreads` with
+// the class of the app that answers.
 #ifndef PS_EXT_H_
 #define PS_EXT_H_
 

@@ -38,7 +38,9 @@ struct ArrayAccess;
 template <typename V>
 class SArray {
  public:
-  SArray() = default;
+  // Not `= default` or `constexpr`, for which GCC zeroes a `KVPairs` with an instruction that is slow to
+  // start.
+  SArray() noexcept {}  // NOLINT(modernize-use-equals-default)
   SArray(const SArray&) = default;
   SArray& operator=(const SArray&) = default;
   ~SArray() = default;
@@ -288,12 +290,11 @@ namespace detail {
 
 /// What the other headers may do to an SArray, and programs may not.
 struct ArrayAccess {
-  /// An array of the `size` elements at `ptr`, without allocating.
+  /// Points an empty array to the `size` elements at `ptr`, without allocating.
   template <typename V>
-  static SArray<V> Adopt(std::shared_ptr<V> ptr, size_t size) noexcept {
-    SArray<V> array;
-    array.Point(std::move(ptr), size, size);
-    return array;
+  static void Fill(SArray<V>* array, std::shared_ptr<V>&& ptr, size_t size) noexcept {
+    array->ptr_.swap(ptr);
+    array->size_ = array->capacity_ = size;
   }
 
   template <typename V>

@@ -31,14 +31,13 @@ namespace detail {
 
 /// The fields by which a reply finds its request, from a `SimpleData` or a `KVMeta`.
 template <typename Request>
-pslite_meta ReplyMeta(const Request& req, int app_id) {
-  pslite_meta meta{};
-  meta.peer = req.sender;
-  meta.app = app_id;
-  meta.customer = req.customer_id;
-  meta.timestamp = req.timestamp;
-  meta.incarnation = req.incarnation;
-  return meta;
+void DescribeReply(const Request& req, int app_id, pslite_meta* meta) {
+  *meta = {};
+  meta->peer = req.sender;
+  meta->app = app_id;
+  meta->customer = req.customer_id;
+  meta->timestamp = req.timestamp;
+  meta->incarnation = req.incarnation;
 }
 
 }  // namespace detail
@@ -129,7 +128,8 @@ class SimpleApp {
   friend void ext::Reject(SimpleApp* app, const SimpleData& req, const std::string& reason);
 
   pslite_meta CommandReplyMeta(const SimpleData& req) const {
-    pslite_meta meta = ext::detail::ReplyMeta(req, obj_->app_id());
+    pslite_meta meta;
+    ext::detail::DescribeReply(req, obj_->app_id(), &meta);
     postoffice_->instance().Address(req.sender, &meta);
     meta.head = req.head;
     meta.command = true;

@@ -167,7 +167,7 @@ impl SimpleApp {
     }
 }
 
-/// Calls of one handler never overlap, so the lock is only there to prove it.
+/// The lock keeps the calls apart, also where an app has several handler threads.
 pub(super) fn handler_from(handle: impl FnMut(Message) + Send + 'static) -> Handler {
     let handle = Mutex::new(handle);
     Arc::new(move |message| handle.lock()(message))

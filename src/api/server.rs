@@ -2,6 +2,7 @@
 
 use std::borrow::Borrow;
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
@@ -91,6 +92,13 @@ impl<T> Clone for Responder<T> {
 }
 
 impl<T: Pod> Responder<T> {
+    /// A request for the handler, unless it does not fit `T` and has been rejected.
+    #[inline]
+    fn admit(&self, message: Message) -> Option<Received<T>> {
+        let is_admitted = self.replier.admits(&message, ValueType::of::<T>());
+        if is_admitted { Some(Received { message, values: PhantomData }) } else { None }
+    }
+
     /// Answers with a copy of the pairs. A push needs none: pass `Pairs::default()`.
     ///
     /// # Errors
@@ -98,12 +106,11 @@ impl<T: Pod> Responder<T> {
     /// If the reply is over `PS_MAX_MESSAGE_BYTES`. That the worker has left or the job has ended is none.
     pub fn respond(&self, to: &Origin, pairs: Pairs<'_, T>) -> Result<()> {
         let pairs = Share::from(pairs);
-        self.replier.respond(
-            to.sender,
-            to.reply_with::<T>(pairs),
-            Payload::Borrowed(pairs.content()),
-            ReadyTokens::default(),
-        )
+        if self.replier.respond_if_small(to.sender, to.reply_with::<T>(pairs), pairs.content())? {
+            return Ok(());
+        }
+        let payload = Payload::Borrowed(pairs.content());
+        self.replier.respond(to.sender, to.reply_with::<T>(pairs), payload, ReadyTokens::default())
     }
 
     /// Answers without a copy. `owner`, such as an `Arc`, is kept until what `view` finds in it has been sent.
@@ -210,10 +217,32 @@ impl<T: Pod> Server<T> {
     pub fn set_handler(&self, mut handle: impl FnMut(Received<T>, &Responder<T>) + Send + 'static) {
         let responder = self.responder();
         let handler = handler_from(move |message| {
-            if responder.replier.admits(&message, ValueType::of::<T>()) {
-                handle(Received { message, values: PhantomData }, &responder);
+            if let Some(request) = responder.admit(message) {
+                handle(request, &responder);
             }
         });
         self.app.serve(Handles::Data, handler);
+    }
+
+    /// Sets a handler as [`set_handler`](Self::set_handler) does, and has `threads` threads call it at once. One worker's
+    /// requests are still handled one at a time and in order, and no call overlaps that of a command.
+    ///
+    /// # Errors
+    ///
+    /// If the server has more threads already, `threads` is over 256, or the server has a receive buffer.
+    pub fn set_concurrent_handler(
+        &self,
+        threads: usize,
+        handle: impl Fn(Received<T>, &Responder<T>) + Send + Sync + 'static,
+    ) -> Result<()> {
+        self.app.customer.set_handler_threads(threads)?;
+        let responder = self.responder();
+        let handler = move |message| {
+            if let Some(request) = responder.admit(message) {
+                handle(request, &responder);
+            }
+        };
+        self.app.serve(Handles::Data, Arc::new(handler));
+        Ok(())
     }
 }

@@ -2,10 +2,13 @@
 //! C ABI stands on.
 
 pub(crate) use crate::customer::{
-    Caller, Customer, Handles, Join, Output, OutputRegion, Share, Submission, submit,
+    Caller, Customer, Handle, Handles, Join, Output, OutputRegion, Replier, Share, ShortWay, Submission,
+    submit,
 };
 pub(crate) use crate::gpu::{ReadyToken, ReadyTokens, gpu_at};
 pub(crate) use crate::memory::{
     ALIGNMENT, Buffer, Content, Extent, GpuSpan, SCRATCH_BYTES, TensorMemory, Values,
 };
-pub(crate) use crate::message::{Hold, Message, NodeMemory, Payload, ReceiveBuffer, SMALL_BYTES};
+pub(crate) use crate::message::{
+    Hold, Message, NodeMemory, Payload, ReceiveBuffer, SMALL_BYTES, SmallMessage,
+};

@@ -9,6 +9,8 @@ use crate::wire::frame::VALS;
 
 /// About what the library keeps for an unfinished request, besides its arrays.
 const MESSAGE_OVERHEAD: u64 = 1536;
+/// About what it keeps for a small request to one server, or for a small reply.
+pub(crate) const SMALL_OVERHEAD: u64 = 256;
 
 /// The bytes that a message keeps alive until it has been sent.
 #[inline]

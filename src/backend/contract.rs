@@ -1,13 +1,14 @@
 //! What a node asks of the protocol that it speaks.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
-use super::{ControlSink, Placement, Pressure, Urgency};
+use super::{ControlSink, Handled, Placement, Pressure, SmallLink, Urgency};
 use crate::base::error::Result;
 use crate::base::id::{ConnectionId, NodeId};
 use crate::base::sys::Ready;
-use crate::message::{Message, Payload};
+use crate::message::Payload;
 use crate::transport::Break;
 use crate::wire::control::{Answer, ControlMessage, Holder, ToScheduler};
 use crate::wire::frame::{Meta, Stream};
@@ -137,8 +138,13 @@ pub(crate) trait Backend<S>: Send + Sync {
 
     fn send(&self, sink: &S, to: NodeId, meta: Meta, payload: Payload<'_>, urgency: Urgency) -> Result<()>;
 
-    /// What all queued messages keep alive.
-    fn queued_bytes(&self) -> u64;
+    /// The link to a peer, if it takes small messages in two steps.
+    fn small_link(&self, _peer: NodeId) -> Option<&dyn SmallLink<S>> {
+        None
+    }
+
+    /// The count of what all queued messages keep alive.
+    fn queued_bytes(&self) -> Arc<AtomicU64>;
 
     /// The queued bytes that a message of this priority would overtake, and those that it would follow.
     fn queued_around(&self, priority: i32) -> (u64, u64);
@@ -146,8 +152,8 @@ pub(crate) trait Backend<S>: Send + Sync {
     /// The queue that this message would join.
     fn pressure(&self, peer: NodeId, meta: &Meta) -> Option<Pressure>;
 
-    /// Gives a request's credit back to its sender.
-    fn count_handled(&self, _sink: &S, _request: &Message, _urgency: Urgency) {}
+    /// Gives the credit of requests back to their sender.
+    fn count_handled(&self, _sink: &S, _handled: Handled, _urgency: Urgency) {}
 
     /// Forgets what is kept for an app that has been deleted.
     fn close_stream(&self, stream: Stream);

@@ -10,12 +10,14 @@ pub(crate) mod peers;
 mod placement;
 mod sending;
 mod sink;
+mod small;
 mod threads;
 
-pub(crate) use backlog::{Backlog, Pressure, weight_of};
+pub(crate) use backlog::{Backlog, Pressure, SMALL_OVERHEAD, weight_of};
 pub(crate) use context::NodeContext;
 pub(crate) use contract::{Backend, Greeter, LinkStatus, Output, SchedulerDial, TURN};
 pub(crate) use event::{ClientEvent, ControlSink, Event, EventQueue, UplinkEvent};
 pub(crate) use placement::Placement;
-pub(crate) use sending::{Urgency, check_size};
-pub(crate) use sink::Sink;
+pub(crate) use sending::{Handled, Urgency, check_size};
+pub(crate) use sink::{Sink, SpentList};
+pub(crate) use small::{FollowUp, Recent, SmallBatch, SmallLink};

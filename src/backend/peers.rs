@@ -6,31 +6,47 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use crate::base::config::Role;
 use crate::base::id::NodeId;
+use crate::base::sys::CachePadded;
 use crate::wire::control::{Holder, Incarnation};
 use crate::wire::frame::Meta;
 use crate::wire::status::Statistics;
 
+/// A counter whose writers keep each other out, by a lock or by being one thread, which spares an atomic addition.
+#[derive(Default)]
+pub(crate) struct Count(AtomicU64);
+
+impl Count {
+    #[inline]
+    pub fn add(&self, more: u64) {
+        self.0.store(self.get() + more, Relaxed);
+    }
+
+    #[inline]
+    pub fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
+
 /// A program's messages in one direction.
 #[derive(Default)]
 pub(crate) struct Traffic {
-    messages: AtomicU64,
-    bytes: AtomicU64,
+    messages: Count,
+    bytes: Count,
 }
 
 impl Traffic {
-    /// Counts a message. Callers keep each other out, by a lock or by being one thread, which spares an atomic addition.
     #[inline]
     pub fn count(&self, meta: &Meta, bytes: u64) {
-        self.messages.store(self.messages() + u64::from(!meta.fence), Relaxed);
-        self.bytes.store(self.bytes() + bytes, Relaxed);
+        self.messages.add(u64::from(!meta.fence));
+        self.bytes.add(bytes);
     }
 
     pub fn messages(&self) -> u64 {
-        self.messages.load(Relaxed)
+        self.messages.get()
     }
 
     pub fn bytes(&self) -> u64 {
-        self.bytes.load(Relaxed)
+        self.bytes.get()
     }
 }
 
@@ -40,8 +56,8 @@ pub(crate) struct Peer {
     incarnation: AtomicU32,
     /// The latest process that has left in order, or 0.
     left: AtomicU32,
-    pub sent: Traffic,
-    pub received: Traffic,
+    pub sent: CachePadded<Traffic>,
+    pub received: CachePadded<Traffic>,
     pub reconnections: AtomicU64,
 }
 
@@ -59,8 +75,8 @@ impl PeerTable {
             Arc::new(Peer {
                 incarnation: 1.into(),
                 left: 0.into(),
-                sent: Traffic::default(),
-                received: Traffic::default(),
+                sent: Default::default(),
+                received: Default::default(),
                 reconnections: 0.into(),
             })
         };

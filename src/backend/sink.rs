@@ -1,12 +1,19 @@
 //! The layer above a backend, which gets its messages and hears of its links.
 
+use arrayvec::ArrayVec;
+
+use super::{Recent, SmallBatch};
+use crate::base::error::Result;
 use crate::base::id::NodeId;
 use crate::message::{Message, OutputBuffer};
 use crate::transport::{Break, End};
 use crate::wire::control::Holder;
 use crate::wire::frame::Envelope;
 
-/// `output_buffer` and `deliver` run under a link's lock, so they must be quick, run no user code,
+/// What deliveries have finished with, until their link is unlocked.
+pub(crate) type SpentList<T> = ArrayVec<T, 64>;
+
+/// `output_buffer` and the deliveries run under a link's lock, so they must be quick, run no user code,
 /// and send only with `Urgency::Locked`.
 pub(crate) trait Sink: Send + Sync + 'static {
     /// What a delivery has finished with. It is dropped outside the lock, so it may run deleters.
@@ -20,6 +27,16 @@ pub(crate) trait Sink: Send + Sync + 'static {
     fn prepare(&self, _message: &mut Message, _may_move: bool) {}
 
     fn deliver(&self, message: Message) -> Option<Self::Spent>;
+
+    /// Takes as many messages off the front of a batch as it likes. The next is then given to `deliver`.
+    fn deliver_small(
+        &self,
+        _batch: &mut SmallBatch<'_>,
+        _recent: &mut Recent,
+        _spent: &mut SpentList<Self::Spent>,
+    ) -> Result<()> {
+        Ok(())
+    }
 
     /// Nothing more arrives from the peer, and what is sent to it is dropped.
     fn link_ended(&self, peer: Holder, end: End);

@@ -29,17 +29,22 @@ pub enum ErrorKind {
 
 /// An error whose message names the cause. Cloning it does not allocate.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Error {
+pub struct Error(Arc<Cause>);
+
+/// Behind one pointer, so that a result fits in registers.
+#[derive(Debug, PartialEq, Eq)]
+struct Cause {
     kind: ErrorKind,
-    message: Arc<str>,
+    message: String,
 }
 
 /// The result of a call into the library.
 pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
+    #[cold]
     pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self { kind, message: message.to_string().into() }
+        Self(Arc::new(Cause { kind, message: message.to_string() }))
     }
 
     pub(crate) fn misuse(message: impl fmt::Display) -> Self {
@@ -52,18 +57,18 @@ impl Error {
 
     /// The kind of this error.
     pub fn kind(&self) -> ErrorKind {
-        self.kind
+        self.0.kind
     }
 
     /// The text that `Display` prints.
     pub fn message(&self) -> &str {
-        &self.message
+        &self.0.message
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
+        f.write_str(self.message())
     }
 }
 

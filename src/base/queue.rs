@@ -3,6 +3,8 @@
 use std::cmp::{Ordering, Reverse};
 use std::collections::{BinaryHeap, VecDeque};
 
+use super::high_water::HighWater;
+
 struct Ranked<T> {
     order: (i32, Reverse<u64>),
     item: T,
@@ -33,6 +35,13 @@ pub(crate) struct PriorityQueue<T> {
     plain: VecDeque<T>,
     ranked: BinaryHeap<Ranked<T>>,
     pushed: u64,
+    high_water: HighWater,
+}
+
+impl<T> Default for PriorityQueue<T> {
+    fn default() -> Self {
+        Self::with_capacity(0)
+    }
 }
 
 impl<T> PriorityQueue<T> {
@@ -41,6 +50,7 @@ impl<T> PriorityQueue<T> {
             plain: VecDeque::with_capacity(capacity),
             ranked: BinaryHeap::with_capacity(capacity),
             pushed: 0,
+            high_water: HighWater::default(),
         }
     }
 
@@ -52,6 +62,7 @@ impl<T> PriorityQueue<T> {
     /// Adds an item, and returns whether the queue had to grow for it.
     #[inline(always)]
     pub fn push(&mut self, priority: i32, item: T) -> bool {
+        self.high_water.note(self.len() + 1);
         if priority == 0 {
             let grows = self.plain.len() == self.plain.capacity();
             if self.plain.is_empty() {
@@ -86,6 +97,19 @@ impl<T> PriorityQueue<T> {
 
     pub fn is_empty(&self) -> bool {
         self.len() == 0
+    }
+
+    /// Gives back the memory of a burst that is over. Call it about once a second.
+    pub fn trim(&mut self) {
+        let capacity = self.plain.capacity().max(self.ranked.capacity());
+        if let Some(enough) = self.high_water.review::<T>(self.len(), capacity) {
+            self.shrink_to(enough);
+        }
+    }
+
+    pub fn shrink_to(&mut self, capacity: usize) {
+        self.plain.shrink_to(capacity);
+        self.ranked.shrink_to(capacity);
     }
 
     /// Removes every item, in order.

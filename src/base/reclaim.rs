@@ -8,28 +8,43 @@ use std::marker::PhantomData;
 use super::sync::{self, Mutex};
 use super::sys::Birth;
 
+/// Why a thread may run none of the program's code.
+#[derive(Clone, Copy, PartialEq)]
+enum Ban {
+    UnderLock,
+    ControlThread,
+}
+
 thread_local! {
-    static IS_FORBIDDEN: Cell<bool> = const { Cell::new(false) };
+    static BAN: Cell<Option<Ban>> = const { Cell::new(None) };
 }
 
 /// While it lives, the thread that made it runs none of the program's code.
 pub(crate) struct NoProgramCode {
-    was_forbidden: bool,
+    outer: Option<Ban>,
     stays_on_its_thread: PhantomData<*const ()>,
 }
 
 impl NoProgramCode {
     #[inline]
-    pub fn begin() -> Self {
-        Self { was_forbidden: IS_FORBIDDEN.replace(true), stays_on_its_thread: PhantomData }
+    pub fn under_lock() -> Self {
+        Self { outer: BAN.replace(Some(Ban::UnderLock)), stays_on_its_thread: PhantomData }
+    }
+
+    pub fn on_control_thread() -> Self {
+        Self { outer: BAN.replace(Some(Ban::ControlThread)), stays_on_its_thread: PhantomData }
     }
 }
 
 impl Drop for NoProgramCode {
     #[inline]
     fn drop(&mut self) {
-        IS_FORBIDDEN.set(self.was_forbidden);
+        BAN.set(self.outer);
     }
+}
+
+pub(crate) fn is_under_lock() -> bool {
+    BAN.get() == Some(Ban::UnderLock)
 }
 
 type Job = Box<dyn FnOnce() + Send>;
@@ -45,7 +60,7 @@ static DEFERRED: Mutex<Deferred> = Mutex::new(Deferred { jobs: VecDeque::new(), 
 /// Runs a job that may call the program's code: at once, unless the calling thread may not.
 #[inline]
 pub(crate) fn run(job: impl FnOnce() + Send + 'static) {
-    if IS_FORBIDDEN.get() { defer(Box::new(job)) } else { job() }
+    if BAN.get().is_some() { defer(Box::new(job)) } else { job() }
 }
 
 #[cold]
@@ -96,8 +111,8 @@ mod tests {
             run(move || tell.send(thread::current().id()).unwrap());
             told.recv().unwrap()
         };
-        let outer = NoProgramCode::begin();
-        drop(NoProgramCode::begin());
+        let outer = NoProgramCode::under_lock();
+        drop(NoProgramCode::under_lock());
         assert_ne!(thread_of_job(), thread::current().id());
         drop(outer);
         assert_eq!(thread_of_job(), thread::current().id());

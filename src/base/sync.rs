@@ -21,6 +21,7 @@ impl<T> Mutex<T> {
         Self(sync::Mutex::new(value))
     }
 
+    #[inline(always)]
     pub fn lock(&self) -> MutexGuard<'_, T> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -75,6 +76,11 @@ pub(crate) struct ThreadId(Pthread);
 impl ThreadId {
     pub fn current() -> Self {
         Self(pthread_self())
+    }
+
+    #[cfg(test)]
+    pub fn made_up(number: Pthread) -> Self {
+        Self(number)
     }
 
     pub fn of(thread: &JoinHandle<()>) -> Self {

@@ -43,10 +43,15 @@ impl Backpressure {
     }
 
     /// How long the handler sleeps before it asks again whether it may take this request. `None` if it may.
-    #[inline]
-    pub fn hold_back<S>(&self, job: &JobState<S>, sender: NodeId, request: &Meta) -> Option<Duration> {
+    #[inline(always)]
+    pub fn hold_back<S>(
+        &self,
+        job: &JobState<S>,
+        sender: NodeId,
+        request: impl FnOnce() -> Meta,
+    ) -> Option<Duration> {
         let view = job.view().filter(|view| view.has_full_queues())?;
-        self.pause(job, view, sender, &request.reply(), view.send_queue_bytes)
+        self.pause(job, view, sender, &request().reply(), view.send_queue_bytes)
     }
 
     /// How long to sleep before asking again whether a message may be queued. `None` if it may.
@@ -59,7 +64,7 @@ impl Backpressure {
         meta: &Meta,
         bound: u64,
     ) -> Option<Duration> {
-        if view.backend.queued_bytes() < bound || job.closed().is_some() {
+        if view.queued_bytes() < bound || job.closed().is_some() {
             return None;
         }
         let Pressure { bytes, progress } = view.backend.pressure(peer, meta)?;

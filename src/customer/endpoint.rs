@@ -3,21 +3,23 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release as Publish};
+use std::sync::atomic::Ordering::{Relaxed, Release as Publish};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use super::backpressure::Backpressure;
 use super::dispatch::{Completion, CompletionQueue, RequestQueue};
 use super::receive_buffers::ReceiveBuffers;
-use super::request::{KeptMessage, Replay, Request, Table};
+use super::request::{Done, KeptMessage, Outcome, Pending, Replay, SlotState, Succeeded, Table, Task};
+use crate::backend::{SmallBatch, SpentList};
 use crate::base::error::{Error, Result};
 use crate::base::id::NodeId;
 use crate::base::reclaim;
 use crate::base::sync::{Condvar, Mutex, MutexGuard};
+use crate::base::sys::CachePadded;
 use crate::memory::PoolBox;
 use crate::message::{Hold, Message, NodeMemory, OutputBuffer, Release};
 use crate::wire::control::{Holder, Incarnation};
-use crate::wire::frame::{KEYS, Stream};
+use crate::wire::frame::{KEYS, Meta, Stream};
 
 /// Threads share a wait queue only if their requests are a multiple of this apart.
 const WAIT_QUEUES: usize = 1024;
@@ -25,11 +27,12 @@ const WAIT_QUEUES: usize = 1024;
 pub(super) struct Endpoint {
     pub stream: Stream,
     pub memory: NodeMemory,
-    pub table: Mutex<Table>,
+    pub table: CachePadded<Mutex<Table>>,
+    pub succeeded: Arc<Succeeded>,
     /// By timestamp, so that a request that finishes wakes only the threads that wait for it.
     retired: [Condvar; WAIT_QUEUES],
     /// Changes whenever a request is retired, for a thread that spins.
-    pub retirements: AtomicU64,
+    pub retirements: CachePadded<AtomicU64>,
     pub requests: RequestQueue,
     pub completions: CompletionQueue,
     /// The threads that sleep in `Wait`.
@@ -41,34 +44,41 @@ pub(super) struct Endpoint {
 }
 
 /// A request that has left the table. Dropping this does what is left, which may run the program's code.
-pub(crate) struct Finished {
-    request: Option<PoolBox<Request>>,
-    /// Its endpoint, if it is still to be joined and retired.
-    unretired: Option<Arc<Endpoint>>,
+pub(crate) struct Finished(Option<Rest>);
+
+enum Rest {
+    /// That of a request which has been retired.
+    Task(PoolBox<dyn Task>),
+    Retired(Done),
+    /// It is still to be joined and retired.
+    Unretired(Done, Arc<Endpoint>),
 }
 
 impl Drop for Finished {
     #[inline]
     fn drop(&mut self) {
-        let (Some(mut request), unretired) = (self.request.take(), self.unretired.take()) else { return };
-        reclaim::run(move || {
-            if let Some(endpoint) = unretired {
-                request.join(&endpoint.memory);
-                endpoint.retire(request.timestamp, request.error.take());
-            }
-            drop(request);
-        });
+        match self.0.take() {
+            Some(Rest::Task(task)) => reclaim::run(move || drop(task)),
+            Some(Rest::Retired(done)) => reclaim::run(move || drop(done)),
+            Some(Rest::Unretired(mut done, endpoint)) => reclaim::run(move || {
+                let result = done.join(&endpoint.memory);
+                endpoint.retire(done.timestamp(), result.err());
+            }),
+            None => {}
+        }
     }
 }
 
 impl Endpoint {
     pub fn new(stream: Stream, memory: NodeMemory, first_timestamp: i32) -> Arc<Self> {
+        let table = Table::starting_at(first_timestamp);
         Arc::new(Self {
             stream,
             memory,
-            table: Mutex::new(Table::starting_at(first_timestamp)),
+            succeeded: table.succeeded(),
+            table: CachePadded(Mutex::new(table)),
             retired: std::array::from_fn(|_| Condvar::default()),
-            retirements: 0.into(),
+            retirements: Default::default(),
             requests: RequestQueue::default(),
             completions: CompletionQueue::default(),
             sleepers: 0.into(),
@@ -105,23 +115,98 @@ impl Endpoint {
         let is_rejection = reply.meta.error;
         let is_for_handler = !is_rejection && (reply.meta.command || self.is_bare.load(Relaxed));
         let mut table = self.table.lock();
-        let found = table
-            .waiting(timestamp)
-            .and_then(|request| Some((request.unanswered_part(reply.sender)?, request)));
+        if !is_for_handler
+            && let Some(slot) = table.slot(timestamp)
+            && let SlotState::Single(single) = &slot.state
+            && single.server == reply.sender
+        {
+            let outcome = if single.pulls || is_rejection {
+                let part = PoolBox::new_with(&self.memory.pool, || single.answered_by(reply));
+                part.map_or_else(Outcome::Failed, Outcome::Answered)
+            } else {
+                Outcome::Succeeded
+            };
+            let single = slot.take_answered();
+            return self.finish(table, Done::Single { timestamp, single, outcome });
+        }
         if is_for_handler {
-            if let Some((index, request)) = found.filter(|(_, request)| request.is_counted()) {
-                request.parts[index].is_answered = true;
-            }
-            drop(table);
-            self.completions.push(&self.memory.pool, Completion::Reply(reply));
-            return None;
+            return self.queue_for_handler(table, reply);
         }
         // A second reply, or one to a request that has failed meanwhile, has nobody to go to.
-        let (index, request) = found.filter(|(_, request)| is_rejection || !request.is_counted())?;
+        let request = table.waiting(timestamp).filter(|request| is_rejection || !request.is_counted())?;
+        let index = request.unanswered_part(reply.sender)?;
         if !request.take_reply(index, reply, is_in_output) {
             return None;
         }
         self.count(table, timestamp, 1)
+    }
+
+    fn queue_for_handler(
+        self: &Arc<Self>,
+        mut table: MutexGuard<'_, Table>,
+        reply: Message,
+    ) -> Option<Finished> {
+        let (timestamp, sender) = (reply.meta.timestamp, reply.sender);
+        let reply = match PoolBox::new(&self.memory.pool, reply) {
+            Ok(reply) => reply,
+            Err(error) => return table.fail(timestamp, error)?.and_then(|done| self.finish(table, done)),
+        };
+        if let Some(request) = table.waiting(timestamp).filter(|request| request.is_counted())
+            && let Some(index) = request.unanswered_part(sender)
+        {
+            request.parts[index].is_answered = true;
+        }
+        drop(table);
+        self.completions.push_reply(&self.memory.pool, reply);
+        None
+    }
+
+    /// Takes the replies to requests of a single server off the front of a batch, under one lock. It stops at one that
+    /// needs more than a copy, such as a rejection, or a thread to be woken.
+    #[inline]
+    pub fn take_replies(&self, batch: &mut SmallBatch<'_>, spent: &mut SpentList<Finished>) {
+        // A reply that is still to be joined must not overwrite a later one with the same output.
+        let is_unjoined = |finished: &Finished| matches!(finished.0, Some(Rest::Unretired(..)));
+        if self.is_bare.load(Relaxed) || spent.iter().any(is_unjoined) {
+            return;
+        }
+        let mut table = self.table.lock();
+        let mut callbacks = self.completions.appender(&self.memory.pool);
+        while !spent.is_full()
+            && let Some(reply) = batch.peek()
+            && let meta @ Meta { request: false, command: false, error: false, timestamp, .. } = reply.meta()
+            && meta.stream == self.stream
+            && let Some(slot) = table.slot(timestamp)
+            && let SlotState::Single(single) = &mut slot.state
+            && single.server == batch.sender.id
+        {
+            if single.has_callback {
+                single.prefetch_task();
+                // A callback finds its own values in the output, even if later pulls have the same one.
+                let copy = if single.pulls { Some(batch.message(&self.memory, reply)) } else { None };
+                let Ok(copy) = copy.transpose() else { break };
+                batch.take(reply);
+                let single = slot.take_answered();
+                match copy {
+                    Some(copy) => callbacks.push(Completion::Pulled(timestamp, single, copy)),
+                    None => {
+                        let done = Done::Single { timestamp, single, outcome: Outcome::Succeeded };
+                        callbacks.push(Completion::Callback(done));
+                    }
+                }
+            } else if !slot.is_awaited && (!single.pulls || single.take_exact(reply.header, reply.sections()))
+            {
+                batch.take(reply);
+                if let Some(task) = slot.take_answered().task {
+                    spent.push(Finished(Some(Rest::Task(task))));
+                }
+                self.retire_in(&mut table, timestamp, None);
+            } else {
+                break;
+            }
+        }
+        // The callback thread may be woken next, and needs this lock.
+        drop(table);
     }
 
     /// Counts replies, and finishes the request if they were the last.
@@ -151,19 +236,25 @@ impl Endpoint {
         mut table: MutexGuard<'_, Table>,
         timestamp: i32,
     ) -> Option<Finished> {
-        let mut request = table.take_if_done(timestamp)?;
-        if request.has_callback {
+        let request = table.take_if_done(timestamp)?;
+        self.finish(table, Done::Request(request))
+    }
+
+    fn finish(self: &Arc<Self>, mut table: MutexGuard<'_, Table>, done: Done) -> Option<Finished> {
+        if done.has_callback() {
             // Under the table's lock, so that callbacks run in the order in which their requests finished.
-            self.completions.push(&self.memory.pool, Completion::Callback(request));
+            let mut callbacks = self.completions.appender(&self.memory.pool);
+            callbacks.push(Completion::Callback(done));
+            drop(table);
             return None;
         }
         // The caller may hold a link's lock. A thread that is woken under it could take this one's core.
-        if request.needs_join() || table.slot(timestamp).is_some_and(|slot| slot.is_awaited) {
-            drop(table);
-            return Some(Finished { request: Some(request), unretired: Some(self.clone()) });
-        }
-        self.retire_in(table, timestamp, request.error.take());
-        Some(Finished { request: Some(request), unretired: None })
+        let is_awaited = table.slot(done.timestamp()).is_some_and(|slot| slot.is_awaited);
+        let Some(result) = done.result().filter(|_| !is_awaited) else {
+            return Some(Finished(Some(Rest::Unretired(done, self.clone()))));
+        };
+        self.retire_in(&mut table, done.timestamp(), result.err());
+        Some(Finished(Some(Rest::Retired(done))))
     }
 
     fn wait_queue(&self, timestamp: i32) -> &Condvar {
@@ -182,34 +273,52 @@ impl Endpoint {
         table
     }
 
+    #[inline(always)]
     pub fn retire(&self, timestamp: i32, error: Option<Error>) {
-        self.retire_in(self.table.lock(), timestamp, error);
-    }
-
-    fn retire_in(&self, mut table: MutexGuard<'_, Table>, timestamp: i32, error: Option<Error>) {
-        let is_awaited = table.retire(timestamp, error);
-        self.retirements.store(self.retirements.load(Acquire) + 1, Publish);
-        drop(table);
+        let is_awaited = self.retire_in(&mut self.table.lock(), timestamp, error);
         if is_awaited {
             self.wait_queue(timestamp).notify_all();
         }
     }
 
+    /// Returns whether a thread sleeps until then.
+    #[inline(always)]
+    fn retire_in(&self, table: &mut Table, timestamp: i32, error: Option<Error>) -> bool {
+        let is_awaited = table.retire(timestamp, error);
+        self.retirements.store(self.retirements.load(Relaxed) + 1, Publish);
+        is_awaited
+    }
+
     /// Fails each request for which `error_for` has an error, and returns the first of those errors.
-    pub fn fail(self: &Arc<Self>, mut error_for: impl FnMut(&Request) -> Option<Error>) -> Option<Error> {
+    pub fn fail(self: &Arc<Self>, mut error_for: impl FnMut(Pending<'_>) -> Option<Error>) -> Option<Error> {
         let mut table = self.table.lock();
-        let unfinished = table.all_waiting().filter(|request| request.error.is_none() && request.missing > 0);
-        let failed = unfinished.filter_map(|request| {
-            request.error = error_for(request);
-            Some((request.timestamp, request.error.clone()?))
-        });
-        let mut failed: Vec<_> = failed.collect();
-        drop(table);
-        failed.sort_by_key(|&(timestamp, _)| timestamp);
-        for &(timestamp, _) in &failed {
-            self.finish_if_done(self.table.lock(), timestamp);
+        let mut errors: Vec<_> =
+            table.pending().filter_map(|request| Some((request.timestamp, error_for(request)?))).collect();
+        errors.sort_by_key(|&(timestamp, _)| timestamp);
+        let (mut first_error, mut all_done) = (None, Vec::new());
+        for (timestamp, error) in errors {
+            if let Some(done) = table.fail(timestamp, error.clone()) {
+                first_error.get_or_insert(error);
+                all_done.extend(done);
+            }
         }
-        failed.into_iter().next().map(|(_, error)| error)
+        // Those with a callback are queued at once, since their app may close as soon as no request waits.
+        let mut callbacks = self.completions.appender(&self.memory.pool);
+        all_done
+            .extract_if(.., |done| done.has_callback())
+            .for_each(|done| callbacks.push(Completion::Callback(done)));
+        drop((table, callbacks));
+        for done in all_done {
+            self.finish(self.table.lock(), done);
+        }
+        first_error
+    }
+
+    /// Gives back the memory of a burst that is over.
+    pub fn trim(&self) {
+        self.table.lock().trim();
+        self.requests.trim();
+        self.completions.queue.lock().items.trim();
     }
 
     /// Ends one of the holds on a request's memory.
@@ -297,10 +406,9 @@ impl Release for Endpoint {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::customer::request::{Part, Purpose, Task};
+    use crate::customer::request::{Part, Purpose, Request};
     use crate::memory::Few;
     use crate::message::Payload;
-    use crate::wire::frame::Meta;
 
     struct Joins(Arc<AtomicBool>);
 

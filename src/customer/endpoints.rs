@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
 
+use super::dispatch::Items;
 use super::endpoint::Endpoint;
+use crate::backend::Recent;
 use crate::base::id::NodeId;
 use crate::base::sync::RwLock;
 use crate::message::NodeMemory;
@@ -41,6 +43,15 @@ impl Endpoints {
 
     pub fn get(&self, stream: Stream) -> Option<Arc<Endpoint>> {
         self.state.read().by_stream.get(&stream).cloned()
+    }
+
+    /// Looks in `recent` first, and leaves the endpoint there. While it is there, it is not removed.
+    #[inline(always)]
+    pub fn get_cached<'a>(&self, stream: Stream, recent: &'a mut Recent) -> Option<&'a Endpoint> {
+        if recent.as_ref().is_none_or(|&(own, _)| own != stream) {
+            *recent = Some((stream, self.get(stream)?));
+        }
+        recent.as_ref()?.1.downcast_ref()
     }
 
     pub fn get_or_new(&self, stream: Stream) -> Arc<Endpoint> {

@@ -17,9 +17,11 @@ mod receive_buffers;
 mod request;
 mod router;
 
-pub(crate) use app::{Caller, Customer, Handles, Replier, Submission, is_copied, send_direct, submit};
+pub(crate) use app::{
+    Caller, Customer, Handles, Replier, ShortWay, Submission, is_copied, send_direct, submit,
+};
 pub use app::{Operation, Options};
-pub(crate) use dispatch::Handler;
+pub(crate) use dispatch::{Handle, Handler};
 pub(crate) use request::OutputRegion;
 pub(crate) use request::join::{Join, Output};
 pub use request::owners::{Key, key_range};

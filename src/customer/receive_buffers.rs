@@ -108,16 +108,25 @@ impl ReceiveBuffers {
         }
     }
 
+    /// Whether a buffer has ever been registered, which takes no lock.
+    #[inline(always)]
+    pub fn are_in_use(&self) -> bool {
+        self.has_any.load(Acquire)
+    }
+
     pub fn expect_values(&self, value_type: ValueType) {
         self.registered.lock().value_type = Some(value_type);
     }
 
     /// Puts a request in line for the buffer of its key, if there is one. A pull may be answered from it.
+    #[inline(always)]
     pub fn claim(&self, memory: &NodeMemory, message: &mut Message, may_move: impl FnOnce() -> bool) {
-        if !self.has_any.load(Acquire) || message.meta.command || message.is_claimed() {
-            return;
+        if self.are_in_use() && !message.meta.command && !message.is_claimed() {
+            self.claim_registered(memory, message, message.meta.push && may_move());
         }
-        let is_unread = message.meta.push && may_move();
+    }
+
+    fn claim_registered(&self, memory: &NodeMemory, message: &mut Message, is_unread: bool) {
         let registered = self.registered.lock();
         // A push that is going to be rejected must not overwrite the buffer first.
         let objection =

@@ -7,6 +7,7 @@ use std::ptr::NonNull;
 use crate::base::error::{Error, Result};
 use crate::base::id::{Group, NodeId, Target};
 
+#[cold]
 pub(super) fn null_argument(name: &str) -> Error {
     Error::misuse(format_args!("the argument `{name}` is null"))
 }
@@ -35,6 +36,7 @@ pub(super) unsafe fn required_text<'a>(pointer: *const c_char, name: &str) -> Re
 
 /// # Safety
 /// The pointer is null, or valid for `len` elements during `'a`.
+#[inline(always)]
 pub(super) unsafe fn array<'a, T>(pointer: *const T, len: usize, name: &str) -> Result<&'a [T]> {
     if len == 0 {
         return Ok(&[]);
@@ -45,6 +47,7 @@ pub(super) unsafe fn array<'a, T>(pointer: *const T, len: usize, name: &str) -> 
 }
 
 /// An array to write to, which is not borrowed.
+#[inline(always)]
 pub(super) fn writable<T>(pointer: *mut T, len: usize, name: &str) -> Result<NonNull<[T]>> {
     if len == 0 {
         return Ok(NonNull::slice_from_raw_parts(NonNull::dangling(), 0));
@@ -53,13 +56,17 @@ pub(super) fn writable<T>(pointer: *mut T, len: usize, name: &str) -> Result<Non
     Ok(NonNull::slice_from_raw_parts(required_output(pointer, name)?, len))
 }
 
+#[inline(always)]
 pub(super) fn check_array<T>(pointer: *const T, len: usize, name: &str) -> Result<()> {
     if pointer.is_null() || !pointer.is_aligned() || len > isize::MAX as usize / size_of::<T>() {
-        return Err(Error::misuse(format_args!(
-            "`{name}` cannot be an array of {len} elements at {pointer:p}"
-        )));
+        return Err(no_array(pointer.cast(), len, name));
     }
     Ok(())
+}
+
+#[cold]
+fn no_array(pointer: *const (), len: usize, name: &str) -> Error {
+    Error::misuse(format_args!("`{name}` cannot be an array of {len} elements at {pointer:p}"))
 }
 
 /// Stores a result, unless the program does not want it.
@@ -91,8 +98,14 @@ pub(super) fn c_text(text: &str) -> CString {
     CString::new(text.replace('\0', "\\0")).expect("no NUL is left")
 }
 
+#[inline(always)]
 pub(super) fn node_of(number: i32) -> Result<NodeId> {
-    NodeId::from_number(number).ok_or_else(|| Error::misuse(format_args!("{number} is not a node's id")))
+    NodeId::from_number(number).ok_or_else(move || no_node(number))
+}
+
+#[cold]
+fn no_node(number: i32) -> Error {
+    Error::misuse(format_args!("{number} is not a node's id"))
 }
 
 pub(super) fn group_of(number: i32) -> Result<Group> {

@@ -43,6 +43,11 @@ impl Owned {
         Some(Self { context: Context(context), release })
     }
 
+    /// Whether dropping it calls the program.
+    pub fn is_released(&self) -> bool {
+        self.release.is_some()
+    }
+
     pub fn context(&self) -> *mut c_void {
         self.context.get()
     }

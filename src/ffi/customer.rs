@@ -5,16 +5,16 @@ use std::sync::{Arc, OnceLock};
 
 use super::arguments::{array, null_argument, required, required_output, required_text, store, target_of};
 use super::context::{Owned, pslite_release};
+use super::handler::CHandler;
 use super::message::{Outgoing, pslite_message, pslite_received};
 use super::meta::pslite_meta;
 use super::node::pslite_node;
-use super::numbering::Numbering;
 use super::shared_node::SharedNode;
 use super::status::{guard, pslite_status};
-use crate::api::untyped::{Customer, Handles, Message, Payload};
+use crate::api::untyped::{Customer, Handles, Payload};
 use crate::base::error::{Error, Result};
+use crate::wire::frame::Stream;
 use crate::wire::frame::value_type::ValueType;
-use crate::wire::frame::{Meta, Stream};
 
 /// A handler of pushes and pulls. They wait until one is set.
 pub const PSLITE_HANDLES_DATA: i32 = 0;
@@ -40,7 +40,7 @@ impl pslite_customer {
     ///
     /// # Safety
     /// The pointer is null, or a live handle.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn call(
         customer: *const Self,
         body: impl FnOnce(&Self) -> Result<()>,
@@ -172,24 +172,24 @@ pub unsafe extern "C" fn pslite_customer_set_handler(
             _ => None,
         };
         let replier = handle.customer.replier().clone();
-        let call = move |message: Message| {
-            if served_type.is_some_and(|served_type| !replier.admits(&message, served_type)) {
-                return;
-            }
-            let sender = message.sender;
-            let mut received = pslite_received::from(message);
-            if let Some(shared) = &numbered_by {
-                let meta = &mut received.message.meta;
-                meta.peer = Numbering { group_size: shared.group_size() }.instance_id(sender, meta.instance);
-            }
-            // SAFETY: the handler takes its context, and the message's blocks.
-            unsafe { handler(owned.context(), &received) }
-        };
-        handle.customer.set_handler(handles, Arc::new(call));
+        let handler = CHandler { handler, owned, served_type, replier, numbered_by };
+        handle.customer.set_handler(handles, Arc::new(handler));
         Ok(())
     };
     // SAFETY: the handle is live.
     unsafe { pslite_customer::call(customer, set) }
+}
+
+/// Has `count` threads call the customer's handler for data at once. One sender's requests are still handled one at a
+/// time and in order, and no call overlaps that of a command. The count starts at 1 and can only be raised, up to 256.
+/// A customer with several threads cannot have receive buffers.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pslite_customer_set_handler_threads(
+    customer: *mut pslite_customer,
+    count: u32,
+) -> pslite_status {
+    // SAFETY: the handle is live.
+    unsafe { pslite_customer::call(customer, |handle| handle.customer.set_handler_threads(count as usize)) }
 }
 
 /// Sends a command to `target`, an id or a group. The body is copied.
@@ -226,16 +226,35 @@ pub unsafe extern "C" fn pslite_respond(
     unsafe {
         let mut owner = Owned::if_released(context, release);
         pslite_customer::call(customer, |handle| {
-            let replier = handle.customer.replier();
-            let node_memory = replier.memory()?;
-            let reply = required(reply, "reply")?;
-            let Outgoing { peer, meta, content, ready } = reply.open(node_memory)?;
-            let mut payload = handle.shared.node.lend(content, ready, &mut owner)?;
-            if let Payload::Lent(lent) = &mut payload {
-                lent.is_view = reply.meta.is_view != 0;
+            let (replier, reply) = (handle.customer.replier(), required(reply, "reply")?);
+            if owner.is_none() && reply.memory.is_plain() {
+                let Outgoing { peer, meta, content, .. } = reply.open_reply(replier.memory()?)?;
+                if replier.respond_if_small(peer, meta, content)? {
+                    return Ok(());
+                }
             }
-            replier.respond(peer, Meta { request: false, output_bytes: 0, ..meta }, payload, ready)
+            respond_in_full(handle, reply, &mut owner)
         })
+    }
+}
+
+/// # Safety
+/// The reply's arrays and its event are valid until the owner is dropped, or without one during the call.
+#[inline(never)]
+unsafe fn respond_in_full(
+    handle: &pslite_customer,
+    reply: &pslite_message,
+    owner: &mut Option<Owned>,
+) -> Result<()> {
+    let replier = handle.customer.replier();
+    // SAFETY: as the caller promises.
+    unsafe {
+        let Outgoing { peer, meta, content, ready } = reply.open_reply(replier.memory()?)?;
+        let mut payload = handle.shared.node.lend(content, ready, owner)?;
+        if let Payload::Lent(lent) = &mut payload {
+            lent.is_view = reply.meta.is_view != 0;
+        }
+        replier.respond(peer, meta, payload, ready)
     }
 }
 

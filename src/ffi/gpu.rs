@@ -30,8 +30,14 @@ impl pslite_memory {
         }
     }
 
+    /// Whether it is the host's, and has no event.
+    #[inline(always)]
+    pub(super) fn is_plain(&self) -> bool {
+        !self.on_gpu && self.ready.is_null()
+    }
+
     /// Where the bytes are on a GPU, or `None` if they are the host's or there are none.
-    #[inline]
+    #[inline(always)]
     fn locate(
         &self,
         node_memory: &NodeMemory,
@@ -45,7 +51,7 @@ impl pslite_memory {
         Ok(Some(node_memory.gpu.locate(Some(self.device), data.addr(), len, name)?))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn extent(
         &self,
         node_memory: &NodeMemory,
@@ -61,7 +67,7 @@ impl pslite_memory {
 
     /// # Safety
     /// If they are the host's, the bytes are valid for `'a`.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn values<'a>(
         &self,
         node_memory: &NodeMemory,

@@ -1,6 +1,7 @@
 //! Messages as C sees them.
 
 use std::ffi::c_void;
+use std::ptr::NonNull;
 
 use super::arguments::{array, required};
 use super::context::{Owned, pslite_release};
@@ -9,7 +10,7 @@ use super::meta::pslite_meta;
 use super::node::pslite_node;
 use super::status::pslite_status;
 use crate::api::Node;
-use crate::api::untyped::{Buffer, Content, Message, NodeMemory, ReadyTokens};
+use crate::api::untyped::{Buffer, Content, Message, NodeMemory, ReadyTokens, SmallMessage};
 use crate::base::error::Result;
 use crate::base::id::NodeId;
 use crate::wire::frame::{BODY, KEYS, LENS, Meta, VALS};
@@ -56,26 +57,56 @@ pub struct pslite_received {
 }
 
 impl From<Message> for pslite_received {
+    #[inline(always)]
     fn from(received: Message) -> Self {
         let meta = pslite_meta::new(received.sender, &received.meta);
         let memory = pslite_memory::of(received.vals().gpu());
-        let [keys, vals, lens, body] = [KEYS, VALS, LENS, BODY].map(|section| {
-            let bytes = received.extent(section).as_raw();
-            pslite_bytes { data: bytes.as_ptr().cast(), size: bytes.len() }
-        });
+        let [keys, vals, lens, body] =
+            [KEYS, VALS, LENS, BODY].map(|section| received.extent(section).as_raw().into());
         let owner = received.receive_buffer().and_then(|buffer| buffer.owner.downcast_ref::<Owned>());
         let vals_context = owner.map_or(std::ptr::null_mut(), Owned::context);
         let (block, vals_block) = received.into_blocks();
-        let raw = |block: Option<Buffer>| {
-            block.map_or(std::ptr::null_mut(), |block| block.into_raw().as_ptr().cast())
-        };
         Self {
             message: pslite_message { meta, keys, vals, lens, body, memory },
-            block: raw(block),
-            vals_block: raw(vals_block),
+            block: into_raw(block),
+            vals_block: into_raw(vals_block),
             vals_context,
         }
     }
+}
+
+impl From<SmallMessage> for pslite_received {
+    #[inline(always)]
+    fn from(received: SmallMessage) -> Self {
+        let (meta, memory) =
+            (pslite_meta::new(received.sender.id, &received.meta()), pslite_memory::of(None));
+        let [keys, vals, lens, body] = received.raw_sections();
+        Self {
+            message: pslite_message {
+                meta,
+                keys: keys.into(),
+                vals: vals.into(),
+                lens: lens.into(),
+                body: body.into(),
+                memory,
+            },
+            block: into_raw(received.into_block()),
+            vals_block: std::ptr::null_mut(),
+            vals_context: std::ptr::null_mut(),
+        }
+    }
+}
+
+impl From<NonNull<[u8]>> for pslite_bytes {
+    #[inline(always)]
+    fn from(bytes: NonNull<[u8]>) -> Self {
+        Self { data: bytes.as_ptr().cast(), size: bytes.len() }
+    }
+}
+
+#[inline(always)]
+fn into_raw(block: Option<Buffer>) -> *mut c_void {
+    block.map_or(std::ptr::null_mut(), |block| block.into_raw().as_ptr().cast())
 }
 
 /// A message of the program's whose fields have been checked.
@@ -89,7 +120,7 @@ pub(super) struct Outgoing<'a> {
 impl pslite_message {
     /// # Safety
     /// The arrays and the event are valid for `'a`.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn open<'a>(&self, node_memory: &NodeMemory) -> Result<Outgoing<'a>> {
         let (peer, meta) = self.meta.open()?;
         // SAFETY: the caller promises that the arrays and the event are valid.
@@ -101,6 +132,15 @@ impl pslite_message {
             let ready = ReadyTokens::of(self.memory.event());
             Ok(Outgoing { peer, meta, content: Content::new(keys, vals, lens, body), ready })
         }
+    }
+
+    /// # Safety
+    /// The arrays and the event are valid for `'a`.
+    #[inline(always)]
+    pub(super) unsafe fn open_reply<'a>(&self, node_memory: &NodeMemory) -> Result<Outgoing<'a>> {
+        // SAFETY: as the caller promises.
+        let outgoing = unsafe { self.open(node_memory) }?;
+        Ok(Outgoing { meta: Meta { request: false, output_bytes: 0, ..outgoing.meta }, ..outgoing })
     }
 
     /// Sends the message as it is, and takes the owner if its arrays are not copied.

@@ -80,7 +80,7 @@ pub struct pslite_meta {
 }
 
 impl pslite_meta {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(peer: NodeId, meta: &Meta) -> Self {
         Self {
             peer: peer.number(),
@@ -105,7 +105,7 @@ impl pslite_meta {
     }
 
     /// The other node, and the library's form of the rest.
-    #[inline]
+    #[inline(always)]
     pub(super) fn open(&self) -> Result<(NodeId, Meta)> {
         let peer = node_of(self.peer)?;
         if self.arrays > 3 {

@@ -9,6 +9,7 @@ mod context;
 mod customer;
 mod error_handler;
 mod gpu;
+mod handler;
 mod job;
 mod last_error;
 mod memory;

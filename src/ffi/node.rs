@@ -145,7 +145,7 @@ pub unsafe extern "C" fn pslite_node_check(node: *const pslite_node) -> pslite_s
 }
 
 /// Whether the calling thread is in a handler or callback of this node. `pslite_node_finalize` waits for all
-/// of those but its caller.
+/// of those but its caller, though without `barrier` only for a second.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pslite_node_is_calling(node: *const pslite_node) -> bool {
     // SAFETY: the handle is live.

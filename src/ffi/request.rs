@@ -10,7 +10,7 @@ use super::gpu::pslite_memory;
 use super::shared_node::SharedNode;
 use super::status::{PSLITE_OK, pslite_status, report};
 use crate::api::untyped::{
-    Caller, Extent, Hold, Join, NodeMemory, Output, OutputRegion, Share, Submission, submit,
+    Caller, Extent, Hold, Join, NodeMemory, Output, OutputRegion, Share, ShortWay, Submission, submit,
 };
 use crate::api::{Operation, Options};
 use crate::base::error::{Error, Result};
@@ -121,6 +121,7 @@ impl pslite_pairs {
 
     /// # Safety
     /// The arrays and the event are valid for `'a`.
+    #[inline(always)]
     unsafe fn open<'a>(&self, node_memory: &NodeMemory, with_values: bool) -> Result<Share<'a>> {
         // SAFETY: the caller promises that the arrays and the event are valid.
         unsafe {
@@ -178,6 +179,7 @@ impl CCaller {
 
 // SAFETY: the arrays are the request's to write, and no link uses them during the join.
 unsafe impl Output for CCaller {
+    #[inline]
     fn vals(&mut self, bytes: usize) -> Result<Extent> {
         match self.grow(self.grow_vals, bytes / self.value_bytes, VALS_NAME)? {
             Some(data) => Ok(Extent::Host(writable(data.cast(), bytes, VALS_NAME)?)),
@@ -197,6 +199,7 @@ unsafe impl Output for CCaller {
 }
 
 impl Caller for CCaller {
+    #[inline(always)]
     fn join(&mut self, replies: Join<'_>) -> Result<()> {
         let values = replies.write_to(self)?;
         // SAFETY: the pointer is null or the request's to write.
@@ -216,6 +219,10 @@ impl Caller for CCaller {
         }
     }
 
+    fn must_be_kept(&self) -> bool {
+        self.owned.is_released()
+    }
+
     fn sends_view(&self) -> bool {
         self.is_view
     }
@@ -226,6 +233,7 @@ impl Caller for CCaller {
 }
 
 impl pslite_request {
+    #[inline(always)]
     fn operation(&self) -> Result<Operation> {
         match (self.push, self.pull) {
             (true, true) => Ok(Operation::PushPull),
@@ -250,9 +258,61 @@ impl pslite_request {
         }
     }
 
+    /// The request without its slices, and where its values go.
+    ///
+    /// # Safety
+    /// The request's arrays and events are valid for `'a`, and its output until it has finished.
+    #[inline(always)]
+    unsafe fn open<'a>(&self, node_memory: &NodeMemory) -> Result<(Submission<'a>, Extent)> {
+        let operation = self.operation()?;
+        let output_bytes = if self.pull { self.vals.count.saturating_mul(self.value_bytes) } else { 0 };
+        let vals = self.vals_memory.extent(node_memory, self.vals.data, output_bytes, VALS_NAME)?;
+        let mut lens_capacity = None;
+        if self.pull && self.lens.is_wanted() {
+            lens_capacity = Some(writable(self.lens.data.cast::<i32>(), self.lens.count, LENS_NAME)?.len());
+        }
+        // SAFETY: as the caller promises.
+        let (pairs, output) = unsafe {
+            (self.pairs.open(node_memory, self.push)?, OutputRegion::new(vals, self.vals_memory.event()))
+        };
+        let submission = Submission {
+            operation,
+            options: Options { cmd: self.cmd, priority: self.priority },
+            pairs,
+            value_type: ValueType::new(self.value_type, self.value_bytes)?,
+            slices: None,
+            target_device: TargetDevice { kind: self.dst_device_type, id: self.dst_device_id },
+            output: if self.pull { Some(output) } else { None },
+            lens_capacity,
+            has_callback: self.callback.is_some(),
+        };
+        // SAFETY: the pointer is null or the request's to write.
+        unsafe { store(self.received, 0) };
+        Ok((submission, vals))
+    }
+
+    /// Its caller, as long as nothing is lent.
+    #[inline(always)]
+    fn caller(&self, handle: &pslite_customer, vals: Extent, owned: Owned) -> CCaller {
+        let is_governed = self.callback.is_some() && handle.shared.is_governing();
+        CCaller {
+            value_bytes: self.value_bytes,
+            vals,
+            grow_vals: if self.vals.count == 0 && !self.vals_memory.on_gpu { self.vals.grow } else { None },
+            lens: self.lens,
+            received: self.received,
+            callback: self.callback,
+            governor: if is_governed { Some(handle.shared.clone()) } else { None },
+            owned,
+            inputs: None,
+            is_view: false,
+        }
+    }
+
     /// # Safety
     /// The request's arrays and events stay valid until `owned` is dropped. Those that it only sends need not outlast
     /// `inputs`.
+    #[inline(always)]
     unsafe fn submit(
         &self,
         handle: &pslite_customer,
@@ -260,60 +320,46 @@ impl pslite_request {
         inputs: Option<Owned>,
         is_view: bool,
     ) -> Result<i32> {
-        let operation = self.operation()?;
-        let node_memory = handle.customer.replier().memory()?;
-        let output_bytes = if self.pull { self.vals.count.saturating_mul(self.value_bytes) } else { 0 };
-        let vals = self.vals_memory.extent(node_memory, self.vals.data, output_bytes, VALS_NAME)?;
-        let mut lens_capacity = None;
-        if self.pull && self.lens.is_wanted() {
-            lens_capacity = Some(writable(self.lens.data.cast::<i32>(), self.lens.count, LENS_NAME)?.len());
-        }
-        let has_callback = self.callback.is_some();
         // SAFETY: the caller promises that the arrays and events are valid for as long as the request has their owners.
         unsafe {
-            let pairs = self.pairs.open(node_memory, self.push)?;
+            // Asked apart, so that the compiler leaves GPUs, events and slices out of the short way.
+            if inputs.is_none()
+                && !self.is_sliced
+                && self.pairs.memory.is_plain()
+                && self.vals_memory.is_plain()
+            {
+                let (submission, vals) = self.open(handle.customer.replier().memory()?)?;
+                if let Some(short_way) = ShortWay::of(&handle.customer, &submission) {
+                    return short_way.send(
+                        &submission,
+                        #[inline(always)]
+                        move || self.caller(handle, vals, owned),
+                    );
+                }
+            }
+            self.submit_in_full(handle, owned, inputs, is_view)
+        }
+    }
+
+    /// # Safety
+    /// As for [`submit`](Self::submit).
+    #[inline(never)]
+    unsafe fn submit_in_full(
+        &self,
+        handle: &pslite_customer,
+        owned: Owned,
+        inputs: Option<Owned>,
+        is_view: bool,
+    ) -> Result<i32> {
+        let node_memory = handle.customer.replier().memory()?;
+        // SAFETY: the caller promises that the arrays and events are valid for as long as the request has their owners.
+        unsafe {
+            let (submission, vals) = self.open(node_memory)?;
             let slices = if self.is_sliced { Some(self.open_slices(node_memory)?) } else { None };
-            let submission = Submission {
-                operation,
-                options: Options { cmd: self.cmd, priority: self.priority },
-                pairs,
-                value_type: ValueType::new(self.value_type, self.value_bytes)?,
-                slices: slices.as_deref(),
-                target_device: TargetDevice { kind: self.dst_device_type, id: self.dst_device_id },
-                output: if self.pull {
-                    Some(OutputRegion::new(vals, self.vals_memory.event()))
-                } else {
-                    None
-                },
-                lens_capacity,
-                has_callback,
-            };
-            let inputs = match inputs {
-                Some(inputs) => Some(Hold::owning(&node_memory.pool, inputs)?),
-                None => None,
-            };
-            let caller = CCaller {
-                value_bytes: self.value_bytes,
-                vals,
-                grow_vals: if self.vals.count == 0 && !self.vals_memory.on_gpu {
-                    self.vals.grow
-                } else {
-                    None
-                },
-                lens: self.lens,
-                received: self.received,
-                callback: self.callback,
-                governor: if has_callback && handle.shared.is_governing() {
-                    Some(handle.shared.clone())
-                } else {
-                    None
-                },
-                owned,
-                inputs,
-                is_view,
-            };
-            store(self.received, 0);
-            submit(&handle.customer, &submission, caller)
+            let inputs = inputs.map(|inputs| Hold::owning(&node_memory.pool, inputs)).transpose()?;
+            let mut caller = self.caller(handle, vals, owned);
+            (caller.inputs, caller.is_view) = (inputs, is_view);
+            submit(&handle.customer, &Submission { slices: slices.as_deref(), ..submission }, caller)
         }
     }
 }
@@ -335,7 +381,7 @@ pub unsafe extern "C" fn pslite_submit(
 ///
 /// `release_inputs` is called with `inputs` once those of `pairs` and `slices` have been delivered, or if the job has
 /// recovery or the call fails, when the request is over. The keys in `pairs` of a request that pulls stay in use until
-/// it has finished. `is_view` says that the program keeps the values anyway, so that they do not count against
+/// it has finished, unless there is only one and the output has no event. `is_view` says that the program keeps the values anyway, so that they do not count against
 /// `PS_SEND_QUEUE_BYTES`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pslite_submit_lending(

@@ -45,7 +45,7 @@ pub(super) fn report(error: &Error) -> pslite_status {
 }
 
 /// Turns a panic into an error.
-#[inline]
+#[inline(always)]
 pub(super) fn catch_panic<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| {
         Err(Error::new(ErrorKind::System, format_args!("a bug in pslite_rs: {}", panic_text(&*panic))))
@@ -53,7 +53,7 @@ pub(super) fn catch_panic<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
 }
 
 /// Runs the body of a C function, and lets no panic out.
-#[inline]
+#[inline(always)]
 pub(super) fn guard(body: impl FnOnce() -> Result<()>) -> pslite_status {
     match catch_panic(body) {
         Ok(()) => PSLITE_OK,

@@ -13,8 +13,13 @@ pub(crate) struct PoolBox<T: ?Sized>(NonNull<T>);
 unsafe impl<T: ?Sized + Send> Send for PoolBox<T> {}
 
 impl<T> PoolBox<T> {
+    #[inline(always)]
     pub fn new(pool: &Arc<Pool>, value: T) -> Result<Self> {
-        Self::new_with(pool, || value)
+        Self::new_with(
+            pool,
+            #[inline(always)]
+            || value,
+        )
     }
 
     /// Boxes what `make` returns, so that a large value can be built in its place.
@@ -25,6 +30,16 @@ impl<T> PoolBox<T> {
         // SAFETY: the buffer is ours, large enough and aligned.
         unsafe { place.write(make()) };
         Ok(Self(place))
+    }
+
+    pub fn into_inner(self) -> T {
+        let place = self.into_raw();
+        // SAFETY: the value is ours, and its buffer is freed without dropping it.
+        unsafe {
+            let value = place.read();
+            Buffer::free_raw(place.cast());
+            value
+        }
     }
 }
 

@@ -39,8 +39,12 @@ pub(crate) enum Values<'a> {
 }
 
 impl Values<'_> {
+    #[inline(always)]
     pub fn len(self) -> usize {
-        self.addresses().len()
+        match self {
+            Self::Host(bytes) => bytes.len(),
+            Self::Gpu(span) => span.len,
+        }
     }
 
     /// No two kinds of memory share an address.
@@ -51,6 +55,7 @@ impl Values<'_> {
         }
     }
 
+    #[inline(always)]
     pub fn part(self, range: Range<usize>) -> Self {
         match self {
             Self::Host(bytes) => Self::Host(&bytes[range]),
@@ -74,6 +79,7 @@ impl<'a> From<Sections<'a>> for Content<'a> {
 }
 
 impl<'a> Content<'a> {
+    #[inline(always)]
     pub fn new(keys: &'a [u8], vals: Values<'a>, lens: &'a [u8], body: &'a [u8]) -> Self {
         match vals {
             Values::Host(vals) => [keys, vals, lens, body].into(),
@@ -93,8 +99,10 @@ impl<'a> Content<'a> {
         sizes
     }
 
+    #[inline(always)]
     pub fn total(&self) -> usize {
-        self.sizes().iter().sum()
+        let [keys, vals, lens, body] = self.host;
+        keys.len() + vals.len() + lens.len() + body.len() + self.gpu.map_or(0, |span| span.len)
     }
 }
 
@@ -106,8 +114,12 @@ pub(crate) enum Extent {
 }
 
 impl Extent {
+    #[inline(always)]
     pub fn len(self) -> usize {
-        self.addresses().len()
+        match self {
+            Self::Host(bytes) => bytes.len(),
+            Self::Gpu(span) => span.len,
+        }
     }
 
     pub fn addresses(self) -> Range<usize> {

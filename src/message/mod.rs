@@ -6,6 +6,7 @@ mod node_memory;
 mod payload;
 mod receive_buffer;
 mod received;
+mod small;
 mod usage;
 
 pub(crate) use binding::{Binding, BufferGuard, Claim};
@@ -14,4 +15,5 @@ pub(crate) use node_memory::NodeMemory;
 pub(crate) use payload::{Payload, SMALL_BYTES};
 pub(crate) use receive_buffer::ReceiveBuffer;
 pub(crate) use received::{Message, cost, cut};
+pub(crate) use small::SmallMessage;
 pub(crate) use usage::{Usage, overlap};

@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::node_memory::NodeMemory;
-use super::{Binding, BufferGuard, Claim, OutputBuffer, ReceiveBuffer, SMALL_BYTES};
+use super::{Binding, BufferGuard, Claim, OutputBuffer, ReceiveBuffer};
 use crate::base::error::{Error, Result};
 use crate::base::id::NodeId;
 use crate::gpu::{self, Path, Upload};
@@ -17,6 +17,10 @@ const SHARED_VALS_BYTES: usize = 16 << 10;
 /// What a message costs in credit besides its bytes, so that empty ones are bounded too.
 const OVERHEAD_BYTES: u64 = 256;
 
+/// The start of the sections of a message that has no bytes.
+const NOWHERE: NonNull<u8> = NonNull::new(std::ptr::without_provenance_mut(ALIGNMENT)).unwrap();
+
+#[inline]
 pub(crate) fn cost(bytes: u64) -> u64 {
     bytes + OVERHEAD_BYTES
 }
@@ -127,26 +131,16 @@ impl Message {
         Ok(())
     }
 
-    /// A copy of a small message's concatenated sections.
+    /// # Safety
+    /// The block has room for sections of these sizes, each aligned. Without one they are all empty.
     #[inline(always)]
-    pub(crate) fn small(
-        memory: &NodeMemory,
+    pub(super) unsafe fn in_block(
         sender: NodeId,
-        envelope: &Envelope,
-        mut bytes: &[u8],
-    ) -> Result<Self> {
-        const { assert!(SMALL_BYTES <= SHARED_VALS_BYTES) };
-        let sizes = envelope.sizes.map(|size| size as usize);
-        let mut block = None;
-        if !bytes.is_empty() {
-            let mut rest = &mut **block.insert(memory.pool.buffer(sizes.map(padded).iter().sum())?);
-            for size in sizes.into_iter().filter(|&size| size > 0) {
-                let (into, from) = (rest.split_off_mut(..padded(size)), bytes.split_off(..size));
-                into.expect("the block has room")[..size]
-                    .copy_from_slice(from.expect("the message is whole"));
-            }
-        }
-        Ok(Self { sizes, block, ..Self::empty(sender, envelope.meta) })
+        meta: Meta,
+        sizes: [usize; SECTIONS],
+        block: Option<Buffer>,
+    ) -> Self {
+        Self { sender, meta, sizes, block, upload: None, vals: Vals::InBlock, claim: None }
     }
 
     /// A copy in host memory, as if it had arrived.
@@ -197,9 +191,7 @@ impl Message {
             }
             // SAFETY: the block was sized by the same offsets.
             (_, Some(block)) => unsafe { block.as_raw().add(self.offset(section)) },
-            (_, None) => {
-                NonNull::<u8>::dangling().with_addr(const { std::num::NonZero::new(ALIGNMENT).unwrap() })
-            }
+            (_, None) => NOWHERE,
         };
         Extent::Host(NonNull::slice_from_raw_parts(start, self.sizes[section]))
     }

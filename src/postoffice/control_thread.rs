@@ -44,7 +44,7 @@ impl ControlThread {
     }
 
     fn run(mut self) {
-        let _control = NoProgramCode::begin();
+        let _control = NoProgramCode::on_control_thread();
         let coordinator = self.coordinator.clone();
         let node = &coordinator.node;
         loop {
@@ -106,6 +106,7 @@ impl ControlThread {
         machines.tick(activity, now);
         backend.tick(machines);
         node.memory.pool.tick(instant);
+        router.trim();
         if router.job_view().is_some() && !node.is_over() {
             backend.ask_for_acknowledgements(router);
             self.stall_reports.tick(node, router, &mut machines.member, waits, instant);

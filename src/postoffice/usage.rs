@@ -10,10 +10,11 @@ use crate::wire::control::Usage;
 
 /// The threads that run no code of the program's. Handlers and callbacks do, and so may threads that they start, which
 /// inherit their names.
-const LIBRARY_THREADS: [&str; 11] = [
+const LIBRARY_THREADS: [&str; 12] = [
     "ps-control",
     "ps-io",
     "ps-crew",
+    "ps-pages",
     "ps-dial",
     "ps-redial",
     "ps-accept",

@@ -12,7 +12,7 @@ use super::rendezvous::Rendezvous;
 use super::socket::LinkSocket;
 use crate::base::sys::interfaces::Interface;
 use crate::base::sys::{Guarded, Poller, Ready};
-use crate::wire::frame::Frame;
+use crate::wire::frame::{Frame, SmallFrame};
 use crate::wire::status::{Route, Statistics};
 
 /// A transport may set this bit in the token of any of its sockets, to tell them apart in `handle_event`.
@@ -50,9 +50,9 @@ pub(crate) trait Transport: Send + Sync {
     /// Writes what fits, which may be nothing.
     fn write(&self, slices: &[IoSlice<'_>]) -> io::Result<usize>;
 
-    /// Reserves room for all the bytes and commits them, or does nothing. It makes no system call, so it may run under a
-    /// lock. If it has written them, it returns whether the caller must then call `wake_peer`.
-    fn write_whole(&self, _bytes: &[u8]) -> Option<bool> {
+    /// Writes all of a frame, or nothing. It makes no system call, so it may run under a lock. If it has written the
+    /// frame, it returns whether the caller must then call `wake_peer`.
+    fn write_small(&self, _frame: &SmallFrame<'_>) -> Option<bool> {
         None
     }
 

@@ -1,6 +1,7 @@
 //! The van as a backend: its links, the threads that poll them, and the control connections that set them up.
 
 use std::io;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 
 use super::bootstrap::connect::Connector;
@@ -9,14 +10,15 @@ use super::link_table::LinkTable;
 use super::polling::extra_io_threads;
 use super::progress::ProgressEngine;
 use crate::backend::{
-    Backend, ControlSink, Event, Greeter, LinkStatus, NodeContext, Output, Placement, Pressure,
-    SchedulerDial, Sink, Urgency,
+    Backend, ControlSink, Event, Greeter, Handled, LinkStatus, NodeContext, Output, Placement, Pressure,
+    SchedulerDial, Sink, SmallLink, Urgency,
 };
+use crate::base::config::Role;
 use crate::base::error::{Error, Result};
 use crate::base::id::NodeId;
 use crate::base::sync::Mutex;
-use crate::base::sys::Ready;
-use crate::message::{Message, Payload};
+use crate::base::sys::{Ready, huge_pages};
+use crate::message::Payload;
 use crate::transport::Break;
 use crate::wire::control::{ControlMessage, Holder, ToScheduler};
 use crate::wire::frame::{Meta, Stream};
@@ -51,6 +53,17 @@ impl Van {
             links,
             acceptor,
         })
+    }
+
+    fn start_promoter(&self) {
+        let (config, context) = (&self.node.config, self.links.context.clone());
+        if !config.huge_pages || config.role == Role::Scheduler || !huge_pages::are_allowed() {
+            return;
+        }
+        match self.node.spawn("ps-pages", move || context.promoter.run()) {
+            Ok(()) => self.links.context.promoter.start(),
+            Err(error) => self.node.log.warn(format_args!("going on without huge pages: {error}")),
+        }
     }
 
     fn new_linker(&self, placement: &Arc<Placement>) -> io::Result<Linker> {
@@ -100,6 +113,7 @@ impl<S: Sink> Backend<S> for Van {
 
     fn tick(&self, _: &mut dyn ControlSink) {
         self.acceptor.lock().tick();
+        self.links.trim();
     }
 
     fn link_up(self: Arc<Self>, sink: &Arc<S>, placement: &Arc<Placement>) -> Result<()> {
@@ -118,6 +132,7 @@ impl<S: Sink> Backend<S> for Van {
                 break;
             }
         }
+        self.start_promoter();
         Ok(())
     }
 
@@ -165,8 +180,12 @@ impl<S: Sink> Backend<S> for Van {
         self.links.send(sink, to, meta, payload, urgency)
     }
 
-    fn queued_bytes(&self) -> u64 {
-        self.links.queued_bytes()
+    fn small_link(&self, peer: NodeId) -> Option<&dyn SmallLink<S>> {
+        Some(self.links.at(peer.index())?)
+    }
+
+    fn queued_bytes(&self) -> Arc<AtomicU64> {
+        self.links.context.queued_bytes.clone()
     }
 
     fn queued_around(&self, priority: i32) -> (u64, u64) {
@@ -177,8 +196,8 @@ impl<S: Sink> Backend<S> for Van {
         self.links.pressure(peer, meta)
     }
 
-    fn count_handled(&self, sink: &S, request: &Message, urgency: Urgency) {
-        self.links.count_handled(sink, request, urgency);
+    fn count_handled(&self, sink: &S, handled: Handled, urgency: Urgency) {
+        self.links.count_handled(sink, handled, urgency);
     }
 
     fn close_stream(&self, stream: Stream) {
@@ -255,6 +274,7 @@ impl<S: Sink> Backend<S> for Van {
 
     fn stop(&self) {
         self.engine.stop();
+        self.links.context.promoter.stop();
     }
 
     fn close(&self) {

@@ -1,12 +1,14 @@
 //! What all the links of a node share.
 
 use std::io;
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
-use super::polling::IoThread;
+use super::polling::{ActiveLinks, IoThread};
 use crate::base::sys::Poller;
 use crate::diag::trace::Trace;
+use crate::memory::{IN_PLACE_FROM, Promoter};
 use crate::message::NodeMemory;
 use crate::transport::Transport;
 
@@ -19,6 +21,8 @@ pub(super) struct Context {
     pub queued_bytes: Arc<AtomicU64>,
     pub trace: OnceLock<Arc<Trace>>,
     pub io_thread: IoThread,
+    pub promoter: Promoter,
+    pub active_links: Arc<ActiveLinks>,
     /// The sockets of the transports that are not polled. Every poll asks it, once it has any.
     pub sockets: Arc<Poller>,
     has_sockets: AtomicBool,
@@ -28,7 +32,12 @@ pub(super) struct Context {
 
 impl Context {
     /// `ranks` is the larger of the numbers of workers and servers.
-    pub fn new(memory: NodeMemory, ranks: u32, max_message_bytes: u64) -> io::Result<Self> {
+    pub fn new(
+        memory: NodeMemory,
+        ranks: u32,
+        most_links: usize,
+        max_message_bytes: u64,
+    ) -> io::Result<Self> {
         Ok(Self {
             memory,
             max_message_bytes,
@@ -36,10 +45,20 @@ impl Context {
             queued_bytes: Arc::default(),
             trace: OnceLock::new(),
             io_thread: IoThread::new()?,
+            promoter: Promoter::default(),
+            active_links: ActiveLinks::new(most_links),
             sockets: Arc::new(Poller::new()?),
             has_sockets: false.into(),
             doorbells: Arc::new(Poller::new()?),
         })
+    }
+
+    /// Counts a copy from or to values on the host.
+    #[inline]
+    pub fn note_copy(&self, values: Range<usize>) {
+        if values.len() >= IN_PLACE_FROM {
+            self.promoter.note(values);
+        }
     }
 
     pub fn has_sockets(&self) -> bool {

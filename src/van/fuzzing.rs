@@ -12,7 +12,7 @@ use socket2::{Domain, Socket, Type};
 use super::link_table::LinkTable;
 use super::progress::ProgressEngine;
 use crate::backend::peers::PeerTable;
-use crate::backend::{Sink, Urgency};
+use crate::backend::{Handled, Sink, Urgency};
 use crate::base::id::NodeId;
 use crate::base::sync::Mutex;
 use crate::base::sys::Guarded;
@@ -52,7 +52,7 @@ impl<'a> Script<'a> {
     /// Zeros but for a few bytes, so that most sizes are small and most frames get past the decoder.
     fn frame(&mut self) -> Vec<u8> {
         let mut bytes = vec![0; 256];
-        bytes[0] = self.byte() % 12;
+        bytes[0] = self.byte() % 13;
         for _ in 0..self.byte() % 8 {
             bytes[1 + usize::from(self.byte() % 160)] = self.byte();
         }
@@ -156,7 +156,7 @@ fn converse(mut script: Script<'_>, [own, peer]: [impl Transport + 'static; 2]) 
             5 => poll(),
             6 => drop(peer.read(&mut [IoSliceMut::new(&mut vec![0; script.size()])])),
             7 => sink.messages.lock().drain(..).filter(|message| message.meta.request).for_each(|request| {
-                links.count_handled(&sink, &request, Urgency::Now);
+                links.count_handled(&sink, Handled::of(&request), Urgency::Now);
             }),
             8 => {
                 let kind = script.byte();

@@ -9,21 +9,26 @@ use socket2::Socket;
 use super::context::Context;
 use super::link_state::LinkState;
 use super::receive::{Leftovers, Phase, Receiver, Turn};
-use super::send::{Body, Exposed, Outbox, RetransmitBuffer, Sender};
-use crate::backend::{Sink, Urgency, weight_of};
+use super::send::{Body, Exposed, Large, Outbox, RetransmitBuffer, Sender, SmallSend};
+use crate::backend::{FollowUp, Handled, SMALL_OVERHEAD, Sink, SmallLink, Urgency, weight_of};
 use crate::base::error::Result;
 use crate::base::reclaim::NoProgramCode;
 use crate::base::sync::{Mutex, MutexGuard, wait_until};
+use crate::base::sys::CachePadded;
 use crate::base::sys::Guarded;
 use crate::diag::trace::Departures;
-use crate::message::{Message, Payload, SMALL_BYTES};
+use crate::memory::{PoolBox, Values};
+use crate::message::{Payload, SMALL_BYTES};
 use crate::transport::{Connection, CopyError, End, Fetcher, Rendezvous, Transport};
-use crate::wire::frame::{Envelope, Frame, Notice};
+use crate::wire::frame::{Envelope, Frame, Meta, Notice, SmallFrame, VALS};
+
+/// The most that a transport with cheap writes buffers.
+const BUFFERED_BYTES: u64 = 1 << 20;
 
 pub(super) struct Link {
     pub state: LinkState,
     pub sender: Sender,
-    receiver: Mutex<Receiver>,
+    receiver: CachePadded<Mutex<Receiver>>,
     transport: OnceLock<Box<dyn Transport>>,
     context: Arc<Context>,
 }
@@ -38,20 +43,22 @@ impl Link {
             departures,
         );
         Self {
+            sender: Sender::new(outbox, state.activity.clone()),
             state,
-            sender: Sender::new(outbox),
-            receiver: Mutex::new(Receiver::new(context.queue_capacity)),
+            receiver: CachePadded(Mutex::new(Receiver::new(context.queue_capacity))),
             transport: OnceLock::new(),
             context: context.clone(),
         }
     }
 
     /// `None` while the link is being dialled.
+    #[inline]
     pub fn transport(&self) -> Option<&dyn Transport> {
         self.transport.get().map(Box::as_ref)
     }
 
     /// The transport, as long as there is anything to poll it for.
+    #[inline]
     pub fn live_transport(&self) -> Option<&dyn Transport> {
         self.transport().filter(|_| !self.state.has_ended.load(SeqCst) && !self.state.is_broken.load(SeqCst))
     }
@@ -59,7 +66,7 @@ impl Link {
     /// Gives the link its transport, unless it has one or is closed.
     pub fn attach(&self, transport: Box<dyn Transport>) -> io::Result<()> {
         // Under the receiver's lock, so that the link cannot end meanwhile.
-        let receiver = self.receiver.lock();
+        let mut receiver = self.receiver.lock();
         if !matches!(receiver.phase, Phase::Greeting) || self.transport().is_some() {
             return Err(io::Error::other("the link exists already, or has ended"));
         }
@@ -68,6 +75,8 @@ impl Link {
             transport.resumable().map(|_| RetransmitBuffer::new(self.context.queue_capacity));
         self.sender.open(&*transport, &greeting, unacknowledged)?;
         self.context.watch(&*transport, self.token())?;
+        receiver.has_adapter =
+            matches!(transport.rendezvous().map(Rendezvous::fetcher), Some(Fetcher::Adapter(_)));
         self.transport.get_or_init(|| transport);
         Ok(())
     }
@@ -88,7 +97,6 @@ impl Link {
     }
 
     /// Queues a message, and never waits for the peer. If the link has ended, the message is dropped.
-    #[inline(always)]
     pub fn send(
         &self,
         sink: &impl Sink,
@@ -97,48 +105,61 @@ impl Link {
         urgency: Urgency,
     ) -> Result<()> {
         let (meta, total, weight) = (envelope.meta, envelope.total(), weight_of(&payload));
-        let is_small = total <= SMALL_BYTES as u64;
-        let count_request =
-            || meta.request && !meta.fence && self.state.unanswered.fetch_add(1, Relaxed) <= 0;
-        let count = |outbox: &Outbox| {
-            self.state.counts.sent.count(&meta, total);
-            outbox.is_worth_a_write()
-        };
-        // A payload outlives the lock, since its hold may not be dropped under it.
-        let (is_first_request, queued);
-        if is_small && payload.content().gpu.is_none() {
-            let sections = payload.content().host;
-            let push =
-                |outbox: &mut Outbox| outbox.push_small(envelope, sections, weight).map(|()| count(outbox));
-            is_first_request = count_request();
-            queued = match self.live_transport() {
-                Some(transport)
-                    if urgency != Urgency::Locked && transport.capabilities().has_cheap_writes =>
-                {
-                    self.sender.write_through(transport, push)
-                }
-                _ => self.sender.with_outbox(push),
-            };
-        } else {
-            let mut body = Some(self.body_of(envelope, payload, weight)?);
-            is_first_request = count_request();
-            queued = self.sender.with_outbox(|outbox| {
-                outbox.enqueue(envelope, body.take().expect("it is queued once"), weight);
-                Ok(count(outbox))
-            });
+        if total <= SMALL_BYTES as u64 && payload.content().gpu.is_none() {
+            let follow_up =
+                self.queue_small(&SmallFrame::new(&meta, payload.content().host), weight, urgency)?;
+            self.follow_up_small(sink, follow_up, urgency);
+            return Ok(());
         }
+        let (body, is_alone) = (self.body_of(envelope, payload, weight)?, self.is_alone(&meta, urgency, 0));
+        let count = |is_open| self.state.count_sent(&meta, total, is_open);
+        let is_due = self.sender.send_large(&envelope, body, weight, count) || is_alone;
+        self.ask_for_transport(sink);
+        self.dispatch(sink, if is_due && urgency != Urgency::Locked { Urgency::Now } else { urgency });
+        Ok(())
+    }
+
+    /// Whether a message is a request that no other is likely to share a write with. `counted` is 1 if it
+    /// is among the unanswered ones already.
+    #[inline]
+    fn is_alone(&self, meta: &Meta, urgency: Urgency, counted: i64) -> bool {
+        meta.request
+            && matches!(urgency, Urgency::Request | Urgency::FromCallback)
+            && self.state.unanswered() <= counted
+    }
+
+    fn ask_for_transport(&self, sink: &impl Sink) {
         if self.transport().is_none() && !self.state.is_wanted.swap(true, SeqCst) {
             sink.needs_link(self.state.peer.id);
         }
-        let is_worth_a_write = queued.transpose()?.unwrap_or(false);
-        let is_due = is_worth_a_write
-            || is_first_request && matches!(urgency, Urgency::Request | Urgency::FromCallback);
-        if is_due && urgency != Urgency::Locked {
-            self.dispatch(sink, Urgency::Now);
-        } else if !is_small || !self.can_wait_for_tick(urgency) {
-            self.dispatch(sink, urgency);
+    }
+
+    #[inline(always)]
+    fn queue_small(&self, frame: &SmallFrame<'_>, weight: u64, urgency: Urgency) -> Result<FollowUp> {
+        let count = |is_open| self.state.count_sent(&frame.meta(), frame.total() as u64, is_open);
+        let is_alone = || self.is_alone(&frame.meta(), urgency, 1);
+        let transport = self.live_transport().filter(|_| urgency != Urgency::Locked);
+        self.state.activity.note_active();
+        Ok(match self.sender.send_small(frame, weight, transport, count, is_alone)? {
+            SmallSend::Written { must_wake_peer: false } => FollowUp::Nothing,
+            SmallSend::Written { must_wake_peer: true } => FollowUp::WakePeer,
+            SmallSend::Queued { is_due } => FollowUp::Write { is_due },
+        })
+    }
+
+    fn follow_up_small(&self, sink: &impl Sink, follow_up: FollowUp, urgency: Urgency) {
+        match follow_up {
+            FollowUp::Nothing => {}
+            FollowUp::WakePeer => self.transport().expect("it has been written to").wake_peer(),
+            FollowUp::Write { is_due } => {
+                self.ask_for_transport(sink);
+                if is_due && urgency != Urgency::Locked {
+                    self.dispatch(sink, Urgency::Now);
+                } else if !self.can_wait_for_tick(urgency) {
+                    self.dispatch(sink, urgency);
+                }
+            }
         }
-        Ok(())
     }
 
     /// Whether a small message may be left to its thread's next poll, or to the I/O thread's tick. Setting the timer for it
@@ -159,9 +180,10 @@ impl Link {
     fn body_of(&self, envelope: Envelope, payload: Payload<'_>, weight: u64) -> Result<Body> {
         let memory = &self.context.memory;
         let lent = payload.into_lent(memory)?;
+        self.context.note_copy(Values::Host(lent.content().host[VALS]).addresses());
         Ok(match Exposed::choose(memory, self.transport(), &lent, &|notice| self.notify(notice)) {
             Some(exposure) => Body::Exposed(Exposed::new(memory, envelope, lent, exposure, weight)?),
-            None => Body::Large(lent),
+            None => Body::Large(PoolBox::new(&memory.pool, Large { envelope, lent })?),
         })
     }
 
@@ -194,15 +216,15 @@ impl Link {
         })
     }
 
-    /// Gives the peer the credit of a request back.
-    pub fn count_handled(&self, sink: &impl Sink, request: &Message, urgency: Urgency) {
-        if self.sender.with_outbox(|outbox| outbox.count_handled(request.meta.stream, request.cost()))
-            != Some(true)
-        {
+    /// Gives the peer the credit of requests back.
+    pub fn count_handled(&self, sink: &impl Sink, Handled { stream, cost, .. }: Handled, urgency: Urgency) {
+        if self.sender.with_outbox(|outbox| outbox.count_handled(stream, cost)) != Some(true) {
             return;
         }
-        // The refund lets in more requests than such a transport buffers, so the I/O thread reads while the handler works.
-        if self.transport().is_some_and(|transport| transport.capabilities().has_cheap_writes) {
+        // While the handler works on so much, the peer fills such a transport's buffer. So the I/O thread reads meanwhile.
+        if cost > BUFFERED_BYTES
+            && self.transport().is_some_and(|transport| transport.capabilities().has_cheap_writes)
+        {
             self.context.io_thread.expect_bulk();
         }
         self.dispatch(sink, urgency);
@@ -217,6 +239,7 @@ impl Link {
     }
 
     /// Reads and delivers what has arrived, unless another thread is doing so. Returns whether bytes moved.
+    #[inline(always)]
     pub fn receive(&self, sink: &impl Sink) -> bool {
         let before = self.state.bytes_read.load(Relaxed);
         let Some(receiver) = self.receiver.try_lock() else { return false };
@@ -268,7 +291,7 @@ impl Link {
         while receiver.is_delivering() {
             let transport = self.transport().expect("a link without one is only ever ended");
             // A turn that fails may drop a message, and with it the last hold on a request.
-            let locked = NoProgramCode::begin();
+            let locked = NoProgramCode::under_lock();
             let turn = Turn {
                 context: &self.context,
                 link: &self.state,
@@ -428,5 +451,15 @@ impl Link {
             sink.link_ended(self.state.peer, end);
         }
         self.state.has_ended.fetch_or(!drains, SeqCst);
+    }
+}
+
+impl<S: Sink> SmallLink<S> for Link {
+    fn queue(&self, frame: &SmallFrame<'_>, urgency: Urgency) -> Result<FollowUp> {
+        self.queue_small(frame, SMALL_OVERHEAD + frame.total() as u64, urgency)
+    }
+
+    fn follow_up(&self, sink: &S, follow_up: FollowUp, urgency: Urgency) {
+        self.follow_up_small(sink, follow_up, urgency);
     }
 }

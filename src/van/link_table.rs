@@ -8,17 +8,18 @@ use std::sync::{Arc, OnceLock};
 use super::context::Context;
 use super::link::Link;
 use super::link_state::LinkState;
+use super::polling::Activity;
 use super::report;
-use super::send::RetransmitBuffer;
+use super::send::{Outbox, RetransmitBuffer};
 use crate::backend::peers::PeerTable;
-use crate::backend::{LinkStatus, Pressure, Sink, Urgency, check_size};
+use crate::backend::{Handled, LinkStatus, Pressure, Sink, Urgency, check_size};
 use crate::base::error::Result;
 use crate::base::id::NodeId;
 use crate::base::latest::Latest;
 use crate::base::sync::Mutex;
 use crate::base::sys::Ready;
 use crate::diag::trace::Trace;
-use crate::message::{Message, NodeMemory, Payload};
+use crate::message::{NodeMemory, Payload};
 use crate::transport::{Device, End, Fetcher, TOKEN_FLAG, Transport};
 use crate::wire::control::{Holder, Roster};
 use crate::wire::frame::{Envelope, Meta, Stream};
@@ -52,7 +53,7 @@ impl LinkTable {
         max_message_bytes: u64,
     ) -> io::Result<Self> {
         Ok(Self {
-            context: Arc::new(Context::new(memory, ranks, max_message_bytes)?),
+            context: Arc::new(Context::new(memory, ranks, peers.len(), max_message_bytes)?),
             links: (0..peers.len()).map(|_| Latest::new()).collect(),
             existing: (0..peers.len()).map(|_| 0.into()).collect(),
             peers,
@@ -71,8 +72,20 @@ impl LinkTable {
         self.links.get(index)?.get()
     }
 
+    /// How many links exist.
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.count.load(Acquire)
+    }
+
+    /// A link by its position in the order in which they were made.
+    #[inline]
+    pub(super) fn nth(&self, position: usize) -> Option<&Link> {
+        self.at(self.existing.get(position)?.load(Relaxed))
+    }
+
     pub(super) fn iter(&self) -> impl Iterator<Item = &Link> {
-        self.existing[..self.count.load(Acquire)].iter().filter_map(|index| self.at(index.load(Relaxed)))
+        (0..self.len()).filter_map(|position| self.nth(position))
     }
 
     /// The link to this very process.
@@ -85,9 +98,12 @@ impl LinkTable {
         self.to(peer).filter(|link| link.transport().is_some())
     }
 
-    fn new_link(&self, peer: Holder) -> Link {
+    fn new_link(&self, peer: Holder, position: usize) -> Link {
         let counts = self.peers.get(peer.id).expect("the tables have the same ids");
-        Link::new(&self.context, LinkState::new(peer, counts.clone()))
+        Link::new(
+            &self.context,
+            LinkState::new(peer, counts.clone(), Activity::new(&self.context.active_links, position)),
+        )
     }
 
     fn get_or_add(&self, id: NodeId) -> Option<&Link> {
@@ -99,8 +115,9 @@ impl LinkTable {
         let is_closing = self.is_closing.lock();
         let slot = self.links.get(id.index()).filter(|_| !*is_closing)?;
         slot.get().or_else(|| {
-            let link = slot.set(self.new_link(self.peers.holder(id)));
-            self.existing[self.count.load(Relaxed)].store(id.index(), Relaxed);
+            let position = self.count.load(Relaxed);
+            let link = slot.set(self.new_link(self.peers.holder(id), position));
+            self.existing[position].store(id.index(), Relaxed);
             self.count.fetch_add(1, Release);
             Some(link)
         })
@@ -162,7 +179,7 @@ impl LinkTable {
             old.abort(sink);
             is_closing = self.is_closing.lock();
             if !*is_closing {
-                self.links[peer.id.index()].set(self.new_link(peer));
+                self.links[peer.id.index()].set(self.new_link(peer, old.state.activity.position()));
             }
         }
         // Last, so that whoever sees it finds the new link.
@@ -182,21 +199,24 @@ impl LinkTable {
         let envelope = Envelope { meta, sizes: payload.content().sizes().map(|size| size as u64) };
         check_size(envelope.total(), self.context.max_message_bytes)?;
         match self.get_or_add(peer) {
-            Some(link) if link.state.is_for(&meta) => link.send(sink, envelope, payload, urgency),
+            Some(link) if link.state.is_for(meta.incarnation) => link.send(sink, envelope, payload, urgency),
             _ => Ok(()),
         }
     }
 
-    /// Gives a peer the credit of a request back.
-    pub fn count_handled(&self, sink: &impl Sink, request: &Message, urgency: Urgency) {
-        if let Some(link) = self.at(request.sender.index()).filter(|link| link.state.is_for(&request.meta)) {
-            link.count_handled(sink, request, urgency);
+    /// Gives a peer the credit of requests back.
+    pub fn count_handled(&self, sink: &impl Sink, handled: Handled, urgency: Urgency) {
+        let Holder { id, incarnation } = handled.sender;
+        if let Some(link) = self.at(id.index()).filter(|link| link.state.is_for(incarnation)) {
+            link.count_handled(sink, handled, urgency);
         }
     }
 
-    /// What all queued messages keep alive.
-    pub fn queued_bytes(&self) -> u64 {
-        self.context.queued_bytes.load(Relaxed)
+    /// Gives back the memory of queues whose burst is over.
+    pub fn trim(&self) {
+        for link in self.iter() {
+            link.sender.with_outbox(Outbox::trim);
+        }
     }
 
     /// How many queued bytes have a lower priority than this, and how many have not.
@@ -281,7 +301,7 @@ impl LinkTable {
 
     /// Asks each peer that owes a reply to say when it has handled every request sent so far.
     pub fn send_fences(&self, sink: &impl Sink) -> Result<()> {
-        for link in self.iter().filter(|link| link.state.unanswered.load(Relaxed) != 0) {
+        for link in self.iter().filter(|link| link.state.unanswered() != 0) {
             for stream in link.sender.with_outbox(|outbox| outbox.requested_streams()).unwrap_or_default() {
                 let meta = Meta { stream, request: true, fence: true, priority: i32::MIN, ..Meta::default() };
                 link.state.fences.fetch_add(1, SeqCst);

@@ -8,16 +8,38 @@ use std::time::Instant;
 
 use super::link::Link;
 use super::link_table::LinkTable;
-use super::polling::{IoPool, IoThread, Pollable, Spinning, Wakeup, Workload};
+use super::polling::{IoPool, IoThread, Placement, Pollable, Spinning, Wakeup, Workload};
 use crate::backend::Sink;
 use crate::base::sys::ask_for_short_slices;
+use crate::transport::Transport;
 
 /// The I/O thread fetches beside a spinning thread while this much is waiting.
 const SHARED_FETCH_BYTES: usize = 512 << 10;
+/// A pass looks at this many links whether they are active or not, and at one more for each `BYTES_PER_SWEPT_LINK` that it
+/// has moved. So one of 64 links that wakes up waits for at most 16 passes, and less behind large ones.
+const SWEPT_LINKS: usize = 4;
+const BYTES_PER_SWEPT_LINK: u64 = 1 << 10;
+
+/// Which of the links that are not active a pass looks at.
+#[derive(Clone, Copy, PartialEq)]
+enum Sweep {
+    /// For a thread that makes another pass at once.
+    Few,
+    /// For one that may sleep if the pass finds nothing.
+    All,
+}
+
+/// What a pass has done.
+#[derive(Default)]
+struct Pass {
+    workload: Workload,
+    has_moved: bool,
+}
 
 pub(crate) struct ProgressEngine {
     links: Arc<LinkTable>,
     spinning: Spinning,
+    placement: Placement,
     pub(super) io_pool: IoPool,
     is_stopped: AtomicBool,
 }
@@ -27,7 +49,11 @@ struct Delivering<'a, S>(&'a ProgressEngine, &'a S);
 
 impl<S: Sink> Pollable for Delivering<'_, S> {
     fn poll(&self) -> bool {
-        self.0.poll(self.1)
+        let pass = self.0.poll(self.1, Sweep::Few);
+        if pass.workload.has_bulk() {
+            self.0.placement.note_spinner();
+        }
+        pass.has_moved
     }
 
     fn has_unannounced_work(&self) -> bool {
@@ -41,48 +67,96 @@ fn unfetched_bytes(link: &Link) -> usize {
 
 impl ProgressEngine {
     pub fn new(links: Arc<LinkTable>) -> Self {
-        Self { links, spinning: Spinning::default(), io_pool: IoPool::default(), is_stopped: false.into() }
+        let (spinning, placement, io_pool) = Default::default();
+        Self { links, spinning, placement, io_pool, is_stopped: false.into() }
     }
 
     fn io_thread(&self) -> &IoThread {
         &self.links.context.io_thread
     }
 
-    /// Gives every link a turn, and returns whether bytes moved. Several threads may do so at once.
-    fn poll(&self, sink: &impl Sink) -> bool {
-        let (mut moved, mut workload) = (false, Workload::default());
-        self.links.devices().for_each(|device| device.poll());
-        for link in self.links.iter() {
-            let Some(transport) = link.live_transport() else { continue };
-            moved |= workload.weigh(&link.sender.bytes, || link.flush(sink, transport));
-            moved |= transport.has_input() && workload.weigh(&link.state.bytes_read, || link.receive(sink));
-            if unfetched_bytes(link) > 0 {
-                if unfetched_bytes(link) > 2 * SHARED_FETCH_BYTES {
-                    self.io_thread().wake_soon();
+    /// Gives the links a turn. Several threads may do so at once.
+    fn poll(&self, sink: &impl Sink, sweep: Sweep) -> Pass {
+        let swept = if sweep == Sweep::All { usize::MAX } else { SWEPT_LINKS };
+        let (links, count, mut pass) = (&*self.links, self.links.len(), Pass::default());
+        links.devices().for_each(|device| device.poll());
+        if count <= swept {
+            (0..count)
+                .filter_map(|position| links.nth(position))
+                .for_each(|link| _ = self.turn(sink, link, &mut pass));
+        } else {
+            let active = &links.context.active_links;
+            for link in active.positions(count).filter_map(|position| links.nth(position)) {
+                self.turn(sink, link, &mut pass);
+            }
+            let swept = swept + (pass.workload.bytes() / BYTES_PER_SWEPT_LINK) as usize;
+            for link in active.sweep(count, swept).filter_map(|position| links.nth(position)) {
+                if !self.turn(sink, link, &mut pass) {
+                    link.state.activity.note_idle();
                 }
-                moved |= workload.weigh(&link.state.bytes_read, || link.fetch(sink));
-                workload.note(unfetched_bytes(link) as u64);
-                link.flush(sink, transport);
             }
         }
-        if self.links.context.has_sockets() {
-            for ready in self.links.context.sockets.ready() {
-                let Some(link) = self.links.handle_event(ready) else { continue };
-                let Some(transport) = link.live_transport() else { continue };
-                moved |= ready.writable && workload.weigh(&link.sender.bytes, || link.flush(sink, transport));
-                moved |= ready.readable && workload.weigh(&link.state.bytes_read, || link.receive(sink));
-            }
+        if links.context.has_sockets() {
+            self.poll_sockets(sink, &mut pass);
         }
-        self.io_pool.share(workload);
-        moved
+        self.io_pool.share(pass.workload);
+        pass
+    }
+
+    /// Does what a link has to do, apart from reading a socket. Returns whether it had anything.
+    #[inline(always)]
+    fn turn(&self, sink: &impl Sink, link: &Link, pass: &mut Pass) -> bool {
+        let Some(transport) = link.live_transport() else { return false };
+        let has_input = transport.has_input();
+        if !has_input && !link.sender.has_output() && unfetched_bytes(link) == 0 {
+            return false;
+        }
+        self.work_on(sink, link, transport, has_input, pass);
+        true
+    }
+
+    fn work_on(
+        &self,
+        sink: &impl Sink,
+        link: &Link,
+        transport: &dyn Transport,
+        has_input: bool,
+        pass: &mut Pass,
+    ) {
+        let Pass { workload, has_moved } = pass;
+        link.state.activity.note_active();
+        *has_moved |=
+            link.sender.has_output() && workload.weigh(&link.sender.bytes, || link.flush(sink, transport));
+        *has_moved |= has_input && workload.weigh(&link.state.bytes_read, || link.receive(sink));
+        if unfetched_bytes(link) > 0 {
+            if unfetched_bytes(link) > 2 * SHARED_FETCH_BYTES {
+                self.io_thread().wake_soon();
+            }
+            *has_moved |= workload.weigh(&link.state.bytes_read, || link.fetch(sink));
+            workload.note(unfetched_bytes(link) as u64);
+            link.flush(sink, transport);
+        }
+    }
+
+    #[inline(never)]
+    fn poll_sockets(&self, sink: &impl Sink, Pass { workload, has_moved }: &mut Pass) {
+        for ready in self.links.context.sockets.ready() {
+            let Some(link) = self.links.handle_event(ready) else { continue };
+            let Some(transport) = link.live_transport() else { continue };
+            *has_moved |=
+                ready.writable && workload.weigh(&link.sender.bytes, || link.flush(sink, transport));
+            *has_moved |= ready.readable && workload.weigh(&link.state.bytes_read, || link.receive(sink));
+        }
     }
 
     /// Whether there is something to do that no file descriptor will announce.
+    #[inline]
     fn has_unannounced_work(&self) -> bool {
-        self.links.iter().any(|link| {
-            link.live_transport()
-                .is_some_and(|transport| link.sender.can_flush(transport) || unfetched_bytes(link) > 0)
-        })
+        self.links.context.active_links.may_have_work()
+            && self.links.iter().any(|link| {
+                link.live_transport()
+                    .is_some_and(|transport| link.sender.can_flush(transport) || unfetched_bytes(link) > 0)
+            })
     }
 
     /// Polls, or waits beside the thread that does, until `is_done` or for as long as that pays. Returns whether it is done.
@@ -120,18 +194,26 @@ impl ProgressEngine {
         let io_thread = self.io_thread();
         let is_needed = || {
             !io_thread.election.is_spinning()
-                || self.links.iter().any(|link| unfetched_bytes(link) >= SHARED_FETCH_BYTES)
+                || self.links.context.active_links.may_have_work()
+                    && self.links.iter().any(|link| unfetched_bytes(link) >= SHARED_FETCH_BYTES)
         };
         let messages_sent = || self.links.iter().map(|link| link.state.counts.sent.messages()).sum();
-        let mut wakeup = Wakeup::default();
+        let (mut wakeup, mut moved_at) = (Wakeup::default(), None);
+        let mut poll = |sweep| {
+            let pass = self.poll(sink, sweep);
+            if pass.workload.has_bulk() {
+                self.placement.avoid_spinner(&mut moved_at);
+            }
+            pass.has_moved
+        };
         ask_for_short_slices();
         while !self.is_stopped.load(SeqCst) {
             for ready in self.links.context.doorbells.ready() {
                 self.links.handle_event(ready);
             }
             let until = Instant::now() + IoThread::STANDBY_TICK;
-            let has_moved = is_needed() && self.poll(sink);
-            while has_moved && Instant::now() < until && is_needed() && self.poll(sink) {}
+            let has_moved = is_needed() && poll(Sweep::All);
+            while has_moved && Instant::now() < until && is_needed() && poll(Sweep::Few) {}
             if wakeup.has_work && !has_moved {
                 io_thread.give_way();
             }
@@ -154,7 +236,7 @@ impl ProgressEngine {
     /// The body of each further thread of the I/O thread pool. It returns after `stop`.
     pub fn assist(&self, sink: &impl Sink) {
         while self.io_pool.await_call() {
-            while self.poll(sink) {
+            while self.poll(sink, Sweep::All).has_moved {
                 if self.is_stopped.load(SeqCst) {
                     break;
                 }

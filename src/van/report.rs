@@ -33,7 +33,7 @@ pub(super) fn status(link: &Link) -> LinkStatus {
         has_backlog,
         may_be_sending: has_backlog,
         // A link that has ended with requests unanswered counts too, since its peer may yet be replaced.
-        owes_fence: owes_fence.unwrap_or_else(|| state.unanswered.load(Relaxed) > 0),
+        owes_fence: owes_fence.unwrap_or_else(|| state.unanswered() > 0),
         dropped_requests: sender.dropped_requests(),
         is_in_use: link.is_in_use(),
     }

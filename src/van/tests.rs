@@ -17,7 +17,7 @@ use socket2::{Domain, Socket, Type};
 use super::link_table::LinkTable;
 use super::progress::ProgressEngine;
 use crate::backend::peers::PeerTable;
-use crate::backend::{LinkStatus, Sink, Urgency};
+use crate::backend::{Handled, LinkStatus, Sink, Urgency};
 use crate::base::id::NodeId;
 use crate::base::sync::{Mutex, wait_until};
 use crate::base::sys::interfaces::Interface;
@@ -315,7 +315,7 @@ fn expect_whole_and_in_order(sender: &Side, receiver: &Side, lens: Vec<usize>) {
             [0, 1, 2, 3].map(|section| message.section(section)) == [&[1; 8][..], &expected, &[], b"body"]
         );
     }
-    assert_eq!((sender.status().has_backlog, sender.links.queued_bytes()), (false, 0));
+    assert_eq!((sender.status().has_backlog, sender.links.context.queued_bytes.load(SeqCst)), (false, 0));
 }
 
 proptest! {
@@ -372,10 +372,11 @@ proptest! {
     }
 
     #[test]
-    fn damaged_frames_end_the_link_at_worst(flips in prop::collection::vec((0..700usize, 1..=255u8), 1..4)) {
+    fn damaged_frames_end_the_link_at_worst(flips in prop::collection::vec((any::<prop::sample::Index>(), 1..=255u8), 1..4)) {
         let (sender, receiver, bytes) = narrow_pair(1 << 20);
         (0..6).for_each(|timestamp| sender.send(request(timestamp, 0), 40));
-        flips.into_iter().for_each(|(at, mask)| bytes.lock()[at] ^= mask);
+        let len = bytes.lock().len();
+        flips.into_iter().for_each(|(at, mask)| bytes.lock()[at.index(len)] ^= mask);
         run(&sender, &receiver);
         let (ends, received) = (receiver.ends.lock().len(), receiver.received.lock().len());
         prop_assert!(ends <= 1 && received <= 6);
@@ -416,7 +417,7 @@ fn unhandled_requests_hold_back_their_own_stream_and_nothing_else() {
     assert_eq!(receiver.timestamps(), [3, 0, 2]);
     assert!(sender.links.whereabouts(PEER).starts_with("1 messages wait here"));
 
-    receiver.links.count_handled(&receiver, &receiver.received.lock()[1], Urgency::Now);
+    receiver.links.count_handled(&receiver, Handled::of(&receiver.received.lock()[1]), Urgency::Now);
     run(&sender, &receiver);
     assert_eq!(receiver.timestamps(), [3, 0, 2, 1]);
 }

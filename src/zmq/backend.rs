@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use super::address::OwnPort;
@@ -261,8 +262,8 @@ impl<S: Sink> Backend<S> for Zmq {
         link.send(meta, payload)
     }
 
-    fn queued_bytes(&self) -> u64 {
-        self.links.queued_bytes()
+    fn queued_bytes(&self) -> Arc<AtomicU64> {
+        self.links.queued_bytes.clone()
     }
 
     fn queued_around(&self, priority: i32) -> (u64, u64) {

@@ -42,12 +42,20 @@ namespace detail {
 
 inline Error LastError(pslite_status status) { return {static_cast<ErrorKind>(status), pslite_last_error()}; }
 
+// Out of line, so that the checks are small enough to be inlined.
+[[noreturn, gnu::cold, gnu::noinline]] inline void ThrowLastError(pslite_status status) {
+  throw LastError(status);
+}
+[[noreturn, gnu::cold, gnu::noinline]] inline void ThrowMisuse(const char* message) {
+  throw Error(ErrorKind::kMisuse, message);
+}
+
 inline void Check(pslite_status status) {
-  if (status != PSLITE_OK) throw LastError(status);
+  if (status != PSLITE_OK) ThrowLastError(status);
 }
 
 inline void Require(bool condition, const char* message) {
-  if (!condition) throw Error(ErrorKind::kMisuse, message);
+  if (!condition) ThrowMisuse(message);
 }
 
 template <typename V>
@@ -118,46 +126,67 @@ struct ScratchAllocator {
 class Arrival {
  public:
   explicit Arrival(const pslite_received& received)
-      : message_(received.message), block_(Own(received.block)), vals_block_(Own(received.vals_block)) {
+      : message_(received.message),
+        block_(Own<Key>(received.block)),
+        vals_block_(Own<char>(received.vals_block)) {
     if (received.vals_context != nullptr)
       vals_block_ = static_cast<SArray<char>*>(received.vals_context)->ptr();
   }
 
   const pslite_meta& meta() const { return message_.meta; }
-  SArray<Key> keys() const { return Share<Key>(block_, message_.keys); }
-  SArray<int> lens() const { return Share<int>(block_, message_.lens); }
+  /// Fills arrays that are new. The keys take this object's share of the block with them.
   template <typename V>
-  SArray<V> vals() const {
-    SArray<V> vals = Share<V>(vals_block_ ? vals_block_ : block_, message_.vals);
-    vals.src_device_type_ = message_.memory.on_gpu ? GPU : CPU;
-    vals.src_device_id_ = message_.memory.device;
-    vals.dst_device_type_ = meta().dst_device_type == GPU ? GPU : CPU;
-    vals.dst_device_id_ = meta().dst_device_id;  // NOLINT(bugprone-signed-char-misuse): it is a number.
-    return vals;
+  void MoveTo(SArray<Key>* keys, SArray<V>* vals, SArray<int>* lens) {
+    ShareVals(vals);
+    Share(block_, message_.lens, lens);
+    if (message_.keys.size > 0) ArrayAccess::Fill(keys, std::move(block_), Count<Key>(message_.keys));
   }
   /// Keys, values or lengths, as bytes.
   SArray<char> array(size_t index) const {
-    return index == 1 ? vals<char>() : Share<char>(block_, index == 0 ? message_.keys : message_.lens);
+    SArray<char> array;
+    index == 1 ? ShareVals(&array) : Share(block_, index == 0 ? message_.keys : message_.lens, &array);
+    return array;
   }
   std::string body() const { return {static_cast<const char*>(message_.body.data), message_.body.size}; }
 
  private:
-  static std::shared_ptr<char> Own(void* block) {
+  template <typename V>
+  static std::shared_ptr<V> Own(void* block) {
     if (block == nullptr) return nullptr;
-    char* start = static_cast<char*>(block);
-    return {start, [](const char* /*start*/) {}, ScratchAllocator<char>(start)};
+    return {static_cast<V*>(block), [](const V* /*start*/) {},
+            ScratchAllocator<char>(static_cast<char*>(block))};
   }
 
   template <typename V>
-  SArray<V> Share(const std::shared_ptr<char>& owner, const pslite_bytes& bytes) const {
-    if (bytes.size == 0) return {};
-    CHECK(bytes.size % sizeof(V) == 0) << "node " << meta().peer << " sent an array of " << bytes.size
-                                       << " bytes, where elements of " << sizeof(V) << " bytes are expected";
-    return ArrayAccess::Adopt(std::shared_ptr<V>(owner, static_cast<V*>(bytes.data)), bytes.size / sizeof(V));
+  size_t Count(const pslite_bytes& bytes) const {
+    if (bytes.size % sizeof(V) != 0) RefuseArray(bytes.size, sizeof(V));
+    return bytes.size / sizeof(V);
+  }
+
+  [[gnu::cold, gnu::noinline]] void RefuseArray(size_t bytes, size_t element_bytes) const {
+    CHECK(bytes % element_bytes == 0)
+        << "node " << meta().peer << " sent an array of " << bytes << " bytes, where elements of "
+        << element_bytes << " bytes are expected";
+  }
+
+  template <typename V, typename Owned>
+  void Share(const std::shared_ptr<Owned>& owner, const pslite_bytes& bytes, SArray<V>* array) const {
+    if (bytes.size == 0) return;
+    ArrayAccess::Fill(array, std::shared_ptr<V>(owner, static_cast<V*>(bytes.data)), Count<V>(bytes));
+  }
+
+  template <typename V>
+  void ShareVals(SArray<V>* vals) const {
+    vals_block_ ? Share(vals_block_, message_.vals, vals) : Share(block_, message_.vals, vals);
+    vals->src_device_type_ = message_.memory.on_gpu ? GPU : CPU;
+    vals->src_device_id_ = message_.memory.device;
+    vals->dst_device_type_ = meta().dst_device_type == GPU ? GPU : CPU;
+    vals->dst_device_id_ = meta().dst_device_id;  // NOLINT(bugprone-signed-char-misuse): it is a number.
   }
 
   const pslite_message& message_;
-  std::shared_ptr<char> block_;
+  /// It points to the keys, which come first.
+  std::shared_ptr<Key> block_;
   std::shared_ptr<char> vals_block_;
 };
 

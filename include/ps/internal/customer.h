@@ -15,7 +15,7 @@ inline namespace rs {
 namespace ext {
 namespace detail {
 
-/// Makes a copy of `handle` the handler for a `PSLITE_HANDLES_*`. It takes a `const Arrival&`.
+/// Makes a copy of `handle` the handler for a `PSLITE_HANDLES_*`. It takes an `Arrival&&`.
 template <typename Handle>
 void SetHandler(pslite_customer* customer, int handles, const Handle& handle) {
   const auto call = [](void* context, const pslite_received* received) noexcept {

@@ -5,6 +5,7 @@
 
 #include <exception>
 #include <functional>
+#include <memory>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -43,6 +44,36 @@ SArray<V> StorageOf(std::vector<V>* vector) {
   return vector != nullptr ? SArray<V>(vector->data(), vector->size()) : SArray<V>();
 }
 
+/// What keeps an array's storage alive. A vector has nothing that could be shared.
+template <typename V>
+std::shared_ptr<V> OwnerOf(const SArray<V>* array) {
+  return array != nullptr ? array->ptr() : nullptr;
+}
+template <typename V>
+std::shared_ptr<V> OwnerOf(std::vector<V>* /*vector*/) {
+  return nullptr;
+}
+
+template <typename V>
+bool HasEvent(const SArray<V>& array) {
+  return ArrayAccess::Event(array) != nullptr;
+}
+template <typename V>
+bool HasEvent(const std::vector<V>& /*vector*/) {
+  return false;
+}
+
+/// Says where a pull's output is. Unless the request also pushes, the server is told the output's device.
+template <typename V>
+void DescribeOutput(const SArray<V>& vals, pslite_request* request) {
+  request->vals_memory = MemoryOf(vals);
+  if (!request->push) TellDestination(vals, request);
+}
+template <typename V>
+void DescribeOutput(std::vector<V>& vals, pslite_request* request) {
+  DescribeOutput(StorageOf(&vals), request);
+}
+
 /// The arguments of a push or pull. `Vals` and `Lens` are `SArray` or `std::vector`.
 template <typename Val, typename Vals, typename Lens>
 struct Call {
@@ -56,6 +87,31 @@ struct Call {
   int cmd;
   int priority;
 };
+
+/// A request without its outputs and its callback.
+template <typename Val, typename Vals, typename Lens>
+pslite_request RequestOf(const Call<Val, Vals, Lens>& call) {
+  // Each field is named, since zeroing the whole first compiles to an instruction that is slow to start.
+  return {call.push,
+          call.out_vals != nullptr,
+          false,
+          ValueTypeOf<Val>(),
+          static_cast<uint8_t>(call.vals.dst_device_type_),
+          static_cast<int8_t>(call.vals.dst_device_id_),
+          call.cmd,
+          call.priority,
+          sizeof(Val),
+          PairsOf(call.keys, call.vals, call.lens),
+          nullptr,
+          0,
+          {nullptr, 0, nullptr},
+          {false, 0, nullptr},
+          {nullptr, 0, nullptr},
+          nullptr,
+          nullptr,
+          nullptr,
+          nullptr};
+}
 
 template <typename Val>
 struct KeptInputs {
@@ -71,30 +127,61 @@ struct KeptInputs {
   Sliced sliced;
 };
 
+/// Keeps the constructor that takes any callable from being taken for a copy.
+struct ForCallback {};
+
+/// What a push with a callback keeps.
+template <typename Done>
+class KeptCallback {
+ public:
+  template <typename Given>
+  KeptCallback(ForCallback /*tag*/, Given&& done) : done_(std::forward<Given>(done)) {}
+
+  /// From here on the request owns this object.
+  void AttachTo(pslite_request* request) noexcept {
+    request->context = this;
+    request->callback = CallBack;
+    request->release = Destroy<KeptCallback>;
+  }
+
+ private:
+  // Called only on success: after a failure, the library ends the process or tells its error handler.
+  static void CallBack(void* self, pslite_status /*status*/) {
+    RunForLibrary("a callback", [self] { static_cast<KeptCallback*>(self)->done_(); });
+  }
+
+  Done done_;
+};
+
+/// What a request that pulls keeps.
 template <typename Val, typename Vals, typename Lens, typename Done>
 class KeptRequest {
  public:
   template <typename Given>
   KeptRequest(const Call<Val, Vals, Lens>& call, Given&& done)
-      : pulled_keys_(call.out_vals != nullptr ? call.keys : SArray<Key>()),
+      : pulled_keys_(NeedsKeys(call) ? call.keys.ptr() : nullptr),
         out_vals_(call.out_vals),
         out_lens_(call.out_lens),
-        vals_storage_(StorageOf(call.out_vals)),
-        lens_storage_(StorageOf(call.out_lens)),
+        vals_owner_(OwnerOf(call.out_vals)),
+        lens_owner_(OwnerOf(call.out_lens)),
         done_(std::forward<Given>(done)) {}
 
   /// From here on the request owns this object.
   void AttachTo(pslite_request* request) noexcept {
-    if (out_vals_ != nullptr) request->vals = {vals_storage_.data(), vals_storage_.size(), GrowVals};
-    request->vals_memory = MemoryOf(vals_storage_);
-    if (!request->push) TellDestination(vals_storage_, request);
-    if (out_lens_ != nullptr) request->lens = {lens_storage_.data(), lens_storage_.size(), GrowLens};
+    request->vals = {out_vals_->data(), out_vals_->size(), GrowVals};
+    DescribeOutput(*out_vals_, request);
+    if (out_lens_ != nullptr) request->lens = {out_lens_->data(), out_lens_->size(), GrowLens};
     request->context = this;
     request->callback = IsSet(done_) ? CallBack : nullptr;
     request->release = Destroy<KeptRequest>;
   }
 
  private:
+  /// The library copies a single key, unless the request has to wait for its output's event.
+  static bool NeedsKeys(const Call<Val, Vals, Lens>& call) {
+    return call.keys.size() > 1 || HasEvent(*call.out_vals);
+  }
+
   template <typename Array>
   static void* Grow(Array* array, size_t count) noexcept {
     try {
@@ -116,12 +203,12 @@ class KeptRequest {
     RunForLibrary("a callback", [self] { static_cast<KeptRequest*>(self)->done_(); });
   }
 
-  /// The keys that the replies to a pull are checked against.
-  SArray<Key> pulled_keys_;
+  /// The keys that the replies are checked against.
+  std::shared_ptr<Key> pulled_keys_;
   Vals* out_vals_;
   Lens* out_lens_;
-  SArray<Val> vals_storage_;
-  SArray<int> lens_storage_;
+  std::shared_ptr<Val> vals_owner_;
+  std::shared_ptr<int> lens_owner_;
   Done done_;
 };
 

@@ -17,14 +17,13 @@ inline namespace rs {
 namespace ext {
 namespace detail {
 
-inline pslite_meta DataReplyMeta(const KVMeta& req, int app_id, int instance_idx) {
-  pslite_meta meta = ReplyMeta(req, app_id);
-  meta.instance = static_cast<uint8_t>(instance_idx);
-  meta.head = req.cmd;
-  meta.priority = req.priority;
-  meta.push = req.push;
-  meta.pull = req.pull;
-  return meta;
+inline void DescribeDataReply(const KVMeta& req, int app_id, int instance_idx, pslite_meta* meta) {
+  DescribeReply(req, app_id, meta);
+  meta->instance = static_cast<uint8_t>(instance_idx);
+  meta->head = req.cmd;
+  meta->priority = req.priority;
+  meta->push = req.push;
+  meta->pull = req.pull;
 }
 
 }  // namespace detail
@@ -59,11 +58,9 @@ class KVServer : public SimpleApp {
   /// rejected instead.
   void set_request_handle(const ReqHandle& request_handle) {
     ext::detail::Require(request_handle != nullptr, "the handle is empty");
-    const auto handle = [this, request_handle](const ext::detail::Arrival& arrival) {
+    const auto handle = [this, request_handle](ext::detail::Arrival&& arrival) {
       KVPairs<Val> data;
-      data.keys = arrival.keys();
-      data.vals = arrival.vals<Val>();
-      data.lens = arrival.lens();
+      arrival.MoveTo(&data.keys, &data.vals, &data.lens);
       data.priority = arrival.meta().priority;
       request_handle(MetaOf(arrival.meta(), data), data, this);
     };
@@ -74,8 +71,11 @@ class KVServer : public SimpleApp {
   /// are shared until they have been sent. Without keys, no array is sent.
   void Response(const KVMeta& req, const KVPairs<Val>& res = KVPairs<Val>()) {
     using namespace ext::detail;
-    pslite_message reply{};
-    reply.meta = DataReplyMeta(req, obj_->app_id(), instance_idx_);
+    // Field by field, since zeroing the whole or copying a meta into it would take longer than the reply.
+    pslite_message reply;
+    DescribeDataReply(req, obj_->app_id(), instance_idx_, &reply.meta);
+    for (pslite_bytes* bytes : {&reply.keys, &reply.vals, &reply.lens, &reply.body}) *bytes = {nullptr, 0};
+    reply.memory = {false, 0, nullptr};
     KVPairs<Val>* kept = nullptr;
     if (!res.keys.empty()) {
       TellDestination(res.vals, &reply.meta);
@@ -163,8 +163,20 @@ namespace ext {
 template <typename Val>
 void Reject(KVServer<Val>* server, const KVMeta& req, const std::string& reason) {
   Customer* const customer = server->get_customer();
-  const pslite_meta meta = detail::DataReplyMeta(req, customer->app_id(), server->instance_idx_);
+  pslite_meta meta;
+  detail::DescribeDataReply(req, customer->app_id(), server->instance_idx_, &meta);
   detail::Check(pslite_reject(customer->c_handle(), &meta, reason.c_str()));
+}
+
+/// Has `count` threads call the server's request handle at once. One worker's requests are still handled one
+/// at a time and in order, and no call overlaps that of a command. The count starts at 1 and can only be
+/// raised, up to 256. A server with several threads cannot have receive buffers.
+template <typename Val>
+void SetHandlerThreads(KVServer<Val>* server, int count) {
+  detail::Require(server != nullptr, "the server is null");
+  detail::Require(count >= 1, "a server needs at least one handler thread");
+  detail::Check(
+      pslite_customer_set_handler_threads(server->get_customer()->c_handle(), static_cast<uint32_t>(count)));
 }
 
 }  // namespace ext

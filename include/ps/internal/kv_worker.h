@@ -103,6 +103,7 @@ class KVWorker : public SimpleApp {
   }
 
  private:
+  using Kept = std::unique_ptr<void, pslite_release>;
   using ArrayCall = ext::detail::Call<Val, SArray<Val>, SArray<int>>;
   using VectorCall = ext::detail::Call<Val, std::vector<Val>, std::vector<int>>;
 
@@ -132,40 +133,53 @@ class KVWorker : public SimpleApp {
   template <typename Vals, typename Lens, typename Done>
   int Submit(const ext::detail::Call<Val, Vals, Lens>& call, Done&& done) {
     using namespace ext::detail;
-    if (!call.push) RequirePlain(StorageOf(call.out_lens));
-    pslite_request request{};
-    request.push = call.push;
-    request.pull = call.out_vals != nullptr;
-    request.cmd = call.cmd;
-    request.priority = call.priority;
-    request.value_type = ValueTypeOf<Val>();
-    request.value_bytes = sizeof(Val);
-    request.pairs = PairsOf(call.keys, call.vals, call.lens);
-    TellDestination(call.vals, &request);
+    if (!call.push && call.out_lens != nullptr) RequirePlain(StorageOf(call.out_lens));
+    pslite_request request = RequestOf(call);
+    if (slicer_) return SubmitSliced(call, std::forward<Done>(done), &request);
 
-    SlicedKVs sliced;
-    const std::vector<pslite_slice> slices = slicer_ ? Slice(call, &sliced) : std::vector<pslite_slice>();
-    request.is_sliced = slicer_ != nullptr;
-    request.slices = slices.data();
-    request.slice_count = slices.size();
-
-    // The library owns each of these blocks from the call on, also if that fails.
-    std::unique_ptr<void, pslite_release> kept(nullptr, nullptr);
-    if (request.pull || IsSet(done)) {
-      using Kept = KeptRequest<Val, Vals, Lens, typename std::decay<Done>::type>;
-      Create<Kept>(obj_->c_handle(), call, std::forward<Done>(done))->AttachTo(&request);
-      kept = {request.context, request.release};
-    }
+    Kept kept = Keep(call, std::forward<Done>(done), &request);
     // A push-pull whose output waits for an event is sent later, so its arrays must be kept.
-    const bool is_copied = IsCopied(request.pairs) && request.vals_memory.ready == nullptr;
-    void* inputs = nullptr;
-    if (request.is_sliced || (request.push && !is_copied))
-      inputs = Create<KeptInputs<Val>>(obj_->c_handle(), call, std::move(sliced));
+    const bool is_lent = request.push && !(IsCopied(request.pairs) && request.vals_memory.ready == nullptr);
+    void* inputs = is_lent ? Create<KeptInputs<Val>>(obj_->c_handle(), call, SlicedKVs()) : nullptr;
+    return HandOver(request, std::move(kept), inputs, inputs != nullptr && IsView(call.vals));
+  }
+
+  template <typename Vals, typename Lens, typename Done>
+  int SubmitSliced(const ext::detail::Call<Val, Vals, Lens>& call, Done&& done, pslite_request* request) {
+    using namespace ext::detail;
+    SlicedKVs sliced;
+    const std::vector<pslite_slice> slices = Slice(call, &sliced);
+    request->is_sliced = true;
+    request->slices = slices.data();
+    request->slice_count = slices.size();
+    Kept kept = Keep(call, std::forward<Done>(done), request);
+    void* inputs = Create<KeptInputs<Val>>(obj_->c_handle(), call, std::move(sliced));
+    return HandOver(*request, std::move(kept), inputs, IsView(call.vals));
+  }
+
+  /// Makes the block for a request's outputs and callback, if it has any.
+  template <typename Vals, typename Lens, typename Done>
+  Kept Keep(const ext::detail::Call<Val, Vals, Lens>& call, Done&& done, pslite_request* request) {
+    using namespace ext::detail;
+    using Decayed = typename std::decay<Done>::type;
+    if (request->pull) {
+      Create<KeptRequest<Val, Vals, Lens, Decayed>>(obj_->c_handle(), call, std::forward<Done>(done))
+          ->AttachTo(request);
+    } else if (IsSet(done)) {
+      Create<KeptCallback<Decayed>>(obj_->c_handle(), ForCallback(), std::forward<Done>(done))
+          ->AttachTo(request);
+    }
+    return {request->context, request->release};
+  }
+
+  /// The library owns both blocks from the call on, also if that fails.
+  int HandOver(const pslite_request& request, Kept kept, void* inputs, bool is_view) {
+    using namespace ext::detail;
     const pslite_release release_inputs = Destroy<KeptInputs<Val>>;
     static_cast<void>(kept.release());
     int timestamp = 0;
     Check(pslite_submit_lending(obj_->c_handle(), &request, inputs,
-                                inputs != nullptr ? release_inputs : nullptr, IsView(call.vals), &timestamp));
+                                inputs != nullptr ? release_inputs : nullptr, is_view, &timestamp));
     return timestamp;
   }
 

@@ -14,6 +14,7 @@ use nix::unistd::{Pid, gettid};
 use crate::base::config::{Config, Role};
 use crate::base::error::{Error, ErrorKind};
 use crate::base::id::NodeId;
+use crate::base::reclaim;
 use crate::base::sync::{self, Mutex, wait_until};
 use crate::base::sys::exit;
 use crate::customer::Router;
@@ -204,8 +205,22 @@ pub(crate) fn is_calling() -> bool {
     started_nodes().iter().any(|node| node.router.is_calling())
 }
 
+/// Only a signal handler gets to call `exit` under a link's lock, without which no goodbye can be said.
+fn crash_if_interrupted() {
+    if reclaim::is_under_lock() {
+        for node in started_nodes() {
+            node.router.log.error(
+                "a signal handler has called exit in the middle of receiving, so the node cannot leave",
+            );
+            node.router.log.flush();
+        }
+        exit::fail_now();
+    }
+}
+
 /// From an exit hook. Any status but 0 is the death of the nodes that still run.
 pub(crate) fn begin_exit(status: c_int) {
+    crash_if_interrupted();
     for node in started_nodes().iter().filter(|node| node.is_running()) {
         EXITING.get_or_init(gettid);
         if status & 0xff != 0 {
@@ -222,6 +237,7 @@ pub(crate) fn begin_exit(status: c_int) {
 
 extern "C" fn at_exit(status: c_int, _: *mut c_void) {
     HAS_EXIT_BEGUN.store(true, SeqCst);
+    crash_if_interrupted();
     if status & 0xff == 0 {
         // The program's own exit hooks and destructors may yet finalize its nodes.
         exit::run_last(finish_exit);

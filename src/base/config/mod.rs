@@ -77,6 +77,7 @@ pub struct Config {
     pub(crate) tcp_flows: Option<u8>,
     /// `None` leaves it to the size of the host.
     pub(crate) io_threads: Option<u8>,
+    pub(crate) huge_pages: bool,
     #[cfg_attr(not(feature = "zmq"), allow(dead_code))]
     pub(crate) zmq_wire: ZmqWire,
     /// `DMLC_LOCAL`, which over ZeroMQ means Unix sockets.
@@ -191,6 +192,7 @@ impl Config {
             shm_pool_bytes: reader.get(table::PS_SHM_POOL_BYTES, parse::bytes_or_none).unwrap_or_default(),
             tcp_flows: reader.get(table::PS_TCP_FLOWS, |text| parse::count_or_auto(text, 16)).flatten(),
             io_threads: reader.get(table::PS_IO_THREADS, |text| parse::count_or_auto(text, 64)).flatten(),
+            huge_pages: reader.get(table::PS_HUGE_PAGES, parse::boolean).unwrap_or(false),
             gpu: gpu::read(&mut reader),
             start_timeout: reader.get(table::PS_START_TIMEOUT, parse::seconds).flatten(),
             peer_timeout: rules::peer_timeout(&mut reader, heartbeat_timeout),

@@ -69,6 +69,7 @@ settings! {
     PS_UNCLAIMED_BYTES: Value("128 MiB"), BYTES_OR_NONE, "the requests kept for apps that cannot take them yet";
     PS_TCP_FLOWS: Value("auto"), "auto, or 1 to 16", "the connections of each TCP link";
     PS_IO_THREADS: Value("auto"), "auto, or 1 to 64", "the threads that move data";
+    PS_HUGE_PAGES: Value("1"), BOOLEAN, "whether memory that large values keep passing through moves to huge pages";
 
     PS_RDMA_DEVICE: Unset, "devices separated by commas, each with an optional :port, as in mlx5_0,mlx5_1:1",
         "the RDMA devices to use";

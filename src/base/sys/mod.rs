@@ -7,6 +7,7 @@ mod clock;
 pub(crate) mod exit;
 mod file_lock;
 mod fork;
+pub(crate) mod huge_pages;
 pub(crate) mod interfaces;
 mod limits;
 pub(crate) mod locked;
@@ -20,7 +21,7 @@ mod tcp;
 use nix::sys::signal::{SigSet, Signal};
 
 pub(crate) use abstract_name::AbstractName;
-pub(crate) use cache::{LINE_BYTES, prefetch_to_write};
+pub(crate) use cache::{CachePadded, LINE_BYTES, prefetch, prefetch_to_write};
 pub(crate) use clock::coarse_clock;
 pub(crate) use file_lock::FileLock;
 pub(crate) use fork::{Birth, Guarded};

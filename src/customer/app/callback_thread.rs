@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::base::error::ErrorKind;
+use crate::base::error::{ErrorKind, Result};
 use crate::base::sync::ThreadId;
 use crate::customer::dispatch::{Completion, Handler, ThreadKind};
 use crate::customer::endpoint::Endpoint;
@@ -19,31 +19,38 @@ impl CallbackThread {
         ThreadKind::Callback.make_current();
         let (router, completions, me) = (&*self.router, &self.endpoint.completions, ThreadId::current());
         let queue = &completions.queue;
+        let cache = router.memory.pool.cache_on_this_thread();
         let (mut state, mut may_spin) = (queue.lock(), false);
         loop {
-            if let Some(completion) = queue.begin(&mut state, me) {
+            if let Some(completion) = state.items.pop() {
+                queue.begin(&mut state, me);
                 let handler = match completion {
                     Completion::Reply(_) => state.handlers.clone(),
-                    Completion::Callback(_) => None,
+                    _ => None,
                 };
                 drop(state);
-                if completions.end_expecting()
-                    && let Some(backend) = router.backend()
-                {
-                    backend.expect_less();
-                }
+                self.end_expecting();
                 self.complete(completion, handler);
                 (state, may_spin) = (queue.lock(), true);
-                state.running = None;
-            } else if state.thread != Some(me) {
+                if state.items.is_empty() {
+                    state.end(me);
+                }
+            } else if !state.is_served_by(me) {
                 // An app that a callback destroyed leaves the rest of its callbacks to this thread.
-                if !completions.owes_callbacks() || state.thread.is_some() {
+                if !completions.owes_callbacks() || state.is_served() {
                     return;
                 }
                 state = queue.sleep(state, Some(Duration::from_millis(10)));
-            } else if std::mem::take(&mut may_spin) && completions.owes_callbacks() {
+            } else if std::mem::take(&mut may_spin) {
+                // Also when none is owed, since the program's next requests often follow at once.
                 drop(state);
-                router.spin(|| queue.has_news());
+                router.spin(|| {
+                    // Before the spin ends, which would otherwise have the I/O thread take over for this very thread.
+                    if !queue.is_empty() {
+                        self.end_expecting();
+                    }
+                    queue.has_news()
+                });
                 state = queue.lock();
             } else {
                 if completions.owes_callbacks()
@@ -52,32 +59,52 @@ impl CallbackThread {
                 {
                     backend.expect_more_now();
                 }
+                cache.flush();
                 state = queue.sleep(state, None);
             }
         }
     }
 
+    #[inline(always)]
+    fn end_expecting(&self) {
+        if self.endpoint.completions.end_expecting()
+            && let Some(backend) = self.router.backend()
+        {
+            backend.expect_less();
+        }
+    }
+
+    #[inline(always)]
     fn complete(&self, completion: Completion, handler: Option<Handler>) {
         let Self { router, endpoint } = self;
         match completion {
             Completion::Reply(reply) => {
                 let timestamp = reply.meta.timestamp;
                 if let Some(handler) = handler {
-                    router.job.run_guarded("a response handler", move || handler(reply));
+                    router.job.run_guarded("a response handler", move || handler.handle(reply.into_inner()));
                 }
                 endpoint.count_handled(timestamp, 1);
             }
-            Completion::Callback(mut request) => {
-                request.join(&router.memory);
-                let (timestamp, error) = (request.timestamp, request.error.clone());
-                if let Some(error) = error.as_ref().filter(|error| error.kind() == ErrorKind::BadReply) {
-                    router.log.error(error);
-                }
-                let result = error.clone().map_or(Ok(()), Err);
-                router.job.run_guarded("a callback", move || request.task.call_back(result));
-                endpoint.completions.note_called_back();
-                endpoint.retire(timestamp, error);
+            Completion::Callback(mut done) => {
+                let (timestamp, result) = (done.timestamp(), done.join(&router.memory));
+                self.call_back(timestamp, result, move |result| done.call_back(result));
+            }
+            Completion::Pulled(timestamp, mut single, reply) => {
+                let result = single.join_small(&router.memory, reply);
+                self.call_back(timestamp, result, move |result| single.call_back(result));
             }
         }
+    }
+
+    /// Runs a request's callback, and then retires the request.
+    #[inline(always)]
+    fn call_back(&self, timestamp: i32, result: Result<()>, callback: impl FnOnce(Result<()>)) {
+        let (Self { router, endpoint }, error) = (self, result.clone().err());
+        if let Some(error) = error.as_ref().filter(|error| error.kind() == ErrorKind::BadReply) {
+            router.log.error(error);
+        }
+        router.job.run_guarded("a callback", move || callback(result));
+        endpoint.completions.note_called_back();
+        endpoint.retire(timestamp, error);
     }
 }

@@ -1,8 +1,8 @@
 //! An app object's life: its threads, its handlers, and the waits for its requests.
 
 use std::cell::Cell;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
 use super::callback_thread::CallbackThread;
@@ -12,15 +12,18 @@ use super::replier::Replier;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::id::{NodeId, Target};
 use crate::base::sync::{self, Mutex, ThreadId, wait_until};
-use crate::customer::dispatch::Handler;
 use crate::customer::dispatch::grace::Grace;
+use crate::customer::dispatch::{Handler, ThreadKind};
 use crate::customer::endpoint::Endpoint;
-use crate::customer::request::{Part, Purpose, Request, SlotState};
+use crate::customer::request::{Part, Purpose, Request, SlotState, Table};
 use crate::customer::router::Router;
 use crate::gpu::ReadyTokens;
 use crate::memory::{Content, Few, PoolBox};
 use crate::message::{Message, Payload, ReceiveBuffer};
 use crate::wire::frame::{Meta, Stream};
+
+const MOST_HANDLER_THREADS: usize = 256;
+const BUFFERS_NEED_ONE_THREAD: &str = "an app cannot have both receive buffers and several handler threads, since one thread could overwrite what another reads";
 
 /// Which messages a handler is for.
 #[derive(Clone, Copy)]
@@ -36,8 +39,10 @@ pub(crate) struct Customer {
     pub(super) router: Arc<Router>,
     replier: Replier,
     pub(in crate::customer) endpoint: Arc<Endpoint>,
-    /// Empty once the customer is closed.
+    /// The callback thread, and then the handler threads. Empty once the customer is closed.
     threads: Mutex<Vec<JoinHandle<()>>>,
+    /// Set by whichever comes first of a second handler thread and a receive buffer, which rule each other out.
+    has_several_handlers: OnceLock<bool>,
 }
 
 impl Customer {
@@ -56,17 +61,18 @@ impl Customer {
             )));
         }
         let threads = vec![
-            sync::spawn("ps-handler", || handler_thread.run())?,
             sync::spawn("ps-callback", || callback_thread.run())?,
+            sync::spawn("ps-handler", || handler_thread.run())?,
         ];
-        endpoint.requests.queue.start(&mut requests, ThreadId::of(&threads[0]));
-        endpoint.completions.queue.start(&mut completions, ThreadId::of(&threads[1]));
+        endpoint.requests.queue.start(&mut requests, ThreadId::of(&threads[1]));
+        endpoint.completions.queue.start(&mut completions, ThreadId::of(&threads[0]));
         requests.handlers.has_app = true;
         requests.handlers.grace = Grace::new(router.barriers.ended(), router.job_view().is_some());
         endpoint.is_bare.store(is_bare, Relaxed);
         drop((requests, completions));
         let replier = Replier { router: router.clone(), endpoint: endpoint.clone() };
-        Ok(Self { router: router.clone(), replier, endpoint, threads: Mutex::new(threads) })
+        let (threads, has_several_handlers) = (Mutex::new(threads), OnceLock::new());
+        Ok(Self { router: router.clone(), replier, endpoint, threads, has_several_handlers })
     }
 
     pub fn stream(&self) -> Stream {
@@ -97,9 +103,39 @@ impl Customer {
         };
     }
 
+    /// Has this many threads call the handlers, each for other senders.
+    pub fn set_handler_threads(&self, count: usize) -> Result<()> {
+        self.router.birth.check()?;
+        let (mut threads, requests) = (self.threads.lock(), &self.endpoint.requests);
+        let Some(present) = threads.len().checked_sub(1) else {
+            return Err(Error::misuse("the app has been closed"));
+        };
+        if !(present..=MOST_HANDLER_THREADS).contains(&count) {
+            return Err(Error::misuse(format_args!(
+                "the app can have from {present} to {MOST_HANDLER_THREADS} handler threads, and not {count}"
+            )));
+        }
+        if count > 1 && !self.has_several_handlers.get_or_init(|| true) {
+            return Err(Error::misuse(BUFFERS_NEED_ONE_THREAD));
+        }
+        for _ in present..count {
+            let handler_thread =
+                HandlerThread { router: self.router.clone(), endpoint: self.endpoint.clone() };
+            // The new thread waits for this lock, and then ends unless it finds itself named.
+            let mut state = requests.queue.lock();
+            let thread = sync::spawn("ps-handler", || handler_thread.run())?;
+            requests.add_thread(&mut state, ThreadId::of(&thread));
+            threads.push(thread);
+        }
+        Ok(())
+    }
+
     /// From now on, the handler finds in this buffer the values that the worker pushes with this first key.
     pub fn receive_into(&self, worker: NodeId, key: u64, receive_buffer: Arc<ReceiveBuffer>) -> Result<()> {
         self.router.birth.check()?;
+        if *self.has_several_handlers.get_or_init(|| false) {
+            return Err(Error::misuse(BUFFERS_NEED_ONE_THREAD));
+        }
         self.endpoint.receive_buffers.add(&self.router.memory, worker, key, receive_buffer);
         Ok(())
     }
@@ -134,15 +170,26 @@ impl Customer {
     }
 
     /// Blocks until a request has finished, and its callback too.
+    #[inline]
     pub fn wait(&self, timestamp: i32) -> Result<()> {
         self.router.birth.check()?;
+        if self.has_succeeded(timestamp) { Ok(()) } else { self.wait_in_table(timestamp) }
+    }
+
+    #[inline]
+    fn has_succeeded(&self, timestamp: i32) -> bool {
+        self.endpoint.succeeded.get().contains(&timestamp)
+    }
+
+    #[inline(never)]
+    fn wait_in_table(&self, timestamp: i32) -> Result<()> {
         let endpoint = &*self.endpoint;
         let mut table = endpoint.table.lock();
         if !table.was_issued(timestamp) {
             return Err(Error::misuse(format_args!("no request of this app has the timestamp {timestamp}")));
         }
-        if let Some(slot) = table.busy_slot(timestamp) {
-            let (needs_callbacks, needs_handlers) = self.needs(&slot.state);
+        if table.busy_slot(timestamp).is_some() {
+            let (needs_callbacks, needs_handlers) = self.needs(&mut table, timestamp);
             let seen = Cell::new(endpoint.retirements.load(Acquire));
             drop(table);
             if needs_callbacks && endpoint.completions.queue.is_current()
@@ -154,11 +201,16 @@ impl Customer {
                     "a {here} cannot wait for timestamp {timestamp}, since that request is {lacks} by the same thread"
                 )));
             }
+            let cache = self.router.memory.pool.cache_on_this_thread();
             self.router.spin(|| {
                 let retirements = endpoint.retirements.load(Acquire);
                 seen.replace(retirements) != retirements
-                    && endpoint.table.lock().busy_slot(timestamp).is_none()
+                    && (self.has_succeeded(timestamp) || endpoint.table.lock().busy_slot(timestamp).is_none())
             });
+            drop(cache);
+            if self.has_succeeded(timestamp) {
+                return Ok(());
+            }
             table = endpoint.table.lock();
         }
         if table.busy_slot(timestamp).is_some() {
@@ -169,15 +221,19 @@ impl Customer {
         table.failure(timestamp).map_or(Ok(()), Err)
     }
 
-    /// Whether a request needs this customer's callback thread, and its handler thread.
-    fn needs(&self, state: &SlotState) -> (bool, bool) {
-        let SlotState::Waiting(request) = state else {
-            return (matches!(state, SlotState::Finishing { has_callback: true }), false);
+    /// Whether a request needs this customer's callback thread, and its handler thread. Only one of those two could wait
+    /// for itself, so for any other thread it needs neither.
+    fn needs(&self, table: &mut Table, timestamp: i32) -> (bool, bool) {
+        if ThreadKind::current() == ThreadKind::Program {
+            return (false, false);
+        }
+        let Some(request) = table.pending_at(timestamp) else {
+            let state = table.slot(timestamp).map(|slot| &slot.state);
+            return (matches!(state, Some(SlotState::Finishing { has_callback: true })), false);
         };
-        let me = self.router.job_view().map(|job_view| job_view.me);
-        let asks_itself = request.unanswered().any(|peer| Some(peer) == me);
+        let asks_itself = self.router.job_view().is_some_and(|job_view| request.awaits(job_view.me));
         (
-            request.needs_callback_thread(),
+            request.has_callback || request.purpose.is_counted(),
             asks_itself && self.router.job.recipient(self.stream()) == self.stream(),
         )
     }
@@ -223,8 +279,8 @@ impl Customer {
         if self.router.birth.is_inherited() {
             return;
         }
-        let (endpoint, threads) = (&self.endpoint, std::mem::take(&mut *self.threads.lock()));
-        let Ok([handler_thread, callback_thread]) = <[_; 2]>::try_from(threads) else { return };
+        let (endpoint, mut threads) = (&self.endpoint, std::mem::take(&mut *self.threads.lock()).into_iter());
+        let Some(callback_thread) = threads.next() else { return };
         let abandon = || {
             endpoint.fail(|_| {
                 Some(Error::new(ErrorKind::Abandoned, "the app was destroyed before the answer came"))
@@ -235,14 +291,14 @@ impl Customer {
         // A handler may be waiting for a request, and may make another before it returns.
         wait_until(None, || {
             abandon();
-            endpoint.requests.queue.is_current() || endpoint.requests.queue.lock().running.is_none()
+            !endpoint.requests.queue.lock().are_others_running()
         });
-        sync::join(handler_thread);
+        threads.for_each(sync::join);
         let is_callback = endpoint.completions.queue.is_current();
         wait_until(None, || {
             abandon();
-            let mut table = endpoint.table.lock();
-            if is_callback { table.all_waiting().next().is_none() } else { table.busy() == 0 }
+            let table = endpoint.table.lock();
+            if is_callback { table.pending().next().is_none() } else { table.busy() == 0 }
         });
 
         let mut state = endpoint.completions.queue.lock();

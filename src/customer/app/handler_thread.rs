@@ -1,22 +1,27 @@
-//! The thread `ps-handler`, which gives an app's requests to its handlers.
+//! A thread `ps-handler`, which gives an app's requests to its handlers.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use crate::backend::Urgency;
+use super::refunds::Refunds;
+use crate::backend::{Handled, Urgency};
 use crate::base::error::ErrorKind;
+use crate::base::id::NodeId;
 use crate::base::sync::ThreadId;
 use crate::customer::dispatch::grace::Progress;
-use crate::customer::dispatch::{Handler, Incoming, RequestState, ThreadKind, grace};
+use crate::customer::dispatch::{
+    Handler, Incoming, RequestGuard, RequestQueue, RequestState, ThreadKind, grace,
+};
 use crate::customer::endpoint::Endpoint;
 use crate::customer::router::Router;
 use crate::diag::trace::Step;
-use crate::message::Message;
+use crate::message::{Message, SmallMessage};
+use crate::wire::frame::Meta;
 
 /// What to do about the next request.
-enum Verdict {
-    Handle(Handler),
+enum Verdict<'a> {
+    Handle(&'a Handler),
     Acknowledge,
     /// Sleep until the queue changes.
     Wait,
@@ -34,65 +39,126 @@ impl HandlerThread {
     pub fn run(self) {
         ThreadKind::Handler.make_current();
         let (router, queue, me) = (&*self.router, &self.endpoint.requests.queue, ThreadId::current());
-        let (mut state, mut may_spin) = (queue.lock(), false);
-        while state.thread == Some(me) {
-            let verdict = self.judge(&state);
-            state.handlers.lacks_command_handler = matches!(verdict, Verdict::AwaitCommandHandler);
-            let handler = match verdict {
-                Verdict::Handle(handler) => Some(handler),
-                Verdict::Acknowledge => None,
+        let (cache, mut refunds) = (router.memory.pool.cache_on_this_thread(), Refunds::new(router));
+        let (mut state, mut may_spin, mut has_served) = (queue.lock(), false, false);
+        while state.is_served_by(me) {
+            let has_several = state.threads().len() > 1;
+            state = match self.judge(&mut state, me) {
+                Verdict::Handle(handler) => {
+                    let handler = Some(handler.clone());
+                    (may_spin, has_served) = (true, true);
+                    self.serve(state, handler, &mut refunds)
+                }
+                Verdict::Acknowledge => {
+                    (may_spin, has_served) = (true, true);
+                    self.serve(state, None, &mut refunds)
+                }
                 Verdict::Wait if std::mem::take(&mut may_spin) => {
                     drop(state);
                     router.spin(|| queue.has_news());
-                    state = queue.lock();
-                    continue;
+                    queue.lock()
+                }
+                // What many sleeping threads kept would add up to all of a sender's credit.
+                _ if std::mem::take(&mut has_served) => {
+                    drop(state);
+                    refunds.give_back();
+                    cache.flush();
+                    queue.lock()
                 }
                 Verdict::Wait => {
-                    state = queue.sleep(state, None);
-                    continue;
+                    if has_several {
+                        // A thread that polls may stay in a handler for long, while this one could take a request.
+                        router.job.while_expecting(|| queue.sleep(state, None))
+                    } else {
+                        queue.sleep(state, None)
+                    }
                 }
                 Verdict::AwaitCommandHandler => {
+                    state.handlers.lacks_command_handler = true;
                     // The list of endpoints may not be locked under a dispatch queue.
                     drop(queue.sleep(state, Some(grace::TICK)));
                     let progress = self.progress();
-                    state = queue.lock();
+                    let mut state = queue.lock();
+                    state.handlers.lacks_command_handler = false;
                     state.handlers.grace.observe(progress, Instant::now());
-                    continue;
+                    state
                 }
-                Verdict::HoldBack(pause) => {
-                    state = router.job.while_expecting(|| queue.sleep(state, Some(pause)));
-                    continue;
+                // On the queue, it could take a wake-up that is meant for a thread that is free.
+                Verdict::HoldBack(pause) if has_several => {
+                    drop(state);
+                    router.job.while_expecting(|| std::thread::sleep(pause));
+                    queue.lock()
                 }
+                Verdict::HoldBack(pause) => router.job.while_expecting(|| queue.sleep(state, Some(pause))),
             };
-            let incoming = queue.begin(&mut state, me).expect("it was just seen");
-            drop(state);
-            let is_without_buffer = !incoming.message.is_claimed();
-            self.dispatch(incoming, handler);
-            (state, may_spin) = (queue.lock(), true);
-            state.running = None;
-            state.handlers.without_buffer -= usize::from(is_without_buffer);
         }
     }
 
-    fn judge(&self, state: &RequestState) -> Verdict {
-        let next = state.items.peek().filter(|_| self.router.closed().is_none());
-        let Some(Incoming { message, .. }) = next else { return Verdict::Wait };
+    /// Gives the next request to a handler, and as many further ones as are for the same.
+    fn serve<'a>(
+        &'a self,
+        mut state: RequestGuard<'a>,
+        mut handler: Option<Handler>,
+        refunds: &mut Refunds<'_>,
+    ) -> RequestGuard<'a> {
+        let (queue, me) = (&self.endpoint.requests.queue, ThreadId::current());
+        loop {
+            let is_without_buffer = match (&handler, self.endpoint.requests.begin_small(&mut state, me)) {
+                (Some(handler), Some(request)) => {
+                    drop(state);
+                    self.dispatch_small(request, handler, refunds);
+                    true
+                }
+                _ => self.dispatch(self.endpoint.requests.begin(state, me), handler.as_ref(), refunds),
+            };
+            // The handler may have been replaced, and its deleter is the program's code.
+            handler.take_if(|_| queue.is_empty());
+            state = queue.lock();
+            state.handlers.without_buffer -= usize::from(is_without_buffer);
+            let goes_on = |own| {
+                state.is_served_by(me)
+                    && matches!(self.judge(&mut state, me), Verdict::Handle(next) if Arc::ptr_eq(own, next))
+            };
+            if !handler.as_ref().is_some_and(goes_on) {
+                break;
+            }
+        }
+        if handler.is_some() {
+            drop(state);
+            drop(handler);
+            state = queue.lock();
+        }
+        state.end(me);
+        state
+    }
+
+    #[inline(always)]
+    fn judge<'a>(&self, state: &'a mut RequestState, me: ThreadId) -> Verdict<'a> {
+        RequestQueue::sort_out(state, &self.router.memory.pool, me);
+        let state = &*state;
+        if self.router.closed().is_some() {
+            return Verdict::Wait;
+        }
+        if let Some(request) = state.items.next_small() {
+            let handler = state.handlers.data.as_ref().expect("without one they take their full form");
+            return self.offer(handler, request.sender.id, || request.meta());
+        }
+        let Some(Incoming { message, .. }) = RequestQueue::next(state, me) else { return Verdict::Wait };
         if message.meta.fence {
             return Verdict::Acknowledge;
         }
-        let Self { router, endpoint } = self;
-        let handler = if message.meta.command { &state.handlers.command } else { &state.handlers.data };
-        match handler {
-            Some(handler) => {
-                match endpoint.backpressure.hold_back(&router.job, message.sender, &message.meta) {
-                    Some(pause) => Verdict::HoldBack(pause),
-                    None => Verdict::Handle(handler.clone()),
-                }
-            }
+        match if message.meta.command { &state.handlers.command } else { &state.handlers.data } {
+            Some(handler) => self.offer(handler, message.sender, || message.meta),
             None if !message.meta.command => Verdict::Wait,
             None if state.handlers.grace.has_lapsed(Instant::now()) => Verdict::Acknowledge,
             None => Verdict::AwaitCommandHandler,
         }
+    }
+
+    #[inline(always)]
+    fn offer<'a>(&self, handler: &'a Handler, sender: NodeId, request: impl FnOnce() -> Meta) -> Verdict<'a> {
+        let pause = self.endpoint.backpressure.hold_back(&self.router.job, sender, request);
+        pause.map_or(Verdict::Handle(handler), Verdict::HoldBack)
     }
 
     fn progress(&self) -> Progress {
@@ -105,15 +171,31 @@ impl HandlerThread {
         Progress { barriers_passed: barriers.ended(), is_in_barrier, waits_at }
     }
 
-    /// Gives a request's credit back, and has it handled. Without a handler, it gets an empty reply.
     #[inline(always)]
-    fn dispatch(&self, Incoming { message, is_credited, is_charged }: Incoming, handler: Option<Handler>) {
-        let router = &*self.router;
+    fn dispatch_small(&self, request: SmallMessage, handler: &Handler, refunds: &mut Refunds<'_>) {
+        refunds.add(Handled::of_small(&request));
+        // A receive buffer may have been registered since it arrived.
+        if self.endpoint.receive_buffers.are_in_use() {
+            return self.handle(handler, request.into());
+        }
+        self.router.job.run_guarded("a request handler", move || handler.handle_small(request));
+    }
+
+    /// Gives a request's credit back, and has it handled. Without a handler, it gets an empty reply. Returns whether it
+    /// came in line for no receive buffer.
+    #[inline(never)]
+    fn dispatch(
+        &self,
+        Incoming { message, is_credited, is_charged }: Incoming,
+        handler: Option<&Handler>,
+        refunds: &mut Refunds<'_>,
+    ) -> bool {
+        let (router, is_without_buffer) = (&*self.router, !message.is_claimed());
         if is_charged {
             router.discharge(&message);
         }
         if !is_credited {
-            router.give_credit(&message, Urgency::Now);
+            refunds.add(Handled::of(&message));
         }
         let traced = router.trace().map(|trace| (trace, message.sender, message.meta));
         if let Some((trace, sender, meta)) = &traced {
@@ -126,14 +208,16 @@ impl HandlerThread {
         if let Some((trace, sender, meta)) = &traced {
             trace.note(Step::HandlerReturned, *sender, meta);
         }
+        is_without_buffer
     }
 
-    fn handle(&self, handler: Handler, mut request: Message) {
+    #[inline(never)]
+    fn handle(&self, handler: &Handler, mut request: Message) {
         let router = &*self.router;
         // Its receive buffer may have been registered since it arrived.
         self.endpoint.receive_buffers.claim(&router.memory, &mut request, || false);
         match request.settle(&router.memory) {
-            Ok(_claim) => router.job.run_guarded("a request handler", move || handler(request)),
+            Ok(_claim) => router.job.run_guarded("a request handler", move || handler.handle(request)),
             Err(error) if error.kind() == ErrorKind::Misuse => {
                 router.reject(&request, error.message(), Urgency::Now)
             }

@@ -15,9 +15,14 @@ use crate::message::{Hold, Lent, Payload, SMALL_BYTES};
 use crate::wire::frame::Meta;
 
 /// Whether a message is quicker copied than lent, and can be at once.
-#[inline]
+#[inline(always)]
 pub(crate) fn is_copied(content: &Content<'_>, ready: ReadyTokens) -> bool {
     content.total() <= SMALL_BYTES && content.gpu.is_none() && ready.is_empty()
+}
+
+#[inline]
+pub(super) fn urgency_of_request() -> Urgency {
+    if ThreadKind::current() == ThreadKind::Callback { Urgency::FromCallback } else { Urgency::Request }
 }
 
 /// A request that is being sent. It cannot finish until this is dropped.
@@ -38,7 +43,9 @@ impl<'a> Issue<'a> {
         let has_callback = request.has_callback;
         request.holds = 1;
         let mut table = endpoint.table.lock();
-        if let Err(error) = router.job.check_request(&request) {
+        if let Err(error) =
+            router.job.check_request(|| request.purpose, request.parts.iter().map(|part| part.peer))
+        {
             drop(table);
             return Err(error);
         }
@@ -112,9 +119,7 @@ impl<'a> Issue<'a> {
             };
             meta.incarnation = addressee;
         }
-        let is_callback = ThreadKind::current() == ThreadKind::Callback;
-        let urgency = if is_callback { Urgency::FromCallback } else { Urgency::Request };
-        router.send(job_view, peer, meta, payload, ready, urgency)
+        router.send(job_view, peer, meta, payload, ready, urgency_of_request())
     }
 }
 

@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
-use crate::backend::Urgency;
+use super::issue::is_copied;
+use crate::backend::{FollowUp, Urgency};
 use crate::base::error::Result;
 use crate::base::id::NodeId;
 use crate::customer::dispatch::ThreadKind;
 use crate::customer::endpoint::Endpoint;
 use crate::customer::router::Router;
 use crate::gpu::ReadyTokens;
+use crate::memory::Content;
 use crate::message::{Message, NodeMemory, Payload, SMALL_BYTES};
-use crate::wire::frame::Meta;
 use crate::wire::frame::value_type::ValueType;
+use crate::wire::frame::{Meta, SmallFrame};
 
 /// Answers a customer's requests, without keeping the customer.
 #[derive(Clone)]
@@ -21,12 +23,43 @@ pub(crate) struct Replier {
 }
 
 impl Replier {
+    #[inline]
     pub fn memory(&self) -> Result<&NodeMemory> {
         self.router.birth.check()?;
         Ok(&self.router.memory)
     }
 
+    #[inline]
+    fn urgency(&self) -> Urgency {
+        if self.endpoint.requests.queue.is_empty() {
+            Urgency::Now
+        } else if ThreadKind::current() == ThreadKind::Handler {
+            Urgency::FromHandler
+        } else {
+            Urgency::Soon
+        }
+    }
+
+    /// Answers as [`respond`](Self::respond) does if the reply is small and can be copied at once. Returns whether it has.
+    #[inline(always)]
+    pub fn respond_if_small(&self, to: NodeId, meta: Meta, content: Content<'_>) -> Result<bool> {
+        let router = &*self.router;
+        if is_copied(&content, ReadyTokens::default())
+            && let Some(job_view) = router.job_view()
+            && let Some(link) = router.small_link(job_view, to, content.total())
+        {
+            let urgency = self.urgency();
+            let follow_up = link.queue(&SmallFrame::new(&meta, content.host), urgency)?;
+            if follow_up != FollowUp::Nothing {
+                link.follow_up(router, follow_up, urgency);
+            }
+            return Ok(true);
+        }
+        Ok(false)
+    }
+
     /// Once the job has ended, or the asker has left, nobody waits for the answer, and it is dropped.
+    #[inline(never)]
     pub fn respond(&self, to: NodeId, meta: Meta, payload: Payload<'_>, ready: ReadyTokens) -> Result<()> {
         let Self { router, endpoint } = self;
         router.birth.check()?;
@@ -34,13 +67,7 @@ impl Replier {
             Err(_) if router.closed().is_some() => return Ok(()),
             ready => ready?,
         };
-        let urgency = if endpoint.requests.queue.is_empty() {
-            Urgency::Now
-        } else if ThreadKind::current() == ThreadKind::Handler {
-            Urgency::FromHandler
-        } else {
-            Urgency::Soon
-        };
+        let urgency = self.urgency();
         let to = job_view.roster.owner_of(to)?;
         endpoint.backpressure.admit(&router.job, job_view, to, &meta);
         let mut ready = ready.pending()?;

@@ -3,35 +3,69 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use super::queue::{DispatchQueue, Handler};
-use crate::customer::request::Request;
+use super::handler::Handler;
+use super::queue::{DispatchQueue, QueueGuard};
+use crate::base::queue::PriorityQueue;
+use crate::base::sys::CachePadded;
+use crate::customer::request::{Done, Single};
 use crate::memory::{Pool, PoolBox};
-use crate::message::Message;
+use crate::message::{Message, SmallMessage};
 
 pub(crate) enum Completion {
-    Callback(PoolBox<Request>),
+    Callback(Done),
+    /// A pull with this timestamp, which has a callback, and whose reply is yet to be copied to its output.
+    Pulled(i32, Single, SmallMessage),
     /// A reply that is counted once the response handler has seen it.
-    Reply(Message),
+    Reply(PoolBox<Message>),
 }
 
 #[derive(Default)]
 pub(crate) struct CompletionQueue {
     /// Its handler is the one for responses.
-    pub queue: DispatchQueue<Completion, Option<Handler>>,
+    pub queue: DispatchQueue<PriorityQueue<Completion>, Option<Handler>>,
     /// Requests with a callback that has not yet finished.
-    owed: AtomicUsize,
+    owed: CachePadded<AtomicUsize>,
     /// Whether the backend counts this app as waiting without polling: callbacks are owed, and their thread sleeps.
     is_expecting: AtomicBool,
 }
 
-impl CompletionQueue {
-    pub fn push(&self, pool: &Pool, completion: Completion) {
-        let mut state = self.queue.lock();
-        // Without an app there is no callback, and no handler for a late reply.
-        if state.thread.is_some() || matches!(completion, Completion::Callback(_)) {
-            pool.count_growth(state.items.push(0, completion));
+/// Adds callbacks to the queue. It locks that with the first, and wakes the callback thread when it is dropped.
+pub(crate) struct Appender<'a> {
+    queue: &'a DispatchQueue<PriorityQueue<Completion>, Option<Handler>>,
+    pool: &'a Pool,
+    state: Option<QueueGuard<'a, PriorityQueue<Completion>, Option<Handler>>>,
+}
+
+impl Appender<'_> {
+    #[inline(always)]
+    pub fn push(&mut self, completion: Completion) {
+        let state = self.state.get_or_insert_with(|| self.queue.lock());
+        self.pool.count_growth(state.items.push(0, completion));
+    }
+}
+
+impl Drop for Appender<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(state) = self.state.take() {
             self.queue.publish(state);
         }
+    }
+}
+
+impl CompletionQueue {
+    pub fn push_reply(&self, pool: &Pool, reply: PoolBox<Message>) {
+        let mut state = self.queue.lock();
+        // Without an app there is no handler for a late reply.
+        if state.is_served() {
+            pool.count_growth(state.items.push(0, Completion::Reply(reply)));
+            self.queue.publish(state);
+        }
+    }
+
+    #[inline]
+    pub fn appender<'a>(&'a self, pool: &'a Pool) -> Appender<'a> {
+        Appender { queue: &self.queue, pool, state: None }
     }
 
     /// Counts a new request with a callback, and returns whether it is the only one.
@@ -63,6 +97,7 @@ impl CompletionQueue {
     }
 
     pub fn is_drained(&self) -> bool {
-        self.queue.is_idle(|_| false)
+        let state = self.queue.lock();
+        state.is_idle(state.items.len())
     }
 }

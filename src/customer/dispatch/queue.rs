@@ -1,29 +1,92 @@
-//! A queue of work for the one thread that runs a customer's handlers, or its callbacks.
+//! A queue of work for the threads that run a customer's handlers, or for the one that runs its callbacks.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use crate::base::queue::PriorityQueue;
 use crate::base::sync::{Condvar, Mutex, MutexGuard, ThreadId};
-use crate::message::Message;
+use crate::base::sys::CachePadded;
 
 const CAPACITY: usize = 1024;
 
-pub(crate) type Handler = Arc<dyn Fn(Message) + Send + Sync>;
+/// What waits in a queue.
+pub(crate) trait Items: Default {
+    fn len(&self) -> usize;
+
+    fn reserve(&mut self, more: usize);
+
+    #[inline]
+    fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+}
+
+impl<T> Items for PriorityQueue<T> {
+    #[inline]
+    fn len(&self) -> usize {
+        self.len()
+    }
+
+    fn reserve(&mut self, more: usize) {
+        self.reserve(more);
+    }
+}
 
 pub(crate) struct QueueState<T, H> {
-    pub items: PriorityQueue<T>,
+    pub items: T,
     pub handlers: H,
-    /// The thread that serves the queue. One that finds itself replaced ends.
-    pub thread: Option<ThreadId>,
-    is_asleep: bool,
-    /// The thread that is in the program's code, and when a scan for stalls first saw it there.
-    pub running: Option<(ThreadId, Option<Instant>)>,
+    /// The threads that serve the queue. One that does not find itself here ends.
+    threads: Vec<ThreadId>,
+    /// The threads that sleep, and how many of them have been notified.
+    sleepers: usize,
+    notified: usize,
+    /// The threads that are in the program's code, and when a scan for stalls first saw each there.
+    running: Vec<(ThreadId, Option<Instant>)>,
+}
+
+impl<T, H> QueueState<T, H> {
+    #[inline]
+    pub fn threads(&self) -> &[ThreadId] {
+        &self.threads
+    }
+
+    #[inline]
+    pub fn is_served(&self) -> bool {
+        !self.threads.is_empty()
+    }
+
+    #[inline]
+    pub fn is_served_by(&self, thread: ThreadId) -> bool {
+        self.threads.contains(&thread)
+    }
+
+    pub fn is_running(&self, thread: ThreadId) -> bool {
+        self.running.iter().any(|&(own, _)| own == thread)
+    }
+
+    /// The threads that are in the program's code.
+    pub fn running(&self) -> impl Iterator<Item = ThreadId> {
+        self.running.iter().map(|&(thread, _)| thread)
+    }
+
+    /// Whether any thread but the calling one is in the program's code.
+    pub fn are_others_running(&self) -> bool {
+        self.running().any(|thread| thread != ThreadId::current())
+    }
+
+    /// Whether no thread but the caller runs an item, or is going to take one of those that are `due`.
+    pub fn is_idle(&self, due: usize) -> bool {
+        if self.running.is_empty() { due == 0 || !self.is_served() } else { !self.are_others_running() }
+    }
+
+    #[inline]
+    pub fn end(&mut self, me: ThreadId) {
+        self.running.retain(|&(thread, _)| thread != me);
+    }
 }
 
 pub(crate) struct DispatchQueue<T, H> {
-    state: Mutex<QueueState<T, H>>,
+    state: CachePadded<Mutex<QueueState<T, H>>>,
     changed: Condvar,
     /// The queue's length, for a thread that spins.
     len: AtomicUsize,
@@ -31,18 +94,22 @@ pub(crate) struct DispatchQueue<T, H> {
     is_stopped: AtomicBool,
 }
 
-type QueueGuard<'a, T, H> = MutexGuard<'a, QueueState<T, H>>;
+pub(super) type QueueGuard<'a, T, H> = MutexGuard<'a, QueueState<T, H>>;
 
-impl<T, H: Default> Default for DispatchQueue<T, H> {
+impl<T: Items, H: Default> Default for DispatchQueue<T, H> {
     fn default() -> Self {
-        let items = PriorityQueue::with_capacity(0);
-        let state =
-            QueueState { items, handlers: H::default(), thread: None, is_asleep: false, running: None };
-        Self { state: Mutex::new(state), changed: Condvar::default(), len: 0.into(), is_stopped: true.into() }
+        let (items, threads, running) = Default::default();
+        let state = QueueState { items, handlers: H::default(), threads, sleepers: 0, notified: 0, running };
+        Self {
+            state: CachePadded(Mutex::new(state)),
+            changed: Condvar::default(),
+            len: 0.into(),
+            is_stopped: true.into(),
+        }
     }
 }
 
-impl<T, H> DispatchQueue<T, H> {
+impl<T: Items, H> DispatchQueue<T, H> {
     pub fn lock(&self) -> QueueGuard<'_, T, H> {
         self.state.lock()
     }
@@ -56,36 +123,47 @@ impl<T, H> DispatchQueue<T, H> {
         !self.is_empty() || self.is_stopped.load(Relaxed)
     }
 
-    /// Gives the queue its thread, and capacity for a usual load.
+    /// Gives the queue one more thread, and capacity for a usual load.
     pub fn start(&self, state: &mut QueueState<T, H>, thread: ThreadId) {
         state.items.reserve(CAPACITY);
-        state.thread = Some(thread);
+        state.threads.push(thread);
+        state.running.reserve(state.threads.len());
         self.is_stopped.store(false, Relaxed);
     }
 
-    /// Has the queue's thread end, once the change is published.
+    /// Has the queue's threads end.
     pub fn stop(&self, state: &mut QueueState<T, H>) {
-        state.thread = None;
+        state.threads.clear();
         self.is_stopped.store(true, Relaxed);
+        self.changed.notify_all();
     }
 
-    /// Unlocks after a change, and wakes the thread for it.
+    /// Unlocks after a change, and wakes a thread for it.
+    #[inline]
     pub fn publish(&self, mut state: QueueGuard<'_, T, H>) {
         self.len.store(state.items.len(), Relaxed);
-        let wakes = std::mem::take(&mut state.is_asleep);
+        let wakes = state.sleepers > state.notified;
+        state.notified += usize::from(wakes);
         drop(state);
         if wakes {
-            self.changed.notify_all();
+            self.changed.notify_one();
         }
     }
 
-    /// Takes the next item for the thread `me`, which counts as running until it locks the queue again.
+    /// Unlocks after a change that any one of the threads may be waiting for.
+    pub fn publish_to_all(&self, state: QueueGuard<'_, T, H>) {
+        drop(state);
+        self.changed.notify_all();
+    }
+
+    /// Counts the thread `me` as running the item that it has just taken, until it calls [`QueueState::end`].
     #[inline(always)]
-    pub fn begin(&self, state: &mut QueueState<T, H>, me: ThreadId) -> Option<T> {
-        let item = state.items.pop()?;
+    pub fn begin(&self, state: &mut QueueState<T, H>, me: ThreadId) {
         self.len.store(state.items.len(), Relaxed);
-        state.running = Some((me, None));
-        Some(item)
+        match state.running.iter_mut().find(|(thread, _)| *thread == me) {
+            Some((_, seen)) => *seen = None,
+            None => state.running.push((me, None)),
+        }
     }
 
     pub fn sleep<'a>(
@@ -93,30 +171,24 @@ impl<T, H> DispatchQueue<T, H> {
         mut state: QueueGuard<'a, T, H>,
         limit: Option<Duration>,
     ) -> QueueGuard<'a, T, H> {
-        state.is_asleep = true;
-        match limit {
+        self.len.store(state.items.len(), Relaxed);
+        state.sleepers += 1;
+        state = match limit {
             Some(limit) => self.changed.wait_for(state, limit),
             None => self.changed.wait(state),
-        }
+        };
+        (state.sleepers, state.notified) = (state.sleepers - 1, state.notified.saturating_sub(1));
+        state
     }
 
     /// Whether the calling thread is in a handler or callback of this queue.
     pub fn is_current(&self) -> bool {
-        self.lock().running.is_some_and(|(thread, _)| thread == ThreadId::current())
+        self.lock().is_running(ThreadId::current())
     }
 
-    /// For how long the thread has been seen in one call of the program's code.
+    /// The longest time for which a thread has been seen in one call of the program's code.
     pub fn running_for(&self, now: Instant) -> Option<Duration> {
-        self.lock().running.as_mut().map(|(_, seen)| now - *seen.get_or_insert(now))
-    }
-
-    /// Whether no thread but the caller runs an item, or is going to.
-    pub fn is_idle(&self, is_stuck: impl FnOnce(&H) -> bool) -> bool {
-        let state = self.lock();
-        match state.running {
-            Some((thread, _)) => thread == ThreadId::current(),
-            None => state.items.is_empty() || state.thread.is_none() || is_stuck(&state.handlers),
-        }
+        self.lock().running.iter_mut().map(|(_, seen)| now - *seen.get_or_insert(now)).max()
     }
 }
 
@@ -127,7 +199,7 @@ mod tests {
     /// While another app streams, a thread that polls never runs out of work, and so would never look by itself.
     #[test]
     fn a_thread_that_polls_learns_that_its_empty_queue_is_stopped() {
-        let queue = DispatchQueue::<(), ()>::default();
+        let queue = DispatchQueue::<PriorityQueue<()>, ()>::default();
         queue.start(&mut queue.lock(), ThreadId::current());
         assert!(!queue.has_news());
         queue.stop(&mut queue.lock());

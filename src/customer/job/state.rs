@@ -11,7 +11,7 @@ use crate::backend::{Backend, Event};
 use crate::base::config::Role;
 use crate::base::error::{Error, ErrorKind, Result, panic_text};
 use crate::base::id::NodeId;
-use crate::customer::request::Request;
+use crate::customer::request::Purpose;
 use crate::diag::log::Log;
 use crate::wire::control::Holder;
 use crate::wire::frame::Stream;
@@ -46,12 +46,20 @@ impl<S> JobState<S> {
     /// The job view, if the node can send.
     #[inline]
     pub fn ready(&self) -> Result<&JobView<S>> {
+        match self.view() {
+            Some(view) if self.closed().is_none() => Ok(view),
+            _ => Err(self.why_not_ready()),
+        }
+    }
+
+    #[cold]
+    fn why_not_ready(&self) -> Error {
         match self.closed() {
             Some(error) if error.kind() == ErrorKind::Abandoned => {
-                Err(Error::misuse("the node has been finalized"))
+                Error::misuse("the node has been finalized")
             }
-            Some(error) => Err(error.clone()),
-            None => self.view().ok_or_else(|| Error::misuse("the node has not been started")),
+            Some(error) => error.clone(),
+            None => Error::misuse("the node has not been started"),
         }
     }
 
@@ -121,19 +129,23 @@ impl<S> JobState<S> {
     }
 
     /// The error of a request that needs a peer which has left.
-    pub fn peer_left(&self, request: &Request, peer: NodeId) -> Error {
-        let (purpose, name) = (request.purpose, self.describe(peer));
+    pub fn peer_left(&self, purpose: Purpose, peer: NodeId) -> Error {
+        let name = self.describe(peer);
         Error::new(ErrorKind::PeerLeft, format_args!("{purpose} needs {name}, which has left the job"))
     }
 
-    /// Whether a request can be made. Ask under the table's lock, so that no later failure misses it.
-    #[inline]
-    pub fn check_request(&self, request: &Request) -> Result<()> {
+    /// Whether a request to these peers can be made. Ask under the table's lock, so that no later failure misses it.
+    #[inline(always)]
+    pub fn check_request(
+        &self,
+        purpose: impl FnOnce() -> Purpose,
+        to: impl IntoIterator<Item = NodeId>,
+    ) -> Result<()> {
         let peers = &self.ready()?.peers;
         if peers.has_any_left()
-            && let Some(peer) = request.unanswered().find(|&peer| peers.has_left(peer))
+            && let Some(peer) = to.into_iter().find(|&peer| peers.has_left(peer))
         {
-            return Err(self.peer_left(request, peer));
+            return Err(self.peer_left(purpose(), peer));
         }
         Ok(())
     }

@@ -2,15 +2,14 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::time::Instant;
 
 use super::kept::KeptMessage;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::id::NodeId;
 use crate::gpu::ReadyToken;
-use crate::memory::{Content, Extent, Few, PoolBox};
+use crate::memory::{Content, Extent, Few, PoolBox, Sections};
 use crate::message::{Hold, Message, NodeMemory};
-use crate::wire::frame::{BODY, VALS};
+use crate::wire::frame::{BODY, SmallHeader, VALS};
 
 /// The share of a request that one node answers.
 pub(crate) struct Part {
@@ -29,6 +28,7 @@ pub(crate) struct Part {
 }
 
 impl Part {
+    #[inline]
     pub fn new(peer: NodeId, content: Content<'_>) -> Self {
         let input = std::array::from_fn(|section| content.section(section).addresses());
         Self {
@@ -48,6 +48,12 @@ pub(crate) trait Task: Send + 'static {
     /// Builds the output from the replies, once all are in and no link uses the request's memory.
     fn join(&mut self, _memory: &NodeMemory, _parts: &mut [Part]) -> Result<()> {
         Ok(())
+    }
+
+    /// Copies the only reply to the output, if it fits that exactly. Returns whether it has, and runs none of the
+    /// program's code.
+    fn take_exact(&mut self, _reply: &SmallHeader, _sections: Sections<'_>) -> bool {
+        false
     }
 
     /// Called once on the callback thread, if the request says that it has a callback.
@@ -78,6 +84,11 @@ pub(crate) enum Purpose {
 impl Purpose {
     pub fn first_key(self) -> Option<u64> {
         if let Self::Data { first_key, .. } = self { first_key } else { None }
+    }
+
+    /// Whether the replies go to a handler, and are counted afterwards.
+    pub fn is_counted(self) -> bool {
+        !matches!(self, Self::Data { .. })
     }
 
     pub fn pulls(self) -> bool {
@@ -126,8 +137,15 @@ impl OutputRegion {
         Self { bytes, ready }
     }
 
+    #[inline]
     pub fn len(self) -> usize {
         self.bytes.len()
+    }
+
+    /// Whether it is in host memory, and ready.
+    #[inline]
+    pub fn is_plain(self) -> bool {
+        self.bytes.gpu().is_none() && self.ready.is_none()
     }
 }
 
@@ -144,8 +162,6 @@ pub(crate) struct Request<T: ?Sized = dyn Task> {
     pub error: Option<Error>,
     /// Whether a reply carries an error. That becomes the request's once the other replies are in too.
     is_rejected: bool,
-    /// When a scan for stalls first saw it, which spares each request a look at the clock.
-    pub seen: Option<Instant>,
     /// Runs before the first of the request's deferred messages is sent.
     pub gather: Option<PoolBox<Gather>>,
     /// Keeps the arrays that are sent, unless the task does.
@@ -174,7 +190,6 @@ impl Request {
             holds: 0,
             error: None,
             is_rejected: false,
-            seen: None,
             gather: None,
             inputs: None,
             task,
@@ -214,14 +229,8 @@ impl Request {
         self.inputs.take()
     }
 
-    /// Whether it cannot finish without its customer's callback thread.
-    pub fn needs_callback_thread(&self) -> bool {
-        self.has_callback || self.is_counted()
-    }
-
-    /// Whether its replies go to a handler, and are counted afterwards.
     pub fn is_counted(&self) -> bool {
-        !matches!(self.purpose, Purpose::Data { .. })
+        self.purpose.is_counted()
     }
 
     /// Gives a part its reply, and returns whether the reply counts. `is_in_output` says that its values are in the
@@ -245,22 +254,8 @@ impl Request {
         self.error.is_none() && (self.purpose.pulls() || self.is_rejected)
     }
 
-    pub fn join(&mut self, memory: &NodeMemory) {
-        if !self.needs_join() {
-            return;
-        }
-        let rejection = self.parts.iter().find_map(|part| rejection_in(part.reply.as_ref()?));
-        if let Some(error) = rejection.or_else(|| self.task.join(memory, &mut self.parts).err()) {
-            self.error = Some(Error::new(error.kind(), format_args!("{} failed: {error}", self.purpose)));
-        }
-    }
-
-    pub fn unanswered(&self) -> impl Iterator<Item = NodeId> {
-        self.parts.iter().filter(|part| !part.is_answered).map(|part| part.peer)
-    }
-
-    pub fn awaits(&self, peer: NodeId) -> bool {
-        self.unanswered().any(|owing| owing == peer)
+    pub fn join(&mut self, memory: &NodeMemory) -> Result<()> {
+        join_parts(&mut self.task, self.purpose, memory, &mut self.parts)
     }
 
     pub fn unanswered_part(&self, peer: NodeId) -> Option<usize> {
@@ -291,6 +286,18 @@ impl Request {
         }
         Some(bytes)
     }
+}
+
+/// Builds a request's output from its parts, unless a server has rejected it.
+pub(super) fn join_parts(
+    task: &mut dyn Task,
+    purpose: Purpose,
+    memory: &NodeMemory,
+    parts: &mut [Part],
+) -> Result<()> {
+    let rejection = parts.iter().find_map(|part| rejection_in(part.reply.as_ref()?));
+    let joined = rejection.map_or_else(|| task.join(memory, parts), Err);
+    joined.map_err(|error| Error::new(error.kind(), format_args!("{purpose} failed: {error}")))
 }
 
 /// The error that a reply carries, if it rejects its request.

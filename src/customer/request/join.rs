@@ -3,13 +3,16 @@
 #[cfg(test)]
 mod tests;
 
+use bytemuck::{cast_slice, cast_slice_mut};
+
 use super::in_flight::Part;
 use super::owners::Key;
 use super::permutation::{Permutation, Rows};
 use super::replies::{Replies, Reply, Shape, Widths, bad_reply};
 use crate::base::error::Result;
-use crate::memory::Extent;
+use crate::memory::{Extent, Sections};
 use crate::message::NodeMemory;
+use crate::wire::frame::Meta;
 
 /// Where a pull's result goes. An array that is empty may grow to the size asked for; others stay as they are.
 ///
@@ -31,8 +34,74 @@ pub(crate) enum Slicing {
     Custom,
 }
 
+/// The replies to a pull.
+pub(crate) enum Join<'a> {
+    Exact(Exact<'a>),
+    Parts(Answered<'a>),
+}
+
+impl Join<'_> {
+    /// Checks the replies, and copies what did not arrive straight in the output. Returns the number of values.
+    #[inline]
+    pub fn write_to(self, output: &mut impl Output) -> Result<usize> {
+        match self {
+            Self::Exact(exact) => exact.write_to(output),
+            Self::Parts(answered) => answered.write_to(output),
+        }
+    }
+}
+
+/// The only reply to a pull, which is known to fill an output in host memory. So no output grows.
+pub(crate) struct Exact<'a> {
+    vals: &'a [u8],
+    value_count: usize,
+    /// Empty unless they are wanted.
+    lens: &'a [u8],
+}
+
+impl<'a> Exact<'a> {
+    /// `None` leaves a reply to [`Answered`], which alone says what is wrong with one.
+    #[inline(always)]
+    pub fn of(
+        reply: &Meta,
+        [keys, vals, lens, _]: Sections<'a>,
+        asked: &[Key],
+        shape: Shape,
+    ) -> Option<Self> {
+        let has_keys =
+            keys.len() == size_of_val(asked) && (asked.len() == 1 || keys == cast_slice::<_, u8>(asked));
+        let is_full = vals.len() == shape.output_bytes && !vals.is_empty();
+        if reply.error || !has_keys || !is_full || shape.value_type.clash_with(reply).is_some() {
+            return None;
+        }
+        let value_count = vals.len() / shape.value_type.bytes;
+        let has_lens = lens.len() == asked.len() * size_of::<i32>();
+        let has_widths = match shape.lens_capacity {
+            Some(capacity) => has_lens && capacity == asked.len(),
+            None => {
+                has_lens || lens.is_empty() && (asked.len() == 1 || value_count.is_multiple_of(asked.len()))
+            }
+        };
+        let lens = if shape.lens_capacity.is_some() { lens } else { &[] };
+        if has_widths { Some(Self { vals, value_count, lens }) } else { None }
+    }
+
+    #[inline]
+    fn write_to(self, output: &mut impl Output) -> Result<usize> {
+        let Extent::Host(mut into) = output.vals(self.vals.len())? else {
+            unreachable!("it is in host memory")
+        };
+        // SAFETY: the output allows it.
+        unsafe { into.as_mut() }.copy_from_slice(self.vals);
+        if !self.lens.is_empty() {
+            cast_slice_mut(output.lens(self.lens.len() / size_of::<i32>())?).copy_from_slice(self.lens);
+        }
+        Ok(self.value_count)
+    }
+}
+
 /// The answered parts of a pull.
-pub(crate) struct Join<'a> {
+pub(crate) struct Answered<'a> {
     pub memory: &'a NodeMemory,
     pub parts: &'a mut [Part],
     /// The keys as the caller gave them.
@@ -41,9 +110,9 @@ pub(crate) struct Join<'a> {
     pub shape: Shape,
 }
 
-impl Join<'_> {
-    /// Checks the replies, and copies what did not arrive straight in the output. Returns the number of values.
-    pub fn write_to(self, output: &mut impl Output) -> Result<usize> {
+impl Answered<'_> {
+    #[inline(never)]
+    fn write_to(self, output: &mut impl Output) -> Result<usize> {
         let Self { memory, parts, keys, slicing, shape } = self;
         if matches!(slicing, Slicing::Custom) {
             parts.sort_unstable_by_key(|part| {
@@ -88,7 +157,7 @@ impl Join<'_> {
             }
         }
 
-        if shape.wants_lens {
+        if shape.lens_capacity.is_some() {
             let lens = output.lens(keys.len())?;
             for (position, &len) in replies.iter().flat_map(|reply| reply.lens).enumerate() {
                 lens[indices.map_or(position, |indices| indices[position])] = len;

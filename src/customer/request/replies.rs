@@ -23,7 +23,8 @@ pub(crate) struct Shape {
     pub value_type: ValueType,
     /// The bytes of the output for values. 0 if it is to grow.
     pub output_bytes: usize,
-    pub wants_lens: bool,
+    /// The size of the output for lengths, if there is one. 0 if it is to grow.
+    pub lens_capacity: Option<usize>,
 }
 
 /// One server's reply.
@@ -144,9 +145,9 @@ impl<'a> Replies<'a> {
 
     /// Checks that the caller can tell which values belong to which key.
     pub fn widths(self) -> Result<Widths> {
-        let Shape { output_bytes, wants_lens, .. } = self.shape;
+        let Shape { output_bytes, lens_capacity, .. } = self.shape;
         let without_lens = self.iter().find(|reply| reply.lens.len() != reply.keys.len());
-        if wants_lens {
+        if lens_capacity.is_some() {
             if let Some(Reply { peer, keys, lens, .. }) = without_lens {
                 let (lens, keys) = (lens.len(), keys.len());
                 return Err(bad_reply(format_args!(

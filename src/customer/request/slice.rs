@@ -69,6 +69,7 @@ impl<'a> Share<'a> {
         unsafe { std::mem::transmute::<Self, Share<'static>>(self) }
     }
 
+    #[inline(always)]
     pub fn content(self) -> Content<'a> {
         Content::new(cast_slice(self.keys), self.vals, cast_slice(self.lens), &[])
     }
@@ -87,14 +88,20 @@ impl<'a> Share<'a> {
 pub(crate) type Slice<'a> = (u32, Share<'a>);
 
 /// Checks that the arrays fit each other. There are keys, and `value_bytes` is not 0.
-#[inline]
-pub(crate) fn check(Share { keys, vals, lens, .. }: Share<'_>, value_bytes: usize) -> Result<()> {
-    let (count, values) = (keys.len(), vals.len() / value_bytes);
-    if values * value_bytes != vals.len() {
-        return Err(Error::misuse(format_args!(
-            "the values have {} bytes, and one has {value_bytes}",
-            vals.len()
-        )));
+#[inline(always)]
+pub(crate) fn check(share: Share<'_>, value_bytes: usize) -> Result<()> {
+    // Most requests pass without a division.
+    let is_whole = value_bytes.is_power_of_two() && share.vals.len() & (value_bytes - 1) == 0;
+    match (share.keys, share.lens) {
+        ([_], []) if is_whole => Ok(()),
+        _ => check_in_full(share.keys.len(), share.vals.len(), share.lens, value_bytes),
+    }
+}
+
+fn check_in_full(count: usize, bytes: usize, lens: &[i32], value_bytes: usize) -> Result<()> {
+    let values = bytes / value_bytes;
+    if values * value_bytes != bytes {
+        return Err(Error::misuse(format_args!("the values have {bytes} bytes, and one has {value_bytes}")));
     }
     if lens.is_empty() {
         return match values.checked_rem(count) {
@@ -122,6 +129,18 @@ fn sum(lens: &[i32]) -> usize {
     lens.iter().map(|&len| len as usize).sum()
 }
 
+/// The one share of keys that all have the same owner. The arrays have passed [`check`].
+#[inline(always)]
+pub(crate) fn slice_if_single(all: Share<'_>, value_bytes: usize, owners: Owners) -> Option<Slice<'_>> {
+    let (&first, others) = all.keys.split_first()?;
+    let rank = owners.of(first);
+    if !others.is_empty() && owners.count_leading(rank, others) < others.len() {
+        return None;
+    }
+    let vals = if all.lens.is_empty() { all.vals } else { all.vals.part(0..sum(all.lens) * value_bytes) };
+    Some((rank, Share { vals, ..all }))
+}
+
 /// The shares of the servers that get any keys, in the order of those. `None` unless each server's keys are together.
 /// The arrays have passed [`check`].
 #[inline(always)]
@@ -132,9 +151,8 @@ pub(crate) fn slice<'a>(
     owners: Owners,
 ) -> Result<Option<Few<Slice<'a>>>> {
     // BytePS's and most of MXNet's requests have one key.
-    if let [key] = *all.keys {
-        let bytes = all.lens.first().map_or(all.vals.len(), |&len| len as usize * value_bytes);
-        return Ok(Some(Few::One(Some((owners.of(key), Share { vals: all.vals.part(0..bytes), ..all })))));
+    if all.keys.len() == 1 {
+        return Ok(Some(Few::One(slice_if_single(all, value_bytes, owners))));
     }
     slice_into_runs(pool, all, value_bytes, owners)
 }

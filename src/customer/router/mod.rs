@@ -19,7 +19,7 @@ use super::endpoint::{Endpoint, Finished};
 use super::endpoints::Endpoints;
 use super::job::{self, JobState, Losses};
 use super::request::Replay;
-use crate::backend::{Backend, Event, Sink, Urgency};
+use crate::backend::{Backend, Event, Handled, Recent, Sink, SmallBatch, SmallLink, SpentList, Urgency};
 use crate::base::error::{Error, Result};
 use crate::base::id::NodeId;
 use crate::base::sys::Birth;
@@ -124,6 +124,34 @@ impl Router {
             endpoint.fail(|_| Some(reason.clone()));
         }
         self.deferred.close();
+    }
+
+    /// Gives back the memory of queues and tables whose burst is over. Call it about once a second.
+    pub fn trim(&self) {
+        self.endpoints.iter().for_each(|endpoint| endpoint.trim());
+    }
+
+    /// Whether small messages may take the short way, on which nothing traces, logs, keeps or drops them.
+    #[inline]
+    fn is_plain(&self, job_view: &JobView) -> bool {
+        job_view.is_plain && !self.log.shows(2)
+    }
+
+    /// The link that takes a small message of so many bytes for this peer the short way, if there is one and the
+    /// message may go at once.
+    #[inline(always)]
+    pub(super) fn small_link<'a>(
+        &self,
+        job_view: &'a JobView,
+        peer: NodeId,
+        bytes: usize,
+    ) -> Option<&'a dyn SmallLink<Self>> {
+        let is_open = !self.birth.is_inherited() && self.closed().is_none();
+        let has_room = bytes as u64 <= job_view.max_message_bytes && !job_view.has_full_queues();
+        if !is_open || !has_room || !self.is_plain(job_view) || !self.deferred.is_empty() {
+            return None;
+        }
+        job_view.backend.small_link(peer)
     }
 
     /// Polls the links until `is_done`, or for as long as that pays.
@@ -254,14 +282,13 @@ impl Router {
     }
 
     #[inline]
-    pub(super) fn give_credit(&self, request: &Message, urgency: Urgency) {
+    pub(super) fn give_credit(&self, handled: Handled, urgency: Urgency) {
         if let Some(backend) = self.backend() {
-            backend.count_handled(self, request, urgency);
+            backend.count_handled(self, handled, urgency);
         }
     }
 
     /// Gives a message that has arrived to its app.
-    #[inline(always)]
     fn route(&self, message: Message) -> Option<Finished> {
         if let Some(trace) = self.trace() {
             let contents = Contents { bytes: message.total(), first_key: message.first_key() };
@@ -285,7 +312,7 @@ impl Router {
             self.log.verbose(1, format_args!("dropped a message from {} (PS_DROP_MSG)", message.sender));
             if !losses.are_resent() {
                 if message.meta.request {
-                    self.give_credit(&message, Urgency::Locked);
+                    self.give_credit(Handled::of(&message), Urgency::Locked);
                 }
                 return None;
             }
@@ -319,7 +346,7 @@ impl Router {
         let (request, limit) = (&incoming.message, self.unclaimed_limit());
         let parking = self.unclaimed.park(request, limit, self.finalizations.is_under_way());
         if parking != Parking::KeepCredit && !std::mem::replace(&mut incoming.is_credited, true) {
-            self.give_credit(request, Urgency::Locked);
+            self.give_credit(Handled::of(request), Urgency::Locked);
         }
         match parking {
             Parking::KeepCredit => return true,
@@ -370,7 +397,7 @@ impl Router {
         for endpoint in self.endpoints.iter() {
             let first_error = endpoint.fail(|request| {
                 let is_lost = request.awaits(peer) && self.has_left(peer);
-                if is_lost { Some(self.job.peer_left(request, peer)) } else { None }
+                if is_lost { Some(self.job.peer_left(request.purpose, peer)) } else { None }
             });
             if let Some(error) = first_error {
                 self.log.warn(error);
@@ -399,7 +426,6 @@ impl Sink for Router {
         }
     }
 
-    #[inline(always)]
     fn deliver(&self, message: Message) -> Option<Self::Spent> {
         if self.log.shows(2) {
             let (bytes, Message { sender, meta, .. }) = (message.total(), &message);
@@ -409,6 +435,31 @@ impl Sink for Router {
             Some(losses) => self.route_with_losses(losses, message),
             None => self.route(message),
         }
+    }
+
+    #[inline]
+    fn deliver_small(
+        &self,
+        batch: &mut SmallBatch<'_>,
+        recent: &mut Recent,
+        spent: &mut SpentList<Finished>,
+    ) -> Result<()> {
+        let Some(first) = batch.peek().filter(|_| self.job_view().is_some_and(|view| self.is_plain(view)))
+        else {
+            return Ok(());
+        };
+        let Meta { request, stream, .. } = first.meta();
+        let app = if request { self.job.recipient(stream) } else { stream };
+        match self.endpoints.get_cached(app, recent) {
+            Some(endpoint) if !request => endpoint.take_replies(batch, spent),
+            Some(endpoint) if !endpoint.receive_buffers.are_in_use() => {
+                endpoint
+                    .requests
+                    .extend(&self.memory, stream, batch, |incoming| self.keep_parked(incoming))?;
+            }
+            _ => {}
+        }
+        Ok(())
     }
 
     fn link_ended(&self, holder: Holder, end: End) {

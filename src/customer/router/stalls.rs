@@ -8,7 +8,7 @@ use crate::base::id::NodeId;
 use crate::base::text::{list, seconds};
 use crate::customer::endpoints::Endpoints;
 use crate::customer::job::JobState;
-use crate::customer::request::Request;
+use crate::customer::request::Pending;
 use crate::gpu::GpuMemory;
 use crate::wire::control::Activity;
 use crate::wire::status::{PendingRequest, Statistics};
@@ -82,19 +82,17 @@ impl<'a, S> Stalls<'a, S> {
         activity.has_sent = self.job.view().is_some_and(|view| view.peers.messages_sent() > 0);
         let mut waits = Waits::default();
         for endpoint in self.endpoints.iter() {
-            let rank = |request: &mut Request| {
-                (
-                    now - *request.seen.get_or_insert(now),
-                    Reverse(request.timestamp),
-                    request.purpose.first_key(),
-                )
+            let rank = |request: Pending<'_>| {
+                (now - request.seen.unwrap_or(now), Reverse(request.timestamp), request.purpose.first_key())
             };
-            let oldest = endpoint.table.lock().all_waiting().map(rank).max();
+            let mut table = endpoint.table.lock();
+            table.scan(now);
+            let oldest = table.pending().map(rank).max();
+            activity.awaits_command |= table.pending().any(|request| request.purpose.is_counted());
+            drop(table);
             if let Some((waited, _, key)) = oldest.filter(|&(waited, ..)| Some(waited) > waits.request) {
                 (waits.request, activity.awaits_reply, activity.awaited_key) = (Some(waited), true, key);
             }
-            activity.awaits_command |=
-                endpoint.table.lock().all_waiting().any(|request| request.is_counted());
             activity.is_waiting |= endpoint.is_waited_on();
             let running =
                 endpoint.requests.queue.running_for(now).max(endpoint.completions.queue.running_for(now));
@@ -133,7 +131,7 @@ impl<'a, S> Stalls<'a, S> {
         let mut statistics = self.job.backend().map(|backend| backend.statistics()).unwrap_or_default();
         for endpoint in self.endpoints.iter() {
             statistics.requests_pending += endpoint.table.lock().busy() as u64;
-            statistics.requests_queued += endpoint.requests.queue.lock().items.len() as u64;
+            statistics.requests_queued += endpoint.requests.len() as u64;
         }
         statistics
     }
@@ -142,8 +140,8 @@ impl<'a, S> Stalls<'a, S> {
     pub fn oldest_requests(&self, limit: usize, now: Instant) -> Vec<PendingRequest> {
         let mut oldest = Vec::new();
         for endpoint in self.endpoints.iter() {
-            let mut table = endpoint.table.lock();
-            let mut waiting: Vec<_> = table.all_waiting().collect();
+            let table = endpoint.table.lock();
+            let mut waiting: Vec<_> = table.pending().collect();
             waiting.sort_unstable_by_key(|request| (request.seen.unwrap_or(now), request.timestamp));
             oldest.extend(waiting.into_iter().take(limit).map(|request| PendingRequest {
                 app: endpoint.stream.app,
@@ -162,8 +160,8 @@ impl<'a, S> Stalls<'a, S> {
 
     /// Whether a request that starts with this key is unanswered.
     pub fn awaits_key(&self, key: u64) -> bool {
-        let has_key = |request: &mut Request| request.purpose.first_key() == Some(key);
-        self.endpoints.iter().any(|endpoint| endpoint.table.lock().all_waiting().any(has_key))
+        let has_key = |request: Pending<'_>| request.purpose.first_key() == Some(key);
+        self.endpoints.iter().any(|endpoint| endpoint.table.lock().pending().any(has_key))
     }
 
     /// Describes the request that has waited longest. Also gives what to check, and its key.
@@ -212,7 +210,7 @@ impl<'a, S> Stalls<'a, S> {
         }
         for endpoint in self.endpoints.iter() {
             let overdue = |waited: Option<Duration>| waited.filter(|&waited| waited >= limit).map(seconds);
-            let (name, queued) = (endpoint.stream, endpoint.requests.queue.lock().items.len());
+            let (name, queued) = (endpoint.stream, endpoint.requests.len());
             if let Some(waited) = overdue(endpoint.requests.queue.running_for(now)) {
                 stalls.push(format!(
                     "a handler of {name} has been running for {waited}; requests behind it: {queued}"
@@ -225,12 +223,9 @@ impl<'a, S> Stalls<'a, S> {
             }
             if let Some(waited) = overdue(endpoint.requests.parked_for(now)) {
                 let state = endpoint.requests.queue.lock();
-                let Some(sender) = state.items.peek().map(|next| next.message.sender) else { continue };
-                let lack = if state.thread.is_some() {
-                    "has no request handler"
-                } else {
-                    "does not exist on this node"
-                };
+                let Some(sender) = state.items.next_sender() else { continue };
+                let lack =
+                    if state.is_served() { "has no request handler" } else { "does not exist on this node" };
                 stalls.push(format!(
                     "a request from {sender} has waited {waited} for {name}, which {lack}; requests queued: {queued}"
                 ));

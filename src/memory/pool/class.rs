@@ -13,20 +13,25 @@ pub(crate) const SCRATCH_BYTES: usize = 48;
 /// Smaller values are quicker copied than read in place, be that by RDMA, by CUDA IPC or from a shared heap.
 pub(crate) const IN_PLACE_FROM: usize = 32 << 10;
 
-const SMALLEST: usize = 256;
-const PREFETCHED_BYTES: usize = 1 << 10;
+/// Up to this size there is a class for each multiple of the alignment.
+const FINE_BYTES: usize = 256;
+const PREFETCHED_LINES: usize = 4;
 pub(super) const LARGEST: usize = 1 << 47;
 pub(super) const CLASSES: usize = class_of(LARGEST) + 1;
 
-/// Four classes for each doubling, so that a block wastes at most a fifth of itself.
+/// Beyond the fine ones, there are four classes for each doubling, so that a block wastes at most a fifth of itself.
+#[inline]
 pub(super) const fn class_of(len: usize) -> usize {
-    let last = if len < SMALLEST { SMALLEST } else { len } - 1;
+    let last = len.saturating_sub(1);
+    if len <= FINE_BYTES {
+        return last / ALIGNMENT;
+    }
     let shift = last.ilog2() as usize - 2;
-    (shift - 5) * 4 + (last >> shift) - 7
+    (shift - 6) * 4 + (last >> shift)
 }
 
 pub(super) const fn capacity_of(class: usize) -> usize {
-    (5 + (class + 3) % 4) << (5 + class.div_ceil(4))
+    if class < FINE_BYTES / ALIGNMENT { (class + 1) * ALIGNMENT } else { (5 + class % 4) << (5 + class / 4) }
 }
 
 /// The bytes of a block with its header.
@@ -82,11 +87,9 @@ impl List {
 
     /// Small blocks are taken in bursts, and the lock after the first write to one would wait for its lines.
     #[inline]
-    pub fn prefetch(&self, len: usize) {
-        if !self.top.is_null() && len <= PREFETCHED_BYTES {
-            let lines = (0..ALIGNMENT + len).step_by(LINE_BYTES);
-            lines.for_each(|offset| prefetch_to_write(self.top.wrapping_byte_add(offset).cast()));
-        }
+    pub fn prefetch(&self) {
+        (0..PREFETCHED_LINES)
+            .for_each(|line| prefetch_to_write(self.top.wrapping_byte_add(line * LINE_BYTES).cast()));
     }
 
     #[inline]
@@ -105,6 +108,16 @@ impl List {
             // SAFETY: the other list has given it up.
             unsafe { self.push(header) };
         }
+    }
+
+    /// Puts all of another list on top of this one.
+    ///
+    /// # Safety
+    /// `bottom` is the block that has been on the other list longest.
+    pub unsafe fn splice(&mut self, other: Self, bottom: NonNull<Header>) {
+        // SAFETY: the other list owns the header.
+        unsafe { (*bottom.as_ptr()).link = self.top.cast() };
+        (self.top, self.len) = (other.top, self.len + other.len);
     }
 
     /// Splits off up to `limit` of the blocks that count as unused.

@@ -7,12 +7,14 @@
 mod arenas;
 mod backing;
 mod bitmap;
+mod cache;
 mod class;
 mod decay;
 mod heap;
 #[cfg(test)]
 mod tests;
 
+use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
@@ -21,6 +23,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use self::backing::{Backing, SLACK};
+use self::cache::Freed;
 use self::class::{CLASSES, Header, LARGEST, List, block_bytes, capacity_of, class_of};
 use self::heap::Part;
 use super::Registrar;
@@ -28,6 +31,7 @@ use super::shared_heap::Tensors;
 use crate::base::error::{Error, Result};
 use crate::base::sync::{Mutex, MutexGuard};
 use crate::base::sys::Birth;
+use crate::base::sys::CachePadded;
 
 pub(crate) use class::{ALIGNMENT, IN_PLACE_FROM, SCRATCH_BYTES};
 
@@ -49,7 +53,7 @@ struct Class {
 
 /// A node's pool. It lives until the node and the last of its buffers are gone.
 pub(crate) struct Pool {
-    classes: [Mutex<Class>; CLASSES],
+    classes: [CachePadded<Mutex<Class>>; CLASSES],
     pub(super) registrar: Arc<dyn Registrar>,
     pub tensors: Tensors,
     /// Locked before any class. A forked child does not drop it, since it may lack parts that were registered.
@@ -65,7 +69,7 @@ impl Pool {
     }
 
     pub fn with_registrar(registrar: Arc<dyn Registrar>) -> Arc<Self> {
-        let class = |_| Mutex::new(Class { free: List::EMPTY, most_free: usize::MAX, out: 0 });
+        let class = |_| CachePadded(Mutex::new(Class { free: List::EMPTY, most_free: usize::MAX, out: 0 }));
         Arc::new(Self {
             classes: std::array::from_fn(class),
             tensors: Tensors::default(),
@@ -77,12 +81,25 @@ impl Pool {
     }
 
     /// A buffer of `len` bytes, which hold whatever its last user left.
+    #[inline(always)]
     pub fn buffer(self: &Arc<Self>, len: usize) -> Result<Buffer> {
+        let (pool, class) = (Arc::as_ptr(self).cast(), class_of(len));
+        let header = match cache::take(pool, class) {
+            Some(header) => header,
+            None => self.take_block(len)?,
+        };
+        // SAFETY: the block is mapped and on no list, and its data follows its header.
+        unsafe {
+            (*header.as_ptr()).link = pool.cast_mut();
+            (*header.as_ptr()).class = class;
+            Ok(Buffer { data: header.add(1).cast(), len })
+        }
+    }
+
+    #[inline(never)]
+    fn take_block(self: &Arc<Self>, len: usize) -> Result<NonNull<Header>> {
         if len > LARGEST {
-            return Err(Error::system(
-                format_args!("allocate {len} bytes"),
-                "no address space is that large",
-            ));
+            return Err(too_large(len));
         }
         let class = class_of(len);
         let mut blocks = self.classes[class].lock();
@@ -93,28 +110,63 @@ impl Pool {
             drop(blocks);
             blocks = self.refill(class)?;
         };
-        blocks.free.prefetch(len);
+        blocks.free.prefetch();
         blocks.out += 1;
         if blocks.out == 1 {
             std::mem::forget(self.clone());
         }
+        Ok(header)
+    }
+
+    /// Puts blocks that are out back on the list of their class.
+    ///
+    /// # Safety
+    /// They are this pool's, and the caller has no other reference to it that the last of them would end.
+    unsafe fn put_back(raw: *const Self, Freed { class, blocks: freed, bottom }: Freed) {
+        // SAFETY: it lives until these blocks are counted as back, and the lock is released before it can go.
+        let (pool, count) = (unsafe { &*raw }, freed.len());
+        let mut blocks = pool.classes[class].lock();
+        // SAFETY: the two belong together.
+        unsafe { blocks.free.splice(freed, bottom) };
+        if blocks.free.len() > blocks.most_free {
+            // These blocks still count as out, which keeps the pool alive.
+            drop(blocks);
+            pool.give_back_all();
+            blocks = pool.classes[class].lock();
+        }
+        blocks.out -= count;
+        let were_last = blocks.out == 0;
         drop(blocks);
-        // SAFETY: the block is mapped and on no list, and its data follows its header.
-        unsafe {
-            (*header.as_ptr()).link = Arc::as_ptr(self).cast_mut().cast();
-            (*header.as_ptr()).class = class;
-            Ok(Buffer { data: header.add(1).cast(), len })
+        if were_last {
+            // SAFETY: this is the count that the class took for its first block.
+            drop(unsafe { Arc::from_raw(raw) });
         }
     }
 
-    /// A buffer that holds the parts one after another.
-    pub fn concatenate(self: &Arc<Self>, parts: &[&[u8]]) -> Result<Buffer> {
-        let mut buffer = self.buffer(parts.iter().map(|part| part.len()).sum())?;
-        let mut rest = &mut *buffer;
-        for part in parts {
-            rest.split_off_mut(..part.len()).expect("the buffer has room for all").copy_from_slice(part);
+    /// Frees a block that the calling thread does not keep, along with those of its class that the thread has kept.
+    ///
+    /// # Safety
+    /// The block is of this pool and class, and is not used again.
+    #[inline(never)]
+    unsafe fn free(raw: *const Self, class: usize, header: NonNull<Header>) {
+        // SAFETY: the block keeps the pool alive.
+        if unsafe { (*raw).birth.is_inherited() } {
+            return;
         }
-        Ok(buffer)
+        let alone = Freed { class, blocks: List::EMPTY, bottom: header };
+        let mut freed = cache::take_all(raw.cast(), class).unwrap_or(alone);
+        // SAFETY: as the caller promises.
+        unsafe {
+            freed.blocks.push(header);
+            Self::put_back(raw, freed);
+        }
+    }
+
+    /// While the result lives, the calling thread reuses the small blocks that it frees, without a lock.
+    #[inline]
+    pub fn cache_on_this_thread(self: &Arc<Self>) -> ThreadCache<'_> {
+        let pool = if cache::open(Arc::as_ptr(self).cast()) { Some(self) } else { None };
+        ThreadCache { pool, stays_on_its_thread: PhantomData }
     }
 
     /// From now on, new blocks for large values are registered, up to `limit` bytes of them.
@@ -249,6 +301,40 @@ impl Drop for Pool {
     }
 }
 
+#[cold]
+fn too_large(len: usize) -> Error {
+    Error::system(format_args!("allocate {len} bytes"), "no address space is that large")
+}
+
+/// A stretch of work during which a thread keeps the small blocks that it frees.
+pub(crate) struct ThreadCache<'a> {
+    /// `None` inside another such stretch.
+    pool: Option<&'a Arc<Pool>>,
+    stays_on_its_thread: PhantomData<*const ()>,
+}
+
+impl ThreadCache<'_> {
+    /// Gives the blocks back, as a thread does before it sleeps.
+    #[inline]
+    pub fn flush(&self) {
+        let Some(pool) = self.pool.filter(|pool| !pool.birth.is_inherited()) else { return };
+        while let Some(freed) = cache::drain(Arc::as_ptr(pool).cast()) {
+            // SAFETY: the blocks are this pool's, and the borrowed count outlasts them.
+            unsafe { Pool::put_back(Arc::as_ptr(pool), freed) };
+        }
+    }
+}
+
+impl Drop for ThreadCache<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.flush();
+        if self.pool.is_some_and(|pool| !pool.birth.is_inherited()) {
+            cache::close();
+        }
+    }
+}
+
 /// Bytes from a pool, to which they return when dropped.
 pub(crate) struct Buffer {
     data: NonNull<u8>,
@@ -264,6 +350,19 @@ impl Buffer {
     /// The start of the bytes, without borrowing them.
     pub fn as_raw(&self) -> NonNull<u8> {
         self.data
+    }
+
+    /// The bytes just before it, which hold whatever its last user left.
+    #[inline(always)]
+    pub fn scratch(&self) -> &[u8; SCRATCH_BYTES] {
+        // SAFETY: they are mapped, and the buffer owns them.
+        unsafe { self.data.sub(SCRATCH_BYTES).cast().as_ref() }
+    }
+
+    #[inline(always)]
+    pub fn scratch_mut(&mut self) -> &mut [u8; SCRATCH_BYTES] {
+        // SAFETY: they are mapped, and the buffer owns them and is borrowed exclusively.
+        unsafe { self.data.sub(SCRATCH_BYTES).cast().as_mut() }
     }
 
     pub fn into_raw(self) -> NonNull<u8> {
@@ -294,32 +393,15 @@ impl DerefMut for Buffer {
 }
 
 impl Drop for Buffer {
+    #[inline(always)]
     fn drop(&mut self) {
-        // SAFETY: `Pool::buffer` wrote the header before the data, and the class keeps the pool alive.
-        let (header, class, pool) = unsafe {
+        // SAFETY: `Pool::buffer` wrote the header before the data, and the block is not used after this.
+        unsafe {
             let header = self.data.cast::<Header>().sub(1);
-            (header, (*header.as_ptr()).class, (*header.as_ptr()).link.cast::<Pool>())
-        };
-        // SAFETY: it lives until this block is counted as back, and the lock is released before it can go.
-        let (raw, pool) = (pool, unsafe { &*pool });
-        if pool.birth.is_inherited() {
-            return;
-        }
-        let mut blocks = pool.classes[class].lock();
-        // SAFETY: the block is not used after this.
-        unsafe { blocks.free.push(header) };
-        if blocks.free.len() > blocks.most_free {
-            // This block still counts as out, which keeps the pool alive.
-            drop(blocks);
-            pool.give_back_all();
-            blocks = pool.classes[class].lock();
-        }
-        blocks.out -= 1;
-        let was_last = blocks.out == 0;
-        drop(blocks);
-        if was_last {
-            // SAFETY: this is the count that the class took for its first block.
-            drop(unsafe { Arc::from_raw(raw) });
+            let (pool, class) = ((*header.as_ptr()).link, (*header.as_ptr()).class);
+            if !cache::keep(pool, class, header) {
+                Pool::free(pool.cast(), class, header);
+            }
         }
     }
 }

@@ -78,6 +78,20 @@ fn a_pool_goes_with_the_last_buffer_of_any_class() {
 }
 
 #[test]
+fn a_thread_keeps_few_blocks_of_one_pool_and_gives_all_back() {
+    let (pool, other) = (Pool::new(), Pool::new());
+    let cache = pool.cache_on_this_thread();
+    drop(other.cache_on_this_thread());
+    drop([burst(&pool, 64, MIB), burst(&pool, 1000, 9000), burst(&pool, 5000, MIB), burst(&other, 64, 640)]);
+    assert!((1..MIB / 4).contains(&pool.used_bytes()) && other.used_bytes() == 0);
+    let kept = pool.used_bytes();
+    let reused = burst(&pool, 1000, 9000);
+    assert_eq!(pool.used_bytes(), kept);
+    drop((reused, cache));
+    assert_eq!((pool.used_bytes(), Arc::strong_count(&pool)), (0, 1));
+}
+
+#[test]
 fn a_returned_block_is_reused_without_growth() {
     let pool = Pool::new();
     let first = pool.buffer(1 << 20).unwrap().as_ptr();
@@ -118,7 +132,9 @@ proptest! {
                 }
                 _ => {
                     let bytes = vec![mark; fraction % (1 << bits)];
-                    live.push((pool.concatenate(&[&bytes]).unwrap(), bytes));
+                    let mut buffer = pool.buffer(bytes.len()).unwrap();
+buffer.copy_from_slice(&bytes);
+live.push((buffer, bytes));
                 }
             }
         }

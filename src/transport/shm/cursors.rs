@@ -7,35 +7,32 @@ use std::sync::atomic::{AtomicU64, fence};
 #[cfg(all(test, feature = "loom-models"))]
 use loom::sync::atomic::{AtomicU64, fence};
 
-/// A word on a pair of cache lines of its own, since processors fetch lines in pairs.
-#[derive(Default)]
-#[repr(C, align(128))]
-struct Line(AtomicU64);
+use crate::base::sys::CachePadded;
 
 /// A running total of bytes that one side advances and the other watches. Any bit pattern is valid.
 #[derive(Default)]
 #[repr(C)]
 pub(super) struct Cursor {
-    total: Line,
-    watcher_sleeps: Line,
+    total: CachePadded<AtomicU64>,
+    watcher_sleeps: CachePadded<AtomicU64>,
 }
 
 impl Cursor {
     pub fn total(&self) -> u64 {
-        self.total.0.load(Acquire)
+        self.total.load(Acquire)
     }
 
     /// Publishes a new total, and returns whether the watcher needs its doorbell.
     pub fn advance(&self, total: u64) -> bool {
-        self.total.0.store(total, Release);
+        self.total.store(total, Release);
         // With the fence in `ask_for_doorbell`: either the watcher sees the total, or we see its wish.
         fence(SeqCst);
-        self.watcher_sleeps.0.load(Relaxed) != 0 && self.watcher_sleeps.0.swap(0, Relaxed) != 0
+        self.watcher_sleeps.load(Relaxed) != 0 && self.watcher_sleeps.swap(0, Relaxed) != 0
     }
 
     /// Asks for a doorbell at the next advance. Read the total again afterwards.
     pub fn ask_for_doorbell(&self) {
-        self.watcher_sleeps.0.swap(1, Relaxed);
+        self.watcher_sleeps.swap(1, Relaxed);
         fence(SeqCst);
     }
 }

@@ -5,9 +5,12 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU64, fence};
 
+use super::copy::copy;
 use super::cursors::Cursor;
-use crate::base::sys::{LINE_BYTES, prefetch_to_write};
+use crate::base::sys::CachePadded;
+use crate::base::sys::prefetch;
 use crate::memory::Segment;
+use crate::wire::frame::SmallFrame;
 
 const HEADER_BYTES: usize = 4096;
 /// Progress is published this often, so that both sides copy at once.
@@ -29,8 +32,8 @@ pub(super) struct Rings {
     /// The ring that this side writes: 0 or 1.
     outgoing: usize,
     /// Private copies of this side's totals.
-    written: AtomicU64,
-    read: AtomicU64,
+    written: CachePadded<AtomicU64>,
+    read: CachePadded<AtomicU64>,
     /// What the peer was last seen to have read. Looking again takes a cache line from its core.
     seen_read: AtomicU64,
 }
@@ -47,8 +50,8 @@ impl Rings {
             segment,
             capacity,
             outgoing: is_creator.into(),
-            written: 0.into(),
-            read: 0.into(),
+            written: Default::default(),
+            read: Default::default(),
             seen_read: 0.into(),
         }
     }
@@ -79,6 +82,7 @@ impl Rings {
         (start, self.capacity - offset)
     }
 
+    #[inline]
     fn distance(&self, ahead: u64, behind: u64) -> io::Result<usize> {
         let distance = ahead.wrapping_sub(behind) as usize;
         if distance > self.capacity {
@@ -88,14 +92,19 @@ impl Rings {
     }
 
     /// Only the writer may ask. It may be less than there is, if it is enough for a step.
+    #[inline]
     fn room(&self) -> io::Result<usize> {
         let room_behind = |read| Ok(self.capacity - self.distance(self.written.load(Relaxed), read)?);
         if let room @ Ok(STEP_BYTES..) = room_behind(self.seen_read.load(Relaxed)) {
             return room;
         }
+        room_behind(self.look_at_reader())
+    }
+
+    fn look_at_reader(&self) -> u64 {
         let read = self.sending().read.total();
         self.seen_read.store(read, Relaxed);
-        room_behind(read)
+        read
     }
 
     fn room_or_doorbell(&self) -> io::Result<usize> {
@@ -113,7 +122,10 @@ impl Rings {
     }
 
     pub fn has_input(&self) -> bool {
-        self.receiving().written.total() != self.read.load(Relaxed)
+        let read = self.read.load(Relaxed);
+        // The bytes then come from the peer's core together with its cursor, and not after it.
+        prefetch(self.at(1 - self.outgoing, read).0.as_ptr());
+        self.receiving().written.total() != read
     }
 
     /// Asks for a doorbell when there is input, and when a full ring has room. The writer has asked for the second
@@ -150,7 +162,7 @@ impl Rings {
                 let (start, contiguous) = self.at(self.outgoing, total);
                 let len = rest.len().min(room).min(contiguous);
                 // SAFETY: the bytes lie in the ring, to which no reference exists.
-                unsafe { start.as_ptr().copy_from_nonoverlapping(rest.as_ptr(), len) };
+                unsafe { copy(rest.as_ptr(), start.as_ptr(), len) };
                 (rest, room, total) = (&rest[len..], room - len, total + len as u64);
             }
         }
@@ -158,32 +170,33 @@ impl Rings {
         if room == 0 {
             self.room_or_doorbell()?;
         }
-        self.prefetch_after(total);
         Ok((total - first) as usize)
     }
 
-    /// Writes the bytes if there is room for them before the ring wraps, and then returns whether the peer needs its doorbell.
-    pub fn write_whole(&self, bytes: &[u8]) -> Option<bool> {
-        let first = self.written.load(Relaxed);
-        let ((start, contiguous), total) = (self.at(self.outgoing, first), first + bytes.len() as u64);
+    /// Writes a frame if there is room for it before the ring wraps, and then returns whether the peer needs its doorbell.
+    #[inline(always)]
+    pub fn write_small(&self, frame: &SmallFrame<'_>) -> Option<bool> {
+        let (first, len) = (self.written.load(Relaxed), frame.len());
+        let ((mut next, contiguous), total) = (self.at(self.outgoing, first), first + len as u64);
         // A ring that is corrupt or left full is for `write` to deal with.
-        self.room().ok().filter(|&room| bytes.len() < room && bytes.len() <= contiguous)?;
-        // SAFETY: the bytes lie in the ring, to which no reference exists.
-        unsafe { start.as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
-        self.written.store(total, Relaxed);
-        let needs_doorbell = self.sending().written.advance(total);
-        self.prefetch_after(total);
-        Some(needs_doorbell)
-    }
-
-    /// The peer's core has the lines that the next frames go to, and the fence would wait for them.
-    fn prefetch_after(&self, total: u64) {
-        (1..=4).for_each(|line| {
-            prefetch_to_write(self.at(self.outgoing, total + LINE_BYTES as u64 * line).0.as_ptr())
+        let leaves_room =
+            |read: u64| first.wrapping_sub(read).saturating_add(len as u64) < self.capacity as u64;
+        if len > contiguous
+            || !leaves_room(self.seen_read.load(Relaxed)) && !leaves_room(self.look_at_reader())
+        {
+            return None;
+        }
+        // SAFETY: the parts add up to `len` bytes, and those lie in the ring, to which no reference exists.
+        frame.encode(|part| unsafe {
+            next.as_ptr().copy_from_nonoverlapping(part.as_ptr(), part.len());
+            next = next.add(part.len());
         });
+        self.written.store(total, Relaxed);
+        Some(self.sending().written.advance(total))
     }
 
     /// Reads what has arrived.
+    #[inline(always)]
     pub fn read(&self, slices: &mut [IoSliceMut<'_>], ring_doorbell: impl Fn()) -> io::Result<usize> {
         let first = self.read.load(Relaxed);
         let mut total = first;
@@ -204,7 +217,7 @@ impl Rings {
                 let (start, contiguous) = self.at(1 - self.outgoing, total);
                 let len = rest.len().min(available).min(contiguous).min(STEP_BYTES);
                 // SAFETY: the bytes lie in the ring. If the peer changes them, only the copy is wrong.
-                unsafe { rest.as_mut_ptr().copy_from_nonoverlapping(start.as_ptr(), len) };
+                unsafe { copy(start.as_ptr(), rest.as_mut_ptr(), len) };
                 (rest, available, total) = (&mut rest[len..], available - len, total + len as u64);
                 if (total - self.read.load(Relaxed)) as usize >= STEP_BYTES {
                     publish(total);

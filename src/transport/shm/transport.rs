@@ -14,6 +14,7 @@ use crate::base::sys::{Guarded, Ready};
 use crate::gpu::GpuMemory;
 use crate::memory::{Pool, Segment};
 use crate::transport::{Capabilities, Description, LinkSocket, Rendezvous, Transport};
+use crate::wire::frame::SmallFrame;
 use crate::wire::status::Route;
 
 /// The length of a link's segment. Rings shrink as the job grows, since every pair has two.
@@ -60,8 +61,8 @@ impl Transport for ShmTransport {
         self.rings.write(slices, || self.doorbell.ring())
     }
 
-    fn write_whole(&self, bytes: &[u8]) -> Option<bool> {
-        self.rings.write_whole(bytes)
+    fn write_small(&self, frame: &SmallFrame<'_>) -> Option<bool> {
+        self.rings.write_small(frame)
     }
 
     fn wake_peer(&self) {

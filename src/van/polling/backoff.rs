@@ -82,13 +82,13 @@ impl YieldBackoff {
     }
 
     #[inline]
-    fn note_event(&self) {
-        self.events.store(self.events.load(Relaxed).wrapping_add(1), Relaxed);
+    pub fn note_events(&self, count: u32) {
+        self.events.store(self.events.load(Relaxed).wrapping_add(count), Relaxed);
     }
 
     #[inline]
     pub fn note_arrival(&self, bytes: usize) {
-        self.note_event();
+        self.note_events(1);
         if bytes > SMALL_BYTES {
             let sum = self.excusing_bytes.load(Relaxed) + bytes as u64;
             self.excusing_bytes.store(sum.min(MOST_EXCUSING_BYTES), Relaxed);
@@ -101,7 +101,7 @@ impl YieldBackoff {
         if !self.is_allowed(began) {
             return None;
         }
-        self.note_event();
+        self.note_events(1);
         std::thread::yield_now();
         Some(Yield { began, ended: Instant::now(), events_before })
     }

@@ -24,11 +24,16 @@ pub(crate) fn extra_io_threads(config: &Config) -> usize {
 }
 
 /// Counts the bulk jobs of one pass over the links, which could have been done side by side.
-#[derive(Default)]
-pub(crate) struct Workload(usize);
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Workload {
+    bulk_jobs: usize,
+    /// Those of all jobs.
+    bytes: u64,
+}
 
 impl Workload {
     /// Runs a job that adds to `bytes`, and that returns whether it has moved any.
+    #[inline(always)]
     pub fn weigh(&mut self, bytes: &AtomicU64, job: impl FnOnce() -> bool) -> bool {
         let before = bytes.load(Relaxed);
         let moved = job();
@@ -40,7 +45,16 @@ impl Workload {
 
     /// A job of this size has been done, or is waiting.
     pub fn note(&mut self, bytes: u64) {
-        self.0 += usize::from(bytes >= BULK_BYTES);
+        self.bulk_jobs += usize::from(bytes >= BULK_BYTES);
+        self.bytes += bytes;
+    }
+
+    pub fn has_bulk(&self) -> bool {
+        self.bulk_jobs > 0
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.bytes
     }
 }
 
@@ -60,8 +74,9 @@ pub(crate) struct IoPool {
 
 impl IoPool {
     /// Wakes one more thread if one job of a pass had to wait for another.
+    #[inline]
     pub fn share(&self, workload: Workload) {
-        if workload.0 < 2 || self.idle.load(Relaxed) == 0 {
+        if workload.bulk_jobs < 2 || self.idle.load(Relaxed) == 0 {
             return;
         }
         let mut calls = self.calls.lock();

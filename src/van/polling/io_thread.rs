@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::backoff::YieldBackoff;
 use super::election::Election;
+use super::pacing::Pacing;
 use crate::base::sync::Mutex;
 use crate::base::sys::{Doorbell, Timer, wait_readable};
 
@@ -34,6 +35,7 @@ pub(crate) struct Wakeup {
 pub(crate) struct IoThread {
     pub election: Election,
     pub yields: YieldBackoff,
+    pub pacing: Pacing,
     doorbell: Doorbell,
     timer: Timer,
     /// When the latest deferral of output ends.
@@ -49,6 +51,7 @@ impl IoThread {
         Ok(Self {
             election: Election::default(),
             yields: YieldBackoff::new(),
+            pacing: Pacing::default(),
             doorbell: Doorbell::new()?,
             timer: Timer::new()?,
             deferred_until: Mutex::default(),

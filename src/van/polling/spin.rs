@@ -14,10 +14,12 @@ const POLITE_AFTER: Duration = Duration::from_micros(5);
 const FOLLOW: Duration = Duration::from_micros(50);
 /// Neither sleeps before it has yielded this often. Among many threads, one yield can outlast either time.
 const LEAST_YIELDS: u32 = 16;
+/// Until it yields, the spinner reads the clock once in this many polls, since that takes longer than a poll.
+const POLLS_PER_CLOCK: u32 = 16;
 
 /// The links, as a waiting thread sees them.
 pub(crate) trait Pollable {
-    /// Gives every link a turn, and returns whether bytes moved.
+    /// Makes one pass over the links, and returns whether bytes moved.
     fn poll(&self) -> bool;
 
     /// Whether there is something to do that no file descriptor will announce.
@@ -93,9 +95,12 @@ impl<L: Pollable> Waiter<'_, L> {
     fn spin(&mut self, spins: &SpinBackoff, is_done: &impl Fn() -> bool) {
         let IoThread { election, yields: backoff, .. } = self.io_thread;
         let should_spin = spins.should_spin() || election.has_followers();
-        let (mut idle_since, mut yields) = (None, 0);
+        let (mut idle_since, mut idle_polls, mut yields) = (None, 0, 0);
         // Followers get their turn before each poll, so that their requests share a write.
         let mut wants_yield = election.has_followers();
+        if should_spin && !wants_yield {
+            self.io_thread.pacing.pause();
+        }
         loop {
             let yielded = if wants_yield { backoff.try_yield() } else { None };
             let is_host_busy = wants_yield && yielded.is_none();
@@ -112,8 +117,13 @@ impl<L: Pollable> Waiter<'_, L> {
                 break;
             }
             if moved {
-                (idle_since, yields) = (None, 0);
+                (idle_since, idle_polls, yields) = (None, 0, 0);
                 wants_yield = election.has_followers();
+                continue;
+            }
+            idle_polls += 1;
+            if should_spin && !wants_yield && idle_polls % POLLS_PER_CLOCK != 0 {
+                std::hint::spin_loop();
                 continue;
             }
             let idle = idle_since.get_or_insert_with(Instant::now).elapsed();

@@ -7,11 +7,11 @@ use arrayvec::ArrayVec;
 
 use super::arrivals::{Arrivals, is_in_line};
 use super::rendezvous::Fetch;
-use crate::message::{Message, NodeMemory, SMALL_BYTES};
+use crate::message::{Message, NodeMemory};
 use crate::transport::{Admission, End, Transport};
 use crate::van::send::MAX_UNFINISHED;
 use crate::wire::Malformed;
-use crate::wire::frame::{Descriptor, Envelope, Frame, KEYS, SECTIONS};
+use crate::wire::frame::{Descriptor, Frame, KEYS, SECTIONS};
 
 const READ_BUFFER_BYTES: usize = 64 << 10;
 /// After a fragment this long, another is likely, and only its header should pass through the read buffer.
@@ -78,8 +78,21 @@ impl Inbox {
 
     /// Reads once, into the current fragment and then the read buffer. Returns the bytes read, and whether
     /// there may be more. Call it only when `next_frame` has found nothing.
+    #[inline(always)]
     pub fn read(&mut self, transport: &dyn Transport) -> io::Result<(usize, bool)> {
-        self.buffer.copy_within(self.buffered.clone(), 0);
+        if !self.buffered.is_empty() || !self.unfinished.is_empty() || self.latest_fragment_bytes > 0 {
+            return self.read_amid_fragments(transport);
+        }
+        self.buffered = 0..0;
+        self.buffered.end = transport.read(&mut [IoSliceMut::new(&mut self.buffer)])?;
+        Ok((self.buffered.end, self.buffered.end == READ_BUFFER_BYTES))
+    }
+
+    #[inline(never)]
+    fn read_amid_fragments(&mut self, transport: &dyn Transport) -> io::Result<(usize, bool)> {
+        if !self.buffered.is_empty() {
+            self.buffer.copy_within(self.buffered.clone(), 0);
+        }
         self.buffered = 0..self.buffered.len();
         let large = if transport.capabilities().is_polled {
             LARGE_FRAGMENT_BYTES
@@ -113,6 +126,12 @@ impl Inbox {
         transport.read(&mut [IoSliceMut::new(&mut self.buffer)])
     }
 
+    /// Whether it has neither bytes to decode nor messages to deliver.
+    #[inline(always)]
+    pub fn is_drained(&self) -> bool {
+        self.buffered.is_empty() && self.arrivals.is_empty()
+    }
+
     #[inline]
     pub fn next_frame(&mut self) -> Result<Option<Frame>, Malformed> {
         // While a fragment lacks bytes, none are buffered.
@@ -121,17 +140,17 @@ impl Inbox {
         Ok(Some(frame))
     }
 
-    /// The bytes of a small message that begins here, if all have come and nothing is before it. It then needs no
-    /// place in any queue.
-    #[inline]
-    pub fn take_small(&mut self, envelope: &Envelope, fragment: u32) -> Option<&[u8]> {
-        let (start, len) = (self.buffered.start, fragment as usize);
-        let is_whole = len <= SMALL_BYTES.min(self.buffered.len()) && envelope.total() == len as u64;
-        if !is_whole || !self.unfinished.is_empty() || !self.arrivals.is_empty() {
-            return None;
+    /// Shows `take` what has been read, if small messages there would overtake nothing. It returns how much is left.
+    #[inline(always)]
+    pub fn offer_small(&mut self, take: impl FnOnce(&[u8]) -> usize) -> bool {
+        if self.buffered.is_empty() || !self.unfinished.is_empty() || !self.arrivals.is_empty() {
+            return false;
         }
-        (self.buffered.start, self.latest_fragment_bytes) = (start + len, len);
-        Some(&self.buffer[start..start + len])
+        let taken = self.buffered.len() - take(&self.buffer[self.buffered.clone()]);
+        if taken > 0 {
+            (self.buffered.start, self.latest_fragment_bytes) = (self.buffered.start + taken, 0);
+        }
+        taken > 0
     }
 
     /// Gives a message that is about to begin its first key, if that has come, and all before it are in line for

@@ -1,14 +1,14 @@
 //! One turn of a link's reader: what each frame does, and the delivery of messages. It runs under the receiver's lock.
 
 use std::io;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 
 use arrayvec::ArrayVec;
 
 use super::inbox::Inbox;
-use crate::backend::{Sink, check_size};
-use crate::memory::PoolBox;
-use crate::message::{Message, OutputBuffer};
+use crate::backend::{Recent, Sink, SmallBatch, SpentList, check_size};
+use crate::memory::{Extent, PoolBox};
+use crate::message::{Message, OutputBuffer, SMALL_BYTES};
 use crate::transport::{End, Fetcher, Rendezvous, Transport, is_break};
 use crate::van::context::Context;
 use crate::van::link_state::LinkState;
@@ -20,13 +20,32 @@ use crate::wire::frame::{Envelope, Frame, VALS};
 const READS_PER_TURN: usize = 4;
 
 /// What a turn has finished with. It is dropped once the lock is, since that may run a program's deleters.
-pub(crate) type Leftovers<S> = ArrayVec<Leftover<S>, 64>;
+pub(crate) struct Leftovers<S: Sink> {
+    held: ArrayVec<Held, 64>,
+    delivered: SpentList<S::Spent>,
+}
 
-#[expect(dead_code, reason = "the fields exist to be dropped")]
-pub(crate) enum Leftover<S: Sink> {
+/// Memory of the program's that the link no longer needs.
+#[expect(dead_code, reason = "the field exists to be dropped")]
+enum Held {
     Sent(PoolBox<Exposed>),
-    Delivered(S::Spent),
     Undelivered(Option<OutputBuffer>),
+}
+
+impl<S: Sink> Leftovers<S> {
+    #[inline(always)]
+    pub fn new() -> Self {
+        Self { held: ArrayVec::new(), delivered: SpentList::new() }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.held.is_full() || self.delivered.is_full()
+    }
+
+    pub fn clear(&mut self) {
+        self.held.clear();
+        self.delivered.clear();
+    }
 }
 
 pub(crate) enum Phase {
@@ -46,11 +65,20 @@ pub(crate) struct Receiver {
     pub phase: Phase,
     /// Whether an acknowledgement has ended the turn, so that its messages are let go of before their replies arrive.
     pub must_release: bool,
+    /// Whether an adapter does the transport's fetches, which spares any other turn two calls.
+    pub has_adapter: bool,
+    recent: Recent,
 }
 
 impl Receiver {
     pub fn new(queue_capacity: usize) -> Self {
-        Self { inbox: Inbox::new(queue_capacity), phase: Phase::Greeting, must_release: false }
+        Self {
+            inbox: Inbox::new(queue_capacity),
+            phase: Phase::Greeting,
+            must_release: false,
+            has_adapter: false,
+            recent: None,
+        }
     }
 
     /// Whether messages may still come.
@@ -75,41 +103,72 @@ impl<S: Sink> Turn<'_, S> {
     #[inline(always)]
     pub fn run(mut self, may_read: bool) -> Result<Option<io::Error>, End> {
         let mut reads_left = if may_read { READS_PER_TURN } else { 0 };
-        if may_read {
+        if may_read && self.receiver.has_adapter {
             self.reap_reads()?;
         }
         while !self.leftovers.is_full() && !self.receiver.must_release {
-            if let Some(message) = self.receiver.inbox.arrivals.next_message() {
-                reads_left = 0;
-                self.finish(message)?;
-            } else if let Some(frame) = self.receiver.inbox.next_frame()? {
-                if let (Phase::Open, Frame::Message { envelope, fragment }) = (&self.receiver.phase, &frame)
-                    && u64::from(*fragment) <= self.context.max_message_bytes
-                    && let Some(bytes) = self.receiver.inbox.take_small(envelope, *fragment)
-                {
+            if !self.receiver.inbox.is_drained() {
+                if let Some(message) = self.receiver.inbox.arrivals.next_message() {
                     reads_left = 0;
-                    let message = Message::small(&self.context.memory, self.link.peer.id, envelope, bytes);
-                    self.deliver(message.map_err(End::refusal)?);
-                } else {
+                    self.finish(message)?;
+                    continue;
+                } else if self.deliver_small()? {
+                    reads_left = 0;
+                    continue;
+                } else if let Some(frame) = self.receiver.inbox.next_frame()? {
                     self.obey(frame)?;
+                    continue;
                 }
-            } else if reads_left > 0 {
-                let (read, may_have_more) = match self.receiver.inbox.read(self.transport) {
-                    Err(cause) if self.transport.resumable().is_some() && is_break(&cause) => {
-                        return Ok(Some(cause));
-                    }
-                    read => read?,
-                };
-                self.link.count_read(read);
-                reads_left = if may_have_more { reads_left - 1 } else { 0 };
-            } else {
+            }
+            if reads_left == 0 {
                 break;
             }
+            let (read, may_have_more) = match self.receiver.inbox.read(self.transport) {
+                Err(cause) if self.transport.resumable().is_some() && is_break(&cause) => {
+                    return Ok(Some(cause));
+                }
+                read => read?,
+            };
+            self.link.count_read(read);
+            reads_left = if may_have_more { reads_left - 1 } else { 0 };
         }
         if self.receiver.inbox.arrivals.may_have_fetches() {
             self.answer_requests()?;
         }
         Ok(None)
+    }
+
+    /// Delivers whole small messages straight from the read buffer, and returns whether there were any.
+    #[inline(always)]
+    fn deliver_small(&mut self) -> Result<bool, End> {
+        let (Receiver { inbox, phase: Phase::Open, recent, .. }, link) = (&mut *self.receiver, self.link)
+        else {
+            return Ok(false);
+        };
+        let (context, spent, mut result) = (self.context, &mut self.leftovers.delivered, Ok(()));
+        let has_delivered = inbox.offer_small(|bytes| {
+            let (most_bytes, traffic) =
+                (context.max_message_bytes.min(SMALL_BYTES as u64) as usize, &link.counts.received);
+            let mut batch =
+                SmallBatch { sender: link.peer, rest: bytes, most_bytes, traffic, replies: &link.replies };
+            let before = traffic.messages();
+            result = self.sink.deliver_small(&mut batch, recent, spent);
+            if result.is_ok()
+                && batch.rest.len() == bytes.len()
+                && let Some(frame) = batch.peek()
+            {
+                batch.take(frame);
+                result = batch
+                    .message(&context.memory, frame)
+                    .map(|message| spent.extend(self.sink.deliver(message.into())));
+            }
+            let count = (traffic.messages() - before) as u32;
+            context.io_thread.yields.note_events(count);
+            context.io_thread.pacing.note_batch(count);
+            batch.rest.len()
+        });
+        result.map_err(End::refusal)?;
+        Ok(has_delivered)
     }
 
     /// Counts what an adapter has read. That also frees what it has sent.
@@ -137,6 +196,7 @@ impl<S: Sink> Turn<'_, S> {
     }
 
     /// Delivers a message from the queue, once values that are bound for a GPU are there.
+    #[inline(never)]
     fn finish(&mut self, mut message: Message) -> Result<(), End> {
         if message.is_staged()
             && let Some(why) = staging_reason(Some(self.transport), message.size(VALS))
@@ -144,14 +204,16 @@ impl<S: Sink> Turn<'_, S> {
             message.set_path(why);
         }
         if let Err(error) = message.finish() {
-            self.leftovers.push(Leftover::Undelivered(message.take_output()));
+            self.leftovers.held.push(Held::Undelivered(message.take_output()));
             return Err(error.into());
+        }
+        if let vals @ Extent::Host(_) = message.vals() {
+            self.context.note_copy(vals.addresses());
         }
         self.deliver(message);
         Ok(())
     }
 
-    #[inline(always)]
     fn deliver(&mut self, mut message: Message) {
         let link = self.link;
         self.context.io_thread.yields.note_arrival(message.total());
@@ -163,10 +225,10 @@ impl<S: Sink> Turn<'_, S> {
         }
         link.counts.received.count(&message.meta, message.total() as u64);
         if !message.meta.request {
-            link.unanswered.fetch_sub(1, Relaxed);
+            link.replies.add(1);
         }
         if let Some(spent) = self.sink.deliver(message) {
-            self.leftovers.push(Leftover::Delivered(spent));
+            self.leftovers.delivered.push(spent);
         }
     }
 
@@ -199,8 +261,8 @@ impl<S: Sink> Turn<'_, S> {
     ) -> Result<Option<&Exposed>, Malformed> {
         let Some(taken) = self.sender.with_outbox(|outbox| take(outbox, number)) else { return Ok(None) };
         let exposed = taken.ok_or_else(|| Malformed(format!("rendezvous {number} was never requested")))?;
-        self.leftovers.push(Leftover::Sent(exposed));
-        let Some(Leftover::Sent(exposed)) = self.leftovers.last() else { unreachable!("it was just added") };
+        self.leftovers.held.push(Held::Sent(exposed));
+        let Some(Held::Sent(exposed)) = self.leftovers.held.last() else { unreachable!("it was just added") };
         Ok(Some(exposed))
     }
 
@@ -217,6 +279,10 @@ impl<S: Sink> Turn<'_, S> {
             }
             (Phase::Open, Frame::Message { envelope, fragment }, _) => {
                 self.begin_message(&envelope, fragment)?
+            }
+            (Phase::Open, Frame::Small { header }, _) => {
+                let envelope = header.envelope();
+                self.begin_message(&envelope, envelope.total() as u32)?;
             }
             (Phase::Open, Frame::More { fragment }, _) => self.receiver.inbox.begin_fragment(fragment)?,
             (Phase::Open, Frame::Rendezvous { envelope, fragment, descriptor }, Some(rendezvous)) => {

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use crate::message::cost;
-use crate::wire::frame::{Envelope, Stream};
+use crate::wire::frame::{Meta, Stream};
 
 /// The cost of the requests of one stream that may be received and not yet handled. Part of the protocol.
 const WINDOW: u64 = 8 << 20;
@@ -16,6 +16,21 @@ const OVERDRAFT: u64 = 1 << 20;
 const MOST_DEBTS: usize = 256;
 /// A slow handler is refunded this often, so that its sender sees that it has not stopped.
 const REFUND_PERIOD: Duration = Duration::from_millis(100);
+
+/// A request, as flow control sees it.
+#[derive(Clone, Copy)]
+pub(crate) struct Charge {
+    pub stream: Stream,
+    pub priority: i32,
+    cost: u64,
+}
+
+impl Charge {
+    #[inline]
+    pub fn new(meta: &Meta, bytes: u64) -> Self {
+        Self { stream: meta.stream, priority: meta.priority, cost: cost(bytes) }
+    }
+}
 
 #[derive(Default)]
 struct Account {
@@ -32,10 +47,10 @@ struct Account {
 }
 
 impl Account {
-    fn spend(&mut self, request: &Envelope) {
-        let cost = cost(request.total());
+    #[inline]
+    fn spend(&mut self, &Charge { priority, cost, .. }: &Charge) {
         if self.outstanding < WINDOW {
-            self.overdraft = (request.meta.priority, OVERDRAFT);
+            self.overdraft = (priority, OVERDRAFT);
         } else {
             self.overdraft.1 -= cost;
         }
@@ -48,6 +63,8 @@ impl Account {
 pub(crate) struct Credit {
     /// In the order of their streams.
     accounts: Vec<Account>,
+    /// The index of the one that was opened last, which is likely to be the next.
+    latest: usize,
 }
 
 impl Credit {
@@ -59,19 +76,28 @@ impl Credit {
         self.accounts.get(self.find(stream).ok()?)
     }
 
+    #[inline(always)]
     fn open(&mut self, stream: Stream) -> &mut Account {
-        let index = self.find(stream).unwrap_or_else(|index| {
+        if self.accounts.get(self.latest).is_none_or(|account| account.stream != stream) {
+            self.turn_to(stream);
+        }
+        let account = &mut self.accounts[self.latest];
+        account.is_closed = false;
+        account
+    }
+
+    #[inline(never)]
+    fn turn_to(&mut self, stream: Stream) {
+        self.latest = self.find(stream).unwrap_or_else(|index| {
             self.accounts.insert(index, Account { stream, ..Account::default() });
             index
         });
-        self.accounts[index].is_closed = false;
-        &mut self.accounts[index]
     }
 
     /// Starts a request at once, if none of its stream waits and there is credit.
     #[inline]
-    pub fn try_spend(&mut self, request: &Envelope) -> bool {
-        let account = self.open(request.meta.stream);
+    pub fn try_spend(&mut self, request: &Charge) -> bool {
+        let account = self.open(request.stream);
         let is_admitted = account.waiting == 0 && account.outstanding < WINDOW;
         if is_admitted {
             account.spend(request);
@@ -85,16 +111,15 @@ impl Credit {
     }
 
     /// Whether an announced request may start.
-    pub fn admits(&self, request: &Envelope) -> bool {
-        self.account(request.meta.stream).is_some_and(|&Account { outstanding, overdraft, .. }| {
-            outstanding < WINDOW
-                || request.meta.priority > overdraft.0 && cost(request.total()) <= overdraft.1
+    pub fn admits(&self, request: &Charge) -> bool {
+        self.account(request.stream).is_some_and(|&Account { outstanding, overdraft, .. }| {
+            outstanding < WINDOW || request.priority > overdraft.0 && request.cost <= overdraft.1
         })
     }
 
     /// Starts a request that it admits.
-    pub fn spend(&mut self, request: &Envelope) {
-        self.change(request.meta.stream, |account| {
+    pub fn spend(&mut self, request: &Charge) {
+        self.change(request.stream, |account| {
             account.spend(request);
             account.waiting -= 1;
         });
@@ -168,14 +193,13 @@ impl Debts {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::wire::frame::Meta;
 
     #[test]
     fn the_streams_of_deleted_apps_are_forgotten_at_both_ends() {
         let (mut credit, mut debts) = (Credit::default(), Debts::default());
         for customer in 0..10_000 {
             let stream = Stream { customer, ..Stream::default() };
-            assert!(credit.try_spend(&Envelope { meta: Meta { stream, ..Meta::default() }, sizes: [0; 4] }));
+            assert!(credit.try_spend(&Charge::new(&Meta { stream, ..Meta::default() }, 0)));
             credit.close(stream);
             debts.add(stream, cost(0), Duration::ZERO, |stream, cost| credit.refund(stream, cost));
             assert!(credit.streams().eq(debts.0.iter().map(|debt| debt.stream)));

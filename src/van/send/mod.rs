@@ -3,12 +3,14 @@
 mod batch;
 mod credit;
 mod outbox;
+mod queued;
 mod rendezvous;
 mod retransmit;
 mod sender;
 
 pub(super) use batch::MAX_UNFINISHED;
-pub(super) use outbox::{Body, Outbox};
-pub(super) use rendezvous::{Exposed, staging_reason};
+pub(super) use outbox::Outbox;
+pub(super) use queued::Body;
+pub(super) use rendezvous::{Exposed, Large, staging_reason};
 pub(super) use retransmit::RetransmitBuffer;
-pub(super) use sender::Sender;
+pub(super) use sender::{Sender, SmallSend};

@@ -5,27 +5,20 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use super::batch::{Batch, FRAME_BYTES, frame_buffer};
-use super::credit::{Credit, Debts};
-use super::rendezvous::{Exposed, OpenRendezvous};
+use super::credit::{Charge, Credit, Debts};
+use super::queued::{Body, Encoded, Queued};
+use super::rendezvous::{Exposed, Large, OpenRendezvous};
 use crate::backend::{Backlog, Pressure};
 use crate::base::error::Result;
 use crate::base::queue::PriorityQueue;
 use crate::base::sys::coarse_clock;
 use crate::diag::trace::Departures;
-use crate::memory::{Buffer, PoolBox, Sections};
-use crate::message::{Lent, NodeMemory};
-use crate::wire::frame::{Envelope, Frame, Meta, Stream};
+use crate::memory::PoolBox;
+use crate::message::NodeMemory;
+use crate::wire::frame::{Frame, Meta, SmallFrame, Stream};
 
 /// The first streams get their queues before they need them, so that a first burst does not allocate.
 const READY_QUEUES: usize = 8;
-
-pub(crate) enum Body {
-    Small(Buffer),
-    Large(Lent),
-    Exposed(PoolBox<Exposed>),
-    /// What the peer has refused to fetch in the rendezvous with this number.
-    Refused(u64, Lent),
-}
 
 /// The queue that a message waits in.
 #[derive(Clone, Copy)]
@@ -33,14 +26,6 @@ enum Source {
     Replies,
     Refused,
     Requests(usize),
-}
-
-struct Queued {
-    envelope: Envelope,
-    number: u64,
-    /// What it adds to its queue's backlog.
-    weight: u64,
-    body: Body,
 }
 
 struct Queue {
@@ -58,7 +43,7 @@ impl Queue {
 
     /// The stream of its requests, if it has any.
     fn stream(&self) -> Option<Stream> {
-        self.messages.peek().map(|next| next.envelope.meta.stream)
+        self.messages.peek().map(|next| next.charge.stream)
     }
 }
 
@@ -116,42 +101,44 @@ impl Outbox {
         frame.encode(&mut self.framed);
     }
 
+    /// Adds an admitted message to the frames that go next.
     #[inline]
-    pub fn push_small(&mut self, envelope: Envelope, sections: Sections<'_>, weight: u64) -> Result<()> {
-        if self.admits_at_once(&envelope) {
-            Frame::Message { envelope, fragment: envelope.total() as u32 }.encode(&mut self.framed);
-            for section in sections.into_iter().filter(|section| !section.is_empty()) {
-                self.framed.extend_from_slice(section);
-            }
-            if let Some(departures) = &mut self.departures {
-                departures.stage(&envelope.meta);
-            }
-        } else {
-            self.enqueue(envelope, Body::Small(self.memory.pool.concatenate(&sections)?), weight);
+    pub fn frame_small(&mut self, frame: &SmallFrame<'_>) {
+        frame.encode(|part| self.framed.extend_from_slice(part));
+        if let Some(departures) = &mut self.departures {
+            departures.stage(&frame.meta());
         }
+    }
+
+    /// Queues a message that has not been admitted.
+    #[inline(never)]
+    pub fn enqueue_small(&mut self, frame: &SmallFrame<'_>, weight: u64) -> Result<()> {
+        self.enqueue(
+            &frame.meta(),
+            frame.total() as u64,
+            Body::Small(Encoded::new(&self.memory, frame)?),
+            weight,
+        );
         Ok(())
     }
 
-    /// Offers the waiting frames to `write`, which takes all of them or returns `None`.
-    pub fn write_framed<R>(&mut self, write: impl FnOnce(&[u8]) -> Option<R>) -> Option<R> {
-        // A trace learns of departures from a batch.
-        if self.framed.is_empty() || self.departures.is_some() {
-            return None;
-        }
-        let result = write(&self.framed)?;
-        self.framed.clear();
-        Some(result)
+    /// Whether each message must pass through a batch, from which a trace learns of departures.
+    #[inline]
+    pub fn is_traced(&self) -> bool {
+        self.departures.is_some()
     }
 
-    /// Whether a small message overtakes nothing by being framed. If so, its credit is spent.
-    fn admits_at_once(&mut self, envelope: &Envelope) -> bool {
+    /// Whether a small message overtakes nothing by going next. If so, its credit is spent.
+    #[inline(always)]
+    pub fn admit(&mut self, frame: &SmallFrame<'_>) -> bool {
         if self.is_mid_message || self.framed.len() >= FRAME_BYTES {
             return false;
         }
-        if !envelope.meta.request {
+        let meta = frame.meta();
+        if !meta.request {
             return self.replies.messages.is_empty();
         }
-        let is_admitted = self.credit.try_spend(envelope);
+        let is_admitted = self.credit.try_spend(&Charge::new(&meta, frame.total() as u64));
         if self.requests.len() < self.credit.streams().len().min(READY_QUEUES) {
             self.add_queue();
         }
@@ -168,8 +155,9 @@ impl Outbox {
         self.requests.iter().position(|queue| queue.stream() == stream)
     }
 
-    pub fn enqueue(&mut self, envelope: Envelope, body: Body, weight: u64) {
-        let Meta { stream, priority, request, .. } = envelope.meta;
+    /// `bytes` are those of all the message's sections.
+    pub fn enqueue(&mut self, meta: &Meta, bytes: u64, body: Body, weight: u64) {
+        let (Meta { stream, priority, request, .. }, charge) = (*meta, Charge::new(meta, bytes));
         let queue = if request {
             self.credit.announce(stream);
             let index = self.queue_of(Some(stream)).or_else(|| self.queue_of(None));
@@ -180,7 +168,9 @@ impl Outbox {
         };
         self.queued += 1;
         queue.backlog.add(priority, weight);
-        let grew = queue.messages.push(priority, Queued { envelope, number: self.queued, weight, body });
+        let grew = queue
+            .messages
+            .push(priority, Queued { is_request: request, charge, number: self.queued, weight, body });
         self.memory.pool.count_growth(grew);
     }
 
@@ -188,27 +178,25 @@ impl Outbox {
     fn next(&self) -> Option<(&Queued, Source)> {
         self.replies.messages.peek().map(|reply| (reply, Source::Replies)).or_else(|| {
             let firsts = self.requests.iter().enumerate().filter_map(|(index, queue)| {
-                let first = queue.messages.peek().filter(|first| self.credit.admits(&first.envelope))?;
+                let first = queue.messages.peek().filter(|first| self.credit.admits(&first.charge))?;
                 Some((first, Source::Requests(index)))
             });
             let refused = self.refused.as_ref().and_then(|refused| Some((refused.peek()?, Source::Refused)));
-            firsts
-                .chain(refused)
-                .max_by_key(|(queued, _)| (queued.envelope.meta.priority, Reverse(queued.number)))
+            firsts.chain(refused).max_by_key(|(queued, _)| (queued.charge.priority, Reverse(queued.number)))
         })
     }
 
     /// Takes out the next message if the batch can start it. A reply stays in the backlog until `count_sent`.
     fn take_next(&mut self, batch: &Batch) -> Option<Queued> {
-        match self.next().filter(|(queued, _)| batch.can_start(queued.envelope.meta.precedence()))?.1 {
+        match self.next().filter(|(queued, _)| batch.can_start(queued.precedence()))?.1 {
             Source::Replies => self.replies.messages.pop(),
             Source::Refused => self.refused.as_mut()?.pop(),
             Source::Requests(index) => {
                 let Queue { messages, backlog } = &mut self.requests[index];
                 let request = messages.pop()?;
-                backlog.remove(request.envelope.meta.priority, request.weight);
-                self.credit.spend(&request.envelope);
-                self.latest_stream = request.envelope.meta.stream;
+                backlog.remove(request.charge.priority, request.weight);
+                self.credit.spend(&request.charge);
+                self.latest_stream = request.charge.stream;
                 Some(request)
             }
         }
@@ -240,21 +228,19 @@ impl Outbox {
         }
     }
 
-    fn start(&mut self, Queued { envelope, body, weight, .. }: Queued, batch: &mut Batch) {
+    fn start(&mut self, queued: Queued, batch: &mut Batch) {
+        let (precedence, Queued { is_request, charge, weight, body, .. }) = (queued.precedence(), queued);
         if let Some(departures) = &mut self.departures {
-            departures.begin(&envelope.meta);
+            departures.begin(&body.meta());
         }
-        let precedence = envelope.meta.precedence();
         match body {
-            Body::Small(bytes) => {
-                Frame::Message { envelope, fragment: bytes.len() as u32 }.encode(&mut batch.frames);
-                batch.frames.extend_from_slice(&bytes);
-            }
-            Body::Large(lent) => {
+            Body::Small(frame) => batch.frames.extend_from_slice(frame.bytes()),
+            Body::Large(large) => {
+                let Large { envelope, lent } = large.into_inner();
                 batch.start(&self.memory, precedence, lent, |fragment| Frame::Message { envelope, fragment })
             }
             Body::Exposed(mut exposed) => {
-                let descriptor = exposed.exposure.descriptor;
+                let (envelope, descriptor) = (exposed.envelope, exposed.exposure.descriptor);
                 let request = |fragment| Frame::Rendezvous { envelope, fragment, descriptor };
                 match exposed.inline.take() {
                     Some(inline) => batch.start(&self.memory, precedence, inline, request),
@@ -262,17 +248,18 @@ impl Outbox {
                 }
                 return self.memory.pool.count_growth(self.rendezvous.add(exposed));
             }
-            Body::Refused(number, lent) => {
+            Body::Refused(number, large) => {
+                let lent = large.into_inner().lent;
                 batch.start(&self.memory, precedence, lent, |fragment| Frame::Resend { number, fragment })
             }
         }
-        self.count_sent(&envelope.meta, weight);
+        self.count_sent(is_request, charge.priority, weight);
     }
 
     /// Takes a reply out of the backlog. A request has left its own when it started.
-    fn count_sent(&mut self, meta: &Meta, weight: u64) {
-        if !meta.request {
-            self.replies.backlog.remove(meta.priority, weight);
+    fn count_sent(&mut self, is_request: bool, priority: i32, weight: u64) {
+        if !is_request {
+            self.replies.backlog.remove(priority, weight);
         }
     }
 
@@ -282,6 +269,7 @@ impl Outbox {
     }
 
     /// Whether enough is framed that waiting for more would save nothing.
+    #[inline]
     pub fn is_worth_a_write(&self) -> bool {
         self.framed.len() >= FRAME_BYTES / 4
     }
@@ -328,7 +316,7 @@ impl Outbox {
     }
 
     fn lacks_credit_for(&self, queue: &Queue) -> bool {
-        queue.messages.peek().is_some_and(|first| !self.credit.admits(&first.envelope))
+        queue.messages.peek().is_some_and(|first| !self.credit.admits(&first.charge))
     }
 
     pub fn lacks_credit(&self) -> bool {
@@ -340,6 +328,11 @@ impl Outbox {
         self.credit.streams().collect()
     }
 
+    /// Gives back the memory of a burst that is over.
+    pub fn trim(&mut self) {
+        self.requests.iter_mut().chain([&mut self.replies]).for_each(|queue| queue.messages.trim());
+    }
+
     pub fn close_stream(&mut self, stream: Stream) {
         self.credit.close(stream);
     }
@@ -347,7 +340,8 @@ impl Outbox {
     /// Takes out the message of a rendezvous that the peer has completed, if there is one with this number.
     pub fn complete(&mut self, number: u64) -> Option<PoolBox<Exposed>> {
         let exposed = self.rendezvous.take(number)?;
-        self.count_sent(&exposed.envelope.meta, exposed.weight);
+        let Meta { request, priority, .. } = exposed.envelope.meta;
+        self.count_sent(request, priority, exposed.weight);
         Some(exposed)
     }
 
@@ -362,9 +356,9 @@ impl Outbox {
         };
         let body = Body::Refused(number, exposed.remote.take().expect("it is refused once"));
         // The number 0 puts it before the requests that it holds back.
-        self.memory
-            .pool
-            .count_growth(queue.push(envelope.meta.priority, Queued { envelope, number: 0, weight, body }));
+        let charge = Charge::new(&envelope.meta, envelope.total());
+        let queued = Queued { is_request: envelope.meta.request, charge, number: 0, weight, body };
+        self.memory.pool.count_growth(queue.push(charge.priority, queued));
         Some(exposed)
     }
 

@@ -19,11 +19,17 @@ pub(crate) fn staging_reason(transport: Option<&dyn Transport>, bytes: usize) ->
     }
 }
 
+/// A message that is sent from where it lies. Dropping it may run a program's deleter.
+pub(crate) struct Large {
+    pub envelope: Envelope,
+    pub lent: Lent,
+}
+
 /// A message that the peer fetches. Dropping it may run a program's deleter.
 pub(crate) struct Exposed {
     pub envelope: Envelope,
     /// What the descriptor describes, until the peer refuses it.
-    pub remote: Option<Lent>,
+    pub remote: Option<PoolBox<Large>>,
     /// A copy of the other sections, if there are any, until they have been framed.
     pub inline: Option<Lent>,
     pub exposure: Exposure,
@@ -62,7 +68,8 @@ impl Exposed {
             let (vals, rest) = lent.split(memory)?;
             (vals, Some(rest))
         };
-        PoolBox::new(&memory.pool, Self { envelope, remote: Some(remote), inline, exposure, weight })
+        let remote = Some(PoolBox::new(&memory.pool, Large { envelope, lent: remote })?);
+        PoolBox::new(&memory.pool, Self { envelope, remote, inline, exposure, weight })
     }
 
     /// How much the peer is to fetch.

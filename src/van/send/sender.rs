@@ -1,16 +1,21 @@
 //! The sending half of a link, shared by every thread that sends or polls.
 
 use std::io::{self, ErrorKind};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use super::batch::{Batch, Fragments};
 use super::outbox::Outbox;
+use super::queued::Body;
 use super::retransmit::RetransmitBuffer;
+use crate::base::error::Result;
 use crate::base::sync::{Mutex, MutexGuard, wait_until};
+use crate::base::sys::CachePadded;
 use crate::transport::Transport;
-use crate::wire::frame::Frame;
+use crate::van::polling::Activity;
+use crate::wire::frame::{Envelope, Frame, SmallFrame};
 
 struct State {
     /// `None` once the link is closed to messages.
@@ -52,16 +57,25 @@ impl State {
     }
 }
 
+/// What has become of a small message.
+pub(crate) enum SmallSend {
+    /// It is in the transport.
+    Written { must_wake_peer: bool },
+    /// It is in the outbox, or the link is closed. If it is due, holding it back for others would gain nothing.
+    Queued { is_due: bool },
+}
+
 pub(crate) struct Sender {
-    state: Mutex<State>,
+    state: CachePadded<Mutex<State>>,
     /// Whether there may be something to write. Changed under the lock.
     has_output: AtomicBool,
     /// How many have been written. Changed under the lock.
-    pub bytes: AtomicU64,
+    pub bytes: CachePadded<AtomicU64>,
+    activity: Arc<Activity>,
 }
 
 impl Sender {
-    pub fn new(outbox: Outbox) -> Self {
+    pub fn new(outbox: Outbox, activity: Arc<Activity>) -> Self {
         let state = State {
             outbox: Some(outbox),
             batch: Some(Box::new(Batch::new())),
@@ -69,7 +83,12 @@ impl Sender {
             unacknowledged: None,
             dropped_requests: 0,
         };
-        Self { state: Mutex::new(state), has_output: false.into(), bytes: 0.into() }
+        Self {
+            state: CachePadded(Mutex::new(state)),
+            has_output: false.into(),
+            bytes: Default::default(),
+            activity,
+        }
     }
 
     /// Writes the link's first frame, before anything that was queued while dialling.
@@ -93,12 +112,24 @@ impl Sender {
         Ok(())
     }
 
+    fn set_has_output(&self, _locked: &State, has_output: bool) {
+        if self.has_output.load(Relaxed) != has_output {
+            self.has_output.store(has_output, Release);
+            self.activity.set_has_work(has_output);
+        }
+    }
+
+    #[inline]
+    fn note_more(&self, state: &State) {
+        if !self.has_output.load(Relaxed) && state.has_more() {
+            self.set_has_output(state, true);
+        }
+    }
+
     fn change<R>(&self, change: impl FnOnce(&mut State) -> R) -> R {
         let mut state = self.state.lock();
         let result = change(&mut state);
-        if !self.has_output.load(Relaxed) && state.has_more() {
-            self.has_output.store(true, Release);
-        }
+        self.note_more(&state);
         result
     }
 
@@ -112,30 +143,57 @@ impl Sender {
         self.with_outbox(|outbox| outbox.add_frame(frame));
     }
 
-    /// Has `change` add one small message to the outbox, unless the link is closed. If nothing else waits, the message
-    /// goes straight into the transport, and is spared the trip through a batch.
-    #[inline]
-    pub fn write_through<R>(
+    /// Queues a large message, unless the link is closed. `count` runs under the lock, and learns whether it is queued.
+    /// Returns whether enough is framed for a write.
+    pub fn send_large(&self, envelope: &Envelope, body: Body, weight: u64, count: impl FnOnce(bool)) -> bool {
+        let mut state = self.state.lock();
+        count(state.outbox.is_some());
+        let Some(outbox) = &mut state.outbox else {
+            // The body's hold may not be dropped under the lock.
+            drop(state);
+            return false;
+        };
+        outbox.enqueue(&envelope.meta, envelope.total(), body, weight);
+        let is_worth_a_write = outbox.is_worth_a_write();
+        self.note_more(&state);
+        is_worth_a_write
+    }
+
+    /// Copies a small message, unless the link is closed. If nothing else waits, it goes straight into `transport`.
+    /// `count` runs under the lock, and learns whether the link is open. So does `is_alone`, if the message is queued.
+    #[inline(always)]
+    pub fn send_small(
         &self,
-        transport: &dyn Transport,
-        change: impl FnOnce(&mut Outbox) -> R,
-    ) -> Option<R> {
+        frame: &SmallFrame<'_>,
+        weight: u64,
+        transport: Option<&dyn Transport>,
+        count: impl FnOnce(bool),
+        is_alone: impl FnOnce() -> bool,
+    ) -> Result<SmallSend> {
         let mut state = self.state.lock();
         let is_idle = !self.has_output.load(Relaxed) && state.batch.is_some();
-        let outbox = state.outbox.as_mut()?;
-        let result = change(outbox);
-        let write = |bytes: &[u8]| Some((bytes.len() as u64, transport.write_whole(bytes)?));
-        if is_idle && let Some((written, must_wake)) = outbox.write_framed(write) {
-            self.bytes.store(self.bytes.load(Relaxed) + written, Relaxed);
-            // No system call under the lock: a signal that comes with its return may call `exit`, which takes the lock.
-            drop(state);
-            if must_wake {
-                transport.wake_peer();
+        let Some(outbox) = &mut state.outbox else {
+            count(false);
+            return Ok(SmallSend::Queued { is_due: false });
+        };
+        if !outbox.admit(frame) {
+            outbox.enqueue_small(frame, weight)?;
+            count(true);
+        } else {
+            count(true);
+            if is_idle
+                && !outbox.is_traced()
+                && let Some(must_wake_peer) = transport.and_then(|transport| transport.write_small(frame))
+            {
+                // No system call under the lock: a signal that comes with its return may call `exit`, which takes the lock.
+                self.bytes.store(self.bytes.load(Relaxed) + frame.len() as u64, Relaxed);
+                return Ok(SmallSend::Written { must_wake_peer });
             }
-        } else if state.has_more() {
-            self.has_output.store(true, Release);
+            outbox.frame_small(frame);
         }
-        Some(result)
+        let is_due = outbox.is_worth_a_write() || is_alone();
+        self.note_more(&state);
+        Ok(SmallSend::Queued { is_due })
     }
 
     /// Uses the retransmit buffer, if the link has one.
@@ -172,7 +230,7 @@ impl Sender {
             )));
         }
         connect()?;
-        self.has_output.store(true, SeqCst);
+        self.set_has_output(&state, true);
         Ok(())
     }
 
@@ -239,7 +297,7 @@ impl Sender {
         if let Some(transport) = transport.filter(|_| state.outbox.is_none() && !has_output) {
             transport.finish();
         }
-        self.has_output.store(has_output, Release);
+        self.set_has_output(&state, has_output);
         state.batch = Some(batch);
         drop(state);
         drop(abandoned);

@@ -3,6 +3,7 @@
 mod envelope;
 mod field;
 mod rendezvous;
+mod small;
 #[cfg(test)]
 mod tests;
 pub(crate) mod value_type;
@@ -12,6 +13,7 @@ use super::Malformed;
 
 pub(crate) use envelope::{BODY, Envelope, KEYS, LENS, Meta, SECTIONS, Stream, TargetDevice, VALS};
 pub(crate) use rendezvous::{Descriptor, Notice};
+pub(crate) use small::{ReadFrame, SmallFrame, SmallHeader};
 
 /// The length of [`Frame::Acknowledgement`].
 pub(crate) const ACKNOWLEDGEMENT_BYTES: usize = 10;
@@ -70,6 +72,8 @@ frames! {
     10 => Acknowledgement { received: u64, asks: bool },
     /// The last frame: the sender leaves in order, or because the job has failed for this cause.
     11 => Goodbye { failure: Option<String> },
+    /// A small message, all of whose bytes follow. With those it is a [`SmallFrame`].
+    12 => Small { header: SmallHeader },
 }
 
 impl Frame {

@@ -50,6 +50,8 @@ fn frames() -> impl Strategy<Value = Frame> {
         }),
         any::<(u64, bool)>().prop_map(|(received, asks)| Frame::Acknowledgement { received, asks }),
         any::<Option<String>>().prop_map(|failure| Frame::Goodbye { failure }),
+        (envelopes(), any::<[u16; SECTIONS]>())
+            .prop_map(|(envelope, sizes)| Frame::Small { header: SmallHeader::new(&envelope.meta, sizes) }),
     ]
 }
 
@@ -66,6 +68,24 @@ proptest! {
         }
         bytes.extend(following);
         prop_assert_eq!(Frame::decode(&bytes), Ok(Some((frame, len))));
+    }
+
+    #[test]
+    fn a_small_message_decodes_to_itself_whole_and_as_a_frame(
+        envelope in envelopes(),
+        sections: [Vec<u8>; SECTIONS],
+    ) {
+        let (meta, sections) = (envelope.meta, sections.each_ref().map(Vec::as_slice));
+        let (frame, mut bytes) = (SmallFrame::new(&meta, sections), Vec::new());
+        frame.encode(|part| bytes.extend(part));
+        prop_assert_eq!(bytes.len(), frame.len());
+        prop_assert!((0..bytes.len()).all(|cut| ReadFrame::decode(&bytes[..cut]).is_none()));
+
+        let decoded = ReadFrame::decode(&bytes).unwrap();
+        prop_assert_eq!((decoded.meta(), decoded.sections(), decoded.len()), (meta, sections, bytes.len()));
+        let Ok(Some((Frame::Small { header }, len))) = Frame::decode(&bytes) else { panic!("it is no small frame") };
+        prop_assert_eq!(header.envelope(), Envelope { meta, sizes: sections.map(|section| section.len() as u64) });
+        prop_assert_eq!(&bytes[len..], sections.concat());
     }
 
     #[test]
@@ -98,6 +118,29 @@ fn the_layout_of_a_message_is_fixed() {
     let hex: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
     let expected = "02 01000000 02000000 03000000 03000000 ffffffff 05000000 010001000000 02 080900 02ff 00000000 \
                     0600000000000000 0800000000000000 0000000001000000 0000000000000000 0000000000000000 07000000";
+    assert_eq!(hex, expected.replace(' ', ""));
+}
+
+#[test]
+fn the_layout_of_a_small_message_is_fixed() {
+    let meta = Meta {
+        stream: Stream { app: 1, customer: 2, instance: 3 },
+        timestamp: 4,
+        head: -1,
+        priority: 5,
+        request: true,
+        pull: true,
+        arrays: 2,
+        types: [8, 9, 0],
+        target_device: TargetDevice { kind: 2, id: -1 },
+        output_bytes: 6,
+        ..Meta::default()
+    };
+    let mut hex = String::new();
+    SmallFrame::new(&meta, [&[1; 8], &[2; 2], &[], &[3]])
+        .encode(|part| hex.extend(part.iter().map(|byte| format!("{byte:02x}"))));
+    let expected = "0c 05 02 080900 02ff 01000000 02000000 03000000 04000000 ffffffff 05000000 0600000000000000 \
+                    0800 0200 0000 0100 0101010101010101 0202 03";
     assert_eq!(hex, expected.replace(' ', ""));
 }
 

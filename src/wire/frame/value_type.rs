@@ -4,7 +4,7 @@ use std::any::TypeId;
 
 use bytemuck::Pod;
 
-use super::{KEYS, LENS, Meta, VALS};
+use super::{KEYS, LENS, Meta, SECTIONS, VALS};
 use crate::base::error::{Error, Result};
 
 // ps-lite's `DataType`.
@@ -82,6 +82,14 @@ impl ValueType {
             return None;
         }
         numeric_name(self.tag).zip(numeric_name(tag))
+    }
+
+    /// Whether [`objection_to`](Self::objection_to) is sure to find nothing. Unlike that, it needs no division.
+    #[inline(always)]
+    pub fn clearly_fits(self, request: &Meta, [keys, vals, lens, _]: [usize; SECTIONS]) -> bool {
+        let is_whole = self.bytes.is_power_of_two() && vals & (self.bytes - 1) == 0;
+        let has_whole_keys = keys.is_multiple_of(size_of::<u64>());
+        request.types[VALS] == self.tag && is_whole && has_whole_keys && (lens == 0 || 2 * lens == keys)
     }
 
     /// Why a server with values of this type cannot give a request to its handler, if it cannot.

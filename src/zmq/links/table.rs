@@ -1,7 +1,7 @@
 //! A node's links, one for each id.
 
 use std::io;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -21,7 +21,7 @@ pub(in crate::zmq) struct LinkTable {
     /// By index. Not every index is an id's.
     links: Box<[Option<Link>]>,
     /// What the messages that libzmq has yet to write keep alive.
-    queued_bytes: Arc<AtomicU64>,
+    pub queued_bytes: Arc<AtomicU64>,
     /// Set once the links know their peers. Until then the reader keeps their messages.
     placement: OnceLock<Arc<Placement>>,
     is_stopping: AtomicBool,
@@ -46,10 +46,6 @@ impl LinkTable {
 
     pub fn iter(&self) -> impl Iterator<Item = &Link> {
         self.links.iter().flatten()
-    }
-
-    pub fn queued_bytes(&self) -> u64 {
-        self.queued_bytes.load(Relaxed)
     }
 
     pub fn start_delivering(&self, placement: Arc<Placement>) {

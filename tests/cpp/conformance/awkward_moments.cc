@@ -81,6 +81,21 @@ CASE(exits_in_a_signal_handler_in_the_middle_of_a_write) {
   });
 }
 
+// The signal comes from the copy of a reply to its output, unless a thread of the library, which takes none,
+// does that.
+CASE(exits_in_a_signal_handler_in_the_middle_of_a_read) {
+  RunNode(Store(), [](Worker& worker) {
+    std::signal(SIGSEGV, [](int) {
+      std::exit(std::stoi(Variant()));
+    });  // NOLINT(bugprone-signal-handler): programs do this.
+    Bytes pulled = Pages(kSmall);
+    worker.Wait(worker.ZPush({KeyOf(0)}, pulled));
+    for (int round = 0; round < 100; ++round) worker.Wait(worker.ZPull({KeyOf(0)}, &pulled));
+    Forbid(pulled);
+    worker.Wait(worker.ZPull({KeyOf(0)}, &pulled));
+  });
+}
+
 CASE(a_joint_process_exits_in_its_handler_with_pushes_queued) {
   ps::StartPS(0, ps::Node::JOINT, -1, true);
   Counter pushed;

@@ -54,6 +54,36 @@ CASE(a_c_node_pushes_and_exits_without_waiting) {
   std::exit(0);
 }
 
+CASE(a_c_request_lets_go_of_its_inputs_before_its_context) {
+  if (Role() != ps::Node::WORKER) return RunNode(Store(), nullptr);
+  EXPECT_EQ(pslite_node_new(PSLITE_ABI_VERSION, &c_node), PSLITE_OK);
+  EXPECT_EQ(pslite_node_start(c_node, nullptr, nullptr), PSLITE_OK);
+  EXPECT_EQ(pslite_node_barrier(c_node, kEveryone), PSLITE_OK);
+  pslite_customer* worker = nullptr;
+  EXPECT_EQ(pslite_customer_new(c_node, 0, 0, false, &worker), PSLITE_OK);
+  const ps::Key key = 1;
+  Counter released;
+  pslite_request push{};
+  push.push = true;
+  push.value_bytes = 1;
+  push.pairs.keys = &key;
+  push.pairs.key_count = 1;
+  push.pairs.vals = &key;
+  push.pairs.val_bytes = sizeof key;
+  push.context = &released;
+  push.callback = [](void*, pslite_status) {};
+  push.release = [](void* context) { static_cast<Counter*>(context)->Add(); };
+  const auto release_inputs = [](void* context) {
+    Linger();
+    EXPECT_EQ(static_cast<Counter*>(context)->count(), 0);
+  };
+  EXPECT_EQ(pslite_submit_lending(worker, &push, &released, release_inputs, false, nullptr), PSLITE_OK);
+  released.Await();
+  EXPECT_EQ(pslite_node_finalize(c_node, true), PSLITE_OK);
+  pslite_customer_free(worker);
+  pslite_node_free(c_node);
+}
+
 // Its handler lends its one reply, and the program then frees everything and overwrites the values.
 CASE(a_c_server_is_freed_with_a_reply_queued) {
   static Counter answered;

@@ -225,8 +225,9 @@ CASE(trains_in_step) {
 
 CASE(sees_its_pending_requests) {
   RunNode(Withhold, [](Worker& worker) {
+    // A small push takes memory of the pool only for its callback.
     const Ints timestamps = {worker.ZPush({KeyOf(0, 7)}, Bytes(kSmall)),
-                             worker.ZPush({KeyOf(0, 8)}, Bytes(kSmall))};
+                             worker.ZPush({KeyOf(0, 8)}, Bytes(kSmall), {}, 0, [] {})};
     const std::vector<ps::ext::PendingRequest> pending = ps::ext::PendingRequests(1);
     EXPECT_EQ(pending.size(), 1);
     EXPECT_EQ(pending[0].timestamp, timestamps[0]);

@@ -97,6 +97,35 @@ CASE(a_finished_request_wakes_only_its_own_waiter) {
   });
 }
 
+// The server's handler is blocked, so all but a window of the pushes wait here.
+CASE(queued_small_requests_take_little_memory_and_give_it_back) {
+  constexpr long kPushes = 400'000;
+  constexpr long kMostBytesEach = 300;
+  Counter released;
+  const auto release = [&] {
+    Barrier(ps::kServerGroup + ps::kWorkerGroup);
+    released.Add();
+  };
+  RunNode(
+      [&](const Meta& meta, const Pairs& /*request*/, Server* server) {
+        if (released.count() == 0) release();
+        server->Response(meta);
+      },
+      [&](Worker& worker) {
+        const Keys keys{KeyOf(0)};
+        const Bytes vals(64);
+        const long before = ResidentKiB();
+        int last = 0;
+        for (int number = 0; number < kPushes; ++number) last = worker.ZPush(keys, vals);
+        const long queued_kib = ResidentKiB() - before;
+        Say("bytes for each: " + std::to_string(queued_kib * 1024 / kPushes));
+        EXPECT(queued_kib * 1024 <= kPushes * kMostBytesEach);
+        release();
+        worker.Wait(last);
+        SleepUntil([&] { return ResidentKiB() - before < queued_kib / 8; });
+      });
+}
+
 CASE(deleted_workers_leave_nothing_behind) {
   long before = 0;
   const auto handle = [&](const Meta& meta, const Pairs&, Server* server) {

@@ -246,6 +246,82 @@ CASE(a_callback_may_make_requests) {
   });
 }
 
+// ps-lite copies a reply to its output just before the callback.
+CASE(a_small_pulls_callback_finds_its_own_values_in_a_shared_output) {
+  constexpr int kPulls = 100;
+  RunNode([](const Meta& meta, const Pairs& request,
+             Server* server) { server->Response(meta, PairsOf(request.keys, Pattern(kSmall, meta.cmd))); },
+          [](Worker& worker) {
+            Bytes pulled(kSmall);
+            Ints timestamps(kPulls);
+            for (int number = 0; number < kPulls; ++number) {
+              timestamps[number] = worker.ZPull({KeyOf(0)}, &pulled, nullptr, number, [&pulled, number] {
+                if (number == 0) Linger();
+                EXPECT_SAME(pulled, Pattern(kSmall, number));
+              });
+            }
+            WaitForAll(worker, timestamps);
+          });
+}
+
+// The replies come at once, and one of them has a thread to wake.
+CASE(small_pulls_fill_a_shared_output_in_their_order) {
+  constexpr int kPulls = 40;
+  std::vector<Meta> pulls;
+  RunNode(
+      [&](const Meta& meta, const Pairs& request, Server* server) {
+        pulls.push_back(meta);
+        if (pulls.size() < kPulls) return;
+        Linger();
+        for (const Meta& pull : pulls)
+          server->Response(pull, PairsOf(request.keys, Pattern(kSmall, pull.cmd)));
+      },
+      [](Worker& worker) {
+        Bytes pulled(kSmall);
+        Ints timestamps(kPulls);
+        for (int number = 0; number < kPulls; ++number)
+          timestamps[number] = worker.ZPull({KeyOf(0)}, &pulled, nullptr, number);
+        worker.Wait(timestamps[kPulls - 2]);
+        WaitForAll(worker, timestamps);
+        EXPECT_SAME(pulled, Pattern(kSmall, kPulls - 1));
+      });
+}
+
+// The callback may run before the call that has made its request returns.
+CASE(a_callback_may_delete_its_worker) {
+  RunNode(Store(), [](Worker&) {
+    for (int customer = 1; customer <= 50; ++customer) {
+      Counter deleted;
+      auto* const worker = new Worker(0, customer);
+      worker->ZPush({KeyOf(0)}, Bytes(kSmall), {}, 0, [worker, &deleted] {
+        delete worker;
+        deleted.Add();
+      });
+      deleted.Await();
+    }
+  });
+}
+
+// Worker 0 streams until the server has handled the others, whose links it has stopped counting as active.
+CASE(a_worker_that_has_been_quiet_is_served_beside_a_busy_one) {
+  constexpr int kRounds = 3;
+  int quiet_requests = 0;
+  RunNode(
+      [&](const Meta& meta, const Pairs& request, Server* server) {
+        quiet_requests += meta.push ? 1 : 0;
+        const bool is_over = quiet_requests == kRounds * (ps::NumWorkers() - 1);
+        server->Response(meta, meta.push ? Pairs() : PairsOf(request.keys, Bytes(1, is_over ? 1 : 0)));
+      },
+      [](Worker& worker) {
+        for (int round = 0; round < kRounds && ps::MyRank() > 0; ++round) {
+          Linger();
+          worker.Wait(worker.ZPush({KeyOf(0)}, Bytes(kSmall)));
+        }
+        for (Bytes is_over(1); ps::MyRank() == 0 && is_over[0] == 0;)
+          worker.Wait(worker.ZPull({KeyOf(0)}, &is_over));
+      });
+}
+
 CASE(wait_returns_after_the_callback_has_finished) {
   RunNode(Store(), [](Worker& worker) {
     Counter began;

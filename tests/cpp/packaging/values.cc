@@ -33,7 +33,8 @@ void SharingDoesNotAllocate() {
   bytes = view;
   view = std::move(copy);
   bytes.clear();
-  const SArray<int> adopted = ps::ext::detail::ArrayAccess::Adopt(std::move(pointer), 1);
+  SArray<int> adopted;
+  ps::ext::detail::ArrayAccess::Fill(&adopted, std::move(pointer), 1);
   const ps::Message message;
   EXPECT(NewCalls() == before);
   EXPECT(adopted.size() == 1 && adopted[0] == 5 && adopted.ptr().use_count() == 1);

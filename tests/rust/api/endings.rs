@@ -156,3 +156,30 @@ fn a_node_that_has_not_started_refuses_work() {
     assert_eq!((error.kind(), error.message()), (ErrorKind::Misuse, "the node has not been started"));
     assert_eq!(node.barrier(Group::ALL), Err(error));
 }
+
+#[test]
+fn two_handlers_may_finalize_at_once() {
+    let job = Arc::new(Job::start(2, 1, WAYS[0]));
+    let (server, both_inside) = (Server::<u32>::new(&job.servers[0], 0).unwrap(), std::sync::Barrier::new(2));
+    let (finalized, results) = mpsc::channel();
+    let own_job = job.clone();
+    let handler = move |request: pslite_rs::Received<u32>, responder: &pslite_rs::Responder<u32>| {
+        both_inside.wait();
+        responder.respond(&request.origin(), Pairs::default()).unwrap();
+        finalized.send(own_job.servers[0].finalize()).unwrap();
+    };
+    server.set_concurrent_handler(2, handler).unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| job.scheduler.finalize().unwrap());
+        for node in &job.workers {
+            scope.spawn(move || {
+                let worker = Worker::<u32>::new(node, 0, 0).unwrap();
+                worker.push(Pairs { keys: &[1], vals: &[1], lens: &[] }, Options::default()).unwrap();
+                node.leave().unwrap();
+            });
+        }
+    });
+    for _ in 0..2 {
+        assert_eq!(results.recv_timeout(Duration::from_secs(30)), Ok(Ok(())));
+    }
+}

@@ -232,3 +232,32 @@ fn a_replacement_gets_its_share_of_keys_that_were_not_grouped() {
     }
     thread::scope(|scope| job.nodes().chain([&heir]).for_each(|node| _ = scope.spawn(|| node.finalize())));
 }
+
+#[test]
+fn a_concurrent_handler_serves_workers_side_by_side() {
+    for way in WAYS {
+        let job = Job::start(3, 1, way);
+        let (server, all_inside) =
+            (Server::<u32>::new(&job.servers[0], 0).unwrap(), std::sync::Barrier::new(3));
+        let handler = move |request: pslite_rs::Received<u32>, responder: &pslite_rs::Responder<u32>| {
+            all_inside.wait();
+            responder.respond(&request.origin(), request.pairs()).unwrap();
+        };
+        server.set_concurrent_handler(3, handler).unwrap();
+        let refusal = server.set_concurrent_handler(2, |_, _| ()).unwrap_err();
+        assert_eq!(refusal.message(), "the app can have from 3 to 256 handler threads, and not 2");
+        std::thread::scope(|scope| {
+            for (rank, node) in (0..).zip(&job.workers) {
+                scope.spawn(move || {
+                    let worker = Worker::<u32>::new(node, 0, 0).unwrap();
+                    for round in 0..20 {
+                        let mut vals = [rank, round];
+                        assert_eq!(worker.push_pull(&[1], &mut vals, &mut [], Options::default()), Ok(2));
+                        assert_eq!(vals, [rank, round]);
+                    }
+                });
+            }
+        });
+        job.finalize();
+    }
+}

@@ -70,6 +70,27 @@ fn an_exit_on_top_of_a_write_fails_the_job_and_does_not_hang() {
 }
 
 #[test]
+fn an_exit_on_top_of_a_read_fails_the_job_and_does_not_hang() {
+    for status in [0, 3] {
+        let case = format!("exits_in_a_signal_handler_in_the_middle_of_a_read {status}");
+        let mut job = Plan::new(Transport::ShmRing, 1, 1, &case).start();
+        // There is no status if the I/O thread has met the fault.
+        if let Some(status) = job[Worker(0)].await_end().code() {
+            assert_eq!(status, 1);
+            job[Worker(0)].expect_line(&["error", "in the middle of receiving"]);
+        }
+        job[Server(0)].expect_exit(1);
+    }
+}
+
+#[test]
+fn a_c_request_lets_go_of_its_inputs_before_its_context() {
+    Plan::new(Transport::Tcp, 1, 1, "a_c_request_lets_go_of_its_inputs_before_its_context")
+        .start()
+        .expect_exit(0);
+}
+
+#[test]
 fn a_worker_does_not_wait_for_the_handler_beside_it_that_has_called_exit() {
     let plan = Plan::new(Transport::Tcp, 1, 1, "withholds_replies").without(Server(0));
     let mut job = plan.cast(Worker(0), "a_joint_process_exits_in_its_handler_with_pushes_queued").start();

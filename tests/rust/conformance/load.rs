@@ -28,6 +28,8 @@ over_every_transport!(
 // The transport makes no difference to these, or the emulated one would take too long.
 over_tcp_and_shm!(
     a_finished_request_wakes_only_its_own_waiter,
+    queued_small_requests_take_little_memory_and_give_it_back,
+    sleeping_handler_threads_keep_no_credit,
     a_full_queue_never_waits_for_the_peers_program,
     requests_for_a_missing_app_are_kept_up_to_a_limit,
     a_leaver_outlasts_a_pause_of_the_whole_job,
@@ -40,6 +42,16 @@ fn pair(transport: Transport, case: &str) -> Plan {
 
 fn a_finished_request_wakes_only_its_own_waiter(transport: Transport) {
     pair(transport, "a_finished_request_wakes_only_its_own_waiter").start().expect_success();
+}
+
+fn queued_small_requests_take_little_memory_and_give_it_back(transport: Transport) {
+    Plan::new(transport, 1, 1, "queued_small_requests_take_little_memory_and_give_it_back")
+        .start()
+        .expect_success();
+}
+
+fn sleeping_handler_threads_keep_no_credit(transport: Transport) {
+    Plan::new(transport, 1, 1, "sleeping_handler_threads_keep_no_credit").start().expect_success();
 }
 
 fn deleted_workers_leave_nothing_behind(transport: Transport) {

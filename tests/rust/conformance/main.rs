@@ -16,6 +16,7 @@ mod bad_input;
 mod failures;
 mod gpu;
 mod guest;
+mod huge_pages;
 mod instances;
 mod late_handlers;
 mod leaving;
@@ -38,4 +39,4 @@ mod trace;
 mod zmq;
 
 /// The version of the native protocol, for the tests that write its packets themselves.
-const PROTOCOL_VERSION: u8 = 3;
+const PROTOCOL_VERSION: u8 = 4;

@@ -30,6 +30,12 @@ cases! {
     the_sender_is_the_workers_node_id: 3 x 2 + gpu,
     higher_priorities_go_first_and_equal_ones_in_order: 1 x 1 + gpu,
     a_higher_priority_overtakes_large_values_that_are_not_yet_sent: 1 x 1 + gpu,
+    a_small_pulls_callback_finds_its_own_values_in_a_shared_output: 1 x 1,
+    small_pulls_fill_a_shared_output_in_their_order: 1 x 1,
+    a_callback_may_delete_its_worker: 1 x 1,
+    a_worker_that_has_been_quiet_is_served_beside_a_busy_one: 6 x 1,
+    handler_threads_serve_workers_side_by_side_and_each_in_order: 3 x 1 + gpu,
+    requests_keep_their_order_when_a_server_with_handler_threads_is_replaced: 3 x 1,
 
     // Buffers.
     a_finished_requests_memory_is_left_alone: 1 x 2 + gpu + central,
@@ -106,6 +112,7 @@ cases! {
     values_of_another_numeric_type_are_rejected_and_bytes_are_not: 1 x 1,
     a_push_of_another_type_leaves_the_receive_buffer_alone: 1 x 1,
     accept_refuses_a_sender_that_is_not_in_the_job: 1 x 1,
+    handler_threads_that_cannot_be_had_are_refused: 1 x 1,
     a_second_reply_to_one_request_is_ignored: 1 x 1 + gpu,
 }
 

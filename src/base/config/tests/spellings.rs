@@ -30,6 +30,7 @@ const SPELLINGS: &[(&str, &[&str])] = &[
     ("PS_UNCLAIMED_BYTES", &["512 MiB", "0.5g"]),
     ("PS_TCP_FLOWS", &["4", "4.0"]),
     ("PS_IO_THREADS", &["4", "4 threads"]),
+    ("PS_HUGE_PAGES", &["0", "off"]),
     ("PS_RDMA_DEVICE", &["mlx5_0,mlx5_1:1", "mlx5_0 mlx5_1 : 1"]),
     ("PS_RDMA_GID_INDEX", &["3", "3.0"]),
     ("PS_RDMA_MTU", &["4096", "4k"]),

@@ -20,15 +20,24 @@ fn answered(rank: u32, keys: &[Key], reply: Share<'_>, types: [u8; 3]) -> Part {
     part
 }
 
+fn shape_of<T: bytemuck::Pod>(batch: &Batch<T>) -> Shape {
+    let lens_capacity = Some(batch.lens.len()).filter(|&count| count > 0);
+    Shape { value_type: ValueType::of::<T>(), output_bytes: size_of_val(&batch.vals[..]), lens_capacity }
+}
+
 fn join<T: bytemuck::Pod + Send>(
     parts: &mut [Part],
     slicing: &Slicing,
     mut batch: Batch<T>,
 ) -> Result<Batch<T>> {
-    let output_bytes = size_of_val(&batch.vals[..]);
-    let shape = Shape { value_type: ValueType::of::<T>(), output_bytes, wants_lens: !batch.lens.is_empty() };
-    Join { memory: &NodeMemory::new(), parts, keys: &batch.keys.clone(), slicing, shape }
-        .write_to(&mut batch)?;
+    Answered {
+        memory: &NodeMemory::new(),
+        parts,
+        keys: &batch.keys.clone(),
+        slicing,
+        shape: shape_of(&batch),
+    }
+    .write_to(&mut batch)?;
     Ok(batch)
 }
 
@@ -167,6 +176,26 @@ fn the_replies_to_a_custom_slicer_follow_the_callers_keys_or_else_their_own_firs
 
 proptest! {
     #![proptest_config(crate::base::seeded_cases())]
+
+    #[test]
+    fn a_reply_that_counts_as_exact_gives_what_a_full_join_gives(asked in 1..4usize, room in 0..7usize, wants_lens: bool, seed: u16) {
+        let (asked, mut exact_replies) = (&[5, 6, 7][..asked], 0);
+        let output = || Batch { keys: asked.to_vec(), vals: vec![seed; room], lens: vec![-1; asked.len() * usize::from(wants_lens)] };
+        let all_keys = [asked, &[5], &[6, 5], &[5, 6, 7], &[]];
+        let all_types = [ValueType::of::<u16>(), ValueType::of::<u8>(), ValueType::of::<f32>()].map(ValueType::tags);
+        for (keys, types) in all_keys.into_iter().flat_map(|keys| all_types.map(|types| (keys, types))) {
+            for (values, lens) in (0..7).flat_map(|values| (0..4).map(move |lens| (values, lens))) {
+                let reply = Share::from(Pairs { keys, vals: &[1u16, 2, 3, 4, 5, 6][..values], lens: &[2, 1, 3][..lens] });
+                let (meta, mut copied) = (Meta { types, ..Meta::default() }, output());
+                if let Some(exact) = Exact::of(&meta, reply.content().host, asked, shape_of(&copied)) {
+                    prop_assert_eq!(exact.write_to(&mut copied), Ok(room));
+                    prop_assert_eq!(join(&mut [answered(0, asked, reply, types)], &Slicing::InOrder, output()), Ok(copied));
+                    exact_replies += 1;
+                }
+            }
+        }
+        prop_assert_eq!(exact_replies > 0, room > 0);
+    }
 
     #[test]
     fn a_permuted_request_reaches_its_owners_in_order_and_comes_back_as_it_was(

@@ -18,7 +18,7 @@ fn a_job_sums_across_the_wrap() {
         let job = job::Job::start(1, 2, way);
         let _servers = job.summing_servers();
         let worker = Worker::<u32>::new(&job.workers[0], 0, 0).unwrap();
-        worker.commands().customer.endpoint.table.lock().next = i32::MAX - BEFORE + 1;
+        worker.commands().customer.endpoint.table.lock().skip_to(i32::MAX - BEFORE + 1);
 
         // Callbacks wait until all are submitted, so that requests from both sides are in the table at once.
         let (done, results) = mpsc::sync_channel(0);

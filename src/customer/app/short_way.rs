@@ -1,0 +1,120 @@
+//! Sending a push or pull that is small both ways, all in host memory, and for one server.
+
+use super::customer::Customer;
+use super::issue::{is_copied, urgency_of_request};
+use super::submission::Submission;
+use super::task::{AskedKeys, Caller, DataTask, PushTask};
+use crate::backend::{FollowUp, SmallLink};
+use crate::base::config::Role;
+use crate::base::error::Result;
+use crate::base::id::NodeId;
+use crate::customer::request::join::Slicing;
+use crate::customer::request::slice::{Share, check, slice_if_single};
+use crate::customer::request::{Single, SlotState, Task};
+use crate::customer::router::{JobView, Router};
+use crate::gpu::ReadyTokens;
+use crate::memory::PoolBox;
+use crate::message::SMALL_BYTES;
+use crate::wire::frame::{Meta, SmallFrame};
+
+/// The server of such a request, and its link.
+pub(crate) struct ShortWay<'a> {
+    customer: &'a Customer,
+    job_view: &'a JobView,
+    link: &'a dyn SmallLink<Router>,
+    server: NodeId,
+    share: Share<'a>,
+}
+
+impl<'a> ShortWay<'a> {
+    /// `None` for any other request, and for one that has to wait for room or is wrong.
+    #[inline(always)]
+    pub fn of(customer: &'a Customer, submission: &Submission<'a>) -> Option<Self> {
+        let (router, Submission { pairs, value_type, output, lens_capacity, .. }) =
+            (&*customer.router, *submission);
+        let is_small = submission.slices.is_none()
+            && is_copied(&pairs.content(), ReadyTokens::of(pairs.ready))
+            && output.is_none_or(|output| output.len() <= SMALL_BYTES && output.is_plain());
+        let is_sound = || {
+            value_type.bytes > 0 && lens_capacity.is_none_or(|count| count == 0 || count == pairs.keys.len())
+        };
+        if !is_small || pairs.keys.is_empty() || !is_sound() || check(pairs, value_type.bytes).is_err() {
+            return None;
+        }
+        let job_view = router.job_view().filter(|job_view| job_view.me.role() == Role::Worker)?;
+        let (rank, share) = slice_if_single(pairs, value_type.bytes, job_view.owners?)?;
+        let server = NodeId::new(Role::Server, rank);
+        let link = router.small_link(job_view, server, share.content().total())?;
+        Some(Self { customer, job_view, link, server, share })
+    }
+
+    /// Sends the submission that this was made of, and returns its timestamp. The caller is made in its final place, and
+    /// has no inputs of its own.
+    ///
+    /// # Safety
+    /// The submission's arrays stay valid for as long as [`submit`](super::submit) requires.
+    #[inline(always)]
+    pub unsafe fn send<C: Caller>(
+        self,
+        submission: &Submission<'_>,
+        caller: impl FnOnce() -> C,
+    ) -> Result<i32> {
+        let (Submission { operation, has_callback, .. }, keys) = (*submission, self.share.keys);
+        let pool = &self.customer.router.memory.pool;
+        // It outlasts the copy, and the table's lock.
+        let _caller;
+        let task = if operation.pulls() {
+            let (keys, slicing, shape) = (AskedKeys::of(keys), Slicing::InOrder, submission.shape());
+            let task = PoolBox::new_with(
+                pool,
+                #[inline(always)]
+                move || DataTask { keys, slicing, shape, caller: caller() },
+            )?;
+            Some(task.unsize(|task| task as &mut dyn Task))
+        } else {
+            let caller = caller();
+            if has_callback || caller.must_be_kept() {
+                Some(PoolBox::new(pool, PushTask(caller))?.unsize(|task| task as &mut dyn Task))
+            } else {
+                _caller = caller;
+                None
+            }
+        };
+        let (pushes, pulls, key_count) = (operation.pushes(), operation.pulls(), keys.len() as u16);
+        let single =
+            Single { server: self.server, pushes, pulls, has_callback, key_count, first_key: keys[0], task };
+        let meta = submission.meta(self.share, true);
+        self.issue(single, meta)
+    }
+
+    /// Enters the request and copies its message to the link. The table is locked meanwhile, so the request needs no hold.
+    #[inline(always)]
+    fn issue(self, single: Single, meta: Meta) -> Result<i32> {
+        let Self { customer: Customer { router, endpoint, .. }, job_view, link, server, .. } = self;
+        let (has_callback, purpose, urgency) = (single.has_callback, single.purpose(), urgency_of_request());
+        let state = SlotState::Single(single);
+        // Made after `state`, so that on an error the task is dropped without the lock.
+        let mut table = endpoint.table.lock();
+        router.job.check_request(|| purpose, [server])?;
+        let (timestamp, grew) = table.draw();
+        let meta = Meta { stream: endpoint.stream, timestamp, request: true, ..meta };
+        let follow_up = link.queue(&SmallFrame::new(&meta, self.share.content().host), urgency)?;
+        let completions = &endpoint.completions;
+        let must_expect = has_callback && completions.owe_callback() && completions.begin_expecting();
+        table.fill(timestamp, state);
+        router.memory.pool.count_growth(grew);
+        // Once the table is unlocked the callback may run, and free the customer and its node.
+        let keeper =
+            (has_callback && (must_expect || follow_up != FollowUp::Nothing)).then(|| router.clone());
+        let router: &Router = router;
+        drop(table);
+        if must_expect {
+            job_view.backend.expect_more();
+        }
+        if follow_up != FollowUp::Nothing {
+            link.follow_up(router, follow_up, urgency);
+        }
+        drop(keeper);
+        Ok(timestamp)
+    }
+}

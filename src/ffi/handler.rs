@@ -1,0 +1,50 @@
+//! A C function as an app's handler.
+
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use super::context::Owned;
+use super::message::pslite_received;
+use super::numbering::Numbering;
+use super::shared_node::SharedNode;
+use crate::api::untyped::{Handle, Message, Replier, SmallMessage};
+use crate::base::id::NodeId;
+use crate::wire::frame::value_type::ValueType;
+
+pub(super) struct CHandler {
+    pub handler: unsafe extern "C" fn(context: *mut c_void, received: *const pslite_received),
+    pub owned: Owned,
+    /// Requests that do not fit it are rejected.
+    pub served_type: Option<ValueType>,
+    pub replier: Replier,
+    /// The node, if the handler is given the ids of instances.
+    pub numbered_by: Option<Arc<SharedNode>>,
+}
+
+impl CHandler {
+    #[inline(always)]
+    fn call(&self, sender: NodeId, mut received: pslite_received) {
+        if let Some(shared) = &self.numbered_by {
+            let meta = &mut received.message.meta;
+            meta.peer = Numbering { group_size: shared.group_size() }.instance_id(sender, meta.instance);
+        }
+        // SAFETY: the handler takes its context, and the message's blocks.
+        unsafe { (self.handler)(self.owned.context(), &received) }
+    }
+}
+
+impl Handle for CHandler {
+    #[inline(never)]
+    fn handle(&self, message: Message) {
+        if self.served_type.is_none_or(|served_type| self.replier.admits(&message, served_type)) {
+            self.call(message.sender, message.into());
+        }
+    }
+
+    fn handle_small(&self, message: SmallMessage) {
+        if self.served_type.is_some_and(|own| !own.clearly_fits(&message.meta(), message.header().sizes())) {
+            return self.handle(message.into());
+        }
+        self.call(message.sender.id, message.into());
+    }
+}
