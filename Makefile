@@ -6,6 +6,7 @@
 # make dist            a source archive that builds offline, and a binary one that needs no Rust, in build/dist
 # make benchmark       run a local job and print its goodput
 # make benchmark-byteps   BytePS's step time with this library, and with the ps-lite that it bundles
+# make compare         measure each workload beside MPI and the machine's floors
 # make curves          measure goodput against message size, and draw build/curves/goodput.svg
 # make test            the suite that a contributor runs
 # make test-all        `test`, and then the next four

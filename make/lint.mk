@@ -51,7 +51,9 @@ build/lint/headers.cc: $(HEADERS)
 
 $(filter build/lint/tests/cpp/gpu/double/%,$(TIDY_STAMPS)): $(CUDA_INCLUDE)/cuda.h
 
+build/lint/tests/cpp/curves/mpi.cc.ok: MORE_INCLUDES = $(addprefix -isystem ,$(shell mpicc --showme:incdirs))
+
 build/lint/%.ok: % $(HEADERS) $(filter %.h,$(TEST_FILES)) .clang-tidy
 	clang-tidy --quiet $< -- -std=$(if $(filter %.c,$<),c99,c++17) -Iinclude -Wall -Wextra -fno-caret-diagnostics \
-	  -isystem $(CUDA_INCLUDE)
+	  -isystem $(CUDA_INCLUDE) $(MORE_INCLUDES)
 	@mkdir -p $(@D) && touch $@

@@ -18,7 +18,7 @@ case ${1:-} in
   test) tools=("${compilers[@]}" tc:iproute2 unshare:util-linux nft:nftables ethtool:ethtool mpirun:openmpi-bin) ;;
   packaging) tools=("${compilers[@]}" cmake:cmake ninja:ninja-build git:git pkg-config:pkg-config) ;;
   byteps) tools=("${compilers[@]}" ccache:ccache ip:iproute2 unshare:util-linux) ;;
-  curves) tools=("${compilers[@]}" gnuplot:gnuplot-nox) ;;
+  curves) tools=("${compilers[@]}" gnuplot:gnuplot-nox ip:iproute2) ;;
   check)
     tools=("${compilers[@]}" clang-format:clang-format clang-tidy:clang-tidy shellcheck:shellcheck)
     components=(fmt:rustfmt clippy:clippy)
@@ -61,6 +61,9 @@ if [[ $1 == test || $1 == check ]]; then
 fi
 if [[ $1 == packaging || $1 == check ]]; then
   g++ -E -include zmq.h -x c++ /dev/null >/dev/null 2>&1 || packages+=(libzmq3-dev)
+fi
+if [[ $1 == check ]]; then
+  mpicc -E -include mpi.h -x c /dev/null >/dev/null 2>&1 || packages+=(libopenmpi-dev)
 fi
 if [[ $1 == byteps ]]; then
   python_headers=$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))' 2>/dev/null) || true

@@ -1,4 +1,4 @@
-// What stream.cc and floor.cc both do: a round pushes every tensor, adds it to a store, and pulls the sum.
+// What the programs here do: a round pushes every tensor, adds it to a store, and pulls the sum.
 #ifndef TESTS_CURVES_WORKLOAD_H_
 #define TESTS_CURVES_WORKLOAD_H_
 
@@ -7,30 +7,61 @@
 #include <cstddef>
 #include <cstdio>
 #include <string>
+#include <vector>
 
+using Clock = std::chrono::steady_clock;
+
+constexpr double kWarmUpSeconds = 0.2;
+constexpr double kMeasuredSeconds = 0.5;
+
+inline double SecondsSince(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+/// Prints the goodput of one direction in Gbps, after a warm-up.
+template <typename Round>
+void MeasureGoodput(size_t bytes_of_round, const Round& round) {
+  const auto rounds_per_second = [&](double limit) {
+    const auto start = Clock::now();
+    for (int rounds = 1;; ++rounds) {
+      round();
+      const double seconds = SecondsSince(start);
+      if (seconds >= limit) return rounds / seconds;
+    }
+  };
+  rounds_per_second(kWarmUpSeconds);
+  std::printf("%.4f\n", 8e-9 * rounds_per_second(kMeasuredSeconds) * static_cast<double>(bytes_of_round));
+}
+
+/// Prints the median time of a call in microseconds. That includes one reading of the clock.
+template <typename Trip>
+void MeasureRoundTrip(const Trip& trip) {
+  std::vector<double> seconds;
+  for (const auto start = Clock::now(); SecondsSince(start) < kMeasuredSeconds;) {
+    const auto sent = Clock::now();
+    trip();
+    seconds.push_back(SecondsSince(sent));
+  }
+  std::sort(seconds.begin(), seconds.end());
+  std::printf("%.3f\n", 1e6 * seconds[seconds.size() / 2]);
+}
+
+inline void Add(float* __restrict sum, const float* __restrict added, size_t count) {
+  for (size_t index = 0; index < count; ++index) sum[index] += added[index];
+}
+
+/// Up to 256 tensors of one size, and about 40 MB in all.
 struct Workload {
   explicit Workload(const std::string& bytes_of_each)
       : floats(std::stoul(bytes_of_each) / sizeof(float)),
         bytes(floats * sizeof(float)),
         tensors(std::min<size_t>(std::max<size_t>(40'960'000 / bytes, 4), 256)) {}
 
-  void Add(float* __restrict sum, const float* __restrict added) const {
-    for (size_t index = 0; index < floats; ++index) sum[index] += added[index];
-  }
+  void Add(float* sum, const float* added) const { ::Add(sum, added, floats); }
 
-  /// Prints the goodput of one direction in Gbps, after a warm-up.
   template <typename Round>
   void Measure(const Round& round) const {
-    const auto rounds_per_second = [&](double limit) {
-      const auto start = std::chrono::steady_clock::now();
-      for (int rounds = 1;; ++rounds) {
-        round();
-        const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
-        if (seconds.count() >= limit) return rounds / seconds.count();
-      }
-    };
-    rounds_per_second(0.2);
-    std::printf("%.4f\n", 8e-9 * rounds_per_second(0.5) * static_cast<double>(tensors * bytes));
+    MeasureGoodput(tensors * bytes, round);
   }
 
   size_t floats;
