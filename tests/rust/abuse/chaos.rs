@@ -72,8 +72,9 @@ fn run(scenario: &Scenario) -> Outcome {
         struck.thaw();
     } else if scenario.is_replaced() && blow == Blow::Fatal {
         thread::sleep(scenario.pause);
-        // The replacement may find that the job has ended without it.
-        plan = plan.set("PS_START_TIMEOUT", 3 * SHORT_TIMEOUT);
+        // The replacement may find that the job has ended without it. But it must outlast PS_RECONNECT_TIMEOUT, which is
+        // how long a death takes to be known if no kernel has shown the victim alive.
+        plan = plan.set("PS_START_TIMEOUT", 4 * SHORT_TIMEOUT);
         replacement = Some(plan.spawn(victim));
     }
     // Only the scheduler judges silence. Once it has left in order, the others wait for a frozen node.
