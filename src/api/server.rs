@@ -106,11 +106,11 @@ impl<T: Pod> Responder<T> {
     /// If the reply is over `PS_MAX_MESSAGE_BYTES`. That the worker has left or the job has ended is none.
     pub fn respond(&self, to: &Origin, pairs: Pairs<'_, T>) -> Result<()> {
         let pairs = Share::from(pairs);
-        if self.replier.respond_if_small(to.sender, to.reply_with::<T>(pairs), pairs.content())? {
+        let (meta, content) = (to.reply_with::<T>(pairs), pairs.content());
+        if self.replier.respond_if_small(to.sender, meta, content)? {
             return Ok(());
         }
-        let payload = Payload::Borrowed(pairs.content());
-        self.replier.respond(to.sender, to.reply_with::<T>(pairs), payload, ReadyTokens::default())
+        self.replier.respond(to.sender, meta, Payload::Borrowed(content), ReadyTokens::default())
     }
 
     /// Answers without a copy. `owner`, such as an `Arc`, is kept until what `view` finds in it has been sent.

@@ -154,7 +154,7 @@ impl ReceiveBuffers {
     ) -> Result<Payload<'a>> {
         let Payload::Lent(lent) = reply else { return Ok(reply) };
         let (vals, mut buffer) = (lent.content().section(VALS).addresses(), None);
-        if self.has_any.load(Acquire) && self.registered.lock().history.last_overlapping(&vals).is_some() {
+        if self.are_in_use() && self.registered.lock().history.last_overlapping(&vals).is_some() {
             if lent.content().gpu.is_none() && !is_read_in_place() {
                 std::mem::take(ready).wait()?;
                 return Ok(Payload::Lent(Lent::copy_of(memory, lent.content())?));

@@ -9,13 +9,12 @@ use socket2::Socket;
 use super::context::Context;
 use super::link_state::LinkState;
 use super::receive::{Leftovers, Phase, Receiver, Turn};
-use super::send::{Body, Exposed, Large, Outbox, RetransmitBuffer, Sender, SmallSend};
+use super::send::{Body, Exposed, Large, Outbox, RetransmitBuffer, Sender};
 use crate::backend::{FollowUp, Handled, SMALL_OVERHEAD, Sink, SmallLink, Urgency, weight_of};
 use crate::base::error::Result;
 use crate::base::reclaim::NoProgramCode;
 use crate::base::sync::{Mutex, MutexGuard, wait_until};
-use crate::base::sys::CachePadded;
-use crate::base::sys::Guarded;
+use crate::base::sys::{CachePadded, Guarded};
 use crate::diag::trace::Departures;
 use crate::memory::{PoolBox, Values};
 use crate::message::{Payload, SMALL_BYTES};
@@ -140,11 +139,7 @@ impl Link {
         let is_alone = || self.is_alone(&frame.meta(), urgency, 1);
         let transport = self.live_transport().filter(|_| urgency != Urgency::Locked);
         self.state.activity.note_active();
-        Ok(match self.sender.send_small(frame, weight, transport, count, is_alone)? {
-            SmallSend::Written { must_wake_peer: false } => FollowUp::Nothing,
-            SmallSend::Written { must_wake_peer: true } => FollowUp::WakePeer,
-            SmallSend::Queued { is_due } => FollowUp::Write { is_due },
-        })
+        self.sender.send_small(frame, weight, transport, count, is_alone)
     }
 
     fn follow_up_small(&self, sink: &impl Sink, follow_up: FollowUp, urgency: Urgency) {

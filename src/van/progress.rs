@@ -81,9 +81,9 @@ impl ProgressEngine {
         let (links, count, mut pass) = (&*self.links, self.links.len(), Pass::default());
         links.devices().for_each(|device| device.poll());
         if count <= swept {
-            (0..count)
-                .filter_map(|position| links.nth(position))
-                .for_each(|link| _ = self.turn(sink, link, &mut pass));
+            for link in links.iter() {
+                self.turn(sink, link, &mut pass);
+            }
         } else {
             let active = &links.context.active_links;
             for link in active.positions(count).filter_map(|position| links.nth(position)) {

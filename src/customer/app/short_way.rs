@@ -30,18 +30,13 @@ impl<'a> ShortWay<'a> {
     /// `None` for any other request, and for one that has to wait for room or is wrong.
     #[inline(always)]
     pub fn of(customer: &'a Customer, submission: &Submission<'a>) -> Option<Self> {
-        let (router, Submission { pairs, value_type, output, lens_capacity, .. }) =
-            (&*customer.router, *submission);
+        let (router, Submission { pairs, value_type, output, .. }) = (&*customer.router, *submission);
         let is_small = submission.slices.is_none()
             && is_copied(&pairs.content(), ReadyTokens::of(pairs.ready))
             && output.is_none_or(|output| output.len() <= SMALL_BYTES && output.is_plain());
-        let is_sound = || {
-            value_type.bytes > 0 && lens_capacity.is_none_or(|count| count == 0 || count == pairs.keys.len())
-        };
-        if !is_small || pairs.keys.is_empty() || !is_sound() || check(pairs, value_type.bytes).is_err() {
-            return None;
-        }
-        let job_view = router.job_view().filter(|job_view| job_view.me.role() == Role::Worker)?;
+        let job_view = router.job_view().filter(|_| is_small && !pairs.keys.is_empty())?;
+        submission.check(job_view.me.role()).ok()?;
+        check(pairs, value_type.bytes).ok()?;
         let (rank, share) = slice_if_single(pairs, value_type.bytes, job_view.owners?)?;
         let server = NodeId::new(Role::Server, rank);
         let link = router.small_link(job_view, server, share.content().total())?;

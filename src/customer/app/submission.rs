@@ -118,6 +118,7 @@ impl<'a> Submission<'a> {
         }
     }
 
+    #[inline(always)]
     pub(super) fn check(&self, role: Role) -> Result<()> {
         if role != Role::Worker {
             return Err(Error::misuse(format_args!(

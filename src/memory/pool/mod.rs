@@ -30,8 +30,7 @@ use super::Registrar;
 use super::shared_heap::Tensors;
 use crate::base::error::{Error, Result};
 use crate::base::sync::{Mutex, MutexGuard};
-use crate::base::sys::Birth;
-use crate::base::sys::CachePadded;
+use crate::base::sys::{Birth, CachePadded};
 
 pub(crate) use class::{ALIGNMENT, IN_PLACE_FROM, SCRATCH_BYTES};
 

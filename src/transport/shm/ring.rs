@@ -7,8 +7,7 @@ use std::sync::atomic::{AtomicU64, fence};
 
 use super::copy::copy;
 use super::cursors::Cursor;
-use crate::base::sys::CachePadded;
-use crate::base::sys::prefetch;
+use crate::base::sys::{CachePadded, prefetch};
 use crate::memory::Segment;
 use crate::wire::frame::SmallFrame;
 

@@ -13,4 +13,4 @@ pub(super) use outbox::Outbox;
 pub(super) use queued::Body;
 pub(super) use rendezvous::{Exposed, Large, staging_reason};
 pub(super) use retransmit::RetransmitBuffer;
-pub(super) use sender::{Sender, SmallSend};
+pub(super) use sender::Sender;

@@ -10,6 +10,7 @@ use super::batch::{Batch, Fragments};
 use super::outbox::Outbox;
 use super::queued::Body;
 use super::retransmit::RetransmitBuffer;
+use crate::backend::FollowUp;
 use crate::base::error::Result;
 use crate::base::sync::{Mutex, MutexGuard, wait_until};
 use crate::base::sys::CachePadded;
@@ -55,14 +56,6 @@ impl State {
             outbox.fill(batch);
         }
     }
-}
-
-/// What has become of a small message.
-pub(crate) enum SmallSend {
-    /// It is in the transport.
-    Written { must_wake_peer: bool },
-    /// It is in the outbox, or the link is closed. If it is due, holding it back for others would gain nothing.
-    Queued { is_due: bool },
 }
 
 pub(crate) struct Sender {
@@ -169,12 +162,12 @@ impl Sender {
         transport: Option<&dyn Transport>,
         count: impl FnOnce(bool),
         is_alone: impl FnOnce() -> bool,
-    ) -> Result<SmallSend> {
+    ) -> Result<FollowUp> {
         let mut state = self.state.lock();
         let is_idle = !self.has_output.load(Relaxed) && state.batch.is_some();
         let Some(outbox) = &mut state.outbox else {
             count(false);
-            return Ok(SmallSend::Queued { is_due: false });
+            return Ok(FollowUp::Write { is_due: false });
         };
         if !outbox.admit(frame) {
             outbox.enqueue_small(frame, weight)?;
@@ -187,13 +180,13 @@ impl Sender {
             {
                 // No system call under the lock: a signal that comes with its return may call `exit`, which takes the lock.
                 self.bytes.store(self.bytes.load(Relaxed) + frame.len() as u64, Relaxed);
-                return Ok(SmallSend::Written { must_wake_peer });
+                return Ok(if must_wake_peer { FollowUp::WakePeer } else { FollowUp::Nothing });
             }
             outbox.frame_small(frame);
         }
         let is_due = outbox.is_worth_a_write() || is_alone();
         self.note_more(&state);
-        Ok(SmallSend::Queued { is_due })
+        Ok(FollowUp::Write { is_due })
     }
 
     /// Uses the retransmit buffer, if the link has one.

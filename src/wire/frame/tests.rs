@@ -97,12 +97,10 @@ proptest! {
     }
 }
 
-#[test]
-fn the_layout_of_a_message_is_fixed() {
-    let stream = Stream { app: 1, customer: 2, instance: 3 };
-    let meta = Meta {
-        stream,
-        timestamp: 3,
+fn a_pull(timestamp: i32) -> Meta {
+    Meta {
+        stream: Stream { app: 1, customer: 2, instance: 3 },
+        timestamp,
         head: -1,
         priority: 5,
         request: true,
@@ -112,36 +110,30 @@ fn the_layout_of_a_message_is_fixed() {
         target_device: TargetDevice { kind: 2, id: -1 },
         output_bytes: 6,
         ..Meta::default()
-    };
+    }
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+#[test]
+fn the_layout_of_a_message_is_fixed() {
+    let meta = a_pull(3);
     let mut bytes = Vec::new();
     Frame::Message { envelope: Envelope { meta, sizes: [8, 1 << 32, 0, 0] }, fragment: 7 }.encode(&mut bytes);
-    let hex: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
     let expected = "02 01000000 02000000 03000000 03000000 ffffffff 05000000 010001000000 02 080900 02ff 00000000 \
                     0600000000000000 0800000000000000 0000000001000000 0000000000000000 0000000000000000 07000000";
-    assert_eq!(hex, expected.replace(' ', ""));
+    assert_eq!(hex(&bytes), expected.replace(' ', ""));
 }
 
 #[test]
 fn the_layout_of_a_small_message_is_fixed() {
-    let meta = Meta {
-        stream: Stream { app: 1, customer: 2, instance: 3 },
-        timestamp: 4,
-        head: -1,
-        priority: 5,
-        request: true,
-        pull: true,
-        arrays: 2,
-        types: [8, 9, 0],
-        target_device: TargetDevice { kind: 2, id: -1 },
-        output_bytes: 6,
-        ..Meta::default()
-    };
-    let mut hex = String::new();
-    SmallFrame::new(&meta, [&[1; 8], &[2; 2], &[], &[3]])
-        .encode(|part| hex.extend(part.iter().map(|byte| format!("{byte:02x}"))));
+    let mut bytes = Vec::new();
+    SmallFrame::new(&a_pull(4), [&[1; 8], &[2; 2], &[], &[3]]).encode(|part| bytes.extend(part));
     let expected = "0c 05 02 080900 02ff 01000000 02000000 03000000 04000000 ffffffff 05000000 0600000000000000 \
                     0800 0200 0000 0100 0101010101010101 0202 03";
-    assert_eq!(hex, expected.replace(' ', ""));
+    assert_eq!(hex(&bytes), expected.replace(' ', ""));
 }
 
 #[test]
