@@ -132,7 +132,7 @@ fn check_rdma(subject: &Subject, memory: &NodeMemory, allocation: &Allocation, f
             .note("rdma", format_args!("GPU {number} stages values for RDMA, since PS_GPU_RDMA=0"));
     }
     let block = gpu::plain_block(allocation.0).ok_or_else(|| "the driver shares no memory".to_owned());
-    match block.and_then(|block| memory.registry.register_gpu(&block)) {
+    match block.and_then(|block| memory.registry.gpu.register(&block)) {
         Ok((_, means)) => findings.ok("rdma", format_args!("RDMA uses the memory of GPU {number} in place, by {means}")),
         Err(why) => findings.warn(
             "rdma",

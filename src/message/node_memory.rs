@@ -45,7 +45,7 @@ impl NodeMemory {
     fn pin_gpu(&self, span: GpuSpan) {
         if self.registry.has_devices() {
             // If it is refused, its first transfer counts why.
-            let _ = self.registry.find_gpu(&self.gpu, span);
+            let _ = self.registry.gpu.find(&self.gpu, span);
         }
     }
 

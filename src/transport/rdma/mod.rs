@@ -1,6 +1,7 @@
 //! The transport over RDMA: a node's devices, the queue pairs on them, and the cache of registrations.
 
 mod fabric;
+mod gpu;
 mod nic;
 mod ports;
 mod rail;

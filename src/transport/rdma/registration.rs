@@ -2,13 +2,11 @@
 
 use std::io;
 use std::ops::Range;
-use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::verbs::{Access, Domain, Region};
 use crate::base::sys::locked;
-use crate::gpu::Block;
 
 pub(super) struct Devices {
     domains: Vec<Arc<Domain>>,
@@ -65,24 +63,13 @@ impl Devices {
         Registration { addresses, regions, is_watched: false, devices: self.clone() }
     }
 
-    /// For GPU memory. Also says by which means.
-    pub fn register_gpu(self: &Arc<Self>, block: &Block) -> Result<(Registration, &'static str), String> {
-        block.make_copies_synchronous().map_err(|error| error.to_string())?;
-        let on_each = |register: &dyn Fn(&Arc<Domain>) -> io::Result<Region>| {
-            let regions = self.domains.iter().map(register).collect::<io::Result<_>>();
-            regions.map(|regions| self.count(block.addresses(), regions)).map_err(|cause| cause.to_string())
-        };
-        let by_dma_buf =
-            block.dma_buf().map_err(|error| error.to_string()).and_then(|(descriptor, pages)| {
-                on_each(&|domain| domain.register_dma_buf(descriptor.as_fd(), pages.clone()))
-            });
-        by_dma_buf.map(|registration| (registration, "dma-buf")).or_else(|first| {
-            // SAFETY: peers may only read.
-            let by_address = on_each(&|domain| unsafe { domain.register(block.addresses(), Access::Read) });
-            by_address.map(|registration| (registration, "peer memory")).map_err(|second| {
-                format!("dma-buf: {first}; peer memory, which takes the module nvidia-peermem: {second}")
-            })
-        })
+    /// For memory that the limit of locked memory does not count.
+    pub fn register_each(
+        self: &Arc<Self>,
+        addresses: Range<usize>,
+        register: impl Fn(&Arc<Domain>) -> io::Result<Region>,
+    ) -> io::Result<Registration> {
+        Ok(self.count(addresses, self.domains.iter().map(register).collect::<io::Result<_>>()?))
     }
 
     /// For memory that the program may free. It is refused if that would not show, unless the program has promised

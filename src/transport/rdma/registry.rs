@@ -6,12 +6,12 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 
+use super::gpu::GpuRegistry;
 use super::registration::{Devices, Registration};
 use super::verbs::Domain;
 use crate::base::sync::Mutex;
 use crate::base::sys::locked::{pages_around, pages_within};
-use crate::gpu::{self, Block, Blocks, GpuMemory, Path, Setback};
-use crate::memory::{GpuSpan, Registrar};
+use crate::memory::Registrar;
 
 #[derive(Clone)]
 struct Entry {
@@ -41,10 +41,7 @@ static HAS_ANY_DEVICES: AtomicBool = AtomicBool::new(false);
 pub(crate) struct Registry {
     entries: Arc<Mutex<Entries>>,
     devices: OnceLock<Arc<Devices>>,
-    /// The program's allocations on GPUs. `None` for one that the adapters have refused.
-    gpu_blocks: Mutex<Blocks<Option<Arc<Registration>>>>,
-    /// That of the pinned bounce buffers, once it has been tried. The inner `None` is a refusal.
-    bounce_buffers: Mutex<Option<Option<Arc<Registration>>>>,
+    pub gpu: GpuRegistry,
     /// The first refusal, and whether it has been told.
     refusal: OnceLock<Mutex<Option<String>>>,
 }
@@ -96,7 +93,7 @@ impl Registry {
         all.retain(|entries| entries.strong_count() > 0);
         all.push(Arc::downgrade(&self.entries));
         HAS_ANY_DEVICES.store(true, Relaxed);
-        self.devices.get_or_init(|| Devices::new(domains, do_forks_copy, caches));
+        self.gpu.open(self.devices.get_or_init(|| Devices::new(domains, do_forks_copy, caches)));
         let pinned = std::mem::take(&mut *self.entries.lock());
         pinned.into_iter().for_each(|(start, entry)| self.enter(&all, start..entry.end));
     }
@@ -145,11 +142,6 @@ impl Registry {
         self.devices()?.register(addresses).map(Arc::new)
     }
 
-    /// Registers GPU memory, and says by which means. It is not entered here.
-    pub fn register_gpu(&self, block: &Block) -> Result<(Registration, &'static str), String> {
-        self.devices()?.register_gpu(block)
-    }
-
     /// Registers a program's memory afresh, since a lock that the program has put on new pages would pass for ours.
     pub fn pin(&self, addresses: Range<usize>) {
         if !addresses.is_empty() && self.look_up(&addresses).is_none_or(|entry| !entry.is_own) {
@@ -194,39 +186,11 @@ impl Registry {
         self.look_up(&addresses)?.registration
     }
 
-    /// The registration of these bytes on a GPU, or why they are staged. Their whole allocation is registered, once.
-    pub fn find_gpu(&self, memory: &GpuMemory, span: GpuSpan) -> Result<Arc<Registration>, Path> {
-        if !memory.settings().allows_rdma {
-            return Err(Path::SwitchedOff);
-        }
-        let block = gpu::plain_block(span).ok_or(Path::Allocator)?;
-        let mut blocks = self.gpu_blocks.lock();
-        if let Some(known) = blocks.get(&block) {
-            return known.clone().ok_or(Path::Refused);
-        }
-        blocks.remove_under(&block, drop);
-        let registered = self.register_gpu(&block).map_err(|why| memory.complain(Setback::Rdma, why));
-        let registration = registered.ok().map(|(registration, _)| Arc::new(registration));
-        blocks.insert(block, registration).clone().ok_or(Path::Refused)
-    }
-
-    /// The registration by which adapters read straight into pinned bounce buffers.
-    pub fn find_bounce_buffers(&self, memory: &GpuMemory, gpu: u32) -> Option<Arc<Registration>> {
-        let register = || self.register_own(memory.pinned_addresses(gpu)?).ok();
-        self.bounce_buffers.lock().get_or_insert_with(register).clone()
-    }
-
-    /// Ends the registrations of GPU memory that the program has freed, since they keep its pages.
-    pub fn forget_freed_gpu_memory(&self) {
-        self.gpu_blocks.lock().remove_freed(drop);
-    }
-
     /// Lets go of every page, for a node that has left.
     pub fn clear(&self) {
         self.unpin(0..usize::MAX);
         self.entries.lock().clear();
-        *self.gpu_blocks.lock() = Blocks::default();
-        self.bounce_buffers.lock().take();
+        self.gpu.clear();
     }
 
     pub fn registrations(&self) -> u64 {

@@ -13,6 +13,7 @@ use std::sync::{Arc, OnceLock};
 
 use socket2::Socket;
 
+use super::gpu::Readable;
 use super::rail::Rail;
 use super::registration::Registration;
 use super::registry::Registry;
@@ -102,12 +103,13 @@ impl RdmaTransport {
         }
     }
 
-    /// The registration of values that the peer is to read in place. Counts the path of those on a GPU.
-    fn register(&self, vals: Values<'_>) -> Option<Arc<Registration>> {
-        let Values::Gpu(span) = vals else { return self.registry.find(vals.addresses()) };
-        let registered = self.registry.find_gpu(&self.gpu, span);
-        self.gpu.tally.count(registered.as_ref().map_or_else(|&why| why, |_| Path::Rdma), span.len);
-        registered.ok()
+    /// Values that the peer is to read in place.
+    fn register(&self, vals: Values<'_>) -> Option<Readable> {
+        if let Values::Gpu(span) = vals {
+            return self.registry.gpu.expose(&self.gpu, span);
+        }
+        let registration = self.registry.find(vals.addresses())?;
+        Some(Readable { lease: Some(registration.clone()), registration, address: vals.addresses().start })
     }
 
     fn failure(&self) -> Option<(&Rail, &str)> {
@@ -225,11 +227,11 @@ impl Transport for RdmaTransport {
 impl Rendezvous for RdmaTransport {
     fn expose(&self, content: Content<'_>, _: &dyn Fn(Notice)) -> Option<Exposure> {
         let vals = Some(content.section(VALS)).filter(|vals| vals.len() >= IN_PLACE_FROM)?;
-        let registration = self.register(vals)?;
+        let Readable { registration, address, lease } = self.register(vals)?;
         let rail = self.next_rail.fetch_add(1, Relaxed) % self.rails.len();
         let key = registration.regions[self.rails[rail].nic.index].remote_key;
-        let descriptor = Descriptor::of_values(rail as u32, key.into(), vals.addresses().start as u64);
-        Some(Exposure { descriptor, lease: Some(registration) })
+        let descriptor = Descriptor::of_values(rail as u32, key.into(), address as u64);
+        Some(Exposure { descriptor, lease })
     }
 
     fn admit(&self, descriptor: Descriptor, _: &Envelope) -> Result<Admission, Malformed> {
@@ -243,10 +245,7 @@ impl Rendezvous for RdmaTransport {
     fn plan(&self, descriptor: Descriptor, into: Extent) -> FetchPlan {
         let (registration, path) = match into {
             Extent::Host(_) => (self.registry.find(into.addresses()), Path::Rdma),
-            Extent::Gpu(span) => match self.registry.find_gpu(&self.gpu, span) {
-                Ok(registration) => (Some(registration), Path::Rdma),
-                Err(why) => (self.registry.find_bounce_buffers(&self.gpu, span.gpu), why),
-            },
+            Extent::Gpu(span) => self.registry.gpu.plan(&self.gpu, span),
         };
         let lease: Lease = registration.map(|registration| registration as _);
         FetchPlan { source: Ok(Source { descriptor, lease }), path }
