@@ -1,5 +1,6 @@
 // What the library may do to a process that uses CUDA, and to one that does not. The double also ends any
-// process that uses the default stream, a blocking one, another context, or waits for the whole device.
+// process that copies on a default or blocking stream, waits for one or for the whole device, or uses another
+// context.
 #include <sys/wait.h>
 
 #include <csignal>

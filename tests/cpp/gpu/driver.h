@@ -16,6 +16,8 @@
 struct CUctx_st;
 struct CUevent_st;
 struct CUgraph_st;
+struct CUmemAccessDesc_st;
+struct CUmemAllocationProp_st;
 struct CUstream_st;
 
 namespace gpu {
@@ -33,37 +35,65 @@ constexpr unsigned kPortableHostMemory = 1;
 constexpr unsigned kAttachGlobal = 1;
 constexpr int kGlobalCapture = 0;
 constexpr int kThreadLocalCapture = 1;
+constexpr int kPinnedAllocation = 1;
+constexpr int kDeviceLocation = 1;
+constexpr int kReadAndWrite = 3;
 
-#define GPU_DRIVER_FUNCTIONS(X)                                 \
-  X(cuInit, unsigned)                                           \
-  X(cuGetErrorName, int, const char**)                          \
-  X(cuDeviceGetCount, int*)                                     \
-  X(cuDeviceGet, int*, int)                                     \
-  X(cuDeviceGetName, char*, int, int)                           \
-  X(cuDevicePrimaryCtxRetain, Context*, int)                    \
-  X(cuCtxCreate_v2, Context*, unsigned, int)                    \
-  X(cuCtxGetCurrent, Context*)                                  \
-  X(cuCtxPushCurrent_v2, Context)                               \
-  X(cuCtxPopCurrent_v2, Context*)                               \
-  X(cuThreadExchangeStreamCaptureMode, int*)                    \
-  X(cuStreamCreate, Stream*, unsigned)                          \
-  X(cuStreamDestroy_v2, Stream)                                 \
-  X(cuStreamSynchronize, Stream)                                \
-  X(cuStreamBeginCapture_v2, Stream, int)                       \
-  X(cuStreamEndCapture, Stream, Graph*)                         \
-  X(cuLaunchHostFunc, Stream, void (*)(void*), void*)           \
-  X(cuEventCreate, Event*, unsigned)                            \
-  X(cuEventDestroy_v2, Event)                                   \
-  X(cuEventRecord, Event, Stream)                               \
-  X(cuEventQuery, Event)                                        \
-  X(cuMemAlloc_v2, Address*, size_t)                            \
-  X(cuMemAllocManaged, Address*, size_t, unsigned)              \
-  X(cuMemFree_v2, Address)                                      \
-  X(cuMemHostAlloc, void**, size_t, unsigned)                   \
-  X(cuMemFreeHost, void*)                                       \
-  X(cuMemsetD8Async, Address, unsigned char, size_t, Stream)    \
-  X(cuMemcpyHtoDAsync_v2, Address, const void*, size_t, Stream) \
-  X(cuMemcpyDtoHAsync_v2, void*, Address, size_t, Stream)       \
+struct AllocationProperties {
+  int type;
+  int handle_types;
+  int location_type;
+  int device;
+  void* unused[2];
+};
+
+struct Access {
+  int location_type;
+  int device;
+  int flags;
+};
+
+inline Stream LegacyStream() { return reinterpret_cast<Stream>(1); }
+inline Stream PerThreadStream() { return reinterpret_cast<Stream>(2); }
+
+#define GPU_DRIVER_FUNCTIONS(X)                                                                  \
+  X(cuInit, unsigned)                                                                            \
+  X(cuGetErrorName, int, const char**)                                                           \
+  X(cuDeviceGetCount, int*)                                                                      \
+  X(cuDeviceGet, int*, int)                                                                      \
+  X(cuDeviceGetName, char*, int, int)                                                            \
+  X(cuDevicePrimaryCtxRetain, Context*, int)                                                     \
+  X(cuCtxCreate_v2, Context*, unsigned, int)                                                     \
+  X(cuCtxGetCurrent, Context*)                                                                   \
+  X(cuCtxPushCurrent_v2, Context)                                                                \
+  X(cuCtxPopCurrent_v2, Context*)                                                                \
+  X(cuThreadExchangeStreamCaptureMode, int*)                                                     \
+  X(cuStreamCreate, Stream*, unsigned)                                                           \
+  X(cuStreamDestroy_v2, Stream)                                                                  \
+  X(cuStreamSynchronize, Stream)                                                                 \
+  X(cuStreamBeginCapture_v2, Stream, int)                                                        \
+  X(cuStreamEndCapture, Stream, Graph*)                                                          \
+  X(cuLaunchHostFunc, Stream, void (*)(void*), void*)                                            \
+  X(cuEventCreate, Event*, unsigned)                                                             \
+  X(cuEventDestroy_v2, Event)                                                                    \
+  X(cuEventRecord, Event, Stream)                                                                \
+  X(cuEventQuery, Event)                                                                         \
+  X(cuMemAlloc_v2, Address*, size_t)                                                             \
+  X(cuMemAllocManaged, Address*, size_t, unsigned)                                               \
+  X(cuMemAllocAsync, Address*, size_t, Stream)                                                   \
+  X(cuMemAddressReserve, Address*, size_t, size_t, Address, unsigned long long)                  \
+  X(cuMemCreate, unsigned long long*, size_t, const CUmemAllocationProp_st*, unsigned long long) \
+  X(cuMemMap, Address, size_t, size_t, unsigned long long, unsigned long long)                   \
+  X(cuMemSetAccess, Address, size_t, const CUmemAccessDesc_st*, size_t)                          \
+  X(cuMemsetD8_v2, Address, unsigned char, size_t)                                               \
+  X(cuMemcpyHtoD_v2, Address, const void*, size_t)                                               \
+  X(cuMemcpyDtoD_v2, Address, Address, size_t)                                                   \
+  X(cuMemFree_v2, Address)                                                                       \
+  X(cuMemHostAlloc, void**, size_t, unsigned)                                                    \
+  X(cuMemFreeHost, void*)                                                                        \
+  X(cuMemsetD8Async, Address, unsigned char, size_t, Stream)                                     \
+  X(cuMemcpyHtoDAsync_v2, Address, const void*, size_t, Stream)                                  \
+  X(cuMemcpyDtoHAsync_v2, void*, Address, size_t, Stream)                                        \
   X(cuMemcpyDtoDAsync_v2, Address, Address, size_t, Stream)
 
 /// The driver's functions, under their own names. Each returns 0 or an error.
@@ -211,6 +241,33 @@ inline ps::SArray<char> AllocateManaged(int device, size_t bytes) {
   Address address = 0;
   GPU_CALL(cuMemAllocManaged, &address, bytes > 0 ? bytes : 1, kAttachGlobal);
   return detail::Own(device, address, bytes);
+}
+
+/// Memory from the pool of `cudaMallocAsync`.
+inline ps::SArray<char> AllocateInStreamOrder(int device, size_t bytes) {
+  const OnDevice current(device);
+  Address address = 0;
+  GPU_CALL(cuMemAllocAsync, &address, bytes, current.stream());
+  GPU_CALL(cuStreamSynchronize, current.stream());
+  return detail::Own(device, address, bytes);
+}
+
+/// Like an expandable segment of PyTorch's: pieces, at the start of a longer range of addresses. It is never
+/// freed.
+inline ps::SArray<char> AllocateExpandable(int device, size_t bytes) {
+  constexpr size_t kPiece = 2 << 20;
+  const OnDevice current(device);
+  const AllocationProperties properties{kPinnedAllocation, 0, kDeviceLocation, device, {}};
+  const Access access{kDeviceLocation, device, kReadAndWrite};
+  Address start = 0;
+  GPU_CALL(cuMemAddressReserve, &start, (bytes / kPiece + 8) * kPiece, 0, 0, 0);
+  for (Address at = start; at < start + bytes; at += kPiece) {
+    unsigned long long piece = 0;
+    GPU_CALL(cuMemCreate, &piece, kPiece, reinterpret_cast<const CUmemAllocationProp_st*>(&properties), 0);
+    GPU_CALL(cuMemMap, at, kPiece, 0, piece, 0);
+    GPU_CALL(cuMemSetAccess, at, kPiece, reinterpret_cast<const CUmemAccessDesc_st*>(&access), 1);
+  }
+  return {reinterpret_cast<char*>(start), bytes, ps::GPU, device, ps::CPU, 0};
 }
 
 /// Pinned host memory that every device can use. It is allocated through `device`.

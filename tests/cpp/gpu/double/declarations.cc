@@ -1,4 +1,5 @@
 // Checks what driver.h declares by hand against cuda.h.
+#include <cstddef>
 #include <type_traits>
 
 #include "state.h"
@@ -42,6 +43,13 @@ static_assert(kPortableHostMemory == CU_MEMHOSTALLOC_PORTABLE);
 static_assert(kAttachGlobal == CU_MEM_ATTACH_GLOBAL);
 static_assert(kGlobalCapture == CU_STREAM_CAPTURE_MODE_GLOBAL);
 static_assert(kThreadLocalCapture == CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
+static_assert(kPinnedAllocation == CU_MEM_ALLOCATION_TYPE_PINNED);
+static_assert(kDeviceLocation == CU_MEM_LOCATION_TYPE_DEVICE);
+static_assert(kReadAndWrite == CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+static_assert(sizeof(AllocationProperties) == sizeof(CUmemAllocationProp));
+static_assert(offsetof(AllocationProperties, device) == offsetof(CUmemAllocationProp, location.id));
+static_assert(sizeof(Access) == sizeof(CUmemAccessDesc));
+static_assert(offsetof(Access, flags) == offsetof(CUmemAccessDesc, flags));
 
 }  // namespace
 }  // namespace cuda_double

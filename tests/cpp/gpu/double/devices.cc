@@ -15,11 +15,11 @@
 namespace cuda_double {
 namespace {
 
-constexpr int kMostDevices = 16;
 constexpr int kDeepestStack = 16;
-constexpr const char* kFaultNames[kFaults] = {"no_init",       "no_pinned",  "no_ipc_export",
-                                              "no_ipc_import", "no_dma_buf", "copies_refused",
-                                              "copies_fail",   "copies_hang"};
+constexpr const char* kFaultNames[kFaults] = {
+    "no_init",        "no_pinned",   "no_ipc_export", "no_ipc_import",    "no_dma_buf",
+    "copies_refused", "copies_fail", "copies_hang",   "gpu_thread_blind", "closes_hang",
+    "no_flush",       "writes_held", "flushes_lost"};
 
 struct Thread {
   CUcontext contexts[kDeepestStack];
@@ -172,8 +172,23 @@ CUresult cuDeviceGetName(char* name, int len, CUdevice dev) {
 CUresult cuDeviceGetAttribute(int* pi, CUdevice_attribute attrib, CUdevice dev) {
   ENTER(kNothing);
   if (!IsDevice(dev)) return CUDA_ERROR_INVALID_DEVICE;
-  if (attrib != CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) Forbid("a device attribute that it does not model");
-  *pi = Shared().faults[kNoDmaBuf] ? 0 : 1;
+  const bool* faults = Shared().faults;
+  switch (attrib) {
+    case CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED:
+      *pi = faults[kNoDmaBuf] ? 0 : 1;
+      break;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
+      *pi = 8;
+      break;
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING:
+      *pi = CU_GPU_DIRECT_RDMA_WRITES_ORDERING_NONE;
+      break;
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS:
+      *pi = faults[kNoFlush] ? 0 : CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST;
+      break;
+    default:
+      Forbid("a device attribute that it does not model");
+  }
   return CUDA_SUCCESS;
 }
 

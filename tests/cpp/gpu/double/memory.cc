@@ -97,7 +97,8 @@ Block* BlockOf(CUdeviceptr address, size_t bytes) {
   if (after == Shared().blocks.begin()) return nullptr;
   Block& block = (--after)->second;
   const size_t offset = address - block.start;
-  return offset < block.size && bytes <= block.size - offset ? &block : nullptr;
+  const size_t mapped = block.size - block.unmapped;
+  return offset < mapped && bytes <= mapped - offset ? &block : nullptr;
 }
 
 Block* MapBlock(Kind kind, int file, size_t offset, size_t size) {
@@ -122,6 +123,7 @@ void UnmapBlock(const Block& block) {
   } else {
     munmap(block.alias - block.start % kPage, block.page_bytes());
   }
+  if (block.card_pages != nullptr) munmap(block.card_pages, block.page_bytes());
   if (block.file != -1) close(block.file);
   Shared().blocks.erase(CUdeviceptr{block.start});
 }
@@ -136,6 +138,44 @@ CUresult cuMemAlloc(CUdeviceptr* dptr, size_t bytesize) { return Allocate(Kind::
 
 CUresult cuMemAllocManaged(CUdeviceptr* dptr, size_t bytesize, unsigned int flags) {
   return flags == CU_MEM_ATTACH_GLOBAL ? Allocate(Kind::kManaged, dptr, bytesize) : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuMemAllocAsync(CUdeviceptr* dptr, size_t bytesize, CUstream /*hStream*/) {
+  return Allocate(Kind::kMapped, dptr, bytesize);
+}
+
+// Of virtual memory management, only what grows a range from its start, as PyTorch's expandable segments do.
+
+CUresult cuMemAddressReserve(CUdeviceptr* ptr, size_t size, size_t /*alignment*/, CUdeviceptr /*addr*/,
+                             unsigned long long /*flags*/) {
+  if (const CUresult refusal = Allocate(Kind::kMapped, ptr, size)) return refusal;
+  const Lock lock(Shared().mutex);
+  BlockOf(*ptr)->unmapped = size;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t size, const CUmemAllocationProp* prop,
+                     unsigned long long /*flags*/) {
+  *handle = size;
+  const bool is_on_device =
+      prop->type == CU_MEM_ALLOCATION_TYPE_PINNED && prop->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
+  return is_on_device ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuMemMap(CUdeviceptr /*ptr*/, size_t size, size_t offset, CUmemGenericAllocationHandle handle,
+                  unsigned long long /*flags*/) {
+  return size == handle && offset == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuMemSetAccess(CUdeviceptr ptr, size_t size, const CUmemAccessDesc* desc, size_t count) {
+  ENTER(kNothing);
+  if (count != 1 || desc->flags != CU_MEM_ACCESS_FLAGS_PROT_READWRITE) return CUDA_ERROR_INVALID_VALUE;
+  for (auto& [start, block] : Shared().blocks) {
+    if (size > block.unmapped || ptr != start + block.size - block.unmapped) continue;
+    block.unmapped -= size;
+    return CUDA_SUCCESS;
+  }
+  return CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult cuMemFree(CUdeviceptr dptr) {

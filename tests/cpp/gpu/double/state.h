@@ -25,6 +25,7 @@ struct CUctx_st {
 namespace cuda_double {
 
 constexpr size_t kPage = 4096;
+constexpr int kMostDevices = 16;
 
 enum Fault {
   kNoInit,
@@ -35,10 +36,16 @@ enum Fault {
   kCopiesRefused,
   kCopiesFail,
   kCopiesHang,
+  kGpuThreadBlind,
+  kClosesHang,
+  kNoFlush,
+  kWritesHeld,
+  kFlushesLost,
   kFaults
 };
 
-enum class Kind { kDevice, kManaged, kImported, kPinned };
+/// `kMapped` is from a stream's pool, or a range of addresses that is given pages piece by piece.
+enum class Kind { kDevice, kManaged, kMapped, kImported, kPinned };
 
 /// All that another process knows of a block. It is the content of an IPC handle.
 struct Export {
@@ -62,6 +69,11 @@ struct Block {
   /// Of device memory: the file that holds its pages.
   int file = -1;
   bool syncs_memops = false;
+  bool was_shared = false;
+  /// The bytes at its end that have addresses, and no pages yet.
+  size_t unmapped = 0;
+  /// With `writes_held`: the pages that a network card has in place of its own.
+  char* card_pages = nullptr;
   /// Of imported memory.
   Export origin{};
   int references = 1;
@@ -101,6 +113,10 @@ CUcontext CurrentContext();
 /// Whether a graph is being captured, which a call that is unsafe meanwhile has now spoilt.
 bool SpoilCapture();
 void WakeStreams();
+/// Gives the lock up until work has been done, or a fault has been switched.
+void AwaitChange(Lock& lock);
+/// Lets a network card see what the device has written to these bytes of an alias.
+void ShowToCard(const char* alias, size_t bytes);
 bool IsBusy(const char* alias, size_t bytes);
 
 /// The block that holds all of these bytes, if any.

@@ -1,5 +1,6 @@
 // Streams and events. A copy reads and writes nothing when it is queued. It happens when a thread waits for
-// it, when one asks after it and it is no longer fresh, or else much later.
+// it, when one asks after it and it is no longer fresh, or else much later. That includes the copies and
+// fills that are called synchronous, where CUDA lets those return early.
 #include <pthread.h>
 
 #include <chrono>
@@ -16,14 +17,21 @@ namespace cuda_double {
 
 using Clock = std::chrono::steady_clock;
 
-/// A copy, a fill if it has no source, or a call.
+/// A copy, a fill if it has no source, a call, or else a wait.
 struct Work {
+  bool is_copy() const { return to != nullptr; }
+
   char* to = nullptr;
   const char* from = nullptr;
   size_t bytes = 0;
   unsigned char filler = 0;
   CUhostFn function = nullptr;
   void* argument = nullptr;
+  /// It waits until this stream, if any, has got so far.
+  CUstream after = nullptr;
+  uint64_t after_position = 0;
+  /// Whether the source is the driver's copy of pageable memory.
+  bool owns_source = false;
   Clock::time_point queued_at{};
 };
 
@@ -39,6 +47,8 @@ struct CUstream_st {
   cuda_double::Work ring[kDepth];
   uint64_t queued = 0;
   uint64_t done = 0;
+  /// Whether it and the legacy default stream wait for each other.
+  bool is_blocking = false;
   bool is_running = false;
   bool is_destroyed = false;
 };
@@ -57,6 +67,8 @@ constexpr std::chrono::milliseconds kForgottenAfter{20};
 
 struct Streams {
   std::deque<CUstream_st> all;
+  CUstream legacy[kMostDevices] = {};
+  uint64_t records = 0;
   std::condition_variable progress;
   std::condition_variable has_work;
   bool is_engine_asleep = false;
@@ -64,13 +76,18 @@ struct Streams {
   bool is_capture_spoilt = false;
 };
 
+// Under any other model, a thread's first call would allocate.
+[[gnu::tls_model("initial-exec")]] thread_local CUstream per_thread_streams[kMostDevices];
+
 Streams& TheStreams() {
   static auto& streams = *new Streams;
   return streams;
 }
 
 void Finish(CUstream stream) {
-  if (stream->at(stream->done).function == nullptr) --Shared().counts.copies_in_flight;
+  const Work& work = stream->at(stream->done);
+  if (work.is_copy()) --Shared().counts.copies_in_flight;
+  if (work.owns_source) delete[] work.from;
   ++stream->done;
   stream->is_running = false;
   TheStreams().progress.notify_all();
@@ -84,23 +101,34 @@ void CallOnAThread(CUstream stream, const Work& work) {
   }).detach();
 }
 
+void Copy(Lock& lock, const Work& work) {
+  if (Shared().faults[kCopiesFail]) Shared().sticky_error = CUDA_ERROR_ILLEGAL_ADDRESS;
+  if (Shared().sticky_error != CUDA_SUCCESS) return;
+  // A flush in between would put older bytes back.
+  const bool keeps_lock = Shared().faults[kWritesHeld];
+  if (!keeps_lock) lock.unlock();
+  if (work.from != nullptr) {
+    std::memmove(work.to, work.from, work.bytes);
+  } else {
+    std::memset(work.to, work.filler, work.bytes);
+  }
+  if (keeps_lock) return ShowToCard(work.to, work.bytes);
+  lock.lock();
+}
+
 /// Does the work before `position` that was queued by `latest`, as far as that is possible now.
 void Advance(Lock& lock, CUstream stream, uint64_t position, Clock::time_point latest) {
   while (stream->done < position && !stream->is_running) {
     const Work work = stream->at(stream->done);
-    if (work.queued_at > latest || (work.function == nullptr && Shared().faults[kCopiesHang])) return;
+    if (work.queued_at > latest || (work.is_copy() && Shared().faults[kCopiesHang])) return;
+    if (work.after != nullptr && work.after->done < work.after_position) {
+      Advance(lock, work.after, work.after_position, latest);
+      if (work.after->done < work.after_position) return;
+      continue;
+    }
     stream->is_running = true;
     if (work.function != nullptr) return CallOnAThread(stream, work);
-    if (Shared().faults[kCopiesFail]) Shared().sticky_error = CUDA_ERROR_ILLEGAL_ADDRESS;
-    if (Shared().sticky_error == CUDA_SUCCESS) {
-      lock.unlock();
-      if (work.from != nullptr) {
-        std::memmove(work.to, work.from, work.bytes);
-      } else {
-        std::memset(work.to, work.filler, work.bytes);
-      }
-      lock.lock();
-    }
+    if (work.is_copy()) Copy(lock, work);
     Finish(stream);
   }
 }
@@ -109,7 +137,7 @@ CUresult Await(Lock& lock, CUstream stream, uint64_t position) {
   for (;;) {
     Advance(lock, stream, position, Clock::time_point::max());
     if (stream->done >= position) return Shared().sticky_error;
-    TheStreams().progress.wait(lock);
+    AwaitChange(lock);
   }
 }
 
@@ -150,14 +178,48 @@ bool IsUsable(CUstream stream) {
   return !stream->is_destroyed;
 }
 
-CUresult Enqueue(Lock& lock, CUstream stream, Work work) {
-  if (!IsUsable(stream)) return CUDA_ERROR_INVALID_HANDLE;
-  if (work.function == nullptr && Shared().faults[kCopiesRefused]) return CUDA_ERROR_OUT_OF_MEMORY;
+CUstream NewStream(bool is_blocking) {
+  if (TheStreams().all.empty()) StartEngine();
+  CUstream stream = &TheStreams().all.emplace_back();
+  stream->context = CurrentContext();
+  stream->is_blocking = is_blocking;
+  return stream;
+}
+
+/// The stream that a handle means, for the calls that may use a default one.
+CUstream Resolve(CUstream stream) {
+  const bool is_legacy = stream == nullptr || stream == CU_STREAM_LEGACY;
+  if (!is_legacy && stream != CU_STREAM_PER_THREAD) return stream;
+  CUstream& meant = (is_legacy ? TheStreams().legacy : per_thread_streams)[CurrentContext()->device];
+  if (meant == nullptr) meant = NewStream(!is_legacy);
+  return meant;
+}
+
+void Append(Lock& lock, CUstream stream, Work work) {
   while (stream->queued - stream->done == CUstream_st::kDepth) Await(lock, stream, stream->done + 1);
   work.queued_at = Clock::now();
   stream->at(stream->queued++) = work;
-  if (work.function == nullptr) ++Shared().counts.copies_in_flight;
+  if (work.is_copy()) ++Shared().counts.copies_in_flight;
   if (std::exchange(TheStreams().is_engine_asleep, false)) TheStreams().has_work.notify_one();
+}
+
+/// A blocking stream waits for what the legacy stream has now, and that for what all of them have.
+void FollowOtherStreams(Lock& lock, CUstream stream) {
+  CUstream legacy = TheStreams().legacy[stream->context->device];
+  // By index, since the lock may be given up on the way.
+  for (size_t index = 0; index < TheStreams().all.size(); ++index) {
+    CUstream other = &TheStreams().all[index];
+    const bool waits = stream == legacy ? other->is_blocking : stream->is_blocking && other == legacy;
+    if (!waits || other->context != stream->context || other->done == other->queued) continue;
+    Append(lock, stream, {nullptr, nullptr, 0, 0, nullptr, nullptr, other, other->queued});
+  }
+}
+
+CUresult Enqueue(Lock& lock, CUstream stream, const Work& work) {
+  if (!IsUsable(stream)) return CUDA_ERROR_INVALID_HANDLE;
+  if (work.is_copy() && Shared().faults[kCopiesRefused]) return CUDA_ERROR_OUT_OF_MEMORY;
+  FollowOtherStreams(lock, stream);
+  Append(lock, stream, work);
   return CUDA_SUCCESS;
 }
 
@@ -166,10 +228,27 @@ char* DeviceBytes(CUdeviceptr address, size_t bytes) {
   return block != nullptr && block->kind != Kind::kPinned ? block->alias + (address - block->start) : nullptr;
 }
 
+/// `work` writes to `to`. It is waited for only where the block asks for that.
+CUresult WriteOnLegacyStream(Lock& lock, CUdeviceptr to, Work work) {
+  work.to = DeviceBytes(to, work.bytes);
+  if (work.to == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  const bool is_synchronous = BlockOf(to)->syncs_memops;
+  CUstream legacy = Resolve(CU_STREAM_LEGACY);
+  if (const CUresult refusal = Enqueue(lock, legacy, work)) return refusal;
+  return is_synchronous ? Await(lock, legacy, legacy->queued) : CUDA_SUCCESS;
+}
+
+bool IsGpuThread() {
+  char name[16] = {};
+  pthread_getname_np(pthread_self(), name, sizeof name);
+  return std::strcmp(name, "ps-gpu") == 0;
+}
+
 /// With pageable memory CUDA may wait for the stream, and need not wait for the copy. This does just that.
 CUresult CopyWithHost(Lock& lock, CUstream stream, const void* host, const Work& work) {
   if (work.bytes == 0) return CUDA_SUCCESS;
   if (work.to == nullptr || work.from == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  if (IsUsable(stream) && stream->is_blocking) Forbid("a copy on a stream that waits for the default one");
   const auto address = reinterpret_cast<CUdeviceptr>(host);
   if (const Block* block = BlockOf(address)) {
     const bool is_on_host = block->kind == Kind::kPinned || block->kind == Kind::kManaged;
@@ -188,6 +267,8 @@ bool SpoilCapture() {
 }
 
 void WakeStreams() { TheStreams().progress.notify_all(); }
+
+void AwaitChange(Lock& lock) { TheStreams().progress.wait(lock); }
 
 bool IsBusy(const char* alias, size_t bytes) {
   for (CUstream_st& stream : TheStreams().all) {
@@ -209,10 +290,7 @@ extern "C" {
 
 CUresult cuStreamCreate(CUstream* phStream, unsigned int Flags) {
   ENTER(kContext);
-  if (Flags != CU_STREAM_NON_BLOCKING) Forbid("a stream that waits for the default one");
-  if (TheStreams().all.empty()) StartEngine();
-  *phStream = &TheStreams().all.emplace_back();
-  (*phStream)->context = CurrentContext();
+  *phStream = NewStream(Flags != CU_STREAM_NON_BLOCKING);
   ++Shared().counts.allocations;
   return CUDA_SUCCESS;
 }
@@ -232,6 +310,7 @@ CUresult cuStreamSynchronize(CUstream hStream) {
 CUresult cuStreamBeginCapture(CUstream hStream, CUstreamCaptureMode mode) {
   ENTER(kContext);
   if (mode != CU_STREAM_CAPTURE_MODE_GLOBAL) Forbid("a capture mode that it does not model");
+  hStream = Resolve(hStream);
   if (!IsUsable(hStream) || TheStreams().capturing != nullptr) return CUDA_ERROR_ILLEGAL_STATE;
   TheStreams().capturing = hStream;
   TheStreams().is_capture_spoilt = false;
@@ -241,15 +320,23 @@ CUresult cuStreamBeginCapture(CUstream hStream, CUstreamCaptureMode mode) {
 /// Only says whether the capture has survived. There is no graph.
 CUresult cuStreamEndCapture(CUstream hStream, CUgraph* phGraph) {
   ENTER(kContext);
+  hStream = Resolve(hStream);
   if (!IsUsable(hStream) || TheStreams().capturing != hStream) return CUDA_ERROR_ILLEGAL_STATE;
   TheStreams().capturing = nullptr;
   *phGraph = nullptr;
   return TheStreams().is_capture_spoilt ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : CUDA_SUCCESS;
 }
 
+CUresult cuStreamIsCapturing(CUstream hStream, CUstreamCaptureStatus* captureStatus) {
+  ENTER(kContext);
+  const bool is_capturing = Resolve(hStream) == TheStreams().capturing;
+  *captureStatus = is_capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+  return CUDA_SUCCESS;
+}
+
 CUresult cuLaunchHostFunc(CUstream hStream, CUhostFn fn, void* userData) {
   ENTER(kContext);
-  return Enqueue(lock, hStream, {nullptr, nullptr, 0, 0, fn, userData});
+  return Enqueue(lock, Resolve(hStream), {nullptr, nullptr, 0, 0, fn, userData});
 }
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr dstDevice, const void* srcHost, size_t ByteCount, CUstream hStream) {
@@ -278,7 +365,28 @@ CUresult cuMemsetD8Async(CUdeviceptr dstDevice, unsigned char uc, size_t N, CUst
   ENTER(kContext);
   if (N == 0) return CUDA_SUCCESS;
   char* to = DeviceBytes(dstDevice, N);
-  return to != nullptr ? Enqueue(lock, hStream, {to, nullptr, N, uc}) : CUDA_ERROR_INVALID_VALUE;
+  return to != nullptr ? Enqueue(lock, Resolve(hStream), {to, nullptr, N, uc}) : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuMemsetD8(CUdeviceptr dstDevice, unsigned char uc, size_t N) {
+  ENTER(kContext);
+  return WriteOnLegacyStream(lock, dstDevice, {nullptr, nullptr, N, uc});
+}
+
+CUresult cuMemcpyDtoD(CUdeviceptr dstDevice, CUdeviceptr srcDevice, size_t ByteCount) {
+  ENTER(kContext);
+  const char* from = DeviceBytes(srcDevice, ByteCount);
+  if (from == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  return WriteOnLegacyStream(lock, dstDevice, {nullptr, from, ByteCount});
+}
+
+/// As for pageable memory: it returns once the driver has a copy of the source.
+CUresult cuMemcpyHtoD(CUdeviceptr dstDevice, const void* srcHost, size_t ByteCount) {
+  ENTER(kContext);
+  if (DeviceBytes(dstDevice, ByteCount) == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  Work work{nullptr, static_cast<char*>(std::memcpy(new char[ByteCount], srcHost, ByteCount)), ByteCount};
+  work.owns_source = true;
+  return WriteOnLegacyStream(lock, dstDevice, work);
 }
 
 CUresult cuEventCreate(CUevent* phEvent, unsigned int /*Flags*/) {
@@ -298,9 +406,15 @@ CUresult cuEventDestroy(CUevent hEvent) {
 
 CUresult cuEventRecord(CUevent hEvent, CUstream hStream) {
   ENTER(kContext);
+  // Not the legacy stream: an event there makes all blocking streams wait for each other.
+  if (hStream == CU_STREAM_PER_THREAD) hStream = Resolve(hStream);
   if (hEvent == nullptr || !IsUsable(hStream) || hEvent->context != hStream->context) {
     return CUDA_ERROR_INVALID_HANDLE;
   }
+  if (hStream == TheStreams().capturing) SpoilCapture();
+  FollowOtherStreams(lock, hStream);
+  // A device takes a moment for an event even in an idle stream, and may or may not be asked before that.
+  if (hStream->is_blocking && ++TheStreams().records % 2 == 0) Append(lock, hStream, {});
   hEvent->stream = hStream;
   hEvent->position = hStream->queued;
   return CUDA_SUCCESS;
@@ -311,6 +425,7 @@ CUresult cuEventQuery(CUevent hEvent) {
   if (hEvent == nullptr) return CUDA_ERROR_INVALID_HANDLE;
   const CUevent_st event = *hEvent;
   if (event.context == nullptr) Forbid("the use of an event that has been destroyed");
+  if (Shared().faults[kGpuThreadBlind] && IsGpuThread()) return CUDA_ERROR_NOT_READY;
   if (event.stream != nullptr) Advance(lock, event.stream, event.position, Clock::now() - kFreshFor);
   if (Shared().sticky_error != CUDA_SUCCESS) return Shared().sticky_error;
   return event.stream == nullptr || event.stream->done >= event.position ? CUDA_SUCCESS
