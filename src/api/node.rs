@@ -383,7 +383,7 @@ impl Node {
         ready: ReadyTokens,
         owner: &mut Option<impl Send + 'static>,
     ) -> Result<()> {
-        let ready = ready.pending()?;
+        let ready = ready.for_values(content.gpu)?.pending()?;
         // A forked child must not touch the pool, whose locks may be held for ever.
         let payload = if self.router.birth.is_inherited() {
             Payload::Borrowed(content)

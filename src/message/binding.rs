@@ -9,6 +9,7 @@ use std::sync::Arc;
 use super::receive_buffer::ReceiveBuffer;
 use super::usage::{Slot, Usage};
 use crate::base::sync::{Condvar, Mutex};
+use crate::gpu::ReadyToken;
 
 #[derive(Default)]
 struct State {
@@ -18,6 +19,15 @@ struct State {
     requests: usize,
     /// Whether the values of one of those are still arriving in a buffer.
     is_filling: bool,
+    /// Completes once the GPU has done what the latest handler call has left on the default streams.
+    handled: Option<ReadyToken>,
+}
+
+impl State {
+    /// A driver that fails here also fails the copy that is then made.
+    fn is_idle(&self) -> bool {
+        self.requests == 0 && self.handled.is_none_or(|token| token.is_complete().unwrap_or(false))
+    }
 }
 
 /// The present buffer of one worker and key, and its requests.
@@ -50,7 +60,7 @@ impl Binding {
     pub fn claim(self: &Arc<Self>, len: usize, in_place: Option<Range<usize>>) -> Claim {
         let mut state = self.state.lock();
         let slot = match in_place {
-            Some(addresses) if state.requests == 0 => self.usage.try_occupy(addresses),
+            Some(addresses) if state.is_idle() => self.usage.try_occupy(addresses),
             _ => None,
         };
         state.requests += 1;
@@ -118,7 +128,7 @@ impl Claim {
         if let Some(buffer) = &buffer {
             self.binding.usage.note_handled(buffer);
         }
-        BufferGuard { _buffer: buffer, _claim: self }
+        BufferGuard { buffer, claim: self }
     }
 }
 
@@ -132,6 +142,15 @@ impl Drop for Claim {
 
 /// Keeps a request's values in place during its handler's call, even if the handler registers another buffer.
 pub(crate) struct BufferGuard {
-    _claim: Claim,
-    _buffer: Option<Arc<ReceiveBuffer>>,
+    claim: Claim,
+    buffer: Option<Arc<ReceiveBuffer>>,
+}
+
+impl Drop for BufferGuard {
+    fn drop(&mut self) {
+        // If the driver refuses this, it refuses the next push too.
+        if let Some(Ok(token @ Some(_))) = self.buffer.as_deref().map(ReceiveBuffer::after_default_streams) {
+            self.claim.binding.state.lock().handled = token;
+        }
+    }
 }

@@ -4,6 +4,8 @@ use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
 
+use crate::base::error::Result;
+use crate::gpu::ReadyToken;
 use crate::memory::Extent;
 
 /// One registered buffer.
@@ -27,5 +29,14 @@ impl ReceiveBuffer {
 
     pub fn addresses(&self) -> Range<usize> {
         self.bytes.addresses()
+    }
+
+    /// For one on a GPU: what completes once the calling thread's `cudaMemcpy` or `cudaMemset` has finished with it.
+    pub fn after_default_streams(&self) -> Result<Option<ReadyToken>> {
+        ReadyToken::of_array(None, self.bytes.gpu())
+    }
+
+    pub fn await_default_streams(&self) -> Result<()> {
+        self.after_default_streams()?.map_or(Ok(()), ReadyToken::wait)
     }
 }

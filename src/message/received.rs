@@ -398,6 +398,7 @@ impl Message {
         if !claim.occupy(into.addresses()) {
             return Ok(());
         }
+        receive_buffer.await_default_streams()?;
         // SAFETY: the claim has these bytes.
         unsafe { memory.write(into, self.section(VALS)) }?;
         if matches!(self.vals, Vals::InBlock) {

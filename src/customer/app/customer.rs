@@ -136,6 +136,7 @@ impl Customer {
         if *self.has_several_handlers.get_or_init(|| false) {
             return Err(Error::misuse(BUFFERS_NEED_ONE_THREAD));
         }
+        receive_buffer.await_default_streams()?;
         self.endpoint.receive_buffers.add(&self.router.memory, worker, key, receive_buffer);
         Ok(())
     }
@@ -263,7 +264,7 @@ impl Customer {
         if let Some(job_view) = self.router.job_view() {
             sender = job_view.roster.owner_of(sender)?;
         }
-        ready.wait()?;
+        ready.for_values(content.gpu)?.wait()?;
         let message = Message::copy_of(&self.router.memory, sender, meta, content)?;
         if message.meta.request {
             self.router.take_request(&self.endpoint, message, true);

@@ -70,7 +70,7 @@ impl Replier {
         let urgency = self.urgency();
         let to = job_view.roster.owner_of(to)?;
         endpoint.backpressure.admit(&router.job, job_view, to, &meta);
-        let mut ready = ready.pending()?;
+        let mut ready = ready.for_values(payload.content().gpu)?.pending()?;
         let reads_in_place = || job_view.backend.reads_in_place(to);
         let payload =
             endpoint.receive_buffers.protect(&router.memory, payload, &mut ready, reads_in_place)?;

@@ -7,6 +7,7 @@ use crate::base::error::{Error, Result};
 use crate::customer::request::OutputRegion;
 use crate::customer::request::replies::Shape;
 use crate::customer::request::slice::{Share, Slice};
+use crate::gpu::ReadyToken;
 use crate::wire::frame::value_type::ValueType;
 use crate::wire::frame::{Meta, TargetDevice};
 
@@ -86,6 +87,19 @@ impl<'a> Submission<'a> {
             lens_capacity: None,
             has_callback: false,
         }
+    }
+
+    /// Has the arrays that are on a GPU and have no event wait for its default streams. A slicer's are left alone.
+    #[inline(always)]
+    pub(super) fn follow_default_streams(&mut self) -> Result<()> {
+        let input = self.pairs.content().gpu.filter(|_| self.pairs.ready.is_none());
+        self.pairs.ready = ReadyToken::of_array(self.pairs.ready, input)?;
+        if let Some(output) = &mut self.output {
+            let is_beside_input = output.gpu().zip(input).is_some_and(|(own, other)| own.gpu == other.gpu);
+            let known = output.ready.or(self.pairs.ready.filter(|_| is_beside_input));
+            output.ready = ReadyToken::of_array(known, output.gpu())?;
+        }
+        Ok(())
     }
 
     #[inline(always)]

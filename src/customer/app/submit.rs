@@ -1,5 +1,7 @@
 //! Sending one push or pull.
 
+use std::sync::Arc;
+
 use super::customer::Customer;
 use super::short_way::ShortWay;
 use super::submission::Submission;
@@ -12,8 +14,8 @@ use crate::customer::request::owners::Owners;
 use crate::customer::request::permutation::{Permutation, Permuted, ValueCopy};
 use crate::customer::request::slice::{Share, Slice, check, slice};
 use crate::customer::request::{Part, Purpose, Request};
-use crate::gpu::ReadyTokens;
-use crate::memory::Few;
+use crate::gpu::{ReadyToken, ReadyTokens};
+use crate::memory::{Few, Pool};
 use crate::message::Hold;
 
 /// What is sent to which server, and what it takes to keep that valid.
@@ -54,20 +56,25 @@ pub(crate) unsafe fn submit(
 #[inline(never)]
 unsafe fn submit_in_parts(
     customer: &Customer,
-    submission: Submission<'_>,
+    mut submission: Submission<'_>,
     inputs: Option<Hold>,
     caller: impl Caller,
 ) -> Result<i32> {
-    let (memory, job_view, submission) = (&customer.router.memory, customer.router.ready()?, &submission);
+    let (memory, job_view) = (&customer.router.memory, customer.router.ready()?);
+    submission.follow_default_streams()?;
+    let submission = &submission;
     submission.check(job_view.me.role())?;
     if submission.slices.is_none() && !submission.pairs.keys.is_empty() {
         check(submission.pairs, submission.value_type.bytes)?;
     }
     let plan =
         Plan { slices: &[], slicing: Slicing::InOrder, inputs, gather: None, is_view: caller.sends_view() };
-    let by_range;
+    let (by_range, custom);
     let plan = match submission.slices {
-        Some(slices) => Plan { slices, slicing: Slicing::Custom, ..plan },
+        Some(slices) => {
+            custom = with_tokens(&memory.pool, slices)?;
+            Plan { slices: &custom, slicing: Slicing::Custom, ..plan }
+        }
         None if submission.pairs.keys.is_empty() => plan,
         None => {
             let Some(owners) = job_view.owners else {
@@ -83,6 +90,16 @@ unsafe fn submit_in_parts(
     };
     // SAFETY: as the caller promises.
     unsafe { send(customer, submission, plan, caller) }
+}
+
+/// The slices of a program's slicer, of which those on a GPU without an event wait for its default streams.
+#[inline(never)]
+fn with_tokens<'a>(pool: &Arc<Pool>, slices: &[Slice<'a>]) -> Result<Few<Slice<'a>>> {
+    let mut slices = Few::collect(pool, slices.len(), slices.iter().copied())?;
+    for (_, share) in slices.iter_mut() {
+        share.ready = ReadyToken::of_array(share.ready, share.content().gpu)?;
+    }
+    Ok(slices)
 }
 
 /// Sends a copy of the pairs in which each server's keys are together.

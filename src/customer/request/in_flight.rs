@@ -7,7 +7,7 @@ use super::kept::KeptMessage;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::id::NodeId;
 use crate::gpu::ReadyToken;
-use crate::memory::{Content, Extent, Few, PoolBox, Sections};
+use crate::memory::{Content, Extent, Few, GpuSpan, PoolBox, Sections};
 use crate::message::{Hold, Message, NodeMemory};
 use crate::wire::frame::{BODY, SmallHeader, VALS};
 
@@ -140,6 +140,11 @@ impl OutputRegion {
     #[inline]
     pub fn len(self) -> usize {
         self.bytes.len()
+    }
+
+    #[inline]
+    pub fn gpu(self) -> Option<GpuSpan> {
+        self.bytes.gpu()
     }
 
     /// Whether it is in host memory, and ready.

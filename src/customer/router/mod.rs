@@ -185,7 +185,7 @@ impl Router {
         if matches!(payload, Payload::Borrowed(_)) {
             std::mem::take(&mut ready).wait()?;
         }
-        let header = Header { peer, meta };
+        let header = Header::new(peer, meta, ready);
         if ready.is_empty() && !self.deferred.blocks(&header) {
             return self.send_now(job_view, peer, meta, payload, urgency);
         }
@@ -490,7 +490,7 @@ impl DeferredSender<Header, Lent> for Router {
         !self.has_left(header.peer)
     }
 
-    fn send_ready(&self, Header { peer, meta }: Header, message: Lent) -> Result<()> {
+    fn send_ready(&self, Header { peer, meta, .. }: Header, message: Lent) -> Result<()> {
         let job_view = self.job_view().expect("only a node that has started defers a send");
         if meta.request
             && let Some(endpoint) = self.endpoints.get(meta.stream)

@@ -21,7 +21,8 @@ pub(crate) struct Waits {
     pub program: Option<Duration>,
 }
 
-const EVENT_ADVICE: &str = "Check what runs before that event on its stream";
+const EVENT_ADVICE: &str =
+    "Check what runs before that event on its stream, which for an array without an event is the default one";
 const COPY_ADVICE: &str = "Read nvidia-smi, and look in dmesg for Xid errors";
 
 fn describe_copy(now: Instant, limit: Duration) -> Option<String> {

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char};
 use std::sync::OnceLock;
 
-use cudarc::driver::sys::{self, CUresult, CUstreamCaptureMode};
+use cudarc::driver::sys::{self, CUcontext, CUevent, CUresult, CUstreamCaptureMode};
 
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::sys::Birth;
@@ -43,6 +43,16 @@ fn failure(function: &str, status: CUresult) -> Error {
     };
     let (name, meaning) = (words(sys::cuGetErrorName), words(sys::cuGetErrorString));
     Error::new(ErrorKind::System, format_args!("CUDA's {function} has failed with {name} ({meaning})"))
+}
+
+/// # Safety
+/// The driver is loaded, and the event is there.
+pub(super) unsafe fn has_completed(event: CUevent) -> Result<bool> {
+    // SAFETY: as the caller promises.
+    match unsafe { sys::cuEventQuery(event) } {
+        CUresult::CUDA_ERROR_NOT_READY => Ok(false),
+        status => check("cuEventQuery", status).map(|()| true),
+    }
 }
 
 /// As in "12.4".
@@ -107,5 +117,16 @@ impl Driver {
         exchange()?;
         let result = calls();
         exchange().and(result)
+    }
+
+    /// Makes such calls in a context that is retained, and leaves the thread's own as it was.
+    pub fn in_context<T>(&self, context: CUcontext, calls: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.beside_captures(|| {
+            // SAFETY: the context is retained.
+            unsafe { call!(cuCtxPushCurrent_v2(context)) }?;
+            let (result, mut popped) = (calls(), std::ptr::null_mut());
+            // SAFETY: the output is writable.
+            unsafe { call!(cuCtxPopCurrent_v2(&mut popped)) }.and(result)
+        })
     }
 }

@@ -7,16 +7,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 
-use cudarc::driver::sys::{
-    CUcontext, CUdevice, CUdevice_attribute, CUevent, CUevent_flags, CUstream, CUstream_flags,
-};
+use cudarc::driver::sys::{CUcontext, CUdevice, CUdevice_attribute, CUevent, CUstream, CUstream_flags};
 
+use super::default_streams::DefaultStreams;
 use super::driver::{Driver, call};
+use super::events::EventPool;
 use crate::base::error::{Error, Result};
 use crate::base::sync::Mutex;
-
-/// Made at the start, so that no copy has to: a link has up to 20 under way.
-const FIRST_EVENTS: usize = 256;
 
 /// By their numbers. Each is opened at its first use, since a context takes hundreds of megabytes.
 static GPUS: OnceLock<Box<[OnceLock<Gpu>]>> = OnceLock::new();
@@ -60,7 +57,8 @@ pub(crate) struct Gpu {
     context: CUcontext,
     streams: [Stream; 3],
     other_callers: Callers,
-    idle_events: Mutex<Vec<CUevent>>,
+    default_streams: DefaultStreams,
+    events: EventPool,
 }
 
 // SAFETY: the driver takes its handles on any thread.
@@ -98,17 +96,22 @@ impl Gpu {
             call!(cuDeviceGet(&mut device, number as i32))?;
             call!(cuDevicePrimaryCtxRetain(&mut context, device))
         })?;
-        let streams = std::array::from_fn(|_| Stream { raw: null_mut(), callers: Callers::default() });
-        let (other_callers, idle_events) = Default::default();
-        let mut gpu = Self { number, device, driver, context, streams, other_callers, idle_events };
-        for index in 0..gpu.streams.len() {
-            let (mut raw, flags) = (null_mut(), CUstream_flags::CU_STREAM_NON_BLOCKING as u32);
-            // SAFETY: the output is writable.
-            gpu.enter(|| unsafe { call!(cuStreamCreate(&mut raw, flags)) })?;
-            gpu.streams[index].raw = raw;
-        }
-        *gpu.idle_events.lock() = gpu.enter(|| (0..FIRST_EVENTS).map(|_| new_event()).collect())?;
-        Ok(gpu)
+        driver.in_context(context, || {
+            let own = || {
+                let raw = new_stream(CUstream_flags::CU_STREAM_NON_BLOCKING)?;
+                Ok::<_, Error>(Stream { raw, callers: Callers::default() })
+            };
+            Ok(Self {
+                number,
+                device,
+                driver,
+                context,
+                streams: [own()?, own()?, own()?],
+                default_streams: DefaultStreams::new(new_stream(CUstream_flags::CU_STREAM_DEFAULT)?),
+                other_callers: Callers::default(),
+                events: EventPool::new()?,
+            })
+        })
     }
 
     /// Makes calls in this GPU's context, and leaves the thread's own as it was.
@@ -118,16 +121,19 @@ impl Gpu {
 
     fn enter_among<T>(&self, callers: &Callers, calls: impl FnOnce() -> Result<T>) -> Result<T> {
         callers.inside.fetch_add(1, Relaxed);
-        let result = self.driver.beside_captures(|| {
-            // SAFETY: the context is retained.
-            unsafe { call!(cuCtxPushCurrent_v2(self.context)) }?;
-            let (result, mut popped) = (calls(), null_mut());
-            // SAFETY: the output is writable.
-            unsafe { call!(cuCtxPopCurrent_v2(&mut popped)) }.and(result)
-        });
+        let result = self.driver.in_context(self.context, calls);
         callers.returns.fetch_add(1, Relaxed);
         callers.inside.fetch_sub(1, Relaxed);
         result
+    }
+
+    pub(super) fn with_default_streams<T>(
+        &self,
+        calls: impl FnOnce(&DefaultStreams, &EventPool) -> Result<T>,
+    ) -> Result<T> {
+        self.enter(|| calls(&self.default_streams, &self.events)).map_err(|error| {
+            Error::system(format_args!("wait for the default stream of GPU {}", self.number), error)
+        })
     }
 
     /// Makes calls that may wait for one of this GPU's streams, in its context.
@@ -148,8 +154,7 @@ impl Gpu {
     ) -> Result<Copying> {
         let host = std::ptr::with_exposed_provenance_mut::<c_void>;
         self.use_stream(direction, |stream| {
-            let idle = self.idle_events.lock().pop();
-            let event = idle.map_or_else(new_event, Ok)?;
+            let event = self.events.take()?;
             // SAFETY: as the caller promises. Without its event, a copy is waited for here.
             let started = unsafe {
                 match direction {
@@ -166,7 +171,7 @@ impl Gpu {
                 })
             };
             if let Err(error) = started {
-                self.idle_events.lock().push(event);
+                self.events.give_back(event);
                 return Err(error);
             }
             Ok(Copying { gpu: self, direction, event })
@@ -193,10 +198,10 @@ impl Gpu {
 }
 
 /// In the current context.
-fn new_event() -> Result<CUevent> {
-    let mut event = null_mut();
+fn new_stream(flags: CUstream_flags) -> Result<CUstream> {
+    let mut stream = null_mut();
     // SAFETY: the output is writable.
-    unsafe { call!(cuEventCreate(&mut event, CUevent_flags::CU_EVENT_DISABLE_TIMING as u32)) }.map(|()| event)
+    unsafe { call!(cuStreamCreate(&mut stream, flags as u32)) }.map(|()| stream)
 }
 
 /// A copy that has been started. It cannot be called off, so dropping it waits too.
@@ -222,7 +227,7 @@ impl Copying {
         }
         // SAFETY: the event is this copy's.
         let ended = self.gpu.use_stream(self.direction, |_| unsafe { call!(cuEventSynchronize(event)) });
-        self.gpu.idle_events.lock().push(event);
+        self.gpu.events.give_back(event);
         ended
     }
 }

@@ -3,18 +3,20 @@
 //! A process has one driver, so what is opened here is shared by its nodes, and stays until it ends: freeing pinned
 //! memory would wait for all of the program's kernels.
 
+mod default_streams;
 mod driver;
-mod event;
+mod events;
 mod gpu;
 mod ipc;
 mod pinned;
 pub(super) mod span;
+mod token;
 
 #[cfg(feature = "tool")]
 pub(crate) mod probe;
 
-pub(crate) use event::{ReadyToken, ReadyTokens};
 pub(crate) use gpu::{Copying, Gpu};
 pub(crate) use ipc::Mapping;
 pub(crate) use pinned::{PinnedPool, PinnedSlot, SLOT_BYTES};
 pub(crate) use span::{Block, Handle};
+pub(crate) use token::{ReadyToken, ReadyTokens};

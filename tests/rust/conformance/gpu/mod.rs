@@ -5,6 +5,7 @@ use crate::harness::{Plan, Process, Transport, built, cuda, isolated};
 #[macro_use]
 mod cases;
 
+mod default_streams;
 mod double;
 mod events;
 mod faults;

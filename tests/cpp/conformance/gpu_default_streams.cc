@@ -1,0 +1,180 @@
+// Arrays without an event, which work on CUDA's default streams has yet to write or read.
+#include "job.h"
+
+namespace conformance {
+namespace {
+
+constexpr int kBothSides = ps::kWorkerGroup + ps::kServerGroup;
+
+/// Delays what follows in a stream, as a kernel would.
+void Occupy(gpu::Stream stream) {
+  const gpu::OnDevice current(0);
+  GPU_CALL(
+      cuLaunchHostFunc, stream, [](void*) { Linger(); }, nullptr);
+}
+
+/// `cudaMemset`, behind a kernel.
+void FillLate(const Bytes& array, char filler) {
+  const gpu::OnDevice current(0);
+  Occupy(gpu::LegacyStream());
+  GPU_CALL(cuMemsetD8_v2, gpu::AddressOf(array.data()), filler, array.size());
+}
+
+/// The same in a program that is compiled with `--default-stream per-thread`.
+void FillLateInThisThread(const Bytes& array, char filler) {
+  const gpu::OnDevice current(0);
+  Occupy(gpu::PerThreadStream());
+  GPU_CALL(cuMemsetD8Async, gpu::AddressOf(array.data()), filler, array.size(), gpu::PerThreadStream());
+}
+
+/// `cudaMemcpy` from pageable memory.
+void CopyLate(const Bytes& array, char filler) {
+  const gpu::OnDevice current(0);
+  GPU_CALL(cuMemcpyHtoD_v2, gpu::AddressOf(array.data()), Bytes(array.size(), filler).data(), array.size());
+}
+
+constexpr void (*kLateWrites[])(const Bytes&, char) = {FillLate, FillLateInThisThread, CopyLate};
+
+void AwaitDefaultStreams() {
+  const gpu::OnDevice current(0);
+  Counter reached;
+  const auto note = [](void* counter) { static_cast<Counter*>(counter)->Add(); };
+  GPU_CALL(cuLaunchHostFunc, gpu::LegacyStream(), note, &reached);
+  reached.Await();
+}
+
+/// Shows `use` a stale array of each size, right after each late write of 'n' to it.
+void AfterEachLateWrite(const std::function<void(Bytes)>& use) {
+  for (const auto write : kLateWrites) {
+    for (const int size : {kSmall, kLarge}) {
+      const Bytes array = OnGpu(Bytes(size, 's'));
+      write(array, 'n');
+      use(array);
+      AwaitDefaultStreams();
+    }
+  }
+}
+
+// The keys are in order, mixed, and in the hands of a slicer.
+CASE(a_push_follows_the_default_streams) {
+  RunNode(
+      [](const Meta& meta, const Pairs& request, Server* server) {
+        EXPECT_SAME(request.vals, Bytes(request.vals.size(), 'n'));
+        server->Response(meta);
+      },
+      [](Worker& worker) {
+        const auto push = [&](const Keys& keys) {
+          AfterEachLateWrite([&](const Bytes& vals) {
+            worker.Wait(worker.ZPush(keys, vals.segment(0, vals.size() / keys.size() * keys.size())));
+          });
+        };
+        push(KeyOnEachServer());
+        push({KeyOf(1), KeyOf(0), KeyOf(1, 1)});
+        worker.set_slicer([](const Pairs& all, const std::vector<ps::Range>&, Worker::SlicedKVs* slices) {
+          *slices = {{true, all}, {false, {}}};
+        });
+        push({KeyOf(0)});
+      });
+}
+
+CASE(an_output_follows_the_default_streams) {
+  RunNode([](const Meta& meta, const Pairs& request,
+             Server* server) { server->Response(meta, PairsOf(request.keys, OnGpu(Pattern(meta.cmd, 1)))); },
+          [](Worker& worker) {
+            AfterEachLateWrite([&](Bytes output) {
+              worker.Wait(worker.ZPull({KeyOf(0)}, &output, nullptr, static_cast<int>(output.size())));
+              AwaitDefaultStreams();
+              EXPECT_SAME(OnHost(output), Pattern(output.size(), 1));
+            });
+          });
+}
+
+CASE(a_reply_follows_the_default_streams) {
+  RunNode(
+      [](const Meta& meta, const Pairs& request, Server* server) {
+        const Bytes vals = OnGpu(Bytes(kLarge, 's'));
+        kLateWrites[meta.cmd](vals, 'n');
+        server->Response(meta, PairsOf(request.keys, vals));
+        AwaitDefaultStreams();
+      },
+      [](Worker& worker) {
+        for (int write = 0; write < static_cast<int>(std::size(kLateWrites)); ++write) {
+          Bytes output = gpu::Allocate(0, kLarge);
+          worker.Wait(worker.ZPull({KeyOf(0)}, &output, nullptr, write));
+          EXPECT_SAME(OnHost(output), Bytes(kLarge, 'n'));
+        }
+      });
+}
+
+// The server clears its buffer before it registers it, and has each push copied away after its reply.
+CASE(a_receive_buffer_follows_the_default_streams) {
+  constexpr int kPushes = 4;
+  Join();
+  if (ps::IsScheduler()) return ps::Finalize(0);
+  if (ps::IsWorker()) {
+    Worker worker(0, 0);
+    Barrier(kBothSides);
+    for (int number = 0; number < kPushes; ++number) {
+      worker.Wait(worker.ZPush({KeyOf(0)}, OnGpu(Pattern(kLarge, number)), {}, number));
+    }
+    Barrier(kBothSides);
+    return ps::Finalize(0);
+  }
+  const Bytes buffer = gpu::Allocate(0, kLarge);
+  std::vector<Bytes> kept(kPushes);
+  for (Bytes& each : kept) each = gpu::Allocate(0, kLarge);
+  Server server(0);
+  server.set_request_handle([&](const Meta& meta, const Pairs&, Server*) {
+    const gpu::OnDevice current(0);
+    Occupy(gpu::LegacyStream());
+    GPU_CALL(cuMemcpyDtoD_v2, gpu::AddressOf(kept[meta.cmd].data()), gpu::AddressOf(buffer.data()), kLarge);
+    server.Response(meta);
+  });
+  FillLate(buffer, 0);
+  server.RegisterRecvBufferWithRank(0, {KeyOf(0)}, buffer);
+  Barrier(kBothSides);
+  Barrier(kBothSides);
+  AwaitDefaultStreams();
+  for (int number = 0; number < kPushes; ++number) EXPECT_SAME(OnHost(kept[number]), Pattern(kLarge, number));
+  ps::Finalize(0);
+}
+
+// While a blocking stream is captured, any use of the legacy stream spoils the graph.
+CASE(a_push_follows_the_legacy_stream_during_a_capture) {
+  RunNode(Store(), [](Worker& worker) {
+    const gpu::OnDevice current(0);
+    gpu::Stream blocking = nullptr;
+    GPU_CALL(cuStreamCreate, &blocking, 0);
+    for (gpu::Stream stream : {blocking, gpu::PerThreadStream()}) {
+      const Bytes vals = OnGpu(Bytes(kLarge, 's'));
+      gpu::Graph graph = nullptr;
+      FillLate(vals, 'n');
+      GPU_CALL(cuStreamBeginCapture_v2, stream, gpu::kGlobalCapture);
+      worker.Wait(worker.ZPush({KeyOf(0)}, vals));
+      EXPECT_EQ(gpu::Api().cuStreamEndCapture(stream, &graph), 0);
+      Bytes pulled;
+      worker.Wait(worker.ZPull({KeyOf(0)}, &pulled));
+      EXPECT_SAME(pulled, Bytes(kLarge, 'n'));
+    }
+  });
+}
+
+// A framework's backward pass keeps the default stream busy while finished gradients are pushed.
+CASE(an_array_with_an_event_does_not_wait_for_the_default_streams) {
+  RunNode(Store(), [](Worker& worker) {
+    const gpu::OnDevice current(0);
+    const Bytes vals = OnGpu(Bytes(kLarge));
+    gpu::Event done = nullptr;
+    GPU_CALL(cuEventCreate, &done, gpu::kEventWithoutTiming);
+    worker.Wait(worker.ZPush({KeyOf(0)}, vals));
+    Counter pushed;
+    const auto wait = [](void* counter) { static_cast<Counter*>(counter)->Await(); };
+    GPU_CALL(cuLaunchHostFunc, gpu::LegacyStream(), wait, &pushed);
+    worker.Wait(worker.ZPush({KeyOf(0)}, ps::ext::ReadyAfter(vals, done)));
+    pushed.Add();
+    AwaitDefaultStreams();
+  });
+}
+
+}  // namespace
+}  // namespace conformance
