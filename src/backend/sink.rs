@@ -38,6 +38,11 @@ pub(crate) trait Sink: Send + Sync + 'static {
         Ok(())
     }
 
+    /// Sends what has waited for a GPU and is ready now, and returns whether there was any. No lock may be held.
+    fn send_deferred(&self) -> bool {
+        false
+    }
+
     /// Nothing more arrives from the peer, and what is sent to it is dropped.
     fn link_ended(&self, peer: Holder, end: End);
 

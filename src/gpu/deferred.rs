@@ -1,5 +1,5 @@
-//! Sends that wait until their GPU memory is ready, and those that must not overtake them. The thread `ps-gpu` polls
-//! their tokens, and sends them.
+//! Sends that wait until their GPU memory is ready, and those that must not overtake them. Whichever thread polls the
+//! links also polls their tokens, and sends them. The thread `ps-gpu` does so on a timer, for when none does.
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -10,8 +10,10 @@ use super::cuda::ReadyTokens;
 use crate::base::error::{Error, Result};
 use crate::base::sync::{Condvar, Mutex};
 
-/// Tokens are polled after an eighth of the time since the last news, within these bounds.
+/// `ps-gpu` polls the tokens after an eighth of the time since the last news, within these bounds.
 const PAUSES: [Duration; 2] = [Duration::from_micros(10), Duration::from_micros(250)];
+/// The least that a thread which polls the links lets pass between two looks at the tokens.
+const POLLERS_PAUSE: Duration = Duration::from_micros(2);
 /// How often the driver is asked which GPU memory the program has freed.
 const SWEEP: Duration = Duration::from_secs(1);
 const FIRST_CAPACITY: usize = 1024;
@@ -25,7 +27,7 @@ pub(crate) trait Sequenced: Copy {
     fn follows(&self, earlier: &Self) -> bool;
 }
 
-/// What `ps-gpu` calls, with no lock held.
+/// What the thread that polls the tokens calls, with no lock held.
 pub(crate) trait DeferredSender<H, M> {
     /// Whether the receiver is still there. If not, the message is dropped.
     fn is_wanted(&self, header: &H) -> bool;
@@ -41,15 +43,19 @@ struct Entry<H, M> {
     header: H,
     /// Valid for as long as the message is kept.
     ready: ReadyTokens,
-    /// `None` while the thread looks at it, and after `close`.
+    /// `None` while a thread looks at it, and after `close`.
     message: Option<M>,
     /// When a scan for stalls first saw it.
     seen: Option<Instant>,
 }
 
 struct State<H, M> {
-    /// In the order of their calls. Only the thread removes any, and only once they have been sent.
+    /// In the order of their calls. Each is removed only once it has been sent.
     entries: VecDeque<Entry<H, M>>,
+    /// Room for the headers that hold others back. The one thread that goes through the entries takes it.
+    blockers: Option<Vec<H>>,
+    /// When a thread that polls the links is to look next.
+    next_look: Option<Instant>,
     has_news: bool,
     is_closed: bool,
 }
@@ -69,7 +75,13 @@ fn is_blocked<'a, H: Sequenced + 'a>(header: &H, mut earlier: impl Iterator<Item
 
 impl<H: Sequenced, M> DeferredSends<H, M> {
     pub fn new() -> Self {
-        let state = Mutex::new(State { entries: VecDeque::new(), has_news: false, is_closed: false });
+        let state = Mutex::new(State {
+            entries: VecDeque::new(),
+            blockers: Some(Vec::new()),
+            next_look: None,
+            has_news: false,
+            is_closed: false,
+        });
         Self { state, changed: Condvar::default(), len: 0.into(), has_thread: false.into() }
     }
 
@@ -94,6 +106,7 @@ impl<H: Sequenced, M> DeferredSends<H, M> {
         let grows = state.entries.len() == state.entries.capacity();
         if grows {
             state.entries.reserve(FIRST_CAPACITY);
+            state.blockers.iter_mut().for_each(|blockers| blockers.reserve(FIRST_CAPACITY));
         }
         state.entries.push_back(Entry { header, ready, message: Some(message), seen: None });
         state.has_news = true;
@@ -146,10 +159,9 @@ impl<H: Sequenced, M> DeferredSends<H, M> {
 
     /// The body of `ps-gpu`. It returns after `close`.
     pub fn run(&self, sender: &impl DeferredSender<H, M>) {
-        let mut blockers = Vec::with_capacity(FIRST_CAPACITY);
         let (mut last_news, mut last_sweep) = (Instant::now(), Instant::now());
         loop {
-            let has_sent = self.send_all_ready(sender, &mut blockers);
+            let has_sent = self.look(sender);
             if last_sweep.elapsed() >= SWEEP {
                 sender.forget_freed_memory();
                 last_sweep = Instant::now();
@@ -171,7 +183,29 @@ impl<H: Sequenced, M> DeferredSends<H, M> {
         }
     }
 
-    /// Sends what may go, and returns whether anything has. `blockers` is passed in only to reuse its memory.
+    /// For a thread that polls the links: sends what may go, and returns whether anything has. The longer a look in vain
+    /// takes, the later is the next, so that many tokens do not slow the links down.
+    #[inline(never)]
+    pub fn poll(&self, sender: &impl DeferredSender<H, M>) -> bool {
+        let began = Instant::now();
+        if self.state.try_lock().is_none_or(|state| state.next_look.is_some_and(|next| began < next)) {
+            return false;
+        }
+        let has_sent = self.look(sender);
+        let ended = Instant::now();
+        let pause = if has_sent { Duration::ZERO } else { POLLERS_PAUSE.max(2 * (ended - began)) };
+        self.state.lock().next_look = Some(ended + pause.min(PAUSES[1]));
+        has_sent
+    }
+
+    /// Sends what may go, unless another thread is doing so. Returns whether anything has gone.
+    fn look(&self, sender: &impl DeferredSender<H, M>) -> bool {
+        let Some(mut blockers) = self.state.lock().blockers.take() else { return false };
+        let has_sent = self.send_all_ready(sender, &mut blockers);
+        self.state.lock().blockers = Some(blockers);
+        has_sent
+    }
+
     fn send_all_ready(&self, sender: &impl DeferredSender<H, M>, blockers: &mut Vec<H>) -> bool {
         let (mut index, mut has_sent) = (0, false);
         let mut state = self.state.lock();

@@ -79,6 +79,7 @@ impl ProgressEngine {
     fn poll(&self, sink: &impl Sink, sweep: Sweep) -> Pass {
         let swept = if sweep == Sweep::All { usize::MAX } else { SWEPT_LINKS };
         let (links, count, mut pass) = (&*self.links, self.links.len(), Pass::default());
+        pass.has_moved = sink.send_deferred();
         links.devices().for_each(|device| device.poll());
         if count <= swept {
             for link in links.iter() {

@@ -462,6 +462,11 @@ impl Sink for Router {
         Ok(())
     }
 
+    #[inline(always)]
+    fn send_deferred(&self) -> bool {
+        !self.deferred.is_empty() && self.deferred.poll(self)
+    }
+
     fn link_ended(&self, holder: Holder, end: End) {
         if end == End::Left {
             if self.has_left(holder.id) {

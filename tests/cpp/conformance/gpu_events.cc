@@ -140,6 +140,20 @@ CASE(an_event_holds_up_only_what_must_follow_its_request) {
   EXPECT_SAME(order, ps::MyRank() == 0 ? Ints{kHigher, kGated, kEqual, kLower} : Ints{kElsewhere});
 }
 
+// It needs the double.
+CASE(a_thread_that_polls_notices_an_event) {
+  RunNode(Store(), [](Worker& worker) {
+    WarmUp(worker);
+    const Bytes vals = OnGpu(Bytes(kLarge));
+    DOUBLE(set_fault)("gpu_thread_blind", true);
+    Gate gate;
+    Counter done;
+    worker.ZPush({KeyOf(0)}, gate.Guard(vals), {}, 0, [&] { done.Add(); });
+    gate.Open();
+    while (done.count() == 0) Overtake(worker);
+  });
+}
+
 // The variant says whether the event completes on the cue, or the job fails first.
 CASE(pushes_behind_an_event) {
   RunNode(Store(), [](Worker& worker) {

@@ -2,7 +2,7 @@
 
 use super::pair;
 use crate::harness::Node::{Scheduler, Server, Worker};
-use crate::harness::Transport;
+use crate::harness::{Transport, cuda};
 
 cases! {
     a_push_is_not_read_before_its_event: 1,
@@ -14,8 +14,15 @@ cases! {
 over_every_link!(
     a_late_event_is_reported,
     a_failure_releases_what_waits_for_an_event,
-    finalize_waits_for_an_event
+    finalize_waits_for_an_event,
+    a_thread_that_polls_notices_an_event
 );
+
+fn a_thread_that_polls_notices_an_event(transport: Transport) {
+    if cuda::has_double() {
+        pair(transport, "a_thread_that_polls_notices_an_event").start().expect_success();
+    }
+}
 
 fn a_late_event_is_reported(transport: Transport) {
     let mut job = pair(transport, "pushes_behind_an_event on_cue").set("PS_STALL_WARNING", 0.2).start();
