@@ -59,7 +59,10 @@ fn permission() -> &'static str {
     match kernel_text("/proc/sys/kernel/yama/ptrace_scope").as_deref() {
         Some("1" | "2") => "sysctl kernel.yama.ptrace_scope=0, or give the nodes CAP_SYS_PTRACE",
         Some("3") => "boot with kernel.yama.ptrace_scope=0, since 3 cannot be undone",
-        _ => "allow process_vm_readv in the container or sandbox, as docker run --cap-add SYS_PTRACE does",
+        _ => {
+            "allow process_vm_readv in the seccomp profile of the container or sandbox. Docker's default one does on \
+             Linux 4.8 or later, and an older one with --cap-add SYS_PTRACE"
+        }
     }
 }
 

@@ -21,7 +21,7 @@ pub(crate) struct Remote {
 }
 
 impl Remote {
-    /// Tries to read the peer's witness, which containers and ptrace rules often forbid.
+    /// Tries to read the peer's witness, which ptrace rules and seccomp filters may forbid.
     pub fn probe(pid: libc::pid_t, witness: Witness) -> io::Result<Self> {
         let remote = Self { pid, witness };
         // SAFETY: there is no destination.
