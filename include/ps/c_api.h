@@ -590,11 +590,9 @@ void pslite_set_process_error_handler(pslite_error_handler handler, void *contex
 // The number of the GPU that has this address, or -1 if none does or there is no driver. It loads the driver.
 int32_t pslite_gpu_of(const void *address);
 
-// Does now what the first transfer of this GPU memory would: checks it, and registers it for RDMA if the node has
-// that. It stays registered until it is freed.
-pslite_status pslite_node_pin_gpu(struct pslite_node *node,
-                                  const void *data,
-                                  size_t bytes);
+// Lets CUDA IPC and RDMA use this GPU memory in place, if it is from `cudaMalloc`. Undo that with
+// `pslite_node_set_pinned` before the memory is freed.
+pslite_status pslite_node_pin_gpu(struct pslite_node *node, const void *data, size_t bytes);
 
 // Shows each path that the node has used to `visit`, on the calling thread.
 pslite_status pslite_node_gpu_paths(const struct pslite_node *node,

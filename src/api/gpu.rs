@@ -10,6 +10,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use super::batch::{Arrays, RawArrays};
+use super::node::Node;
 use crate::base::error::{Error, Result};
 use crate::customer::{Key, Share};
 use crate::gpu::ReadyToken;
@@ -67,6 +68,18 @@ impl<T: Pod> GpuArray<T> {
     pub unsafe fn ready_after(self, event: *mut c_void) -> Self {
         // SAFETY: as the caller promises.
         Self { ready: unsafe { ReadyToken::new(event) }, ..self }
+    }
+
+    /// This array, which a node's peers and adapters may use in place, and not through a device buffer. That lasts until
+    /// the result and its clones are dropped, and needs memory from `cudaMalloc`.
+    #[must_use]
+    pub fn pinned(self, node: &Node) -> Self {
+        if node.birth().is_inherited() {
+            return self;
+        }
+        self.prepare(node.memory());
+        // In this order, since the owner may free the memory.
+        Self { _owner: Arc::new((node.memory().share_gpu(self.span), self._owner)), ..self }
     }
 
     /// Some of the values.

@@ -17,7 +17,7 @@ use crate::base::sync::Mutex;
 use crate::base::sys::Birth;
 use crate::customer::{Customer, Router, is_copied, send_direct};
 use crate::diag::log::Log;
-use crate::gpu::ReadyTokens;
+use crate::gpu::{DeferredSender, ReadyTokens};
 use crate::memory::{Content, TensorMemory};
 use crate::message::{Hold, Lent, NodeMemory, Payload};
 use crate::postoffice::{ControlPlane, FailureHook, Haste};
@@ -269,6 +269,9 @@ impl Node {
     pub(crate) fn set_pinned(&self, addresses: std::ops::Range<usize>, is_pinned: bool) {
         if self.router.birth.is_inherited() {
             return;
+        }
+        if !is_pinned && self.router.memory.gpu.shared.unpin(addresses.clone()) {
+            self.router.forget_freed_memory();
         }
         let registry = &self.router.memory.registry;
         if is_pinned { registry.pin(addresses) } else { registry.unpin(addresses) }

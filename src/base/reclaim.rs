@@ -63,8 +63,9 @@ pub(crate) fn run(job: impl FnOnce() + Send + 'static) {
     if BAN.get().is_some() { defer(Box::new(job)) } else { job() }
 }
 
+/// Has `ps-reclaim` run a job that may take long.
 #[cold]
-fn defer(job: Job) {
+pub(crate) fn defer(job: Job) {
     let mut deferred = DEFERRED.lock();
     if deferred.runner.take_if(|runner| runner.is_inherited()).is_some() {
         // A forked child has neither the thread nor a right to its parent's arrays.

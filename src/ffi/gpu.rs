@@ -95,8 +95,8 @@ pub extern "C" fn pslite_gpu_of(address: *const c_void) -> i32 {
     guard_value(-1, || Ok(gpu_at(address.addr()).map_or(-1, |number| number as i32)))
 }
 
-/// Does now what the first transfer of this GPU memory would: checks it, and registers it for RDMA if the node has
-/// that. It stays registered until it is freed.
+/// Lets CUDA IPC and RDMA use this GPU memory in place, if it is from `cudaMalloc`. Undo that with
+/// `pslite_node_set_pinned` before the memory is freed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pslite_node_pin_gpu(
     node: *mut pslite_node,
@@ -109,7 +109,9 @@ pub unsafe extern "C" fn pslite_node_pin_gpu(
         node.birth().check()?;
         if bytes > 0 {
             let span = node.memory().gpu.locate(None, data.addr(), bytes, "the memory to pin")?;
-            node.memory().pin(Extent::Gpu(span));
+            if let Some(shared) = node.memory().share_gpu(span) {
+                node.memory().gpu.shared.pin(span.addresses(), shared);
+            }
         }
         Ok(())
     })

@@ -22,30 +22,26 @@ impl<T> Blocks<T> {
         self.0.get(&block.start).filter(|(known, _)| known.id == block.id).map(|(_, value)| value)
     }
 
-    /// Call `remove_under` first.
-    pub fn insert(&mut self, block: Block, value: T) -> &T {
-        &self.0.entry(block.start).or_insert((block, value)).1
+    pub fn get_mut(&mut self, block: &Block) -> Option<&mut T> {
+        self.0.get_mut(&block.start).filter(|(known, _)| known.id == block.id).map(|(_, value)| value)
     }
 
-    /// Removes the blocks whose addresses this one has now, and shows each to `removed`.
-    pub fn remove_under(&mut self, new: &Block, mut removed: impl FnMut(Block)) {
+    /// Call `remove_under` first.
+    pub fn insert(&mut self, block: Block, value: T) {
+        self.0.insert(block.start, (block, value));
+    }
+
+    /// Removes the blocks whose addresses this one has now, and gives each to `removed`.
+    pub fn remove_under(&mut self, new: &Block, mut removed: impl FnMut(Block, T)) {
         let overlaps = |old: &Block| old.addresses().end > new.start;
         while let Some(old) =
             self.0.range(..new.addresses().end).next_back().map(|(_, (old, _))| *old).filter(overlaps)
         {
-            self.0.remove(&old.start);
-            removed(old);
+            removed(old, self.0.remove(&old.start).expect("it has just been found").1);
         }
     }
 
-    /// Asks the driver about each.
-    pub fn remove_freed(&mut self, mut removed: impl FnMut(Block)) {
-        self.0.retain(|_, (block, _)| {
-            let is_freed = block.is_freed();
-            if is_freed {
-                removed(*block);
-            }
-            !is_freed
-        });
+    pub fn retain(&mut self, mut is_kept: impl FnMut(&Block, &T) -> bool) {
+        self.0.retain(|_, (block, value)| is_kept(block, value));
     }
 }

@@ -88,13 +88,18 @@ impl Imports {
         if is_own {
             return Ok(Import { start: address as usize, mapping: None });
         }
-        let index = mappings.iter().position(|&(number, _)| number == gpu).unwrap_or_else(|| {
+        let index = mappings.iter().position(|&(number, _)| number == gpu).unwrap_or(mappings.len());
+        if index == mappings.len() {
+            let (may_pass, opened) =
+                (Mapping::is_any_closing(), Gpu::get(gpu).and_then(|gpu| Mapping::open(gpu, handle)));
+            if opened.is_err() && may_pass {
+                return Err(Path::NoPlace);
+            }
             let advice = "Each process must see the other's GPU, and two GPUs must reach each other (nvidia-smi topo -p2p r)";
-            let opened = Gpu::get(gpu).and_then(|gpu| Mapping::open(gpu, handle))
-                .map_err(|error| memory.complain(Setback::Ipc, format_args!("{error}. {advice}")));
+            let opened =
+                opened.map_err(|error| memory.complain(Setback::Ipc, format_args!("{error}. {advice}")));
             mappings.push((gpu, opened.ok().map(Arc::new)));
-            mappings.len() - 1
-        });
+        }
         let mapping = mappings[index].1.clone().ok_or(Path::Refused)?;
         let start = mapping.start.wrapping_add(address.wrapping_sub(addresses.start) as usize);
         Ok(Import { start, mapping: Some(mapping) })

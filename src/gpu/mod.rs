@@ -3,14 +3,16 @@
 mod blocks;
 mod cuda;
 mod deferred;
+mod device_buffers;
 mod downloads;
 mod exports;
 mod imports;
+mod outgoing;
 mod paths;
+mod shared_blocks;
 mod staging;
 mod upload;
 
-pub(crate) use blocks::Blocks;
 pub(crate) use cuda::span::{gpu_at, locate, plain_block};
 pub(crate) use cuda::{Block, ReadyToken, ReadyTokens, SLOT_BYTES};
 #[cfg(feature = "tool")]
@@ -19,6 +21,8 @@ pub(crate) use deferred::{DeferredSender, DeferredSends, Sequenced};
 pub(crate) use downloads::{AHEAD, Downloads, Wanted};
 pub(crate) use exports::{Change, Exports};
 pub(crate) use imports::{Imports, copy_between_gpus};
+pub(crate) use outgoing::Outgoing;
 pub(crate) use paths::Path;
+pub(crate) use shared_blocks::SharedBlock;
 pub(crate) use staging::{GpuMemory, Setback, read};
-pub(crate) use upload::{Upload, write};
+pub(crate) use upload::{Upload, rdma_target, write};

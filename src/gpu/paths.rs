@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::wire::status::{GpuPath, GpuTraffic};
 
-/// All but `Ipc` and `Rdma` are staged, and say why. A peer's refusal carries the number.
+/// All but those of IPC and RDMA are staged, and say why. A peer's refusal carries the number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Path {
     Ipc,
@@ -14,23 +14,27 @@ pub(crate) enum Path {
     Small,
     HostPeer,
     SwitchedOff,
-    Allocator,
+    NoBuffer,
     Refused,
     NoPlace,
     Copied,
+    IpcBuffered,
+    RdmaBuffered,
 }
 
-const ALL: [(Path, &str); 10] = [
+const ALL: [(Path, &str); 12] = [
     (Path::Ipc, "both ends are on GPUs of one host"),
     (Path::Rdma, "the adapter has registered the GPU's memory"),
     (Path::Streamed, "the link is TCP"),
     (Path::Small, "the values are under 32 KiB"),
     (Path::HostPeer, "the other end has them in host memory, or stages them"),
     (Path::SwitchedOff, "PS_GPU_IPC or PS_GPU_RDMA is 0"),
-    (Path::Allocator, "the memory is not from cudaMalloc"),
+    (Path::NoBuffer, "the memory is not pinned, and PS_GPU_BUFFER_BYTES had no room for them"),
     (Path::Refused, "a driver has refused, as the log of one end says"),
     (Path::NoPlace, "their place on the GPU was not yet known, or not yet free"),
     (Path::Copied, "the call had to copy them"),
+    (Path::IpcBuffered, "the memory is not pinned, so they went through a device buffer"),
+    (Path::RdmaBuffered, "the memory is not pinned, so they went through a device buffer"),
 ];
 
 impl Path {
@@ -39,10 +43,14 @@ impl Path {
         ALL.get(usize::from(number)).map(|&(path, _)| path).filter(|path| path.kind() == GpuPath::Staged)
     }
 
+    pub fn reason(self) -> &'static str {
+        ALL[self as usize].1
+    }
+
     pub fn kind(self) -> GpuPath {
         match self {
-            Self::Ipc => GpuPath::Ipc,
-            Self::Rdma => GpuPath::Rdma,
+            Self::Ipc | Self::IpcBuffered => GpuPath::Ipc,
+            Self::Rdma | Self::RdmaBuffered => GpuPath::Rdma,
             _ => GpuPath::Staged,
         }
     }
@@ -57,7 +65,7 @@ impl Tally {
     }
 
     fn rows(&self) -> impl Iterator<Item = (GpuPath, &'static str, u64)> {
-        ALL.iter().map(|&(path, reason)| (path.kind(), reason, self.0[path as usize].load(Relaxed)))
+        ALL.iter().map(|&(path, _)| (path.kind(), path.reason(), self.0[path as usize].load(Relaxed)))
     }
 
     pub fn total(&self, wanted: GpuPath) -> u64 {

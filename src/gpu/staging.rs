@@ -1,4 +1,4 @@
-//! What a node keeps for values in GPU memory: its settings, its bounce buffers, and its counts.
+//! What a node keeps for values in GPU memory: its settings, its buffers, what it shares, and its counts.
 
 use std::fmt::Display;
 use std::ops::Range;
@@ -9,7 +9,9 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use super::cuda::{Gpu, PinnedPool, PinnedSlot, SLOT_BYTES, span};
+use super::device_buffers::{DeviceBuffer, DeviceBuffers};
 use super::paths::Tally;
+use super::shared_blocks::{SharedBlock, SharedBlocks};
 use crate::base::config::GpuSettings;
 use crate::base::error::Result;
 use crate::base::sync::Mutex;
@@ -30,12 +32,14 @@ pub(crate) enum Setback {
     Ipc,
     Rdma,
     Pageable,
+    DeviceBuffers,
 }
 
 pub(crate) struct GpuMemory {
     pool: Arc<Pool>,
     settings: OnceLock<GpuSettings>,
     is_used: AtomicBool,
+    pub shared: SharedBlocks,
     pub tally: Tally,
     /// A bit for each kind that has occurred.
     setbacks: AtomicU8,
@@ -65,6 +69,7 @@ impl GpuMemory {
             pool,
             settings: OnceLock::new(),
             is_used: false.into(),
+            shared: SharedBlocks::default(),
             tally: Tally::default(),
             setbacks: 0.into(),
             warnings: Mutex::default(),
@@ -114,6 +119,9 @@ impl GpuMemory {
                 Setback::Ipc => "will be staged through the host, and not go by CUDA IPC",
                 Setback::Rdma => "will be staged through the host, since RDMA cannot use them in place",
                 Setback::Pageable => "will be staged through pageable memory, which is slower",
+                Setback::DeviceBuffers => {
+                    "will be staged through the host, since the device buffers cannot be made"
+                }
             };
             self.warnings.lock().push(format!("some values in GPU memory {slower}: {why}"));
         }
@@ -135,6 +143,29 @@ impl GpuMemory {
             }
         }
         self.pool.buffer(len).map(BounceBuffer::Pageable)
+    }
+
+    /// The allocation of these bytes, if peers and adapters may use it in place.
+    pub fn in_place(&self, span: GpuSpan) -> Option<Arc<SharedBlock>> {
+        let block = span::plain_block(span)?;
+        self.shared.find(&block).or_else(|| {
+            let shared = self.settings().has_stable_buffers.then(|| self.shared.share(block))?;
+            self.shared.pin(block.addresses(), shared.clone());
+            Some(shared)
+        })
+    }
+
+    /// A buffer of the library's own on this GPU, and the allocation that it lies in.
+    pub(super) fn device_buffer(&self, gpu: u32, len: usize) -> Option<(Arc<SharedBlock>, DeviceBuffer)> {
+        let bytes = Some(self.settings().buffer_bytes as usize).filter(|&bytes| len <= bytes)?;
+        let buffers = DeviceBuffers::get(gpu, bytes).as_ref();
+        let buffers = buffers.map_err(|error| self.complain(Setback::DeviceBuffers, error)).ok()?;
+        Some((self.shared.keep(buffers.block), buffers.take(len)?))
+    }
+
+    /// Whether an address is in a buffer of the library's own.
+    pub fn is_device_buffer(address: usize) -> bool {
+        DeviceBuffers::contain(address)
     }
 
     /// Where the pinned bounce buffers are, if there are any.

@@ -1,4 +1,5 @@
 //! Values on their way to a GPU. They arrive in a few bounce buffers, and each is copied while the next ones fill.
+//! An adapter writes to device buffers in the same way, or else straight to the values' place.
 
 use std::ops::Range;
 use std::ptr::NonNull;
@@ -6,22 +7,34 @@ use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 
-use super::cuda::{Copying, SLOT_BYTES, span};
+use super::cuda::{Copying, Gpu, SLOT_BYTES, span};
+use super::device_buffers::DeviceBuffer;
 use super::paths::Path;
-use super::staging::{BounceBuffer, GpuMemory};
+use super::shared_blocks::SharedBlock;
+use super::staging::{BounceBuffer, GpuMemory, Setback};
 use crate::base::error::Result;
 use crate::memory::{Extent, GpuSpan, IN_PLACE_FROM};
+use crate::wire::status::GpuPath;
 
 /// With this many copies under way, the oldest has surely ended, and its bounce buffer is used again.
 const COPIES: usize = 2;
 /// Room for those, and for all that RDMA reads at once.
 const MOST_WINDOWS: usize = 8;
+/// A window in a device buffer. It is larger than a slot, since each costs a flush too.
+const DEVICE_WINDOW_BYTES: usize = 1 << 20;
 
-/// One slot's worth of the values.
+/// Where the bytes of a window arrive.
+enum Room {
+    Host(BounceBuffer),
+    /// A part of the upload's device buffer.
+    Device(GpuSpan),
+}
+
+/// A part of the values.
 struct Window {
-    /// First, so that the bounce buffer outlasts it.
+    /// First, so that the room outlasts it.
     copying: Option<Copying>,
-    bounce_buffer: BounceBuffer,
+    room: Room,
     range: Range<usize>,
     missing: usize,
 }
@@ -41,12 +54,38 @@ pub(crate) unsafe fn write(memory: &Arc<GpuMemory>, into: Extent, bytes: &[u8]) 
     Ok(())
 }
 
+/// One with room for all the windows of these values.
+fn device_buffer_for(memory: &GpuMemory, into: GpuSpan) -> Option<(Arc<SharedBlock>, DeviceBuffer)> {
+    memory.device_buffer(into.gpu, into.len.min(MOST_WINDOWS * DEVICE_WINDOW_BYTES))
+}
+
+/// The allocation that an adapter is to write to for values that are bound for these bytes, and their path. The error
+/// says why they are to be staged.
+pub(crate) fn rdma_target(
+    memory: &GpuMemory,
+    into: GpuSpan,
+) -> std::result::Result<(Arc<SharedBlock>, Path), Path> {
+    if !Gpu::get(into.gpu).is_ok_and(Gpu::takes_rdma_writes) {
+        memory.complain(
+            Setback::Rdma,
+            format_args!("CUDA cannot flush an adapter's writes to GPU {}", into.gpu),
+        );
+        return Err(Path::Refused);
+    }
+    match memory.in_place(into) {
+        Some(shared) => Ok((shared, Path::Rdma)),
+        None => Ok((device_buffer_for(memory, into).ok_or(Path::NoBuffer)?.0, Path::RdmaBuffered)),
+    }
+}
+
 pub(crate) struct Upload {
-    /// The oldest first.
+    /// The oldest first. Before the device buffer, which their copies read.
     windows: ArrayVec<Window, MOST_WINDOWS>,
+    /// Only with `RdmaBuffered`.
+    device_buffer: Option<DeviceBuffer>,
     pub into: GpuSpan,
     /// With `Ipc` and `Rdma`, the values go straight there, and need no window.
-    pub path: Path,
+    path: Path,
     memory: Arc<GpuMemory>,
 }
 
@@ -54,7 +93,7 @@ impl Upload {
     /// # Safety
     /// The bytes are left to it until it is finished or dropped.
     pub unsafe fn new(memory: &Arc<GpuMemory>, into: GpuSpan, path: Path) -> Self {
-        Self { windows: ArrayVec::new(), into, path, memory: memory.clone() }
+        Self { windows: ArrayVec::new(), device_buffer: None, into, path, memory: memory.clone() }
     }
 
     /// Copies what is in host memory already. Pageable memory would have the driver stage it, with a lock held.
@@ -74,8 +113,27 @@ impl Upload {
         upload.finish()
     }
 
+    /// Call it before the first byte, after `restart`, or to give another reason for staging.
+    pub fn set_path(&mut self, path: Path) {
+        if self.device_buffer.is_some() {
+            self.restart();
+        }
+        (self.device_buffer, self.path) = (None, path);
+        if path == Path::RdmaBuffered {
+            self.device_buffer = device_buffer_for(&self.memory, self.into).map(|(_, buffer)| buffer);
+            // Another link may have taken the room since `rdma_target`.
+            self.path = if self.device_buffer.is_some() { path } else { Path::NoBuffer };
+        }
+    }
+
+    /// Whether the values pass through host memory.
     pub fn is_staged(&self) -> bool {
-        !matches!(self.path, Path::Ipc | Path::Rdma)
+        self.path.kind() == GpuPath::Staged
+    }
+
+    /// Whether they arrive anywhere but in their place.
+    pub fn has_windows(&self) -> bool {
+        self.is_staged() || self.device_buffer.is_some()
     }
 
     /// Forgets which bytes have arrived. It waits for the copies that are under way.
@@ -89,29 +147,31 @@ impl Upload {
 
     /// Opens the window of a byte that has not arrived, and returns its end. `None` while too many are being filled.
     pub fn make_room(&mut self, offset: usize) -> Result<Option<usize>> {
-        let start = offset / SLOT_BYTES * SLOT_BYTES;
-        let range = start..self.into.len.min(start + SLOT_BYTES);
+        let size = if self.device_buffer.is_some() { DEVICE_WINDOW_BYTES } else { SLOT_BYTES };
+        let start = offset / size * size;
+        let range = start..self.into.len.min(start + size);
         if self.window_at(offset).is_some() {
             return Ok(Some(range.end));
         }
         let full = || (0..self.windows.len()).filter(|&index| self.windows[index].missing == 0);
-        let bounce_buffer = match full().next().filter(|_| full().count() >= COPIES || self.windows.is_full())
-        {
+        let room = match full().next().filter(|_| full().count() >= COPIES || self.windows.is_full()) {
             Some(oldest) => {
-                let Window { copying, bounce_buffer, range: old, .. } = self.windows.remove(oldest);
+                let Window { copying, room, range: old, .. } = self.windows.remove(oldest);
                 copying.map_or(Ok(()), Copying::wait)?;
                 assert!(old.len() >= range.len(), "only the last window is short");
-                bounce_buffer
+                room
             }
             None if self.windows.is_full() => return Ok(None),
-            None => self.memory.bounce_buffer(self.into.gpu, range.len())?,
+            None => match &self.device_buffer {
+                Some(buffer) => {
+                    // A window only ever leaves for its successor, so the count of them names a part that none has.
+                    let start = self.windows.len() * size;
+                    Room::Device(buffer.span.part(start..start + range.len()))
+                }
+                None => Room::Host(self.memory.bounce_buffer(self.into.gpu, range.len())?),
+            },
         };
-        self.windows.push(Window {
-            copying: None,
-            bounce_buffer,
-            range: range.clone(),
-            missing: range.len(),
-        });
+        self.windows.push(Window { copying: None, room, range: range.clone(), missing: range.len() });
         Ok(Some(range.end))
     }
 
@@ -120,12 +180,16 @@ impl Upload {
         index.expect("room has been made for it")
     }
 
-    /// Where to put these bytes, which lie in one open window.
+    /// Where to put these bytes, which lie in one open window. The host may touch that only if they are staged.
     pub fn room(&self, range: Range<usize>) -> NonNull<[u8]> {
         let window = &self.windows[self.window_of(&range)];
-        // SAFETY: the bounce buffer is as long as its window.
-        let start = unsafe { window.bounce_buffer.as_raw().add(range.start - window.range.start) };
-        NonNull::slice_from_raw_parts(start, range.len())
+        let whole = match &window.room {
+            Room::Host(buffer) => {
+                Extent::Host(NonNull::slice_from_raw_parts(buffer.as_raw(), window.range.len()))
+            }
+            Room::Device(span) => Extent::Gpu(*span),
+        };
+        whole.part(range.start - window.range.start..range.end - window.range.start).as_raw()
     }
 
     /// Say so once for each byte. A window that is full is copied.
@@ -134,9 +198,16 @@ impl Upload {
         let window = &mut self.windows[index];
         window.missing -= range.len();
         if window.missing == 0 {
-            // SAFETY: the constructor's caller has left the destination to it, and the window keeps the bounce buffer.
+            let into = self.into.part(window.range.clone());
+            // SAFETY: the constructor's caller has left the destination to it, and the room outlasts the copy.
             window.copying = Some(unsafe {
-                span::start_upload(self.into.part(window.range.clone()), window.bounce_buffer.as_raw())
+                match &window.room {
+                    Room::Host(buffer) => span::start_upload(into, buffer.as_raw()),
+                    Room::Device(from) => {
+                        Gpu::get(into.gpu)?.flush_rdma_writes()?;
+                        span::start_copy(into, from.start)
+                    }
+                }
             }?);
         }
         Ok(())
@@ -145,6 +216,9 @@ impl Upload {
     /// Waits until all has arrived on the GPU.
     pub fn finish(&mut self) -> Result<()> {
         self.windows.iter_mut().filter_map(|window| window.copying.take()).try_for_each(Copying::wait)?;
+        if self.path == Path::Rdma {
+            Gpu::get(self.into.gpu)?.flush_rdma_writes()?;
+        }
         self.memory.tally.count(self.path, self.into.len);
         Ok(())
     }

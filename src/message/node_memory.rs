@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::base::error::Result;
-use crate::gpu::{self, GpuMemory};
+use crate::gpu::{self, GpuMemory, SharedBlock};
 use crate::memory::{Extent, GpuSpan, Pool};
 use crate::transport::Registry;
 use crate::wire::status::{GpuPath, Statistics};
@@ -34,19 +34,21 @@ impl NodeMemory {
         unsafe { gpu::write(&self.gpu, into, bytes) }
     }
 
-    /// Registers a program's memory before its first transfer, if the node has an adapter that can use it in place.
+    /// Registers a program's host memory before its first transfer, if the node has an adapter that can use it in place.
     pub fn pin(&self, bytes: Extent) {
-        match bytes {
-            Extent::Gpu(span) => self.pin_gpu(span),
-            Extent::Host(_) => self.registry.pin(bytes.addresses()),
+        if bytes.gpu().is_none() {
+            self.registry.pin(bytes.addresses());
         }
     }
 
-    fn pin_gpu(&self, span: GpuSpan) {
+    /// Lets peers and adapters use the allocation of these bytes in place, for as long as the result lives. `None` for
+    /// memory of a kind that they cannot use.
+    pub fn share_gpu(&self, span: GpuSpan) -> Option<Arc<SharedBlock>> {
+        let shared = self.gpu.shared.share(gpu::plain_block(span)?);
         if self.registry.has_devices() {
-            // If it is refused, its first transfer counts why.
-            let _ = self.registry.gpu.find(&self.gpu, span);
+            self.registry.gpu.prepare(&self.gpu, &shared);
         }
+        Some(shared)
     }
 
     /// The reasons, each given once, why values are copied although they need not be.
@@ -56,6 +58,7 @@ impl NodeMemory {
 
     /// For a node that has left: ends all registrations, and gives free memory back to the kernel.
     pub fn release(&self) {
+        self.gpu.shared.clear();
         self.registry.clear();
         self.pool.trim();
     }

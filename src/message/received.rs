@@ -218,9 +218,9 @@ impl Message {
         unsafe { self.host_bytes(section).as_mut() }
     }
 
-    /// The bounce buffers that the values pass through, and which of them are among these bytes of the concatenated sections.
-    fn staged(&mut self, range: &Range<usize>) -> Option<(&mut Upload, Range<usize>)> {
-        let upload = self.upload.as_deref_mut().filter(|upload| upload.is_staged())?;
+    /// The buffers that the values pass through, and which of them are among these bytes of the concatenated sections.
+    fn windows(&mut self, range: &Range<usize>) -> Option<(&mut Upload, Range<usize>)> {
+        let upload = self.upload.as_deref_mut().filter(|upload| upload.has_windows())?;
         Some((upload, cut(self.sizes, range.clone()).find(|&(section, _)| section == VALS)?.1))
     }
 
@@ -229,7 +229,7 @@ impl Message {
     #[inline]
     pub(crate) fn make_room(&mut self, range: Range<usize>) -> Result<Option<Range<usize>>> {
         let keys = self.sizes[KEYS];
-        let Some((upload, vals)) = self.staged(&range) else { return Ok(Some(range)) };
+        let Some((upload, vals)) = self.windows(&range) else { return Ok(Some(range)) };
         Ok(upload
             .make_room(vals.start)?
             .map(|end| if end < vals.end { range.start..keys + end } else { range }))
@@ -238,7 +238,7 @@ impl Message {
     /// Say so once for each of the bytes that room was made for.
     #[inline]
     pub(crate) fn note_filled(&mut self, range: Range<usize>) -> Result<()> {
-        self.staged(&range).map_or(Ok(()), |(upload, vals)| upload.note_filled(vals))
+        self.windows(&range).map_or(Ok(()), |(upload, vals)| upload.note_filled(vals))
     }
 
     /// Where to put the bytes `range` of the concatenated sections, with or without the values. Room has been made for
@@ -273,7 +273,7 @@ impl Message {
     /// Where an adapter is to put the next values from this offset on, if there are any, and room for them.
     pub(crate) fn room_for_vals(&mut self, offset: usize) -> Result<Option<NonNull<[u8]>>> {
         let rest = self.vals().part(offset..self.sizes[VALS]);
-        Ok(match self.upload.as_deref_mut().filter(|upload| upload.is_staged()) {
+        Ok(match self.upload.as_deref_mut().filter(|upload| upload.has_windows()) {
             _ if rest.len() == 0 => None,
             Some(upload) => upload.make_room(offset)?.map(|end| upload.room(offset..end)),
             None => Some(rest.as_raw()),
@@ -283,7 +283,7 @@ impl Message {
     /// Says how values that are bound for a GPU get there, before the first of them or after the last.
     pub(crate) fn set_path(&mut self, path: Path) {
         if let Some(upload) = &mut self.upload {
-            upload.path = path;
+            upload.set_path(path);
         }
     }
 
@@ -298,7 +298,7 @@ impl Message {
         self.upload.as_ref().is_some_and(|upload| upload.is_staged())
     }
 
-    /// Whether the values go straight to a GPU.
+    /// Whether the values go to a GPU without passing the host.
     pub fn is_direct_to_gpu(&self) -> bool {
         self.upload.as_ref().is_some_and(|upload| !upload.is_staged())
     }

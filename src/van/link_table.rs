@@ -256,7 +256,7 @@ impl LinkTable {
 
     /// Has adapters and peers let go of the GPU memory that the program has freed.
     pub fn forget_freed_gpu_memory(&self, sink: &impl Sink) {
-        self.context.memory.registry.gpu.forget_freed();
+        self.context.memory.gpu.shared.remove_freed();
         self.iter().for_each(|link| link.revoke_freed(sink));
     }
 

@@ -54,7 +54,7 @@ class Van {
   }
 
   /// Lets RDMA send from this memory, and pull into it, without a copy. `ext::UnpinMemory` undoes it.
-  /// GPU memory needs neither call, and is only checked and registered sooner.
+  /// So does CUDA IPC for GPU memory, which must be unpinned before it is freed.
   void PinMemory(void* addr, size_t length, bool gpu, int /*numa_or_gpu_index*/ = 0) {
     ext::detail::Require(addr != nullptr || length == 0, "the memory to pin is null");
     const ext::detail::NodeHandle node = instance_.node();

@@ -149,6 +149,8 @@ impl Config {
             let complaint = "PS_JOB_TOKEN is set, and over ZeroMQ no node can prove it. Unset it, or choose another transport";
             reader.object(complaint);
         }
+        let rdma = rdma::read(&mut reader);
+        let gpu = gpu::read(&mut reader, rdma.has_stable_buffers);
         let heartbeat_timeout = rules::heartbeat_timeout(&mut reader);
         let recovery_timeout = rules::recovery_timeout(&mut reader);
         let stall_timeout = reader.get(table::PS_STALL_TIMEOUT, parse::seconds);
@@ -184,7 +186,7 @@ impl Config {
             transport: choice.transport,
             allows_shm: choice.allows_shm,
             allows_rdma: choice.allows_rdma,
-            rdma: rdma::read(&mut reader),
+            rdma,
             rdma_required_by: choice.rdma_required_by,
             zmq_wire: choice.zmq_wire,
             zmq_is_local: choice.is_local,
@@ -193,7 +195,7 @@ impl Config {
             tcp_flows: reader.get(table::PS_TCP_FLOWS, |text| parse::count_or_auto(text, 16)).flatten(),
             io_threads: reader.get(table::PS_IO_THREADS, |text| parse::count_or_auto(text, 64)).flatten(),
             huge_pages: reader.get(table::PS_HUGE_PAGES, parse::boolean).unwrap_or(false),
-            gpu: gpu::read(&mut reader),
+            gpu,
             start_timeout: reader.get(table::PS_START_TIMEOUT, parse::seconds).flatten(),
             peer_timeout: rules::peer_timeout(&mut reader, heartbeat_timeout),
             stall_warning: reader.get(table::PS_STALL_WARNING, parse::seconds).flatten(),

@@ -85,6 +85,7 @@ settings! {
     PS_GPU_IPC: Value("1"), BOOLEAN, "whether GPUs of one host may copy between processes";
     PS_GPU_RDMA: Value("1"), BOOLEAN, "whether RDMA may use GPU memory in place";
     PS_GPU_POOL_BYTES: Value("64 MiB"), BYTES_OR_NONE, "the pinned memory through which GPU values are staged";
+    PS_GPU_BUFFER_BYTES: Value("128 MiB"), BYTES_OR_NONE, "the memory of each GPU through which unpinned values pass";
 
     DMLC_ENABLE_RDMA: Unset, "a boolean, zmq, ibverbs, ucx, multivan or fabric", "whether RDMA is obligatory";
     DMLC_ENABLE_UCX: Value("0"), BOOLEAN, "whether RDMA is obligatory";

@@ -136,7 +136,7 @@ impl Customer {
         if *self.has_several_handlers.get_or_init(|| false) {
             return Err(Error::misuse(BUFFERS_NEED_ONE_THREAD));
         }
-        receive_buffer.await_default_streams()?;
+        receive_buffer.prepare(&self.router.memory)?;
         self.endpoint.receive_buffers.add(&self.router.memory, worker, key, receive_buffer);
         Ok(())
     }

@@ -12,6 +12,7 @@ use cudarc::driver::sys::{CUcontext, CUdevice, CUdevice_attribute, CUevent, CUst
 use super::default_streams::DefaultStreams;
 use super::driver::{Driver, call};
 use super::events::EventPool;
+use super::flush::{self, Flush};
 use crate::base::error::{Error, Result};
 use crate::base::sync::Mutex;
 
@@ -59,6 +60,7 @@ pub(crate) struct Gpu {
     other_callers: Callers,
     default_streams: DefaultStreams,
     events: EventPool,
+    flush: Flush,
 }
 
 // SAFETY: the driver takes its handles on any thread.
@@ -75,6 +77,11 @@ impl Gpu {
                 "CUDA has no device {number}: this process sees {count}. CUDA_VISIBLE_DEVICES numbers them from 0"
             ))
         })
+    }
+
+    /// 0 until the driver has been loaded.
+    pub fn count() -> usize {
+        Driver::loaded().map_or(0, |driver| driver.gpu_count)
     }
 
     pub fn get(number: u32) -> Result<&'static Self> {
@@ -110,6 +117,7 @@ impl Gpu {
                 default_streams: DefaultStreams::new(new_stream(CUstream_flags::CU_STREAM_DEFAULT)?),
                 other_callers: Callers::default(),
                 events: EventPool::new()?,
+                flush: Flush::of(|attribute| attribute_of(device, attribute)),
             })
         })
     }
@@ -119,9 +127,14 @@ impl Gpu {
         self.enter_among(&self.other_callers, calls)
     }
 
+    /// As `enter`, for calls that no link waits for. They are never reported as a stall.
+    pub(super) fn enter_unwatched<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.driver.in_context(self.context, calls)
+    }
+
     fn enter_among<T>(&self, callers: &Callers, calls: impl FnOnce() -> Result<T>) -> Result<T> {
         callers.inside.fetch_add(1, Relaxed);
-        let result = self.driver.in_context(self.context, calls);
+        let result = self.enter_unwatched(calls);
         callers.returns.fetch_add(1, Relaxed);
         callers.inside.fetch_sub(1, Relaxed);
         result
@@ -179,9 +192,21 @@ impl Gpu {
     }
 
     pub(super) fn has_dma_buf(&self) -> bool {
-        let (mut value, attribute) = (0, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED);
-        // SAFETY: the output is writable. A driver that does not know the attribute lacks the ability too.
-        unsafe { call!(cuDeviceGetAttribute(&mut value, attribute, self.device)) }.is_ok() && value != 0
+        attribute_of(self.device, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) != 0
+    }
+
+    /// Whether `flush_rdma_writes` can keep its word.
+    pub fn takes_rdma_writes(&self) -> bool {
+        self.flush != Flush::Missing
+    }
+
+    /// Once this returns, the GPU sees all that adapters have reported as written to it.
+    pub fn flush_rdma_writes(&self) -> Result<()> {
+        if self.flush == Flush::ByDriver {
+            self.use_stream(Direction::In, |_| flush::flush())
+        } else {
+            Ok(())
+        }
     }
 
     /// How long threads have waited in the driver without any coming back, for what, and on which GPU. It loads nothing.
@@ -195,6 +220,13 @@ impl Gpu {
         });
         waits.max()
     }
+}
+
+/// 0 if the driver does not know it, since it then lacks the ability too.
+fn attribute_of(device: CUdevice, attribute: CUdevice_attribute) -> i32 {
+    let mut value = 0;
+    // SAFETY: the output is writable.
+    unsafe { call!(cuDeviceGetAttribute(&mut value, attribute, device)) }.map_or(0, |()| value)
 }
 
 /// In the current context.

@@ -6,6 +6,7 @@
 mod default_streams;
 mod driver;
 mod events;
+mod flush;
 mod gpu;
 mod ipc;
 mod pinned;

@@ -19,10 +19,7 @@ pub(crate) struct Allocation(pub GpuSpan);
 
 impl Allocation {
     pub fn new(number: u32, len: usize) -> Result<Self> {
-        let (gpu, mut start) = (Gpu::get(number)?, 0);
-        // SAFETY: the output is writable.
-        gpu.enter(|| unsafe { call!(cuMemAlloc_v2(&mut start, len)) })?;
-        Ok(Self(GpuSpan { gpu: gpu.number, start: start as usize, len }))
+        Ok(Self(span::allocate(number, len)?.span().part(0..len)))
     }
 
     /// Fills it by CUDA IPC from the start of an allocation that another process has exported.

@@ -65,6 +65,10 @@ impl Block {
         self.start..self.start + self.len
     }
 
+    pub fn span(&self) -> GpuSpan {
+        GpuSpan { gpu: self.gpu, start: self.start, len: self.len }
+    }
+
     pub fn is_freed(&self) -> bool {
         !Self::at(self.start).is_ok_and(|now| now.is_some_and(|now| now.id == self.id))
     }
@@ -104,6 +108,15 @@ impl Block {
             Ok((Guarded::new(OwnedFd::from_raw_fd(descriptor)), pages))
         })
     }
+}
+
+/// New memory of the library's own.
+pub(crate) fn allocate(number: u32, len: usize) -> Result<Block> {
+    let mut start = 0;
+    // SAFETY: the output is writable.
+    Gpu::get(number)?.enter(|| unsafe { call!(cuMemAlloc_v2(&mut start, len)) })?;
+    Block::at(start as usize)?
+        .ok_or_else(|| Error::misuse("CUDA does not know the memory that it has just given"))
 }
 
 /// Checks with the driver that these bytes are on this GPU, or with `None` on any. `len` is not 0.

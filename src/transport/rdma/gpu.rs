@@ -7,8 +7,8 @@ use std::sync::{Arc, OnceLock};
 use super::registration::{Devices, Registration};
 use super::verbs::{Access, Domain};
 use crate::base::sync::Mutex;
-use crate::gpu::{self, Block, Blocks, GpuMemory, Path, Setback};
-use crate::memory::{Extent, GpuSpan};
+use crate::gpu::{self, Block, GpuMemory, Outgoing, Path, Setback, SharedBlock};
+use crate::memory::GpuSpan;
 use crate::transport::Lease;
 
 /// Values on a GPU that the peer may read.
@@ -23,10 +23,12 @@ pub(super) struct Readable {
 #[derive(Default)]
 pub(crate) struct GpuRegistry {
     devices: OnceLock<Arc<Devices>>,
-    /// The program's allocations. `None` for one that the adapters have refused.
-    blocks: Mutex<Blocks<Option<Arc<Registration>>>>,
     /// That of the pinned bounce buffers, once it has been tried. The inner `None` is a refusal.
     bounce_buffers: Mutex<Option<Option<Arc<Registration>>>>,
+}
+
+fn check_allowed(memory: &GpuMemory) -> Result<(), Path> {
+    if memory.settings().allows_rdma { Ok(()) } else { Err(Path::SwitchedOff) }
 }
 
 impl GpuRegistry {
@@ -34,7 +36,7 @@ impl GpuRegistry {
         self.devices.get_or_init(|| devices.clone());
     }
 
-    /// Registers an allocation, and says by which means. It is not entered here.
+    /// Registers an allocation, and says by which means.
     pub fn register(&self, block: &Block) -> Result<(Registration, &'static str), String> {
         let devices = self.devices.get().ok_or("there is no device")?;
         block.make_copies_synchronous().map_err(|error| error.to_string())?;
@@ -56,37 +58,38 @@ impl GpuRegistry {
         })
     }
 
-    /// The registration of these bytes, or why they are staged. Their whole allocation is registered, once.
-    pub fn find(&self, memory: &GpuMemory, span: GpuSpan) -> Result<Arc<Registration>, Path> {
-        if !memory.settings().allows_rdma {
-            return Err(Path::SwitchedOff);
+    /// The registration of an allocation, which is made once, or why values in it are staged.
+    fn find(&self, memory: &GpuMemory, shared: &SharedBlock) -> Result<Arc<Registration>, Path> {
+        let register =
+            || self.register(&shared.block).map_err(|why| memory.complain(Setback::Rdma, why)).ok();
+        shared.registration(|| Some(register()?.0)).ok_or(Path::Refused)
+    }
+
+    /// Registers an allocation before its first transfer, which counts why if it is refused.
+    pub fn prepare(&self, memory: &GpuMemory, shared: &SharedBlock) {
+        if check_allowed(memory).is_ok() {
+            let _ = self.find(memory, shared);
         }
-        let block = gpu::plain_block(span).ok_or(Path::Allocator)?;
-        let mut blocks = self.blocks.lock();
-        if let Some(known) = blocks.get(&block) {
-            return known.clone().ok_or(Path::Refused);
-        }
-        blocks.remove_under(&block, drop);
-        let registered = self.register(&block).map_err(|why| memory.complain(Setback::Rdma, why));
-        let registration = registered.ok().map(|(registration, _)| Arc::new(registration));
-        blocks.insert(block, registration).clone().ok_or(Path::Refused)
     }
 
     /// Lets the peer read values, or returns `None` to have them sent in frames. Counts their path.
     pub(super) fn expose(&self, memory: &GpuMemory, span: GpuSpan) -> Option<Readable> {
-        let registered = self.find(memory, span);
-        memory.tally.count(registered.as_ref().map_or_else(|&why| why, |_| Path::Rdma), span.len);
-        let registration = registered.ok()?;
-        let address = Extent::Gpu(span).addresses().start;
-        Some(Readable { lease: Some(registration.clone()), registration, address })
+        let outgoing = check_allowed(memory)
+            .and_then(|()| Outgoing::new(memory, span, |shared| self.find(memory, shared)));
+        let Outgoing { access: registration, address, is_copy, lease } =
+            outgoing.map_err(|why| memory.tally.count(why, span.len)).ok()?;
+        memory.tally.count(if is_copy { Path::RdmaBuffered } else { Path::Rdma }, span.len);
+        Some(Readable { registration, address, lease: Some(lease) })
     }
 
     /// The path of values that are bound for these bytes, and the registration of the memory that they are read into.
     pub(super) fn plan(&self, memory: &GpuMemory, span: GpuSpan) -> (Option<Arc<Registration>>, Path) {
-        match self.find(memory, span) {
-            Ok(registration) => (Some(registration), Path::Rdma),
-            Err(why) => (self.find_bounce_buffers(memory, span.gpu), why),
-        }
+        let direct = || {
+            check_allowed(memory)?;
+            let (shared, path) = gpu::rdma_target(memory, span)?;
+            Ok((Some(self.find(memory, &shared)?), path))
+        };
+        direct().unwrap_or_else(|why| (self.find_bounce_buffers(memory, span.gpu), why))
     }
 
     /// The registration by which adapters read straight into pinned bounce buffers.
@@ -95,13 +98,7 @@ impl GpuRegistry {
         self.bounce_buffers.lock().get_or_insert_with(register).clone()
     }
 
-    /// Ends the registrations of memory that the program has freed, since they keep its pages.
-    pub fn forget_freed(&self) {
-        self.blocks.lock().remove_freed(drop);
-    }
-
     pub(super) fn clear(&self) {
-        *self.blocks.lock() = Blocks::default();
         self.bounce_buffers.lock().take();
     }
 }

@@ -14,7 +14,7 @@ use super::remote::{ReadError, Remote};
 use super::ring::Rings;
 use crate::base::sync::Mutex;
 use crate::base::sys::sockets::own_users_pid;
-use crate::gpu::{self, Change, Exports, GpuMemory, Imports, Path};
+use crate::gpu::{self, Change, Exports, GpuMemory, Imports, Outgoing, Path};
 use crate::memory::{Content, Extent, GpuSpan, IN_PLACE_FROM, PeerSharedHeap, Pool};
 use crate::transport::{
     Admission, Copier, CopyError, End, Exposure, FetchPlan, Fetcher, MAX_SPANS, Rendezvous, Source, Span,
@@ -39,7 +39,7 @@ const HEAP_PASSED: u64 = 0;
 const HEAP_MAPPED: u64 = 1;
 /// A notice that descriptors may name this allocation on the sender's GPU from now on.
 const EXPORTED: u64 = 2;
-/// A notice that an exported allocation has been freed.
+/// A notice that an exported allocation is no longer shared.
 const REVOKED: u64 = 3;
 
 /// What this process has mapped of the peer's.
@@ -138,14 +138,14 @@ impl PeerMemory {
         ))
     }
 
-    fn expose_on_gpu(&self, vals: GpuSpan, notify: &dyn Fn(Notice)) -> Option<Descriptor> {
-        match self.exports.lock().export(&self.gpu, vals, |change| notify(notice_of(change))) {
-            Ok(id) => Some(Descriptor::of_values(ON_GPU, id, vals.start as u64)),
-            Err(why) => {
-                self.gpu.tally.count(why, vals.len);
-                None
-            }
+    fn expose_on_gpu(&self, vals: GpuSpan, notify: &dyn Fn(Notice)) -> Result<Exposure, Path> {
+        if !self.gpu.settings().allows_ipc {
+            return Err(Path::SwitchedOff);
         }
+        let Outgoing { access: id, address, lease, .. } = Outgoing::new(&self.gpu, vals, |shared| {
+            self.exports.lock().export(&self.gpu, shared, |change| notify(notice_of(change)))
+        })?;
+        Ok(Exposure { descriptor: Descriptor::of_values(ON_GPU, id, address as u64), lease: Some(lease) })
     }
 
     /// If that fails, as it does when descriptors or addresses are short, the peer goes on as for any other memory.
@@ -224,18 +224,18 @@ impl Rendezvous for PeerMemory {
     }
 
     fn expose(&self, content: Content<'_>, notify: &dyn Fn(Notice)) -> Option<Exposure> {
-        let descriptor = match content.gpu {
-            Some(vals) => self.expose_on_gpu(vals, notify),
-            None => {
-                self.expose_in_heap(content.host[VALS], notify).or_else(|| self.expose_in_process(content))
-            }
-        };
+        if let Some(vals) = content.gpu {
+            return self.expose_on_gpu(vals, notify).map_err(|why| self.gpu.tally.count(why, vals.len)).ok();
+        }
+        let descriptor =
+            self.expose_in_heap(content.host[VALS], notify).or_else(|| self.expose_in_process(content));
         Some(Exposure { descriptor: descriptor?, lease: None })
     }
 
     fn note_completion(&self, descriptor: &Descriptor, bytes: usize) {
         if descriptor.kind == ON_GPU {
-            self.gpu.tally.count(Path::Ipc, bytes);
+            let is_copy = GpuMemory::is_device_buffer(descriptor.addresses[VALS] as usize);
+            self.gpu.tally.count(if is_copy { Path::IpcBuffered } else { Path::Ipc }, bytes);
         }
     }
 

@@ -9,12 +9,23 @@ namespace {
 constexpr int kTensor = (3 << 20) + 5;
 constexpr int kBothSides = ps::kWorkerGroup + ps::kServerGroup;
 
-/// `kind` is "host", "managed", or the number of a device.
+void Pin(const Bytes& bytes) { ps::Postoffice::Get()->van()->PinMemory(bytes.data(), bytes.size(), true); }
+
+Bytes BlockOf(const std::string& kind, size_t size) {
+  if (kind == "managed") return gpu::AllocateManaged(0, size);
+  if (kind == "async") return gpu::AllocateInStreamOrder(0, size);
+  if (kind == "expandable") return gpu::AllocateExpandable(0, size);
+  if (kind != "pinned") return gpu::Allocate(std::stoi(kind), size);
+  Bytes block = gpu::Allocate(0, size);
+  Pin(block);
+  return block;
+}
+
+/// `kind` is "host", the number of a device, or on device 0 "managed", "async", "expandable" or "pinned".
 Bytes MemoryOf(const std::string& kind, size_t size) {
   constexpr size_t kOffset = 4099;
   if (kind == "host") return Bytes(size);
-  const Bytes block = kind == "managed" ? gpu::AllocateManaged(0, kOffset + size)
-                                        : gpu::Allocate(std::stoi(kind), kOffset + size);
+  const Bytes block = BlockOf(kind, kOffset + size);
   return block.segment(kOffset, block.size());
 }
 
@@ -80,6 +91,10 @@ CASE(says_which_gpu_paths_a_push_and_a_pull_take) {
   SayPaths(IsOnGpu(pushed) ? 2 : 0);
   Barrier(kBothSides);
   for (int seed = 1; seed < 3 && ps::IsWorker(); ++seed) ExpectPushAndPull(worker, keys, pushed, other, seed);
+  if (ps::IsWorker() && IsOnGpu(pushed) && DOUBLE(was_shared) != nullptr) {
+    const bool was_shared = DOUBLE(was_shared)(pushed.data()) || DOUBLE(was_shared)(other.data());
+    Say(was_shared ? "its memory was shared" : "its memory was never shared");
+  }
   ps::Finalize(0);
 }
 
@@ -161,6 +176,23 @@ CASE(many_gpu_values_are_in_flight_at_once) {
       });
 }
 
+// Over RDMA.
+CASE(pulls_more_than_the_device_buffers_hold) {
+  static constexpr int kBytes = (11 << 20) + 5;
+  RunNode(
+      [](const Meta& meta, const Pairs& request, Server* server) {
+        const Bytes reply = MemoryOf("pinned", kBytes);
+        Overwrite(reply, Pattern(kBytes, 1));
+        server->Response(meta, PairsOf(request.keys, reply));
+      },
+      [](Worker& worker) {
+        Bytes pulled = MemoryOf("0", kBytes);
+        worker.Wait(worker.ZPull({KeyOf(0)}, &pulled));
+        EXPECT_SAME(OnHost(pulled), Pattern(kBytes, 1));
+        EXPECT_EQ(ps::ext::GetStatistics().gpu_rdma_bytes, kBytes);
+      });
+}
+
 CASE(a_gpu_push_lands_on_the_host_whatever_its_destination) {
   RunNode(
       [](const Meta& meta, const Pairs& request, Server* server) {
@@ -196,7 +228,8 @@ CASE(a_gpu_receive_buffer_may_be_described_as_a_destination) {
   ps::Finalize(0);
 }
 
-// A mapping or a registration that outlived its block would still show the old bytes.
+// A mapping or a registration that outlived its block would still show the old bytes. With the variant
+// "pinned", the program pins its blocks and never unpins them.
 CASE(gpu_blocks_that_are_freed_and_made_again_are_never_stale) {
   constexpr int kSizesInTurn[] = {1 << 20, 1 << 20, 2 << 20, 100'000, 1 << 20};
   Join();
@@ -212,6 +245,7 @@ CASE(gpu_blocks_that_are_freed_and_made_again_are_never_stale) {
       Bytes owner;
       Bytes block = gpu::Allocate(0, size);
       addresses.insert(block.data());
+      if (Variant() == "pinned") Pin(block);
       const auto release = [block, &freed](char*) mutable {
         block.clear();
         freed.Add();
@@ -239,18 +273,24 @@ CASE(gpu_blocks_that_are_freed_and_made_again_are_never_stale) {
   ps::Finalize(0);
 }
 
-// The worker maps two blocks of the server's. That frees one, and on its cue leaves with the other.
+// The worker maps two blocks that the server has pinned. That frees one, or with the variant "unpins" unpins
+// it, and on its cue leaves with the other. The worker's driver takes long to close the first.
 CASE(mappings_of_a_peers_gpu_blocks_are_closed) {
   Join();
   if (ps::IsScheduler()) return ps::Finalize(0);
   if (ps::IsServer()) {
     Bytes blocks[] = {OnGpu(Pattern(kLarge, 0)), OnGpu(Pattern(kLarge, 1))};
+    for (const Bytes& block : blocks) Pin(block);
     Server server(0);
     server.set_request_handle([&](const Meta& meta, const Pairs& request, Server*) {
       server.Response(meta, PairsOf(request.keys, blocks[meta.cmd]));
     });
     Barrier(kBothSides);
-    blocks[0].clear();
+    if (Variant() == "unpins") {
+      ps::ext::UnpinMemory(blocks[0].data(), blocks[0].size());
+    } else {
+      blocks[0].clear();
+    }
     AwaitCue();
     ps::Finalize(0, false);
     Say("finalized");
@@ -258,16 +298,49 @@ CASE(mappings_of_a_peers_gpu_blocks_are_closed) {
   }
   Worker worker(0, 0);
   Bytes pulled = gpu::Allocate(0, kLarge);
-  for (const int block : {0, 1, 0, 1}) {
+  const auto expect_pull = [&](int block) {
     worker.Wait(worker.ZPull({KeyOf(0)}, &pulled, nullptr, block));
     EXPECT_SAME(OnHost(pulled), Pattern(kLarge, block));
-  }
+  };
+  for (const int block : {0, 1, 0, 1}) expect_pull(block);
   EXPECT_EQ(DoubleCounts().open_imports, 2);
+  DOUBLE(set_fault)("closes_hang", true);
   Barrier(kBothSides);
+  SleepUntil([] { return DoubleCounts().closes_in_flight == 1; });
+  expect_pull(1);
+  DOUBLE(set_fault)("closes_hang", false);
   SleepUntil([] { return DoubleCounts().open_imports == 1; });
   Say("closed the freed block");
   AwaitCue();
-  EXPECT_EQ(DoubleCounts().open_imports, 0);
+  SleepUntil([] { return DoubleCounts().open_imports == 0; });
+  ps::Finalize(0);
+}
+
+// Over RDMA, whose registrations the statistics count.
+CASE(gpu_memory_is_registered_only_while_it_is_pinned_or_a_receive_buffer) {
+  Join();
+  if (ps::IsScheduler()) return ps::Finalize(0);
+  const Bytes block = gpu::Allocate(0, kTensor);
+  const auto registered = [] { return ps::ext::GetStatistics().registered_bytes; };
+  Barrier(kBothSides);
+  const uint64_t before = registered();
+  const auto expect_registered = [&](bool is_expected) { EXPECT_EQ(registered() > before, is_expected); };
+  if (ps::IsServer()) {
+    Server server(0);
+    server.RegisterRecvBufferWithRank(0, {KeyOf(0)}, block);
+    expect_registered(true);
+    const uint64_t registrations = ps::ext::GetStatistics().registrations;
+    server.RegisterRecvBufferWithRank(0, {KeyOf(0)}, block);
+    EXPECT_EQ(ps::ext::GetStatistics().registrations, registrations);
+  } else {
+    const Bytes halves[] = {block.segment(0, kTensor / 2), block.segment(kTensor / 2, kTensor)};
+    for (const Bytes& half : halves) Pin(half);
+    for (const Bytes& half : halves) {
+      expect_registered(true);
+      ps::ext::UnpinMemory(half.data(), half.size());
+    }
+  }
+  expect_registered(false);
   ps::Finalize(0);
 }
 

@@ -132,6 +132,24 @@ fn a_server_receives_into_a_gpu_and_answers_from_there() {
     }
 }
 
+#[test]
+fn a_pinned_array_needs_no_device_buffer_until_it_is_dropped() {
+    let job = Job::start_with(1, 1, WAYS[2], &[("PS_GPU_BUFFER_BYTES", "0")]);
+    let (server, worker) =
+        (Server::<u32>::new(&job.servers[0], 0).unwrap(), Worker::new(&job.workers[0], 0, 0).unwrap());
+    server.receive_into_gpu(job.workers[0].identity().unwrap().id, 5, holding(&[0; 100_000])).unwrap();
+    server.set_handler(|request, responder| {
+        assert!(values_of(&request.gpu_vals().unwrap()) == [7; 100_000]);
+        responder.respond(&request.origin(), Pairs::new(&[], &[])).unwrap();
+    });
+    let vals = holding(&[7; 100_000]);
+    run(&worker, Operation::Push, &[5], vals.clone().pinned(&job.workers[0]));
+    run(&worker, Operation::Push, &[5], vals);
+    job.finalize();
+    let paths = job.workers[0].gpu_traffic();
+    assert!(paths[0].path == GpuPath::Ipc && paths[1].reason.contains("not pinned"), "{paths:?}");
+}
+
 /// Once the sender is used, each byte of the first `filled` values becomes 1, and the array's event completes.
 fn filled_on_cue(values: &[u32], filled: usize) -> (GpuArray<u32>, mpsc::Sender<()>) {
     unsafe extern "C" fn await_cue(cue: *mut c_void) {

@@ -43,6 +43,7 @@ const SPELLINGS: &[(&str, &[&str])] = &[
     ("PS_GPU_IPC", &["0", "False"]),
     ("PS_GPU_RDMA", &["0", "0.0"]),
     ("PS_GPU_POOL_BYTES", &["1 MiB", "1024K"]),
+    ("PS_GPU_BUFFER_BYTES", &["1 MiB", "1024K"]),
     ("DMLC_ENABLE_RDMA", &["0", "0.0", "false"]),
     ("DMLC_ENABLE_UCX", &["1"]),
     ("DMLC_PS_VAN_TYPE", &["ibverbs"]),

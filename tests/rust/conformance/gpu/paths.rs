@@ -11,9 +11,9 @@ cases! {
     a_gpu_receive_buffer_may_be_described_as_a_destination: 1,
 }
 
-over_every_link!(a_small_pinned_pool_changes_no_result, freed_blocks_are_never_stale);
+over_every_link!(small_pools_change_no_result, freed_blocks_are_never_stale);
 
-/// One push and one pull between memory of these kinds: "host", "managed", or the number of a device.
+/// One push and one pull between memory of these kinds: "host", "pinned", one of `UNPINNED`, or the number of a device.
 pub fn between(transport: Transport, on_worker: &str, on_server: &str) -> Plan {
     let case = |memory| format!("says_which_gpu_paths_a_push_and_a_pull_take {memory}");
     pair(transport, &case(on_worker)).cast(Server(0), &case(on_server))
@@ -87,10 +87,52 @@ fn a_peer_with_host_memory_is_staged_for() {
     });
 }
 
+/// The kinds of memory that are copied through the library's device buffers.
+pub const UNPINNED: [&str; 4] = ["0", "managed", "async", "expandable"];
+
+/// Checks whether the worker of `between` has used its own memory in place.
+#[track_caller]
+pub fn expect_in_place(job: &Job, is_in_place: bool) {
+    let through_buffers = job[Worker(0)].lines_with("through a device buffer");
+    assert_eq!(through_buffers.is_empty(), is_in_place, "{through_buffers:?}");
+    if !cuda::is_real() {
+        let said = job[Worker(0)].await_line("its memory was ");
+        assert_eq!(said, if is_in_place { "its memory was shared" } else { "its memory was never shared" });
+    }
+}
+
 #[test]
-fn managed_memory_is_never_exported() {
-    let job = expect_paths(between(ShmRing, "managed", "managed"), ["2 staged", "2 staged"]);
-    job[Worker(0)].expect_line(&["not from cudaMalloc", "staged because"]);
+fn memory_of_any_allocator_goes_by_ipc_and_is_never_exported() {
+    for memory in UNPINNED {
+        expect_in_place(&expect_paths(between(ShmRing, memory, memory), ["2 ipc"; 2]), false);
+    }
+}
+
+#[test]
+fn memory_that_is_pinned_or_said_to_be_stable_is_exported() {
+    for (memory, is_stable) in [("pinned", 0), ("0", 1)] {
+        let plan = between(ShmRing, memory, "0").set("PS_STABLE_BUFFERS", is_stable);
+        expect_in_place(&expect_paths(plan.set("PS_GPU_BUFFER_BYTES", 0), ["2 ipc"; 2]), true);
+    }
+}
+
+#[test]
+fn what_the_device_buffers_cannot_hold_is_staged() {
+    for bytes in ["0", "2MiB"] {
+        let plan = between(ShmRing, "0", "0").set("PS_GPU_BUFFER_BYTES", bytes);
+        // The server answers from its receive buffer.
+        let job = expect_paths(plan, ["1 ipc 1 staged"; 2]);
+        job[Worker(0)].expect_line(&["PS_GPU_BUFFER_BYTES", "staged because"]);
+    }
+}
+
+#[test]
+fn a_gpu_without_room_for_device_buffers_stages_with_a_warning() {
+    if cuda::has_double() {
+        let plan = between(ShmRing, "0", "0").set("PS_GPU_BUFFER_BYTES", "64GiB");
+        let job = expect_paths(plan, ["1 ipc 1 staged"; 2]);
+        job[Worker(0)].expect_line(&["] warning: ", "device buffers", "CUDA_ERROR_OUT_OF_MEMORY"]);
+    }
 }
 
 #[test]
@@ -128,33 +170,45 @@ fn memory_that_cannot_be_pinned_is_done_without() {
     }
 }
 
-fn a_small_pinned_pool_changes_no_result(transport: Transport) {
-    for bytes in ["0", "512KiB", ""] {
+fn small_pools_change_no_result(transport: Transport) {
+    for (pinned, on_device) in [("0", "0"), ("512KiB", "4MiB"), ("", "")] {
         let plan = plan(transport, 2, 2, "many_gpu_values_are_in_flight_at_once");
-        plan.set("PS_GPU_POOL_BYTES", bytes).start().expect_success();
+        plan.set("PS_GPU_POOL_BYTES", pinned).set("PS_GPU_BUFFER_BYTES", on_device).start().expect_success();
     }
 }
 
+/// A job whose blocks are not pinned, one that pins them, and one that says that they are stable. All free them.
+pub fn plans_that_free_blocks(transport: Transport) -> [Plan; 3] {
+    [("", 0), ("pinned", 0), ("", 1)].map(|(variant, is_stable)| {
+        pair(transport, &format!("gpu_blocks_that_are_freed_and_made_again_are_never_stale {variant}"))
+            .set("PS_STABLE_BUFFERS", is_stable)
+    })
+}
+
 fn freed_blocks_are_never_stale(transport: Transport) {
-    let mut job = pair(transport, "gpu_blocks_that_are_freed_and_made_again_are_never_stale").start();
-    job.expect_success();
-    // Staging would hide a stale mapping.
-    if matches!(transport, ShmDirect | ShmRing) {
-        assert_eq!(job.gpu_paths(), ["ipc"]);
+    for plan in plans_that_free_blocks(transport) {
+        let mut job = plan.start();
+        job.expect_success();
+        // Staging alone would hide a stale mapping. Some values are staged while one is being closed.
+        if matches!(transport, ShmDirect | ShmRing) {
+            assert!(job.gpu_paths().contains(&"ipc"));
+        }
     }
 }
 
 #[test]
-fn mappings_are_closed_once_their_blocks_are_freed_or_their_owner_has_left() {
+fn mappings_are_closed_beside_the_poller_once_their_blocks_are_unpinned_freed_or_left() {
     if !cuda::has_double() {
         return;
     }
-    let mut job = pair(ShmRing, "mappings_of_a_peers_gpu_blocks_are_closed").start();
-    job[Worker(0)].await_line("closed the freed block");
-    job[Server(0)].cue();
-    job[Server(0)].await_line("finalized");
-    job[Worker(0)].cue();
-    job[Worker(0)].expect_exit(0);
-    job[Server(0)].cue();
-    job.expect_success();
+    for variant in ["unpins", "frees"] {
+        let mut job = pair(ShmRing, &format!("mappings_of_a_peers_gpu_blocks_are_closed {variant}")).start();
+        job[Worker(0)].await_line("closed the freed block");
+        job[Server(0)].cue();
+        job[Server(0)].await_line("finalized");
+        job[Worker(0)].cue();
+        job[Worker(0)].expect_exit(0);
+        job[Server(0)].cue();
+        job.expect_success();
+    }
 }
