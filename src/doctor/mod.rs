@@ -4,6 +4,8 @@
 
 mod findings;
 mod gpu;
+mod gpu_job;
+mod gpu_pattern;
 mod kernel;
 mod limits;
 mod network;

@@ -6,6 +6,7 @@
 
 #include <cerrno>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 
 #include "../../gpu/controls.h"
@@ -19,6 +20,11 @@ decltype(&ibv_create_qp) real_create = nullptr;
 
 void* Find(void* library, const char* name) { return Next<decltype(&dlsym)>("dlsym")(library, name); }
 
+/// Only in a node, since the doctor must leave its standard error empty.
+void Say(const char* means) {
+  if (std::getenv("DMLC_ROLE") != nullptr) std::fprintf(stderr, "gpu_verbs: %s\n", means);
+}
+
 ibv_mr* RegisterDmaBuf(ibv_pd* domain, uint64_t offset, size_t length, uint64_t address, int file,
                        int access) {
   const size_t start = lseek(file, 0, SEEK_CUR);
@@ -28,7 +34,7 @@ ibv_mr* RegisterDmaBuf(ibv_pd* domain, uint64_t offset, size_t length, uint64_t 
   const int error = errno;
   // The registration keeps the pages.
   munmap(pages, offset + length);
-  if (region != nullptr) std::fputs("gpu_verbs: a dma-buf\n", stderr);
+  if (region != nullptr) Say("a dma-buf");
   errno = error;
   return region;
 }
@@ -40,7 +46,7 @@ ibv_mr* RegisterAnyMemory(ibv_pd* domain, void* start, size_t length, int access
                     ? reinterpret_cast<decltype(&cuda_double_peer_memory)>(find_pages)(start, length)
                     : nullptr;
   if (pages == nullptr) return real_register(domain, start, length, access);
-  std::fputs("gpu_verbs: peer memory\n", stderr);
+  Say("peer memory");
   return register_at(domain, pages, length, reinterpret_cast<uint64_t>(start), access);
 }
 

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use super::Report;
-use crate::harness::cuda;
+use crate::harness::{built, cuda};
 use crate::program::pslite;
 
 fn doctor_with(faults: &str) -> Command {
@@ -42,5 +42,23 @@ fn memory_that_rdma_cannot_register_is_found() {
         "gpu.rdma",
         "warning",
         &["GPU 0 stages values for RDMA", "dma-buf: CUDA offers none", "ibv_reg_mr", "PS_GPU_RDMA=0"],
+    );
+}
+
+#[test]
+#[ignore = "`make test-rdma` runs it"]
+fn bytes_are_moved_over_rdma_and_compared() {
+    let doctor = |faults| {
+        let mut doctor = doctor_with(faults);
+        doctor.env("LD_PRELOAD", built("build/tests/gpu_verbs.so"));
+        doctor.envs([("CUDA_DOUBLE_DEVICES", "1"), ("PS_GPU_BUFFER_BYTES", "4MiB")]);
+        doctor
+    };
+    Report::of(&mut doctor(""), 0).expect("gpu.rdma", "ok", &["from and to the memory of GPU 0", "dma-buf"]);
+    Report::of(&mut doctor("no_dma_buf,no_flush"), 0).expect("gpu.rdma", "warning", &["cannot flush"]);
+    Report::of(&mut doctor("no_dma_buf,writes_held,flushes_lost"), 1).expect(
+        "gpu.rdma",
+        "error",
+        &["other bytes have arrived", "PS_GPU_RDMA=0"],
     );
 }
