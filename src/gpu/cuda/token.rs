@@ -64,8 +64,8 @@ impl ReadyToken {
 
     pub fn wait(self) -> Result<()> {
         match self.meaning() {
-            // SAFETY: the driver is loaded, and the event is there.
             Meaning::Event(event) => {
+                // SAFETY: the driver is loaded, and the event is there.
                 Driver::get()?.beside_captures(|| unsafe { call!(cuEventSynchronize(event)) })
             }
             Meaning::DefaultStreams { gpu, number } => {
