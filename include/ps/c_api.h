@@ -154,7 +154,7 @@ typedef struct pslite_memory {
   // The number of the values' GPU, as `cudaSetDevice` takes it.
   int32_t device;
   // Null, or a `cudaEvent_t` or `CUevent`. The values are neither read nor written until it has completed. It is in
-  // use for as long as they are.
+  // use for as long as they are. Without one, values on a GPU wait for its default streams.
   void *ready;
 } pslite_memory;
 

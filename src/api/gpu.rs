@@ -60,7 +60,8 @@ impl<T: Pod> GpuArray<T> {
         Ok(Self { span, ready: None, _owner: owner, values: PhantomData })
     }
 
-    /// This array, but neither read nor written until a `CUevent` has completed. No call blocks for that.
+    /// This array, but neither read nor written until a `CUevent` has completed. No call blocks for that. An array
+    /// without an event waits for the default streams of its GPU.
     ///
     /// # Safety
     ///

@@ -17,7 +17,7 @@ pub struct pslite_memory {
     /// The number of the values' GPU, as `cudaSetDevice` takes it.
     pub device: i32,
     /// Null, or a `cudaEvent_t` or `CUevent`. The values are neither read nor written until it has completed. It is in
-    /// use for as long as they are.
+    /// use for as long as they are. Without one, values on a GPU wait for its default streams.
     pub ready: *mut c_void,
 }
 
