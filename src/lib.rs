@@ -56,8 +56,8 @@ mod wire;
 mod zmq;
 
 pub use api::{
-    Batch, Command, GpuArray, GpuBatch, Identity, Key, Node, Operation, Options, Origin, Pairs, Received,
-    Responder, Server, SimpleApp, Tensor, TensorBatch, Worker, key_range,
+    Batch, Command, GpuArray, GpuBatch, Identity, Key, Node, Operation, Options, Origin, Pairs, Pinned,
+    Received, Responder, Server, SimpleApp, Tensor, TensorBatch, Worker, key_range,
 };
 pub use base::config::{Config, ConfigError, Role};
 pub use base::error::{Error, ErrorKind, Result};

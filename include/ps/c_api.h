@@ -627,7 +627,7 @@ pslite_status pslite_alloc(struct pslite_customer *customer, size_t bytes, void 
 void pslite_free(void *block);
 
 // Pins memory, so that RDMA sends from it and pulls into it without a copy, or undoes that. Without RDMA it has no
-// effect. What cannot be registered is copied, with one warning.
+// effect. What cannot be registered is copied, with one warning. Unpin memory before it is freed.
 pslite_status pslite_node_set_pinned(struct pslite_node *node,
                                      const void *data,
                                      size_t bytes,

@@ -9,6 +9,7 @@ use bytemuck::Pod;
 
 use self::ending::StartedNode;
 use super::detached::DetachedApps;
+use super::pinned::{Pinned, addresses_of};
 use super::tensor::Tensor;
 use crate::base::config::{Config, Role};
 use crate::base::error::{Error, ErrorKind, Result};
@@ -253,19 +254,27 @@ impl Node {
         self.control_plane().map(|control_plane| control_plane.silent_nodes(limit)).unwrap_or_default()
     }
 
-    /// Lets RDMA send from this memory, and pull into it, without a copy. Its pages stay pinned until
-    /// [`unpin`](Self::unpin) or the node's leave. Without RDMA it has no effect.
+    /// Registers this memory for RDMA now, where it would otherwise be at its second use. It may be freed at any time.
+    ///
+    /// It has no effect before the start, without RDMA, or where the kernel would not say that the memory has been freed.
+    /// [`pin_owned`](Self::pin_owned) works there too.
     pub fn pin<T>(&self, memory: &[T]) {
-        let start = memory.as_ptr().expose_provenance();
-        self.set_pinned(start..start + size_of_val(memory), true);
+        if !self.router.birth.is_inherited() {
+            self.router.memory.registry.pin_if_watched(addresses_of(memory));
+        }
     }
 
     /// Undoes [`pin`](Self::pin).
     pub fn unpin<T>(&self, memory: &[T]) {
-        let start = memory.as_ptr().addr();
-        self.set_pinned(start..start + size_of_val(memory), false);
+        self.set_pinned(addresses_of(memory), false);
     }
 
+    /// Lets RDMA send from this array, and pull into it, without a copy for as long as the result lives.
+    pub fn pin_owned<T>(&self, values: impl Into<Box<[T]>>) -> Pinned<T> {
+        Pinned::new(values.into(), self.router.memory.registry.clone(), self.router.birth)
+    }
+
+    /// The caller keeps pinned memory mapped.
     pub(crate) fn set_pinned(&self, addresses: std::ops::Range<usize>, is_pinned: bool) {
         if self.router.birth.is_inherited() {
             return;

@@ -13,6 +13,7 @@ use crate::base::error::Result;
 use crate::base::id::NodeId;
 use crate::base::sync::Mutex;
 use crate::gpu::ReadyTokens;
+use crate::memory::IN_PLACE_FROM;
 use crate::message::{Binding, Lent, Message, NodeMemory, Payload, ReceiveBuffer, Usage, overlap};
 use crate::wire::frame::VALS;
 use crate::wire::frame::value_type::ValueType;
@@ -86,12 +87,13 @@ impl ReceiveBuffers {
             registered.by_address.insert(addresses.start, receive_buffer.clone());
             registered.history.add(addresses.clone());
         }
-        drop(registered);
-        self.has_any.store(true, Release);
-        if let Some(old) = replaced {
+        // Under the lock, or another call could unpin this buffer before it is pinned, and the pin would outlast it.
+        if let Some(old) = &replaced {
             memory.registry.unpin(old.addresses());
         }
         memory.pin(receive_buffer.bytes);
+        drop(registered);
+        self.has_any.store(true, Release);
     }
 
     /// Requests that are still queued stay in line, for the buffers of the next server with this id.
@@ -155,7 +157,7 @@ impl ReceiveBuffers {
         let Payload::Lent(lent) = reply else { return Ok(reply) };
         let (vals, mut buffer) = (lent.content().section(VALS).addresses(), None);
         if self.are_in_use() && self.registered.lock().history.last_overlapping(&vals).is_some() {
-            if lent.content().gpu.is_none() && !is_read_in_place() {
+            if lent.content().gpu.is_none() && !(vals.len() >= IN_PLACE_FROM && is_read_in_place()) {
                 std::mem::take(ready).wait()?;
                 return Ok(Payload::Lent(Lent::copy_of(memory, lent.content())?));
             }

@@ -1,6 +1,7 @@
 //! This host's RDMA devices, the locked memory that they need, and a transfer through each port.
 
 use std::net::{IpAddr, Ipv4Addr};
+use std::slice;
 
 use super::findings::{Findings, Level, binary_size};
 use super::settings::Subject;
@@ -11,8 +12,8 @@ use crate::base::text::list;
 use crate::diag::log::Log;
 use crate::message::NodeMemory;
 use crate::transport::rdma::verbs::{Device, Forks, Gid, Library, Port};
-use crate::transport::rdma::{Fabric, NoRdma};
-use crate::wire::control::GidKind;
+use crate::transport::rdma::{Fabric, NoRdma, Pairing, Rail, Traffic};
+use crate::wire::control::{GidKind, PortOffer};
 
 /// From here on, the staging memory has its full size and the pool can grow for a while.
 const AMPLE_LOCKED_BYTES: u64 = 256 << 20;
@@ -45,7 +46,7 @@ pub(super) fn examine(
         }
     };
     let own = fixed.or(towards_scheduler).unwrap_or(Ipv4Addr::UNSPECIFIED.into());
-    for transfer in fabric.try_loopback(own).unwrap_or_else(|why| vec![Err(why)]) {
+    for transfer in try_loopback(&fabric, config, own) {
         match transfer {
             Ok(port) => {
                 findings.ok("loopback", format_args!("{port} has written to itself, and read it back"))
@@ -58,6 +59,24 @@ pub(super) fn examine(
             ),
         }
     }
+}
+
+/// Has each port transfer to itself. Gives its name and address, or why that has failed.
+fn try_loopback(fabric: &Fabric, config: &Config, own: IpAddr) -> Vec<Result<String, String>> {
+    let (ports, mut far_ends) = (fabric.ports(own, Traffic::Values), Vec::new());
+    let connect = |(index, port): (usize, &PortOffer)| {
+        let pair = Pairing::new(slice::from_ref(port), slice::from_ref(port), 0).next_round().pop();
+        let partition =
+            pair.ok_or_else(|| format!("on {port}: it is a full member of no partition"))?.partition;
+        let [mut near, mut far] = [ports.new_rail(index, partition)?, ports.new_rail(index, partition)?];
+        far.connect(near.offer.clone(), config)?;
+        near.connect(far.offer.clone(), config)?;
+        far_ends.push(far);
+        Ok(near)
+    };
+    let mut rails: Vec<_> = ports.offers().iter().enumerate().map(connect).collect();
+    Rail::try_out(&mut rails, false, &|| false);
+    rails.into_iter().map(|rail| Ok(rail?.offer.port.to_string())).collect()
 }
 
 /// Describes the ports of every device. Returns whether there is a device.
@@ -82,7 +101,7 @@ fn list_devices(library: &'static Library, findings: &mut Findings) -> bool {
     if !devices.is_empty() && library.forks != Forks::CopyPages {
         let text =
             "this kernel or libibverbs cannot keep registered pages over a fork, so more values are copied";
-        findings.add(Level::Note, "fork", text, "use Linux 5.12 and rdma-core 35, or later ones");
+        findings.add(Level::Note, "fork", text, "use Linux 5.13 and rdma-core 35, or later ones");
     }
     !devices.is_empty()
 }

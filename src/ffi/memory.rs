@@ -54,7 +54,7 @@ pub unsafe extern "C" fn pslite_free(block: *mut c_void) {
 }
 
 /// Pins memory, so that RDMA sends from it and pulls into it without a copy, or undoes that. Without RDMA it has no
-/// effect. What cannot be registered is copied, with one warning.
+/// effect. What cannot be registered is copied, with one warning. Unpin memory before it is freed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pslite_node_set_pinned(
     node: *mut pslite_node,

@@ -26,3 +26,8 @@ pub(crate) use paths::Path;
 pub(crate) use shared_blocks::SharedBlock;
 pub(crate) use staging::{GpuMemory, Setback, read};
 pub(crate) use upload::{Upload, rdma_target, write};
+
+/// Where a GPU that is in use lies on the PCI bus.
+pub(crate) fn pci_address(gpu: u32) -> Option<String> {
+    cuda::Gpu::get(gpu).ok()?.pci_address()
+}

@@ -4,20 +4,14 @@
 use std::ops::Range;
 
 pub(crate) trait Registrar: Send + Sync {
-    /// Registers memory that the pool has mapped. The error says why the adapters refuse it.
+    /// Registers memory that the library has mapped, now or once there are adapters. The error says why the adapters refuse it.
     fn adopt(&self, addresses: Range<usize>) -> Result<(), String>;
 
     /// Undoes `adopt`, for memory that is about to be unmapped or to lose its pages.
     fn disown(&self, addresses: Range<usize>);
 
-    /// Keeps the reason why the pool could register no more, for a warning.
+    /// Keeps the reason why memory could not be registered, for a warning.
     fn complain(&self, why: String);
-
-    /// Registers memory that the program uses, until `unpin`.
-    fn pin(&self, addresses: Range<usize>);
-
-    /// Undoes `pin`. Transfers that are under way keep the pages until they end.
-    fn unpin(&self, addresses: Range<usize>);
 
     /// Says that a block is about to lose its pages or its bounds. Any node of the process may have pinned it.
     fn forget(&self, addresses: Range<usize>);
@@ -37,8 +31,6 @@ impl Registrar for NoAdapters {
     }
     fn disown(&self, _: Range<usize>) {}
     fn complain(&self, _: String) {}
-    fn pin(&self, _: Range<usize>) {}
-    fn unpin(&self, _: Range<usize>) {}
     fn forget(&self, _: Range<usize>) {}
     fn is_busy(&self) -> bool {
         false

@@ -40,7 +40,7 @@ impl TensorMemory {
             return Ok(Self { bytes, home: Home::Private(buffer) });
         };
         pool.tensors.shared_bytes.fetch_add(len as u64, Relaxed);
-        pool.registrar.pin(addresses_of(bytes));
+        pool.registrar.adopt(addresses_of(bytes)).unwrap_or_else(|why| pool.registrar.complain(why));
         Ok(Self { bytes, home: Home::SharedHeap(pool.clone(), Birth::now()) })
     }
 
@@ -61,7 +61,7 @@ fn addresses_of(bytes: NonNull<[u8]>) -> Range<usize> {
 impl Drop for TensorMemory {
     fn drop(&mut self) {
         let (Home::SharedHeap(pool, _), false) = (&self.home, self.is_missing()) else { return };
-        pool.registrar.unpin(addresses_of(self.bytes));
+        pool.registrar.disown(addresses_of(self.bytes));
         pool.tensors.shared_bytes.fetch_sub(self.bytes.len() as u64, Relaxed);
         // SAFETY: they came from this shared heap, and their owner is going.
         unsafe { pool.tensors.shared_heap().expect("the bytes are on it").put_back(self.bytes) };

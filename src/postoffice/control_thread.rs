@@ -106,6 +106,7 @@ impl ControlThread {
         machines.tick(activity, now);
         backend.tick(machines);
         node.memory.pool.tick(instant);
+        node.memory.registry.tick();
         router.trim();
         if router.job_view().is_some() && !node.is_over() {
             backend.ask_for_acknowledgements(router);

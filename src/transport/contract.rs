@@ -1,5 +1,6 @@
 //! What a transport provides. Framing, order, credit and the rendezvous are written once, above it.
 
+use std::any::Any;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::net::{Shutdown, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -25,6 +26,8 @@ pub(crate) struct Capabilities {
     pub is_polled: bool,
     /// Whether a write is only a copy into a small buffer, so that holding messages back to share one gains nothing.
     pub has_cheap_writes: bool,
+    /// Whether the peer's adapter reads large values where they are, so that a copy of them would be the only one.
+    pub is_read_in_place: bool,
 }
 
 /// A link as reports show it.
@@ -135,17 +138,20 @@ pub(crate) struct Connection {
     pub peer: SocketAddr,
 }
 
+/// What a connection has besides its sockets, of a type that only its transport knows.
+pub(crate) type Equipment = Option<Box<dyn Any>>;
+
 /// A transport that may lose what it has taken when its connection breaks. The link keeps what is not acknowledged,
 /// and sends it again. Between two connections the transport takes nothing, and has nothing.
 pub(crate) trait Resumable {
     /// The present connection, or the one that has broken last.
     fn connection(&self) -> Connection;
 
-    /// Says how the connection has broken, given the error of a read. Call it before the sockets are closed.
-    fn explain_break(&self, cause: &io::Error) -> Break;
+    /// Stops using the connection, and says how it has broken, given the error of a read. The sockets are closed afterwards.
+    fn take_down(&self, cause: &io::Error) -> Break;
 
     /// Goes on over new sockets, which are yet to be watched. No thread may be reading or writing.
-    fn reconnect(&self, flows: Vec<Guarded<Socket>>);
+    fn reconnect(&self, flows: Vec<Guarded<Socket>>, equipment: Equipment);
 
     /// Records the connection that those sockets belong to, once it carries the link.
     fn confirm(&self, connection: Connection);
@@ -161,9 +167,6 @@ pub(crate) trait Device: Send + Sync {
 
     fn doorbells(&self) -> Vec<BorrowedFd<'_>>;
 
-    /// Answers the doorbell with this index.
-    fn silence(&self, doorbell: usize);
-
-    /// Adds the counters that only this device knows.
-    fn add_statistics(&self, statistics: &mut Statistics);
+    /// Answers the doorbell with this index. Returns false if its hardware has gone, and it may ring for ever.
+    fn silence(&self, doorbell: usize) -> bool;
 }

@@ -10,7 +10,9 @@ pub(crate) mod shm;
 mod socket;
 pub(crate) mod tcp;
 
-pub(crate) use contract::{Capabilities, Connection, Description, Device, Resumable, TOKEN_FLAG, Transport};
+pub(crate) use contract::{
+    Capabilities, Connection, Description, Device, Equipment, Resumable, TOKEN_FLAG, Transport,
+};
 pub(crate) use end::{Break, CLOSED_WITHOUT_GOODBYE, End, is_break};
 pub(crate) use rdma::Registry;
 pub(crate) use rendezvous::{

@@ -128,11 +128,8 @@ pub(crate) trait Copier {
 }
 
 pub(crate) trait Reader {
-    /// How many queues take reads. One that is full does not hold up the others.
-    fn queues(&self) -> usize;
-
-    /// Starts to read the values of rendezvous `number` from `offset` on, and returns how much. That is 0 while its queue
-    /// is full. The reads of one rendezvous finish in order.
+    /// Starts to read the values of rendezvous `number` from `offset` on, and returns how much. That is 0 while enough
+    /// is under way. The reads of one rendezvous finish in order.
     ///
     /// # Safety
     /// `into` is not empty, and is GPU memory only if `plan` has chosen a direct path. Until the read has been reaped or
@@ -141,4 +138,13 @@ pub(crate) trait Reader {
 
     /// Tells `finished` the rendezvous and the length of each read that has finished.
     fn reap(&self, finished: &mut dyn FnMut(u64, usize));
+
+    /// Whether a broken connection has taken the unfinished reads with it since the last call. Their sources are void.
+    fn take_loss(&self) -> bool;
+
+    /// The bytes of memory that the adapter cannot use in place, and that wait for a thread to copy them.
+    fn uncopied_bytes(&self) -> usize;
+
+    /// Copies some of those, and returns how many. Any polling thread may, outside the link's locks. Reap afterwards.
+    fn copy_next(&self) -> usize;
 }

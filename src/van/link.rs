@@ -18,11 +18,13 @@ use crate::base::sys::{CachePadded, Guarded};
 use crate::diag::trace::Departures;
 use crate::memory::{PoolBox, Values};
 use crate::message::{Payload, SMALL_BYTES};
-use crate::transport::{Connection, CopyError, End, Fetcher, Rendezvous, Transport};
+use crate::transport::{Connection, Copier, CopyError, End, Equipment, Fetcher, Rendezvous, Transport};
 use crate::wire::frame::{Envelope, Frame, Meta, Notice, SmallFrame, VALS};
 
 /// The most that a transport with cheap writes buffers.
 const BUFFERED_BYTES: u64 = 1 << 20;
+
+pub(super) const BROKEN_AT_PEER: &str = "the peer has found it broken";
 
 pub(super) struct Link {
     pub state: LinkState,
@@ -202,7 +204,7 @@ impl Link {
         if !self.sender.can_flush(transport) {
             return false;
         }
-        self.sender.flush(transport, &self.state.bytes_read).unwrap_or_else(|cause| {
+        self.sender.flush(transport, &self.state.received).unwrap_or_else(|cause| {
             let is_bad_address = cause.raw_os_error() == Some(libc::EFAULT);
             let hint = if is_bad_address { ". Was an array freed while it was being sent?" } else { "" };
             let lost = |cause| End::Lost(format!("writing to it failed: {cause}{hint}"));
@@ -242,10 +244,35 @@ impl Link {
         self.state.bytes_read.load(Relaxed) != before
     }
 
-    /// Copies one chunk from the peer's memory, outside the receiver's lock. Returns whether there was one.
+    fn fetcher(&self) -> Option<Fetcher<'_>> {
+        Some(self.transport()?.rendezvous()?.fetcher())
+    }
+
+    /// Copies one chunk from the peer's memory, or one block of an adapter's, outside the receiver's lock. Returns whether
+    /// there was one.
     pub fn fetch(&self, sink: &impl Sink) -> bool {
-        let rendezvous = self.transport().and_then(Transport::rendezvous);
-        let Some(Fetcher::Thread(copier)) = rendezvous.map(Rendezvous::fetcher) else { return false };
+        match self.fetcher() {
+            Some(Fetcher::Thread(copier)) => self.fetch_chunk(sink, copier),
+            Some(Fetcher::Adapter(reader)) => {
+                let (copied, receiver) = (reader.copy_next(), self.receiver.lock());
+                self.state.count_read(copied);
+                self.advance(sink, receiver, true);
+                copied > 0
+            }
+            None => false,
+        }
+    }
+
+    /// What a polling thread could copy now.
+    #[inline(always)]
+    fn unfetched_bytes(&self, receiver: &Receiver) -> usize {
+        match receiver.has_adapter.then(|| self.fetcher()).flatten() {
+            Some(Fetcher::Adapter(reader)) => reader.uncopied_bytes(),
+            _ => receiver.inbox.arrivals.fetchable_bytes(),
+        }
+    }
+
+    fn fetch_chunk(&self, sink: &impl Sink, copier: &dyn Copier) -> bool {
         let mut receiver = self.receiver.lock();
         if !matches!(receiver.phase, Phase::Open) {
             return false;
@@ -305,7 +332,7 @@ impl Link {
                 }
             }
             drop(locked);
-            self.state.set_unfetched(receiver.inbox.arrivals.fetchable_bytes());
+            self.state.set_unfetched(self.unfetched_bytes(&receiver));
             self.context.memory.pool.count_growth(receiver.inbox.arrivals.take_growth());
             let must_release = std::mem::take(&mut receiver.must_release);
             drop(receiver);
@@ -335,26 +362,27 @@ impl Link {
 
     fn interrupt(&self, sink: &impl Sink, receiver: &Receiver, cause: &io::Error) {
         let Some(resumable) = self.live_transport().and_then(Transport::resumable) else { return };
-        let broken = resumable.explain_break(cause);
+        let broken = resumable.take_down(cause);
         self.disconnect(receiver);
         sink.link_broke(self.state.peer, broken);
     }
 
     /// Breaks a connection that is known to be useless, if the link's is older than `number`. Returns the bytes that
     /// the link has read, if it now waits for a new one.
-    pub fn interrupt_before(&self, sink: &impl Sink, number: u64) -> Option<u64> {
+    pub fn interrupt_before(&self, sink: &impl Sink, number: u64, why: &str) -> Option<u64> {
         let receiver = self.receiver.lock();
         if !receiver.is_delivering() || self.connection()?.number >= number {
             return None;
         }
-        self.interrupt(sink, &receiver, &io::Error::other("the peer has found it broken"));
-        Some(self.state.bytes_read.load(Relaxed))
+        self.interrupt(sink, &receiver, &io::Error::other(why));
+        Some(self.state.received.load(Relaxed))
     }
 
     /// Goes on over a new connection, from the byte that the peer lacks.
     pub fn resume(
         &self,
         flows: Vec<Guarded<Socket>>,
+        equipment: Equipment,
         connection: Connection,
         received: u64,
     ) -> io::Result<()> {
@@ -365,7 +393,7 @@ impl Link {
             return Err(io::Error::other("the link needs no new connection"));
         };
         self.sender.resume(received, || {
-            resumable.reconnect(flows);
+            resumable.reconnect(flows, equipment);
             let watched = self.context.watch(transport, self.token());
             if watched.is_err() {
                 transport.socket().set(Vec::new());

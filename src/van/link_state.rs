@@ -30,7 +30,9 @@ pub(super) struct LinkState {
     pub is_wanted: AtomicBool,
     /// The bytes of frames, and those that were fetched. Changed under the receiver's lock.
     pub bytes_read: CachePadded<AtomicU64>,
-    /// What a polling thread could fetch now. Changed under the receiver's lock.
+    /// The bytes of frames alone, which a resumable link acknowledges. Changed under the receiver's lock.
+    pub received: CachePadded<AtomicU64>,
+    /// What a polling thread could copy now. Changed under the receiver's lock.
     pub unfetched_bytes: AtomicUsize,
 }
 
@@ -48,6 +50,7 @@ impl LinkState {
             is_broken: false.into(),
             is_wanted: false.into(),
             bytes_read: Default::default(),
+            received: Default::default(),
             unfetched_bytes: 0.into(),
         }
     }
@@ -76,6 +79,12 @@ impl LinkState {
     /// The caller holds the receiver's lock, which spares an atomic addition.
     pub fn count_read(&self, bytes: usize) {
         self.bytes_read.store(self.bytes_read.load(Relaxed) + bytes as u64, Relaxed);
+    }
+
+    /// The caller holds the receiver's lock.
+    pub fn count_received(&self, bytes: usize) {
+        self.received.store(self.received.load(Relaxed) + bytes as u64, Relaxed);
+        self.count_read(bytes);
     }
 
     /// The caller holds the receiver's lock.

@@ -20,7 +20,7 @@ use crate::base::sync::Mutex;
 use crate::base::sys::Ready;
 use crate::diag::trace::Trace;
 use crate::message::{NodeMemory, Payload};
-use crate::transport::{Device, End, Fetcher, TOKEN_FLAG, Transport};
+use crate::transport::{Device, End, TOKEN_FLAG, Transport};
 use crate::wire::control::{Holder, Roster};
 use crate::wire::frame::{Envelope, Meta, Stream};
 use crate::wire::status::{LinkInfo, Statistics};
@@ -159,7 +159,10 @@ impl LinkTable {
     pub(super) fn handle_event(&self, ready: Ready) -> Option<&Link> {
         let (token, index) = (ready.token & !TOKEN_FLAG, ready.token as u32 as usize);
         if let Some(device) = (token >> DEVICE_SHIFT).checked_sub(1) {
-            self.devices().nth(device as usize)?.silence(index);
+            let device = self.devices().nth(device as usize)?;
+            if !device.silence(index) {
+                self.context.doorbells.remove(device.doorbells()[index]);
+            }
             return None;
         }
         let link = self.at(index)?;
@@ -241,8 +244,9 @@ impl LinkTable {
 
     /// Whether the peer's adapter reads large values where they are, so that a copy of them would be the only one.
     pub fn reads_in_place(&self, peer: NodeId) -> bool {
-        let rendezvous = self.at(peer.index()).and_then(|link| link.transport()?.rendezvous());
-        rendezvous.is_some_and(|rendezvous| matches!(rendezvous.fetcher(), Fetcher::Adapter(_)))
+        self.at(peer.index())
+            .and_then(Link::transport)
+            .is_some_and(|transport| transport.capabilities().is_read_in_place)
     }
 
     /// Has each resumable link ask for an acknowledgement, if it keeps something for which none has come.
@@ -269,10 +273,16 @@ impl LinkTable {
         })
     }
 
-    /// Breaks this connection, which the peer has found broken, unless it has a successor already.
-    pub fn interrupt(&self, sink: &impl Sink, peer: Holder, connection: u64) {
+    /// Whether this connection is the link's, and works as far as is known.
+    pub fn is_carried_by(&self, peer: Holder, connection: u64) -> bool {
+        let link = self.to(peer).filter(|link| link.live_transport().is_some());
+        link.and_then(Link::connection).is_some_and(|own| own.number == connection)
+    }
+
+    /// Breaks this connection, unless it has a successor already.
+    pub fn interrupt(&self, sink: &impl Sink, peer: Holder, connection: u64, why: &str) {
         if let Some(link) = self.to(peer) {
-            link.interrupt_before(sink, connection.saturating_add(1));
+            link.interrupt_before(sink, connection.saturating_add(1), why);
         }
     }
 
@@ -332,7 +342,6 @@ impl LinkTable {
     pub fn statistics(&self) -> Statistics {
         let mut statistics = self.context.memory.statistics();
         self.peers.add_to(&mut statistics);
-        self.devices().for_each(|device| device.add_statistics(&mut statistics));
         self.iter()
             .filter_map(Link::transport)
             .for_each(|transport| transport.add_statistics(&mut statistics));

@@ -58,7 +58,7 @@ impl Transport for NarrowTransport {
     }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities { is_polled: true, has_cheap_writes: true }
+        Capabilities { is_polled: true, has_cheap_writes: true, is_read_in_place: false }
     }
 
     fn describe(&self, _: &[Interface]) -> Description {
@@ -238,9 +238,9 @@ fn tcp_pair(flows: usize) -> [Side; 2] {
 
 /// Closes both ends, with whatever the kernel holds, and goes on over a new connection.
 fn reconnect(sides: &[Side; 2], number: u64, flows: usize) {
-    let received = sides.each_ref().map(|side| side.link().interrupt_before(side, number).unwrap());
+    let received = sides.each_ref().map(|side| side.link().interrupt_before(side, number, "a test").unwrap());
     for (end, (flows, connection)) in connect(number, flows).into_iter().enumerate() {
-        sides[end].link().resume(flows, connection, received[1 - end]).unwrap();
+        sides[end].link().resume(flows, None, connection, received[1 - end]).unwrap();
     }
 }
 

@@ -28,6 +28,15 @@ def sum_once() -> None:
     start(MIXED_LENGTHS).step(0)
 
 
+def sum_on_cue() -> None:
+    """Waits for a line after its warm-up, and again before it ends."""
+    model = start(MIXED_LENGTHS)
+    for step in range(3):
+        model.step(step)
+        if step > 0:
+            input(f"waiting after step {step}\n")
+
+
 def sum_small() -> None:
     model = start([1, 1000, PART_LENGTH + 1000])
     for step in range(2):

@@ -53,8 +53,8 @@ class Van {
     return type.empty() ? "none" : type;
   }
 
-  /// Lets RDMA send from this memory, and pull into it, without a copy. `ext::UnpinMemory` undoes it.
-  /// So does CUDA IPC for GPU memory, which must be unpinned before it is freed.
+  /// Lets RDMA, and for GPU memory CUDA IPC, send from this memory and pull into it without a copy.
+  /// Call `ext::UnpinMemory` before the memory is freed.
   void PinMemory(void* addr, size_t length, bool gpu, int /*numa_or_gpu_index*/ = 0) {
     ext::detail::Require(addr != nullptr || length == 0, "the memory to pin is null");
     const ext::detail::NodeHandle node = instance_.node();

@@ -12,6 +12,8 @@ pub(crate) struct Rdma {
     /// Empty for the ports that fit the node's addresses.
     pub ports: Vec<PortName>,
     pub gid_index: Option<u8>,
+    /// Without the bit of membership.
+    pub partition: Option<u16>,
     pub mtu: Option<u32>,
     pub traffic_class: u8,
     pub service_level: u8,
@@ -19,6 +21,7 @@ pub(crate) struct Rdma {
     pub receive_depth: u32,
     pub send_depth: u32,
     pub pool_bytes: u64,
+    pub cache_bytes: u64,
     pub has_stable_buffers: bool,
 }
 
@@ -26,6 +29,7 @@ pub(super) fn read(reader: &mut Reader) -> Rdma {
     Rdma {
         ports: reader.get(table::PS_RDMA_DEVICE, ports).unwrap_or_default(),
         gid_index: reader.get(table::PS_RDMA_GID_INDEX, |text| parse::integer(text, 0..=u8::MAX)),
+        partition: reader.get(table::PS_RDMA_PKEY, partition),
         mtu: reader.get(table::PS_RDMA_MTU, mtu),
         traffic_class: reader
             .get(table::PS_RDMA_TRAFFIC_CLASS, |text| parse::integer(text, 0..=u8::MAX))
@@ -36,6 +40,7 @@ pub(super) fn read(reader: &mut Reader) -> Rdma {
         receive_depth: reader.get(table::BYTEPS_RDMA_RX_DEPTH, depth).unwrap_or(1),
         send_depth: reader.get(table::BYTEPS_RDMA_START_DEPTH, depth).unwrap_or(1),
         pool_bytes: reader.get(table::PS_RDMA_POOL_BYTES, parse::bytes_or_none).unwrap_or(0),
+        cache_bytes: reader.get(table::PS_RDMA_CACHE_BYTES, parse::bytes_or_none).unwrap_or(0),
         has_stable_buffers: reader.get(table::PS_STABLE_BUFFERS, parse::boolean).unwrap_or(false),
     }
 }
@@ -43,6 +48,12 @@ pub(super) fn read(reader: &mut Reader) -> Rdma {
 /// A depth of any size is accepted, since the device lowers it.
 fn depth(text: &str) -> Parsed<u32> {
     parse::integer(text, 1..=i64::MAX).map(|depth| depth.try_into().unwrap_or(u32::MAX))
+}
+
+/// A key is written with or without the bit of membership.
+fn partition(text: &str) -> Parsed<u16> {
+    let key = parse::integer(text, 0..=u16::MAX)?;
+    Some(key & 0x7fff).filter(|&partition| partition > 0).ok_or(Refusal::Invalid)
 }
 
 fn mtu(text: &str) -> Parsed<u32> {

@@ -74,12 +74,14 @@ settings! {
     PS_RDMA_DEVICE: Unset, "devices separated by commas, each with an optional :port, as in mlx5_0,mlx5_1:1",
         "the RDMA devices to use";
     PS_RDMA_GID_INDEX: Unset, "0 to 255", "the address of each RDMA port";
+    PS_RDMA_PKEY: Unset, "1 to 65535 or 0x1 to 0xffff, except 0x8000", "the InfiniBand partition";
     PS_RDMA_MTU: Unset, "256, 512, 1024, 2048 or 4096", "the largest RDMA packet";
     PS_RDMA_TRAFFIC_CLASS: Value("0"), "0 to 255", "the traffic class of RDMA packets";
     PS_RDMA_SERVICE_LEVEL: Value("0"), "0 to 15", "the service level of RDMA packets";
     PS_RDMA_POOL_BYTES: Value("1 GiB"), BYTES_OR_NONE, "how much of the pool may be registered";
+    PS_RDMA_CACHE_BYTES: Value("16 GiB"), BYTES_OR_NONE, "how much memory may be registered for being used repeatedly";
     PS_STABLE_BUFFERS: Value("0"), BOOLEAN, "whether the program never unmaps what it has sent or pulled into";
-    BYTEPS_RDMA_RX_DEPTH: Value("2048"), DEPTH, "the receive buffers of each RDMA device";
+    BYTEPS_RDMA_RX_DEPTH: Value("2048"), DEPTH, "the receive buffers of a node's RDMA links";
     BYTEPS_RDMA_START_DEPTH: Value("128"), DEPTH, "the transfers under way on each RDMA connection";
 
     PS_GPU_IPC: Value("1"), BOOLEAN, "whether GPUs of one host may copy between processes";

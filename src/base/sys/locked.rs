@@ -1,6 +1,5 @@
-//! Locked memory: its limit, and locks as marks that vanish with a mapping.
+//! Locked memory: its pages and its limit.
 
-use std::ffi::c_void;
 use std::io;
 use std::ops::Range;
 
@@ -31,39 +30,6 @@ pub(crate) fn map_for_pinning(len: usize) -> io::Result<MmapRaw> {
     let memory = MmapRaw::from(MmapOptions::new().len(len).map_anon()?);
     let _ = memory.advise(Advice::HugePage);
     Ok(memory)
-}
-
-fn pointer(address: usize) -> *mut c_void {
-    std::ptr::without_provenance_mut(address)
-}
-
-/// Locks pages with `mlock`. A lock goes with its mapping, and keeps an allocator from exchanging the pages under it by `MADV_DONTNEED`.
-/// Returns whether the lock can be seen afterwards, which it cannot on huge pages of hugetlbfs.
-pub(crate) fn lock(addresses: &Range<usize>) -> bool {
-    // SAFETY: it changes no contents, and the kernel checks the addresses.
-    let status = unsafe { libc::mlock(pointer(addresses.start), addresses.len()) };
-    status == 0 && are_ends_locked(addresses)
-}
-
-pub(crate) fn unlock(pages: &Range<usize>) {
-    // SAFETY: it changes no contents, and the kernel checks the addresses.
-    unsafe { libc::munlock(pointer(pages.start), pages.len()) };
-}
-
-/// Whether the pages of the first and the last address are mapped and locked.
-pub(crate) fn are_ends_locked(addresses: &Range<usize>) -> bool {
-    [addresses.start, addresses.end - 1].into_iter().all(|address| {
-        // SAFETY: on Linux this does nothing, except that it refuses a locked page.
-        let status =
-            unsafe { libc::msync(pointer(address / page_bytes() * page_bytes()), 1, libc::MS_INVALIDATE) };
-        nix::Error::result(status) == Err(nix::Error::EBUSY)
-    })
-}
-
-/// Whether the program has every new mapping locked, by `mlockall`.
-pub(crate) fn is_everything_locked() -> bool {
-    let Ok(page) = MmapOptions::new().len(page_bytes()).map_anon() else { return true };
-    are_ends_locked(&(page.as_ptr().addr()..page.as_ptr().addr() + 1))
 }
 
 fn status_field(name: &str) -> Option<String> {

@@ -11,12 +11,14 @@ pub(crate) mod huge_pages;
 pub(crate) mod interfaces;
 mod limits;
 pub(crate) mod locked;
+mod mappings;
 mod passing;
 mod poll;
 mod slice;
 pub(crate) mod sockets;
 mod standard;
 mod tcp;
+mod userfault;
 
 use nix::sys::signal::{SigSet, Signal};
 
@@ -26,11 +28,13 @@ pub(crate) use clock::coarse_clock;
 pub(crate) use file_lock::FileLock;
 pub(crate) use fork::{Birth, Guarded};
 pub(crate) use limits::{advice_for_descriptors, descriptor_limits, naming_the_limit, open_descriptors};
+pub(crate) use mappings::Mapped;
 pub(crate) use passing::{receive_bytes, receive_descriptor, send_descriptor};
 pub(crate) use poll::{Doorbell, Poller, Ready, Timer, wait_readable, wait_writable};
 pub(crate) use slice::ask_for_short_slices;
 pub(crate) use standard::{OutputState, reserve_standard_descriptors, state_of_output, write_output};
 pub(crate) use tcp::{pace_of, silence_of};
+pub(crate) use userfault::Userfault;
 
 /// Leaves the process's signals to other threads. A handler that calls `exit` would wait for this one.
 pub(crate) fn decline_signals() {

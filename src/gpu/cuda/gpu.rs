@@ -1,6 +1,6 @@
 //! One GPU: its primary context, and the library's own streams in it.
 
-use std::ffi::c_void;
+use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
@@ -120,6 +120,15 @@ impl Gpu {
                 flush: Flush::of(|attribute| attribute_of(device, attribute)),
             })
         })
+    }
+
+    /// As sysfs names it, if the driver knows it.
+    pub fn pci_address(&self) -> Option<String> {
+        let mut text = [0u8; 32];
+        // SAFETY: the output has that many bytes.
+        unsafe { call!(cuDeviceGetPCIBusId(text.as_mut_ptr().cast(), text.len() as i32, self.device)) }
+            .ok()?;
+        Some(CStr::from_bytes_until_nul(&text).ok()?.to_string_lossy().to_lowercase())
     }
 
     /// Makes calls in this GPU's context, and leaves the thread's own as it was.

@@ -10,7 +10,7 @@ use memmap2::{MmapRaw, UncheckedAdvice};
 
 use super::bitmap::{Bitmap, UNIT};
 use super::class::{Header, List, block_bytes, class_of};
-use crate::base::sys::locked::{self, page_bytes, pages_within};
+use crate::base::sys::locked::{page_bytes, pages_within};
 
 /// Small blocks are cut so many bytes at a time.
 const BATCH_BYTES: usize = 256 << 10;
@@ -84,17 +84,11 @@ impl Chunk {
                 self.parts[part as usize].find(class, self.map.len().min(bytes - purged) + page_bytes())
         {
             let pages = pages_within(&(run.start * UNIT..run.end * UNIT));
+            // The kernel refuses pages that the program has locked. Those are merely taken for fresh ones.
             // SAFETY: the pages are free, so nothing needs their contents.
-            let discard = || unsafe {
+            let _ = unsafe {
                 self.map.unchecked_advise_range(UncheckedAdvice::DontNeed, pages.start, pages.len())
             };
-            // The kernel refuses locked pages, as those are that an array had when it was pinned.
-            if discard().is_err() && !locked::is_everything_locked() {
-                let start = self.addresses().start;
-                locked::unlock(&(start + pages.start..start + pages.end));
-                // Pages that stay even so are merely taken for fresh ones.
-                let _ = discard();
-            }
             for set in &mut self.parts[Part::Idle as usize..] {
                 set.remove(pages.start / UNIT..pages.end / UNIT);
             }

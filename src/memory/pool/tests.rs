@@ -202,20 +202,15 @@ fn a_burst_goes_back_to_the_kernel_under_a_light_load_or_none() {
 }
 
 #[test]
-fn the_pages_really_go_even_if_an_array_was_locked() {
-    for is_locked in [false, true] {
-        let pool = Pool::new();
-        let (mut freed, _neighbour) = (pool.buffer(MIB / 2).unwrap(), pool.buffer(1).unwrap());
-        freed.fill(1);
-        let addresses = freed.as_ptr().addr()..freed.as_ptr().addr() + freed.len();
-        if is_locked {
-            crate::base::sys::locked::lock(&(addresses.start..addresses.start + 2 * page_bytes()));
-        }
-        assert!(bytes_in_memory(addresses.clone()) > 0);
-        drop(freed);
-        pool.trim();
-        assert_eq!(bytes_in_memory(addresses), 0);
-    }
+fn the_pages_really_go() {
+    let pool = Pool::new();
+    let (mut freed, _neighbour) = (pool.buffer(MIB / 2).unwrap(), pool.buffer(1).unwrap());
+    freed.fill(1);
+    let addresses = freed.as_ptr().addr()..freed.as_ptr().addr() + freed.len();
+    assert!(bytes_in_memory(addresses.clone()) > 0);
+    drop(freed);
+    pool.trim();
+    assert_eq!(bytes_in_memory(addresses), 0);
 }
 
 #[test]

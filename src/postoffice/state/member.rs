@@ -207,10 +207,12 @@ impl Member {
 
     /// The link goes on over this connection.
     pub fn link_mended(&mut self, peer: Holder, connection: u64, now: Duration) {
-        let lasted = seconds(now - self.outages.mend(peer, connection).unwrap_or(now));
+        let closed = self.outages.mend(peer, connection);
+        let lasted = seconds(now - closed.as_ref().map_or(now, |closed| closed.since));
+        let symptom = closed.map(|closed| format!(" ({})", closed.symptom)).unwrap_or_default();
         let name = self.membership.describe(peer.id);
         self.membership.warn(format!(
-            "the link with {name} broke, and has been made again after {lasted}; nothing was lost"
+            "the link with {name} broke, and has been made again after {lasted}; nothing was lost{symptom}"
         ));
     }
 

@@ -1,137 +1,117 @@
-//! Which ports a node uses, by which of their addresses, and which of a peer's ports each one talks to.
+//! The ports that a node offers a link, and the making of rails on them.
 
-use std::cmp::Reverse;
-use std::net::{IpAddr, Ipv6Addr};
+use std::io;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use super::verbs::{Gid, Port};
-use crate::wire::control::GidKind;
-use crate::wire::control::RailOffer;
+use super::discovery;
+use super::link::{Rails, StagedRails};
+use super::nic::Nic;
+use super::pairing::FULL_MEMBER;
+use super::rail::{Rail, Source};
+use super::sizing::Plan;
+use super::topology::{Site, Topology};
+use super::verbs::{Depths, Device, Port};
+use crate::base::config::Config;
+use crate::wire::control::PortOffer;
 
-fn as_gid(address: IpAddr) -> Ipv6Addr {
-    match address {
-        IpAddr::V4(v4) => v4.to_ipv6_mapped(),
-        IpAddr::V6(v6) => v6,
+/// A port, and what sysfs says of it.
+pub(super) struct RankedPort {
+    pub port: Port,
+    pub site: Site,
+    pub rank: u8,
+}
+
+impl RankedPort {
+    pub fn refresh(&mut self, nic: &Nic) {
+        let number = self.port.number;
+        self.port = nic.domain.device.port(number).unwrap_or_else(|_| Port { number, ..Port::default() });
     }
 }
 
-/// Whether a network interface, or its address, belongs to this port.
-pub(super) fn serves(port: &Port, address: IpAddr, interface: Option<&str>) -> bool {
-    port.gids.iter().any(|gid| gid.address == as_gid(address))
-        || port.interfaces.iter().any(|own| Some(own.as_str()) == interface)
+/// Ranks the ports, and puts the devices with the best first.
+pub(super) fn rank(devices: Vec<(Device, Vec<Port>)>) -> Vec<(Device, Vec<RankedPort>)> {
+    let topology = Topology::of_host();
+    let site_of = |device: &Device, port: &Port| {
+        topology.site(&device.name, port.number, port.gids.iter().filter_map(|gid| gid.interface.as_deref()))
+    };
+    let sites: Vec<_> =
+        devices.iter().flat_map(|(device, ports)| ports.iter().map(|port| site_of(device, port))).collect();
+    let mut ranks = topology.ranks(&sites.iter().collect::<Vec<_>>()).into_iter().zip(sites);
+    let with_ranks = |(device, ports): (Device, Vec<Port>)| {
+        let ranked =
+            ports.into_iter().zip(&mut ranks).map(|(port, (rank, site))| RankedPort { port, site, rank });
+        (device, ranked.collect::<Vec<_>>())
+    };
+    let mut ranked: Vec<_> = devices.into_iter().map(with_ranks).collect();
+    ranked.sort_by_key(|(_, ports)| ports.iter().map(|port| port.rank).min());
+    ranked
 }
 
-/// The GID with this index. Without one: that of the link's own address, RoCE v2 before v1, and then one that
-/// routers pass.
-pub(super) fn choose_gid(port: &Port, index: Option<u8>, own: IpAddr) -> Option<&Gid> {
-    port.gids.iter().filter(|gid| index.is_none_or(|index| gid.index == index)).min_by_key(|gid| {
-        let is_v4 = gid.address.to_ipv4_mapped().is_some();
-        (
-            gid.address != as_gid(own),
-            gid.kind == GidKind::RoceV1,
-            gid.address.is_unicast_link_local(),
-            !is_v4,
-            gid.index,
-        )
-    })
+struct Offered {
+    offer: PortOffer,
+    nic: Arc<Nic>,
+    port: Port,
+    gid_index: u8,
 }
 
-/// How much of their networks two ports have in common, if they can talk at all.
-fn kinship(one: &RailOffer, other: &RailOffer) -> Option<u32> {
-    let [is_v4, is_other_v4] = [one, other].map(|offer| offer.gid.to_ipv4_mapped().is_some());
-    let network_bits = if is_v4 { 96 + 24 } else { 64 };
-    let shared_bits = (one.gid.to_bits() ^ other.gid.to_bits()).leading_zeros();
-    if one.kind == other.kind && is_v4 == is_other_v4 { Some(shared_bits.min(network_bits)) } else { None }
+/// The ports that were usable when a link's handshake began.
+pub(crate) struct LinkPorts {
+    all: Vec<Offered>,
+    plan: Plan,
 }
 
-/// Pairs of indices, each used once. Among equals the same index is preferred or, where the counts differ, one that
-/// moves with `turn`, so that many peers use all ports between them.
-pub(super) fn pair(ones: &[RailOffer], others: &[RailOffer], turn: usize) -> Vec<(usize, usize)> {
-    let (count, turn) = (ones.len().max(others.len()), if ones.len() == others.len() { 0 } else { turn });
-    let all = (0..ones.len()).flat_map(|one| (0..others.len()).map(move |other| (one, other)));
-    let mut pairs: Vec<_> =
-        all.filter_map(|(one, other)| Some((kinship(&ones[one], &others[other])?, one, other))).collect();
-    pairs.sort_by_key(|&(kinship, one, other)| (Reverse(kinship), (count + one - other + turn) % count));
-    let mut chosen = Vec::<(usize, usize)>::new();
-    for (_, one, other) in pairs {
-        if chosen.iter().all(|taken| taken.0 != one && taken.1 != other) {
-            chosen.push((one, other));
-        }
-    }
-    chosen.sort();
-    chosen
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::wire::control::GidKind::{InfiniBand, RoceV1, RoceV2};
-
-    fn port(gids: &[(&str, GidKind)]) -> Port {
-        let gid = |(index, &(address, kind)): (u8, &(&str, GidKind))| Gid {
-            index,
-            address: as_gid(address.parse().unwrap()),
-            kind,
-            interface: None,
+impl LinkPorts {
+    /// `own` is the link's address.
+    pub(super) fn new(ports: &[(Arc<Nic>, RankedPort)], own: IpAddr, plan: Plan, config: &Config) -> Self {
+        let offer = |(nic, RankedPort { port, site, rank }): &(Arc<Nic>, RankedPort)| {
+            let (device, is_usable) = (&nic.domain.device, port.is_active && !nic.is_lost.load(Relaxed));
+            let gid = discovery::choose_gid(port, config.rdma.gid_index, own).filter(|_| is_usable)?;
+            let offer = PortOffer {
+                name: format!("{}:{}", device.name, port.number),
+                kind: gid.kind,
+                gid: gid.address,
+                lid: port.lid,
+                subnet_manager: port.subnet_manager,
+                partition_keys: discovery::partition_keys(port, config),
+                needs_header: port.needs_header,
+                mtu: port.mtu.min(config.rdma.mtu.unwrap_or(u32::MAX)),
+                reads: device.max_reads().min(plan.reads) as u8,
+                max_message_bytes: port.max_message_bytes,
+                mbps: site.mbps,
+                rank: *rank,
+                queue_pairs: site.queue_pairs,
+                most_queue_pairs: plan.queue_pairs as u8,
+            };
+            Some(Offered { offer, nic: nic.clone(), port: port.clone(), gid_index: gid.index })
         };
-        Port { gids: (0..).zip(gids).map(gid).collect(), ..Port::default() }
+        Self { all: ports.iter().filter_map(offer).collect(), plan }
     }
 
-    fn offers(gids: &[(&str, GidKind)]) -> Vec<RailOffer> {
-        let offer = |gid: Gid| RailOffer {
-            name: String::new(),
-            kind: gid.kind,
-            gid: gid.address,
-            lid: 0,
-            needs_header: false,
-            mtu: 0,
-            queue_pair: 0,
-            first_packet: 0,
-            reads: 0,
-            buffer_bytes: 0,
-            max_message_bytes: 0,
-            probe: (0, 0),
-        };
-        port(gids).gids.into_iter().map(offer).collect()
+    pub fn offers(&self) -> Vec<PortOffer> {
+        self.all.iter().map(|offered| offered.offer.clone()).collect()
     }
 
-    #[test]
-    fn the_gid_follows_the_links_address_and_prefers_roce_v2() {
-        let both = |address| [(address, RoceV1), (address, RoceV2)];
-        let roce = port(&["fe80::1", "10.0.0.1", "10.9.0.1", "fd00::1"].map(both).concat());
-        let chosen =
-            |port, index, own: &str| choose_gid(port, index, own.parse().unwrap()).map(|gid| gid.index);
-        assert_eq!(
-            ["10.9.0.1", "fd00::1", "192.168.0.1"].map(|own| chosen(&roce, None, own)),
-            [5, 7, 3].map(Some)
-        );
-        assert_eq!([2, 8].map(|index| chosen(&roce, Some(index), "10.9.0.1")), [Some(2), None]);
-        let (old, infiniband) =
-            (port(&[("fe80::1", RoceV1), ("10.0.0.1", RoceV1)]), port(&[("fe80::2", InfiniBand)]));
-        assert_eq!([&old, &infiniband].map(|port| chosen(port, None, "192.168.0.1")), [Some(1), Some(0)]);
+    /// A rail on the port with this index among the offers.
+    pub fn new_rail(&self, index: usize, partition: u16) -> Result<Rail, String> {
+        let Offered { offer, nic, port, gid_index } =
+            self.all.get(index).ok_or("a port was chosen that was not offered")?;
+        let partition_index = [partition | FULL_MEMBER, partition]
+            .into_iter()
+            .find_map(|key| port.partition_keys.iter().position(|&own| own == key))
+            .ok_or_else(|| format!("on {offer}: it is not in the partition {partition:#x}"))?;
+        let source =
+            Source { port: port.number, gid_index: *gid_index, partition_index: partition_index as u16 };
+        let depths = Depths { send: self.plan.send_depth(), receive: self.plan.buffers() };
+        Rail::new(nic, source, offer.clone(), partition, depths).map_err(|cause| {
+            let hint = if cause.kind() == io::ErrorKind::OutOfMemory { ". Raise `ulimit -l`" } else { "" };
+            format!("on {offer}: {cause}{hint}")
+        })
     }
 
-    #[test]
-    fn ports_pair_up_within_their_kind_and_network() {
-        let ones = offers(&[
-            ("10.1.0.1", RoceV2),
-            ("10.2.0.1", RoceV2),
-            ("fe80::7", InfiniBand),
-            ("10.3.0.1", RoceV1),
-        ]);
-        let others = offers(&[
-            ("fe80::9", InfiniBand),
-            ("10.2.0.2", RoceV2),
-            ("10.3.0.2", RoceV2),
-            ("10.1.0.2", RoceV2),
-        ]);
-        assert_eq!(pair(&ones, &others, 0), [(0, 3), (1, 1), (2, 0)]);
-    }
-
-    #[test]
-    fn peers_with_one_port_share_out_those_of_a_peer_with_two() {
-        let (one, two) =
-            (offers(&[("fe80::1", InfiniBand)]), offers(&[("fe80::2", InfiniBand), ("fe80::9", InfiniBand)]));
-        assert_eq!([0, 1].map(|turn| pair(&one, &two, turn)), [[(0, 0)], [(0, 1)]]);
-        assert_eq!(pair(&two, &two, 1), [(0, 0), (1, 1)]);
+    /// Gives the link's rails their staging memory, or as much of it as the devices take. `turn` picks the rail for frames.
+    pub fn stage(&self, rails: Vec<Rail>, turn: usize) -> Result<StagedRails, String> {
+        StagedRails::new(Rails::new(rails, turn)?, self.plan)
     }
 }

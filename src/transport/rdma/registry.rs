@@ -1,124 +1,60 @@
-//! The memory that RDMA devices may use in place. A registration is of pages, not of addresses, so one of a program's
-//! memory is checked at each use.
+//! The memory that a node's RDMA devices may use in place.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
+use super::cache::{Cache, Origin, Policy};
 use super::gpu::GpuRegistry;
 use super::registration::{Devices, Registration};
-use super::verbs::Domain;
-use crate::base::sync::Mutex;
-use crate::base::sys::locked::{pages_around, pages_within};
+use crate::base::sync::{Mutex, wait_until};
+use crate::base::sys::Birth;
 use crate::memory::Registrar;
 
-#[derive(Clone)]
-struct Entry {
-    end: usize,
-    /// Whether the library has mapped it.
-    is_own: bool,
-    /// `None` before there are devices, and if they have refused it.
-    registration: Option<Arc<Registration>>,
-}
-
-impl Entry {
-    fn is_stale_at(&self, addresses: &Range<usize>) -> bool {
-        self.registration.as_ref().is_some_and(|registration| registration.is_stale_at(addresses))
-    }
-}
-
-/// By start. They do not overlap.
-type Entries = BTreeMap<usize, Entry>;
-
-/// The entries of every node in this process that has devices. Held while a program's memory is registered, and taken
-/// before any of them.
-static ALL_ENTRIES: Mutex<Vec<Weak<Mutex<Entries>>>> = Mutex::new(Vec::new());
+/// The caches of every node in this process that has devices. It is locked before any of them.
+static ALL_CACHES: Mutex<Vec<(Birth, Weak<Mutex<Cache>>)>> = Mutex::new(Vec::new());
 /// Whether that list has ever had a node.
 static HAS_ANY_DEVICES: AtomicBool = AtomicBool::new(false);
+/// How long a fork waits for a cache that is in use.
+const FORK_WAIT: Duration = Duration::from_millis(20);
+
+/// Leaves out those that a forked child has inherited, which may be locked for ever.
+fn own_caches(all: &[(Birth, Weak<Mutex<Cache>>)]) -> impl Iterator<Item = Arc<Mutex<Cache>>> {
+    all.iter().filter(|(birth, _)| !birth.is_inherited()).filter_map(|(_, cache)| cache.upgrade())
+}
+
+extern "C" fn prepare_fork() {
+    let prepare = |cache: Arc<Mutex<Cache>>| cache.try_lock().map(|mut cache| cache.prepare_fork()).is_some();
+    wait_until(Some(FORK_WAIT), || ALL_CACHES.try_lock().is_some_and(|all| own_caches(&all).all(prepare)));
+}
 
 #[derive(Default)]
 pub(crate) struct Registry {
-    entries: Arc<Mutex<Entries>>,
+    cache: Arc<Mutex<Cache>>,
     devices: OnceLock<Arc<Devices>>,
     pub gpu: GpuRegistry,
     /// The first refusal, and whether it has been told.
     refusal: OnceLock<Mutex<Option<String>>>,
 }
 
-fn overlapping(entries: &Entries, addresses: &Range<usize>) -> Vec<(usize, Entry)> {
-    let earlier = entries.range(..addresses.end).rev().take_while(|(_, entry)| entry.end > addresses.start);
-    earlier.map(|(&start, entry)| (start, entry.clone())).collect()
-}
-
-/// Removes these addresses, and keeps what lies beside them.
-fn cut_out(entries: &mut Entries, addresses: &Range<usize>) {
-    for (start, entry) in overlapping(entries, addresses) {
-        entries.remove(&start);
-        if start < addresses.start {
-            entries.insert(start, Entry { end: addresses.start, ..entry.clone() });
-        }
-        if entry.end > addresses.end {
-            entries.insert(addresses.end, entry);
-        }
-    }
-}
-
-/// Removes these addresses from the entries of a program's memory, and takes their locks off.
-fn unpin(entries: &mut Entries, addresses: &Range<usize>) {
-    for (start, entry) in overlapping(entries, addresses).into_iter().filter(|(_, entry)| !entry.is_own) {
-        let shared = start.max(addresses.start)..entry.end.min(addresses.end);
-        cut_out(entries, &shared);
-        if let Some(registration) = entry.registration {
-            registration.unlock(&pages_within(&shared));
-        }
-    }
-}
-
-/// Removes the entries that have been unmapped, if they share a page with these addresses.
-fn drop_stale(entries: &mut Entries, addresses: &Range<usize>) {
-    let pages = pages_around(addresses);
-    for (start, entry) in overlapping(entries, &pages) {
-        let shared = start.max(pages.start)..entry.end.min(pages.end);
-        if entry.is_stale_at(&shared) || entry.is_stale_at(&(start..entry.end)) {
-            entries.remove(&start);
-        }
-    }
-}
-
 impl Registry {
     /// Registers what has been pinned so far, and from now on all that is.
-    pub fn open(&self, domains: Vec<Arc<Domain>>, do_forks_copy: bool, caches: bool) {
-        let mut all = ALL_ENTRIES.lock();
-        all.retain(|entries| entries.strong_count() > 0);
-        all.push(Arc::downgrade(&self.entries));
-        HAS_ANY_DEVICES.store(true, Relaxed);
-        self.gpu.open(self.devices.get_or_init(|| Devices::new(domains, do_forks_copy, caches)));
-        let pinned = std::mem::take(&mut *self.entries.lock());
-        pinned.into_iter().for_each(|(start, entry)| self.enter(&all, start..entry.end));
+    pub(super) fn open(&self, devices: &Arc<Devices>, policy: Policy) {
+        let mut all = ALL_CACHES.lock();
+        all.retain(|(_, cache)| cache.strong_count() > 0);
+        all.push((Birth::now(), Arc::downgrade(&self.cache)));
+        drop(all);
+        if !HAS_ANY_DEVICES.swap(true, Relaxed) {
+            // SAFETY: the handler is a function of this library, which the C library forgets on unload.
+            unsafe { libc::pthread_atfork(Some(prepare_fork), None, None) };
+        }
+        self.gpu.open(self.devices.get_or_init(|| devices.clone()));
+        self.or_complain(self.cache.lock().open(devices.clone(), policy));
     }
 
-    /// Whether the pool's blocks can be registered. Their headers must stay visible to a forked child.
-    pub fn takes_blocks(&self) -> bool {
-        self.devices.get().is_some_and(|devices| devices.do_forks_copy)
-    }
-
-    /// Registers a program's memory, in place of what was known of it.
-    fn enter(&self, all: &[Weak<Mutex<Entries>>], addresses: Range<usize>) {
-        // The new lock must not vouch for an older registration of pages that have gone.
-        all.iter().filter_map(Weak::upgrade).for_each(|entries| drop_stale(&mut entries.lock(), &addresses));
-        cut_out(&mut self.entries.lock(), &addresses);
-        let registration = self.devices.get().and_then(|devices| {
-            // Where a child must go without registered pages, it must not lose its neighbours' bytes with them.
-            let inner = if devices.do_forks_copy { addresses.clone() } else { pages_within(&addresses) };
-            if inner.is_empty() {
-                return None;
-            }
-            devices.register_and_watch(inner).map(Arc::new).map_err(|why| self.complain(why)).ok()
-        });
-        let mut entries = self.entries.lock();
-        cut_out(&mut entries, &addresses);
-        entries.insert(addresses.start, Entry { end: addresses.end, is_own: false, registration });
+    fn or_complain<T: Default>(&self, result: Result<T, String>) -> T {
+        result.map_err(|why| self.complain(why)).unwrap_or_default()
     }
 
     /// Why something could not be registered, once.
@@ -133,63 +69,42 @@ impl Registry {
         self.devices.get().is_some()
     }
 
-    fn devices(&self) -> Result<&Arc<Devices>, String> {
-        self.devices.get().ok_or_else(|| "there is no device".into())
-    }
-
-    /// Registers memory of the library's own, which stays mapped for as long as this exists.
-    pub fn register_own(&self, addresses: Range<usize>) -> Result<Arc<Registration>, String> {
-        self.devices()?.register(addresses).map(Arc::new)
-    }
-
-    /// Registers a program's memory afresh, since a lock that the program has put on new pages would pass for ours.
+    /// Registers memory that the program keeps mapped until `unpin`.
     pub fn pin(&self, addresses: Range<usize>) {
-        if !addresses.is_empty() && self.look_up(&addresses).is_none_or(|entry| !entry.is_own) {
-            self.enter(&ALL_ENTRIES.lock(), addresses);
-        }
+        self.or_complain(self.cache.lock().pin(addresses, Origin::Promise));
     }
 
-    /// Undoes `pin`. Transfers that are under way keep the pages until they end.
+    /// Registers memory that the program may free at any time, if that would be noticed.
+    pub fn pin_if_watched(&self, addresses: Range<usize>) {
+        self.or_complain(self.cache.lock().admit(&addresses));
+    }
+
+    /// Undoes either. Transfers that are under way keep the pages until they end.
     pub fn unpin(&self, addresses: Range<usize>) {
-        unpin(&mut self.entries.lock(), &addresses);
+        self.cache.lock().cut_out(&addresses, false);
     }
 
-    /// The entry that holds all these addresses, unless its pages have gone.
-    fn look_up(&self, addresses: &Range<usize>) -> Option<Entry> {
-        let mut entries = self.entries.lock();
-        let (&start, entry) =
-            entries.range(..=addresses.start).next_back().filter(|(_, entry)| entry.end >= addresses.end)?;
-        if entry.is_stale_at(addresses) {
-            entries.remove(&start);
+    /// The registration of these bytes, if they have one or are due for one.
+    pub(super) fn find(&self, addresses: Range<usize>) -> Option<Arc<Registration>> {
+        let watcher = self.cache.lock().watcher_of(&addresses);
+        // Outside the lock, since it may wait for a thread that frees memory.
+        if watcher.is_some_and(|monitor| !monitor.settle()) {
             return None;
         }
-        let registration = entry.registration.clone().filter(|registration| registration.covers(addresses));
-        Some(Entry { registration, ..*entry })
+        self.or_complain(self.cache.lock().find(&addresses))
     }
 
-    /// The registration of these bytes, if they have one or may get one.
-    pub fn find(&self, addresses: Range<usize>) -> Option<Arc<Registration>> {
-        if let Some(entry) = self.look_up(&addresses) {
-            return entry.registration;
+    /// Lets go of the pages that the program has freed or stopped using. Call it about once a second.
+    pub fn tick(&self) {
+        // Whoever has the lock may be registering memory, which takes long.
+        if let Some(mut cache) = self.cache.try_lock() {
+            cache.tick();
         }
-        self.devices.get().filter(|devices| devices.caches)?;
-        let (all, mut entries) = (ALL_ENTRIES.lock(), self.entries.lock());
-        drop_stale(&mut entries, &addresses);
-        // Slices of one array grow into one range, so that they do not displace each other in turn.
-        let others =
-            overlapping(&entries, &addresses).into_iter().filter(|(_, entry)| entry.registration.is_some());
-        let whole = others.fold(addresses.clone(), |whole, (start, entry)| {
-            whole.start.min(start)..whole.end.max(entry.end)
-        });
-        drop(entries);
-        self.enter(&all, whole);
-        self.look_up(&addresses)?.registration
     }
 
     /// Lets go of every page, for a node that has left.
     pub fn clear(&self) {
-        self.unpin(0..usize::MAX);
-        self.entries.lock().clear();
+        *self.cache.lock() = Cache::default();
         self.gpu.clear();
     }
 
@@ -208,35 +123,25 @@ impl Registrar for Registry {
     }
 
     fn adopt(&self, addresses: Range<usize>) -> Result<(), String> {
-        let registration = Some(self.register_own(addresses.clone())?);
-        let mut entries = self.entries.lock();
-        cut_out(&mut entries, &addresses);
-        entries.insert(addresses.start, Entry { end: addresses.end, is_own: true, registration });
-        Ok(())
+        self.cache.lock().pin(addresses, Origin::Library)
     }
 
     fn disown(&self, addresses: Range<usize>) {
-        cut_out(&mut self.entries.lock(), &addresses);
+        self.cache.lock().cut_out(&addresses, true);
         self.forget(addresses);
     }
 
     fn is_busy(&self) -> bool {
-        HAS_ANY_DEVICES.load(Relaxed) && ALL_ENTRIES.try_lock().is_none()
+        let is_locked = |cache: Arc<Mutex<Cache>>| cache.try_lock().is_none();
+        HAS_ANY_DEVICES.load(Relaxed)
+            && ALL_CACHES.try_lock().is_none_or(|all| own_caches(&all).any(is_locked))
     }
 
     fn forget(&self, addresses: Range<usize>) {
         if HAS_ANY_DEVICES.load(Relaxed) {
-            for entries in ALL_ENTRIES.lock().iter().filter_map(Weak::upgrade) {
-                unpin(&mut entries.lock(), &addresses);
+            for cache in own_caches(&ALL_CACHES.lock()) {
+                cache.lock().cut_out(&addresses, false);
             }
         }
-    }
-
-    fn pin(&self, addresses: Range<usize>) {
-        Registry::pin(self, addresses);
-    }
-
-    fn unpin(&self, addresses: Range<usize>) {
-        Registry::unpin(self, addresses);
     }
 }

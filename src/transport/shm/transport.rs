@@ -48,7 +48,7 @@ impl ShmTransport {
 
 impl Transport for ShmTransport {
     fn capabilities(&self) -> Capabilities {
-        Capabilities { is_polled: true, has_cheap_writes: true }
+        Capabilities { is_polled: true, has_cheap_writes: true, is_read_in_place: false }
     }
 
     fn describe(&self, _: &[Interface]) -> Description {

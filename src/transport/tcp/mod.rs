@@ -6,5 +6,5 @@ mod transport;
 mod unsent;
 mod watch;
 
-pub(crate) use options::{keep_alive, prepare};
+pub(crate) use options::prepare;
 pub(crate) use transport::TcpTransport;

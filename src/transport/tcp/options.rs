@@ -10,15 +10,14 @@ use crate::base::sys::Guarded;
 use crate::base::sys::sockets::{addresses_of, is_within_host};
 use crate::transport::Connection;
 
-/// Has the kernel give a connection up when it has been dead for one of so many `shares` of the timeout.
-pub(crate) fn keep_alive(socket: &Socket, peer_timeout: Option<Duration>, shares: u32) -> io::Result<()> {
+/// Has the kernel give a connection up when it has been dead for a third of the timeout.
+fn keep_alive(socket: &Socket, peer_timeout: Option<Duration>) -> io::Result<()> {
     let interval = peer_timeout.map_or(Duration::from_secs(60), |timeout| timeout / 12);
     let interval = interval.clamp(Duration::from_secs(1), Duration::from_secs(3600));
     socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(interval).with_interval(interval))?;
     // The least is above the kernel's first retransmissions, and the most is what it can store.
-    let limit = |timeout: Duration| {
-        (timeout / shares).clamp(Duration::from_millis(500), Duration::from_secs(1 << 20))
-    };
+    let limit =
+        |timeout: Duration| (timeout / 3).clamp(Duration::from_millis(500), Duration::from_secs(1 << 20));
     socket.set_tcp_user_timeout(peer_timeout.map(limit))
 }
 
@@ -33,7 +32,7 @@ pub(crate) fn prepare(
         unsent::start(flow)?;
         // Heartbeats take another connection, and so do not show that this one has been cut. The kernel gives it
         // up after one to two thirds of the timeout, which leaves the rest for dialling again.
-        keep_alive(flow, peer_timeout, 3)?;
+        keep_alive(flow, peer_timeout)?;
     }
     let (local, peer) = addresses_of(&flows[0])?;
     if is_within_host(local, peer) {

@@ -18,7 +18,7 @@ use crate::base::sys::sockets::{read_some, without_blocking};
 use crate::base::sys::{Guarded, Poller, Ready, interfaces, silence_of};
 use crate::transport::socket::shut_down;
 use crate::transport::{
-    Break, Capabilities, Connection, Description, LinkSocket, Resumable, Transport, is_break,
+    Break, Capabilities, Connection, Description, Equipment, LinkSocket, Resumable, Transport, is_break,
 };
 use crate::wire::status::Route;
 
@@ -133,7 +133,7 @@ impl TcpTransport {
 
 impl Transport for TcpTransport {
     fn capabilities(&self) -> Capabilities {
-        Capabilities { is_polled: false, has_cheap_writes: false }
+        Capabilities { is_polled: false, has_cheap_writes: false, is_read_in_place: false }
     }
 
     fn describe(&self, interfaces: &[Interface]) -> Description {
@@ -212,7 +212,7 @@ impl Resumable for TcpTransport {
         *self.connection.lock()
     }
 
-    fn explain_break(&self, cause: &io::Error) -> Break {
+    fn take_down(&self, cause: &io::Error) -> Break {
         let Connection { number, is_dialled, local, peer, .. } = self.connection();
         let least_silence =
             |flows: &[Guarded<Socket>]| flows.iter().map(|flow| silence_of(flow.as_fd())).min();
@@ -227,7 +227,7 @@ impl Resumable for TcpTransport {
         }
     }
 
-    fn reconnect(&self, flows: Vec<Guarded<Socket>>) {
+    fn reconnect(&self, flows: Vec<Guarded<Socket>>, _: Equipment) {
         self.read.rewind();
         self.written.rewind();
         self.unsent.restart();

@@ -232,7 +232,7 @@ impl Acceptor {
         (client.purpose, client.since) = (Purpose::Query, self.node.now());
         match greeting {
             Greeting::Knock(_) | Greeting::Proof(_) => return Err(Denial::HasToken),
-            Greeting::Verdict(_) => return Err(Denial::Malformed),
+            Greeting::Verdict(_) | Greeting::Rails(_) => return Err(Denial::Malformed),
             Greeting::Echo(bytes) => self.send(id, &Answer::Echo(bytes)),
             Greeting::Flow(flow) => {
                 client.purpose = Purpose::Flow(flow);

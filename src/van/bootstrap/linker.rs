@@ -15,8 +15,9 @@ use crate::base::config::Role;
 use crate::base::id::NodeId;
 use crate::base::sync::{Mutex, wait_until};
 use crate::transport::Break;
+use crate::van::link::BROKEN_AT_PEER;
 use crate::van::link_table::LinkTable;
-use crate::wire::control::{Answer, Holder, LinkRequest, ListenAddresses, RailOffer};
+use crate::wire::control::{Answer, Holder, LinkRequest, ListenAddresses, PortOffer};
 
 /// A peer that cannot be dialled may have died or left. If so, that news is the better cause.
 const NEWS_WAIT: Duration = Duration::from_secs(1);
@@ -99,7 +100,7 @@ impl Linker {
     /// A peer has asked through the scheduler to be dialled.
     pub fn dial_back(self: &Arc<Self>, sink: &Arc<impl Sink>, peer: NodeId, broken: Option<u64>) {
         match (self.placement.latest().holder(peer), broken) {
-            (Some(peer), Some(connection)) => self.links.interrupt(&**sink, peer, connection),
+            (Some(peer), Some(connection)) => self.links.interrupt(&**sink, peer, connection, BROKEN_AT_PEER),
             _ => self.dial_in_background(sink, peer),
         }
     }
@@ -176,7 +177,10 @@ impl Linker {
         let is_moot = || node.is_over() || !self.links.is_broken(peer, broken);
         while !is_moot() {
             match self.connector.redial(peer, address, &is_moot, &node.log) {
-                Ok(Linked::Again(connection)) => node.events.push(Event::LinkMended(peer, connection)),
+                Ok(Linked::Again(connection)) => {
+                    node.events.push(Event::LinkMended(peer, connection));
+                    return self.return_to_rails(sink, peer, connection, address);
+                }
                 Ok(Linked::Anew | Linked::Leaving) => self.links.forget(sink, peer),
                 Ok(Linked::Crossed) => back_off(began),
                 Err(setback) => {
@@ -184,6 +188,18 @@ impl Linker {
                     back_off(began);
                 }
             }
+        }
+    }
+
+    /// If TCP stands in for RDMA on this connection, breaks it once rails work again.
+    fn return_to_rails(&self, sink: &impl Sink, peer: Holder, connection: u64, address: SocketAddr) {
+        let is_moot = || {
+            self.node.is_over()
+                || self.is_leaving(&self.dials.lock())
+                || !self.links.is_carried_by(peer, connection)
+        };
+        if self.connector.await_rails(peer, address, &is_moot, &self.node.log) {
+            self.links.interrupt(sink, peer, connection, "it is given up for RDMA");
         }
     }
 
@@ -198,7 +214,7 @@ impl Linker {
             let is_welcome = is_member
                 && self.connector.misdirection(&request).is_none()
                 && !self.is_leaving(&self.dials.lock());
-            match request.rails.clone() {
+            match request.ports.clone() {
                 // Agreeing on rails takes round trips, which the control thread must not wait for.
                 Some(Ok(offers)) if is_welcome => self.spawn("ps-accept", sink, move |linker, sink| {
                     linker.agree_on_rails(sink, channel, &request, &offers);
@@ -216,11 +232,11 @@ impl Linker {
         sink: &impl Sink,
         mut channel: Channel,
         request: &LinkRequest,
-        offers: &[RailOffer],
+        offers: &[PortOffer],
     ) {
         let (node, from) = (&self.node, request.from);
         let is_moot = || node.is_over() || !node.peers.is_current(from);
-        match self.connector.answer_rails(&mut channel, offers, from.id, &is_moot, &node.log) {
+        match self.connector.answer_rails(&mut channel, offers, from, &is_moot, &node.log) {
             Ok(rails) => self.accept(sink, channel, rails, request),
             // The dialler says why, or tries again.
             Err(cause) => {

@@ -13,7 +13,7 @@ pub(crate) struct Arrivals {
     queue: VecDeque<(Message, Option<Fetch>)>,
     /// Whether any fetch has been added, or given up, since all were last answered.
     has_unanswered: bool,
-    /// Set when a copy has found the peer's memory unreadable, until the other copies are back.
+    /// Set when the peer's memory has become unreadable, until the copies that are under way are back.
     is_giving_up: bool,
     fetchable_bytes: usize,
     chunks_out: usize,
@@ -85,7 +85,7 @@ impl Arrivals {
             Fetcher::Thread(_) if std::mem::take(&mut self.has_unanswered) => None,
             Fetcher::Thread(_) => return Ok(()),
         };
-        let (mut are_in_line, mut full_queues) = (true, 0);
+        let mut are_in_line = true;
         for (message, fetch) in &mut self.queue {
             if let Some(fetch) = fetch {
                 if fetch.is_unplaced() {
@@ -97,15 +97,9 @@ impl Arrivals {
                 }
                 match reader {
                     None => self.fetchable_bytes += fetch.fetchable() - before,
-                    Some(reader) => {
-                        // SAFETY: the queue keeps both until all is read, or the link has halted its transport.
-                        let has_room = unsafe { fetch.start_reads(reader, message) }?;
-                        // Behind a request whose queue is full, there may be one for another queue.
-                        full_queues += usize::from(!has_room);
-                        if full_queues == 2 * reader.queues() - 1 {
-                            break;
-                        }
-                    }
+                    // SAFETY: the queue keeps both until all is read, or the link has halted its transport.
+                    Some(reader) if unsafe { fetch.start_reads(reader, message) }? => {}
+                    Some(_) => break,
                 }
             } else if are_in_line && !is_in_line(message) {
                 prepare(message, false);
@@ -193,6 +187,11 @@ impl Arrivals {
     pub fn return_failed(&mut self, goes_on: bool) {
         self.chunks_out -= 1;
         self.is_giving_up |= goes_on;
+    }
+
+    /// Has all that an adapter was reading refused.
+    pub fn note_lost_reads(&mut self) {
+        self.is_giving_up = true;
     }
 
     /// Counts the next bytes that an adapter has read, and returns whether they end their rendezvous.

@@ -129,7 +129,7 @@ impl<S: Sink> Turn<'_, S> {
                 }
                 read => read?,
             };
-            self.link.count_read(read);
+            self.link.count_received(read);
             reads_left = if may_have_more { reads_left - 1 } else { 0 };
         }
         if self.receiver.inbox.arrivals.may_have_fetches() {
@@ -171,11 +171,14 @@ impl<S: Sink> Turn<'_, S> {
         Ok(has_delivered)
     }
 
-    /// Counts what an adapter has read. That also frees what it has sent.
+    /// Counts what an adapter has read.
     fn reap_reads(&mut self) -> Result<(), End> {
         let Some(Fetcher::Adapter(reader)) = self.transport.rendezvous().map(Rendezvous::fetcher) else {
             return Ok(());
         };
+        if reader.take_loss() {
+            self.receiver.inbox.arrivals.note_lost_reads();
+        }
         let mut result = Ok(());
         reader.reap(&mut |number, len| {
             self.link.count_read(len);

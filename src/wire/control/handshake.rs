@@ -1,10 +1,9 @@
 //! How a connection opens: what the dialler asks for, and what it is answered.
 
-use std::net::Ipv6Addr;
-
 use borsh::{BorshDeserialize, BorshSerialize};
 
 use super::messages::{ControlMessage, ToMember};
+use super::rdma::{PortOffer, RailOffer, RailStep, StagingOffer};
 use super::roster::{Holder, Process};
 use crate::base::config::{Nonce, Proof, Role};
 
@@ -28,44 +27,7 @@ pub(crate) struct Witness {
     pub value: u64,
 }
 
-/// The kind of network that an RDMA address belongs to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
-pub(crate) enum GidKind {
-    InfiniBand,
-    RoceV1,
-    RoceV2,
-}
-
-impl std::fmt::Display for GidKind {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(match self {
-            Self::InfiniBand => "InfiniBand",
-            Self::RoceV1 => "RoCE v1",
-            Self::RoceV2 => "RoCE v2",
-        })
-    }
-}
-
-/// One end of a queue pair, and what it can take.
-#[derive(Clone, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
-pub(crate) struct RailOffer {
-    /// The device and the port.
-    pub name: String,
-    pub kind: GidKind,
-    pub gid: Ipv6Addr,
-    pub lid: u16,
-    pub needs_header: bool,
-    pub mtu: u32,
-    pub queue_pair: u32,
-    pub first_packet: u32,
-    pub reads: u8,
-    pub buffer_bytes: u32,
-    pub max_message_bytes: u32,
-    /// The address and key of bytes that the other end may read and write.
-    pub probe: (u64, u32),
-}
-
-/// Asks for a link, or for a new connection under a TCP link that exists.
+/// Asks for a link, or for a new connection under a link that exists.
 #[derive(Clone, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub(crate) struct LinkRequest {
     pub job: u64,
@@ -79,8 +41,8 @@ pub(crate) struct LinkRequest {
     pub nonce: Option<u64>,
     /// On a Unix socket, unless the dialler wants no direct reads.
     pub witness: Option<Witness>,
-    /// The dialler's queue pairs, or why it has none. `None` where RDMA is not in question.
-    pub rails: Option<Result<Vec<RailOffer>, String>>,
+    /// The dialler's RDMA ports, or why it has none. `None` where RDMA is not in question.
+    pub ports: Option<Result<Vec<PortOffer>, String>>,
     /// The flows of the link if it is to be TCP. This is the first, and the others are there before it is accepted.
     pub flows: u8,
 }
@@ -122,10 +84,12 @@ pub(crate) enum Greeting {
     },
     Link(LinkRequest),
     Status,
-    /// Follows [`Answer::Rails`]: which of those work, or why none does.
-    Verdict(Result<Vec<bool>, String>),
+    /// Ends the talk about rails: the dialler's staging memory, or why the link is to be TCP.
+    Verdict(Result<StagingOffer, String>),
     /// Asks to be kept for a link that is about to be made.
     Flow(FlowId),
+    /// Answers [`RailStep::Try`]: the other end of each queue pair, or why there is none.
+    Rails(Vec<Result<RailOffer, String>>),
 }
 
 /// What the dialled end of a connection says.
@@ -150,8 +114,11 @@ pub(crate) enum Answer {
     /// A `JobStatus` in Borsh.
     Status(Vec<u8>),
     ControlMessage(ControlMessage<ToMember>),
-    /// Queue pairs that are connected to the offers with these indices, or why there are none.
-    Rails(Result<Vec<(u8, RailOffer)>, String>),
+    /// How each rail of the previous step has fared, and the next step.
+    Rails {
+        tried: Vec<Result<(), String>>,
+        next: RailStep,
+    },
     /// Answers [`Greeting::Flow`].
     Kept,
     /// No link by this connection, since the dialled node is itself dialling the sender.

@@ -2,12 +2,12 @@
 
 mod handshake;
 mod messages;
+mod rdma;
 mod roster;
 
-pub(crate) use handshake::{
-    Answer, Credential, FlowId, GidKind, Greeting, Join, LinkRequest, RailOffer, Witness, refusal,
-};
+pub(crate) use handshake::{Answer, Credential, FlowId, Greeting, Join, LinkRequest, Witness, refusal};
 pub(crate) use messages::{Activity, ControlMessage, ToMember, ToScheduler, Usage};
+pub(crate) use rdma::{GidKind, PortOffer, RailOffer, RailStep, StagingOffer};
 pub(crate) use roster::{
     Fingerprint, Holder, Incarnation, ListenAddresses, Process, Roster, Slot, UnixAddress,
 };

@@ -1,7 +1,15 @@
 // Usage: conformance CASE [VARIANT]. Without arguments it lists the cases.
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#include <cerrno>
+#include <cstddef>
 #include <cstdio>
+#include <cstdlib>
+#include <iterator>
 #include <map>
 #include <string>
 
@@ -16,6 +24,19 @@ std::map<std::string, void (*)()>& Cases() {
 }
 
 std::string variant;
+
+/// Refuses the system call as Docker's default profile does.
+void ForbidUserfaultfd() {
+  sock_filter steps[] = {
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_userfaultfd, 0, 1),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+  };
+  const sock_fprog filter{std::size(steps), steps};
+  if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 || prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) != 0)
+    _exit(71);
+}
 
 }  // namespace
 
@@ -48,5 +69,7 @@ int main(int argc, char** argv) {
     return 64;
   }
   if (argc > 2) variant = argv[2];
+  if (std::getenv("CONFORMANCE_NO_USERFAULTFD") != nullptr)
+    ForbidUserfaultfd();  // NOLINT(concurrency-mt-unsafe)
   found->second();
 }

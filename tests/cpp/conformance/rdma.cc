@@ -1,39 +1,14 @@
 // What matters only where a device moves the bytes: which memory is registered, and for how long.
+#include "rdma.h"
+
 #include <sys/wait.h>
 
 #include <fstream>
 #include <numeric>
 #include <utility>
 
-#include "job.h"
-
 namespace conformance {
 namespace {
-
-constexpr int kMebibyte = 1 << 20;
-
-void Pin(const Bytes& bytes) { ps::Postoffice::Get()->van()->PinMemory(bytes.data(), bytes.size(), false); }
-
-uint64_t StagedBytes() { return ps::ext::GetStatistics().rdma_staged_bytes; }
-
-void Fill(Bytes& bytes, uint64_t seed) {
-  std::memcpy(bytes.data(), Pattern(bytes.size(), seed).data(), bytes.size());
-}
-
-void ExpectRoundTrip(Worker& worker, Bytes& pushed, Bytes& pulled, uint64_t seed) {
-  Fill(pushed, seed);
-  worker.Wait(worker.ZPush(Keys{KeyOf(0)}, pushed));
-  worker.Wait(worker.ZPull(Keys{KeyOf(0)}, &pulled));
-  EXPECT_SAME(pulled, Pattern(pushed.size(), seed));
-}
-
-/// A handle that replies with the very array that it has last received.
-Server::ReqHandle Mirror() {
-  return [latest = Bytes()](const Meta& meta, const Pairs& request, Server* server) mutable {
-    if (meta.push) latest = request.vals;
-    server->Response(meta, meta.push ? Pairs() : PairsOf(request.keys, latest));
-  };
-}
 
 /// The variant says why the worker's memory is registered, and may give the server a receive buffer.
 CASE(moves_large_values_and_says_what_was_copied) {
@@ -67,33 +42,6 @@ CASE(moves_large_values_and_says_what_was_copied) {
   const uint64_t each_round = (later.rdma_staged_bytes - warm.rdma_staged_bytes) / kRounds;
   Say("copies of each value: " + std::to_string((each_round + kMebibyte / 2) / kMebibyte));
   ps::Finalize(0);
-}
-
-/// The old pages still hold the old bytes, and a stale registration would use those.
-CASE(memory_that_is_mapped_again_is_never_stale) {
-  RunNode(Mirror(), [](Worker& worker) {
-    Bytes pushed = Pages(kMebibyte);
-    Bytes pulled = Pages(kMebibyte);
-    const auto map_again = [](const Bytes& pages) {
-      EXPECT_EQ(munmap(pages.data(), pages.size()), 0);
-      const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED;
-      EXPECT(mmap(pages.data(), pages.size(), PROT_READ | PROT_WRITE, flags, -1, 0) == pages.data());
-    };
-    if (Variant() == "all_locked") EXPECT_EQ(mlockall(MCL_FUTURE | MCL_ONFAULT), 0);
-    uint64_t seed = 0;
-    for (const bool is_pinned : {false, true, false, true, true}) {
-      const uint64_t before = StagedBytes();
-      for (const Bytes& pages : {pushed, pulled}) {
-        map_again(pages);
-        if (is_pinned && Variant() == "locked_by_the_program")
-          EXPECT_EQ(mlock(pages.data(), pages.size()), 0);
-        if (is_pinned) Pin(pages);
-      }
-      ExpectRoundTrip(worker, pushed, pulled, ++seed);
-      const bool is_in_place = Variant() == "cached" || (is_pinned && Variant() != "all_locked");
-      EXPECT_EQ(StagedBytes() - before < kMebibyte, is_in_place);
-    }
-  });
 }
 
 /// The server reads its buffer late, for a pull of the buffer's key and of another.
@@ -137,9 +85,7 @@ CASE(is_answered_by_a_thread_that_never_polls) {
     }).detach();
   };
   RunNode(answer, [](Worker& worker) {
-    SayFailureOf("Wait", [&] {
-      for (;;) worker.Wait(worker.ZPush(Keys{KeyOf(0)}, Bytes(8)));
-    });
+    for (int push = 0; push < 25; ++push) worker.Wait(worker.ZPush(Keys{KeyOf(0)}, Bytes(8)));
   });
 }
 

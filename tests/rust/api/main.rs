@@ -9,5 +9,6 @@ mod endings;
 mod exits;
 mod gpu;
 mod job;
+mod pinning;
 mod requests;
 mod tensors;

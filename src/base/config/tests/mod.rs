@@ -263,6 +263,7 @@ fn rdma_ports_and_depths_are_read_as_people_write_them() {
     for change in [
         "PS_RDMA_DEVICE=mlx5_0:0",
         "PS_RDMA_MTU=1500",
+        "PS_RDMA_PKEY=0x8000",
         "BYTEPS_RDMA_START_DEPTH=0",
         "PS_RDMA_SERVICE_LEVEL=16",
     ] {

@@ -21,7 +21,7 @@ const FIRST_REPORT: Duration = Duration::from_secs(2);
 
 pub(super) struct Outage {
     peer: Holder,
-    /// The TCP connection that broke. `None` for a link that cannot be made again.
+    /// The connection that broke. `None` for a link that cannot be made again.
     connection: Option<u64>,
     closed: Disconnection,
     deadline: Option<Duration>,
@@ -117,12 +117,12 @@ impl Outages {
         self.accused.remove(&peer);
     }
 
-    /// Ends an outage that began on an earlier connection than this one. Returns when it began.
-    pub fn mend(&mut self, peer: Holder, connection: u64) -> Option<Duration> {
+    /// Ends an outage that began on an earlier connection than this one. Returns how it began.
+    pub fn mend(&mut self, peer: Holder, connection: u64) -> Option<Disconnection> {
         if self.of(peer)?.connection? >= connection {
             return None;
         }
-        self.open.remove(&peer.id).map(|outage| outage.closed.since)
+        self.open.remove(&peer.id).map(|outage| outage.closed)
     }
 
     /// Gives up the link to a peer. That fails the job, unless the peer has died and can be replaced.

@@ -30,6 +30,10 @@ pub(crate) struct Port {
     pub is_active: bool,
     pub mtu: u32,
     pub lid: u16,
+    /// The LID of the subnet's manager.
+    pub subnet_manager: u16,
+    /// The partition keys by their indices. An unused one is 0.
+    pub partition_keys: Vec<u16>,
     /// Whether packets need a global header even within an InfiniBand subnet.
     pub needs_header: bool,
     pub max_message_bytes: u32,
@@ -138,13 +142,8 @@ impl Device {
         }
     }
 
-    pub fn max_send_depth(&self) -> u32 {
+    pub fn max_queue_depth(&self) -> u32 {
         self.limits.max_qp_wr as u32
-    }
-
-    /// 0 if it has no shared receive queues.
-    pub fn max_receive_depth(&self) -> u32 {
-        if self.limits.max_srq > 0 { self.limits.max_srq_wr as u32 } else { 0 }
     }
 
     pub fn max_completions(&self) -> u32 {
@@ -168,7 +167,7 @@ impl Device {
         (1..=self.limits.phys_port_cnt).map(|number| self.port(number)).collect()
     }
 
-    fn port(&self, number: u8) -> io::Result<Port> {
+    pub fn port(&self, number: u8) -> io::Result<Port> {
         let mut port = ibv_port_attr::zeroed();
         // SAFETY: the context is open, and the structure is whole.
         check("ibv_query_port", unsafe {
@@ -191,11 +190,20 @@ impl Device {
             is_active: port.state == IBV_PORT_ACTIVE,
             mtu: 256 << (port.active_mtu - IBV_MTU_256).clamp(0, 4),
             lid: port.lid,
+            subnet_manager: port.sm_lid,
+            partition_keys: (0..port.pkey_tbl_len).map(|index| self.partition_key(number, index)).collect(),
             needs_header: port.flags & IBV_QPF_GRH_REQUIRED != 0,
             max_message_bytes: port.max_msg_sz,
             gids: gids.collect(),
             interfaces: interfaces.collect(),
         })
+    }
+
+    fn partition_key(&self, port: u8, index: u16) -> u16 {
+        let mut key = 0;
+        // SAFETY: the context is open. A failure leaves the key unused.
+        unsafe { (self.library.ibv_query_pkey)(self.context.raw(), port, index.into(), &mut key) };
+        u16::from_be(key)
     }
 
     fn gid(&self, port: u8, index: u8, is_roce: bool) -> Option<Gid> {
@@ -232,7 +240,7 @@ impl Device {
                     IBV_EVENT_QP_FATAL | IBV_EVENT_QP_REQ_ERR | IBV_EVENT_QP_ACCESS_ERR => {
                         Some(Some((*event.element__qp).qp_num))
                     }
-                    IBV_EVENT_CQ_ERR | IBV_EVENT_SRQ_ERR | IBV_EVENT_DEVICE_FATAL => Some(None),
+                    IBV_EVENT_CQ_ERR | IBV_EVENT_DEVICE_FATAL => Some(None),
                     _ => None,
                 };
                 (library.ibv_ack_async_event)(&mut event);
@@ -245,6 +253,36 @@ impl Device {
             }
         }
         None
+    }
+
+    /// Whether reads can use memory that is not pinned, at either end.
+    pub fn pages_on_demand(&self) -> bool {
+        let mut abilities = ibv_device_attr_ex::zeroed();
+        // SAFETY: that is the field's type, the context is open, and the call is given the structure's size.
+        let status = unsafe {
+            let query = self.extended_operation::<QueryDeviceEx>(WORDS_FROM_QUERY_DEVICE_EX);
+            query.map(|query| {
+                query(self.context.raw(), std::ptr::null(), &mut abilities, size_of_val(&abilities))
+            })
+        };
+        status == Some(0)
+            && abilities.odp_caps__general_caps & IBV_ODP_SUPPORT != 0
+            && abilities.odp_caps__per_transport_caps__rc_odp_caps & IBV_ODP_SUPPORT_READ != 0
+    }
+
+    /// The function that lies so many words before the context, if the library is new enough to have it.
+    ///
+    /// # Safety
+    /// `F` is that function's type.
+    pub(super) unsafe fn extended_operation<F: Copy>(&self, words: usize) -> Option<F> {
+        let context = self.context.raw();
+        // SAFETY: an extended context ends a larger structure, which states its size.
+        unsafe {
+            let before = |words| context.cast::<usize>().sub(words);
+            let has_field = (*context).abi_compat == usize::MAX
+                && *before(WORDS_FROM_SIZE) >= words * size_of::<usize>() + size_of::<ibv_context>();
+            if has_field { *before(words).cast::<Option<F>>() } else { None }
+        }
     }
 
     /// One of the provider's calls for the data path.

@@ -10,7 +10,7 @@ const NAME: &str = "libibverbs.so.1";
 /// What a fork does with the pages that a device uses, those of its queues too.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Forks {
-    /// The child gets copies, as from Linux 5.12 on.
+    /// The child gets copies, which libibverbs can tell from Linux 5.13 and rdma-core 35 on.
     CopyPages,
     /// The child goes without.
     OmitPages,
@@ -18,12 +18,15 @@ pub(crate) enum Forks {
     Unsafe,
 }
 
+type RegisterAt = unsafe extern "C" fn(*mut Opaque, *mut c_void, usize, u64, c_int) -> *mut ibv_mr;
 type RegisterDmaBuf = unsafe extern "C" fn(*mut Opaque, u64, usize, u64, c_int, c_int) -> *mut ibv_mr;
 
 macro_rules! functions {
     ($($name:ident($($argument:ty),*) $(-> $result:ty)?;)*) => {
         pub(crate) struct Library {
             $(pub(super) $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
+            /// From rdma-core 28 on. It leaves out the optional flags that the kernel does not know.
+            pub(super) ibv_reg_mr_iova2: Option<RegisterAt>,
             /// From rdma-core 34 on.
             pub(super) ibv_reg_dmabuf_mr: Option<RegisterDmaBuf>,
             pub forks: Forks,
@@ -42,6 +45,7 @@ macro_rules! functions {
                 };
                 Ok(Library {
                     $($name: *handle.get(stringify!($name).as_bytes())?,)*
+                    ibv_reg_mr_iova2: handle.get(b"ibv_reg_mr_iova2").ok().map(|function| *function),
                     ibv_reg_dmabuf_mr: handle.get(b"ibv_reg_dmabuf_mr").ok().map(|function| *function),
                     forks,
                     _handle: handle,
@@ -59,6 +63,7 @@ functions! {
     ibv_query_device(*mut ibv_context, *mut ibv_device_attr) -> c_int;
     ibv_query_port(*mut ibv_context, u8, *mut ibv_port_attr) -> c_int;
     ibv_query_gid(*mut ibv_context, u8, c_int, *mut [u64; 2]) -> c_int;
+    ibv_query_pkey(*mut ibv_context, u8, c_int, *mut u16) -> c_int;
     ibv_get_async_event(*mut ibv_context, *mut ibv_async_event) -> c_int;
     ibv_ack_async_event(*mut ibv_async_event);
     ibv_event_type_str(c_int) -> *const c_char;
@@ -73,8 +78,6 @@ functions! {
     ibv_destroy_cq(*mut Opaque) -> c_int;
     ibv_get_cq_event(*mut ibv_comp_channel, *mut *mut Opaque, *mut *mut c_void) -> c_int;
     ibv_ack_cq_events(*mut Opaque, u32);
-    ibv_create_srq(*mut Opaque, *mut ibv_srq_init_attr) -> *mut Opaque;
-    ibv_destroy_srq(*mut Opaque) -> c_int;
     ibv_create_qp(*mut Opaque, *mut ibv_qp_init_attr) -> *mut ibv_qp;
     ibv_modify_qp(*mut ibv_qp, *mut ibv_qp_attr, c_int) -> c_int;
     ibv_destroy_qp(*mut ibv_qp) -> c_int;

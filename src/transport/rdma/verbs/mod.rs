@@ -17,8 +17,8 @@ use crate::base::sys::Birth;
 pub(crate) use device::{Device, Gid, Incident, Port};
 pub(crate) use library::{Forks, Library};
 pub(crate) use memory::{Access, Domain, Region};
-pub(crate) use queue_pair::{Path, QueuePair, Work};
-pub(crate) use queues::{Completion, Completions, Receives, Slice};
+pub(crate) use queue_pair::{Depths, Path, QueuePair, Work};
+pub(crate) use queues::{Completion, Completions, Slice};
 
 /// Names the verb that has failed.
 fn failure(verb: &str, cause: io::Error) -> io::Error {

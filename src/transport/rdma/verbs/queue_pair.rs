@@ -9,14 +9,25 @@ use std::sync::Arc;
 use bytemuck::Zeroable;
 
 use super::abi::*;
-use super::{Completions, Object, Receives, Slice, check};
+use super::{Completions, Object, Slice, check};
 
-/// For a receiver that is not ready, this count of retries means for ever.
+/// Credits see to it that a receiver is ready. If a device finds otherwise for a moment, this count means for ever.
 const FOR_EVER: u8 = 7;
 /// Soft-RoCE takes 7 to mean for ever for lost packets too.
 const MOST_RETRIES: u8 = 6;
 /// A sender waits 0.16 ms for a receiver that has no buffer.
 const NOT_READY_PAUSE: u8 = 8;
+
+/// A device does not say how many bytes fit into a work request, so these are tried in turn. The first fills the 256 bytes
+/// that mlx5 takes for a request anyway.
+const INLINE_BYTES: [u32; 3] = [188, 64, 0];
+
+/// How much work may be posted at once.
+#[derive(Clone, Copy)]
+pub(crate) struct Depths {
+    pub send: u32,
+    pub receive: u32,
+}
 
 /// The way to the other end.
 pub(crate) struct Path {
@@ -41,14 +52,17 @@ pub(crate) enum Work {
     Send,
     Read(u64, u32),
     Write(u64, u32),
+    Receive,
 }
 
 pub(crate) struct QueuePair {
     pub number: u32,
-    post: unsafe extern "C" fn(*mut ibv_qp, *mut ibv_send_wr, *mut *mut ibv_send_wr) -> c_int,
+    send: unsafe extern "C" fn(*mut ibv_qp, *mut ibv_send_wr, *mut *mut ibv_send_wr) -> c_int,
+    receive: unsafe extern "C" fn(*mut ibv_qp, *mut ibv_recv_wr, *mut *mut ibv_recv_wr) -> c_int,
+    /// Sends up to this size are copied into their requests, which spares the device a fetch.
+    inline_bytes: usize,
     object: Object<ibv_qp>,
-    _completions: Arc<Completions>,
-    receives: Arc<Receives>,
+    completions: Arc<Completions>,
 }
 
 impl QueuePair {
@@ -56,30 +70,44 @@ impl QueuePair {
     /// the host would copy it, also to an address on a GPU.
     pub fn new(
         completions: &Arc<Completions>,
-        receives: &Arc<Receives>,
         port: u8,
-        depth: u32,
+        partition_index: u16,
+        depths: Depths,
     ) -> io::Result<Self> {
-        let (domain, library) = (&receives.domain, receives.domain.device.library);
-        let post = domain.device.operation("ibv_post_send", |context| context.ops__post_send)?;
-        let mut wanted = ibv_qp_init_attr {
-            send_cq: completions.queue.raw(),
-            recv_cq: completions.queue.raw(),
-            srq: receives.queue.raw(),
-            cap__max_send_wr: depth,
-            cap__max_send_sge: 1,
-            qp_type: IBV_QPT_RC,
+        let (domain, library) = (&completions.domain, completions.domain.device.library);
+        let send = domain.device.operation("ibv_post_send", |context| context.ops__post_send)?;
+        let receive = domain.device.operation("ibv_post_recv", |context| context.ops__post_recv)?;
+        let create = |inline_bytes: u32| {
+            let mut wanted = ibv_qp_init_attr {
+                send_cq: completions.queue.raw(),
+                recv_cq: completions.queue.raw(),
+                cap__max_send_wr: depths.send,
+                cap__max_recv_wr: depths.receive,
+                cap__max_send_sge: 1,
+                cap__max_recv_sge: 1,
+                cap__max_inline_data: inline_bytes,
+                qp_type: IBV_QPT_RC,
+                ..Zeroable::zeroed()
+            };
+            // SAFETY: the domain and the queue exist, and are kept for longer.
+            let (object, number) = unsafe {
+                let raw = (library.ibv_create_qp)(domain.object.raw(), &mut wanted);
+                (Object::new("ibv_create_qp", raw, library.ibv_destroy_qp)?, (*raw).qp_num)
+            };
+            // Some providers grant less, and do not refuse.
+            let (inline_bytes, completions) =
+                (inline_bytes.min(wanted.cap__max_inline_data) as usize, completions.clone());
+            io::Result::Ok(Self { number, send, receive, inline_bytes, object, completions })
+        };
+        let [first, others @ ..] = INLINE_BYTES;
+        let pair = others.into_iter().fold(create(first), |made, bytes| made.or_else(|_| create(bytes)))?;
+        let qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
+        let start = ibv_qp_attr {
+            port_num: port,
+            pkey_index: partition_index,
+            qp_access_flags,
             ..Zeroable::zeroed()
         };
-        // SAFETY: the domain and the queues exist, and are kept for longer.
-        let (object, number) = unsafe {
-            let raw = (library.ibv_create_qp)(domain.object.raw(), &mut wanted);
-            (Object::new("ibv_create_qp", raw, library.ibv_destroy_qp)?, (*raw).qp_num)
-        };
-        let pair =
-            Self { number, post, object, _completions: completions.clone(), receives: receives.clone() };
-        let qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
-        let start = ibv_qp_attr { port_num: port, qp_access_flags, ..Zeroable::zeroed() };
         pair.modify(
             "ibv_modify_qp to INIT",
             IBV_QPS_INIT,
@@ -91,7 +119,7 @@ impl QueuePair {
 
     fn modify(&self, verb: &str, qp_state: c_int, attributes: ibv_qp_attr, mask: c_int) -> io::Result<()> {
         let (library, mut attributes) =
-            (self.receives.domain.device.library, ibv_qp_attr { qp_state, ..attributes });
+            (self.completions.domain.device.library, ibv_qp_attr { qp_state, ..attributes });
         // SAFETY: the queue pair exists, and the structure is whole.
         check(verb, unsafe {
             (library.ibv_modify_qp)(self.object.raw(), &mut attributes, IBV_QP_STATE | mask)
@@ -146,23 +174,32 @@ impl QueuePair {
     /// # Safety
     /// The bytes are not empty, and are the device's until the completion with this id or until this is dropped.
     pub unsafe fn post(&self, id: u64, work: Work, local: Slice) -> io::Result<()> {
+        let mut element = local.element();
         let (opcode, address, key) = match work {
             Work::Send => (IBV_WR_SEND, 0, 0),
             Work::Read(address, key) => (IBV_WR_RDMA_READ, address, key),
             Work::Write(address, key) => (IBV_WR_RDMA_WRITE, address, key),
+            Work::Receive => {
+                let mut request =
+                    ibv_recv_wr { wr_id: id, next: null_mut(), sg_list: &mut element, num_sge: 1 };
+                // SAFETY: as the caller promises. The request is copied during the call.
+                return check("ibv_post_recv", unsafe {
+                    (self.receive)(self.object.raw(), &mut request, &mut null_mut())
+                });
+            }
         };
-        let mut element = local.element();
+        let is_inline = opcode == IBV_WR_SEND && local.0.len() <= self.inline_bytes;
         let mut request = ibv_send_wr {
             wr_id: id,
             sg_list: &mut element,
             num_sge: 1,
             opcode,
-            send_flags: IBV_SEND_SIGNALED,
+            send_flags: IBV_SEND_SIGNALED | if is_inline { IBV_SEND_INLINE } else { 0 },
             wr__rdma__remote_addr: address,
             wr__rdma__rkey: key,
             ..Zeroable::zeroed()
         };
         // SAFETY: as the caller promises. The request is copied during the call.
-        check("ibv_post_send", unsafe { (self.post)(self.object.raw(), &mut request, &mut null_mut()) })
+        check("ibv_post_send", unsafe { (self.send)(self.object.raw(), &mut request, &mut null_mut()) })
     }
 }

@@ -1,4 +1,4 @@
-//! The queues that all of a device's queue pairs share: completions, and buffers to receive into.
+//! The completion queue that all of a device's queue pairs share.
 
 use std::ffi::c_int;
 use std::io;
@@ -29,15 +29,14 @@ impl Slice {
 
 pub(crate) struct Completion {
     pub id: u64,
-    pub queue_pair: u32,
-    /// The bytes received, or the status in words.
-    pub result: Result<u32, String>,
+    /// The error is the status in words.
+    pub result: Result<(), String>,
 }
 
 fn status_in_words(library: &Library, &ibv_wc { status, vendor_err, .. }: &ibv_wc) -> String {
     let advice = match status {
         IBV_WC_RETRY_EXC_ERR => {
-            ", so it is gone or the fabric drops packets. Check its host, and the ports' error counters"
+            ", so the peer is gone or the fabric drops packets. Check its host, and the ports' error counters"
         }
         IBV_WC_REM_ACCESS_ERR => ", so its memory is no longer registered",
         _ => "",
@@ -53,7 +52,7 @@ pub(crate) struct Completions {
     pub(super) queue: Object<Opaque>,
     doorbell: Guarded<Foreign>,
     channel: Object<ibv_comp_channel>,
-    domain: Arc<Domain>,
+    pub(super) domain: Arc<Domain>,
 }
 
 impl Completions {
@@ -85,10 +84,10 @@ impl Completions {
                 usize::try_from(count).map_err(|_| io::Error::other(format!("ibv_poll_cq gave {count}")))?;
             for entry in &entries[..count] {
                 let result = match entry.status {
-                    IBV_WC_SUCCESS => Ok(entry.byte_len),
+                    IBV_WC_SUCCESS => Ok(()),
                     _ => Err(status_in_words(self.domain.device.library, entry)),
                 };
-                take(Completion { id: entry.wr_id, queue_pair: entry.qp_num, result });
+                take(Completion { id: entry.wr_id, result });
             }
             if count < BATCH {
                 return Ok(());
@@ -115,38 +114,5 @@ impl Completions {
                 (library.ibv_ack_cq_events)(queue, 1);
             }
         }
-    }
-}
-
-/// A shared receive queue.
-pub(crate) struct Receives {
-    post: unsafe extern "C" fn(*mut Opaque, *mut ibv_recv_wr, *mut *mut ibv_recv_wr) -> c_int,
-    pub(super) queue: Object<Opaque>,
-    pub(super) domain: Arc<Domain>,
-}
-
-impl Receives {
-    pub fn new(domain: &Arc<Domain>, depth: u32) -> io::Result<Self> {
-        let post = domain.device.operation("ibv_post_srq_recv", |context| context.ops__post_srq_recv)?;
-        let mut wanted = ibv_srq_init_attr { attr__max_wr: depth, attr__max_sge: 1, ..Zeroable::zeroed() };
-        let library = domain.device.library;
-        // SAFETY: the domain exists, and is kept for longer.
-        let queue = unsafe {
-            Object::new(
-                "ibv_create_srq",
-                (library.ibv_create_srq)(domain.object.raw(), &mut wanted),
-                library.ibv_destroy_srq,
-            )
-        }?;
-        Ok(Self { post, queue, domain: domain.clone() })
-    }
-
-    /// # Safety
-    /// Nothing else uses the bytes until the completion with this id.
-    pub unsafe fn post(&self, id: u64, into: Slice) -> io::Result<()> {
-        let mut element = into.element();
-        let mut request = ibv_recv_wr { wr_id: id, next: null_mut(), sg_list: &mut element, num_sge: 1 };
-        // SAFETY: as the caller promises. The request is copied during the call.
-        check("ibv_post_srq_recv", unsafe { (self.post)(self.queue.raw(), &mut request, &mut null_mut()) })
     }
 }

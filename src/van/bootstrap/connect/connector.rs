@@ -19,12 +19,18 @@ use crate::backend::dial::WaitLimit;
 use crate::backend::listen::dial_advice;
 use crate::base::config::{Config, ShmCopy, TransportChoice};
 use crate::base::id::NodeId;
+use crate::base::sync::wait_until;
 use crate::diag::log::Log;
+use crate::transport::rdma::LinkPorts;
 use crate::transport::tcp::{self, TcpTransport};
+use crate::van::link::BROKEN_AT_PEER;
 use crate::van::link_table::LinkTable;
 use crate::wire::control::{
-    Answer, Greeting, Holder, LinkRequest, ListenAddresses, RailOffer, UnixAddress, Witness,
+    Answer, Greeting, Holder, LinkRequest, ListenAddresses, PortOffer, UnixAddress, Witness,
 };
+
+/// Between two tries of rails for a link on which TCP stands in.
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
 pub(crate) enum Linked {
     Anew,
@@ -160,6 +166,29 @@ impl Connector {
         Err(candidates.explain(&dial_advice(listen, &self.config, self.source)))
     }
 
+    /// If TCP stands in for RDMA on a link, tries rails out now and then. Returns whether some work before it is cancelled.
+    pub fn await_rails(
+        &self,
+        peer: Holder,
+        address: SocketAddr,
+        is_cancelled: &dyn Fn() -> bool,
+        log: &Log,
+    ) -> bool {
+        let wait = WaitLimit { limit: self.config.peer_timeout, is_cancelled };
+        // The peer drops a connection that ends before its verdict, and the link hears nothing of it.
+        let try_out = || {
+            let mut channel = self.tcp_dial(peer, address, CONNECT_LIMITS[0], wait).open().ok()?;
+            let ports = self.rdma.offer_ports(&channel, peer, log)?.ok()?;
+            let request = LinkRequest { ports: Some(Ok(ports.offers())), ..self.request(peer) };
+            let answer = channel.ask(&Greeting::Link(request), GREETING_BYTES, wait).ok()?;
+            self.rdma.follow(&mut channel, &ports, answer, peer.id, is_cancelled).ok()
+        };
+        let longer = |pause: &Duration| Some(LONGEST_PAUSE.min(*pause * 2));
+        std::iter::successors(self.rdma.pause_before_retry(peer), longer)
+            .take_while(|&pause| !wait_until(Some(pause), is_cancelled))
+            .any(|_| try_out().is_some_and(|rails| rails.exist()))
+    }
+
     /// One try at a new connection for a link whose last one has broken.
     pub fn redial(
         &self,
@@ -191,17 +220,17 @@ impl Connector {
         TcpDial { address, source, token: self.config.token.as_ref(), connect_limit, wait }
     }
 
-    fn request(&self, to: Holder, rails: &Rails) -> LinkRequest {
+    fn request(&self, to: Holder) -> LinkRequest {
         LinkRequest {
             job: self.job,
             from: self.me,
             to,
             connection: self.next_connection.fetch_add(1, Relaxed),
             // The count cannot change meanwhile, since the link has no connection.
-            received: self.links.to(to).map_or(0, |link| link.state.bytes_read.load(Relaxed)),
+            received: self.links.to(to).map_or(0, |link| link.state.received.load(Relaxed)),
             nonce: None,
             witness: None,
-            rails: rails.offers(),
+            ports: None,
             flows: 1,
         }
     }
@@ -214,31 +243,31 @@ impl Connector {
         tcp_dial: TcpDial<'_>,
         log: &Log,
     ) -> Result<Linked, Miss> {
-        let mut rails = self.rdma.new_rails(&channel, peer.id, log);
-        self.rdma.check_rails(&channel, &rails, peer.id, log).map_err(fatal)?;
+        let ports = self.rdma.offer_ports(&channel, peer, log);
+        let lack = ports.as_ref().and_then(|ports| ports.as_ref().err());
+        self.rdma.check(&channel, lack, peer.id, log).map_err(fatal)?;
         let flows = flows_between(&self.config, self.me.id, peer.id, channel.is_remote());
-        let request = LinkRequest { flows, ..self.request(peer, &rails) };
+        let offers = ports
+            .as_ref()
+            .map(|ports| ports.as_ref().map(LinkPorts::offers).map_err(|lack| lack.why.clone()));
+        let request = LinkRequest { flows, ports: offers, ..self.request(peer) };
         // If the link is to be TCP, the peer must have the further flows before it gives its last answer.
         let further_flows =
-            |rails: &Rails| if rails.exist() { Ok(Vec::new()) } else { tcp_dial.open_further(&request) };
-        let mut further = further_flows(&rails)?;
+            |has_rails| if has_rails { Ok(Vec::new()) } else { tcp_dial.open_further(&request) };
+        let (mut further, mut rails) =
+            (further_flows(matches!(request.ports, Some(Ok(_))))?, Rails::default());
         let mut answer = channel.ask(&Greeting::Link(request.clone()), GREETING_BYTES, tcp_dial.wait)?;
-        if let Answer::Rails(theirs) = answer {
-            // The peer may attach the link at the verdict, and a link over RDMA cannot be made twice.
+        if let (Answer::Rails { .. }, Some(Ok(ports))) = (&answer, &ports) {
+            // The peer may attach the link at the verdict, and then takes no other for a new one.
             let wait = WaitLimit { limit: self.config.peer_timeout, ..tcp_dial.wait };
-            let verdict;
-            (rails, verdict) = self.rdma.try_rails(rails, theirs, peer.id, wait, log);
-            self.rdma.check_rails(&channel, &rails, peer.id, log).map_err(fatal)?;
-            further = further_flows(&rails)?;
-            answer = channel.ask(&verdict, GREETING_BYTES, wait)?;
+            rails = self.rdma.follow(&mut channel, ports, answer, peer.id, wait.is_cancelled)?;
+            self.rdma.check(&channel, rails.lack(), peer.id, log).map_err(fatal)?;
+            further = further_flows(rails.exist())?;
+            answer = channel.ask(&rails.verdict(), GREETING_BYTES, wait)?;
         }
         let (received, _) = acceptance(answer)?;
-        if let Some(Ok(rails)) = rails.0 {
-            self.rdma.attach(peer, channel, rails, true, log).map_err(fatal)?;
-            return Ok(Linked::Anew);
-        }
-        further.insert(0, channel);
-        Ok(self.attach_tcp(peer, further, request.connection, true, received)?)
+        let incoming = Incoming { channel, further_flows: further, rails };
+        Ok(self.attach(peer, incoming, request.connection, true, received, log)?)
     }
 
     fn dial_local(
@@ -251,11 +280,8 @@ impl Connector {
         let listener = listener.ok_or_else(|| io::Error::other("its settings forbid that"))?;
         let (mut channel, pid) = ShmSetup::connect(listener, wait)?;
         channel.prove(self.config.token.as_ref(), wait)?;
-        let request = LinkRequest {
-            nonce: Some(listener.nonce),
-            witness: self.shm.witness(),
-            ..self.request(peer, &Rails::default())
-        };
+        let request =
+            LinkRequest { nonce: Some(listener.nonce), witness: self.shm.witness(), ..self.request(peer) };
         let answer = channel.ask(&Greeting::Link(request), GREETING_BYTES, wait).map_err(Miss::from);
         let (_, witness) = answer.and_then(acceptance).map_err(|miss| match miss {
             Miss::TryNext(error) if self.config.shm_copy == ShmCopy::Direct => Miss::Fatal(error),
@@ -265,24 +291,26 @@ impl Connector {
         Ok(Linked::Anew)
     }
 
-    /// Makes a link of a TCP connection, or gives it to the link that lacks one.
-    fn attach_tcp(
+    /// Makes a link of a TCP connection and its rails, or gives them to the link that lacks a connection.
+    fn attach(
         &self,
         peer: Holder,
-        flows: Vec<Channel>,
+        Incoming { channel, further_flows, rails }: Incoming,
         number: u64,
         is_dialled: bool,
         received: u64,
+        log: &Log,
     ) -> io::Result<Linked> {
-        let flows: Vec<_> = flows.into_iter().map(Channel::into_socket).collect();
+        let flows: Vec<_> = [channel].into_iter().chain(further_flows).map(Channel::into_socket).collect();
         let connection = tcp::prepare(&flows, number, is_dialled, self.config.peer_timeout)?;
+        let rdma = self.rdma.connect(peer, rails, number, log)?;
         if let Some(link) = self.links.attached_to(peer) {
-            link.resume(flows, connection, received)?;
+            link.resume(flows, rdma.map(|rdma| Box::new(rdma) as _), connection, received)?;
             self.links.context.io_thread.wake_now();
             return Ok(Linked::Again(number));
         }
-        let ranks = self.config.most_ranks();
-        self.links.attach(peer, Box::new(TcpTransport::new(flows, connection, ranks)))?;
+        let tcp = TcpTransport::new(flows, connection, self.config.most_ranks());
+        self.links.attach(peer, self.rdma.transport(tcp, rdma))?;
         Ok(Linked::Anew)
     }
 
@@ -298,16 +326,16 @@ impl Connector {
         }
     }
 
-    /// Agrees on queue pairs with a dialler that offers some. It blocks, so the control thread must leave it to another.
+    /// Agrees on rails with a dialler that offers ports. It blocks, so the control thread must leave it to another.
     pub fn answer_rails(
         &self,
         channel: &mut Channel,
-        offers: &[RailOffer],
-        peer: NodeId,
+        offers: &[PortOffer],
+        peer: Holder,
         is_cancelled: &dyn Fn() -> bool,
         log: &Log,
     ) -> io::Result<Rails> {
-        self.rdma.answer_rails(channel, offers, peer, is_cancelled, log)
+        self.rdma.lead(channel, offers, peer, is_cancelled, log)
     }
 
     /// Checks a request. Returns the bytes that its link has read so far, which is 0 for a new one.
@@ -327,12 +355,12 @@ impl Connector {
         if !is_member || from.id == self.me.id {
             return Err(unexpected());
         }
-        self.rdma.check_rails(&incoming.channel, &incoming.rails, from.id, log)?;
+        self.rdma.check(&incoming.channel, incoming.rails.lack(), from.id, log)?;
         let Some(link) = self.links.attached_to(from) else { return Ok(0) };
         if !incoming.channel.is_tcp() || link.connection().is_none_or(|connection| connection.is_dialled) {
             return Err(unexpected());
         }
-        link.interrupt_before(sink, request.connection).ok_or_else(unexpected)
+        link.interrupt_before(sink, request.connection, BROKEN_AT_PEER).ok_or_else(unexpected)
     }
 
     /// Answers a request for a link, without blocking. `is_member` says whether its sender is alive and in the job.
@@ -345,7 +373,7 @@ impl Connector {
         log: &Log,
     ) -> io::Result<Linked> {
         let admitted = self.admit(sink, &incoming, request, is_member, log);
-        let Incoming { mut channel, mut further_flows, rails } = incoming;
+        let Incoming { mut channel, further_flows, rails } = incoming;
         let received = admitted.map_err(|cause| refuse(&mut channel, cause))?;
         if !channel.is_tcp() {
             let prepared =
@@ -363,10 +391,7 @@ impl Connector {
             return Err(io::Error::new(ErrorKind::ConnectionAborted, reason));
         }
         channel.send(&Answer::Accepted { received, witness: None });
-        if let Some(Ok(rails)) = rails.0 {
-            return self.rdma.attach(request.from, channel, rails, false, log).map(|()| Linked::Anew);
-        }
-        further_flows.insert(0, channel);
-        self.attach_tcp(request.from, further_flows, request.connection, false, request.received)
+        let incoming = Incoming { channel, further_flows, rails };
+        self.attach(request.from, incoming, request.connection, false, request.received, log)
     }
 }

@@ -6,6 +6,7 @@ mod connector;
 mod dial_error;
 pub(crate) mod handshake;
 mod listeners;
+mod rails;
 mod rdma;
 mod shm;
 mod tcp;

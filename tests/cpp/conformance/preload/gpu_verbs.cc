@@ -14,7 +14,6 @@
 
 namespace {
 
-ibv_mr* (*real_register)(ibv_pd*, void*, size_t, int) = nullptr;
 decltype(&ibv_reg_mr_iova2) register_at = nullptr;
 decltype(&ibv_create_qp) real_create = nullptr;
 
@@ -39,15 +38,15 @@ ibv_mr* RegisterDmaBuf(ibv_pd* domain, uint64_t offset, size_t length, uint64_t 
   return region;
 }
 
-ibv_mr* RegisterAnyMemory(ibv_pd* domain, void* start, size_t length, int access) {
+ibv_mr* RegisterAnyMemory(ibv_pd* domain, void* start, size_t length, uint64_t address, unsigned access) {
   void* driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
   void* find_pages = driver != nullptr ? Find(driver, "cuda_double_peer_memory") : nullptr;
   void* pages = find_pages != nullptr
                     ? reinterpret_cast<decltype(&cuda_double_peer_memory)>(find_pages)(start, length)
                     : nullptr;
-  if (pages == nullptr) return real_register(domain, start, length, access);
+  if (pages == nullptr) return register_at(domain, start, length, address, access);
   Say("peer memory");
-  return register_at(domain, pages, length, reinterpret_cast<uint64_t>(start), access);
+  return register_at(domain, pages, length, address, access);
 }
 
 /// With such a queue pair, mlx5 has the host copy a short read to its place, which faults on a GPU.
@@ -65,8 +64,7 @@ extern "C" void* dlsym(void* handle, const char* name) noexcept {
     real_create = reinterpret_cast<decltype(real_create)>(found);
     return reinterpret_cast<void*>(CreateUnlessAllIsSignalled);
   }
-  if (std::strcmp(name, "ibv_reg_mr") != 0) return found;
-  real_register = reinterpret_cast<decltype(real_register)>(found);
-  register_at = reinterpret_cast<decltype(register_at)>(Find(handle, "ibv_reg_mr_iova2"));
+  if (std::strcmp(name, "ibv_reg_mr_iova2") != 0) return found;
+  register_at = reinterpret_cast<decltype(register_at)>(found);
   return reinterpret_cast<void*>(RegisterAnyMemory);
 }

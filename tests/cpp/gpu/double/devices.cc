@@ -192,6 +192,13 @@ CUresult cuDeviceGetAttribute(int* pi, CUdevice_attribute attrib, CUdevice dev) 
   return CUDA_SUCCESS;
 }
 
+CUresult cuDeviceGetPCIBusId(char* pciBusId, int len, CUdevice dev) {
+  ENTER(kNothing);
+  if (!IsDevice(dev)) return CUDA_ERROR_INVALID_DEVICE;
+  std::snprintf(pciBusId, len, "FFFF:%02X:00.0", dev);
+  return CUDA_SUCCESS;
+}
+
 CUresult cuDevicePrimaryCtxRetain(CUcontext* pctx, CUdevice dev) {
   ENTER(kNothing);
   if (!IsDevice(dev)) return CUDA_ERROR_INVALID_DEVICE;

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use super::{pair, rdma_tests};
+use super::{pair, rdma_tests, with_fault, without_userfaultfd};
 use crate::harness::Node::{Scheduler, Server, Worker};
 use crate::harness::Transport::{Rdma, RdmaEnabled};
 use crate::harness::{Plan, Process, can_change_user, isolated, skip};
 
 rdma_tests!(own_rdma_devices: the_bytes_go_through_the_device, two_devices_share_the_bytes_unless_one_is_named);
+rdma_tests!(own_rdma_devices: a_bad_device_is_left_out, a_port_may_come_back_with_another_address, five_workers_never_find_the_server_unready);
 rdma_tests!(share_rdma_devices: peers_on_one_host_keep_shared_memory, the_path_can_be_set, the_scheduler_needs_no_device);
 
 const MOVES: &str = "moves_large_values_and_says_what_was_copied";
@@ -59,13 +60,18 @@ impl SecondDevice {
         Process::run(isolated("sh").env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin").args(["-ec", script]), 0);
     }
 
-    fn add() -> Self {
-        Self::run(
+    /// `None` outside the virtual machine.
+    fn add(address: &str) -> Option<Self> {
+        if std::env::var_os("RDMA_LAB_DEVICE").is_none() {
+            skip("it adds a device, which it does only in the virtual machine");
+            return None;
+        }
+        Self::run(&format!(
             "ip link add lab1 mtu 9000 up type dummy
-             ip address add 198.51.100.1/24 dev lab1
-             rdma link add rxe1 type rxe netdev lab1",
-        );
-        Self
+             ip address add {address} dev lab1
+             rdma link add rxe1 type rxe netdev lab1"
+        ));
+        Some(Self)
     }
 }
 
@@ -76,17 +82,65 @@ impl Drop for SecondDevice {
 }
 
 fn two_devices_share_the_bytes_unless_one_is_named() {
-    if std::env::var_os("RDMA_LAB_DEVICE").is_none() {
-        return skip("it adds a device, which it does only in the virtual machine");
-    }
-    let _second = SecondDevice::add();
+    let Some(_second) = SecondDevice::add("198.51.100.1/24") else { return };
     let plan = || pair(Rdma, &format!("{MOVES} pinned"));
-    let bytes = bytes_by_device(plan());
-    assert!(bytes["rxe0"] > MOVED_BYTES / 3 && bytes["rxe1"] > MOVED_BYTES / 3, "{bytes:?}");
+    for plan in [plan(), without_userfaultfd(pair(Rdma, &format!("{MOVES} unpinned")))] {
+        let bytes = bytes_by_device(plan);
+        assert!(bytes["rxe0"] > MOVED_BYTES / 3 && bytes["rxe1"] > MOVED_BYTES / 3, "{bytes:?}");
+    }
     for plan in [plan().set("PS_RDMA_DEVICE", "rxe1:1"), plan().set("DMLC_INTERFACE", "lab1")] {
         let bytes = bytes_by_device(plan);
         assert!(bytes["rxe0"] == 0 && bytes["rxe1"] >= MOVED_BYTES, "{bytes:?}");
     }
+}
+
+fn a_bad_device_is_left_out() {
+    // Both are on one network, so their addresses do not say which can talk.
+    let Some(_second) = SecondDevice::add("192.0.2.3/32") else { return };
+    let plan = |fault| {
+        let plan = pair(Rdma, &format!("{MOVES} pinned")).set("VERBS_FAULT_DEVICE", "rxe0");
+        with_fault(plan, Server(0), fault)
+    };
+    // The last is paired with the bad device first.
+    for (plan, warning) in [
+        (plan("no_memory"), "leaving out the RDMA device rxe0"),
+        (plan("astray").set_on(Worker(0), "PS_RDMA_DEVICE", "rxe1"), "leaving out an RDMA path"),
+    ] {
+        let (before, mut job) = (counters(), plan.start());
+        job.expect_success();
+        job[Server(0)].expect_line(&["warning: ", warning]);
+        assert!(counters()["rxe1"] - before["rxe1"] >= MOVED_BYTES);
+    }
+}
+
+fn a_port_may_come_back_with_another_address() {
+    let Some(_second) = SecondDevice::add("198.51.100.1/24") else { return };
+    let plan = pair(Rdma, "adds_up_until_the_cue").set("PS_RDMA_DEVICE", "rxe1").set("PS_PEER_TIMEOUT", 8);
+    let mut job = plan.start();
+    job[Worker(0)].await_line("by rdma after 0 ");
+    SecondDevice::run("ip address flush dev lab1; ip link set lab1 down");
+    job[Worker(0)].await_line("by tcp after 1 ");
+    SecondDevice::run("ip link set lab1 up; ip address add 198.51.100.2/24 dev lab1");
+    job[Worker(0)].await_line("by rdma after 2 ");
+    job[Worker(0)].cue();
+    job.expect_success();
+}
+
+fn five_workers_never_find_the_server_unready() {
+    // Soft-RoCE and mlx5 count it under these names.
+    let unready = || -> u64 {
+        let devices = fs::read_dir("/sys/class/infiniband").unwrap().map(|device| device.unwrap().path());
+        let files = devices.flat_map(|device| {
+            ["send_rnr_err", "out_of_buffer"].map(|name| device.join("ports/1/hw_counters").join(name))
+        });
+        files
+            .filter_map(|file| fs::read_to_string(file).ok())
+            .map(|count| count.trim().parse::<u64>().unwrap())
+            .sum()
+    };
+    let before = unready();
+    Plan::new(Rdma, 5, 1, "floods_the_server").set("BYTEPS_RDMA_RX_DEPTH", 16).start().expect_success();
+    assert_eq!(unready(), before);
 }
 
 fn peers_on_one_host_keep_shared_memory() {

@@ -1,27 +1,20 @@
-//! RDMA that does not work: at the start, where TCP may stand in, and later. `preload/faulty_verbs.cc` injects errors.
+//! RDMA that does not work at the start, where TCP may stand in, and adapters that lack something.
 
-use super::{pair, rdma_tests};
-use crate::harness::Node::{self, Scheduler, Server, Worker};
+use super::{pair, rdma_tests, with_fault};
+use crate::harness::Node::{Server, Worker};
 use crate::harness::Transport::{Rdma, RdmaEnabled, Tcp};
-use crate::harness::{Plan, built, can_change_user, skip};
+use crate::harness::{Plan, can_change_user, skip};
 
 rdma_tests!(share_rdma_devices:
     tcp_stands_in_and_each_node_says_why_once,
     a_start_that_asks_for_rdma_fails_with_the_reason,
     too_little_locked_memory_is_named_with_its_limit,
     an_adapter_with_little_memory_gets_a_smaller_pool,
-    a_failed_queue_pair_fails_the_job_with_its_status,
-    a_reply_that_the_device_refuses_fails_the_job,
+    an_adapter_needs_neither_shared_receive_queues_nor_inline_sends,
+    inline_sends_keep_to_the_size_that_was_granted,
+    tcp_is_preferred_to_a_starved_plan_unless_rdma_is_obligatory,
     forks_are_guarded_where_the_kernel_does_not_copy_pinned_pages,
 );
-
-fn with_fault(plan: Plan, node: Node, fault: &str) -> Plan {
-    plan.set_on(node, "LD_PRELOAD", built("build/tests/faulty_verbs.so").display()).set_on(
-        node,
-        "VERBS_FAULT",
-        fault,
-    )
-}
 
 fn tcp_stands_in_and_each_node_says_why_once() {
     for (node, fault, why) in [
@@ -61,6 +54,7 @@ fn a_start_that_asks_for_rdma_fails_with_the_reason() {
         plan().set("PS_RDMA_DEVICE", "mlx9_9"),
         &["names mlx9_9, and the devices of this host are"],
     );
+    expect_no_start(plan().set("PS_RDMA_PKEY", "0x8123"), &["is not in the partition of PS_RDMA_PKEY=0x123"]);
     expect_no_start(plan().set("PS_RDMA_GID_INDEX", 255), &["has no address at PS_RDMA_GID_INDEX=255"]);
 
     // The switch binds only between hosts, which these addresses stand for.
@@ -87,18 +81,30 @@ fn an_adapter_with_little_memory_gets_a_smaller_pool() {
     with_fault(plan, Server(0), "little_memory").start().expect_success();
 }
 
-fn a_failed_queue_pair_fails_the_job_with_its_status() {
-    let plan = pair(Rdma, "streams_large_values").set("PS_STABLE_BUFFERS", 1);
-    let mut job = with_fault(plan, Worker(0), "wrong_key").start();
-    let codes = [(Worker(0), 0), (Server(0), 1), (Scheduler, 1)];
-    job.expect_failure(&codes, &["RDMA from ", "has failed: remote access error (status 10"]);
+fn an_adapter_needs_neither_shared_receive_queues_nor_inline_sends() {
+    let plan = with_fault(pair(Rdma, "round_trips"), Worker(0), "plain");
+    let mut job = with_fault(plan, Server(0), "none").start();
+    job.expect_success();
+    // Where the adapter has them, they are asked for.
+    job[Server(0)].expect_line(&["verbs: an inline send"]);
+    job[Server(0)].expect_line(&["verbs: relaxed ordering"]);
 }
 
-fn a_reply_that_the_device_refuses_fails_the_job() {
-    let mut job =
-        with_fault(pair(Rdma, "is_answered_by_a_thread_that_never_polls"), Server(0), "no_sends").start();
-    let codes = [(Worker(0), 0), (Server(0), 1), (Scheduler, 1)];
-    job.expect_failure(&codes, &["RDMA from ", "has failed: ibv_post_send"]);
+fn inline_sends_keep_to_the_size_that_was_granted() {
+    let mut job = with_fault(pair(Rdma, "round_trips"), Worker(0), "short_inline").start();
+    job.expect_success();
+    assert_eq!(job[Worker(0)].lines_with("warning"), [""; 0]);
+}
+
+fn tcp_is_preferred_to_a_starved_plan_unless_rdma_is_obligatory() {
+    if !can_change_user() {
+        return;
+    }
+    let starved = |plan: Plan| plan.run_by(Worker(0), 9, 256 << 10).start();
+    let mut job = starved(pair(Tcp, "round_trips").set("PS_TRANSPORT", ""));
+    job.expect_success();
+    job[Worker(0)].expect_line(&["since there is no RDMA", "bytes are wanted for 1 links", "ulimit -l"]);
+    starved(pair(Rdma, "round_trips")).expect_success();
 }
 
 fn forks_are_guarded_where_the_kernel_does_not_copy_pinned_pages() {
@@ -106,6 +112,6 @@ fn forks_are_guarded_where_the_kernel_does_not_copy_pinned_pages() {
     let mut job = with_fault(with_fault(plan, Worker(0), "old_kernel"), Server(0), "old_kernel").start();
     job.expect_success();
     job[Worker(0)].expect_line(&["ibv_fork_init was called"]);
-    // The pool is not registered.
+    job[Server(0)].expect_line(&["the pool is not registered", "Linux 5.13 and rdma-core 35"]);
     job[Server(0)].expect_line(&["copies of each value: 2"]);
 }

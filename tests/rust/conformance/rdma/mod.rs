@@ -1,14 +1,26 @@
 //! What is particular to RDMA. `make test-rdma` runs these, on real verbs.
 
-use crate::harness::{Plan, Transport};
+use crate::harness::{Node, Plan, Transport, built};
 
+mod cache;
 mod depths;
 mod devices;
 mod faults;
 mod memory;
+mod outages;
 
 fn pair(transport: Transport, case: &str) -> Plan {
     Plan::new(transport, 1, 1, case)
+}
+
+/// Has `preload/faulty_verbs.cc` inject a fault.
+fn with_fault(plan: Plan, node: Node, fault: &str) -> Plan {
+    let plan = plan.set_on(node, "LD_PRELOAD", built("build/tests/faulty_verbs.so").display());
+    plan.set_on(node, "VERBS_FAULT", fault)
+}
+
+fn without_userfaultfd(plan: Plan) -> Plan {
+    plan.set("CONFORMANCE_NO_USERFAULTFD", 1)
 }
 
 /// Declares tests that a plain `cargo test` leaves out, each of which holds the lock that `$hold` takes.
