@@ -21,6 +21,7 @@
 # make soak            a job over each route for SOAK_MINUTES (30), which must not grow
 # make fuzz            every decoder under cargo-fuzz, for FUZZ_SECONDS (30) each
 # make test-gpu        the tests of GPU memory and its speeds, on a real GPU. Without cargo, from a kit built elsewhere
+# make hardware-report tests and measures this host's RDMA adapters and GPUs, into build/pslite-report.txt
 # make gpu-kit         that kit, in build/gpu-kit: a folder whose run.sh needs only the GPU's driver
 # make test-dist       the tests of the archives of `dist`, also an optimised build with the oldest Rust
 # make test-programs   the C++ programs that the tests run

@@ -1,4 +1,4 @@
-# The tests on a real GPU. They run from a kit: a folder that can be copied to a host without any tools.
+# The tests on a real GPU, and the report on real hardware. They run from a kit: a folder that can be copied to a host without any tools.
 
 GPU_KIT ?= build/gpu-kit
 KIT_OBJ := build/obj/kit
@@ -7,7 +7,7 @@ KIT_LINK = $(CXX) $(CXXFLAGS) $(LDFLAGS) -static-libstdc++ -Wl,--gc-sections
 KIT_PROGRAMS := $(addprefix $(KIT_OBJ)/,benchmark conformance allocations gpu_copies)
 KIT_PRELOADS := faulty_verbs.so gpu_verbs.so
 
-.PHONY: test-gpu gpu-kit pack-gpu-kit test-gpu-kit
+.PHONY: hardware-report test-gpu gpu-kit pack-gpu-kit test-gpu-kit
 test-gpu:
 	@if [ -e Cargo.toml ] && $(CARGO) --version >/dev/null 2>&1; then \
 	  $(MAKE) --no-print-directory gpu-kit; \
@@ -18,6 +18,9 @@ test-gpu:
 	  exit 1; \
 	fi
 	bash '$(GPU_KIT)/run.sh' $(GPU_KIT_ARGS)
+
+hardware-report: gpu-kit
+	bash '$(GPU_KIT)/report.sh' build/pslite-report.txt
 
 # Optimised whatever PROFILE is, since the kit measures.
 gpu-kit:

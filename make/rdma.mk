@@ -14,9 +14,9 @@ test-rdma: libzmq
 	@scripts/setup.sh test
 	@scripts/setup.sh byteps
 	@$(MAKE) $(IN_PARALLEL) all test-programs
-	@$(MAKE) $(IN_PARALLEL) build-byteps
+	@$(MAKE) $(IN_PARALLEL) build-byteps GPU_KIT=build/tests/gpu-kit pack-gpu-kit
 	$(CARGO_TEST) --config 'target."cfg(all())".runner = ["$(WITH_RDMA)"]' \
-	  --test conformance --test tool --test benchmark -- --ignored rdma $(RDMA_SKIPPED)
+	  --test conformance --test api --test tool --test benchmark -- --ignored rdma $(RDMA_SKIPPED)
 	@if found=$$(tests/byteps/find-python.sh); then \
 	  '$(WITH_RDMA)' $(BYTEPS_PYTHON) -B -m pytest -m rdma tests/byteps; \
 	else \

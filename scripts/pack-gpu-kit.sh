@@ -21,6 +21,7 @@ trap 'rm -rf "$work"' EXIT
 chmod 755 "$work"
 
 install -m 755 "$scripts/gpu-kit-run.sh" "$work/run.sh"
+install -m 755 "$scripts/hardware-report.sh" "$work/report.sh"
 install -m 644 "$scripts/gpu-kit-speeds.sh" "$work/speeds.sh"
 copies=()
 for program; do

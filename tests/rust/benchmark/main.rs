@@ -7,6 +7,7 @@ mod bad_input;
 mod ending;
 mod gpu;
 mod gpu_kit;
+mod hardware_report;
 mod links;
 mod program;
 mod runs;
