@@ -91,6 +91,7 @@ report() {
   describe_host
   part 'pslite doctor' "$kit/build/pslite" doctor
   part 'RDMA: values of 1 MB in place' over_rdma measure 1024000 8
+  part 'RDMA: the same without on-demand paging' over_rdma measure 1024000 8 PS_RDMA_ON_DEMAND=0
   part 'RDMA: values of 1 MB, which the server copies' over_rdma measure 1024000 8 PS_RDMA_{POOL,CACHE}_BYTES=0
   part 'RDMA: values of 64 bytes' over_rdma measure 64 200
   part 'RDMA: the conformance tests' over_rdma test_rdma

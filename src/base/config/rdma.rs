@@ -22,6 +22,7 @@ pub(crate) struct Rdma {
     pub send_depth: u32,
     pub pool_bytes: u64,
     pub cache_bytes: u64,
+    pub allows_on_demand: bool,
     pub has_stable_buffers: bool,
 }
 
@@ -41,6 +42,7 @@ pub(super) fn read(reader: &mut Reader) -> Rdma {
         send_depth: reader.get(table::BYTEPS_RDMA_START_DEPTH, depth).unwrap_or(1),
         pool_bytes: reader.get(table::PS_RDMA_POOL_BYTES, parse::bytes_or_none).unwrap_or(0),
         cache_bytes: reader.get(table::PS_RDMA_CACHE_BYTES, parse::bytes_or_none).unwrap_or(0),
+        allows_on_demand: reader.get(table::PS_RDMA_ON_DEMAND, parse::boolean).unwrap_or(false),
         has_stable_buffers: reader.get(table::PS_STABLE_BUFFERS, parse::boolean).unwrap_or(false),
     }
 }

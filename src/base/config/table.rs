@@ -80,6 +80,7 @@ settings! {
     PS_RDMA_SERVICE_LEVEL: Value("0"), "0 to 15", "the service level of RDMA packets";
     PS_RDMA_POOL_BYTES: Value("1 GiB"), BYTES_OR_NONE, "how much of the pool may be registered";
     PS_RDMA_CACHE_BYTES: Value("16 GiB"), BYTES_OR_NONE, "how much memory may be registered for being used repeatedly";
+    PS_RDMA_ON_DEMAND: Value("1"), BOOLEAN, "whether adapters may use on-demand paging";
     PS_STABLE_BUFFERS: Value("0"), BOOLEAN, "whether the program never unmaps what it has sent or pulled into";
     BYTEPS_RDMA_RX_DEPTH: Value("2048"), DEPTH, "the receive buffers of a node's RDMA links";
     BYTEPS_RDMA_START_DEPTH: Value("128"), DEPTH, "the transfers under way on each RDMA connection";

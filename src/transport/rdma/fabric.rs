@@ -157,9 +157,9 @@ impl Fabric {
         // The pool and the cache get half each.
         let share =
             |wanted: u64| wanted.min(allowance / 2 / self.nics.len() as u64).try_into().unwrap_or(usize::MAX);
-        let devices = Devices::new(domains, do_forks_copy, allowance);
+        let devices = Devices::new(domains, do_forks_copy, settings.allows_on_demand, allowance);
         let policy = Policy {
-            bytes: if devices.page_on_demand() {
+            bytes: if devices.page_on_demand {
                 settings.cache_bytes as usize
             } else {
                 share(settings.cache_bytes)

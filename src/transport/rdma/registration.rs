@@ -18,6 +18,8 @@ pub(super) struct Devices {
     domains: Vec<Arc<Domain>>,
     /// Whether a forked child gets copies of registered pages. Otherwise it may go without them.
     pub do_forks_copy: bool,
+    /// Whether all can use memory that is not pinned, and may.
+    pub page_on_demand: bool,
     /// How much registrations may pin. The rest of the limit is for links, also those that are yet to be made.
     allowance: u64,
     pub registrations: AtomicU64,
@@ -35,8 +37,14 @@ pub(crate) struct Registration {
 }
 
 impl Devices {
-    pub fn new(domains: Vec<Arc<Domain>>, do_forks_copy: bool, allowance: u64) -> Arc<Self> {
+    pub fn new(
+        domains: Vec<Arc<Domain>>,
+        do_forks_copy: bool,
+        allows_on_demand: bool,
+        allowance: u64,
+    ) -> Arc<Self> {
         Arc::new(Self {
+            page_on_demand: allows_on_demand && domains.iter().all(|domain| domain.device.pages_on_demand()),
             domains,
             do_forks_copy,
             allowance,
@@ -48,10 +56,6 @@ impl Devices {
     /// Whether so many bytes could be pinned once `freed` others have been let go of.
     pub fn has_room_for(&self, len: usize, freed: usize) -> bool {
         PINNED_BYTES.load(Relaxed) + (len.saturating_sub(freed) * self.domains.len()) as u64 <= self.allowance
-    }
-
-    pub fn page_on_demand(&self) -> bool {
-        self.domains.iter().all(|domain| domain.pages_on_demand)
     }
 
     /// Pins the pages that are at these addresses now.
@@ -81,7 +85,7 @@ impl Devices {
     /// Has the devices use whatever is mapped at these addresses at each access, if they all can.
     pub fn register_on_demand(self: &Arc<Self>, addresses: Range<usize>) -> Option<Registration> {
         let register = |domain: &Arc<Domain>| domain.register_on_demand(addresses.clone());
-        self.page_on_demand().then(|| self.register_each(addresses.clone(), register).ok())?
+        self.page_on_demand.then(|| self.register_each(addresses.clone(), register).ok())?
     }
 
     /// For memory that the limit of locked memory does not count.

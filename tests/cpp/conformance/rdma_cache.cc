@@ -129,6 +129,19 @@ CASE(a_pin_displaces_what_is_only_cached) {
   });
 }
 
+CASE(read_only_memory_can_be_pushed) {
+  RunNode(Mirror(), [](Worker& worker) {
+    const Bytes pushed = PagesHolding(Pattern(kBytes, 1));
+    EXPECT_EQ(mprotect(pushed.data(), kBytes, PROT_READ), 0);
+    for (int round = 0; round < 4; ++round) {
+      Bytes pulled = Pages(kBytes);
+      worker.Wait(worker.ZPush(Keys{KeyOf(0)}, pushed));
+      worker.Wait(worker.ZPull(Keys{KeyOf(0)}, &pulled));
+      EXPECT_SAME(pulled, pushed);
+    }
+  });
+}
+
 /// `PS_RDMA_CACHE_BYTES` has room for two of the arrays.
 CASE(a_full_cache_keeps_what_it_has) {
   RunNode(Mirror(), [](Worker& worker) {

@@ -13,7 +13,7 @@ fn summary_of(filter: &str, code: i32) -> String {
     Process::run(command.args(["--small", "--filter", filter, "a report.txt"]), code);
     let report = fs::read_to_string(folder.path().join("a report.txt")).unwrap();
     assert!(report.contains("ports/1/rate: ") && !report.contains("a secret"), "{report}");
-    assert_eq!(report.matches("Verified goodput: ").count(), 3, "{report}");
+    assert_eq!(report.matches("Verified goodput: ").count(), 4, "{report}");
     report.split_once("==== Summary\n").unwrap().1.into()
 }
 
@@ -21,7 +21,7 @@ fn summary_of(filter: &str, code: i32) -> String {
 #[ignore = "`make test-rdma` runs it"]
 fn it_measures_and_tests_rdma_without_a_gpu() {
     let summary = summary_of("rdma::devices::the_path_can_be_set", 0);
-    assert!(summary.matches("passed   RDMA").count() == 4 && summary.contains("SKIPPED  GPU"), "{summary}");
+    assert!(summary.matches("passed   RDMA").count() == 5 && summary.contains("SKIPPED  GPU"), "{summary}");
 }
 
 #[test]

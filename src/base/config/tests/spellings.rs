@@ -39,6 +39,7 @@ const SPELLINGS: &[(&str, &[&str])] = &[
     ("PS_RDMA_SERVICE_LEVEL", &["3", "+3"]),
     ("PS_RDMA_POOL_BYTES", &["2 GiB", "2g"]),
     ("PS_RDMA_CACHE_BYTES", &["0", "0 GiB"]),
+    ("PS_RDMA_ON_DEMAND", &["0", "no"]),
     ("PS_STABLE_BUFFERS", &["1", "y"]),
     ("BYTEPS_RDMA_RX_DEPTH", &["1000", "1e3"]),
     ("BYTEPS_RDMA_START_DEPTH", &["16", "16.0"]),

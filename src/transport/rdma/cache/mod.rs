@@ -54,7 +54,7 @@ impl Open {
     /// Whether memory can be registered for being used, as far as is known.
     fn caches(&self) -> bool {
         let has_means =
-            self.devices.page_on_demand() || self.policy.trusts_all || !matches!(self.monitor, Some(Err(_)));
+            self.devices.page_on_demand || self.policy.trusts_all || !matches!(self.monitor, Some(Err(_)));
         self.policy.bytes > 0 && has_means
     }
 
@@ -218,14 +218,14 @@ impl Cache {
         self.open.as_ref().is_some_and(|Open { policy, devices, .. }| {
             count < MOST_CACHED
                 && bytes - replaced + len <= policy.bytes
-                && (devices.page_on_demand() || devices.has_room_for(len, 0))
+                && (devices.page_on_demand || devices.has_room_for(len, 0))
         })
     }
 
     /// Lets go of the pages that are pinned for being used, since a fork would copy them all.
     pub fn prepare_fork(&mut self) {
         if let Some(open) =
-            self.open.as_mut().filter(|open| open.devices.do_forks_copy && !open.devices.page_on_demand())
+            self.open.as_mut().filter(|open| open.devices.do_forks_copy && !open.devices.page_on_demand)
         {
             open.misses.clear();
             self.expire(Duration::ZERO);

@@ -71,7 +71,7 @@ structures! {
         cmd_fd: c_int, async_fd: c_int, _vectors: c_int, _mutex: libc::pthread_mutex_t, abi_compat: usize,
     }
     exact ibv_device_attr {
-        _identity: [u64; 10], max_mr_size: u64, _page_size_cap: u64, _vendor: [u32; 3], _max_qp: c_int, max_qp_wr: c_int,
+        _identity: [u64; 10], max_mr_size: u64, _page_size_cap: u64, vendor_id: u32, _part_and_version: [u32; 2], _max_qp: c_int, max_qp_wr: c_int,
         _flags_and_sges: [c_int; 4], max_cqe: c_int, _mr_and_pd: [c_int; 2], max_qp_rd_atom: c_int, _atom: [c_int; 2],
         max_qp_init_rd_atom: c_int, _others: [c_int; 16],
         _pkeys_and_delay: [u8; 3], phys_port_cnt: u8,

@@ -14,6 +14,9 @@ use super::{Library, Object, check, failure};
 use crate::base::sys::Guarded;
 use crate::wire::control::GidKind;
 
+/// Its vendor id. It claims on-demand paging, and then misplaces the bytes of a transfer that begins within a page.
+const SOFT_ROCE: u32 = 0xff_ffff;
+
 /// One of a port's addresses.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Gid {
@@ -266,6 +269,7 @@ impl Device {
             })
         };
         status == Some(0)
+            && self.limits.vendor_id != SOFT_ROCE
             && abilities.odp_caps__general_caps & IBV_ODP_SUPPORT != 0
             && abilities.odp_caps__per_transport_caps__rc_odp_caps & IBV_ODP_SUPPORT_READ != 0
     }

@@ -18,7 +18,6 @@ const ADVICE_BYTES: usize = 1 << 30;
 pub(crate) struct Domain {
     pub(super) object: Object<Opaque>,
     pub device: Device,
-    pub pages_on_demand: bool,
 }
 
 /// What peers may do with a region, given its key.
@@ -44,7 +43,7 @@ impl Domain {
         let object = unsafe {
             Object::new("ibv_alloc_pd", (library.ibv_alloc_pd)(device.context.raw()), library.ibv_dealloc_pd)
         }?;
-        Ok(Arc::new(Self { object, pages_on_demand: device.pages_on_demand(), device }))
+        Ok(Arc::new(Self { object, device }))
     }
 
     /// Pins the pages that are at these addresses now. The device keeps using those, whatever is mapped later.

@@ -100,6 +100,8 @@ ibv_context* Open(ibv_device* device) {
 
 int Query(ibv_context* context, ibv_device_attr* limits) {
   const int status = real.query(context, limits);
+  // The library does not believe Soft-RoCE's claim.
+  if (Is("on_demand")) limits->vendor_id = 0x02c9;
   if (Is("plain")) limits->max_srq = limits->max_srq_wr = 0;
   return status;
 }

@@ -1,6 +1,6 @@
 //! A program's memory is registered for being used, and never outlasts its pages.
 
-use super::{pair, rdma_tests, with_fault, without_userfaultfd};
+use super::{pair, pinning, rdma_tests, with_fault, without_userfaultfd};
 use crate::harness::Node::Worker;
 use crate::harness::Transport::{Rdma, RdmaEnabled};
 use crate::harness::{Job, Plan, Transport, can_change_user};
@@ -11,6 +11,7 @@ rdma_tests!(share_rdma_devices:
     shared_memory_is_cached_only_under_a_switch,
     freed_memory_gives_its_pages_back,
     a_full_cache_keeps_what_it_has,
+    read_only_memory_can_be_pushed,
     a_fork_copies_nothing_that_is_only_cached,
     a_pin_displaces_what_is_only_cached,
     a_mapping_can_grow_while_a_part_of_it_is_registered,
@@ -39,10 +40,13 @@ fn expect(plan: Plan, verdict: &str) -> Job {
 
 fn pages_that_are_replaced_are_never_stale() {
     for transport in for_all_users() {
-        expect(replacing(transport, "pinned"), "in place");
-        expect(replacing(transport, "used"), "in place");
+        for variant in ["pinned", "used"] {
+            expect(pinning(replacing(transport, variant)), "in place");
+        }
     }
-    expect(replacing(Rdma, "used").set("PS_STABLE_BUFFERS", 1), "in place");
+    expect(pinning(replacing(Rdma, "used")).set("PS_STABLE_BUFFERS", 1), "in place");
+    // With on-demand paging, if the adapter has it.
+    expect(replacing(Rdma, "used"), "in place");
 }
 
 fn without_userfaultfd_only_promised_memory_is_used_in_place() {
@@ -58,7 +62,7 @@ fn without_userfaultfd_only_promised_memory_is_used_in_place() {
 }
 
 fn shared_memory_is_cached_only_under_a_switch() {
-    let plan = |transport| pair(transport, "says_whether_shared_memory_moves_in_place");
+    let plan = |transport| pinning(pair(transport, "says_whether_shared_memory_moves_in_place"));
     expect(plan(Rdma), "copied")[Worker(0)]
         .expect_line(&["will be copied for RDMA", "a file or shared memory"]);
     expect(plan(Rdma).set("PS_STABLE_BUFFERS", 1), "in place");
@@ -68,7 +72,7 @@ fn shared_memory_is_cached_only_under_a_switch() {
 }
 
 fn freed_memory_gives_its_pages_back() {
-    pair(Rdma, "freed_memory_gives_its_pages_back").start().expect_success();
+    pinning(pair(Rdma, "freed_memory_gives_its_pages_back")).start().expect_success();
 }
 
 fn a_full_cache_keeps_what_it_has() {
@@ -83,7 +87,7 @@ fn a_mapping_can_grow_while_a_part_of_it_is_registered() {
 
 fn on_demand_paging_needs_no_userfaultfd() {
     let plan = without_userfaultfd(pair(Rdma, "says_whether_shared_memory_moves_in_place"));
-    let job = expect(with_fault(plan, Worker(0), "on_demand"), "in place");
+    let job = expect(with_fault(plan.set("PS_RDMA_ON_DEMAND", 1), Worker(0), "on_demand"), "in place");
     assert_eq!(
         ["verbs: on demand", "verbs: a prefetch"].map(|line| job[Worker(0)].lines_with(line).len()),
         [2, 1]
@@ -91,11 +95,17 @@ fn on_demand_paging_needs_no_userfaultfd() {
 }
 
 fn a_fork_copies_nothing_that_is_only_cached() {
-    pair(Rdma, "a_fork_copies_nothing_that_is_only_cached").start().expect_success();
+    pinning(pair(Rdma, "a_fork_copies_nothing_that_is_only_cached")).start().expect_success();
 }
 
 fn a_pin_displaces_what_is_only_cached() {
     if can_change_user() {
-        pair(RdmaEnabled, "a_pin_displaces_what_is_only_cached").start().expect_success();
+        pinning(pair(RdmaEnabled, "a_pin_displaces_what_is_only_cached")).start().expect_success();
     }
+}
+
+fn read_only_memory_can_be_pushed() {
+    let mut job = pair(Rdma, "read_only_memory_can_be_pushed").start();
+    job.expect_success();
+    assert_eq!(job[Worker(0)].lines_with("has failed"), [""; 0]);
 }

@@ -1,6 +1,6 @@
 //! RDMA that does not work at the start, where TCP may stand in, and adapters that lack something.
 
-use super::{pair, rdma_tests, with_fault};
+use super::{pair, pinning, rdma_tests, with_fault};
 use crate::harness::Node::{Server, Worker};
 use crate::harness::Transport::{Rdma, RdmaEnabled, Tcp};
 use crate::harness::{Plan, can_change_user, skip};
@@ -108,7 +108,7 @@ fn tcp_is_preferred_to_a_starved_plan_unless_rdma_is_obligatory() {
 }
 
 fn forks_are_guarded_where_the_kernel_does_not_copy_pinned_pages() {
-    let plan = pair(Rdma, "moves_large_values_and_says_what_was_copied pinned");
+    let plan = pinning(pair(Rdma, "moves_large_values_and_says_what_was_copied pinned"));
     let mut job = with_fault(with_fault(plan, Worker(0), "old_kernel"), Server(0), "old_kernel").start();
     job.expect_success();
     job[Worker(0)].expect_line(&["ibv_fork_init was called"]);

@@ -19,8 +19,14 @@ fn with_fault(plan: Plan, node: Node, fault: &str) -> Plan {
     plan.set_on(node, "VERBS_FAULT", fault)
 }
 
+/// Memory is then pinned and watched by `userfaultfd`, also where the adapter has on-demand paging.
+fn pinning(plan: Plan) -> Plan {
+    plan.set("PS_RDMA_ON_DEMAND", 0)
+}
+
+/// As under Docker, with an adapter that has no on-demand paging.
 fn without_userfaultfd(plan: Plan) -> Plan {
-    plan.set("CONFORMANCE_NO_USERFAULTFD", 1)
+    pinning(plan).set("CONFORMANCE_NO_USERFAULTFD", 1)
 }
 
 /// Declares tests that a plain `cargo test` leaves out, each of which holds the lock that `$hold` takes.
