@@ -59,6 +59,7 @@ describe_host() {
   for name in "${!PS_@}"; do echo "With $name=${!name}"; done
 }
 
+# shellcheck disable=SC2317,SC2329 # called by `part`
 over_rdma() {
   local state
   for state in /sys/class/infiniband/*/ports/*/state; do
@@ -68,11 +69,13 @@ over_rdma() {
 }
 
 # Usage: measure BYTES KEYS [VARIABLE=VALUE...]
+# shellcheck disable=SC2317,SC2329 # called by `part`
 measure() {
   env PS_TRANSPORT=rdma NUM_KEY_PER_SERVER="$2" LOG_DURATION="$rounds" "${@:3}" \
     timeout --foreground 300 "$kit/tests/test_benchmark" "$1" 3 push_pull
 }
 
+# shellcheck disable=SC2317,SC2329 # called by `part`
 test_rdma() {
   local output
   # The tests of GPU memory over RDMA run with the others of the GPU.
