@@ -3,20 +3,23 @@
 //! Values arrive straight in a free buffer if their link reads in place, or the buffer is on a GPU. Otherwise they are
 //! copied there just before their handler is called, so that a push never overwrites one that is being handled.
 
+mod unanswered;
+
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+use self::unanswered::Unanswered;
 use crate::base::error::Result;
 use crate::base::id::NodeId;
 use crate::base::sync::Mutex;
 use crate::gpu::ReadyTokens;
 use crate::memory::IN_PLACE_FROM;
 use crate::message::{Binding, Lent, Message, NodeMemory, Payload, ReceiveBuffer, Usage, overlap};
-use crate::wire::frame::VALS;
 use crate::wire::frame::value_type::ValueType;
+use crate::wire::frame::{Meta, VALS};
 
 /// Every address that has been in a receive buffer, since a program that swaps buffers is likely to register it again.
 /// It holds the end of each range by its start, and no two overlap.
@@ -68,6 +71,7 @@ pub(super) struct ReceiveBuffers {
     registered: Mutex<Registered>,
     usage: Arc<Usage>,
     has_any: AtomicBool,
+    unanswered: Unanswered,
 }
 
 impl ReceiveBuffers {
@@ -76,6 +80,9 @@ impl ReceiveBuffers {
         let (mut registered, addresses) = (self.registered.lock(), receive_buffer.addresses());
         let binding =
             registered.by_key.entry((worker, key)).or_insert_with(|| Binding::new(self.usage.clone()));
+        if receive_buffer.bytes.gpu().is_some() {
+            self.unanswered.add(worker, key, binding);
+        }
         let replaced = binding.replace(Some(receive_buffer.clone()));
         if let Some(old) = &replaced
             && registered.by_address.get(&old.addresses().start).is_some_and(|known| Arc::ptr_eq(known, old))
@@ -136,11 +143,18 @@ impl ReceiveBuffers {
         if registered.value_type.and_then(objection).is_some() {
             return;
         }
-        if let Some(binding) =
-            message.first_key().and_then(|key| registered.by_key.get(&(message.sender, key)))
+        if let Some(key) = message.first_key()
+            && let Some(binding) = registered.by_key.get(&(message.sender, key))
         {
+            self.unanswered.note_request(message.sender, key, &message.meta);
             message.claim(memory, binding, is_unread && !registered.has_overlap);
         }
+    }
+
+    /// Call it before any reply leaves.
+    #[inline(always)]
+    pub fn note_reply(&self, to: NodeId, reply: &Meta) {
+        self.unanswered.note_reply(to, reply);
     }
 
     /// Keeps later pushes from overwriting a reply, whatever is registered while it is being sent.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::receive_buffer::ReceiveBuffer;
 use super::usage::{Slot, Usage};
 use crate::base::sync::{Condvar, Mutex};
-use crate::gpu::ReadyToken;
+use crate::gpu::ReadyTokens;
 
 #[derive(Default)]
 struct State {
@@ -19,15 +19,23 @@ struct State {
     requests: usize,
     /// Whether the values of one of those are still arriving in a buffer.
     is_filling: bool,
-    /// Completes once the GPU has done what the latest handler call has left on the default streams.
-    handled: Option<ReadyToken>,
+    /// They complete once the GPU has done what was on the default streams at the end of the latest handler call, and at
+    /// the latest reply.
+    in_use: ReadyTokens,
 }
 
 impl State {
     /// A driver that fails here also fails the copy that is then made.
     fn is_idle(&self) -> bool {
-        self.requests == 0 && self.handled.is_none_or(|token| token.is_complete().unwrap_or(false))
+        self.requests == 0 && self.in_use.pending().is_ok_and(ReadyTokens::is_empty)
     }
+}
+
+/// When a program may have left work that reads a buffer. The two may be on different threads.
+#[derive(Clone, Copy)]
+pub(crate) enum Occasion {
+    HandlerReturned,
+    Reply,
 }
 
 /// The present buffer of one worker and key, and its requests.
@@ -49,6 +57,14 @@ impl Binding {
     /// Returns the earlier buffer.
     pub fn replace(&self, buffer: Option<Arc<ReceiveBuffer>>) -> Option<Arc<ReceiveBuffer>> {
         std::mem::replace(&mut self.state.lock().buffer, buffer)
+    }
+
+    /// Keeps the next push out of a buffer on a GPU until the default streams have done what they have now.
+    pub fn follow_default_streams(&self, occasion: Occasion) {
+        // If the driver refuses this, it refuses the next push too.
+        if let Some(Ok(token @ Some(_))) = self.buffer().map(|buffer| buffer.after_default_streams()) {
+            self.state.lock().in_use.0[occasion as usize] = token;
+        }
     }
 
     pub fn has_requests(&self) -> bool {
@@ -128,7 +144,7 @@ impl Claim {
         if let Some(buffer) = &buffer {
             self.binding.usage.note_handled(buffer);
         }
-        BufferGuard { buffer, claim: self }
+        BufferGuard { _buffer: buffer, claim: self }
     }
 }
 
@@ -143,14 +159,11 @@ impl Drop for Claim {
 /// Keeps a request's values in place during its handler's call, even if the handler registers another buffer.
 pub(crate) struct BufferGuard {
     claim: Claim,
-    buffer: Option<Arc<ReceiveBuffer>>,
+    _buffer: Option<Arc<ReceiveBuffer>>,
 }
 
 impl Drop for BufferGuard {
     fn drop(&mut self) {
-        // If the driver refuses this, it refuses the next push too.
-        if let Some(Ok(token @ Some(_))) = self.buffer.as_deref().map(ReceiveBuffer::after_default_streams) {
-            self.claim.binding.state.lock().handled = token;
-        }
+        self.claim.binding.follow_default_streams(Occasion::HandlerReturned);
     }
 }

@@ -9,7 +9,7 @@ mod received;
 mod small;
 mod usage;
 
-pub(crate) use binding::{Binding, BufferGuard, Claim};
+pub(crate) use binding::{Binding, BufferGuard, Claim, Occasion};
 pub(crate) use lent::{Hold, Lent, OutputBuffer, Release};
 pub(crate) use node_memory::NodeMemory;
 pub(crate) use payload::{Payload, SMALL_BYTES};

@@ -48,6 +48,7 @@ impl Replier {
             && let Some(job_view) = router.job_view()
             && let Some(link) = router.small_link(job_view, to, content.total())
         {
+            self.endpoint.receive_buffers.note_reply(to, &meta);
             let urgency = self.urgency();
             let follow_up = link.queue(&SmallFrame::new(&meta, content.host), urgency)?;
             if follow_up != FollowUp::Nothing {
@@ -70,6 +71,7 @@ impl Replier {
         let urgency = self.urgency();
         let to = job_view.roster.owner_of(to)?;
         endpoint.backpressure.admit(&router.job, job_view, to, &meta);
+        endpoint.receive_buffers.note_reply(to, &meta);
         let mut ready = ready.for_values(payload.content().gpu)?.pending()?;
         let reads_in_place = || job_view.backend.reads_in_place(to);
         let payload =

@@ -92,11 +92,15 @@ impl<'a> Submission<'a> {
     /// Has the arrays that are on a GPU and have no event wait for its default streams. A slicer's are left alone.
     #[inline(always)]
     pub(super) fn follow_default_streams(&mut self) -> Result<()> {
-        let input = self.pairs.content().gpu.filter(|_| self.pairs.ready.is_none());
+        let (input, has_event) = (self.pairs.content().gpu, self.pairs.ready.is_some());
         self.pairs.ready = ReadyToken::of_array(self.pairs.ready, input)?;
         if let Some(output) = &mut self.output {
-            let is_beside_input = output.gpu().zip(input).is_some_and(|(own, other)| own.gpu == other.gpu);
-            let known = output.ready.or(self.pairs.ready.filter(|_| is_beside_input));
+            // An event speaks of its array's memory, and the default streams of a whole GPU.
+            let is_covered = output.gpu().zip(input).is_some_and(|(own, other)| match has_event {
+                true => other.start <= own.start && own.addresses().end <= other.addresses().end,
+                false => own.gpu == other.gpu,
+            });
+            let known = output.ready.or(self.pairs.ready.filter(|_| is_covered));
             output.ready = ReadyToken::of_array(known, output.gpu())?;
         }
         Ok(())

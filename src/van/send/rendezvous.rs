@@ -28,11 +28,12 @@ pub(crate) struct Large {
 /// A message that the peer fetches. Dropping it may run a program's deleter.
 pub(crate) struct Exposed {
     pub envelope: Envelope,
+    /// Before `remote`, so that a registration ends before the program may free its memory.
+    pub exposure: Exposure,
     /// What the descriptor describes, until the peer refuses it.
     pub remote: Option<PoolBox<Large>>,
     /// A copy of the other sections, if there are any, until they have been framed.
     pub inline: Option<Lent>,
-    pub exposure: Exposure,
     /// What it adds to the backlog of replies. Credit bounds the requests.
     pub weight: u64,
 }

@@ -139,6 +139,51 @@ CASE(a_receive_buffer_follows_the_default_streams) {
   ps::Finalize(0);
 }
 
+// As an engine thread does, another than the handler's has the buffer copied away and then replies. A pull's
+// handler does so too.
+CASE(a_receive_buffer_follows_whoever_answers_for_it) {
+  constexpr int kPushes = 4;
+  Join();
+  if (ps::IsScheduler()) return ps::Finalize(0);
+  if (ps::IsWorker()) {
+    Worker worker(0, 0);
+    Barrier(kBothSides);
+    for (int number = 0; number < kPushes; ++number) {
+      Bytes pulled;
+      worker.Wait(worker.ZPush({KeyOf(0)}, OnGpu(Pattern(kLarge, number)), {}, number));
+      if (number % 2 == 1) worker.Wait(worker.ZPull({KeyOf(0)}, &pulled, nullptr, number));
+    }
+    Barrier(kBothSides);
+    return ps::Finalize(0);
+  }
+  const Bytes buffer = gpu::Allocate(0, kLarge);
+  std::vector<Bytes> kept(kPushes);
+  for (Bytes& each : kept) each = gpu::Allocate(0, kLarge);
+  Server server(0);
+  const auto keep_and_reply = [&](const Meta& meta) {
+    const gpu::OnDevice current(0);
+    Occupy(gpu::LegacyStream());
+    GPU_CALL(cuMemcpyDtoD_v2, gpu::AddressOf(kept[meta.cmd].data()), gpu::AddressOf(buffer.data()), kLarge);
+    server.Response(meta, meta.push ? Pairs() : PairsOf({KeyOf(0)}, Bytes(1)));
+  };
+  std::vector<std::thread> engines;
+  server.set_request_handle([&](const Meta& meta, const Pairs&, Server*) {
+    if (!meta.push) return keep_and_reply(meta);
+    if (meta.cmd % 2 == 1) return server.Response(meta);
+    engines.emplace_back([&, meta] {
+      Linger();
+      keep_and_reply(meta);
+    });
+  });
+  server.RegisterRecvBufferWithRank(0, {KeyOf(0)}, buffer);
+  Barrier(kBothSides);
+  Barrier(kBothSides);
+  for (std::thread& engine : engines) engine.join();
+  AwaitDefaultStreams();
+  for (int number = 0; number < kPushes; ++number) EXPECT_SAME(OnHost(kept[number]), Pattern(kLarge, number));
+  ps::Finalize(0);
+}
+
 // While a blocking stream is captured, any use of the legacy stream spoils the graph.
 CASE(a_push_follows_the_legacy_stream_during_a_capture) {
   RunNode(Store(), [](Worker& worker) {
@@ -163,7 +208,7 @@ CASE(a_push_follows_the_legacy_stream_during_a_capture) {
 CASE(an_array_with_an_event_does_not_wait_for_the_default_streams) {
   RunNode(Store(), [](Worker& worker) {
     const gpu::OnDevice current(0);
-    const Bytes vals = OnGpu(Bytes(kLarge));
+    Bytes vals = OnGpu(Bytes(kLarge));
     gpu::Event done = nullptr;
     GPU_CALL(cuEventCreate, &done, gpu::kEventWithoutTiming);
     worker.Wait(worker.ZPush({KeyOf(0)}, vals));
@@ -171,6 +216,7 @@ CASE(an_array_with_an_event_does_not_wait_for_the_default_streams) {
     const auto wait = [](void* counter) { static_cast<Counter*>(counter)->Await(); };
     GPU_CALL(cuLaunchHostFunc, gpu::LegacyStream(), wait, &pushed);
     worker.Wait(worker.ZPush({KeyOf(0)}, ps::ext::ReadyAfter(vals, done)));
+    worker.Wait(worker.ZPushPull({KeyOf(0)}, ps::ext::ReadyAfter(vals, done), &vals));
     pushed.Add();
     AwaitDefaultStreams();
   });
