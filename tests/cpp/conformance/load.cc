@@ -231,6 +231,8 @@ CASE(a_full_queue_never_waits_for_the_peers_program) {
                                       nullptr, priority));
       }
     };
+    // Until the server has its handler, it takes requests without credit, and no queue would fill.
+    worker.Wait(worker.ZPush({KeyOf(0)}, Bytes(1), {}, 1));
     if (Variant() == "callback") {
       worker.Wait(worker.ZPush({KeyOf(0)}, Bytes(1), {}, 1, push_all));
     } else {
