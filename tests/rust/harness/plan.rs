@@ -32,6 +32,16 @@ pub enum Node {
 }
 
 impl Node {
+    /// The same in a job of any size, so a worker that moves to another job shares no server's user there.
+    fn own_user(self) -> u32 {
+        FIRST_USER
+            + match self {
+                Self::Scheduler => 0,
+                Self::Server(rank) => 1 + 2 * rank,
+                Self::Worker(rank) => 2 + 2 * rank,
+            }
+    }
+
     /// The nodes of a job: the scheduler, the servers, then the workers.
     pub fn all(workers: u32, servers: u32) -> impl Iterator<Item = Self> {
         [Self::Scheduler]
@@ -85,7 +95,7 @@ pub struct Plan {
 impl Plan {
     /// A job on loopback, in which every node runs the conformance case `case` and asks for the rank in its name.
     pub fn new(transport: Transport, workers: u32, servers: u32, case: &str) -> Self {
-        let parts = Node::all(workers, servers).zip(FIRST_USER..).map(|(node, user)| {
+        let parts = Node::all(workers, servers).map(|node| {
             let mut part = Part {
                 arguments: case.into(),
                 settings: Settings::new(),
@@ -97,7 +107,7 @@ impl Plan {
             let (role, rank) = name.split_once(' ').unwrap_or((&name, ""));
             part.settings.extend([("DMLC_ROLE", role.into()), ("DMLC_RANK", rank.into())]);
             if transport == Transport::RdmaEnabled {
-                part.user = Some((user, ORDINARY_LOCKED_BYTES));
+                part.user = Some((node.own_user(), ORDINARY_LOCKED_BYTES));
             }
             (node, part)
         });
