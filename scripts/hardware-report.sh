@@ -82,7 +82,7 @@ test_rdma() {
   output=$(PSLITE_TEST_ROOT=$kit "$kit/conformance-tests" --ignored --skip _exhaustive --skip gpu "${filter:-rdma}" 2>&1) ||
     { echo "$output" && return 1; }
   echo "$output"
-  [[ $output != *' 0 passed'* ]]
+  [[ $output != *' 0 passed'* ]] || { echo 'No test has such a name.' && return 1; }
 }
 
 report() {
@@ -102,7 +102,7 @@ report() {
   printf '\n==== Summary\n'
   printf '%s\n' "${summary[@]}"
   [[ ${summary[*]} != *FAILED* ]] || return 1
-  [[ ${summary[*]:1} == *passed* ]] || return 3
+  [[ ${summary[*]:1} == *passed* ]] || { echo 'Nothing was tested: there is no active RDMA port, and no GPU.' && return 3; }
 }
 
 status=0

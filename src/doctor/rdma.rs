@@ -45,6 +45,17 @@ pub(super) fn examine(
             return findings.add(level, "devices", why, "mend that, or set PS_TRANSPORT=tcp");
         }
     };
+    match memory.registry.means() {
+        Ok(means) => {
+            findings.ok("cache", format_args!("a program's memory can be used in place, by {means}"))
+        }
+        Err(why) => findings.add(
+            Level::Note,
+            "cache",
+            format_args!("a program's memory is copied: {why}"),
+            "allow userfaultfd, call PinMemory, or set PS_STABLE_BUFFERS=1",
+        ),
+    }
     let own = fixed.or(towards_scheduler).unwrap_or(Ipv4Addr::UNSPECIFIED.into());
     for transfer in try_loopback(&fabric, config, own) {
         match transfer {

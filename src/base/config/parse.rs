@@ -122,6 +122,9 @@ pub(super) fn bytes(text: &str) -> Parsed<u64> {
 }
 
 pub(super) fn bytes_or_none(text: &str) -> Parsed<u64> {
+    if text.ends_with('%') {
+        return Err(Refusal::Because("is a share, and only a size is understood".into()));
+    }
     let Number { value, unit, .. } = Number::only_in(text)?;
     let factor = bytes_in(&unit).ok_or(Refusal::Invalid)?;
     if factor == 1.0 && value.fract() != 0.0 {

@@ -54,6 +54,9 @@ fn depth(text: &str) -> Parsed<u32> {
 
 /// A key is written with or without the bit of membership.
 fn partition(text: &str) -> Parsed<u16> {
+    if matches!(text.bytes().take_while(u8::is_ascii_hexdigit).count(), 2..=4) {
+        return Err(Refusal::Because("may be decimal or hexadecimal; write it as in 0x8003".into()));
+    }
     let key = parse::integer(text, 0..=u16::MAX)?;
     Some(key & 0x7fff).filter(|&partition| partition > 0).ok_or(Refusal::Invalid)
 }

@@ -74,7 +74,7 @@ settings! {
     PS_RDMA_DEVICE: Unset, "devices separated by commas, each with an optional :port, as in mlx5_0,mlx5_1:1",
         "the RDMA devices to use";
     PS_RDMA_GID_INDEX: Unset, "0 to 255", "the address of each RDMA port";
-    PS_RDMA_PKEY: Unset, "1 to 65535 or 0x1 to 0xffff, except 0x8000", "the InfiniBand partition";
+    PS_RDMA_PKEY: Unset, "0x1 to 0xffff, except 0x8000", "the InfiniBand partition";
     PS_RDMA_MTU: Unset, "256, 512, 1024, 2048 or 4096", "the largest RDMA packet";
     PS_RDMA_TRAFFIC_CLASS: Value("0"), "0 to 255", "the traffic class of RDMA packets";
     PS_RDMA_SERVICE_LEVEL: Value("0"), "0 to 15", "the service level of RDMA packets";

@@ -110,7 +110,9 @@ pub(super) fn find_ports(
                 _ if !is_named(&name, Some(port.number)) => "is not in PS_RDMA_DEVICE".into(),
                 _ if !port.is_active => "is not active".into(),
                 _ if partition_keys(port, config).is_empty() => match config.rdma.partition {
-                    Some(partition) => format!("is not in the partition of PS_RDMA_PKEY={partition:#x}"),
+                    Some(partition) => {
+                        format!("is not in the partition {partition:#x}, which PS_RDMA_PKEY names")
+                    }
                     None => "is in no partition".into(),
                 },
                 _ if has_gid => return true,

@@ -66,9 +66,8 @@ fn budget_of(needs: &Needs, config: &Config) -> Result<Budget, NoRdma> {
         NoRdma::faulty(match needs.fit(usize::MAX, &floor) {
             None => format!("the devices' {} completions are too few for a job of this size", needs.max_completions),
             Some(_) => format!(
-                "{} bytes are wanted for {} links, and the limit of locked memory is {limit} bytes. Raise it: {}",
+                "{} bytes are wanted for this node's links, and the limit of locked memory is {limit} bytes. Raise it: {}",
                 needs.locked_bytes_for(&floor) * share,
-                needs.partners,
                 locked::HOW_TO_RAISE
             ),
         })
@@ -158,12 +157,12 @@ impl Fabric {
         let share =
             |wanted: u64| wanted.min(allowance / 2 / self.nics.len() as u64).try_into().unwrap_or(usize::MAX);
         let devices = Devices::new(domains, do_forks_copy, settings.allows_on_demand, allowance);
+        let bytes =
+            if devices.page_on_demand { settings.cache_bytes as usize } else { share(settings.cache_bytes) };
         let policy = Policy {
-            bytes: if devices.page_on_demand {
-                settings.cache_bytes as usize
-            } else {
-                share(settings.cache_bytes)
-            },
+            is_on: settings.cache_bytes > 0,
+            bytes,
+            bound: if (bytes as u64) < settings.cache_bytes { "`ulimit -l`" } else { "PS_RDMA_CACHE_BYTES" },
             trusts_files: self.config.rdma_required_by.is_some() || settings.has_stable_buffers,
             trusts_all: settings.has_stable_buffers,
         };

@@ -65,6 +65,12 @@ impl Registry {
         ))
     }
 
+    /// How the freeing of a program's memory is noticed, or why it is not.
+    #[cfg(feature = "tool")]
+    pub fn means(&self) -> Result<&'static str, String> {
+        self.cache.lock().means()
+    }
+
     pub fn has_devices(&self) -> bool {
         self.devices.get().is_some()
     }

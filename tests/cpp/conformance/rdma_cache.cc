@@ -93,6 +93,16 @@ CASE(says_whether_shared_memory_moves_in_place) {
   });
 }
 
+CASE(new_memory_at_an_old_place_is_registered_as_soon) {
+  RunNode(Mirror(), [](Worker& worker) {
+    Bytes values = Pages(kBytes);
+    for (int mapping = 0; mapping < 4; ++mapping) {
+      EXPECT(ComesToMoveInPlace(worker, values, values, 3));
+      MapAgain(values.data(), kBytes);
+    }
+  });
+}
+
 CASE(freed_memory_gives_its_pages_back) {
   RunNode(Mirror(), [](Worker& worker) {
     const uint64_t before = RegisteredBytes();

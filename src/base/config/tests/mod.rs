@@ -270,3 +270,14 @@ fn rdma_ports_and_depths_are_read_as_people_write_them() {
         assert!(only_problem(change).contains("is not valid"), "{change}");
     }
 }
+
+#[test]
+fn a_partition_key_or_a_size_that_could_be_misread_is_refused() {
+    for key in ["7fff", "ffff", "8001"] {
+        assert!(only_problem(&format!("PS_RDMA_PKEY={key}")).contains("decimal or hexadecimal"), "{key}");
+    }
+    assert_eq!(good("PS_RDMA_PKEY=32771").rdma.partition, Some(3));
+    for name in ["PS_RDMA_CACHE_BYTES", "PS_MAX_MESSAGE_BYTES"] {
+        assert!(only_problem(&format!("{name}=50%")).contains("is a share"), "{name}");
+    }
+}

@@ -22,6 +22,7 @@ pub(super) struct Entry<R> {
     /// Whether it ends when the monitor says that its pages have gone.
     pub is_watched: bool,
     pub used_at: Duration,
+    pub uses: u8,
     /// `None` before there are devices, and if they have refused it.
     pub registration: Option<R>,
 }
@@ -130,7 +131,7 @@ mod tests {
                 let origin = if step == 1 { Origin::Use } else { Origin::Promise };
                 match step {
                     0 => entries.cut_out(&addresses, |_| true),
-                    _ => entries.insert(Entry { addresses, origin, is_watched: true, used_at: Duration::ZERO, registration: Some(number) }),
+                    _ => entries.insert(Entry { addresses, origin, is_watched: true, used_at: Duration::ZERO, uses: 0, registration: Some(number) }),
                 }
             }
             let found: Vec<_> = (0..60).map(|at| entries.holding(&(at..at + 1)).map(|entry| (entry.registration, entry.origin))).collect();

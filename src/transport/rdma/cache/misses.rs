@@ -46,6 +46,11 @@ impl Misses {
         self.0.entry(start / IN_PLACE_FROM).and_modify(|place| place.tries = MOST_TRIES);
     }
 
+    /// Counts afresh at this place.
+    pub fn forgive(&mut self, start: usize) {
+        self.0.entry(start / IN_PLACE_FROM).and_modify(|place| *place = Place::default());
+    }
+
     /// Forgives half of the tries. Call it seldom.
     pub fn decay(&mut self) {
         if self.0.len() == MOST_PLACES {

@@ -25,16 +25,24 @@ const MOST_CACHED: usize = 16_384;
 const EVICTION_AGE: Duration = Duration::from_secs(10);
 const EXPIRY_AGE: Duration = Duration::from_secs(300);
 const DECAY_PERIOD: Duration = Duration::from_secs(60);
+/// A registration that is used so often has paid, and the next memory at its place need not wait longer for one.
+const PAYING_USES: u8 = 4;
 const EVERYWHERE: Range<usize> = 0..usize::MAX;
 
 /// What the settings allow.
 pub(crate) struct Policy {
-    /// How much may be registered for being used.
+    /// Whether memory is registered for being used, how much of it, and what says so.
+    pub is_on: bool,
     pub bytes: usize,
+    pub bound: &'static str,
     /// Whether files and shared memory are registered for being used, if the monitor can watch them.
     pub trusts_files: bool,
     /// Whether all memory is, from its first use on and watched or not.
     pub trusts_all: bool,
+}
+
+fn explain_refusal(cause: std::io::Error) -> String {
+    format!("the adapter has no on-demand paging, and userfaultfd is refused ({cause})")
 }
 
 /// What a node has once its devices are open.
@@ -55,22 +63,20 @@ impl Open {
     fn caches(&self) -> bool {
         let has_means =
             self.devices.page_on_demand || self.policy.trusts_all || !matches!(self.monitor, Some(Err(_)));
-        self.policy.bytes > 0 && has_means
+        self.policy.is_on && has_means
     }
 
     /// Has the kernel say when these pages go, or says why it does not.
     fn watch(&mut self, addresses: &Range<usize>, origin: Origin) -> Result<(), String> {
         let monitor = self.monitor.get_or_insert_with(|| {
             let started = Monitor::get().inspect(|monitor| self.seen = monitor.count());
-            started.map_err(|cause| {
-                format!("the adapter has no on-demand paging, and userfaultfd is refused ({cause})")
-            })
+            started.map_err(explain_refusal)
         });
         let monitor = monitor.as_ref().map_err(Clone::clone)?;
         let mapped = Mapped::around(addresses).ok_or("/proc/self/maps does not show it")?;
         if mapped.has_file && !self.policy.trusts_files && origin != Origin::Promise {
             return Err(
-                "it is a file or shared memory, whose pages can go without a word from the kernel".into()
+                "it is a file or shared memory, which the kernel would not say had been truncated".into()
             );
         }
         monitor.watch(&mapped.pages).map_err(|cause| format!("userfaultfd cannot watch it ({cause})"))
@@ -90,7 +96,9 @@ impl Open {
         let is_watched = origin != Origin::Library
             && match self.watch(addresses, origin) {
                 Err(why) if !is_promised => {
-                    return Err(format!("{why}. PS_STABLE_BUFFERS=1 promises that such memory stays mapped"));
+                    return Err(format!(
+                        "{why}. If it stays as it is mapped, call PinMemory or set PS_STABLE_BUFFERS=1"
+                    ));
                 }
                 watched => watched.is_ok(),
             };
@@ -116,6 +124,16 @@ impl Cache {
         let results: Vec<_> =
             self.entries.take_all().map(|entry| self.pin(entry.addresses, entry.origin)).collect();
         results.into_iter().collect()
+    }
+
+    /// How freed pages are noticed, or why they are not.
+    #[cfg(feature = "tool")]
+    pub fn means(&self) -> Result<&'static str, String> {
+        match &self.open {
+            Some(open) if open.devices.page_on_demand => Ok("on-demand paging"),
+            Some(open) if !open.devices.do_forks_copy => Err(FORKS_OMIT_PAGES.into()),
+            _ => Monitor::get().map(|_| "userfaultfd").map_err(explain_refusal),
+        }
     }
 
     /// Ends the entries whose pages have gone.
@@ -149,7 +167,14 @@ impl Cache {
         let registered = self.open.as_mut().map(|open| open.register(&addresses, origin)).transpose()?;
         let is_watched = registered.as_ref().is_some_and(|&(_, is_watched)| is_watched);
         let registration = registered.map(|(registration, _)| Arc::new(registration));
-        self.entries.insert(Entry { addresses, origin, is_watched, used_at: coarse_clock(), registration });
+        self.entries.insert(Entry {
+            addresses,
+            origin,
+            is_watched,
+            used_at: coarse_clock(),
+            uses: 0,
+            registration,
+        });
         Ok(())
     }
 
@@ -174,7 +199,10 @@ impl Cache {
             self.admit(addresses)?;
         }
         let Some(entry) = self.entries.holding(addresses) else { return Ok(None) };
-        entry.used_at = coarse_clock();
+        (entry.used_at, entry.uses) = (coarse_clock(), entry.uses.saturating_add(1));
+        if let (PAYING_USES, Some(open)) = (entry.uses, &mut self.open) {
+            open.misses.forgive(addresses.start);
+        }
         Ok(entry.registration.clone().filter(|registration| registration.covers(addresses)))
     }
 
@@ -198,9 +226,9 @@ impl Cache {
             // Only once, since the words take an allocation.
             let Some(open) = self.open.as_mut().filter(|open| !open.has_been_full) else { return Ok(()) };
             open.has_been_full = true;
+            let (Policy { bytes, bound, .. }, len) = (&open.policy, addresses.len());
             return Err(format!(
-                "the cache of registrations is full, at {} bytes. Raise PS_RDMA_CACHE_BYTES, or `ulimit -l` if that is limited",
-                self.entries.cached().1
+                "{len} more bytes do not fit the cache of registrations, which may have {bytes}. Raise {bound}"
             ));
         }
         // With on-demand paging, the others may have been unmapped.

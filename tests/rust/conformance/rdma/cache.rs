@@ -10,6 +10,8 @@ rdma_tests!(share_rdma_devices:
     without_userfaultfd_only_promised_memory_is_used_in_place,
     shared_memory_is_cached_only_under_a_switch,
     freed_memory_gives_its_pages_back,
+    new_memory_at_an_old_place_is_registered_as_soon,
+    a_limit_that_leaves_no_cache_is_named,
     a_full_cache_keeps_what_it_has,
     read_only_memory_can_be_pushed,
     a_fork_copies_nothing_that_is_only_cached,
@@ -108,4 +110,15 @@ fn read_only_memory_can_be_pushed() {
     let mut job = pair(Rdma, "read_only_memory_can_be_pushed").start();
     job.expect_success();
     assert_eq!(job[Worker(0)].lines_with("has failed"), [""; 0]);
+}
+
+fn new_memory_at_an_old_place_is_registered_as_soon() {
+    pinning(pair(Rdma, "new_memory_at_an_old_place_is_registered_as_soon")).start().expect_success();
+}
+
+fn a_limit_that_leaves_no_cache_is_named() {
+    if can_change_user() {
+        let job = expect(pinning(replacing(Rdma, "used")).run_by(Worker(0), 9, 64 << 10), "copied");
+        job[Worker(0)].expect_line(&["will be copied for RDMA", "Raise `ulimit -l`"]);
+    }
 }

@@ -54,7 +54,10 @@ fn a_start_that_asks_for_rdma_fails_with_the_reason() {
         plan().set("PS_RDMA_DEVICE", "mlx9_9"),
         &["names mlx9_9, and the devices of this host are"],
     );
-    expect_no_start(plan().set("PS_RDMA_PKEY", "0x8123"), &["is not in the partition of PS_RDMA_PKEY=0x123"]);
+    expect_no_start(
+        plan().set("PS_RDMA_PKEY", "0x8123"),
+        &["is not in the partition 0x123, which PS_RDMA_PKEY"],
+    );
     expect_no_start(plan().set("PS_RDMA_GID_INDEX", 255), &["has no address at PS_RDMA_GID_INDEX=255"]);
 
     // The switch binds only between hosts, which these addresses stand for.
@@ -103,7 +106,11 @@ fn tcp_is_preferred_to_a_starved_plan_unless_rdma_is_obligatory() {
     let starved = |plan: Plan| plan.run_by(Worker(0), 9, 256 << 10).start();
     let mut job = starved(pair(Tcp, "round_trips").set("PS_TRANSPORT", ""));
     job.expect_success();
-    job[Worker(0)].expect_line(&["since there is no RDMA", "bytes are wanted for 1 links", "ulimit -l"]);
+    job[Worker(0)].expect_line(&[
+        "since there is no RDMA",
+        "bytes are wanted for this node's links",
+        "ulimit -l",
+    ]);
     starved(pair(Rdma, "round_trips")).expect_success();
 }
 

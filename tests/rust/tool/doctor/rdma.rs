@@ -26,6 +26,7 @@ fn a_missing_library_is_an_error_only_where_rdma_is_asked_for() {
 fn a_device_is_described_and_tried() {
     Report::of(&mut pslite("doctor --json"), 0)
         .expect("rdma.port", "note", &["is active, with MTU", "Its GIDs: 0 is fe80::"])
+        .expect("rdma.cache", "ok", &["can be used in place, by "])
         .expect("rdma.loopback", "ok", &["has written to itself"]);
 }
 
