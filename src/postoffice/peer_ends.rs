@@ -27,12 +27,13 @@ impl PeerEnds {
             // Only its goodbye can be missing.
             return backend.forget(router, peer, true);
         }
-        if !backend.mend(router, peer, &broken) {
-            return;
-        }
+        let is_broken = backend.mend(router, peer, &broken);
         let Break { connection, address, symptom, silence } = broken;
         node.log.verbose(1, format_args!("the link with {} has broken ({symptom})", peer.id));
         self.coordinator.act(|machines| {
+            if !is_broken {
+                return machines.member.link_had_broken(peer, connection, symptom);
+            }
             machines.member.link_broke(peer, connection, symptom, silence, node.now());
             if address.is_none() {
                 machines.member.await_redial(peer, node.now());

@@ -178,8 +178,14 @@ impl Member {
         silence: Duration,
         now: Duration,
     ) {
-        let closed = Disconnection::new(symptom, now);
+        let closed = Disconnection::new(symptom.clone(), now);
+        self.outages.note_symptom(peer, connection, symptom);
         self.begin_outage(Outage::broken(peer, connection, closed, silence, &self.membership.config), now);
+    }
+
+    /// In place of `link_broke`, for a link that has got a new connection meanwhile.
+    pub fn link_had_broken(&mut self, peer: Holder, connection: u64, symptom: String) {
+        self.outages.note_symptom(peer, connection, symptom);
     }
 
     fn begin_outage(&mut self, outage: Outage, now: Duration) {
@@ -207,9 +213,9 @@ impl Member {
 
     /// The link goes on over this connection.
     pub fn link_mended(&mut self, peer: Holder, connection: u64, now: Duration) {
-        let closed = self.outages.mend(peer, connection);
-        let lasted = seconds(now - closed.as_ref().map_or(now, |closed| closed.since));
-        let symptom = closed.map(|closed| format!(" ({})", closed.symptom)).unwrap_or_default();
+        let lasted = seconds(now - self.outages.mend(peer, connection).unwrap_or(now));
+        let symptom = self.outages.take_symptom(peer, connection);
+        let symptom = symptom.map(|symptom| format!(" ({symptom})")).unwrap_or_default();
         let name = self.membership.describe(peer.id);
         self.membership.warn(format!(
             "the link with {name} broke, and has been made again after {lasted}; nothing was lost{symptom}"

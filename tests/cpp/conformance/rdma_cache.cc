@@ -79,6 +79,13 @@ CASE(pages_that_are_replaced_are_never_stale) {
   });
 }
 
+CASE(says_whether_private_memory_moves_in_place) {
+  RunNode(Mirror(), [](Worker& worker) {
+    Bytes values = Pages(kBytes);
+    Say(ComesToMoveInPlace(worker, values, values, 3) ? "in place" : "copied");
+  });
+}
+
 /// Another process could cut the file's pages out, and the kernel would not say so.
 CASE(says_whether_shared_memory_moves_in_place) {
   RunNode(Mirror(), [](Worker& worker) {

@@ -83,11 +83,24 @@ pub(super) struct Outages {
     open: BTreeMap<NodeId, Outage>,
     /// The peers whose links are given up, with the causes, until the scheduler has judged them.
     accused: BTreeMap<NodeId, String>,
+    /// How connections broke, until their successors are reported. Often only this end knows the cause, and a
+    /// link may be made again, or break again, before that report.
+    symptoms: Vec<(Holder, u64, String)>,
 }
 
 impl Outages {
     pub fn begin(&mut self, outage: Outage) {
         self.open.insert(outage.peer.id, outage);
+    }
+
+    pub fn note_symptom(&mut self, peer: Holder, connection: u64, symptom: String) {
+        self.symptoms.push((peer, connection, symptom));
+    }
+
+    /// How the last connection before this one broke.
+    pub fn take_symptom(&mut self, peer: Holder, connection: u64) -> Option<String> {
+        let earlier = self.symptoms.extract_if(.., |(of, broken, _)| *of == peer && *broken < connection);
+        earlier.last().map(|(.., symptom)| symptom)
     }
 
     /// Plans to ask the peer, through the scheduler, to dial again.
@@ -109,6 +122,7 @@ impl Outages {
 
     pub fn forget(&mut self, peer: Holder) {
         self.open.retain(|_, outage| outage.peer != peer);
+        self.symptoms.retain(|(of, ..)| *of != peer);
     }
 
     /// The scheduler has said that this peer has left, died or been replaced.
@@ -117,12 +131,12 @@ impl Outages {
         self.accused.remove(&peer);
     }
 
-    /// Ends an outage that began on an earlier connection than this one. Returns how it began.
-    pub fn mend(&mut self, peer: Holder, connection: u64) -> Option<Disconnection> {
+    /// Ends an outage that began on an earlier connection than this one. Returns when it began.
+    pub fn mend(&mut self, peer: Holder, connection: u64) -> Option<Duration> {
         if self.of(peer)?.connection? >= connection {
             return None;
         }
-        self.open.remove(&peer.id).map(|outage| outage.closed)
+        self.open.remove(&peer.id).map(|outage| outage.closed.since)
     }
 
     /// Gives up the link to a peer. That fails the job, unless the peer has died and can be replaced.

@@ -94,6 +94,22 @@ fn a_neighbour_tells_a_scheduler_on_another_host_of_a_death() {
 }
 
 #[test]
+fn the_cause_of_a_break_is_named_however_soon_the_link_is_made_again() {
+    let mut job = Job::running(1, 1, &[]);
+    let member = &mut job.node(SERVER).member;
+    member.link_had_broken(worker(), 1, "first".into());
+    member.link_broke(worker(), 2, "second".into(), Duration::ZERO, Duration::ZERO);
+    member.link_broke(worker(), 3, "third".into(), Duration::ZERO, Duration::ZERO);
+    for connection in 2..=4 {
+        member.link_mended(worker(), connection, Duration::ZERO);
+    }
+    job.settle();
+    let warnings = job.warnings(SERVER);
+    let causes: Vec<_> = warnings.iter().filter_map(|line| line.split("nothing was lost").nth(1)).collect();
+    assert_eq!(causes, [" (first)", " (second)", " (third)"]);
+}
+
+#[test]
 fn a_new_connection_that_stays_silent_is_given_up_in_time_for_another() {
     let mut job = Job::running(1, 1, &[]);
     job.disconnect();

@@ -118,7 +118,8 @@ fn new_memory_at_an_old_place_is_registered_as_soon() {
 
 fn a_limit_that_leaves_no_cache_is_named() {
     if can_change_user() {
-        let job = expect(pinning(replacing(Rdma, "used")).run_by(Worker(0), 9, 64 << 10), "copied");
+        let plan = pinning(pair(Rdma, "says_whether_private_memory_moves_in_place"));
+        let job = expect(plan.run_by(Worker(0), 9, 64 << 10), "copied");
         job[Worker(0)].expect_line(&["will be copied for RDMA", "Raise `ulimit -l`"]);
     }
 }
