@@ -9,7 +9,7 @@ use bytemuck::Pod;
 
 use self::ending::StartedNode;
 use super::detached::DetachedApps;
-use super::pinned::{Pinned, addresses_of};
+use super::pinned::Pinned;
 use super::tensor::Tensor;
 use crate::base::config::{Config, Role};
 use crate::base::error::{Error, ErrorKind, Result};
@@ -19,7 +19,7 @@ use crate::base::sys::Birth;
 use crate::customer::{Customer, Router, is_copied, send_direct};
 use crate::diag::log::Log;
 use crate::gpu::{DeferredSender, ReadyTokens};
-use crate::memory::{Content, TensorMemory};
+use crate::memory::{Content, TensorMemory, addresses_of};
 use crate::message::{Hold, Lent, NodeMemory, Payload};
 use crate::postoffice::{ControlPlane, FailureHook, Haste};
 use crate::wire::frame::{Meta, Stream};
@@ -260,13 +260,13 @@ impl Node {
     /// [`pin_owned`](Self::pin_owned) works there too.
     pub fn pin<T>(&self, memory: &[T]) {
         if !self.router.birth.is_inherited() {
-            self.router.memory.registry.pin_if_watched(addresses_of(memory));
+            self.router.memory.registry.pin_if_watched(addresses_of(memory.into()));
         }
     }
 
     /// Undoes [`pin`](Self::pin).
     pub fn unpin<T>(&self, memory: &[T]) {
-        self.set_pinned(addresses_of(memory), false);
+        self.set_pinned(addresses_of(memory.into()), false);
     }
 
     /// Lets RDMA send from this array, and pull into it, without a copy for as long as the result lives.

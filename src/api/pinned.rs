@@ -1,9 +1,10 @@
 //! A program's own array, registered for RDMA for as long as it cannot be freed.
 
-use std::ops::{Deref, DerefMut, Range};
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use crate::base::sys::Birth;
+use crate::memory::addresses_of;
 use crate::transport::Registry;
 
 /// An array that RDMA uses in place on every host, from [`Node::pin_owned`](super::Node::pin_owned). It may outlive its node.
@@ -15,16 +16,11 @@ pub struct Pinned<T> {
     birth: Birth,
 }
 
-pub(super) fn addresses_of<T>(memory: &[T]) -> Range<usize> {
-    let start = memory.as_ptr().expose_provenance();
-    start..start + size_of_val(memory)
-}
-
 impl<T> Pinned<T> {
     /// `birth` is the node's.
     pub(super) fn new(values: Box<[T]>, registry: Arc<Registry>, birth: Birth) -> Self {
         if !birth.is_inherited() {
-            registry.pin(addresses_of(&values));
+            registry.pin(addresses_of((&*values).into()));
         }
         Self { values, registry, birth }
     }
@@ -37,7 +33,7 @@ impl<T> Pinned<T> {
 
     fn unpin(&self) {
         if !self.birth.is_inherited() {
-            self.registry.unpin(addresses_of(&self.values));
+            self.registry.unpin(addresses_of((&*self.values).into()));
         }
     }
 }

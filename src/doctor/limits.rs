@@ -6,11 +6,10 @@ use std::sync::{Arc, RwLock};
 use nix::sys::resource::{Resource, getrlimit};
 
 use super::findings::{Findings, Level, binary_size};
-use super::kernel::kernel_text;
 use super::settings::Subject;
 use crate::base::config::Role;
 use crate::base::sync;
-use crate::base::sys::{advice_for_descriptors, descriptor_limits};
+use crate::base::sys::{advice_for_descriptors, descriptor_limits, kernel_text};
 use crate::postoffice::descriptors;
 use crate::transport::shm::segment_bytes;
 

@@ -6,7 +6,6 @@ mod findings;
 mod gpu;
 mod gpu_job;
 mod gpu_pattern;
-mod kernel;
 mod limits;
 mod network;
 mod rdma;

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use super::findings::{Findings, Level};
-use super::kernel::kernel_text;
 use super::scheduler::Path;
 use super::settings::Subject;
 use crate::backend::listen::{Listener, Listeners, TcpBinding, fixed_address};
 use crate::base::config::{Config, TransportChoice};
 use crate::base::error::Result;
 use crate::base::sys::interfaces::{self, Interface};
+use crate::base::sys::kernel_text;
 use crate::base::text::list;
 use crate::diag::log::Log;
 

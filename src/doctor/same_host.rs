@@ -7,12 +7,11 @@ use std::process::Command;
 use socket2::Domain;
 
 use super::findings::{Findings, Level};
-use super::kernel::kernel_text;
 use super::settings::Subject;
 use crate::base::config::{ShmCopy, TransportChoice};
 use crate::base::sys;
 use crate::base::sys::sockets::new_socket;
-use crate::base::sys::{receive_descriptor, send_descriptor};
+use crate::base::sys::{kernel_text, receive_descriptor, send_descriptor};
 use crate::memory::Segment;
 use crate::transport::shm::{Remote, segment_bytes};
 use crate::van::bootstrap::connect::{listen_on_unix_socket, unix_address};

@@ -6,12 +6,12 @@ use std::net::{IpAddr, SocketAddr, TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
 use super::findings::{Findings, Level};
-use super::kernel::kernel_text;
 use super::settings::Subject;
 use crate::backend::listen::Listener;
 use crate::base::config::{Config, TransportChoice};
 use crate::base::error::ErrorKind;
 use crate::base::sys::interfaces::source_towards;
+use crate::base::sys::kernel_text;
 use crate::base::text::list;
 use crate::postoffice::JobStatus;
 use crate::van::bootstrap::connect::channel::Channel;

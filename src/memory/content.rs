@@ -7,8 +7,9 @@ use crate::wire::frame::{SECTIONS, VALS};
 
 pub(crate) type Sections<'a> = [&'a [u8]; SECTIONS];
 
-fn addresses_of(bytes: NonNull<[u8]>) -> Range<usize> {
-    bytes.as_ptr().expose_provenance()..bytes.addr().get() + bytes.len()
+pub(crate) fn addresses_of<T>(values: NonNull<[T]>) -> Range<usize> {
+    let start = values.as_ptr().expose_provenance();
+    start..start + values.len() * size_of::<T>()
 }
 
 /// Bytes in GPU memory. Their addresses are only ever numbers on the host.

@@ -13,7 +13,7 @@ mod tensor;
 mod unforked;
 
 pub(crate) use boxed::PoolBox;
-pub(crate) use content::{Content, Extent, GpuSpan, Sections, Values};
+pub(crate) use content::{Content, Extent, GpuSpan, Sections, Values, addresses_of};
 pub(crate) use few::Few;
 pub(crate) use pool::{ALIGNMENT, Buffer, IN_PLACE_FROM, Pool, SCRATCH_BYTES};
 pub(crate) use promotion::Promoter;

@@ -1,11 +1,10 @@
 //! Memory that a program takes for its own values, of the kind that its links move fastest.
 
-use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Buffer, Extent, IN_PLACE_FROM, Pool};
+use super::{Buffer, IN_PLACE_FROM, Pool, addresses_of};
 use crate::base::error::Result;
 use crate::base::sys::Birth;
 
@@ -52,10 +51,6 @@ impl TensorMemory {
     pub fn is_missing(&self) -> bool {
         matches!(self.home, Home::SharedHeap(_, birth) if birth.is_inherited())
     }
-}
-
-fn addresses_of(bytes: NonNull<[u8]>) -> Range<usize> {
-    Extent::Host(bytes).addresses()
 }
 
 impl Drop for TensorMemory {

@@ -5,6 +5,7 @@ use std::os::unix::fs::FileExt;
 
 use bytemuck::cast_slice_mut;
 
+use super::kernel_text;
 use super::locked::page_bytes;
 
 pub(crate) const HUGE_PAGE_BYTES: usize = 2 << 20;
@@ -15,8 +16,8 @@ const MADV_COLLAPSE: libc::c_int = 25;
 /// Whether the host has them in this size, and its administrator has not turned them off. `MADV_COLLAPSE` itself
 /// disregards that.
 pub(crate) fn are_allowed() -> bool {
-    let setting = |name| std::fs::read_to_string(format!("{SETTINGS}/{name}")).unwrap_or_default();
-    setting("hpage_pmd_size").trim().parse() == Ok(HUGE_PAGE_BYTES)
+    let setting = |name| kernel_text(format!("{SETTINGS}/{name}")).unwrap_or_default();
+    setting("hpage_pmd_size").parse() == Ok(HUGE_PAGE_BYTES)
         && ["enabled", "hugepages-2048kB/enabled"].into_iter().all(|name| !setting(name).contains("[never]"))
 }
 

@@ -8,6 +8,7 @@ use nix::ifaddrs::getifaddrs;
 use nix::net::if_::InterfaceFlags;
 
 use super::altname::main_name_of;
+use super::kernel_text;
 use crate::base::text::list;
 
 /// One address of an interface that is up.
@@ -76,7 +77,7 @@ pub(crate) fn is_bridge(name: &str) -> bool {
 
 /// The speed in Mbit/s that the driver reports. Loopback and many virtual devices report none.
 pub(crate) fn rated_mbps(name: &str) -> Option<u32> {
-    std::fs::read_to_string(Path::new("/sys/class/net").join(name).join("speed")).ok()?.trim().parse().ok()
+    kernel_text(Path::new("/sys/class/net").join(name).join("speed"))?.parse().ok()
 }
 
 /// The interfaces with their addresses, for a message. Loopback comes last, since it is seldom the one wanted.

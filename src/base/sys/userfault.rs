@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use nix::errno::Errno;
 
-use super::{Guarded, reserve_standard_descriptors};
+use super::{Guarded, kernel_text, reserve_standard_descriptors};
 
 /// With it, from Linux 5.11 on, no privilege is needed.
 const USER_MODE_ONLY: libc::c_int = 1;
@@ -29,7 +29,7 @@ const COUNTS_CHANGES_FROM: [u32; 2] = [5, 15];
 const FEATURE_EXACT_ADDRESS: u64 = 1 << 11;
 
 fn kernel_version() -> [u32; 2] {
-    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+    let release = kernel_text("/proc/sys/kernel/osrelease").unwrap_or_default();
     let mut numbers = release.split(|letter: char| !letter.is_ascii_digit());
     [(); 2].map(|()| numbers.next().and_then(|number| number.parse().ok()).unwrap_or(0))
 }

@@ -38,7 +38,7 @@ pub(super) fn rank(devices: Vec<(Device, Vec<Port>)>) -> Vec<(Device, Vec<Ranked
     };
     let sites: Vec<_> =
         devices.iter().flat_map(|(device, ports)| ports.iter().map(|port| site_of(device, port))).collect();
-    let mut ranks = topology.ranks(&sites.iter().collect::<Vec<_>>()).into_iter().zip(sites);
+    let mut ranks = topology.ranks(&sites).into_iter().zip(sites);
     let with_ranks = |(device, ports): (Device, Vec<Port>)| {
         let ranked =
             ports.into_iter().zip(&mut ranks).map(|(port, (rank, site))| RankedPort { port, site, rank });

@@ -106,8 +106,13 @@ impl Plan {
         .find(|smaller| smaller != self)
     }
 
-    /// The next smaller plan, which takes from whatever has most.
+    /// The next smaller plan. Nothing goes below `LEAN` while anything is above it.
     pub fn smaller(&self, floor: &Self) -> Option<Self> {
+        self.step_towards(&Self::LEAN).or_else(|| self.step_towards(floor))
+    }
+
+    /// Takes from whatever has most.
+    fn step_towards(&self, floor: &Self) -> Option<Self> {
         let blocks = match *self {
             _ if self.blocks > floor.blocks => {
                 Some(Self { blocks: (self.blocks / 2).max(floor.blocks), ..*self })
@@ -184,10 +189,7 @@ impl Needs {
         let mut plans = std::iter::successors(Some(self.full_plan()), |plan| plan.with_shorter_queues(floor));
         let plan = plans.find(|&plan| self.budget(1, plan).completions <= self.max_completions)?;
         let fewer_devices = (1..=self.devices).rev().map(|devices| self.budget(devices, plan));
-        // What is above the floor goes first.
-        let leaner = std::iter::successors(Some(plan), |plan| {
-            plan.smaller(&Plan::LEAN).or_else(|| plan.smaller(floor))
-        });
+        let leaner = std::iter::successors(Some(plan), |plan| plan.smaller(floor));
         fewer_devices
             .chain(leaner.map(|plan| self.budget(1, plan)))
             .find(|budget| budget.locked_bytes <= locked_bytes)

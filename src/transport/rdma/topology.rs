@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
 
+use crate::base::sys::kernel_text;
+
 /// For a port whose rate is not known.
 const USUAL_MBPS: u32 = 100_000;
 /// One queue pair does not fill a port of twice this.
@@ -31,17 +33,13 @@ pub(super) struct Place {
     numa_node: Option<u32>,
 }
 
-fn text_of(path: PathBuf) -> Option<String> {
-    Some(fs::read_to_string(path).ok()?.trim().into())
-}
-
 impl Place {
     fn of(device: &Path) -> Self {
         let path = device.canonicalize().unwrap_or_default();
         let names = path.iter().map(|name| name.to_string_lossy().into_owned());
         Self {
             ancestry: names.skip_while(|name| !(name.starts_with("pci") && name.contains(':'))).collect(),
-            numa_node: text_of(device.join("numa_node")).and_then(|text| text.parse().ok()),
+            numa_node: kernel_text(device.join("numa_node")).and_then(|text| text.parse().ok()),
         }
     }
 
@@ -91,8 +89,8 @@ impl Topology {
     fn read(sysfs: PathBuf, cores: impl Iterator<Item = usize>) -> Self {
         let entries = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten();
         let is_gpu = |device: &PathBuf| {
-            text_of(device.join("vendor")).as_deref() == Some(NVIDIA)
-                && text_of(device.join("class")).is_some_and(|class| class.starts_with(DISPLAY_CLASS))
+            kernel_text(device.join("vendor")).as_deref() == Some(NVIDIA)
+                && kernel_text(device.join("class")).is_some_and(|class| class.starts_with(DISPLAY_CLASS))
         };
         let gpus = entries(sysfs.join("bus/pci/devices")).map(|entry| entry.path()).filter(is_gpu);
         let own_nodes = cores
@@ -105,10 +103,10 @@ impl Topology {
     pub fn site<'a>(&self, device: &str, port: u8, interfaces: impl Iterator<Item = &'a str>) -> Site {
         let folder = self.sysfs.join("class/infiniband").join(device);
         let members = interfaces
-            .filter_map(|name| text_of(self.sysfs.join(format!("class/net/{name}/bonding/slaves"))));
+            .filter_map(|name| kernel_text(self.sysfs.join(format!("class/net/{name}/bonding/slaves"))));
         let members = members.map(|names| names.split_whitespace().count() as u32).fold(1, u32::max);
         // Such as "2.5 Gb/sec (1X SDR)". A bond shows the rate of one member.
-        let gbps = text_of(folder.join(format!("ports/{port}/rate")))
+        let gbps = kernel_text(folder.join(format!("ports/{port}/rate")))
             .and_then(|rate| rate.split_whitespace().next()?.parse::<f32>().ok());
         let mbps =
             members * gbps.map(|gbps| (gbps * 1e3) as u32).filter(|&mbps| mbps > 0).unwrap_or(USUAL_MBPS);
@@ -118,10 +116,10 @@ impl Topology {
 
     /// The rank of each port. 2 is for those that seem meant for storage or management: away from the GPUs where others are
     /// beside them, or of less than half the speed. 1 is for those away from this process's cores.
-    pub fn ranks(&self, sites: &[&Site]) -> Vec<u8> {
+    pub fn ranks(&self, sites: &[Site]) -> Vec<u8> {
         let is_beside_gpu =
             |site: &Site| self.gpus.iter().any(|gpu| gpu.distance(&site.place) == Distance::Switch);
-        let is_any_beside_gpu = sites.iter().any(|site| is_beside_gpu(site));
+        let is_any_beside_gpu = sites.iter().any(is_beside_gpu);
         let is_placed = |site: &Site| is_beside_gpu(site) == is_any_beside_gpu;
         let fastest = sites.iter().filter(|site| is_placed(site)).map(|site| site.mbps).max().unwrap_or(0);
         let is_for_data = |site: &Site| is_placed(site) && site.mbps >= fastest / 2;
@@ -185,7 +183,7 @@ mod tests {
             let topology = self.topology(cores);
             let sites: Vec<_> =
                 (0..ports).map(|port| topology.site(&format!("mlx5_{port}"), 1, [].into_iter())).collect();
-            topology.ranks(&sites.iter().collect::<Vec<_>>())
+            topology.ranks(&sites)
         }
     }
 

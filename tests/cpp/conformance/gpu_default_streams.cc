@@ -5,6 +5,7 @@ namespace conformance {
 namespace {
 
 constexpr int kBothSides = ps::kWorkerGroup + ps::kServerGroup;
+constexpr int kPushes = 4;
 
 /// Delays what follows in a stream, as a kernel would.
 void Occupy(gpu::Stream stream) {
@@ -106,64 +107,80 @@ CASE(a_reply_follows_the_default_streams) {
       });
 }
 
-// The server clears its buffer before it registers it, and has each push copied away after its reply.
-CASE(a_receive_buffer_follows_the_default_streams) {
-  constexpr int kPushes = 4;
-  Join();
-  if (ps::IsScheduler()) return ps::Finalize(0);
-  if (ps::IsWorker()) {
-    Worker worker(0, 0);
-    Barrier(kBothSides);
-    for (int number = 0; number < kPushes; ++number) {
-      worker.Wait(worker.ZPush({KeyOf(0)}, OnGpu(Pattern(kLarge, number)), {}, number));
-    }
-    Barrier(kBothSides);
-    return ps::Finalize(0);
+/// The worker's part beside a `Keeper`. Each request has the number of its push as its command.
+void PushNumberedPatterns(bool pulls_after_odd_ones) {
+  Worker worker(0, 0);
+  Barrier(kBothSides);
+  for (int number = 0; number < kPushes; ++number) {
+    Bytes pulled;
+    worker.Wait(worker.ZPush({KeyOf(0)}, OnGpu(Pattern(kLarge, number)), {}, number));
+    if (pulls_after_odd_ones && number % 2 == 1)
+      worker.Wait(worker.ZPull({KeyOf(0)}, &pulled, nullptr, number));
   }
-  const Bytes buffer = gpu::Allocate(0, kLarge);
-  std::vector<Bytes> kept(kPushes);
-  for (Bytes& each : kept) each = gpu::Allocate(0, kLarge);
-  Server server(0);
-  server.set_request_handle([&](const Meta& meta, const Pairs&, Server*) {
+  Barrier(kBothSides);
+  ps::Finalize(0);
+}
+
+/// A receive buffer, and a late copy of it for each push.
+class Keeper {
+ public:
+  Keeper() {
+    for (Bytes& each : kept_) each = gpu::Allocate(0, kLarge);
+  }
+
+  const Bytes& buffer() const { return buffer_; }
+
+  void KeepLate(int number) const {
     const gpu::OnDevice current(0);
     Occupy(gpu::LegacyStream());
-    GPU_CALL(cuMemcpyDtoD_v2, gpu::AddressOf(kept[meta.cmd].data()), gpu::AddressOf(buffer.data()), kLarge);
+    GPU_CALL(cuMemcpyDtoD_v2, gpu::AddressOf(kept_[number].data()), gpu::AddressOf(buffer_.data()), kLarge);
+  }
+
+  /// Registers the buffer, and returns once the worker has had all its replies.
+  void Receive(Server& server) const {
+    server.RegisterRecvBufferWithRank(0, {KeyOf(0)}, buffer_);
+    Barrier(kBothSides);
+    Barrier(kBothSides);
+  }
+
+  void ExpectEveryPush() const {
+    AwaitDefaultStreams();
+    for (int number = 0; number < kPushes; ++number)
+      EXPECT_SAME(OnHost(kept_[number]), Pattern(kLarge, number));
+  }
+
+ private:
+  Bytes buffer_ = gpu::Allocate(0, kLarge);
+  Bytes kept_[kPushes];
+};
+
+// The server clears its buffer before it registers it, and has each push copied away after its reply.
+CASE(a_receive_buffer_follows_the_default_streams) {
+  Join();
+  if (ps::IsScheduler()) return ps::Finalize(0);
+  if (ps::IsWorker()) return PushNumberedPatterns(/*pulls_after_odd_ones=*/false);
+  const Keeper keeper;
+  Server server(0);
+  server.set_request_handle([&](const Meta& meta, const Pairs&, Server*) {
+    keeper.KeepLate(meta.cmd);
     server.Response(meta);
   });
-  FillLate(buffer, 0);
-  server.RegisterRecvBufferWithRank(0, {KeyOf(0)}, buffer);
-  Barrier(kBothSides);
-  Barrier(kBothSides);
-  AwaitDefaultStreams();
-  for (int number = 0; number < kPushes; ++number) EXPECT_SAME(OnHost(kept[number]), Pattern(kLarge, number));
+  FillLate(keeper.buffer(), 0);
+  keeper.Receive(server);
+  keeper.ExpectEveryPush();
   ps::Finalize(0);
 }
 
 // As an engine thread does, another than the handler's has the buffer copied away and then replies. A pull's
 // handler does so too.
 CASE(a_receive_buffer_follows_whoever_answers_for_it) {
-  constexpr int kPushes = 4;
   Join();
   if (ps::IsScheduler()) return ps::Finalize(0);
-  if (ps::IsWorker()) {
-    Worker worker(0, 0);
-    Barrier(kBothSides);
-    for (int number = 0; number < kPushes; ++number) {
-      Bytes pulled;
-      worker.Wait(worker.ZPush({KeyOf(0)}, OnGpu(Pattern(kLarge, number)), {}, number));
-      if (number % 2 == 1) worker.Wait(worker.ZPull({KeyOf(0)}, &pulled, nullptr, number));
-    }
-    Barrier(kBothSides);
-    return ps::Finalize(0);
-  }
-  const Bytes buffer = gpu::Allocate(0, kLarge);
-  std::vector<Bytes> kept(kPushes);
-  for (Bytes& each : kept) each = gpu::Allocate(0, kLarge);
+  if (ps::IsWorker()) return PushNumberedPatterns(/*pulls_after_odd_ones=*/true);
+  const Keeper keeper;
   Server server(0);
   const auto keep_and_reply = [&](const Meta& meta) {
-    const gpu::OnDevice current(0);
-    Occupy(gpu::LegacyStream());
-    GPU_CALL(cuMemcpyDtoD_v2, gpu::AddressOf(kept[meta.cmd].data()), gpu::AddressOf(buffer.data()), kLarge);
+    keeper.KeepLate(meta.cmd);
     server.Response(meta, meta.push ? Pairs() : PairsOf({KeyOf(0)}, Bytes(1)));
   };
   std::vector<std::thread> engines;
@@ -175,12 +192,9 @@ CASE(a_receive_buffer_follows_whoever_answers_for_it) {
       keep_and_reply(meta);
     });
   });
-  server.RegisterRecvBufferWithRank(0, {KeyOf(0)}, buffer);
-  Barrier(kBothSides);
-  Barrier(kBothSides);
+  keeper.Receive(server);
   for (std::thread& engine : engines) engine.join();
-  AwaitDefaultStreams();
-  for (int number = 0; number < kPushes; ++number) EXPECT_SAME(OnHost(kept[number]), Pattern(kLarge, number));
+  keeper.ExpectEveryPush();
   ps::Finalize(0);
 }
 

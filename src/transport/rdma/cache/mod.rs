@@ -147,11 +147,9 @@ impl Cache {
     pub fn pin(&mut self, addresses: Range<usize>, origin: Origin) -> Result<(), String> {
         self.catch_up();
         self.cut_out(&addresses, false);
-        let has_room = |open: &Open| open.devices.has_room_for(addresses.len(), self.entries.cached().1);
-        if self
-            .open
-            .as_ref()
-            .is_some_and(|open| has_room(open) && !open.devices.has_room_for(addresses.len(), 0))
+        if let Some(Open { devices, .. }) = &self.open
+            && devices.has_room_for(addresses.len(), self.entries.cached().1)
+            && !devices.has_room_for(addresses.len(), 0)
         {
             self.expire(Duration::ZERO);
         }

@@ -17,6 +17,7 @@ use nix::sys::signal::SigSet;
 use crate::base::sync::{self, Mutex, wait_until};
 use crate::base::sys::locked::page_bytes;
 use crate::base::sys::{Birth, Doorbell, Userfault, wait_readable};
+use crate::memory::addresses_of;
 
 /// A reader that has missed more events than this takes all pages for gone.
 const KEPT_EVENTS: usize = 4096;
@@ -109,7 +110,7 @@ impl Monitor {
     }
 
     fn own_page(&self) -> Range<usize> {
-        self.page.as_ptr().addr()..self.page.as_ptr().addr() + self.page.len()
+        addresses_of((&*self.page).into())
     }
 
     /// Watches whole mappings. A part would become a mapping of its own, across whose edge `mremap` fails.

@@ -11,7 +11,7 @@ use super::farewell::Farewell;
 use super::reads::{Destination, Reads};
 use super::staging::StagedRails;
 use super::stream::{BlockNote, Stream};
-use crate::memory::Extent;
+use crate::memory::addresses_of;
 use crate::transport::rdma::nic::Kind;
 use crate::transport::rdma::rail::Rail;
 use crate::transport::rdma::registration::Registration;
@@ -183,7 +183,7 @@ impl RdmaConnection {
         let Some(exposed) = Exposed::read(&source.descriptor, self.number) else { return 0 };
         let registration = source.lease.as_deref().and_then(|lease| lease.downcast_ref::<Registration>());
         // A pageable bounce buffer is not registered.
-        let registration = registration.filter(|own| own.covers(&Extent::Host(bytes).addresses()));
+        let registration = registration.filter(|own| own.covers(&addresses_of(bytes)));
         let keys = registration.map(|own| self.staged.rails.keys(&own.regions, |region| region.local_key));
         let into = Destination { bytes, keys };
         // SAFETY: as the caller promises, and the source keeps the registration.

@@ -76,6 +76,10 @@ impl Load {
     fn has_room(&self, len: usize) -> bool {
         self.reads < self.most_reads && self.bytes + len <= self.window_bytes()
     }
+
+    fn add(&mut self, len: usize) {
+        (self.posted, self.reads, self.bytes) = (self.posted + 1, self.reads + 1, self.bytes + len);
+    }
 }
 
 /// The rail on one of these paths that would have `len` more bytes soonest, if that has room. Equals take turns.
@@ -132,8 +136,7 @@ impl State {
             staged.rails[rail].post(Kind::Read, Work::Read(part.address, part.remote_keys[load.path]), local)
         };
         part.step = Step::Reading { rail, earlier: load.posted };
-        (load.posted, load.reads, load.bytes) =
-            (load.posted + 1, load.reads + 1, load.bytes + part.into.len());
+        load.add(part.into.len());
     }
 }
 
@@ -348,9 +351,7 @@ mod tests {
         let mut loads: Vec<_> = speeds.iter().enumerate().map(load).collect();
         for _ in 0..parts {
             let Some(rail) = choose_rail(&loads, paths, PART_BYTES) else { break };
-            let load = &mut loads[rail];
-            (load.posted, load.reads, load.bytes) =
-                (load.posted + 1, load.reads + 1, load.bytes + PART_BYTES);
+            loads[rail].add(PART_BYTES);
         }
         loads.iter().map(|load| load.reads).collect()
     }

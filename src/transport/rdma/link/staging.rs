@@ -51,10 +51,7 @@ impl StagedRails {
     /// Takes less than `plan` if the devices or the kernel refuse that.
     pub(in crate::transport::rdma) fn new(rails: Rails, mut plan: Plan) -> Result<Self, String> {
         let memory = loop {
-            match (
-                Memory::new(&rails, plan.staging_bytes()),
-                plan.smaller(&Plan::LEAN).or(plan.smaller(&Plan::LEAST)),
-            ) {
+            match (Memory::new(&rails, plan.staging_bytes()), plan.smaller(&Plan::LEAST)) {
                 (Ok(memory), _) => break memory,
                 (Err(_), Some(smaller)) => plan = smaller,
                 (Err(cause), None) => {

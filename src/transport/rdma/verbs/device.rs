@@ -11,7 +11,7 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 use super::abi::*;
 use super::{Library, Object, check, failure};
-use crate::base::sys::Guarded;
+use crate::base::sys::{Guarded, kernel_text};
 use crate::wire::control::GidKind;
 
 /// Its vendor id. It claims on-demand paging, and then misplaces the bytes of a transfer that begins within a page.
@@ -163,7 +163,7 @@ impl Device {
     }
 
     fn attribute(&self, path: std::fmt::Arguments<'_>) -> Option<String> {
-        Some(std::fs::read_to_string(self.sysfs.join(path.to_string())).ok()?.trim().into())
+        kernel_text(self.sysfs.join(path.to_string()))
     }
 
     pub fn ports(&self) -> io::Result<Vec<Port>> {

@@ -5,6 +5,8 @@ use std::io::{self, ErrorKind};
 
 use crate::wire::packet::Alien;
 
+pub(super) const OUT_OF_PLACE: &str = "it sent a control message out of place";
+
 /// What came instead of a packet, if that is why receiving has failed.
 pub(crate) fn alien_of(cause: &io::Error) -> Option<Alien> {
     cause.get_ref()?.downcast_ref().copied()
@@ -46,5 +48,5 @@ impl fmt::Display for DialError {
 }
 
 pub(crate) fn out_of_place() -> DialError {
-    DialError::Failed(io::Error::other("it sent a control message out of place"))
+    DialError::Failed(io::Error::other(OUT_OF_PLACE))
 }

@@ -5,7 +5,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use super::channel::{Channel, GREETING_BYTES};
-use super::dial_error::{DialError, out_of_place};
+use super::dial_error::{DialError, OUT_OF_PLACE, out_of_place};
 use crate::backend::dial::WaitLimit;
 use crate::base::config::Config;
 use crate::base::text::list;
@@ -47,7 +47,7 @@ pub(super) fn conclude(
     channel.send(&Answer::Rails { tried, next: staging.map_or_else(RailStep::GiveUp, RailStep::Use) });
     match channel.await_answer(GREETING_BYTES, wait)? {
         Greeting::Verdict(verdict) => Ok(verdict),
-        _ => Err(io::Error::other("it sent a control message out of place")),
+        _ => Err(io::Error::other(OUT_OF_PLACE)),
     }
 }
 
@@ -166,7 +166,7 @@ impl Negotiation<'_> {
     ) -> io::Result<Vec<Result<Rail, String>>> {
         let theirs = match channel.await_answer(GREETING_BYTES, self.wait)? {
             Greeting::Rails(theirs) if theirs.len() == rails.len() => theirs,
-            _ => return Err(io::Error::other("it sent a control message out of place")),
+            _ => return Err(io::Error::other(OUT_OF_PLACE)),
         };
         let mut rails = self.connect(rails.into_iter().zip(theirs).map(|(rail, peer)| Ok((rail, peer?))));
         Rail::try_out(&mut rails, has_worked, self.wait.is_cancelled);

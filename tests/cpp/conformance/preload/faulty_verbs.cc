@@ -10,9 +10,9 @@
 //   outage         while the file `outage` exists, the queue pairs drop every packet, and new ones go astray
 //   plain          there are no shared receive queues, and no inline sends
 //   short_inline   inline sends have at most 32 bytes, whatever is asked for
-//   on_demand      the adapter claims on-demand paging, and says when it is asked for. Pages are pinned all
-//   the same old_kernel     a fork does not copy pinned pages. Says when the library is told to guard against
-//   that none           says what the library asks of the adapter
+//   on_demand      the adapter claims on-demand paging, and says when it is asked for. Pages stay pinned
+//   old_kernel     a fork does not copy pinned pages. Says when the library is told to guard against that
+//   none           says what the library asks of the adapter
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
 #include <unistd.h>

@@ -3,6 +3,6 @@
 use std::path::Path;
 
 /// The content of one of the kernel's small files, trimmed.
-pub(super) fn kernel_text(path: impl AsRef<Path>) -> Option<String> {
+pub(crate) fn kernel_text(path: impl AsRef<Path>) -> Option<String> {
     Some(std::fs::read_to_string(path).ok()?.trim().to_owned())
 }
