@@ -22,8 +22,11 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <map>
+#include <mutex>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "next.h"
 
@@ -60,15 +63,29 @@ void SetState(ibv_qp* pair, ibv_qp_state state) {
   real.modify(pair, &attributes, IBV_QP_STATE);
 }
 
+int Modify(ibv_qp* pair, ibv_qp_attr* attributes, int mask);
+
+/// The changes by which each queue pair has been connected.
+std::mutex changes_mutex;
+std::map<ibv_qp*, std::vector<std::pair<ibv_qp_attr, int>>> changes;
+
+/// Connects it again as before, which during an outage leads astray. Each end then times out on what it
+/// sends.
+void Reconnect(ibv_qp* pair) {
+  std::unique_lock lock(changes_mutex);
+  auto earlier = std::exchange(changes[pair], {});
+  lock.unlock();
+  SetState(pair, IBV_QPS_RESET);
+  for (auto& [attributes, mask] : earlier) Modify(pair, &attributes, mask);
+}
+
 int Post(ibv_qp* pair, ibv_send_wr* work, ibv_send_wr** refused) {
   static std::atomic<int> requests{0};
   static std::atomic<int> sends{0};
   const int number = ++requests;
   if (Is("no_sends") && work->opcode == IBV_WR_SEND && ++sends >= 20) return EINVAL;
   if (Is("none") && (work->send_flags & IBV_SEND_INLINE) != 0) Say("verbs: an inline send\n");
-  // A queue pair that has been reset neither answers nor complains.
-  if (pair->state == IBV_QPS_RTS && IsOutage() && pair->qp_context == nullptr) SetState(pair, IBV_QPS_RESET);
-  if (pair->state == IBV_QPS_RESET) return 0;
+  if (pair->state == IBV_QPS_RTS && IsOutage() && pair->qp_context == nullptr) Reconnect(pair);
   const int status = real.post(pair, work, refused);
   if (Is("breaks") && (number == 30 || number == 90)) SetState(pair, IBV_QPS_ERR);
   return status;
@@ -130,9 +147,14 @@ ibv_qp* Create(ibv_pd* domain, ibv_qp_init_attr* wanted) {
 }
 
 int Modify(ibv_qp* pair, ibv_qp_attr* attributes, int mask) {
+  if (Is("outage")) {
+    const std::lock_guard lock(changes_mutex);
+    if (attributes->qp_state == IBV_QPS_INIT) changes[pair].clear();
+    changes[pair].emplace_back(*attributes, mask);
+  }
   if ((mask & IBV_QP_DEST_QPN) != 0 && (Is("astray", pair->context) || IsOutage())) {
     attributes->dest_qp_num ^= 0x800000;
-    // Marks it, so that it is not reset as well.
+    // Marks it, so that it is not reconnected as well.
     pair->qp_context = pair;
   }
   return real.modify(pair, attributes, mask);
