@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::event::{Event, EventQueue};
 use super::peers::PeerTable;
 use super::placement::Placement;
-use super::threads::Threads;
+use super::threads::{Threads, become_io_thread};
 use crate::base::config::Config;
 use crate::base::error::Result;
 use crate::base::id::NodeId;
@@ -114,6 +114,14 @@ impl NodeContext {
         let node = self.clone();
         let on_panic = move |what| node.events.push(Event::JobFailed(format!("{}: {what}", node.own_name())));
         self.threads.spawn(name, run, on_panic)
+    }
+
+    /// Starts a thread that reads the links.
+    pub fn spawn_io(self: &Arc<Self>, name: &'static str, run: impl FnOnce() + Send + 'static) -> Result<()> {
+        self.spawn(name, move || {
+            become_io_thread();
+            run();
+        })
     }
 
     /// Starts a thread without which the node cannot go on.

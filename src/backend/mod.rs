@@ -21,3 +21,4 @@ pub(crate) use placement::Placement;
 pub(crate) use sending::{Handled, Urgency, check_size};
 pub(crate) use sink::{Sink, SpentList};
 pub(crate) use small::{FollowUp, Recent, SmallBatch, SmallLink};
+pub(crate) use threads::is_io_thread;

@@ -1,11 +1,25 @@
 //! The threads that a node starts for itself, and joins when it leaves.
 
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread::JoinHandle;
 
 use crate::base::error::{Result, panic_text};
 use crate::base::sync::Mutex;
 use crate::base::{sync, sys};
+
+thread_local! {
+    static IS_IO_THREAD: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Says that the calling thread reads the links, so that its node cannot leave without it.
+pub(super) fn become_io_thread() {
+    IS_IO_THREAD.set(true);
+}
+
+pub(crate) fn is_io_thread() -> bool {
+    IS_IO_THREAD.get()
+}
 
 /// Holds `None` once the node is stopping.
 pub(crate) struct Threads(Mutex<Option<Vec<JoinHandle<()>>>>);

@@ -121,7 +121,7 @@ impl<S: Sink> Backend<S> for Van {
         let linker = self.linker.get_or_init(|| Arc::new(linker));
         let spawn = |name, run: fn(&ProgressEngine, &S)| {
             let (van, sink) = (self.clone(), sink.clone());
-            self.node.spawn(name, move || run(&van.engine, &sink))
+            self.node.spawn_io(name, move || run(&van.engine, &sink))
         };
         spawn("ps-io", ProgressEngine::serve)?;
         linker.dial_servers(sink);

@@ -129,7 +129,7 @@ impl<S: Sink> Backend<S> for Zmq {
         self.own_port.settle()?;
         let Some(socket) = self.own_port.bind(&self.sockets).map_err(cannot_start)? else { return Ok(()) };
         let (links, sink, arrivals) = (self.links.clone(), sink.clone(), self.arrivals.clone());
-        self.node.spawn("ps-zmq", move || Reader::new(&links, &*sink, &arrivals).run(socket))
+        self.node.spawn_io("ps-zmq", move || Reader::new(&links, &*sink, &arrivals).run(socket))
     }
 
     fn dial_scheduler(&self, _: SchedulerDial<'_>) -> Greeter<'_> {

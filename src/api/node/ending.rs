@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use nix::unistd::{Pid, gettid};
 
+use crate::backend::is_io_thread;
 use crate::base::config::{Config, Role};
 use crate::base::error::{Error, ErrorKind};
 use crate::base::id::NodeId;
@@ -205,9 +206,9 @@ pub(crate) fn is_calling() -> bool {
     started_nodes().iter().any(|node| node.router.is_calling())
 }
 
-/// Only a signal handler gets to call `exit` under a link's lock, without which no goodbye can be said.
+/// A signal handler may call `exit` under a link's lock, or on an I/O thread. No goodbye can be said without either.
 fn crash_if_interrupted() {
-    if reclaim::is_under_lock() {
+    if reclaim::is_under_lock() || is_io_thread() {
         for node in started_nodes() {
             node.router.log.error(
                 "a signal handler has called exit in the middle of receiving, so the node cannot leave",

@@ -83,8 +83,14 @@ CASE(exits_in_a_signal_handler_in_the_middle_of_a_write) {
 
 // The signal comes from the copy of a reply to its output, unless a thread of the library, which takes none,
 // does that.
-CASE(exits_in_a_signal_handler_in_the_middle_of_a_read) {
-  RunNode(Store(), [](Worker& worker) {
+/// The last pull's command is `is_late`. The worker sleeps by the time of a late reply, so an I/O thread
+/// reads it.
+void ExitInASignalHandlerInTheMiddleOfARead(bool is_late) {
+  const auto answer = [store = Store()](const Meta& meta, const Pairs& request, Server* server) mutable {
+    if (meta.cmd != 0) Linger();
+    store(meta, request, server);
+  };
+  RunNode(answer, [&](Worker& worker) {
     std::signal(SIGSEGV, [](int) {
       std::exit(std::stoi(Variant()));
     });  // NOLINT(bugprone-signal-handler): programs do this.
@@ -92,9 +98,13 @@ CASE(exits_in_a_signal_handler_in_the_middle_of_a_read) {
     worker.Wait(worker.ZPush({KeyOf(0)}, pulled));
     for (int round = 0; round < 100; ++round) worker.Wait(worker.ZPull({KeyOf(0)}, &pulled));
     Forbid(pulled);
-    worker.Wait(worker.ZPull({KeyOf(0)}, &pulled));
+    worker.Wait(worker.ZPull({KeyOf(0)}, &pulled, nullptr, is_late ? 1 : 0));
   });
 }
+
+CASE(exits_in_a_signal_handler_in_the_middle_of_a_read) { ExitInASignalHandlerInTheMiddleOfARead(false); }
+
+CASE(exits_in_a_signal_handler_on_an_io_thread) { ExitInASignalHandlerInTheMiddleOfARead(true); }
 
 CASE(a_joint_process_exits_in_its_handler_with_pushes_queued) {
   ps::StartPS(0, ps::Node::JOINT, -1, true);

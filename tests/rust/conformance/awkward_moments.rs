@@ -84,6 +84,19 @@ fn an_exit_on_top_of_a_read_fails_the_job_and_does_not_hang() {
 }
 
 #[test]
+fn an_exit_on_an_io_thread_fails_the_job_and_does_not_hang() {
+    for transport in [Transport::ShmRing, Transport::Tcp, Transport::Zmq] {
+        for status in [0, 3] {
+            let case = format!("exits_in_a_signal_handler_on_an_io_thread {status}");
+            let mut job = Plan::new(transport, 1, 1, &case).start();
+            job[Worker(0)].expect_exit(1);
+            job[Worker(0)].expect_line(&["error", "in the middle of receiving"]);
+            job[Server(0)].expect_exit(1);
+        }
+    }
+}
+
+#[test]
 fn a_c_request_lets_go_of_its_inputs_before_its_context() {
     Plan::new(Transport::Tcp, 1, 1, "a_c_request_lets_go_of_its_inputs_before_its_context")
         .start()
