@@ -22,6 +22,7 @@ use crate::gpu::{DeferredSender, ReadyTokens};
 use crate::memory::{Content, TensorMemory, addresses_of};
 use crate::message::{Hold, Lent, NodeMemory, Payload};
 use crate::postoffice::{ControlPlane, FailureHook, Haste};
+use crate::wire::control::BarrierKind;
 use crate::wire::frame::{Meta, Stream};
 use crate::wire::status::{GpuTraffic, LinkInfo, PendingRequest, Statistics};
 
@@ -47,6 +48,27 @@ pub struct Identity {
 /// with status 0 it leaves, and with any other it [dies](Self::die). That also holds for a node that is dropped, as by
 /// an early return through `?`. If the process then goes on instead, a worker dies, after `PS_PEER_TIMEOUT` at the
 /// latest, and any other node leaves. A node that is dropped in a panic dies at once.
+///
+/// # Examples
+///
+/// Every process of a job runs this, with settings from [`Config::from_env`]. [`Worker`](crate::Worker) and
+/// [`Server`](crate::Server) show what goes between the start and the end.
+///
+/// ```
+/// use pslite_rs::{Config, Group, Node, Result, Role};
+///
+/// fn run(config: &Config) -> Result<()> {
+///     let node = Node::new();
+///     let me = node.start(config)?;
+///     println!("{} has joined a job of {} workers", me.id, me.workers);
+///     if config.role() == Role::Worker {
+///         node.barrier(Group::WORKERS)?;
+///     }
+///     node.finalize()
+/// }
+/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/rust/doc_job.rs"));
+/// # run_nodes(run);
+/// ```
 pub struct Node {
     router: Arc<Router>,
     control_plane: OnceLock<Arc<ControlPlane>>,
@@ -167,11 +189,19 @@ impl Node {
 
     /// Blocks until every node of the group has called it. Handlers and callbacks go on meanwhile.
     ///
+    /// Beside C++ nodes that call `ps::Start`, a node's first barrier is the one of that call, if it is of all nodes and
+    /// the node is no worker that has sent something. `docs/programming.md` has the rules for such a job.
+    ///
     /// # Errors
     ///
     /// If this node is not in the group, one that is has left, or the job has failed.
     pub fn barrier(&self, group: Group) -> Result<()> {
-        self.control_plane()?.barrier(group, false)
+        self.control_plane()?.barrier(group, BarrierKind::Plain)
+    }
+
+    /// The barrier of C++'s `Start`.
+    pub(crate) fn start_barrier(&self) -> Result<()> {
+        self.control_plane()?.barrier(Group::ALL, BarrierKind::Start)
     }
 
     /// Waits until this node's requests are handled and every other node has finalized or left, and then

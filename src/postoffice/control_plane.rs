@@ -23,7 +23,7 @@ use crate::base::sys::random;
 use crate::customer::Router;
 use crate::diag::trace::TraceFile;
 use crate::van::Van;
-use crate::wire::control::{Process, ToScheduler};
+use crate::wire::control::{BarrierKind, Process, ToScheduler};
 
 type OpenBackend = fn(Arc<NodeContext>) -> Result<Arc<dyn Backend<Router>>>;
 
@@ -146,14 +146,14 @@ impl ControlPlane {
         self.coordinator.act(|machines| machines.member.send(ToScheduler::LeaveSlot));
     }
 
-    pub fn barrier(&self, group: Group, is_final: bool) -> Result<()> {
+    pub fn barrier(&self, group: Group, kind: BarrierKind) -> Result<()> {
         let (router, role) = (&self.coordinator.router, self.config().role);
         router.ready()?;
         if !group.contains(role) {
             return Err(Error::misuse(format_args!("a {role} cannot take part in a barrier of {group}")));
         }
         let _inside = router.barriers.enter();
-        self.coordinator.barrier(group, is_final)
+        self.coordinator.barrier(group, kind)
     }
 
     /// Waits until this node's requests have been handled, and then for every other node to get as far.
@@ -179,7 +179,7 @@ impl ControlPlane {
                 break;
             }
         }
-        self.barrier(Group::ALL, true)?;
+        self.barrier(Group::ALL, BarrierKind::Final)?;
         if node.config.role == Role::Server && coordinator.read(|machines| machines.member.is_orphaned()) {
             // Nobody is left to run the barrier, and a server serves the job from inside it.
             coordinator.wait_for_peers(

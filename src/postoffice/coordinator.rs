@@ -17,7 +17,7 @@ use crate::base::sync::{Condvar, Mutex, wait_until};
 use crate::base::text::{list, seconds};
 use crate::customer::{JobView, Router};
 use crate::diag::trace::{self, TraceFile};
-use crate::wire::control::{ControlMessage, Holder, Roster, ToScheduler};
+use crate::wire::control::{BarrierKind, ControlMessage, Holder, Roster, ToScheduler};
 
 /// For steps that take no time unless a peer or the program is stuck, and that can be done without.
 pub(super) const BRIEFLY: Duration = Duration::from_secs(1);
@@ -202,11 +202,14 @@ impl Coordinator {
         })
     }
 
-    pub fn barrier(&self, group: Group, is_final: bool) -> Result<()> {
+    pub fn barrier(&self, group: Group, kind: BarrierKind) -> Result<()> {
         let mut state = self.state.lock();
         state.tickets += 1;
         let ticket = state.tickets;
-        state.machines.member.enter_barrier(ticket, group, is_final, self.node.now());
+        if self.router.stalls().has_sent() {
+            state.machines.member.note_sent();
+        }
+        state.machines.member.enter_barrier(ticket, group, kind, self.node.now());
         self.carry_out_all(&mut state);
         drop(state);
         match self.wait_for(|state| state.released.remove(&ticket))? {

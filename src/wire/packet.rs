@@ -11,7 +11,7 @@ use super::Malformed;
 use super::control::Credential;
 
 const MAGIC: &[u8; 4] = b"PSrs";
-pub(crate) const VERSION: u32 = 5;
+pub(crate) const VERSION: u32 = 6;
 const PREFIX_BYTES: usize = 12;
 /// The longest message that is a nonce or a proof.
 pub(crate) const SHORT_BYTES: usize = 33;

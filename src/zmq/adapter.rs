@@ -7,7 +7,7 @@ use super::codec::{Control, Entry};
 use super::translate::entry_of;
 use crate::base::config::Config;
 use crate::base::id::{Group, NodeId};
-use crate::wire::control::{Activity, Answer, ControlMessage, ToMember, ToScheduler};
+use crate::wire::control::{Activity, Answer, BarrierKind, ControlMessage, ToMember, ToScheduler};
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Action {
@@ -67,7 +67,8 @@ impl Adapter {
             let is_final = if group == Group::ALL { is_final } else { Some(false) };
             if !is_posted && let Some(is_final) = is_final {
                 self.tickets[index].is_posted = true;
-                self.post(ToScheduler::Barrier { ticket, group, is_final });
+                let kind = BarrierKind::final_if(is_final);
+                self.post(ToScheduler::Barrier { ticket, group, kind });
             }
         }
     }

@@ -74,7 +74,8 @@ impl Proxy {
             ToScheduler::Heartbeat(_) => {
                 self.actions.push_back(Action::Send(Control::Heartbeat(vec![self.own.clone()])))
             }
-            ToScheduler::Barrier { ticket, group, is_final } => {
+            ToScheduler::Barrier { ticket, group, kind } => {
+                let is_final = kind.is_final();
                 let is_first = group == Group::ALL && std::mem::take(&mut self.is_starting);
                 let of_instances = config.zmq_wire == ZmqWire::BytepsMaster && (is_first || is_final);
                 self.tickets.push(Ticket { number: ticket, group, is_final, since: now });

@@ -9,7 +9,7 @@ use super::translate::{process_at, roster_of};
 use super::{adapter, proxy};
 use crate::base::config::{Config, Role};
 use crate::base::id::{Group, NodeId};
-use crate::wire::control::{Answer, ControlMessage, ToMember, ToScheduler};
+use crate::wire::control::{Answer, BarrierKind, ControlMessage, ToMember, ToScheduler};
 
 const NOW: Duration = Duration::ZERO;
 
@@ -58,7 +58,7 @@ fn a_stock_process_is_released_once_for_all_its_customers() {
         adapter::Action::Post(control_message(ToScheduler::Barrier {
             ticket,
             group: Group::ALL,
-            is_final: true,
+            kind: BarrierKind::Final,
         }))
     };
     assert_eq!(std::mem::take(&mut adapter.actions), [1, 2].map(entered));
@@ -84,7 +84,11 @@ fn only_the_master_of_byteps_counts_the_first_and_the_last_barrier_apart() {
         proxy.hear_scheduler(roster, &config, &process_at("node", 9), NOW).unwrap();
         for (ticket, is_final) in [(1, false), (2, false), (3, true)] {
             proxy.hear_member(
-                control_message(ToScheduler::Barrier { ticket, group: Group::ALL, is_final }),
+                control_message(ToScheduler::Barrier {
+                    ticket,
+                    group: Group::ALL,
+                    kind: BarrierKind::final_if(is_final),
+                }),
                 &config,
                 NOW,
             );

@@ -95,6 +95,8 @@ pub struct Config {
     pub(crate) reconnect_timeout: Option<Duration>,
     /// Whether `PS_STALL_TIMEOUT` is set to 0, which turns off the rule of ten times `peer_timeout`.
     pub(crate) stall_rule_is_off: bool,
+    /// Whether the program is in C++, and so decides for itself whether its start has a barrier.
+    pub(crate) is_cxx: bool,
     /// Whether dead nodes are replaced. Only the scheduler's counts.
     pub(crate) recovers: bool,
     pub(crate) drop_percent: u8,
@@ -204,6 +206,7 @@ impl Config {
             recovery_timeout: recovery_timeout.flatten(),
             reconnect_timeout: reader.get(table::PS_RECONNECT_TIMEOUT, parse::seconds).flatten(),
             stall_rule_is_off: stall_timeout == Some(None),
+            is_cxx: false,
             recovers: recovery_timeout.is_some() || heartbeat_timeout.is_some(),
             drop_percent,
             resend_after,

@@ -74,13 +74,18 @@ impl<'a, S> Stalls<'a, S> {
         })
     }
 
+    /// Whether the node has ever sent a message to a peer.
+    pub fn has_sent(&self) -> bool {
+        self.job.view().is_some_and(|view| view.peers.messages_sent() > 0)
+    }
+
     /// Looks at everything that waits, without allocating. Ages count from the first look that saw a wait.
     pub fn scan(&self, now: Instant) -> (Activity, Waits) {
         let mut activity = Activity {
             movement: self.job.backend().map_or(0, |backend| backend.movement()),
             ..Activity::default()
         };
-        activity.has_sent = self.job.view().is_some_and(|view| view.peers.messages_sent() > 0);
+        activity.has_sent = self.has_sent();
         let mut waits = Waits::default();
         for endpoint in self.endpoints.iter() {
             let rank = |request: Pending<'_>| {

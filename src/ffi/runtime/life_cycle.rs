@@ -230,6 +230,11 @@ impl LifeCycle {
         Ok((node.number(), instance))
     }
 
+    pub fn start_barrier(&self) -> Result<()> {
+        let shared = self.node()?;
+        shared.reporting(|| shared.node.start_barrier())
+    }
+
     /// Runs a group's barrier. As in ps-lite, a group of one node is no barrier, whoever asks.
     pub fn barrier(&self, group: i32) -> Result<()> {
         let shared = self.node()?;

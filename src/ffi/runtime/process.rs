@@ -8,7 +8,6 @@ use super::life_cycle::LifeCycle;
 use super::settings::{Overrides, Settings};
 use crate::base::config::Role;
 use crate::base::error::Result;
-use crate::base::id::Group;
 
 /// The role that a start asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -115,7 +114,7 @@ impl pslite_runtime {
             self.settings.export_rank(identity.id.rank());
         }
         if start.barrier && has_barrier {
-            life_cycle.barrier(Group::ALL.number())?;
+            life_cycle.start_barrier()?;
         }
         Ok(())
     }

@@ -33,7 +33,9 @@ impl Settings {
     }
 
     pub fn config(&self, overrides: Overrides) -> Result<Config> {
-        Ok(Config::from_lookup(|name| self.value(name, overrides))?)
+        let mut config = Config::from_lookup(|name| self.value(name, overrides))?;
+        config.is_cxx = true;
+        Ok(config)
     }
 
     fn value(&self, name: &str, overrides: Overrides) -> Option<String> {

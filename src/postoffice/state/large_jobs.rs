@@ -8,7 +8,8 @@ use crate::backend::Output;
 use crate::base::config::{Config, Role};
 use crate::base::id::{ConnectionId, Group, LOCAL, NodeId};
 use crate::wire::control::{
-    Activity, Answer, ControlMessage, Fingerprint, Join, ListenAddresses, Process, ToMember, UnixAddress,
+    Activity, Answer, BarrierKind, ControlMessage, Fingerprint, Join, ListenAddresses, Process, ToMember,
+    UnixAddress,
 };
 use crate::wire::packet;
 
@@ -126,7 +127,9 @@ impl Job {
 
     fn enter(&mut self, nodes: impl Iterator<Item = usize>, ticket: u64, group: Group, is_final: bool) {
         nodes.for_each(|node| {
-            self.act(node, |member, now| member.enter_barrier(ticket, group, is_final, now))
+            self.act(node, |member, now| {
+                member.enter_barrier(ticket, group, BarrierKind::final_if(is_final), now)
+            })
         });
     }
 

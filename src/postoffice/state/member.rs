@@ -4,6 +4,7 @@ mod effect;
 mod joining;
 mod membership;
 mod outages;
+mod start_barrier;
 mod uplink;
 mod waits;
 
@@ -11,12 +12,13 @@ use std::time::Duration;
 
 use self::membership::Membership;
 use self::outages::{Outage, Outages};
+use self::start_barrier::StartBarrier;
 use self::waits::{StalledRequest, Waits};
 use crate::base::config::Config;
 use crate::base::disconnection::Disconnection;
 use crate::base::id::{Group, NodeId};
 use crate::base::text::seconds;
-use crate::wire::control::{Activity, Answer, Holder, ToMember, ToScheduler};
+use crate::wire::control::{Activity, Answer, BarrierKind, Holder, ToMember, ToScheduler};
 
 pub(crate) use effect::Effect;
 
@@ -25,14 +27,22 @@ const OUT_OF_PLACE: &str = "it sent a control message out of place";
 pub(crate) struct Member {
     membership: Membership,
     outages: Outages,
+    start_barrier: StartBarrier,
     waits: Waits,
     wants_usage: bool,
 }
 
 impl Member {
     pub fn new(config: Config, now: Duration) -> Self {
+        let start_barrier = StartBarrier::new(&config);
         let membership = Membership::new(config, now);
-        Self { membership, outages: Outages::default(), waits: Waits::default(), wants_usage: false }
+        Self {
+            membership,
+            outages: Outages::default(),
+            start_barrier,
+            waits: Waits::default(),
+            wants_usage: false,
+        }
     }
 
     pub fn next_effect(&mut self) -> Option<Effect> {
@@ -86,8 +96,14 @@ impl Member {
         self.membership.add_slot()
     }
 
-    pub fn enter_barrier(&mut self, ticket: u64, group: Group, is_final: bool, now: Duration) {
-        self.waits.enter_barrier(&mut self.membership, ticket, group, is_final, now);
+    /// This node has sent a message to a peer.
+    pub fn note_sent(&mut self) {
+        self.start_barrier.note_sent(&mut self.membership);
+    }
+
+    pub fn enter_barrier(&mut self, ticket: u64, group: Group, kind: BarrierKind, now: Duration) {
+        let kind = self.start_barrier.classify(&mut self.membership, group, kind);
+        self.waits.enter_barrier(&mut self.membership, ticket, group, kind, now);
     }
 
     /// Warns of a request, or `fails` the job for it, once it is known which workers have sent the same key.
@@ -105,6 +121,7 @@ impl Member {
 
     /// Says goodbye. Returns false if it is too late, because the job has failed.
     pub fn leave(&mut self) -> bool {
+        self.start_barrier.skip(&mut self.membership);
         self.membership.part(ToScheduler::Goodbye)
     }
 
@@ -348,6 +365,7 @@ impl Member {
         let pause = own.clock.tick(now);
         own.watch(now, pause);
         self.outages.watch(own, self.waits.has_passed_finalize(), now, pause);
+        self.start_barrier.watch(own, activity.has_sent, now);
         own.send_heartbeat(activity);
         self.waits.watch(own, now);
     }

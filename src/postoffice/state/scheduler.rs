@@ -16,6 +16,7 @@ mod placement;
 mod ranks;
 mod stalls;
 mod standstill;
+mod start_barrier;
 mod startup;
 mod status;
 
@@ -210,7 +211,7 @@ impl Scheduler {
     pub fn is_next_barrier_final(&self, who: ConnectionId) -> Option<bool> {
         let barriers = self.job.barriers();
         let own = barriers.entries().of(Group::ALL, LOCAL).next()?;
-        if barriers.is_excused(&self.job.members, Group::ALL, who) { None } else { Some(own.is_final) }
+        if barriers.is_excused(&self.job.members, Group::ALL, who) { None } else { Some(own.kind.is_final()) }
     }
 
     pub fn receive(&mut self, from: ConnectionId, message: ControlMessage<ToScheduler>, now: Duration) {
@@ -272,9 +273,10 @@ impl Scheduler {
             }
             ToScheduler::AddSlot => job.members.amend(from, |peer| peer.has_late_customer = true),
             ToScheduler::LeaveSlot => job.leave_slot(from),
-            ToScheduler::Barrier { ticket, group, is_final } => {
-                job.enter_barrier(group, from, Entry { ticket: Some(ticket), is_final, since: now });
+            ToScheduler::Barrier { ticket, group, kind } => {
+                job.enter_barrier(group, from, Entry { ticket: Some(ticket), kind, since: now });
             }
+            ToScheduler::SkipStartBarrier => job.skip_start_barrier(from),
             ToScheduler::Explain { ticket, group } => {
                 let question = Question { asker: from, ticket, group };
                 if let Some(explanation) = self.explanations.explain(job, &self.liveness, question, now) {

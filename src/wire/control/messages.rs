@@ -40,6 +40,29 @@ pub(crate) struct Usage {
     pub is_wakeable: bool,
 }
 
+/// The call by which a node has entered a barrier.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
+pub(crate) enum BarrierKind {
+    Plain,
+    /// That of C++'s `Start`.
+    Start,
+    /// A barrier of all nodes with which a C or Rust node begins. It is that of `Start`, if the job has one.
+    Opening,
+    /// That of `Finalize`, at which a node that has left counts as present.
+    Final,
+}
+
+impl BarrierKind {
+    #[cfg(any(test, feature = "zmq"))]
+    pub fn final_if(is_final: bool) -> Self {
+        if is_final { Self::Final } else { Self::Plain }
+    }
+
+    pub fn is_final(self) -> bool {
+        self == Self::Final
+    }
+}
+
 /// A message between a member and the scheduler, which outlives the connection that it is first sent on.
 #[derive(Clone, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub(crate) struct ControlMessage<T> {
@@ -66,8 +89,10 @@ pub(crate) enum ToScheduler {
     Barrier {
         ticket: u64,
         group: Group,
-        is_final: bool,
+        kind: BarrierKind,
     },
+    /// The barrier of `Start`, if the job has one, need not wait for this C or Rust node.
+    SkipStartBarrier,
     /// Asks whom the barrier still waits for.
     Explain {
         ticket: u64,

@@ -6,7 +6,7 @@ mod rdma;
 mod roster;
 
 pub(crate) use handshake::{Answer, Credential, FlowId, Greeting, Join, LinkRequest, Witness, refusal};
-pub(crate) use messages::{Activity, ControlMessage, ToMember, ToScheduler, Usage};
+pub(crate) use messages::{Activity, BarrierKind, ControlMessage, ToMember, ToScheduler, Usage};
 pub(crate) use rdma::{GidKind, PortOffer, RailOffer, RailStep, StagingOffer};
 pub(crate) use roster::{
     Fingerprint, Holder, Incarnation, ListenAddresses, Process, Roster, Slot, UnixAddress,

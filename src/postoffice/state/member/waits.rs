@@ -8,7 +8,7 @@ use super::membership::Membership;
 use crate::base::id::{Group, NodeId};
 use crate::base::pacing::{Pacing, has_passed};
 use crate::base::text::seconds;
-use crate::wire::control::ToScheduler;
+use crate::wire::control::{BarrierKind, ToScheduler};
 
 /// The heartbeats for which a report waits to learn what the other workers have sent.
 const INQUIRY_HEARTBEATS: u32 = 3;
@@ -52,12 +52,13 @@ impl Waits {
         own: &mut Membership,
         ticket: u64,
         group: Group,
-        is_final: bool,
+        kind: BarrierKind,
         now: Duration,
     ) {
+        let is_final = kind.is_final();
         self.barriers.insert(ticket, Barrier { group, is_final, since: now, reports: Pacing::default() });
         if own.is_running() {
-            own.send(ToScheduler::Barrier { ticket, group, is_final });
+            own.send(ToScheduler::Barrier { ticket, group, kind });
         }
         self.release_if_orphaned(own);
     }

@@ -5,11 +5,15 @@ use std::time::Duration;
 
 use super::entries::{Entries, Entry};
 use super::members::Members;
+use super::peer::Peer;
+use super::start_barrier::StartBarrier;
 use crate::base::id::{ConnectionId, Group};
+use crate::wire::control::BarrierKind;
 
 #[derive(Default)]
 pub(super) struct Barriers {
     entries: Entries,
+    start: StartBarrier,
     /// The replacements that have come before the others were past the barrier of `Start`, which they skip.
     excused: BTreeSet<ConnectionId>,
     has_passed_one: bool,
@@ -22,7 +26,16 @@ impl Barriers {
         &self.entries
     }
 
+    pub fn start(&self) -> &StartBarrier {
+        &self.start
+    }
+
+    pub fn skip_start(&mut self, who: ConnectionId) {
+        self.start.skip(who);
+    }
+
     pub fn enter(&mut self, group: Group, who: ConnectionId, entry: Entry) {
+        self.start.note_entry(&entry);
         self.entries.enter(group, who, entry);
     }
 
@@ -47,24 +60,29 @@ impl Barriers {
         }
         if !self.has_begun_work {
             self.excused.insert(new);
-        } else if self.entries.of_group(Group::ALL).any(|entry| !entry.is_final) {
+        } else if self.entries.of_group(Group::ALL).any(|entry| !entry.kind.is_final()) {
             // The program may have no barrier at its start. If the replacement comes to this one, it takes part.
-            self.entries.fill(Group::ALL, new, slots, Entry { ticket: None, is_final: false, since: now });
+            self.entries.fill(
+                Group::ALL,
+                new,
+                slots,
+                Entry { ticket: None, kind: BarrierKind::Plain, since: now },
+            );
         }
         true
     }
 
     /// Whether others are in the barrier of `Start`, which this member skips. Its own entries are for later barriers.
     pub fn is_excused(&self, members: &Members, group: Group, who: ConnectionId) -> bool {
+        let is_before_start =
+            |(other, peer): (_, &Peer)| !peer.is_replacement && self.is_before_finalize(group, other);
         group == Group::ALL
-            && self.excused.contains(&who)
-            && members
-                .iter()
-                .any(|(other, peer)| !peer.is_replacement && self.is_before_finalize(group, other))
+            && (self.start.excuses(&self.entries, who)
+                || self.excused.contains(&who) && members.iter().any(is_before_start))
     }
 
     fn is_before_finalize(&self, group: Group, who: ConnectionId) -> bool {
-        self.entries.of(group, who).any(|entry| !entry.is_final)
+        self.entries.of(group, who).any(|entry| !entry.kind.is_final())
     }
 
     /// Whether a barrier no longer waits for this member.
@@ -74,13 +92,21 @@ impl Barriers {
 
     fn is_complete(&self, members: &Members, group: Group) -> bool {
         // The count comes first, so that only the last entries cost a look at every member.
-        self.entries.attendance(group) + self.excused.len() >= members.census().staying(group).max(1)
+        self.entries.attendance(group) + self.excused.len() + self.start.excused_count()
+            >= members.census().staying(group).max(1)
             && members.of_group(group).all(|(who, _)| self.has_arrived(members, group, who))
     }
 
     /// Removes the entries that a leaver has made hopeless. Those of `Finalize` stay, since it counts as present there.
-    pub fn take_broken(&mut self, group: Group) -> Vec<(ConnectionId, Entry)> {
-        self.entries.take(group, |_, _, entry| !entry.is_final)
+    pub fn take_broken(&mut self, members: &Members, group: Group) -> Vec<(ConnectionId, Entry)> {
+        if group == Group::ALL && self.start.outlasts_leavers(members) {
+            return Vec::new();
+        }
+        let broken = self.entries.take(group, |_, _, entry| !entry.kind.is_final());
+        if group == Group::ALL {
+            self.start.note_end(&broken);
+        }
+        broken
     }
 
     /// Removes the entries that one round of the barrier releases: none, unless it is complete.
@@ -88,19 +114,24 @@ impl Barriers {
         if !self.is_complete(members, group) {
             return Vec::new();
         }
-        let is_earlier = self.entries.of_group(group).any(|entry| !entry.is_final);
+        let is_earlier = self.entries.of_group(group).any(|entry| !entry.kind.is_final());
         // A late customer has barriers that servers know nothing of, and must not end their `Finalize` by one.
         let is_for_late_customer =
             members.iter().any(|(who, peer)| peer.has_late_customer && self.is_before_finalize(group, who));
-        let excused: Vec<_> =
-            self.excused.iter().copied().filter(|&who| self.is_excused(members, group, who)).collect();
+        let excused: BTreeSet<_> =
+            members.iter().map(|(who, _)| who).filter(|&who| self.is_excused(members, group, who)).collect();
         let released = self.entries.take(group, |who, position, entry| {
             let peer = &members[who];
-            // A replacement skips barriers, so its `Finalize` is no partner of an earlier one. It counts there, and stays.
-            let stays = entry.is_final && (is_for_late_customer || is_earlier && peer.is_replacement);
+            // A replacement skips barriers, and nodes in different languages may count them differently. So their `Finalize`
+            // is no partner of an earlier one. It counts there, and stays.
+            let may_miscount = peer.is_replacement || self.start.is_job_mixed();
+            let stays = entry.kind.is_final() && (is_for_late_customer || is_earlier && may_miscount);
             // An inherited entry is for this round, even if the process has given up that slot since.
             entry.ticket.is_none() || position < peer.slots() && !stays && !excused.contains(&who)
         });
+        if group == Group::ALL {
+            self.start.note_end(&released);
+        }
         if released.iter().any(|&(who, _)| !members[who].is_replacement) {
             self.has_passed_one = true;
             self.excused.clear();

@@ -4,21 +4,21 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use crate::base::id::{ConnectionId, Group};
+use crate::wire::control::BarrierKind;
 
 /// One arrival at a barrier.
 #[derive(Clone, Copy)]
 pub(super) struct Entry {
     /// `None` for the entry of a dead process. It has arrived, and its replacement need not come again.
     pub ticket: Option<u64>,
-    /// Whether it is the barrier of `Finalize`, at which a node that has left counts as present.
-    pub is_final: bool,
+    pub kind: BarrierKind,
     pub since: Duration,
 }
 
 impl Entry {
     /// Its barrier, as messages name it.
     pub fn name(&self, group: Group) -> String {
-        if self.is_final { "Finalize".into() } else { format!("the barrier of {group}") }
+        if self.kind.is_final() { "Finalize".into() } else { format!("the barrier of {group}") }
     }
 }
 
@@ -33,7 +33,8 @@ impl Entries {
             Some(inherited) => *inherited = entry,
             // Another thread's barrier comes before `Finalize`, which is the process's last.
             None => {
-                let first_final = entries.iter().position(|earlier| earlier.is_final && !entry.is_final);
+                let first_final =
+                    entries.iter().position(|earlier| earlier.kind.is_final() && !entry.kind.is_final());
                 entries.insert(first_final.unwrap_or(entries.len()), entry);
             }
         }
@@ -42,7 +43,7 @@ impl Entries {
     /// Gives a dead process's entries to its replacement, which has yet to get to `Finalize`.
     pub fn transfer(&mut self, dead: ConnectionId, replacement: ConnectionId) {
         for waiting in self.0.values_mut() {
-            let entries = waiting.remove(&dead).into_iter().flatten().filter(|entry| !entry.is_final);
+            let entries = waiting.remove(&dead).into_iter().flatten().filter(|entry| !entry.kind.is_final());
             let inherited: VecDeque<_> = entries.map(|entry| Entry { ticket: None, ..entry }).collect();
             if !inherited.is_empty() {
                 waiting.insert(replacement, inherited);

@@ -52,7 +52,7 @@ impl Explanations {
         }
         let findings = &self.by_group[group.number() as usize % self.by_group.len()];
         let mut since = entry.since;
-        if entry.is_final && !members[asker].is_worker() {
+        if entry.kind.is_final() && !members[asker].is_worker() {
             let first =
                 findings.final_wait.get_or_init(|| barriers.final_wait_since(members, group, Duration::ZERO));
             since = since.max((*first)?);
@@ -84,7 +84,7 @@ pub(super) fn describe_member(job: &Job, liveness: &Liveness, who: ConnectionId)
     } else if peer.is_dead() {
         "was lost and awaits its replacement".into()
     } else if let Some((group, entry)) = job.barriers().entries().first_of(who) {
-        if entry.is_final { "is in Finalize".into() } else { format!("is in a barrier of {group}") }
+        if entry.kind.is_final() { "is in Finalize".into() } else { format!("is in a barrier of {group}") }
     } else if let Some(key) = peer.activity.awaited_key {
         format!("has an unanswered request for key {key}")
     } else if peer.activity.awaits_reply {

@@ -8,12 +8,13 @@ use super::entries::Entry;
 use super::members::Members;
 use super::peer::{Peer, Standing};
 use super::ranks::{Applicant, make_roster};
+use super::start_barrier::{LATE_FOR_START, OPENING_RULE};
 use crate::base::config::{Config, Role};
 use crate::base::id::{ConnectionId, Group, LOCAL, NodeId};
 use crate::base::pacing::{Pacing, has_passed};
 use crate::base::text::seconds;
 use crate::postoffice::state::clock::heartbeat_of;
-use crate::wire::control::{Activity, Answer, Holder, Roster, Slot, ToMember};
+use crate::wire::control::{Activity, Answer, BarrierKind, Holder, Roster, Slot, ToMember};
 
 #[derive(PartialEq, Eq)]
 pub(super) enum Phase {
@@ -34,6 +35,7 @@ pub(super) struct Job {
     roster: Option<Arc<Roster>>,
     barriers: Barriers,
     has_passed_finalize: bool,
+    has_warned_of_miscount: bool,
     revision: u64,
     due: Duration,
 }
@@ -48,6 +50,7 @@ impl Job {
             roster: None,
             barriers: Barriers::default(),
             has_passed_finalize: false,
+            has_warned_of_miscount: false,
             revision: 0,
             due: now,
         }
@@ -167,9 +170,19 @@ impl Job {
         }
     }
 
+    /// The barrier of `Start` need not wait for this member.
+    pub fn skip_start_barrier(&mut self, who: ConnectionId) {
+        self.barriers.skip_start(who);
+        self.release_if_complete(Group::ALL);
+    }
+
     pub fn enter_barrier(&mut self, group: Group, who: ConnectionId, entry: Entry) {
+        if self.barriers.start().is_late(who, &entry) {
+            self.members.send(who, ToMember::Warning { text: LATE_FOR_START.into() });
+            return self.wake(vec![(who, entry)], |ticket| ToMember::Released { ticket });
+        }
         self.barriers.enter(group, who, entry);
-        if entry.is_final { self.release_if_complete(group) } else { self.settle(group) }
+        if entry.kind.is_final() { self.release_if_complete(group) } else { self.settle(group) }
     }
 
     /// One of a member's further customers takes part in no more barriers.
@@ -182,13 +195,17 @@ impl Job {
 
     /// Releases a barrier that is complete, and breaks one that never can be.
     fn settle(&mut self, group: Group) {
+        self.break_if_hopeless(group);
+        self.release_if_complete(group);
+    }
+
+    fn break_if_hopeless(&mut self, group: Group) {
         if let Some(leaver) = self.members.census().leaver(group) {
             let name = self.members[leaver].name();
             let reason = format!("the barrier of {group} needs {name}, which has left the job");
-            let broken = self.barriers.take_broken(group);
+            let broken = self.barriers.take_broken(&self.members, group);
             self.wake(broken, |ticket| ToMember::Broken { ticket, reason: reason.clone() });
         }
-        self.release_if_complete(group);
     }
 
     fn release_if_complete(&mut self, group: Group) {
@@ -199,13 +216,37 @@ impl Job {
             if released.is_empty() {
                 return;
             }
-            let is_final = released.iter().any(|(_, entry)| entry.is_final);
+            let has = |kind| released.iter().any(|(_, entry)| entry.kind == kind);
+            let (is_start, is_final) = (has(BarrierKind::Start), has(BarrierKind::Final));
+            if !is_start && !is_final {
+                self.warn_of_miscount(group);
+            }
             self.wake(released, |ticket| ToMember::Released { ticket });
+            if is_start {
+                // It has outlasted any leaver, which the next barrier cannot.
+                self.break_if_hopeless(group);
+            }
             if is_final {
                 self.has_passed_finalize = true;
                 self.mark_dead_as_left();
             }
         }
+    }
+
+    /// A round has just ended. In a job of several languages, warns once if a node's `Finalize` has stood in there.
+    fn warn_of_miscount(&mut self, group: Group) {
+        if !self.barriers.start().is_job_mixed() || self.has_warned_of_miscount {
+            return;
+        }
+        let stood_in = |&(who, peer): &(_, &Peer)| {
+            !peer.is_replacement && self.barriers.entries().of(group, who).any(|entry| entry.kind.is_final())
+        };
+        let Some(name) = self.members.iter().find(stood_in).map(|(_, peer)| peer.name()) else { return };
+        self.has_warned_of_miscount = true;
+        let text = format!(
+            "{name} is in Finalize, while others have entered one more barrier of all nodes. {OPENING_RULE}"
+        );
+        self.members.send(LOCAL, ToMember::Warning { text });
     }
 
     /// Answers the threads that wait in these entries. What their nodes have said of their sleep no longer holds.

@@ -63,7 +63,7 @@ impl Standstill {
 
 /// How many of a process's customers are in `Finalize`.
 fn finalizing(job: &Job, who: ConnectionId) -> usize {
-    job.barriers().entries().of(Group::ALL, who).filter(|entry| entry.is_final).count()
+    job.barriers().entries().of(Group::ALL, who).filter(|entry| entry.kind.is_final()).count()
 }
 
 /// The workers that have left, or have a customer in `Finalize`.

@@ -97,8 +97,9 @@ fn member_status(job: &Job, peer: &Peer, report: Option<NodeReport>, now: Durati
 
 fn barrier_status(job: &Job, group: Group, now: Duration) -> Option<BarrierStatus> {
     let (members, barriers) = (&job.members, job.barriers());
-    let first = barriers.entries().of_group(group).min_by_key(|entry| (entry.is_final, entry.since))?;
-    let since = if first.is_final {
+    let first =
+        barriers.entries().of_group(group).min_by_key(|entry| (entry.kind.is_final(), entry.since))?;
+    let since = if first.kind.is_final() {
         barriers.final_wait_since(members, group, first.since)
     } else {
         Some(first.since)
@@ -111,5 +112,5 @@ fn barrier_status(job: &Job, group: Group, now: Duration) -> Option<BarrierStatu
         ids
     });
     let waited_ms = since.map(|since| (now - since).as_millis() as u64);
-    Some(BarrierStatus { group, is_final: first.is_final, waited_ms, arrived, missing })
+    Some(BarrierStatus { group, is_final: first.kind.is_final(), waited_ms, arrived, missing })
 }

@@ -8,7 +8,7 @@ use crate::backend::Output;
 use crate::base::config::{Config, Role};
 use crate::base::id::{ConnectionId, Group, LOCAL};
 use crate::postoffice::state::{Effect, Member, Scheduler};
-use crate::wire::control::{self, Activity, Answer, ControlMessage, Holder, Join, ToScheduler};
+use crate::wire::control::{self, Activity, Answer, BarrierKind, ControlMessage, Holder, Join, ToScheduler};
 
 /// Each worker passes this many barriers of workers, and computes for some time before each.
 const STEPS: u32 = 4;
@@ -479,7 +479,7 @@ impl World {
     fn enter(&mut self, pid: usize, group: Group) {
         let Process { member, tickets, is_finalizing, .. } = &mut self.processes[pid];
         *tickets += 1;
-        member.enter_barrier(*tickets, group, *is_finalizing, self.now);
+        member.enter_barrier(*tickets, group, BarrierKind::final_if(*is_finalizing), self.now);
     }
 
     fn pass_barrier(&mut self, pid: usize) {

@@ -12,10 +12,6 @@ impl Job {
         self.join(role, 1, None)
     }
 
-    fn enter_all(&mut self, nodes: &[ConnectionId], ticket: u64) {
-        nodes.iter().for_each(|&node| self.enter(node, ticket, Group::ALL, false));
-    }
-
     fn releases<const N: usize>(&self, nodes: [ConnectionId; N]) -> [usize; N] {
         nodes.map(|node| self.released(node).len())
     }

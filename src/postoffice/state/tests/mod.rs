@@ -2,6 +2,7 @@
 
 mod connections;
 mod dead_ends;
+mod languages;
 mod late_comers;
 
 use std::collections::BTreeMap;
@@ -11,7 +12,7 @@ use super::{Effect, Member, Scheduler};
 use crate::backend::Output;
 use crate::base::config::{Config, Role};
 use crate::base::id::{ConnectionId, Group, LOCAL, NodeId};
-use crate::wire::control::{Activity, Holder, Join, Process, ToScheduler, Usage};
+use crate::wire::control::{Activity, BarrierKind, Holder, Join, Process, ToScheduler, Usage};
 
 struct Simulated {
     member: Member,
@@ -27,6 +28,7 @@ struct Simulated {
 
 struct Job {
     settings: Vec<(&'static str, String)>,
+    cxx_nodes: &'static [ConnectionId],
     scheduler: Scheduler,
     nodes: BTreeMap<ConnectionId, Simulated>,
     now: Duration,
@@ -49,12 +51,21 @@ fn process(host: u8, pid: ConnectionId) -> Process {
 
 impl Job {
     fn empty(workers: u32, servers: u32, more: &[(&'static str, &str)]) -> Self {
+        Self::empty_with_cxx(workers, servers, more, &[])
+    }
+
+    fn empty_with_cxx(
+        workers: u32,
+        servers: u32,
+        more: &[(&'static str, &str)],
+        cxx_nodes: &'static [ConnectionId],
+    ) -> Self {
         let counts = [("DMLC_NUM_WORKER", workers.to_string()), ("DMLC_NUM_SERVER", servers.to_string())];
         let settings: Vec<_> =
             counts.into_iter().chain(more.iter().map(|&(name, value)| (name, value.into()))).collect();
         let scheduler =
             Scheduler::new(config(Role::Scheduler, &settings), 7, process(0, LOCAL), Duration::ZERO);
-        let mut job = Self { settings, scheduler, nodes: BTreeMap::new(), now: Duration::ZERO };
+        let mut job = Self { settings, cxx_nodes, scheduler, nodes: BTreeMap::new(), now: Duration::ZERO };
         job.add(Role::Scheduler);
         job.settle();
         job
@@ -70,8 +81,9 @@ impl Job {
     }
 
     fn add(&mut self, role: Role) -> ConnectionId {
-        let member = Member::new(config(role, &self.settings), self.now);
         let node = self.nodes.len() as ConnectionId;
+        let is_cxx = self.cxx_nodes.contains(&node);
+        let member = Member::new(Config { is_cxx, ..config(role, &self.settings) }, self.now);
         self.nodes.insert(
             node,
             Simulated {
@@ -150,8 +162,12 @@ impl Job {
 
     fn enter(&mut self, node: ConnectionId, ticket: u64, group: Group, is_final: bool) {
         let now = self.now;
-        self.node(node).member.enter_barrier(ticket, group, is_final, now);
+        self.node(node).member.enter_barrier(ticket, group, BarrierKind::final_if(is_final), now);
         self.settle();
+    }
+
+    fn enter_all(&mut self, nodes: &[ConnectionId], ticket: u64) {
+        nodes.iter().for_each(|&node| self.enter(node, ticket, Group::ALL, false));
     }
 
     fn leave(&mut self, node: ConnectionId) {
