@@ -16,7 +16,11 @@
 
 // 0 makes a failed check abort in place of throwing dmlc::Error.
 #ifndef DMLC_LOG_FATAL_THROW
+#ifdef __cpp_exceptions
 #define DMLC_LOG_FATAL_THROW 1
+#else
+#define DMLC_LOG_FATAL_THROW 0
+#endif
 #endif
 
 // These change nothing here. They exist because programs test them.

@@ -809,7 +809,7 @@ pslite_status pslite_instance_send(const struct pslite_instance *instance,
                                    void *context,
                                    pslite_release release);
 
-// Writes the plain spelling of a value of `DMLC_ROLE`, `DMLC_GROUP_SIZE` or `PS_VERBOSE`, as a node would read it:
+// Writes the plain spelling of a value of `DMLC_ROLE`, `DMLC_NUM_*`, `DMLC_GROUP_SIZE` or `PS_VERBOSE`, as a node would read it:
 // `worker` for `"Worker" # GPU host`, and `2` for `2.0`. The text is empty if the value counts as unset. It fails if
 // the value is a bad number, or the text and its NUL take more than `capacity` bytes.
 pslite_status pslite_setting_canonical(const char *name,

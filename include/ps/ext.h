@@ -1,4 +1,4 @@
-// What pslite_rs offers beyond ps-lite. `Error` and `SetErrorHandler` come with
+// What pslite_rs offers beyond ps-lite. `Error` comes with `ps/internal/error.h`, `SetErrorHandler` with
 // `ps/internal/error_handler.h`, `ReadyAfter` with `ps/sarray.h`, and `Reject` and `SetHandlerThreads` with
 // the class of the app that answers.
 #ifndef PS_EXT_H_

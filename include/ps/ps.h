@@ -13,14 +13,14 @@
 namespace ps {
 inline namespace rs {
 
-// The job's sizes and the node's role are known once the node has started, and are cheap enough to ask for
-// every message. A joint process answers as its server.
+// The job's sizes and the node's role come from the settings until the node has started. From then on they
+// are cheap enough to ask for every message. A joint process answers as its server.
 inline int NumWorkers() { return Postoffice::Get()->num_workers(); }
 inline int NumServers() { return Postoffice::Get()->num_servers(); }
 inline bool IsWorker() { return Postoffice::Get()->is_worker(); }
 inline bool IsServer() { return Postoffice::Get()->is_server(); }
 inline bool IsScheduler() { return Postoffice::Get()->is_scheduler(); }
-/// The node's rank, which counts from 0 within each role.
+/// The node's rank, which counts from 0 within each role. It is 0 until the node has started.
 inline int MyRank() { return Postoffice::Get()->group_rank(); }
 
 /// The role of this name. As in `DMLC_ROLE`, letter case, space, quotes and a comment do not matter.
@@ -30,8 +30,8 @@ inline Node::Role GetRole(const std::string& role_str) {
   if (name == "server") return Node::SERVER;
   if (name == "scheduler") return Node::SCHEDULER;
   if (name == "joint") return Node::JOINT;
-  throw ext::Error(ext::ErrorKind::kConfig,
-                   '"' + role_str + "\" is not a role; allowed: worker, server, scheduler or joint");
+  ext::detail::Throw({ext::ErrorKind::kConfig,
+                      '"' + role_str + "\" is not a role; allowed: worker, server, scheduler or joint"});
 }
 
 /// Joins the job, and returns when every node has got as far.
@@ -61,6 +61,21 @@ inline void Finalize(int customer_id, bool do_barrier = true) {
 inline void Finalize(int customer_id, Node::Role role, bool do_barrier = true) {
   if (role == Node::JOINT) return Finalize(customer_id, do_barrier);
   (role == Node::WORKER ? Postoffice::GetWorker() : Postoffice::Get())->Finalize(customer_id, do_barrier);
+}
+
+// The calls from before customer ids, which are for customer 0. The first two are templates, or
+// `Start(NULL)` would be ambiguous.
+template <typename = void>
+void Start(const char* argv0 = nullptr) {
+  Start(0, argv0);
+}
+template <typename = void>
+void StartAsync(const char* argv0 = nullptr) {
+  StartAsync(0, argv0);
+}
+template <typename Flag = bool, ext::detail::IfFlag<Flag> = 0>
+void Finalize(const Flag& do_barrier = true) {
+  Finalize(0, do_barrier);
 }
 
 /// Sets what `Finalize` of customer 0 calls last.

@@ -58,6 +58,9 @@ class SimpleApp {
         postoffice_(postoffice != nullptr ? postoffice : Postoffice::Get()),
         routes_commands_(true) {}
 
+  /// An app whose customer id is its app id.
+  explicit SimpleApp(int app_id) : SimpleApp(app_id, app_id) {}
+
   SimpleApp(const SimpleApp&) = delete;
   SimpleApp& operator=(const SimpleApp&) = delete;
 

@@ -51,6 +51,9 @@ class Customer {
     }
   }
 
+  /// A customer whose id is its app id.
+  Customer(int id, const RecvHandle& recv_handle) : Customer(id, id, recv_handle) {}
+
   Customer(int app_id, int customer_id, Postoffice* postoffice, ext::detail::ForApp /*tag*/)
       : Customer(app_id, customer_id, postoffice, false) {}
 
@@ -62,6 +65,7 @@ class Customer {
     pslite_customer_free(handle_);
   }
 
+  int id() const { return app_id_; }
   int app_id() const { return app_id_; }
   int customer_id() const { return customer_id_; }
 

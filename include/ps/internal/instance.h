@@ -64,12 +64,12 @@ struct Instance {
     return {found, pslite_node_free};
   }
 
-  /// The layout of the latest job. It has no nodes before the first start.
+  /// The layout of the latest job. Until that is complete, it is the one that the settings describe.
   const Layout& layout() const {
     if (const Layout* known = layouts.current.load(std::memory_order_acquire)) return *known;
     pslite_instance_find_layout(&handle);
     const Layout* found = layouts.current;
-    return found != nullptr ? *found : layouts.unstarted;
+    return found != nullptr ? *found : Layout::FromSettings(handle.is_joint_worker);
   }
 
   const Node& self() const { return layout().self(handle.index); }
@@ -92,7 +92,8 @@ struct Instance {
     Require(message.data.size() <= 3, "a message has at most 3 arrays: keys, values and lengths");
     pslite_message view{};
     view.meta.peer = meta.recver;
-    view.meta.app = meta.app_id;
+    // A program from before customer ids names its app in `customer_id`.
+    view.meta.app = meta.app_id != Meta::kEmpty ? meta.app_id : meta.customer_id;
     view.meta.customer = meta.customer_id;
     view.meta.timestamp = meta.timestamp;
     view.meta.incarnation = meta.incarnation;

@@ -184,12 +184,16 @@ class KeptRequest {
 
   template <typename Array>
   static void* Grow(Array* array, size_t count) noexcept {
+#ifdef __cpp_exceptions
     try {
       array->resize(count);
-      return array->data();
     } catch (const std::exception&) {
       return nullptr;
     }
+#else
+    array->resize(count);
+#endif
+    return array->data();
   }
   static void* GrowVals(void* self, size_t count) {
     return Grow(static_cast<KeptRequest*>(self)->out_vals_, count);

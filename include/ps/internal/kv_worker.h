@@ -20,6 +20,7 @@ inline namespace rs {
 template <typename Val>
 class KVWorker : public SimpleApp {
  public:
+  using SimpleApp::obj_;
   using Callback = std::function<void()>;
   /// For each server: whether it is sent anything, and what.
   using SlicedKVs = std::vector<std::pair<bool, KVPairs<Val>>>;
@@ -28,6 +29,9 @@ class KVWorker : public SimpleApp {
 
   explicit KVWorker(int app_id, int customer_id, int instance_idx = 0)
       : SimpleApp(app_id, customer_id, Postoffice::GetWorker(instance_idx)) {}
+
+  /// A worker whose customer id is its app id.
+  explicit KVWorker(int app_id) : KVWorker(app_id, app_id) {}
 
   KVWorker(const KVWorker&) = delete;
   KVWorker& operator=(const KVWorker&) = delete;

@@ -8,6 +8,7 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -21,6 +22,19 @@
 
 namespace ps {
 inline namespace rs {
+
+namespace ext {
+namespace detail {
+
+/// Admits only what is no customer id. An overload for `bool` would make an id of a type other than `int`
+/// ambiguous. Old releases of MXNet pass an atomic.
+template <typename T>
+using IfFlag = typename std::enable_if<std::is_same<typename std::remove_cv<T>::type, bool>::value ||
+                                           std::is_same<T, std::atomic<bool>>::value,
+                                       int>::type;
+
+}  // namespace detail
+}  // namespace ext
 
 class Postoffice {
   using Runtime = ext::detail::Runtime;
@@ -83,8 +97,8 @@ class Postoffice {
     const auto& ids = layout().ids;
     const auto found = ids.find(node_id);
     if (found != ids.end()) return found->second;
-    throw ext::Error(ext::ErrorKind::kMisuse, ids.empty() ? "the node has not been started"
-                                                          : "the job has no node " + std::to_string(node_id));
+    ext::detail::Require(!ids.empty(), "the node has not been started");
+    ext::detail::Throw({ext::ErrorKind::kMisuse, "the job has no node " + std::to_string(node_id)});
   }
 
   /// The keys of each server, by rank.
@@ -106,6 +120,15 @@ class Postoffice {
     return instance_.customers.Find(app_id, customer_id, timeout);
   }
 
+  // The calls from before customer ids.
+  void Start(const char* argv0, bool do_barrier) { Start(0, argv0, do_barrier); }
+  template <typename Flag = bool, ext::detail::IfFlag<Flag> = 0>
+  void Finalize(const Flag& do_barrier = true) {
+    Finalize(0, do_barrier);
+  }
+  void Barrier(int node_group) { Barrier(0, node_group); }
+  Customer* GetCustomer(int app_id) const { return GetCustomer(app_id, app_id); }
+
   int num_workers() const { return layout().workers; }
   int num_servers() const { return layout().servers; }
   /// The rank among the instances of this role.
@@ -114,9 +137,9 @@ class Postoffice {
   int group_rank() const { return layout().rank; }
   /// The rank given to `Start`, or -1.
   int preferred_rank() const { return pslite_instance_preferred_rank(&instance_.handle); }
-  bool is_worker() const { return layout().is(Node::WORKER); }
-  bool is_server() const { return layout().is(Node::SERVER); }
-  bool is_scheduler() const { return layout().is(Node::SCHEDULER); }
+  bool is_worker() const { return layout().role == Node::WORKER; }
+  bool is_server() const { return layout().role == Node::SERVER; }
+  bool is_scheduler() const { return layout().role == Node::SCHEDULER; }
   bool is_recovery() const { return instance_.self().is_recovery; }
   int verbose() const { return Verbosity(); }
 
@@ -174,9 +197,9 @@ class Postoffice {
     if (exit_callback) exit_callback();
   }
 
-  /// `PS_VERBOSE`, as it was at the latest start.
+  /// `PS_VERBOSE`, as it was at the latest start, or else when it was first asked for.
   static std::atomic<int>& Verbosity() {
-    static std::atomic<int> level{0};
+    static std::atomic<int> level{ext::detail::NumericSetting("PS_VERBOSE")};
     return level;
   }
 

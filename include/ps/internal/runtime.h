@@ -26,7 +26,6 @@ struct Layouts {
   std::atomic<const Layout*> current{nullptr};
   /// Only the library's visitor uses this list, and the library makes one such call for a node at a time.
   std::list<Layout> kept;
-  const Layout unstarted{};
 };
 
 class Runtime {
@@ -68,6 +67,7 @@ class Runtime {
 /// but the other nodes are told why first.
 template <typename Code>
 void RunForLibrary(const char* where, Code&& code) noexcept {
+#ifdef __cpp_exceptions
   try {
     std::forward<Code>(code)();
   } catch (const Error& error) {
@@ -77,6 +77,10 @@ void RunForLibrary(const char* where, Code&& code) noexcept {
   } catch (...) {
     AbortFor(where, "an object that is no std::exception");
   }
+#else
+  static_cast<void>(where);
+  std::forward<Code>(code)();
+#endif
 }
 
 }  // namespace detail

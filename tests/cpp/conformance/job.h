@@ -26,7 +26,6 @@ inline int WorkerId(int rank) { return 9 + 2 * rank; }
 inline int ServerId(int rank) { return 8 + 2 * rank; }
 inline int MyId() { return ps::Postoffice::Get()->van()->my_node().id; }
 
-/// For use before the start, when `ps::IsServer` and its kin do not know yet.
 inline ps::Node::Role Role() { return ps::GetRole(ps::Environment::Get()->find("DMLC_ROLE")); }
 
 ps::Key KeyOf(int server, ps::Key index = 0);
