@@ -19,8 +19,8 @@ SONAME := libpslite_rs.so.0
 # not in a build script, because cargo would pass them on to the shared libraries of dependent crates.
 SHARED_FLAGS := -Wl,-soname,$(SONAME),-z,nodelete
 
-.PHONY: libs libzmq
-libs: build/libpslite_rs.a build/libpslite_rs.so build/$(SONAME) build/libps.a deps/lib/libzmq.a
+.PHONY: libs libzmq deps
+libs: build/libpslite_rs.a build/libpslite_rs.so build/$(SONAME) build/libps.a
 
 ifeq ($(wildcard Cargo.toml),)
 # The binary archive, which has the libraries in place of the Rust code.
@@ -78,11 +78,12 @@ build/libpslite_rs.so:
 build/$(SONAME): | build/libpslite_rs.so
 	ln -sf libpslite_rs.so $@
 
-build/libps.a: build/libpslite_rs.a
+build/libps.a: build/libpslite_rs.a | deps
 	cp $< $@
 
-# BytePS links this path and names no system library. A linker script in its place supplies those that
-# glibc kept apart before 2.34.
-deps/lib/libzmq.a:
-	@mkdir -p $(@D)
-	echo 'INPUT(AS_NEEDED(-lpthread -ldl -lrt -lm))' >$@
+# Not a rule for each file, since the path may have spaces.
+deps:
+	@CXX='$(CXX)' scripts/make-deps.sh deps
+	@$(if $(DEPS_PATH),CXX='$(CXX)' scripts/make-deps.sh '$(DEPS_PATH)')
+
+deps/%: deps ;

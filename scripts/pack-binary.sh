@@ -26,7 +26,7 @@ rust_docs=$("${RUSTC:-rustc}" --print sysroot)/share/doc/rust
   shopt -s nullglob
   cd "$sources"
   cp --recursive --parents --target-directory="$root" LICENSE README.md CHANGELOG.md CONTRIBUTING.md Makefile \
-    CMakeLists.txt cmake docs examples/*.c examples/*.cc include make scripts/setup.sh tests/*.sh \
+    CMakeLists.txt cmake docs examples/*.c examples/*.cc include make scripts/{make-deps,setup}.sh tests/*.sh \
     tests/test_ipc_benchmark tests/cpp/*benchmark* tests/cpp/gpu/driver.h
 
   crates=$("${CARGO:-cargo}" tree --locked --no-default-features --features "$features" \
