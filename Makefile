@@ -1,6 +1,6 @@
 # make                 the libraries, build/pslite and tests/test_benchmark. Installs nothing on the system
 # make libs            the libraries alone
-# make ps              build/libps.a alone, as MXNet asks for it
+# make ps              build/libps.a, as MXNet asks for it, and the stand-ins in deps/
 # make install         copy pslite, libraries, headers and package files to $(DESTDIR)$(PREFIX)
 # make examples        the examples in C and C++, in build/examples
 # make dist            a source archive that builds offline, and a binary one that needs no Rust, in build/dist
@@ -12,9 +12,10 @@
 # make test-all        `test`, and then the next four
 # make test-packaging  the tests of the headers, the libraries and the ways to build them into a project
 # make test-gpu-kit    the tests of the kit of `gpu-kit`, on the double of CUDA's driver
-# make test-byteps     the tests with BytePS and MXNet from PyPI
+# make test-byteps     the tests with BytePS from PyPI under MXNet and PyTorch, and with stock MXNet
 # make test-rdma       the tests that need an RDMA device, in a virtual machine if the host has none
 # make test-rdma-exhaustive   the same, with every test also as ordinary users and with GPU values
+# make test-byteps-tensorflow   the tests with BytePS under TensorFlow
 # make test-scale      the tests with many nodes, keys and bytes
 # make test-chaos      500 jobs with a kill, a freeze or a cut at a random moment. SEEDS=7 or SEEDS=0-99 picks some
 # make test-sanitizers   the C++ suite under AddressSanitizer with UBSan, and under ThreadSanitizer

@@ -1,14 +1,14 @@
 #!/usr/bin/env bash
-# Usage: build.sh PYTHON SOURCE_ARCHIVE FOLDER bundled|bundled-quick
-#        build.sh PYTHON SOURCE_ARCHIVE FOLDER ours [BUILT_PATH...]
+# Usage: build.sh mxnet|pytorch|tensorflow PYTHON SOURCE_ARCHIVE FOLDER bundled|bundled-quick
+#        build.sh mxnet|pytorch|tensorflow PYTHON SOURCE_ARCHIVE FOLDER ours [BUILT_PATH...]
 #
-# Builds BytePS's server and MXNet plugin through its own setup.py, and installs them in FOLDER/site. `ours` puts
+# Builds BytePS's server and one plugin through its own setup.py, and installs them in FOLDER/site. `ours` puts
 # this project in place of its ps-lite, with the given paths that are already built. Run it from the project's root.
 # `bundled-quick` optimises nothing that depends on ps-lite, and finds the rest in the cache that `ours` has filled.
 set -euo pipefail
 
-python=$(realpath --no-symlinks "$1") archive=$2 folder=$(realpath --canonicalize-missing "$3") ps_lite=$4
-shift 4
+framework=$1 python=$(realpath --no-symlinks "$2") archive=$3 folder=$(realpath --canonicalize-missing "$4") ps_lite=$5
+shift 5
 here=$(realpath "$(dirname "$0")")
 
 rm -rf "$folder"
@@ -36,13 +36,16 @@ ar rc "$folder/nccl/lib/libnccl_static.a"
 # Found through PATH, because setup.py would split a path in CC at its spaces.
 ln -s "$here/compile.sh" "$folder/bin/byteps-cc"
 export PATH=$folder/bin:$PATH CCACHE_DIR=$folder/../ccache CCACHE_BASEDIR=$folder
-export BYTEPS_NCCL_HOME=$folder/nccl BYTEPS_WITH_MXNET=1 BYTEPS_WITHOUT_PYTORCH=1 BYTEPS_WITHOUT_TENSORFLOW=1
+export BYTEPS_NCCL_HOME=$folder/nccl BYTEPS_WITHOUT_MXNET=1 BYTEPS_WITHOUT_PYTORCH=1 BYTEPS_WITHOUT_TENSORFLOW=1
+export "BYTEPS_WITH_${framework^^}=1" "BYTEPS_WITHOUT_${framework^^}=0"
 # setup.py deletes a link among CUDA's stubs, which must not be the host's.
 mkdir -p "$folder/source/cuda/lib64/stubs"
+ln -s "$here/no_gpu/include" "$folder/source/cuda/include"
+ar rc "$folder/source/cuda/lib64/libcudart.a"
 export BYTEPS_CUDA_HOME=cuda
 unset MAKEFLAGS MFLAGS
 
-echo "building BytePS ($ps_lite), which takes a few minutes. The log is $folder/build.log"
+echo "building BytePS ($framework, $ps_lite), which takes a few minutes. The log is $folder/build.log"
 CC=byteps-cc "$python" -m pip install --verbose --no-index --no-deps --no-build-isolation --no-cache-dir \
   --target "$folder/site" "$folder/source" >"$folder/build.log" 2>&1 || {
   tail -n 80 "$folder/build.log" >&2

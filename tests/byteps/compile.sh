@@ -5,8 +5,11 @@ set -euo pipefail
 # The bundled ZeroMQ inherits this compiler for its C.
 [[ $* == *.cc* ]] || exec gcc "$@"
 
-# The string ABI is that of the MXNet wheel. Debug information would only slow the build.
-flags=(-include memory -D_GLIBCXX_USE_CXX11_ABI=0 -g0)
+# Debug information would only slow the build.
+flags=(-include memory -g0)
+# The string ABI of the MXNet wheel. setup.py asks only the other frameworks for theirs.
+[[ -z ${BYTEPS_WITH_MXNET:-} ]] || flags+=(-D_GLIBCXX_USE_CXX11_ABI=0)
+[[ $* != *tensorflow/ops.cc* ]] || flags+=(-include byteps/common/common.h -include host_as_gpu.h)
 # A function there lacks its `return`, and runs on into other code once optimised.
 [[ $* != *ready_table.cc* ]] || flags+=(-O0)
 # Files that include a header of that folder.

@@ -2,6 +2,8 @@
 
 import os
 import re
+import shlex
+import signal
 import subprocess
 import sys
 import tempfile
@@ -39,7 +41,12 @@ class Process:
         self._log = log
         with log.open("wb") as output:
             self.child = subprocess.Popen(
-                command, env=environment, stdin=subprocess.PIPE, stdout=output, stderr=subprocess.STDOUT
+                command,
+                env=environment,
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
             )
 
     def output(self) -> str:
@@ -54,7 +61,9 @@ class Process:
         self.child.stdin.close()
 
     def kill(self) -> None:
-        self.child.kill()
+        # With its children, since a launcher leaves them running.
+        if self.child.poll() is None:
+            os.killpg(self.child.pid, signal.SIGKILL)
         self.child.wait()
         self.end_input()
 
@@ -90,7 +99,7 @@ class Cluster:
         self._excused: list[Process] = []
         self._patience = patience
         self._logs = tempfile.TemporaryDirectory()
-        self._environment = {
+        self.environment = {
             "PATH": PATH,
             "DMLC_PS_ROOT_URI": "10.0.0.1" if apart else "127.0.0.1",
             "DMLC_PS_ROOT_PORT": "9000",
@@ -121,7 +130,7 @@ class Cluster:
         enter = (self._workers_host if settings["DMLC_ROLE"] == "worker" else self._servers_host).enter
         die_with_us = ["setpriv", "--pdeathsig=KILL"]
         log = Path(self._logs.name) / str(len(self.processes))
-        environment = {**self._environment, **settings}
+        environment = {**self.environment, **settings}
         self.processes.append(Process(name, enter + die_with_us + command, environment, log))
         return self.processes[-1]
 
@@ -212,6 +221,34 @@ class Job(Cluster):
         """Returns the scheduler with the two servers, and the two workers."""
         servers = self.start_servers(workers=2, servers=2)
         return servers, [self.start_worker(rank, scenario, workers=2, servers=2) for rank in range(2)]
+
+
+class LaunchedJob(Cluster):
+    """A job of BytePS under PyTorch or TensorFlow, whose nodes its own `bpslaunch` starts."""
+
+    def __init__(self, framework: str, settings: Mapping[str, str], *, apart: bool = False) -> None:
+        environment = {
+            **_path_to(framework),
+            "PATH": f"{BUILDS / f'{framework}-env' / 'bin'}:{PATH}",
+            "PYTHONDONTWRITEBYTECODE": "1",
+            "BYTEPS_SOCKET_PATH": "/dev/shm",
+            # Its sharing out of cores fails on a host that has few.
+            "BYTEPS_NUMA_ON": "0",
+            **settings,
+        }
+        super().__init__(environment, PATIENCE_SECONDS, apart=apart)
+        self._launcher = ["python3", str(BUILDS / framework / "site" / "bin" / "bpslaunch")]
+
+    def launch_two_by_two(self, script: list[str]) -> tuple[list[Process], list[Process]]:
+        """Returns the scheduler with the two servers, and the two workers, which run the script."""
+        roles = ["scheduler", "server", "server"]
+        servers = [self.start(role, self._launcher, place(role, 2, 2)) for role in roles]
+        # The launcher hands its arguments to a shell.
+        command = [*WITH_OWN_SHM, *self._launcher, shlex.join(["python3", *script])]
+        return servers, [
+            self.start(f"worker {rank}", command, place("worker", 2, 2) | {"DMLC_WORKER_ID": str(rank)})
+            for rank in range(2)
+        ]
 
 
 def _have_ended(processes: list[Process]) -> bool:
