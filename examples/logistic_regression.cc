@@ -6,6 +6,8 @@
 
 #include <cmath>
 #include <cstdio>
+#include <cstdlib>
+#include <exception>
 #include <map>
 #include <random>
 #include <unordered_map>
@@ -27,7 +29,7 @@ struct Sample {
   bool label;
 };
 
-// Ordered, because a request's keys must be.
+// Ordered, because a request with sorted keys is not copied.
 using SparseVector = std::map<ps::Key, float>;
 
 // A sample is positive if most of its features are even, which the model has to find out.
@@ -147,12 +149,18 @@ void RunServer() {
 }  // namespace
 
 int main() {
-  ps::Start(0);
-  if (ps::IsWorker()) {
-    RunWorker();
-  } else if (ps::IsServer()) {
-    RunServer();
-  } else {
-    ps::Finalize(0);
+  try {
+    ps::Start(0);
+    if (ps::IsWorker()) {
+      RunWorker();
+    } else if (ps::IsServer()) {
+      RunServer();
+    } else {
+      ps::Finalize(0);
+    }
+  } catch (const std::exception& error) {
+    // A status other than 0 ends the other nodes too.
+    std::fprintf(stderr, "logistic_regression: %s\n", error.what());
+    return EXIT_FAILURE;
   }
 }

@@ -20,7 +20,9 @@ fn serve(node: &Node) -> Result<()> {
             Operation::Push => Pairs::new(&[], &[]),
             Operation::Pull | Operation::PushPull => Pairs::new(&KEYS, &total),
         };
-        responder.respond(&request.origin(), reply).expect("one value fits in a message");
+        if let Err(error) = responder.respond(&request.origin(), reply) {
+            eprintln!("sum: {error}");
+        }
     });
     // Serves until every worker has finalized.
     node.finalize()

@@ -15,7 +15,9 @@
 //!         server.set_handler(move |request, responder| {
 //!             let Pairs { keys, vals, .. } = request.pairs();
 //!             sum[0] += vals.iter().sum::<f32>();
-//!             responder.respond(&request.origin(), Pairs::new(keys, &sum)).expect("the reply is small");
+//!             if let Err(error) = responder.respond(&request.origin(), Pairs::new(keys, &sum)) {
+//!                 eprintln!("cannot answer: {error}");
+//!             }
 //!         });
 //!         node.finalize()?;
 //!     }
@@ -28,7 +30,8 @@
 //! # Ok::<(), pslite_rs::Error>(())
 //! ```
 //!
-//! `docs/architecture.md` describes the layers, and `docs/settings.md` the settings.
+//! [`Node`], [`Worker`] and [`Server`] each have an example. `docs/tutorial.md` explains the ideas, `docs/programming.md` has the
+//! rules, and `docs/settings.md` the settings.
 
 // For the unit tests that share a harness with those of the API.
 #[cfg(test)]

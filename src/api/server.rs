@@ -164,6 +164,39 @@ impl<T: Pod> Responder<T> {
 /// Handles the pushes and pulls of values of type `T` for one app id.
 ///
 /// Once it has a handler, dropping it does not stop it, as [`SimpleApp`] explains. [`close`](Self::close) does.
+///
+/// # Examples
+///
+/// A server keeps the sum of what is pushed to each key, and rejects a push that does not have one value for each:
+///
+/// ```
+/// use std::collections::HashMap;
+///
+/// use pslite_rs::{Key, Node, Operation, Pairs, Result, Server};
+///
+/// fn serve(node: &Node) -> Result<()> {
+///     let mut sums = HashMap::<Key, f32>::new();
+///     Server::<f32>::new(node, 0)?.set_handler(move |request, responder| {
+///         let (origin, Pairs { keys, vals, .. }) = (request.origin(), request.pairs());
+///         let answered = if origin.operation() != Operation::Pull && vals.len() != keys.len() {
+///             responder.reject(&origin, "each key takes one value")
+///         } else {
+///             for (&key, value) in keys.iter().zip(vals) {
+///                 *sums.entry(key).or_default() += value;
+///             }
+///             let reply: Vec<f32> = keys.iter().map(|key| sums.get(key).copied().unwrap_or(0.0)).collect();
+///             responder.respond(&origin, Pairs::new(keys, &reply))
+///         };
+///         if let Err(error) = answered {
+///             eprintln!("cannot answer {}: {error}", origin.sender());
+///         }
+///     });
+///     // Serves until every worker has finalized.
+///     node.finalize()
+/// }
+/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/rust/doc_job.rs"));
+/// # run_job(serve, check_sums);
+/// ```
 pub struct Server<T> {
     app: SimpleApp,
     values: PhantomData<fn(T) -> T>,

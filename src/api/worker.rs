@@ -15,6 +15,26 @@ use crate::customer::{Key, Operation, Options, Pairs, Submission, submit};
 /// Pushes and pulls values of type `T`. Any number of threads may share it.
 ///
 /// Dropping it abandons its unfinished requests.
+///
+/// # Examples
+///
+/// A worker stores two rows of three values, and reads one back:
+///
+/// ```
+/// use pslite_rs::{Node, Options, Pairs, Result, Worker};
+///
+/// fn work(node: &Node) -> Result<()> {
+///     let worker = Worker::<f32>::new(node, 0, 0)?;
+///     worker.push(Pairs::new(&[10, 11], &[1.0, 2.0, 3.0, 4.0, 5.0, 6.0]), Options::default())?;
+///
+///     let mut row = [0.0; 3];
+///     worker.pull(&[11], &mut row, &mut [], Options::default())?;
+///     assert_eq!(row, [4.0, 5.0, 6.0]);
+///     node.finalize()
+/// }
+/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/rust/doc_job.rs"));
+/// # run_job(serve_rows, work);
+/// ```
 pub struct Worker<T> {
     app: SimpleApp,
     values: PhantomData<fn(T) -> T>,

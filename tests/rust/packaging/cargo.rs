@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use crate::dist::{make_in, unpack_source};
-use crate::examples::assert_sum_adds;
+use crate::examples::{assert_sum_adds, assert_sum_adds_beside_cxx};
 use crate::tools::{QUICK_CARGO, ROOT, refusal, run};
 use crate::zmq::{assert_sum_adds_over_zmq, share_libzmq};
 
@@ -53,6 +53,7 @@ fn the_rust_example_builds_with_the_crate_as_a_git_dependency() {
         .current_dir(&user));
 
     assert_sum_adds(&user.join("target/debug/user"));
+    assert_sum_adds_beside_cxx(&user.join("target/debug/user"));
     assert_sum_adds_over_zmq(&user.join("target/debug/user"));
     let dynamic = run(Command::new("readelf").arg("--dynamic").arg(user.join("target/debug/libuser.so")));
     assert!(!dynamic.contains("libpslite_rs"), "the user's library has our link options: {dynamic}");

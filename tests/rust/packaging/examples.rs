@@ -1,14 +1,37 @@
 //! The examples in C and C++. `cargo.rs` runs the one in Rust.
 
 use std::path::Path;
+use std::process::Command;
 
-use crate::job::run_job;
+use crate::harness::{Node, Plan, Transport};
+use crate::job::{output_of, run_job};
 use crate::tools::built;
 
 /// For a build of `sum.c` or `sum.rs`.
 #[track_caller]
 pub fn assert_sum_adds(program: &Path) {
     assert_eq!(run_job(program, 2, 3), "total 6\n".repeat(3));
+}
+
+/// The same with some roles in C++, whose `Start` has a barrier.
+#[track_caller]
+pub fn assert_sum_adds_beside_cxx(program: &Path) {
+    let cxx = Command::new(built("build/examples/first_job"));
+    let (scheduler, servers, workers) =
+        ([Node::Scheduler], [0, 1].map(Node::Server), [0, 1, 2].map(Node::Worker));
+    let mixtures = [
+        &scheduler[..],
+        &servers,
+        &workers,
+        &workers[..1],
+        &[&scheduler[..], &servers, &workers[1..]].concat(),
+    ];
+    for in_cxx in mixtures {
+        let plan = Plan::new(Transport::Auto, 3, 2, "").program(program);
+        let mut job = in_cxx.iter().fold(plan, |plan, &node| plan.through(node, &cxx)).start();
+        assert_eq!(output_of(&mut job), "total 6\n".repeat(3), "{in_cxx:?}");
+        assert!(job.nodes().into_iter().all(|node| job[node].lines_with("warning").is_empty()), "{in_cxx:?}");
+    }
 }
 
 #[track_caller]
@@ -28,6 +51,21 @@ pub fn assert_regression_converges(program: &Path) {
 #[test]
 fn the_c_example_adds_up() {
     assert_sum_adds(&built("build/examples/sum"));
+}
+
+#[test]
+fn c_nodes_share_a_job_with_cxx_nodes() {
+    assert_sum_adds_beside_cxx(&built("build/examples/sum"));
+}
+
+#[test]
+fn an_example_that_cannot_start_says_why_and_does_not_abort() {
+    for name in ["embedding", "first_job", "logistic_regression", "sum"] {
+        let output = Command::new(built(&format!("build/examples/{name}"))).env_clear().output().unwrap();
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        assert!(complaint.starts_with(name) && complaint.contains("DMLC_ROLE"), "{complaint}");
+        assert_eq!(output.status.code(), Some(1));
+    }
 }
 
 #[test]

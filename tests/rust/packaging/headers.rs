@@ -61,6 +61,16 @@ fn dialects_compile_as_cxx20() {
     assert_dialects_compile_as("-std=c++20");
 }
 
+#[test]
+fn dialects_compile_without_exceptions() {
+    for options in [&["-std=c++11", "-DDMLC_LOG_FATAL_THROW=0"][..], &["-std=c++20"]] {
+        run(strict_compiler()
+            .args(options)
+            .args(["-fno-exceptions", "-fsyntax-only"])
+            .arg(source("dialects.cc")));
+    }
+}
+
 /// Returns the symbols of the linked program.
 fn link_and_run(options: &[&str]) -> Vec<String> {
     let folder = tempfile::tempdir().unwrap();

@@ -8,7 +8,7 @@ use crate::parent::Parent;
 use crate::tools::{ROOT, built, compiler, defined_symbols, refusal, run, source, strict_compiler};
 use crate::zmq::{assert_has_no_libzmq, run_zmq_job};
 
-const MAKE_CARGO_FOLDER: &str = "3rdparty/ps-lite/target/make";
+pub const MAKE_CARGO_FOLDER: &str = "3rdparty/ps-lite/target/make";
 
 fn configure(parent: &Parent, generator: &str) -> Command {
     let mut cmake = parent.command("cmake");
