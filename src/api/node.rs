@@ -66,8 +66,8 @@ pub struct Identity {
 ///     }
 ///     node.finalize()
 /// }
-/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/rust/doc_job.rs"));
-/// # run_nodes(run);
+/// # mod job { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/rust/doc_job.rs")); }
+/// # job::run_nodes(run);
 /// ```
 pub struct Node {
     router: Arc<Router>,

@@ -194,8 +194,8 @@ impl<T: Pod> Responder<T> {
 ///     // Serves until every worker has finalized.
 ///     node.finalize()
 /// }
-/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/rust/doc_job.rs"));
-/// # run_job(serve, check_sums);
+/// # mod job { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/rust/doc_job.rs")); }
+/// # job::run_job(serve, job::check_sums);
 /// ```
 pub struct Server<T> {
     app: SimpleApp,

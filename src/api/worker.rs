@@ -32,8 +32,8 @@ use crate::customer::{Key, Operation, Options, Pairs, Submission, submit};
 ///     assert_eq!(row, [4.0, 5.0, 6.0]);
 ///     node.finalize()
 /// }
-/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/rust/doc_job.rs"));
-/// # run_job(serve_rows, work);
+/// # mod job { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/rust/doc_job.rs")); }
+/// # job::run_job(job::serve_rows, work);
 /// ```
 pub struct Worker<T> {
     app: SimpleApp,
