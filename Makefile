@@ -16,6 +16,7 @@
 # make test-rdma       the tests that need an RDMA device, in a virtual machine if the host has none
 # make test-rdma-exhaustive   the same, with every test also as ordinary users and with GPU values
 # make test-byteps-tensorflow   the tests with BytePS under TensorFlow
+# make test-mxnet-nightly   MXNet's own distributed tests, on an MXNet that you have built on this library
 # make test-scale      the tests with many nodes, keys and bytes
 # make test-chaos      500 jobs with a kill, a freeze or a cut at a random moment. SEEDS=7 or SEEDS=0-99 picks some
 # make test-sanitizers   the C++ suite under AddressSanitizer with UBSan, and under ThreadSanitizer

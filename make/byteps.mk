@@ -12,7 +12,7 @@ BYTEPS_CARRIED = $(addprefix $(RUST_OUT)/,stamp libpslite_rs.a libpslite_rs.so) 
   build/obj/rust.settings build/obj/cxx.settings build/obj/benchmark
 BYTEPS_TESTED := $(BYTEPS)/ours/stamp $(BYTEPS)/bundled-quick/stamp $(BYTEPS)/pytorch/stamp build/tests/kvstore
 
-.PHONY: build-byteps test-byteps test-byteps-tensorflow benchmark-byteps
+.PHONY: build-byteps test-byteps test-byteps-tensorflow test-mxnet-nightly benchmark-byteps
 # setup.py uses one core for minutes, so `test-all` has it build beside other tests.
 build-byteps:
 	@if tests/byteps/find-python.sh >/dev/null; then $(MAKE) --no-print-directory $(BYTEPS_TESTED); fi
@@ -30,6 +30,13 @@ test-byteps-tensorflow:
 	@scripts/setup.sh byteps
 	@$(MAKE) $(IN_PARALLEL) $(BYTEPS)/tensorflow/stamp
 	$(BYTEPS_PYTHON) -B -m pytest -m tensorflow tests/byteps
+
+test-mxnet-nightly:
+	@[ -e '$(MXNET_SOURCE)/tests/nightly/dist_sync_kvstore.py' ] && [ -n '$(MXNET_PYTHON)$(MXNET_PRELOAD)' ] || { \
+	  echo 'Set MXNET_SOURCE to the sources of MXNet 1.9, and MXNET_PYTHON or MXNET_PRELOAD: see docs/testing.md' >&2; exit 1; }
+	@scripts/setup.sh byteps
+	@$(MAKE) --no-print-directory $(BYTEPS)/venv/stamp
+	$(BYTEPS_PYTHON) -B -m pytest tests/mxnet
 
 benchmark-byteps:
 	@scripts/setup.sh byteps

@@ -29,10 +29,6 @@ class JobError(Exception):
     """A job did not do what was awaited. The text includes the output of all its processes."""
 
 
-class JobHangError(JobError):
-    """A job ran out of time."""
-
-
 class Process:
     """One node, with its output kept."""
 
@@ -172,7 +168,7 @@ class Cluster:
         deadline = time.monotonic() + self._patience
         while not is_done():
             if time.monotonic() > deadline:
-                raise JobHangError(f"nothing came of a wait of {self._patience} s\n{self.transcript()}")
+                raise JobError(f"nothing came of a wait of {self._patience} s\n{self.transcript()}")
             time.sleep(0.05)
 
 

@@ -1,6 +1,6 @@
 """The task that both frameworks' jobs train on, and how they report. It also runs on Python 3.7.
 
-Usage of such a job: SCRIPT FOLDER [alone]. `alone` trains without BytePS, on the batches of all workers joined.
+Usage of a job: SCRIPT FOLDER [alone]. `alone` trains without BytePS, on the workers' joined batches.
 """
 
 import sys

@@ -1,5 +1,6 @@
 """What a worker does. Usage: scenarios.py FUNCTION"""
 
+import os
 import sys
 
 import byteps.mxnet as bps
@@ -24,6 +25,10 @@ def sum_resnet50() -> None:
         model.step(step)
 
 
+def sum_resnet50_once() -> None:
+    start(resnet50.tensor_lengths()).step(0)
+
+
 def sum_once() -> None:
     start(MIXED_LENGTHS).step(0)
 
@@ -45,9 +50,8 @@ def sum_small() -> None:
 
 def time_resnet50() -> None:
     model = start(resnet50.tensor_lengths())
-    warm_up = 2
-    seconds = [model.step(step) for step in range(warm_up + 10)]
-    print("seconds:", *seconds[warm_up:])
+    for step in range(int(os.environ["STEPS"])):
+        print(f"step {step} took {model.step(step)} s")
 
 
 def compress_top_k() -> None:

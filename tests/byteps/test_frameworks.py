@@ -1,4 +1,7 @@
+import os
+import re
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -25,10 +28,22 @@ def test_two_workers_learn_what_one_process_does_from_their_joined_batches(frame
 
     alone, first, second = (np.load(tmp_path / f"{name}.npz") for name in ["alone", "worker 0", "worker 1"])
     losses = first["losses"]
-    print(
-        f"loss from {losses[0]} to {losses[-1]}; weights within {abs(first['weights'] - alone['weights']).max()}"
-    )
     assert losses[-10:].mean() < losses[0] / 4
     np.testing.assert_allclose(losses, alone["losses"], rtol=1e-4)
     np.testing.assert_array_equal(first["weights"], second["weights"])
     np.testing.assert_allclose(first["weights"], alone["weights"], rtol=0, atol=1e-6)
+
+
+@pytest.mark.tensorflow
+def test_its_own_benchmark_trains_resnet50():
+    if not (source := os.environ.get("BYTEPS_SOURCE")):
+        pytest.skip("the package on PyPI leaves the examples out. Set BYTEPS_SOURCE to a checkout of BytePS")
+    script = Path(source).absolute() / "example" / "tensorflow" / "synthetic_benchmark.py"
+    options = "--no-cuda --batch-size=2 --num-warmup-batches=1 --num-batches-per-iter=2 --num-iters=2"
+    with LaunchedJob("tensorflow", {}) as job:
+        _, workers = job.launch_two_by_two([str(script), *options.split()])
+        job.await_success(job.processes)
+
+        assert [len(starts(node)) for node in job.processes] == [1] * 5
+        printed = "".join(worker.output() for worker in workers)
+        assert re.search(r"Model: ResNet50\n.*Iter #1: .*Total img/sec on 2 CPU", printed, re.DOTALL), printed

@@ -4,6 +4,8 @@ import pytest
 
 from job import Job
 
+RESNET50_ELEMENTS = 25_557_032
+
 
 def steps_checked(worker):
     """For each step whose sums were right: its number, and the counts of elements, workers and tensors."""
@@ -27,7 +29,7 @@ def test_every_sum_of_resnet50_is_right(settings, transport):
         job.await_success(job.processes)
 
         for worker in workers:
-            assert steps_checked(worker) == [(step, 25_557_032, 2, 161) for step in range(3)]
+            assert steps_checked(worker) == [(step, RESNET50_ELEMENTS, 2, 161) for step in range(3)]
         assert len(starts(scheduler)) == 1
         for node in servers + workers:
             [line] = starts(node)

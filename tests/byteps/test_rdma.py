@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from job import BUILDS, Job, place
-from test_jobs import starts, steps_checked
+from test_jobs import RESNET50_ELEMENTS, starts, steps_checked
 
 ELEMENTS = 3_239_385
 
@@ -63,3 +63,19 @@ def test_the_switch_alone_takes_every_sum_through_the_device_in_place():
     print("staged in a step:", staged)
     assert len(staged) == 3
     assert max(staged) < 0.02 * 8 * ELEMENTS
+
+
+@pytest.mark.rdma
+def test_all_of_resnet50_at_once_passes_through_queues_of_depth_1():
+    settings = {"DMLC_ENABLE_RDMA": "1", "BYTEPS_RDMA_START_DEPTH": "1", "BYTEPS_RDMA_RX_DEPTH": "1"}
+    before = bytes_received()
+    with Job("ours", settings, apart=True) as job:
+        (_, *servers), workers = job.start_two_by_two("sum_resnet50_once")
+        job.await_success(job.processes)
+
+        for worker in workers:
+            assert steps_checked(worker) == [(0, RESNET50_ELEMENTS, 2, 161)]
+        for node in servers + workers:
+            [line] = starts(node)
+            assert "; rdma on " in line
+    assert bytes_received() - before >= 16 * RESNET50_ELEMENTS

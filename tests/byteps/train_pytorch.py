@@ -28,7 +28,7 @@ for inputs, targets in regression.batches(rank):
     loss.backward()
     optimizer.step()
     if not IS_ALONE:
-        # It also waits for all workers, or a fast one's next push overwrites a sum that a slow one has yet to pull.
+        # Also a barrier, or a fast worker's next push overwrites a sum that a slow one has yet to pull.
         loss = bps.synchronize(bps.byteps_push_pull(loss.detach(), name="loss"))
     losses.append(loss.item())
 

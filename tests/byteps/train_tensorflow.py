@@ -25,6 +25,6 @@ with tf.Session() as session:
     losses = []
     for batch in regression.batches(rank):
         batch_loss, _ = session.run([loss, step], {inputs: batch[0], targets: batch[1]})
-        # This also waits for all workers, or a fast one's next push overwrites a sum that a slow one has yet to pull.
+        # Also a barrier, or a fast worker's next push overwrites a sum that a slow one has yet to pull.
         losses.append(session.run(mean_loss, {own_loss: batch_loss}))
     regression.save(rank, losses, session.run(model))
