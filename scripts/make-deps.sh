@@ -12,47 +12,52 @@ read -ra cxx <<<"${CXX:-c++}"
 # glibc kept these apart before 2.34, and BytePS names none.
 needed='-lpthread -ldl -lrt -lm'
 
-# Prints the path of the library NAME that the compiler would link, if there is one.
-system_library() {
+# Prints the path of the real library NAME, in the folder or else where the compiler would find it, if there is one.
+real_library() {
   local path
-  for suffix in so a; do
-    path=$("${cxx[@]}" -print-file-name="lib$1.$suffix" 2>/dev/null) || true
-    [[ $path != /* || $(realpath "$path") == "$deps"/* ]] || { echo "\"$path\"" && return; }
+  for path in "$deps/lib/lib$1".{so,a} "$(system_file "lib$1.so")" "$(system_file "lib$1.a")"; do
+    if [[ $path == /* && -e $path ]] && ! grep -qI 'INPUT(AS_NEEDED' "$path"; then
+      echo "\"$path\""
+      return
+    fi
   done
 }
 
-# NAME SUFFIX LIBRARY. ldconfig passes over a file that calls itself a script.
+system_file() { "${cxx[@]}" -print-file-name="$1" 2>/dev/null || true; }
+
+# FILE LIBRARY. The file appears whole, since makes may run at once. ldconfig passes over one that calls itself a script.
 write_script() {
-  local file=$deps/lib/lib$1.$2
-  [[ -e $file ]] || printf '/* GNU ld script */\nINPUT(AS_NEEDED(%s))\n' "${3:+$3 }$needed" >"$file"
+  local file=$deps/lib/$1
+  [[ -e $file || -L $file ]] && return
+  printf '/* GNU ld script */\nINPUT(AS_NEEDED(%s))\n' "${2:+$2 }$needed" >"$file.$$"
+  mv "$file.$$" "$file"
 }
 
-# Whether the folder has the real library NAME, which a script beside it could hide.
-has_real() { [[ -n $(grep -sL 'INPUT(AS_NEEDED' "$deps/lib/lib$1".{a,so}) ]]; }
+# NAME
+write_scripts() {
+  [[ -e $deps/lib/lib$1.a && -e $deps/lib/lib$1.so ]] && return
+  local library
+  library=$(real_library "$1")
+  write_script "lib$1.a" "$library"
+  write_script "lib$1.so" "$library"
+}
 
 # A script there would hide the real library from every other build on the host.
-[[ $deps != /usr && $deps != /usr/local ]] || exit 0
+case $deps in / | /usr | /usr/local) exit 0 ;; esac
 mkdir -p "$deps"/{bin,include,lib}
 
 if (($# > 1)); then
-  has_real "$2" && exit
-  library=$(system_library "$2")
-  if [[ -z $library ]]; then
+  if [[ -z $(real_library "$2") ]]; then
     echo "pslite_rs downloads no $2. Install your system's development package for it, or put it in $deps" >&2
     exit 1
   fi
-  for suffix in a so; do write_script "$2" $suffix "$library"; done
+  write_scripts "$2"
   exit
 fi
 
-for name in protobuf-lite protobuf protoc; do
-  has_real $name || for suffix in a so; do write_script $name $suffix "$(system_library $name)"; done
-done
-if ! has_real zmq; then
-  # BytePS links this one, perhaps with a linker that is too old to read the system's.
-  write_script zmq a ''
-  write_script zmq so "$(system_library zmq)"
-fi
+# BytePS links this one, perhaps with a linker that is too old to read the system's.
+write_script libzmq.a ''
+for name in zmq protobuf-lite protobuf protoc; do write_scripts $name; done
 if [[ ! -e $deps/bin/protoc ]] && protoc=$(command -v protoc); then
   ln -sf "$protoc" "$deps/bin/protoc"
 fi

@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <string>
+#include <type_traits>
 
 #include "ps/base.h"
 #include "ps/ext.h"
@@ -12,6 +13,21 @@
 
 namespace ps {
 inline namespace rs {
+namespace ext {
+namespace detail {
+
+/// The first argument of a start: a customer id, or from before those, the program's name or nothing.
+/// Overloads would break `std::thread(ps::Start, ...)`.
+struct StartingCustomer {
+  template <typename Id, typename std::enable_if<std::is_convertible<const Id&, int>::value, int>::type = 0>
+  StartingCustomer(const Id& customer_id) : id(static_cast<int>(customer_id)) {}
+  StartingCustomer(const char* /*argv0*/ = nullptr) {}
+
+  int id = 0;
+};
+
+}  // namespace detail
+}  // namespace ext
 
 // The job's sizes and the node's role come from the settings until the node has started. From then on they
 // are cheap enough to ask for every message. A joint process answers as its server.
@@ -35,13 +51,13 @@ inline Node::Role GetRole(const std::string& role_str) {
 }
 
 /// Joins the job, and returns when every node has got as far.
-inline void Start(int customer_id, const char* argv0 = nullptr) {
-  Postoffice::Get()->Start(customer_id, argv0, true);
+inline void Start(ext::detail::StartingCustomer customer = {}, const char* argv0 = nullptr) {
+  Postoffice::Get()->Start(customer.id, argv0, true);
 }
 
 /// Joins the job, and returns when it is complete and this node's links work.
-inline void StartAsync(int customer_id, const char* argv0 = nullptr) {
-  Postoffice::Get()->Start(customer_id, argv0, false);
+inline void StartAsync(ext::detail::StartingCustomer customer = {}, const char* argv0 = nullptr) {
+  Postoffice::Get()->Start(customer.id, argv0, false);
 }
 
 /// Joins the job in a role that need not be `DMLC_ROLE`. A rank of -1 is any.
@@ -63,16 +79,7 @@ inline void Finalize(int customer_id, Node::Role role, bool do_barrier = true) {
   (role == Node::WORKER ? Postoffice::GetWorker() : Postoffice::Get())->Finalize(customer_id, do_barrier);
 }
 
-// The calls from before customer ids, which are for customer 0. The first two are templates, or
-// `Start(NULL)` would be ambiguous.
-template <typename = void>
-void Start(const char* argv0 = nullptr) {
-  Start(0, argv0);
-}
-template <typename = void>
-void StartAsync(const char* argv0 = nullptr) {
-  StartAsync(0, argv0);
-}
+/// The call from before customer ids, which is for customer 0.
 template <typename Flag = bool, ext::detail::IfFlag<Flag> = 0>
 void Finalize(const Flag& do_barrier = true) {
   Finalize(0, do_barrier);

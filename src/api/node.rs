@@ -190,7 +190,7 @@ impl Node {
     /// Blocks until every node of the group has called it. Handlers and callbacks go on meanwhile.
     ///
     /// Beside C++ nodes that call `ps::Start`, a node's first barrier is the one of that call, if it is of all nodes and
-    /// the node is no worker that has sent something. `docs/programming.md` has the rules for such a job.
+    /// the node has made no request before it. `docs/programming.md` has the rules for such a job.
     ///
     /// # Errors
     ///

@@ -31,6 +31,7 @@ impl Count {
 #[derive(Default)]
 pub(crate) struct Traffic {
     messages: Count,
+    requests: Count,
     bytes: Count,
 }
 
@@ -38,6 +39,7 @@ impl Traffic {
     #[inline]
     pub fn count(&self, meta: &Meta, bytes: u64) {
         self.messages.add(u64::from(!meta.fence));
+        self.requests.add(u64::from(meta.request && !meta.fence));
         self.bytes.add(bytes);
     }
 
@@ -133,6 +135,10 @@ impl PeerTable {
 
     pub fn messages_sent(&self) -> u64 {
         self.peers.iter().map(|peer| peer.sent.messages()).sum()
+    }
+
+    pub fn has_sent_request(&self) -> bool {
+        self.peers.iter().any(|peer| peer.sent.requests.get() > 0)
     }
 
     /// Fills in the counters of messages and reconnections.

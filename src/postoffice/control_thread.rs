@@ -103,6 +103,9 @@ impl ControlThread {
         } else {
             self.usage.reset();
         }
+        if router.stalls().has_sent_request() {
+            machines.member.note_request();
+        }
         machines.tick(activity, now);
         backend.tick(machines);
         node.memory.pool.tick(instant);

@@ -206,8 +206,8 @@ impl Coordinator {
         let mut state = self.state.lock();
         state.tickets += 1;
         let ticket = state.tickets;
-        if self.router.stalls().has_sent() {
-            state.machines.member.note_sent();
+        if self.router.stalls().has_sent_request() {
+            state.machines.member.note_request();
         }
         state.machines.member.enter_barrier(ticket, group, kind, self.node.now());
         self.carry_out_all(&mut state);

@@ -92,8 +92,9 @@ struct Instance {
     Require(message.data.size() <= 3, "a message has at most 3 arrays: keys, values and lengths");
     pslite_message view{};
     view.meta.peer = meta.recver;
-    // A program from before customer ids names its app in `customer_id`.
-    view.meta.app = meta.app_id != Meta::kEmpty ? meta.app_id : meta.customer_id;
+    // A program from before customer ids names its app in `customer_id`, and has no flag for a pull.
+    const bool has_app_id = meta.app_id != Meta::kEmpty;
+    view.meta.app = has_app_id ? meta.app_id : meta.customer_id;
     view.meta.customer = meta.customer_id;
     view.meta.timestamp = meta.timestamp;
     view.meta.incarnation = meta.incarnation;
@@ -101,7 +102,7 @@ struct Instance {
     view.meta.priority = meta.priority;
     view.meta.request = meta.request;
     view.meta.push = meta.push;
-    view.meta.pull = meta.pull;
+    view.meta.pull = meta.pull || (!has_app_id && !meta.push && !meta.simple_app);
     view.meta.command = meta.simple_app;
     view.meta.arrays = static_cast<uint8_t>(message.data.size());
     pslite_bytes* const arrays[] = {&view.keys, &view.vals, &view.lens};

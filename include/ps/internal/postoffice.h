@@ -87,9 +87,12 @@ class Postoffice {
   /// Sets what `Finalize` of customer 0 calls last.
   void RegisterExitCallback(const Callback& cb) { exit_callback_ = cb; }
 
-  /// Blocks until every node of the group has called it, each through one of its instances.
-  void Barrier(int /*customer_id*/, int node_group) {
-    ext::detail::Check(pslite_instance_barrier(&instance_.handle, node_group));
+  /// Blocks until every node of the group has called it, each through one of its instances. A single argument
+  /// is the group, as it was before customer ids. An overload for that would break `std::bind(&Barrier,
+  /// ...)`.
+  void Barrier(int customer_id, int node_group = Meta::kEmpty) {
+    const int group = node_group == Meta::kEmpty ? customer_id : node_group;
+    ext::detail::Check(pslite_instance_barrier(&instance_.handle, group));
   }
 
   /// The ids in a group, or one id by itself.
@@ -126,7 +129,6 @@ class Postoffice {
   void Finalize(const Flag& do_barrier = true) {
     Finalize(0, do_barrier);
   }
-  void Barrier(int node_group) { Barrier(0, node_group); }
   Customer* GetCustomer(int app_id) const { return GetCustomer(app_id, app_id); }
 
   int num_workers() const { return layout().workers; }

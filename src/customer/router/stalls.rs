@@ -74,9 +74,8 @@ impl<'a, S> Stalls<'a, S> {
         })
     }
 
-    /// Whether the node has ever sent a message to a peer.
-    pub fn has_sent(&self) -> bool {
-        self.job.view().is_some_and(|view| view.peers.messages_sent() > 0)
+    pub fn has_sent_request(&self) -> bool {
+        self.job.view().is_some_and(|view| view.peers.has_sent_request())
     }
 
     /// Looks at everything that waits, without allocating. Ages count from the first look that saw a wait.
@@ -85,7 +84,7 @@ impl<'a, S> Stalls<'a, S> {
             movement: self.job.backend().map_or(0, |backend| backend.movement()),
             ..Activity::default()
         };
-        activity.has_sent = self.has_sent();
+        activity.has_sent = self.job.view().is_some_and(|view| view.peers.messages_sent() > 0);
         let mut waits = Waits::default();
         for endpoint in self.endpoints.iter() {
             let rank = |request: Pending<'_>| {

@@ -96,9 +96,9 @@ impl Member {
         self.membership.add_slot()
     }
 
-    /// This node has sent a message to a peer.
-    pub fn note_sent(&mut self) {
-        self.start_barrier.note_sent(&mut self.membership);
+    /// This node has sent a request to a peer.
+    pub fn note_request(&mut self) {
+        self.start_barrier.go_on(&mut self.membership);
     }
 
     pub fn enter_barrier(&mut self, ticket: u64, group: Group, kind: BarrierKind, now: Duration) {
@@ -121,7 +121,7 @@ impl Member {
 
     /// Says goodbye. Returns false if it is too late, because the job has failed.
     pub fn leave(&mut self) -> bool {
-        self.start_barrier.skip(&mut self.membership);
+        self.start_barrier.go_on(&mut self.membership);
         self.membership.part(ToScheduler::Goodbye)
     }
 
@@ -365,7 +365,7 @@ impl Member {
         let pause = own.clock.tick(now);
         own.watch(now, pause);
         self.outages.watch(own, self.waits.has_passed_finalize(), now, pause);
-        self.start_barrier.watch(own, activity.has_sent, now);
+        self.start_barrier.watch(own, now);
         own.send_heartbeat(activity);
         self.waits.watch(own, now);
     }

@@ -36,6 +36,21 @@ ps::Message BareMessage(int recver, int timestamp, bool is_request) {
   return message;
 }
 
+void PullByHand() {
+  float sum = 0;
+  ps::Customer customer(kSumsApp,
+                        [&](const ps::Message& reply) { sum = ps::SArray<float>(reply.data.at(1))[0]; });
+  const int server = ps::Postoffice::ServerRankToID(0);
+  ps::Message pull = BareMessage(server, customer.NewRequest(server), true);
+  pull.meta.customer_id = kSumsApp;
+  pull.meta.simple_app = false;
+  pull.AddData(ps::SArray<ps::Key>(1, 1));
+  pull.AddData(ps::SArray<float>());
+  ps::Postoffice::Get()->van()->Send(pull);
+  customer.WaitRequest(pull.meta.timestamp);
+  EXPECT(sum == 3);
+}
+
 void Echo(const ps::Message& message) {
   if (!message.meta.request) return;
   ps::Postoffice::Get()->van()->Send(BareMessage(message.meta.sender, message.meta.timestamp, false));
@@ -73,6 +88,7 @@ void RunJob(bool is_async) {
   Greet(&app);
   if (ps::IsWorker()) {
     Add();
+    PullByHand();
     const int timestamp = bare.NewRequest(ps::kScheduler);
     ps::Postoffice::Get()->van()->Send(BareMessage(ps::kScheduler, timestamp, true));
     bare.WaitRequest(timestamp);
@@ -95,6 +111,9 @@ void WithIdsOfOtherTypes(size_t id, short small_id) {
   ps::Finalize(id);
   ps::Postoffice::Get()->Finalize(small_id);
   ps::Start(nullptr);
+  ps::Start(std::atomic<int>(1));
+  std::thread(ps::Start, 1, nullptr).join();
+  std::thread(&ps::Postoffice::Barrier, ps::Postoffice::Get(), 0, ps::kWorkerGroup).join();
   ps::Postoffice::Get()->Start("job", false);
 }
 

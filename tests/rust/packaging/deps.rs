@@ -1,6 +1,7 @@
 //! Build files that expect ps-lite to have built ZeroMQ and Protocol Buffers.
 
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::process::Command;
 
@@ -61,7 +62,9 @@ fn a_real_library_is_neither_replaced_nor_hidden() {
     let libraries = folder.path().join("deps/lib");
     fs::create_dir_all(&libraries).unwrap();
     fs::write(libraries.join("libprotobuf.a"), "!<arch>\n").unwrap();
+    symlink("libzmq.so.5", libraries.join("libzmq.so")).unwrap();
     run(&mut make_dependency(folder.path(), "PROTOBUF"));
     assert_eq!(fs::read_to_string(libraries.join("libprotobuf.a")).unwrap(), "!<arch>\n");
-    assert!(!libraries.join("libprotobuf.so").exists() && libraries.join("libprotobuf-lite.so").exists());
+    assert!(fs::read_to_string(libraries.join("libprotobuf.so")).unwrap().contains("deps/lib/libprotobuf.a"));
+    assert!(!libraries.join("libzmq.so.5").exists(), "it has written through a link");
 }

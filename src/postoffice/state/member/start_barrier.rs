@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::membership::Membership;
-use crate::base::config::{Config, Role};
+use crate::base::config::Config;
 use crate::base::id::Group;
 use crate::wire::control::{BarrierKind, ToScheduler};
 
@@ -14,8 +14,10 @@ use crate::wire::control::{BarrierKind, ToScheduler};
 const PATIENCE: Duration = Duration::from_secs(5);
 
 pub(super) struct StartBarrier {
-    /// Whether a barrier of all nodes would be the program's opening one.
+    /// Whether the program has done nothing yet but enter opening barriers.
     may_open: bool,
+    /// Each of the node's customers has one.
+    openings: usize,
     /// Whether the scheduler has yet to hear of an opening barrier, or that there is none to wait for.
     is_awaited: bool,
     running_since: Option<Duration>,
@@ -23,37 +25,38 @@ pub(super) struct StartBarrier {
 
 impl StartBarrier {
     pub fn new(config: &Config) -> Self {
-        Self { may_open: !config.is_cxx, is_awaited: !config.is_cxx, running_since: None }
+        Self { may_open: !config.is_cxx, openings: 0, is_awaited: !config.is_cxx, running_since: None }
     }
 
     /// The kind that the scheduler is told, of a barrier that the program enters.
     pub fn classify(&mut self, own: &mut Membership, group: Group, kind: BarrierKind) -> BarrierKind {
-        if std::mem::take(&mut self.may_open) && group == Group::ALL && kind == BarrierKind::Plain {
+        if self.may_open
+            && group == Group::ALL
+            && kind == BarrierKind::Plain
+            && self.openings < own.slots_held()
+        {
+            self.openings += 1;
             self.is_awaited = false;
             return BarrierKind::Opening;
         }
-        self.skip(own);
+        self.go_on(own);
         kind
     }
 
-    pub fn note_sent(&mut self, own: &mut Membership) {
-        // What another role sends depends on when requests reach it, and must not change which barriers pair up.
-        if own.config.role == Role::Worker {
-            self.may_open = false;
-            self.skip(own);
-        }
+    /// The program has done something else than an opening barrier. A reply does not count: when it is sent depends on the
+    /// other nodes, and that must not change which barriers pair up.
+    pub fn go_on(&mut self, own: &mut Membership) {
+        self.may_open = false;
+        self.skip(own);
     }
 
-    pub fn watch(&mut self, own: &mut Membership, has_sent: bool, now: Duration) {
-        if has_sent {
-            self.note_sent(own);
-        }
+    pub fn watch(&mut self, own: &mut Membership, now: Duration) {
         if own.is_running() && now - *self.running_since.get_or_insert(now) >= PATIENCE {
             self.skip(own);
         }
     }
 
-    pub fn skip(&mut self, own: &mut Membership) {
+    fn skip(&mut self, own: &mut Membership) {
         if own.is_running() && std::mem::take(&mut self.is_awaited) {
             own.send(ToScheduler::SkipStartBarrier);
         }

@@ -15,7 +15,7 @@ const INQUIRY_HEARTBEATS: u32 = 3;
 
 struct Barrier {
     group: Group,
-    is_final: bool,
+    kind: BarrierKind,
     /// When the wait began, as far as is known. The scheduler may say that it was later.
     since: Duration,
     reports: Pacing,
@@ -55,22 +55,21 @@ impl Waits {
         kind: BarrierKind,
         now: Duration,
     ) {
-        let is_final = kind.is_final();
-        self.barriers.insert(ticket, Barrier { group, is_final, since: now, reports: Pacing::default() });
+        self.barriers.insert(ticket, Barrier { group, kind, since: now, reports: Pacing::default() });
         if own.is_running() {
             own.send(ToScheduler::Barrier { ticket, group, kind });
         }
         self.release_if_orphaned(own);
     }
 
-    /// Without a scheduler `Finalize` passes at once, and any other barrier fails.
+    /// Without a scheduler `Start` and `Finalize` pass at once, and any other barrier fails.
     pub fn release_if_orphaned(&mut self, own: &mut Membership) {
         if !own.is_orphaned() {
             return;
         }
         let scheduler = own.describe(NodeId::SCHEDULER);
-        for (ticket, Barrier { group, is_final, .. }) in std::mem::take(&mut self.barriers) {
-            let failure = if is_final {
+        for (ticket, Barrier { group, kind, .. }) in std::mem::take(&mut self.barriers) {
+            let failure = if matches!(kind, BarrierKind::Start | BarrierKind::Final) {
                 None
             } else {
                 Some(format!("the barrier of {group} needs {scheduler}, which has left the job"))
@@ -81,7 +80,7 @@ impl Waits {
 
     pub fn release(&mut self, own: &mut Membership, ticket: u64, failure: Option<String>) {
         let Some(barrier) = self.barriers.remove(&ticket) else { return };
-        self.has_passed_finalize |= barrier.is_final;
+        self.has_passed_finalize |= barrier.kind.is_final();
         own.emit(Effect::Released { ticket, failure });
     }
 

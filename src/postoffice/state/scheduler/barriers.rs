@@ -58,6 +58,9 @@ impl Barriers {
         if self.has_passed_one {
             return false;
         }
+        if self.start.transfer(gone, new) && self.start.excuses(&self.entries, new) {
+            return true;
+        }
         if !self.has_begun_work {
             self.excused.insert(new);
         } else if self.entries.of_group(Group::ALL).any(|entry| !entry.kind.is_final()) {
@@ -104,7 +107,7 @@ impl Barriers {
         }
         let broken = self.entries.take(group, |_, _, entry| !entry.kind.is_final());
         if group == Group::ALL {
-            self.start.note_end(&broken);
+            self.start.note_broken(&broken);
         }
         broken
     }
@@ -120,6 +123,8 @@ impl Barriers {
             members.iter().any(|(who, peer)| peer.has_late_customer && self.is_before_finalize(group, who));
         let excused: BTreeSet<_> =
             members.iter().map(|(who, _)| who).filter(|&who| self.is_excused(members, group, who)).collect();
+        let skipping: BTreeSet<_> =
+            excused.iter().copied().filter(|&who| self.start.excuses(&self.entries, who)).collect();
         let released = self.entries.take(group, |who, position, entry| {
             let peer = &members[who];
             // A replacement skips barriers, and nodes in different languages may count them differently. So their `Finalize`
@@ -127,7 +132,8 @@ impl Barriers {
             let may_miscount = peer.is_replacement || self.start.is_job_mixed();
             let stays = entry.kind.is_final() && (is_for_late_customer || is_earlier && may_miscount);
             // An inherited entry is for this round, even if the process has given up that slot since.
-            entry.ticket.is_none() || position < peer.slots() && !stays && !excused.contains(&who)
+            let is_inherited = entry.ticket.is_none() && !skipping.contains(&who);
+            is_inherited || position < peer.slots() && !stays && !excused.contains(&who)
         });
         if group == Group::ALL {
             self.start.note_end(&released);

@@ -32,6 +32,11 @@ impl StartBarrier {
         self.skipping.insert(who);
     }
 
+    /// Lets a replacement skip it if the process that it replaces did. Returns whether it does.
+    pub fn transfer(&mut self, gone: ConnectionId, new: ConnectionId) -> bool {
+        self.skipping.remove(&gone) && self.skipping.insert(new)
+    }
+
     /// Whether the job has had this barrier, and has C or Rust nodes.
     pub fn is_job_mixed(&self) -> bool {
         self.is_job_mixed
@@ -54,7 +59,16 @@ impl StartBarrier {
         self.is_open && members.iter().all(|(who, peer)| !peer.has_left() || self.skipping.contains(&who))
     }
 
-    /// Takes note of the entries that a round of the barrier of all nodes has released, or that a leaver has broken.
+    /// A leaver has broken these entries of the barrier of all nodes.
+    pub fn note_broken(&mut self, broken: &[(ConnectionId, Entry)]) {
+        // They will not come again, and their next barrier is not this one.
+        self.skipping.extend(
+            broken.iter().filter(|(_, entry)| entry.kind == BarrierKind::Opening).map(|&(who, _)| who),
+        );
+        self.note_end(broken);
+    }
+
+    /// A round of the barrier of all nodes has ended for these entries.
     pub fn note_end(&mut self, ended: &[(ConnectionId, Entry)]) {
         if !std::mem::take(&mut self.is_open) {
             return;

@@ -27,7 +27,7 @@ impl Job {
 }
 
 fn mixed_job() -> Job {
-    let mut job = Job::empty_with_cxx(2, 1, &[], &CXX);
+    let mut job = Job::empty_with_cxx(2, 1, &[("PS_RECOVERY_TIMEOUT", "30")], &CXX);
     for role in [Role::Server, Role::Worker, Role::Worker] {
         job.join(role, 1, None);
     }
@@ -67,12 +67,12 @@ fn an_opening_barrier_is_that_of_start_which_waits_for_it() {
 }
 
 #[test]
-fn a_worker_that_has_sent_holds_up_no_start_and_its_barrier_is_the_next() {
+fn a_node_that_has_made_a_request_holds_up_no_start_and_its_barrier_is_the_next() {
     let mut job = mixed_job();
     job.enter_start();
     job.enter(SERVER, 1, Group::ALL, false);
-    job.node(WORKER).activity.has_sent = true;
-    job.run(1);
+    job.node(WORKER).member.note_request();
+    job.settle();
     assert_eq!(job.passed(), [1, 1, 1, 0]);
     job.enter_all(&[WORKER, LOCAL, SERVER], 2);
     assert_eq!(job.passed(), [1, 1, 1, 0]);
@@ -85,7 +85,6 @@ fn start_gives_up_on_nodes_that_show_nothing_and_their_opening_barrier_still_pai
     let mut job = mixed_job();
     job.enter_start();
     job.enter(WORKER, 1, Group::ALL, false);
-    job.node(SERVER).activity.has_sent = true;
     job.run(6);
     assert_eq!(job.passed(), [1, 0, 1, 1]);
     job.enter(SERVER, 1, Group::ALL, false);
@@ -119,7 +118,7 @@ fn start_waits_for_a_cxx_node_however_long() {
     let mut job = mixed_job();
     let now = job.now;
     job.node(LOCAL).member.enter_barrier(1, Group::ALL, BarrierKind::Start, now);
-    job.node(2).activity.has_sent = true;
+    job.node(2).member.note_request();
     job.run(9);
     assert_eq!(job.passed(), [0; 4]);
     job.enter_all(&[2], 1);
@@ -144,7 +143,7 @@ fn a_node_that_leaves_at_once_breaks_only_later_barriers() {
 fn a_server_that_has_one_barrier_too_few_serves_on_and_is_named() {
     let mut job = mixed_job();
     job.enter_start();
-    job.node(WORKER).member.note_sent();
+    job.node(WORKER).member.note_request();
     job.enter(SERVER, 1, Group::ALL, false);
     job.enter(SERVER, 2, Group::ALL, true);
     job.enter_all(&[LOCAL, 2, WORKER], 2);
@@ -152,4 +151,54 @@ fn a_server_that_has_one_barrier_too_few_serves_on_and_is_named() {
     assert!(matches!(&job.all_warnings()[..], [warning] if warning.starts_with("server 0")));
     [LOCAL, 2, WORKER].into_iter().for_each(|node| job.enter(node, 3, Group::ALL, true));
     assert_eq!(job.passed(), [3, 2, 3, 2]);
+}
+
+#[test]
+fn a_node_whose_opening_barrier_a_leaver_has_broken_stays_in_finalize() {
+    let mut job = mixed_job();
+    job.leave(WORKER);
+    job.enter(SERVER, 1, Group::ALL, false);
+    job.enter(SERVER, 2, Group::ALL, true);
+    job.enter_start();
+    assert_eq!(job.passed(), [1, 0, 1, 0]);
+}
+
+#[test]
+fn start_passes_if_the_scheduler_leaves_at_once() {
+    let mut job = Job::empty_with_cxx(1, 1, &[], &[1, 2]);
+    let [server, worker] = [Role::Server, Role::Worker].map(|role| job.join(role, 1, None));
+    let now = job.now;
+    job.node(server).member.enter_barrier(1, Group::ALL, BarrierKind::Start, now);
+    job.leave(LOCAL);
+    job.node(worker).member.enter_barrier(1, Group::ALL, BarrierKind::Start, now);
+    job.settle();
+    assert_eq!([server, worker].map(|node| job.released(node)), [[None], [None]]);
+}
+
+#[test]
+fn each_customer_of_a_late_node_has_an_opening_barrier() {
+    let mut job = Job::empty_with_cxx(3, 1, &[], &CXX);
+    job.join(Role::Server, 1, None);
+    job.join(Role::Worker, 1, None);
+    job.join(Role::Worker, 1, None);
+    job.node(WORKER).member.add_slot();
+    job.settle();
+    job.enter_start();
+    job.run(7);
+    (1..=3).for_each(|ticket| job.enter(WORKER, ticket, Group::ALL, false));
+    assert_eq!(job.passed(), [1, 0, 1, 2]);
+}
+
+#[test]
+fn a_replacement_keeps_an_entry_that_was_for_the_barrier_after_start() {
+    let mut job = mixed_job();
+    job.enter_start();
+    job.node(WORKER).member.note_request();
+    job.enter(WORKER, 1, Group::ALL, false);
+    job.node(WORKER).member.die("killed".into());
+    job.settle();
+    job.join(Role::Worker, 1, None);
+    job.enter(SERVER, 1, Group::ALL, false);
+    job.enter_all(&[LOCAL, SERVER, 2], 2);
+    assert_eq!(job.passed(), [2, 2, 2, 0]);
 }
