@@ -10,7 +10,8 @@ BYTEPS_OURS := $(BYTEPS_RECIPE) $(HEADERS) build/libps.a make/library.mk
 # Spares the make that BytePS runs from compiling again. It still makes the two archives that BytePS links.
 BYTEPS_CARRIED = $(addprefix $(RUST_OUT)/,stamp libpslite_rs.a libpslite_rs.so) $(TOOL_OUT)/stamp $(TOOL) \
   build/obj/rust.settings build/obj/cxx.settings build/obj/benchmark
-BYTEPS_TESTED := $(BYTEPS)/ours/stamp $(BYTEPS)/bundled-quick/stamp $(BYTEPS)/pytorch/stamp build/tests/kvstore
+BYTEPS_TESTED := $(BYTEPS)/ours/stamp $(BYTEPS)/bundled-quick/stamp build/tests/kvstore \
+  $(if $(shell command -v micromamba),$(BYTEPS)/pytorch/stamp)
 
 .PHONY: build-byteps test-byteps test-byteps-tensorflow test-mxnet-nightly benchmark-byteps
 # setup.py uses one core for minutes, so `test-all` has it build beside other tests.

@@ -1,5 +1,6 @@
 import os
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -9,7 +10,11 @@ import pytest
 from job import HERE, LaunchedJob
 from test_jobs import starts
 
-FRAMEWORKS = ["pytorch", pytest.param("tensorflow", marks=pytest.mark.tensorflow)]
+NEEDS_CONDA = pytest.mark.skipif(not shutil.which("micromamba"), reason="micromamba is not on the PATH")
+FRAMEWORKS = [
+    pytest.param("pytorch", marks=NEEDS_CONDA),
+    pytest.param("tensorflow", marks=pytest.mark.tensorflow),
+]
 
 
 @pytest.mark.parametrize("transport", ["shm", "tcp"])

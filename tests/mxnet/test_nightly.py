@@ -16,7 +16,8 @@ if preload := os.environ.get("MXNET_PRELOAD"):
     PYTHON = ["env", f"LD_PRELOAD={Path(preload).absolute()}", *PYTHON]
 
 SYNC = "dist_sync_kvstore.py"
-# With the sizes and the arguments that MXNet's CI gives them on hosts without a GPU.
+# With the sizes and the arguments that MXNet's CI gives them on hosts without a GPU. Its
+# test_server_profiling.py is left out, since that fails on the stock wheel too.
 RUNS = [
     (7, f"{SYNC} --type=gluon_step_cpu"),
     (7, f"{SYNC} --type=gluon_sparse_step_cpu"),
@@ -26,7 +27,6 @@ RUNS = [
     (7, f"{SYNC} --no-multiprecision"),
     (7, f"{SYNC} --type=compressed_cpu"),
     (7, f"{SYNC} --type=compressed_cpu --no-multiprecision"),
-    (3, "test_server_profiling.py"),
     # Its CI runs this one only with GPUs, and the last not at all.
     (4, f"{SYNC} --type=init_gpu --no-gpu"),
     (2, "dist_async_kvstore.py"),
@@ -35,7 +35,7 @@ RUNS = [
 
 @pytest.fixture
 def scripts(tmp_path, monkeypatch):
-    """Enters a folder with a copy of the scripts, since some write files."""
+    """Enters a folder with a copy of the scripts, one of which needs mending."""
     for script in (SOURCE / "tests" / "nightly").glob("*.py"):
         shutil.copy(script, tmp_path)
     # Python 3 makes that quotient a float, which is no shape.
