@@ -88,8 +88,7 @@ class Postoffice {
   void RegisterExitCallback(const Callback& cb) { exit_callback_ = cb; }
 
   /// Blocks until every node of the group has called it, each through one of its instances. A single argument
-  /// is the group, as it was before customer ids. An overload for that would break `std::bind(&Barrier,
-  /// ...)`.
+  /// is the group, as it was before customer ids. An overload would break passing it to `std::bind`.
   void Barrier(int customer_id, int node_group = Meta::kEmpty) {
     const int group = node_group == Meta::kEmpty ? customer_id : node_group;
     ext::detail::Check(pslite_instance_barrier(&instance_.handle, group));

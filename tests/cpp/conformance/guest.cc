@@ -71,7 +71,7 @@ int ExitCodeOf(pid_t child) {
 
 CASE(threads_and_descriptors_exist_only_between_start_and_finalize) {
   EXPECT(ps::Environment::Get()->find("DMLC_ROLE") != nullptr);
-  EXPECT(!ps::Postoffice::Get()->is_worker());
+  EXPECT(ps::NumWorkers() > 0 && !ps::Postoffice::Get()->van()->IsReady());
   EXPECT_EQ(ThreadCount(), 1);
   EXPECT_SAME(OwnDescriptors(), Ints());
   InMidJob([] { EXPECT(ThreadCount() > 1 && !OwnDescriptors().empty()); });
