@@ -124,8 +124,7 @@ impl ControlPlane {
         let asked = if may_ask { coordinator.act(|machines| machines.member.add_slot()) } else { usize::MAX };
         let placement = coordinator.wait_for_placement()?;
         self.await_links(placement)?;
-        let has_slot =
-            asked <= placement.roster.workers.iter().filter(|slot| slot.owner == placement.me.id).count();
+        let has_slot = asked <= placement.roster.slots_held_by(placement.me.id);
         if !has_slot {
             *self.sharing_customers.lock() += 1;
         }

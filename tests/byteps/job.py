@@ -21,6 +21,8 @@ PATIENCE_SECONDS = 300
 PATH = os.environ["PATH"] + ":/usr/sbin:/sbin"
 # BytePS gives its segments and sockets the same names in every worker.
 WITH_OWN_SHM = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs tmpfs /dev/shm && exec "$@"', "sh"]
+# Idle threads of these pools spin, and slow down the other processes.
+FEW_THREADS = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 Kind = TypeVar("Kind", bound="Cluster")
 
@@ -175,14 +177,7 @@ class Cluster:
 class Job(Cluster):
     """A job of BytePS. Its nodes come from the named build, unless they are given another."""
 
-    def __init__(
-        self,
-        build: str,
-        settings: Mapping[str, str],
-        patience: int = PATIENCE_SECONDS,
-        *,
-        apart: bool = False,
-    ) -> None:
+    def __init__(self, build: str, settings: Mapping[str, str], *, apart: bool = False) -> None:
         environment = {
             **_path_to(build),
             "BYTEPS_FORCE_DISTRIBUTED": "1",
@@ -193,7 +188,7 @@ class Job(Cluster):
             "BYTEPS_THREADPOOL_SIZE": "2",
             **settings,
         }
-        super().__init__(environment, patience, apart=apart)
+        super().__init__(environment, PATIENCE_SECONDS, apart=apart)
 
     def start_server(self, role: str, *, workers: int, servers: int, build: str = "") -> Process:
         """`role` may also be "scheduler"."""
@@ -222,7 +217,7 @@ class Job(Cluster):
 class LaunchedJob(Cluster):
     """A job of BytePS under PyTorch or TensorFlow, whose nodes its own `bpslaunch` starts."""
 
-    def __init__(self, framework: str, settings: Mapping[str, str], *, apart: bool = False) -> None:
+    def __init__(self, framework: str, settings: Mapping[str, str]) -> None:
         environment = {
             **_path_to(framework),
             "PATH": f"{BUILDS / f'{framework}-env' / 'bin'}:{PATH}",
@@ -232,7 +227,7 @@ class LaunchedJob(Cluster):
             "BYTEPS_NUMA_ON": "0",
             **settings,
         }
-        super().__init__(environment, PATIENCE_SECONDS, apart=apart)
+        super().__init__(environment, PATIENCE_SECONDS)
         self._launcher = ["python3", str(BUILDS / framework / "site" / "bin" / "bpslaunch")]
 
     def launch_two_by_two(self, script: list[str]) -> tuple[list[Process], list[Process]]:

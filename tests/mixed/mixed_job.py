@@ -4,7 +4,7 @@ import sys
 import time
 from pathlib import Path
 
-from job import Cluster, JobError, place
+from job import FEW_THREADS, Cluster, JobError, place
 
 HERE = Path(__file__).resolve().parent
 STOCK, OURS = "stock", "ours"
@@ -15,8 +15,6 @@ STOCK_ARGUMENTS = {
     "worker": [str(HERE / "worker.py")],
 }
 PATIENCE_SECONDS = 120
-# Idle threads of these pools spin, and slow down the other jobs.
-FEW_THREADS = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
 class MixedJob(Cluster):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from job import PATIENCE_SECONDS, Cluster, place
+from job import FEW_THREADS, PATIENCE_SECONDS, Cluster, place
 from test_jobs import starts
 
 SOURCE = Path(os.environ["MXNET_SOURCE"]).absolute()
@@ -48,9 +48,7 @@ def scripts(tmp_path, monkeypatch):
     ("size", "command", "transport"), [*[(*run, "shm") for run in RUNS], (7, SYNC, "tcp")]
 )
 def test_the_script_passes_on_this_library(size, command, transport):
-    # Idle threads of these pools spin.
-    settings = {"PS_TRANSPORT": transport, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-    with Cluster(settings, 3 * PATIENCE_SECONDS) as job:
+    with Cluster({"PS_TRANSPORT": transport, **FEW_THREADS}, 3 * PATIENCE_SECONDS) as job:
         for role in ["scheduler", *["server", "worker"] * size]:
             job.start(role, [*PYTHON, *command.split()], place(role, size, size))
         job.await_success(job.processes)

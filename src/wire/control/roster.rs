@@ -113,6 +113,11 @@ impl Roster {
         self.workers.iter().chain(&self.servers).chain([&self.scheduler])
     }
 
+    /// How many slots one process has: one for each of its customers that counts as a node.
+    pub fn slots_held_by(&self, owner: NodeId) -> usize {
+        self.all_slots().filter(|slot| slot.owner == owner).count()
+    }
+
     /// Changes every slot of one process.
     pub fn replace_slot(&mut self, new: &Slot) {
         let slots = self.workers.iter_mut().chain(&mut self.servers);

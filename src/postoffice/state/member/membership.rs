@@ -82,11 +82,8 @@ impl Membership {
         self.is_running() && self.roster().is_some_and(|roster| roster.recovers)
     }
 
-    /// How many of the job's places this node holds, one for each customer that counts.
     pub fn slots_held(&self) -> usize {
-        self.place
-            .as_ref()
-            .map_or(0, |(me, roster)| roster.all_slots().filter(|slot| slot.owner == *me).count())
+        self.place.as_ref().map_or(0, |(me, roster)| roster.slots_held_by(*me))
     }
 
     pub fn roster(&self) -> Option<&Roster> {

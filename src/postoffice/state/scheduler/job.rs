@@ -351,7 +351,7 @@ impl Job {
         self.change_slot(Slot { owner: you, incarnation, is_dead: false, process }, text);
 
         let roster = self.roster.clone().expect("the job has started");
-        let slots = roster.all_slots().filter(|slot| slot.owner == you).count();
+        let slots = roster.slots_held_by(you);
         applicant.slots = slots as u32;
         self.members.insert(new, Peer { is_replacement: true, ..Peer::new(applicant, you, now) });
         self.members.send(new, ToMember::Roster { you, heartbeat_ms: self.heartbeat_ms(), roster });

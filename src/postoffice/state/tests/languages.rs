@@ -10,9 +10,7 @@ const WORKER: ConnectionId = 3;
 impl Job {
     fn enter_start(&mut self) {
         for node in CXX {
-            let now = self.now;
-            self.node(node).member.enter_barrier(1, Group::ALL, BarrierKind::Start, now);
-            self.settle();
+            self.enter_as(node, 1, Group::ALL, BarrierKind::Start);
         }
     }
 
@@ -116,8 +114,7 @@ fn without_start_a_slow_opening_barrier_waits_for_all() {
 #[test]
 fn start_waits_for_a_cxx_node_however_long() {
     let mut job = mixed_job();
-    let now = job.now;
-    job.node(LOCAL).member.enter_barrier(1, Group::ALL, BarrierKind::Start, now);
+    job.enter_as(LOCAL, 1, Group::ALL, BarrierKind::Start);
     job.node(2).member.note_request();
     job.run(9);
     assert_eq!(job.passed(), [0; 4]);
@@ -167,11 +164,9 @@ fn a_node_whose_opening_barrier_a_leaver_has_broken_stays_in_finalize() {
 fn start_passes_if_the_scheduler_leaves_at_once() {
     let mut job = Job::empty_with_cxx(1, 1, &[], &[1, 2]);
     let [server, worker] = [Role::Server, Role::Worker].map(|role| job.join(role, 1, None));
-    let now = job.now;
-    job.node(server).member.enter_barrier(1, Group::ALL, BarrierKind::Start, now);
+    job.enter_as(server, 1, Group::ALL, BarrierKind::Start);
     job.leave(LOCAL);
-    job.node(worker).member.enter_barrier(1, Group::ALL, BarrierKind::Start, now);
-    job.settle();
+    job.enter_as(worker, 1, Group::ALL, BarrierKind::Start);
     assert_eq!([server, worker].map(|node| job.released(node)), [[None], [None]]);
 }
 
@@ -195,9 +190,7 @@ fn a_replacement_keeps_an_entry_that_was_for_the_barrier_after_start() {
     job.enter_start();
     job.node(WORKER).member.note_request();
     job.enter(WORKER, 1, Group::ALL, false);
-    job.node(WORKER).member.die("killed".into());
-    job.settle();
-    job.join(Role::Worker, 1, None);
+    job.replace(WORKER, Role::Worker);
     job.enter(SERVER, 1, Group::ALL, false);
     job.enter_all(&[LOCAL, SERVER, 2], 2);
     assert_eq!(job.passed(), [2, 2, 2, 0]);

@@ -6,12 +6,6 @@ const RECOVERS: [(&str, &str); 1] = [("PS_RECOVERY_TIMEOUT", "30")];
 const SERVER: ConnectionId = 1;
 
 impl Job {
-    fn replace(&mut self, node: ConnectionId, role: Role) -> ConnectionId {
-        self.node(node).member.die("killed".into());
-        self.settle();
-        self.join(role, 1, None)
-    }
-
     fn releases<const N: usize>(&self, nodes: [ConnectionId; N]) -> [usize; N] {
         nodes.map(|node| self.released(node).len())
     }

@@ -161,13 +161,23 @@ impl Job {
     }
 
     fn enter(&mut self, node: ConnectionId, ticket: u64, group: Group, is_final: bool) {
+        self.enter_as(node, ticket, group, BarrierKind::final_if(is_final));
+    }
+
+    fn enter_as(&mut self, node: ConnectionId, ticket: u64, group: Group, kind: BarrierKind) {
         let now = self.now;
-        self.node(node).member.enter_barrier(ticket, group, BarrierKind::final_if(is_final), now);
+        self.node(node).member.enter_barrier(ticket, group, kind, now);
         self.settle();
     }
 
     fn enter_all(&mut self, nodes: &[ConnectionId], ticket: u64) {
         nodes.iter().for_each(|&node| self.enter(node, ticket, Group::ALL, false));
+    }
+
+    fn replace(&mut self, node: ConnectionId, role: Role) -> ConnectionId {
+        self.node(node).member.die("killed".into());
+        self.settle();
+        self.join(role, 1, None)
     }
 
     fn leave(&mut self, node: ConnectionId) {
