@@ -58,6 +58,11 @@ class Process:
         assert self.child.stdin
         self.child.stdin.close()
 
+    def freeze(self) -> None:
+        """Returns once all its threads have stopped. They may run on for a while after the signal."""
+        self.child.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.child.pid, os.WSTOPPED)
+
     def kill(self) -> None:
         # With its children, since a launcher leaves them running.
         if self.child.poll() is None:

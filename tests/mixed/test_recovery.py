@@ -20,7 +20,7 @@ def check_dead_lists(job, scheduler, worker):
     time.sleep(SURELY_SILENCE)
     for watcher, frozen, its_id in [(scheduler, worker, id_of(job, worker)), (worker, scheduler, SCHEDULER)]:
         job.await_dead(watcher, SILENCE, [])
-        frozen.child.send_signal(signal.SIGSTOP)
+        frozen.freeze()
         job.await_dead(watcher, SILENCE, [its_id])
         frozen.child.send_signal(signal.SIGCONT)
         job.await_dead(watcher, SILENCE, [])

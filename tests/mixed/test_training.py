@@ -53,7 +53,7 @@ def test_resent_messages_are_confirmed_and_count_once(scheduler):
         stock, ours = workers = [job.add(make, "worker") for make in [STOCK, OURS]]
         job.train(workers, [0])
 
-        server.child.send_signal(signal.SIGSTOP)
+        server.freeze()
         start = len(stock.output())
         stock.tell("train 1")
         job.await_output(stock, r"Resend \(retry=1\).* push=1", start)
