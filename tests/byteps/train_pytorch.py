@@ -15,9 +15,12 @@ model = torch.nn.ParameterList(
     [torch.nn.Parameter(torch.from_numpy(each)) for each in regression.initial_weights(rank)]
 )
 optimizer = torch.optim.SGD(model.parameters(), regression.LEARNING_RATE, regression.MOMENTUM)
+# Every tensor that BytePS sees lives to the end. A thread of BytePS that frees one needs the GIL, which
+# `synchronize` holds while it waits for that thread.
+state, mean_loss = model.state_dict(), torch.zeros(())
 if not IS_ALONE:
     optimizer = bps.DistributedOptimizer(optimizer, named_parameters=model.named_parameters())
-    bps.broadcast_parameters(model.state_dict(), root_rank=0)
+    bps.broadcast_parameters(state, root_rank=0)
 
 losses = []
 for inputs, targets in regression.batches(rank):
@@ -29,7 +32,7 @@ for inputs, targets in regression.batches(rank):
     optimizer.step()
     if not IS_ALONE:
         # Also a barrier, or a fast worker's next push overwrites a sum that a slow one has yet to pull.
-        loss = bps.synchronize(bps.byteps_push_pull(loss.detach(), name="loss"))
+        loss = bps.synchronize(bps.byteps_push_pull(mean_loss.copy_(loss.detach()), name="loss"))
     losses.append(loss.item())
 
 regression.save(rank, losses, [each.detach().numpy() for each in model])
