@@ -41,7 +41,7 @@ function(pslite_build_with_cargo archive)
     set(watch CONFIGURE_DEPENDS)
   endif()
   file(GLOB_RECURSE names ${watch} RELATIVE "${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/src/*.rs")
-  list(FILTER names EXCLUDE REGEX "^src/bin/")
+  list(FILTER names EXCLUDE REGEX "^src/(bin|tool)/")
   set(sources "")
   foreach(name ${names} Cargo.toml Cargo.lock build.rs .cargo/config.toml scripts/build-library.sh
       scripts/seal-archive.sh)

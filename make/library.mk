@@ -6,13 +6,13 @@ endif
 ifneq ($(filter 0 1,$(firstword $(USE_ZMQ))),$(or $(strip $(USE_ZMQ)),nothing))
 $(error USE_ZMQ is "$(USE_ZMQ)", but must be 0 or 1)
 endif
-FEATURES := $(if $(filter 0,$(USE_ZMQ)),--no-default-features)
+FEATURES := $(if $(filter 0,$(USE_ZMQ)),--no-default-features --features table)
 
 # A folder of its own: a plain `cargo build` writes libraries of the same names, without LTO.
 RUST_TARGET_DIR := $(CARGO_TARGET_DIR)/make
 RUST_OUT := $(RUST_TARGET_DIR)/$(patsubst dev,debug,$(PROFILE))
 RUST_SOURCES := Cargo.toml Cargo.lock build.rs .cargo/config.toml \
-  $(shell find src -name '*.rs' -not -path 'src/bin/*')
+  $(shell find src -name '*.rs' -not -path 'src/bin/*' -not -path 'src/tool/*')
 # The number changes only if a program linked against an older release would break.
 SONAME := libpslite_rs.so.0
 # Threads, fork handlers and the exit hook point into the library, so `dlclose` must not unmap it. These are

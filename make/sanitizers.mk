@@ -47,7 +47,7 @@ $(SANITIZED)/%/lib.a: FORCE
 	@mkdir -p $(@D)
 	RUSTC_BOOTSTRAP=1 RUSTFLAGS='-Zsanitizer=$* -Zexternal-clangrt --cfg=$*_sanitizer' \
 	  __CARGO_TESTS_ONLY_SRC_ROOT='$(abspath $(RUST_SOURCE_DIR))/lib/rustlib/src/rust/library' \
-	  $(RUN_CARGO) rustc $(BUILD_STD) --locked --lib --crate-type staticlib --no-default-features \
+	  $(RUN_CARGO) rustc $(BUILD_STD) --locked --lib --crate-type staticlib --no-default-features --features table \
 	  --target $(RUST_HOST) --target-dir '$(CARGO_TARGET_DIR)/sanitized/$*'
 	cp --update --preserve=timestamps '$(CARGO_TARGET_DIR)/sanitized/$*/$(RUST_HOST)/debug/libpslite_rs.a' $@
 

@@ -11,7 +11,7 @@ BUILD_TOOL = $(RUN_CARGO) rustc --locked --bin pslite --no-default-features --fe
   --profile tool-$(PROFILE) --target-dir '$(RUST_TARGET_DIR)'
 
 # The stamp bears the time at which the build began, so a file saved during it is built next time.
-$(TOOL_OUT)/stamp: $(RUST_SOURCES) $(shell find src/bin -type f) build/obj/rust.settings
+$(TOOL_OUT)/stamp: $(RUST_SOURCES) $(shell find src/bin src/tool -type f) build/obj/rust.settings
 	@CARGO='$(CARGO)' scripts/setup.sh rust
 	@mkdir -p $(@D) && touch $@.new
 	$(BUILD_TOOL)

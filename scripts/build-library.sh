@@ -19,7 +19,7 @@ unset CPPFLAGS CXXFLAGS
 # Cargo would compile libzmq again whenever it changes.
 unset PROFILE
 
-options=(--no-default-features --)
+options=(--no-default-features --features table --)
 if ((use_zmq)); then
   # The compiler that cargo will give libzmq to.
   cxx=("${HOST_CXX:-${CXX:-c++}}")

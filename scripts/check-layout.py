@@ -12,7 +12,10 @@ Name = tuple[str, ...]
 SOURCE = Path(__file__).resolve().parent.parent / "src"
 # A folder imports only those in later rows.
 LAYERS = [
-    ["bin", "doctor", "ffi", "fuzzing"],
+    ["bin"],
+    ["tool"],
+    ["doctor", "ffi", "fuzzing"],
+    ["table"],
     ["api"],
     ["postoffice"],
     ["customer", "van", "zmq"],
@@ -67,7 +70,7 @@ class Module:
     def absolute(self, name: Name) -> Name:
         """The path from the crate's root, or an empty one for another crate's."""
         if name[0] == "crate":
-            return (*self.name[:2], *name[1:]) if self.name[0] == "bin" else name[1:]
+            return name[1:]
         if name[0] == "super":
             return self.name[: -name.count("super")] + name[name.count("super") :]
         if name[0] == "self":
@@ -109,6 +112,8 @@ def import_faults(modules: dict[Name, Module]) -> Iterator[str]:
             own, its = module.name[0], other.name[0]
             if own != its and DEPTH[own] >= DEPTH[its]:
                 yield f"{module.file} imports {other.file}, which is not in a lower layer"
+            if own == "table" != its:
+                yield f"{module.file} imports {other.file}, and may use only what the crate's root exports"
             is_transport = name[0] == "transport" and len(name) > 1 and name[:2] in modules
             if is_transport and not module.file.startswith(TRANSPORT_SETUP):
                 yield f"{module.file} names transport::{name[1]}, and sets up no link"

@@ -43,8 +43,7 @@ mod base;
 mod customer;
 mod diag;
 #[cfg(feature = "tool")]
-#[doc(hidden)]
-pub mod doctor;
+mod doctor;
 mod ffi;
 #[cfg(fuzzing)]
 pub mod fuzzing;
@@ -52,6 +51,11 @@ mod gpu;
 mod memory;
 mod message;
 mod postoffice;
+#[cfg(feature = "table")]
+pub mod table;
+#[cfg(feature = "tool")]
+#[doc(hidden)]
+pub mod tool;
 mod transport;
 mod van;
 mod wire;
@@ -59,8 +63,9 @@ mod wire;
 mod zmq;
 
 pub use api::{
-    Batch, Command, GpuArray, GpuBatch, Identity, Key, Node, Operation, Options, Origin, Pairs, Pinned,
-    Received, Responder, Server, SimpleApp, Tensor, TensorBatch, Worker, key_range,
+    Batch, Command, ForeignBatch, GpuArray, GpuBatch, Identity, Key, Node, Operation, Options, Origin,
+    OwnedBatch, Pairs, Pinned, Received, Request, Responder, Server, SimpleApp, Tensor, TensorBatch, Worker,
+    key_range,
 };
 pub use base::config::{Config, ConfigError, Role};
 pub use base::error::{Error, ErrorKind, Result};

@@ -82,6 +82,33 @@
 // The version of the functions and structures in this header. A library serves its own and all earlier ones.
 #define PSLITE_ABI_VERSION 1
 
+// `torch.optim.SGD`, without momentum. It reads `lr`.
+#define PSLITE_OPTIMIZER_SGD 0
+
+// `torch.optim.Adagrad`. It reads `lr`, `lr_decay`, `initial_accumulator_value` and `eps`.
+#define PSLITE_OPTIMIZER_ADAGRAD 1
+
+// `torch.optim.SparseAdam`, or for a dense parameter `torch.optim.Adam`. It reads `lr`, `beta1`, `beta2` and `eps`.
+#define PSLITE_OPTIMIZER_ADAM 2
+
+// FTRL-Proximal. It reads `lr`, `beta`, `l1` and `l2`.
+#define PSLITE_OPTIMIZER_FTRL 3
+
+// Adds what is pushed.
+#define PSLITE_OPTIMIZER_SUM 4
+
+// Stores what is pushed.
+#define PSLITE_OPTIMIZER_ASSIGN 5
+
+// Every value is the initialiser's first argument.
+#define PSLITE_INITIALIZER_CONSTANT 0
+
+// The initialiser's arguments are the lower and the upper bound.
+#define PSLITE_INITIALIZER_UNIFORM 1
+
+// The initialiser's arguments are the mean and the standard deviation.
+#define PSLITE_INITIALIZER_NORMAL 2
+
 // An app object: it makes requests, handles them, or both. It has a thread for handlers and one for callbacks.
 typedef struct pslite_customer pslite_customer;
 
@@ -90,6 +117,12 @@ typedef struct pslite_node pslite_node;
 
 // The nodes of a C++ program. It is never freed, since apps are deleted during static destruction.
 typedef struct pslite_runtime pslite_runtime;
+
+// A table of rows by id, or a dense parameter. The calls for a dense one ignore `ids` and `id_count`.
+typedef struct pslite_table pslite_table;
+
+// A worker's access to tables. A worker has one.
+typedef struct pslite_tables pslite_tables;
 
 // Bytes that peers on this host copy with a plain `memcpy`, and that RDMA uses in place. A forked child may only free
 // them.
@@ -462,6 +495,34 @@ typedef struct pslite_pending {
 // Is shown one request, which is valid during the call.
 typedef void (*pslite_pending_visitor)(void *context, const struct pslite_pending *request);
 
+// What a table is, which `docs/tables.md` explains. Start from `pslite_table_spec_of`.
+typedef struct pslite_table_spec {
+  // The number of values in a row. A dense parameter has none.
+  size_t dim;
+  // The `shape_len` lengths of a dense parameter, or null for a table of rows by id.
+  const size_t *shape;
+  size_t shape_len;
+  // A `PSLITE_OPTIMIZER_*`, which says which of the next nine fields it reads.
+  int32_t optimizer;
+  double lr;
+  double lr_decay;
+  double initial_accumulator_value;
+  double eps;
+  double beta1;
+  double beta2;
+  double beta;
+  double l1;
+  double l2;
+  // A `PSLITE_INITIALIZER_*`.
+  int32_t initializer;
+  double initializer_arguments[2];
+  uint64_t seed;
+  // How many steps a worker may be ahead of the slowest. 0 is synchronous training, and -1 is no bound.
+  int32_t staleness;
+  // A row that was not used for more than this many steps is dropped. 0 is never.
+  uint32_t evict_after;
+} pslite_table_spec;
+
 // The call has succeeded.
 #define PSLITE_OK 0
 
@@ -563,6 +624,13 @@ pslite_status pslite_reject(struct pslite_customer *customer,
 
 // Blocks until a request has finished, and its callback too. Returns the request's status.
 pslite_status pslite_wait(struct pslite_customer *customer, int32_t timestamp);
+
+// Waits as `pslite_wait` does, but for no more than `seconds`, which may be 0 or infinite. If the request goes on after that,
+// the status is `PSLITE_OK` and `is_finished` is false.
+pslite_status pslite_wait_for(struct pslite_customer *customer,
+                              int32_t timestamp,
+                              double seconds,
+                              bool *is_finished);
 
 // Makes a timestamp for a request that the program sends itself. It finishes when the handler of replies has
 // seen one from each node of `target`.
@@ -832,6 +900,68 @@ pslite_status pslite_node_pending(const struct pslite_node *node,
 // The message of the last error that this thread was given, by a call or in a callback. It is valid until
 // the thread's next error.
 const char *pslite_last_error(void);
+
+// Gives a worker that has started access to tables.
+pslite_status pslite_tables_new(struct pslite_node *node, struct pslite_tables **tables);
+
+// Has the servers write all tables to the checkpoint of this name, which is no path. One worker's call is enough.
+pslite_status pslite_tables_save(struct pslite_tables *tables,
+                                 const char *name);
+
+// Replaces the rows of each table that this checkpoint has. After an error, nothing has changed.
+pslite_status pslite_tables_load(struct pslite_tables *tables, const char *name);
+
+// Says that this worker pushes no more, so that tables with a bound on staleness stop waiting for it.
+pslite_status pslite_tables_close(struct pslite_tables *tables);
+
+// Gives the handle up. The tables that it has opened stay usable.
+void pslite_tables_free(struct pslite_tables *tables);
+
+// Opens a table. The first worker to do so makes it, and the others must state the same spec.
+pslite_status pslite_table_open(struct pslite_tables *tables,
+                                const char *name,
+                                const struct pslite_table_spec *spec,
+                                struct pslite_table **table);
+
+// Writes a row for each id to `rows`, which has exactly that many values. Ids may come in any order, and may repeat.
+pslite_status pslite_table_pull(struct pslite_table *table,
+                                const int64_t *ids,
+                                size_t id_count,
+                                float *rows,
+                                size_t value_count);
+
+// Takes one step of the optimiser, with a row of gradients for each id. Those of a repeated id are summed.
+pslite_status pslite_table_push(struct pslite_table *table,
+                                const int64_t *ids,
+                                size_t id_count,
+                                const float *gradients,
+                                size_t value_count);
+
+// Overwrites the values of rows. That is no step, and leaves the optimiser's state alone.
+pslite_status pslite_table_set(struct pslite_table *table,
+                               const int64_t *ids,
+                               size_t id_count,
+                               const float *rows,
+                               size_t value_count);
+
+// Sets the learning rate of the later pushes through this handle.
+pslite_status pslite_table_set_lr(struct pslite_table *table, double lr);
+
+// Gives the number of rows that the servers keep of a table that is not dense.
+pslite_status pslite_table_count_rows(struct pslite_table *table, uint64_t *rows);
+
+// Gives the handle up. The servers keep the table.
+void pslite_table_free(struct pslite_table *table);
+
+// Has a server that has started keep tables, as `pslite serve` does, until its node is freed. All servers must share the folder
+// `checkpoints`, and null stands for "checkpoints". A `memory_limit` of 0 is none, and 0 `threads` are one for each core.
+pslite_status pslite_tables_serve(struct pslite_node *node,
+                                  const char *checkpoints,
+                                  uint64_t memory_limit,
+                                  size_t threads);
+
+// The spec of an asynchronous table with this optimiser, and the defaults that Rust and Python have.
+struct pslite_table_spec pslite_table_spec_of(size_t dim, int32_t optimizer, double lr);
 
 // Makes a tensor of zeros on a node that has started. That takes system calls, so keep it for many requests.
 pslite_status pslite_tensor_new(struct pslite_node *node, size_t bytes, struct pslite_tensor **tensor);

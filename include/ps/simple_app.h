@@ -46,6 +46,9 @@ void DescribeReply(const Request& req, int app_id, pslite_meta* meta) {
 /// and this reason, and the job goes on.
 inline void Reject(SimpleApp* app, const SimpleData& req, const std::string& reason);
 
+/// Waits as `app->Wait` does, but for no more than `seconds`. Returns false if the request goes on.
+inline bool WaitFor(SimpleApp* app, int timestamp, double seconds);
+
 }  // namespace ext
 
 class SimpleApp {
@@ -129,6 +132,7 @@ class SimpleApp {
 
  private:
   friend void ext::Reject(SimpleApp* app, const SimpleData& req, const std::string& reason);
+  friend bool ext::WaitFor(SimpleApp* app, int timestamp, double seconds);
 
   pslite_meta CommandReplyMeta(const SimpleData& req) const {
     pslite_meta meta;
@@ -162,6 +166,12 @@ class SimpleApp {
 inline void ext::Reject(SimpleApp* app, const SimpleData& req, const std::string& reason) {
   const pslite_meta meta = app->CommandReplyMeta(req);
   detail::Check(pslite_reject(app->obj_->c_handle(), &meta, reason.c_str()));
+}
+
+inline bool ext::WaitFor(SimpleApp* app, int timestamp, double seconds) {
+  bool is_finished = false;
+  detail::Check(pslite_wait_for(app->obj_->c_handle(), timestamp, seconds, &is_finished));
+  return is_finished;
 }
 
 }  // namespace rs

@@ -8,6 +8,7 @@ use crate::base::error::Result;
 use crate::customer::{Caller, Join, Key, Operation, Options, Output, OutputRegion, Share, Submission};
 use crate::gpu::ReadyToken;
 use crate::memory::{Extent, Values};
+use crate::message::NodeMemory;
 
 /// The arrays of a request that runs in the background. They come back with its result, to be used again.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -76,6 +77,27 @@ pub(crate) unsafe trait Arrays: Send + 'static {
 
     /// Gives values that are empty this size, if they can grow.
     fn grow(&mut self, _bytes: usize) {}
+
+    /// Keeps only the values that a pull has written, if the array can shrink. Its elements stay where they are.
+    fn cut(&mut self, _values: usize) {}
+
+    /// Sets a node up for transfers from and to this kind of memory.
+    fn prepare(&self, _memory: &NodeMemory) {}
+}
+
+/// The arrays that a [`Request`](crate::Request) can own: a [`Batch`](crate::Batch), [`ForeignBatch`](crate::ForeignBatch),
+/// [`GpuBatch`](crate::GpuBatch) or [`TensorBatch`](crate::TensorBatch).
+#[expect(
+    private_bounds,
+    reason = "only the library's own batches keep the promises that a request relies on"
+)]
+pub trait OwnedBatch: Arrays {
+    /// The type of the values.
+    type Value: Pod;
+}
+
+impl<T: Pod + Send> OwnedBatch for Batch<T> {
+    type Value = T;
 }
 
 // SAFETY: the vectors are its own.
@@ -88,6 +110,10 @@ unsafe impl<T: Pod + Send> Arrays for Batch<T> {
         if self.vals.is_empty() {
             self.vals.resize(bytes / size_of::<T>(), T::zeroed());
         }
+    }
+
+    fn cut(&mut self, values: usize) {
+        self.vals.truncate(values);
     }
 }
 
@@ -154,7 +180,9 @@ impl<A, F: FnOnce(Result<Option<usize>>, A)> Owning<A, F> {
 impl<A: Arrays, F: FnOnce(Result<Option<usize>>, A) + Send + 'static> Caller for Owning<A, F> {
     fn join(&mut self, replies: Join<'_>) -> Result<()> {
         let (arrays, _) = self.rest.as_mut().expect("the callback comes last");
-        self.pulled = Some(replies.write_to(arrays)?);
+        let values = replies.write_to(arrays)?;
+        arrays.cut(values);
+        self.pulled = Some(values);
         Ok(())
     }
 

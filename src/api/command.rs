@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use super::detached::DetachedApps;
 use super::node::Node;
@@ -118,7 +119,7 @@ impl SimpleApp {
 
     /// The customer, for making a request.
     #[inline]
-    pub(super) fn requester(&self) -> &Customer {
+    pub(super) fn requester(&self) -> &Arc<Customer> {
         // Threads that share the app would fight over the cache line of a store.
         if !self.has_made_request.load(Relaxed) {
             self.has_made_request.store(true, Relaxed);
@@ -142,6 +143,15 @@ impl SimpleApp {
     /// The request's error, or a misuse if the wait could never end.
     pub fn wait(&self, timestamp: i32) -> Result<()> {
         self.customer.wait(timestamp)
+    }
+
+    /// Waits as [`wait`](Self::wait) does, but no longer than `limit`. Returns false if the request goes on.
+    ///
+    /// # Errors
+    ///
+    /// The request's error, or a misuse if the wait could never end.
+    pub fn wait_timeout(&self, timestamp: i32, limit: Duration) -> Result<bool> {
+        self.customer.wait_until(timestamp, Instant::now().checked_add(limit))
     }
 
     /// Sets what is called for each command. Commands wait for it while the app has no handler for data either,

@@ -7,9 +7,9 @@ use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::Arc;
 
-use bytemuck::Pod;
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
-use super::batch::{Arrays, RawArrays};
+use super::batch::{Arrays, OwnedBatch, RawArrays};
 use super::node::Node;
 use crate::base::error::{Error, Result};
 use crate::customer::{Key, Share};
@@ -17,7 +17,7 @@ use crate::gpu::ReadyToken;
 use crate::memory::{Extent, GpuSpan, Values};
 use crate::message::{Message, NodeMemory, ReceiveBuffer};
 
-/// Values in the memory of a GPU, which the host never touches. Clones and segments share them.
+/// Values in the memory of a GPU. Clones and segments share them.
 pub struct GpuArray<T> {
     span: GpuSpan,
     ready: Option<ReadyToken>,
@@ -113,6 +113,36 @@ impl<T: Pod> GpuArray<T> {
         self.span.len == 0
     }
 
+    /// Waits until the values are ready, and copies them to the host.
+    ///
+    /// # Errors
+    ///
+    /// If `into` has another length, or CUDA fails.
+    pub fn copy_to_host(&self, into: &mut [T]) -> Result<()> {
+        self.await_copy_of(into.len())?;
+        crate::gpu::read(Values::Gpu(self.span), cast_slice_mut(into))
+    }
+
+    /// Waits until the array is ready, and overwrites it through the node's staging memory.
+    ///
+    /// # Errors
+    ///
+    /// If `values` has another length, or CUDA fails.
+    pub fn copy_from_host(&self, node: &Node, values: &[T]) -> Result<()> {
+        node.birth().check()?;
+        self.await_copy_of(values.len())?;
+        self.prepare(node.memory());
+        // SAFETY: the constructor's caller has promised that the library may write to the array.
+        unsafe { crate::gpu::write(&node.memory().gpu, Extent::Gpu(self.span), cast_slice(values)) }
+    }
+
+    fn await_copy_of(&self, len: usize) -> Result<()> {
+        if len != self.len() {
+            return Err(Error::misuse(format_args!("cannot copy between {len} values and {self:?}")));
+        }
+        ReadyToken::of_array(self.ready, Some(self.span))?.map_or(Ok(()), ReadyToken::wait)
+    }
+
     /// The values of a request, if they are in a receive buffer on a GPU.
     pub(super) fn received_in(message: &Message) -> Option<Self> {
         let (span, owner) = (message.vals().gpu()?, message.receive_buffer()?.clone());
@@ -122,10 +152,6 @@ impl<T: Pod> GpuArray<T> {
     /// Sets a node up for transfers from and to this array's GPU.
     pub(super) fn prepare(&self, memory: &NodeMemory) {
         memory.gpu.prepare(self.span.gpu);
-    }
-
-    pub(super) fn truncate(&mut self, len: usize) {
-        self.span = self.span.part(0..len * size_of::<T>());
     }
 
     pub(super) fn into_receive_buffer(self, memory: &NodeMemory) -> Result<Arc<ReceiveBuffer>> {
@@ -165,4 +191,16 @@ unsafe impl<T: Pod> Arrays for GpuBatch<T> {
     fn raw(&mut self) -> RawArrays {
         RawArrays::new(&self.keys, Extent::Gpu(self.vals.span), &mut self.lens, self.vals.ready)
     }
+
+    fn cut(&mut self, values: usize) {
+        self.vals.span = self.vals.span.part(0..values * size_of::<T>());
+    }
+
+    fn prepare(&self, memory: &NodeMemory) {
+        self.vals.prepare(memory);
+    }
+}
+
+impl<T: Pod> OwnedBatch for GpuBatch<T> {
+    type Value = T;
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod ending;
 
+use std::os::fd::AsFd;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -277,6 +278,11 @@ impl Node {
     /// Sets what is called, once and on a thread of the library, if the job fails from now on.
     pub fn on_failure(&self, hook: impl Fn(&Error) + Send + Sync + 'static) {
         let _replaced = self.on_failure.lock().replace(Arc::new(hook));
+    }
+
+    /// Writes the node's later log lines to a file or pipe, in place of standard error.
+    pub fn log_to(&self, output: impl AsFd + Send + Sync + 'static) {
+        self.router.log.redirect(output);
     }
 
     /// The nodes that have been silent for `limit`. The scheduler watches all others, and they watch it.

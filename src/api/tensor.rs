@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
-use super::batch::{Arrays, RawArrays};
+use super::batch::{Arrays, OwnedBatch, RawArrays};
 use crate::base::error::Result;
 use crate::customer::Key;
 use crate::memory::{ALIGNMENT, TensorMemory};
@@ -59,4 +59,8 @@ unsafe impl<T: Pod + Send> Arrays for TensorBatch<T> {
     fn raw(&mut self) -> RawArrays {
         RawArrays::on_host(&self.keys, &mut self.vals, &mut self.lens)
     }
+}
+
+impl<T: Pod + Send> OwnedBatch for TensorBatch<T> {
+    type Value = T;
 }

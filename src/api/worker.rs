@@ -1,13 +1,15 @@
 //! The side that pushes and pulls.
 
 use std::marker::PhantomData;
+use std::time::Duration;
 
 use bytemuck::Pod;
 
-use super::batch::{Arrays, Batch, Borrowing, Owning, RawArrays};
+use super::batch::{Arrays, Batch, Borrowing, OwnedBatch, Owning, RawArrays};
 use super::command::SimpleApp;
 use super::gpu::GpuBatch;
 use super::node::Node;
+use super::request::Request;
 use super::tensor::TensorBatch;
 use crate::base::error::Result;
 use crate::customer::{Key, Operation, Options, Pairs, Submission, submit};
@@ -112,6 +114,20 @@ impl<T: Pod + Send> Worker<T> {
         Ok(received)
     }
 
+    /// Starts a request, and returns it as a future. It waits only for room in a queue past `PS_SEND_QUEUE_BYTES`.
+    ///
+    /// # Errors
+    ///
+    /// If the arrays do not fit each other, a server has left, or the job has failed.
+    pub fn request<B: OwnedBatch<Value = T>>(
+        &self,
+        operation: Operation,
+        batch: B,
+        options: Options,
+    ) -> Result<Request<B>> {
+        Request::send(self.app.requester(), operation, batch, options)
+    }
+
     /// Starts a request and returns its timestamp. It waits only for room in a queue past `PS_SEND_QUEUE_BYTES`.
     /// `done` gets the result and the arrays, on the worker's callback thread, and may make further requests.
     ///
@@ -125,12 +141,7 @@ impl<T: Pod + Send> Worker<T> {
         options: Options,
         done: impl FnOnce(Result<()>, Batch<T>) + Send + 'static,
     ) -> Result<i32> {
-        self.submit_owned(operation, batch, options, move |pulled, mut batch| {
-            if let Ok(Some(values)) = pulled {
-                batch.vals.truncate(values);
-            }
-            done(pulled.map(drop), batch);
-        })
+        self.submit_owned(operation, batch, options, move |pulled, batch| done(pulled.map(drop), batch))
     }
 
     /// Starts a request with values on a GPU, and returns its timestamp. When `done` is called, on the worker's
@@ -146,13 +157,8 @@ impl<T: Pod + Send> Worker<T> {
         options: Options,
         done: impl FnOnce(Result<()>, GpuBatch<T>) + Send + 'static,
     ) -> Result<i32> {
-        batch.vals.prepare(self.app.requester().replier().memory()?);
-        self.submit_owned(operation, batch, options, move |pulled, mut batch| {
-            if let Ok(Some(values)) = pulled {
-                batch.vals.truncate(values);
-            }
-            done(pulled.map(drop), batch);
-        })
+        batch.prepare(self.app.requester().replier().memory()?);
+        self.submit_owned(operation, batch, options, move |pulled, batch| done(pulled.map(drop), batch))
     }
 
     /// Starts a request with values in a tensor, and returns its timestamp. `done` gets the number of values that were
@@ -195,5 +201,14 @@ impl<T: Pod + Send> Worker<T> {
     /// The request's error, or a misuse if the wait could never end.
     pub fn wait(&self, timestamp: i32) -> Result<()> {
         self.app.wait(timestamp)
+    }
+
+    /// Waits as [`wait`](Self::wait) does, but no longer than `limit`. Returns false if the request goes on.
+    ///
+    /// # Errors
+    ///
+    /// The request's error, or a misuse if the wait could never end.
+    pub fn wait_timeout(&self, timestamp: i32, limit: Duration) -> Result<bool> {
+        self.app.wait_timeout(timestamp, limit)
     }
 }

@@ -42,8 +42,9 @@ struct Cause {
 pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
+    /// An error of a layer that is built on the library.
     #[cold]
-    pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+    pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
         Self(Arc::new(Cause { kind, message: message.to_string() }))
     }
 

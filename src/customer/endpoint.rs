@@ -5,6 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release as Publish};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::task::Waker;
+use std::time::Instant;
 
 use super::backpressure::Backpressure;
 use super::dispatch::{Completion, CompletionQueue, RequestQueue};
@@ -35,8 +37,8 @@ pub(super) struct Endpoint {
     pub retirements: CachePadded<AtomicU64>,
     pub requests: RequestQueue,
     pub completions: CompletionQueue,
-    /// The threads that sleep in `Wait`.
-    sleepers: AtomicUsize,
+    /// The threads that sleep in `Wait`, and the futures that wait.
+    pub waiters: AtomicUsize,
     /// Whether the response handler sees every reply, and not only those to commands.
     pub is_bare: AtomicBool,
     pub receive_buffers: ReceiveBuffers,
@@ -81,7 +83,7 @@ impl Endpoint {
             retirements: Default::default(),
             requests: RequestQueue::default(),
             completions: CompletionQueue::default(),
-            sleepers: 0.into(),
+            waiters: 0.into(),
             is_bare: false.into(),
             receive_buffers: ReceiveBuffers::default(),
             backpressure: Backpressure::default(),
@@ -90,7 +92,7 @@ impl Endpoint {
 
     /// Whether the program waits for one of these requests, in `Wait` or by a callback.
     pub fn is_waited_on(&self) -> bool {
-        self.sleepers.load(Relaxed) > 0 || self.completions.owes_callbacks()
+        self.waiters.load(Relaxed) > 0 || self.completions.owes_callbacks()
     }
 
     /// Whether the calling thread is in one of this app's handlers or callbacks.
@@ -261,23 +263,47 @@ impl Endpoint {
         &self.retired[timestamp as usize % WAIT_QUEUES]
     }
 
-    /// Sleeps until a request has been retired.
-    pub fn await_retirement(&self, timestamp: i32) -> MutexGuard<'_, Table> {
+    /// Sleeps until a request has been retired, or until the deadline.
+    pub fn await_retirement(&self, timestamp: i32, deadline: Option<Instant>) -> MutexGuard<'_, Table> {
         let mut table = self.table.lock();
-        self.sleepers.fetch_add(1, Relaxed);
+        self.waiters.fetch_add(1, Relaxed);
         while let Some(slot) = table.busy_slot(timestamp) {
             slot.is_awaited = true;
-            table = self.wait_queue(timestamp).wait(table);
+            table = match deadline.map(|deadline| deadline.checked_duration_since(Instant::now())) {
+                None => self.wait_queue(timestamp).wait(table),
+                Some(Some(left)) => self.wait_queue(timestamp).wait_for(table, left),
+                Some(None) => break,
+            };
         }
-        self.sleepers.fetch_sub(1, Relaxed);
+        self.waiters.fetch_sub(1, Relaxed);
         table
+    }
+
+    /// Returns false if the request has been retired already.
+    pub fn wake_on_retirement(&self, timestamp: i32, waker: Waker) -> bool {
+        let mut table = self.table.lock();
+        let Some(slot) = table.busy_slot(timestamp) else { return false };
+        slot.is_awaited = true;
+        // A waker is the program's code, so it is dropped after the lock.
+        let _replaced = table.wakers.insert(timestamp, waker);
+        drop(table);
+        true
     }
 
     #[inline(always)]
     pub fn retire(&self, timestamp: i32, error: Option<Error>) {
-        let is_awaited = self.retire_in(&mut self.table.lock(), timestamp, error);
-        if is_awaited {
-            self.wait_queue(timestamp).notify_all();
+        let mut table = self.table.lock();
+        if self.retire_in(&mut table, timestamp, error) {
+            self.wake_waiters(table, timestamp);
+        }
+    }
+
+    fn wake_waiters(&self, mut table: MutexGuard<'_, Table>, timestamp: i32) {
+        let waker = if table.wakers.is_empty() { None } else { table.wakers.remove(&timestamp) };
+        drop(table);
+        self.wait_queue(timestamp).notify_all();
+        if let Some(waker) = waker {
+            waker.wake();
         }
     }
 

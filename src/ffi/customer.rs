@@ -2,6 +2,7 @@
 
 use std::ffi::{c_char, c_void};
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use super::arguments::{array, null_argument, required, required_output, required_text, store, target_of};
 use super::context::{Owned, pslite_release};
@@ -280,6 +281,29 @@ pub unsafe extern "C" fn pslite_reject(
 pub unsafe extern "C" fn pslite_wait(customer: *mut pslite_customer, timestamp: i32) -> pslite_status {
     // SAFETY: the handle is live.
     unsafe { pslite_customer::call(customer, |handle| handle.customer.wait(timestamp)) }
+}
+
+/// Waits as `pslite_wait` does, but for no more than `seconds`, which may be 0 or infinite. If the request goes on after that,
+/// the status is `PSLITE_OK` and `is_finished` is false.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pslite_wait_for(
+    customer: *mut pslite_customer,
+    timestamp: i32,
+    seconds: f64,
+    is_finished: *mut bool,
+) -> pslite_status {
+    // SAFETY: the handle is live, and the output writable.
+    unsafe {
+        pslite_customer::call(customer, |handle| {
+            let is_finished = required_output(is_finished, "is_finished")?;
+            if seconds.is_nan() {
+                return Err(Error::misuse("the time to wait is not a number"));
+            }
+            let limit = Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(Duration::MAX);
+            is_finished.write(handle.customer.wait_until(timestamp, Instant::now().checked_add(limit))?);
+            Ok(())
+        })
+    }
 }
 
 /// Makes a timestamp for a request that the program sends itself. It finishes when the handler of replies has

@@ -23,4 +23,6 @@ mod settings;
 mod shared_node;
 mod statistics;
 mod status;
+#[cfg(feature = "table")]
+mod table;
 mod tensor;

@@ -3,6 +3,7 @@
 
 mod boxed;
 mod content;
+mod counted;
 mod few;
 mod pool;
 mod promotion;
@@ -14,6 +15,7 @@ mod unforked;
 
 pub(crate) use boxed::PoolBox;
 pub(crate) use content::{Content, Extent, GpuSpan, Sections, Values, addresses_of};
+pub(crate) use counted::PoolArc;
 pub(crate) use few::Few;
 pub(crate) use pool::{ALIGNMENT, Buffer, IN_PLACE_FROM, Pool, SCRATCH_BYTES};
 pub(crate) use promotion::Promoter;

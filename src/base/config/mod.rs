@@ -31,6 +31,8 @@ pub use choices::Role;
 pub(crate) use choices::{ShmCopy, TransportChoice, ZmqWire};
 pub use error::ConfigError;
 pub(crate) use gpu::GpuSettings;
+#[cfg(feature = "tool")]
+pub(crate) use parse::size_from;
 pub(crate) use rdma::Rdma;
 pub(crate) use token::{Nonce, Proof, Prover, Token};
 

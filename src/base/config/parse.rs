@@ -121,6 +121,12 @@ pub(super) fn bytes(text: &str) -> Parsed<u64> {
     Some(bytes_or_none(text)?).filter(|&bytes| bytes > 0).ok_or(Refusal::Invalid)
 }
 
+/// A size for an option of the tool, in the spellings of the settings.
+#[cfg(feature = "tool")]
+pub(crate) fn size_from(text: &str) -> Result<u64, &'static str> {
+    bytes(text.trim()).map_err(|_| "it must be a size above 0, such as 512M or 16G")
+}
+
 pub(super) fn bytes_or_none(text: &str) -> Parsed<u64> {
     if text.ends_with('%') {
         return Err(Refusal::Because("is a share, and only a size is understood".into()));

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
+use std::time::Instant;
 
 use super::callback_thread::CallbackThread;
 use super::handler_thread::HandlerThread;
@@ -174,7 +175,13 @@ impl Customer {
     #[inline]
     pub fn wait(&self, timestamp: i32) -> Result<()> {
         self.router.birth.check()?;
-        if self.has_succeeded(timestamp) { Ok(()) } else { self.wait_in_table(timestamp) }
+        if self.has_succeeded(timestamp) { Ok(()) } else { self.wait_in_table(timestamp, None).map(drop) }
+    }
+
+    /// [`wait`](Self::wait) that gives up at the deadline, if there is one, and then returns false.
+    pub fn wait_until(&self, timestamp: i32, deadline: Option<Instant>) -> Result<bool> {
+        self.router.birth.check()?;
+        if self.has_succeeded(timestamp) { Ok(true) } else { self.wait_in_table(timestamp, deadline) }
     }
 
     #[inline]
@@ -183,13 +190,17 @@ impl Customer {
     }
 
     #[inline(never)]
-    fn wait_in_table(&self, timestamp: i32) -> Result<()> {
+    fn wait_in_table(&self, timestamp: i32, deadline: Option<Instant>) -> Result<bool> {
         let endpoint = &*self.endpoint;
+        let is_overdue = || deadline.is_some_and(|deadline| Instant::now() >= deadline);
         let mut table = endpoint.table.lock();
         if !table.was_issued(timestamp) {
             return Err(Error::misuse(format_args!("no request of this app has the timestamp {timestamp}")));
         }
         if table.busy_slot(timestamp).is_some() {
+            if is_overdue() {
+                return Ok(false);
+            }
             let (needs_callbacks, needs_handlers) = self.needs(&mut table, timestamp);
             let seen = Cell::new(endpoint.retirements.load(Acquire));
             drop(table);
@@ -207,19 +218,20 @@ impl Customer {
                 let retirements = endpoint.retirements.load(Acquire);
                 seen.replace(retirements) != retirements
                     && (self.has_succeeded(timestamp) || endpoint.table.lock().busy_slot(timestamp).is_none())
+                    || is_overdue()
             });
             drop(cache);
             if self.has_succeeded(timestamp) {
-                return Ok(());
+                return Ok(true);
             }
             table = endpoint.table.lock();
         }
         if table.busy_slot(timestamp).is_some() {
             // The I/O thread may be woken next, and needs this lock.
             drop(table);
-            table = self.router.job.while_expecting(|| endpoint.await_retirement(timestamp));
+            table = self.router.job.while_expecting(|| endpoint.await_retirement(timestamp, deadline));
         }
-        table.failure(timestamp).map_or(Ok(()), Err)
+        table.failure(timestamp).map_or(Ok(table.busy_slot(timestamp).is_none()), Err)
     }
 
     /// Whether a request needs this customer's callback thread, and its handler thread. Only one of those two could wait

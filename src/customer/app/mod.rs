@@ -13,6 +13,7 @@ mod short_way;
 mod submission;
 mod submit;
 mod task;
+mod watch;
 
 pub(crate) use customer::{Customer, Handles};
 pub(crate) use direct::send_direct;
@@ -23,3 +24,4 @@ pub(crate) use submission::Submission;
 pub use submission::{Operation, Options};
 pub(crate) use submit::submit;
 pub(crate) use task::Caller;
+pub(crate) use watch::Watch;

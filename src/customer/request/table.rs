@@ -3,8 +3,10 @@
 #[cfg(all(test, not(feature = "loom-models")))]
 mod wrapping;
 
+use std::collections::HashMap;
 use std::num::NonZeroU64;
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use super::done::{Done, Outcome};
@@ -39,7 +41,7 @@ pub(crate) enum SlotState {
 pub(crate) struct Slot {
     timestamp: i32,
     pub responses: u32,
-    /// Whether a thread sleeps until it is free.
+    /// Whether a thread sleeps until it is free, or a waker is to be woken then.
     pub is_awaited: bool,
     /// When a scan for stalls first saw it, in nanoseconds since the first scan and plus one. That spares each request a
     /// look at the clock.
@@ -129,6 +131,8 @@ pub(crate) struct Table {
     /// The peer whose unanswered messages are being sent to its replacement.
     pub renewing: Option<NodeId>,
     pub messages_kept: u64,
+    /// Those of the futures that wait, by timestamp.
+    pub wakers: HashMap<i32, Waker>,
 }
 
 impl Table {

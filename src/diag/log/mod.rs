@@ -5,6 +5,7 @@ mod panics;
 mod writer;
 
 use std::fmt::Display;
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::time::Duration;
@@ -54,6 +55,12 @@ impl Log {
     pub fn flush(&self) {
         if !self.birth.is_inherited() {
             self.writer.flush();
+        }
+    }
+
+    pub fn redirect(&self, output: impl AsFd + Send + Sync + 'static) {
+        if !self.birth.is_inherited() {
+            self.writer.redirect(output);
         }
     }
 

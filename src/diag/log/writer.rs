@@ -24,6 +24,8 @@ const WAIT_SHARE: u32 = 10;
 const FLUSH_WRITE_WAIT: Duration = Duration::from_secs(1);
 const FLUSH_WAIT: Duration = Duration::from_secs(10);
 
+type Output = Arc<dyn AsFd + Send + Sync>;
+
 #[derive(Default)]
 struct State {
     backlog: Backlog,
@@ -41,7 +43,7 @@ struct State {
 }
 
 pub(super) struct Writer {
-    output: Box<dyn AsFd + Send + Sync>,
+    output: Mutex<Output>,
     state: Mutex<State>,
     has_work: Condvar,
     has_written: Condvar,
@@ -57,7 +59,22 @@ fn first_lines(lines: &[u8]) -> &[u8] {
 impl Writer {
     pub fn new(output: impl AsFd + Send + Sync + 'static) -> Arc<Self> {
         let (has_work, has_written) = Default::default();
-        Arc::new(Self { output: Box::new(output), state: Mutex::default(), has_work, has_written })
+        Arc::new(Self {
+            output: Mutex::new(Arc::new(output)),
+            state: Mutex::default(),
+            has_work,
+            has_written,
+        })
+    }
+
+    /// Flushes, and writes later lines to this output.
+    pub fn redirect(&self, output: impl AsFd + Send + Sync + 'static) {
+        self.flush();
+        *self.output.lock() = Arc::new(output);
+    }
+
+    fn output(&self) -> Output {
+        self.output.lock().clone()
     }
 
     pub fn set_label(&self, label: &dyn Display) {
@@ -131,9 +148,9 @@ impl Writer {
         state.thread = sync::spawn("ps-log", move || writer.run()).ok();
         state.is_running = state.thread.is_some();
         // A process that has run out of threads still has to be able to say so.
-        if !state.is_running && sys::state_of_output(self.output.as_fd()) == OutputState::Ready {
+        if !state.is_running && sys::state_of_output(self.output().as_fd()) == OutputState::Ready {
             state.backlog.take(&mut state.batch);
-            sys::write_output(self.output.as_fd(), state.batch.as_bytes());
+            sys::write_output(self.output().as_fd(), state.batch.as_bytes());
             state.written_bytes = state.backlog.total_bytes();
         }
     }
@@ -153,7 +170,7 @@ impl Writer {
                 let lines = first_lines(rest);
                 state.writing_since = Some(Instant::now());
                 drop(state);
-                sys::write_output(self.output.as_fd(), lines);
+                sys::write_output(self.output().as_fd(), lines);
                 state = self.state.lock();
                 state.writing_since = None;
                 state.written_bytes += lines.len() as u64;

@@ -1,0 +1,5 @@
+//! Parameter tables.
+
+mod client;
+mod server;
+mod spec;

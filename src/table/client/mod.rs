@@ -1,0 +1,14 @@
+//! The workers' side.
+
+mod connection;
+mod dense;
+mod oneshot;
+mod outbox;
+mod pending;
+mod table;
+mod tables;
+
+pub use dense::Dense;
+pub use pending::{Pending, Rows};
+pub use table::Table;
+pub use tables::Client;

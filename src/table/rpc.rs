@@ -1,0 +1,68 @@
+//! Commands in JSON whose replies are results.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::support::{lock, refusal};
+use crate::{Command, Node, NodeId, Result, SimpleApp, Target};
+
+type Replies = HashMap<i32, Vec<(NodeId, Vec<u8>)>>;
+
+pub(super) struct RpcClient {
+    app: SimpleApp,
+    replies: Arc<Mutex<Replies>>,
+}
+
+impl RpcClient {
+    pub fn new(node: &Node, app: i32) -> Result<Self> {
+        let (app, replies) = (SimpleApp::new(node, app, 0)?, Arc::<Mutex<Replies>>::default());
+        let inbox = replies.clone();
+        app.set_response_handler(move |reply| {
+            lock(&inbox).entry(reply.timestamp()).or_default().push((reply.sender(), reply.body().into()));
+        });
+        Ok(Self { app, replies })
+    }
+
+    /// Waits for every node's answer, and gives them by rank. Of several errors, it gives that of the lowest rank.
+    pub fn call<T: DeserializeOwned>(
+        &self,
+        to: impl Into<Target>,
+        request: &impl Serialize,
+    ) -> Result<Vec<T>> {
+        let timestamp = self.app.request(0, &serde_json::to_vec(request).map_err(refusal)?, to)?;
+        let waited = self.app.wait(timestamp);
+        let mut replies = lock(&self.replies).remove(&timestamp).unwrap_or_default();
+        waited?;
+        replies.sort();
+        let decode = |(sender, body): (NodeId, Vec<u8>)| {
+            let answer: std::result::Result<T, String> = serde_json::from_slice(&body).map_err(|_| {
+                refusal(format_args!(
+                    "{sender} has not answered as a server of tables does. Run `pslite serve` there"
+                ))
+            })?;
+            answer.map_err(refusal)
+        };
+        replies.into_iter().map(decode).collect()
+    }
+}
+
+/// Has `handle` answer the commands of an [`RpcClient`], one at a time.
+pub(super) fn serve<R: DeserializeOwned>(
+    node: &Node,
+    app: i32,
+    mut handle: impl FnMut(NodeId, R) -> Result<Value> + Send + 'static,
+) -> Result<SimpleApp> {
+    let app = SimpleApp::new(node, app, app)?;
+    app.set_request_handler(move |command: Command| {
+        let request = serde_json::from_slice(command.body())
+            .map_err(|cause| refusal(format_args!("the request is not one of this release's: {cause}")));
+        let answer = request.and_then(|request| handle(command.sender(), request));
+        let body = serde_json::to_vec(&answer.map_err(|error| error.to_string())).expect("a value is JSON");
+        command.respond(&body).expect("PS_MAX_MESSAGE_BYTES has room for the answers about tables");
+    });
+    Ok(app)
+}

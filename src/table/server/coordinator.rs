@@ -1,0 +1,110 @@
+//! Server 0's part: it carries out the workers' calls one at a time, on all servers.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::catalog::Catalog;
+use crate::table::checkpoint::{Folder, Manifest, Name};
+use crate::table::protocol::{Call, Opened, Order, Written};
+use crate::table::rpc::RpcClient;
+use crate::table::support::refusal;
+use crate::{Group, NodeId, Result};
+
+/// The last save. Where every worker runs the same program, the others' calls for it need not write it again.
+struct Saved {
+    name: String,
+    changes: u64,
+    callers: HashSet<NodeId>,
+}
+
+pub(super) struct Coordinator {
+    servers: RpcClient,
+    folder: Folder,
+    catalog: Arc<Catalog>,
+    saved: Option<Saved>,
+    /// The name of the last load.
+    loaded: Option<String>,
+}
+
+impl Coordinator {
+    pub fn new(servers: RpcClient, folder: Folder, catalog: Arc<Catalog>) -> Self {
+        Self { servers, folder, catalog, saved: None, loaded: None }
+    }
+
+    pub fn answer(&mut self, caller: NodeId, call: Call) -> Result<Value> {
+        match call {
+            Call::Open { name, spec } => {
+                let answers: Vec<Opened> = self.order(Order::Open { name, spec })?;
+                let has_memory_limit = answers.iter().any(|answer| answer.has_memory_limit);
+                Ok(json!(Opened { has_memory_limit, ..answers[0] }))
+            }
+            Call::Count { table } => {
+                Ok(self.order::<u64>(Order::Count { table })?.iter().sum::<u64>().into())
+            }
+            Call::Save { name } => match self.save(caller, &name) {
+                Ok(()) => Ok(Value::Null),
+                Err(error) => Err(refusal(format_args!("checkpoint {name:?} was not saved: {error}"))),
+            },
+            Call::Load { name, is_first_use } => match self.load(&name, is_first_use) {
+                Ok(()) => Ok(Value::Null),
+                Err(error) => Err(refusal(format_args!("checkpoint {name:?} was not loaded: {error}"))),
+            },
+        }
+    }
+
+    fn order<T: DeserializeOwned>(&self, order: Order) -> Result<Vec<T>> {
+        self.servers.call(Group::SERVERS, &order)
+    }
+
+    /// Gives an order once all servers have stopped after the same writes. The caller resumes them.
+    fn order_at_rest<T: DeserializeOwned>(&self, order: Order) -> Result<Vec<T>> {
+        let highest =
+            |first: Vec<u64>, second: Vec<u64>| first.iter().zip(second).map(|(&a, b)| a.max(b)).collect();
+        let writes = self.order(Order::Pause)?.into_iter().reduce(highest).unwrap_or_default();
+        self.order::<()>(Order::CatchUp { writes })?;
+        self.order(order)
+    }
+
+    fn resume_after<T>(&self, outcome: Result<T>) -> Result<T> {
+        let resumed = self.order::<()>(Order::Resume);
+        outcome.and_then(|value| resumed.map(|_| value))
+    }
+
+    fn save(&mut self, caller: NodeId, text: &str) -> Result<()> {
+        let name = Name::new(text)?;
+        if let Some(Saved { name: last, changes, callers }) = &mut self.saved
+            && (last.as_str(), *changes) == (text, self.catalog.changes())
+            && self.folder.read_manifest(name).is_ok()
+            && callers.insert(caller)
+        {
+            return Ok(());
+        }
+        self.folder.begin(name)?;
+        let order = Order::Write { name: text.into(), generation: getrandom::u32().map_err(refusal)? };
+        let committed = self.resume_after(self.order_at_rest::<Written>(order)).and_then(|written| {
+            let changes = written[0].changes;
+            let manifest = written.into_iter().map(|written| written.manifest).reduce(Manifest::join);
+            self.folder.commit(name, &manifest.expect("this server is one")).map(|()| changes)
+        });
+        // What cannot be removed now is the next save's error.
+        let _ = self.folder.discard(name);
+        self.saved = Some(Saved { name: text.into(), changes: committed?, callers: [caller].into() });
+        Ok(())
+    }
+
+    fn load(&mut self, name: &str, is_first_use: bool) -> Result<()> {
+        // Otherwise a worker that starts late would undo the steps that the others have taken since their load.
+        if is_first_use && self.loaded.as_deref() == Some(name) {
+            return Ok(());
+        }
+        let manifest = self.folder.read_manifest(Name::new(name)?)?;
+        // At rest, since the rows that are kept aside count towards the memory limit, and would make pushes fail.
+        let read = self.order_at_rest::<()>(Order::Read { name: name.into(), manifest });
+        self.resume_after(read.and_then(|_| self.order::<()>(Order::Install)))?;
+        (self.loaded, self.saved) = (Some(name.into()), None);
+        Ok(())
+    }
+}

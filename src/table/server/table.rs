@@ -1,0 +1,86 @@
+//! A table that workers have opened: its rows, and the order in which its requests are carried out.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, MutexGuard};
+
+use super::clocks::Clocks;
+use super::executor::Executor;
+use super::request::RowsRequest;
+use crate::table::optimizer::Update;
+use crate::table::protocol::Action;
+use crate::table::store::Store;
+use crate::table::support::lock;
+
+pub(super) struct OpenTable {
+    pub store: Store,
+    /// `None` without a bound on staleness.
+    clocks: Option<Mutex<Clocks<RowsRequest>>>,
+    sets: AtomicU64,
+}
+
+impl OpenTable {
+    /// `closed` says for each worker whether it takes no more steps.
+    pub fn new(store: Store, closed: &[bool]) -> Self {
+        let clocks = store.spec().staleness.map(|bound| Mutex::new(Clocks::new(bound, closed)));
+        Self { store, clocks, sets: 0.into() }
+    }
+
+    /// It grows with each write that is applied.
+    pub fn changes(&self) -> u64 {
+        self.store.steps() + self.sets.load(Relaxed)
+    }
+
+    /// Takes a pull, push, set or flush. One worker's calls do not overlap.
+    pub fn handle(&self, request: RowsRequest, executor: &Executor) {
+        let Some(clocks) = &self.clocks else {
+            self.carry_out(request, executor);
+            return;
+        };
+        let (worker, action) = (request.worker(), request.action);
+        let Some(request) = lock(clocks).admit(worker, request) else { return };
+        // Unlocked, so that workers who are in time do not wait for each other.
+        let pending = self.carry_out(request, executor);
+        if action == Action::Push {
+            let mut clocks = lock(clocks);
+            clocks.count_push(worker, pending);
+            self.advance(clocks, executor);
+        }
+    }
+
+    pub fn close(&self, worker: usize, executor: &Executor) {
+        if let Some(mut clocks) = self.clocks.as_ref().map(lock) {
+            clocks.close(worker);
+            self.advance(clocks, executor);
+        }
+    }
+
+    fn advance(&self, mut clocks: MutexGuard<'_, Clocks<RowsRequest>>, executor: &Executor) {
+        while let Some(request) = clocks.advance(|pushes| executor.step(&self.store, pushes.iter())) {
+            let (worker, action) = (request.worker(), request.action);
+            let pending = self.carry_out(request, executor);
+            if action == Action::Push {
+                clocks.count_push(worker, pending);
+            }
+        }
+    }
+
+    /// Answers a request. It gives a synchronous push back, since that is applied with the rest of its step.
+    fn carry_out(&self, request: RowsRequest, executor: &Executor) -> Option<RowsRequest> {
+        let is_pending = request.action == Action::Push && self.store.spec().staleness == Some(0);
+        match request.action {
+            Action::Pull => {
+                executor.pull(&self.store, request);
+                return None;
+            }
+            Action::Push if !is_pending => executor.step(&self.store, [&request].into_iter()),
+            Action::Set => {
+                executor.write(&self.store, request.keys(), request.rows(), Update::Assign);
+                self.sets.fetch_add(1, Relaxed);
+            }
+            _ => {}
+        }
+        executor.acknowledge(&request);
+        is_pending.then_some(request)
+    }
+}

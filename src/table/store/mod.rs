@@ -1,0 +1,11 @@
+//! One server's rows of one table.
+
+mod budget;
+mod chunks;
+mod index;
+mod shard;
+mod sharded;
+
+pub(super) use budget::Budget;
+pub(super) use shard::StoredRow;
+pub(super) use sharded::Store;

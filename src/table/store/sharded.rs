@@ -1,0 +1,262 @@
+//! A table's shards, and the rules by which their rows are made and dropped.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+
+use super::budget::Budget;
+use super::shard::{Shard, StoredRow};
+use crate::Key;
+use crate::table::keys::{SHARDS, mix, shard_of};
+use crate::table::optimizer::Update;
+use crate::table::spec::Spec;
+use crate::table::support::lock;
+
+/// Threads that use neighbouring shards must not share a cache line.
+#[repr(align(128))]
+struct LockedShard(Mutex<Shard>);
+
+/// Any number of threads may use it. Each method is quickest if keys of one shard follow each other.
+pub(in crate::table) struct Store {
+    name: String,
+    spec: Spec,
+    /// From the name too, so that two tables with the default seed differ.
+    seed: u64,
+    shards: Box<[LockedShard]>,
+    /// It is read under a shard's lock, so that no row of that shard has been used at a later step.
+    steps: AtomicU64,
+    /// The step at which all expired rows were last dropped.
+    evicted_at: AtomicU64,
+    budget: Arc<Budget>,
+}
+
+impl Store {
+    pub fn new(name: &str, spec: &Spec, steps: u64, budget: Arc<Budget>) -> Self {
+        let shards = (0..SHARDS).map(|_| LockedShard(Mutex::new(Shard::new(spec.width())))).collect();
+        let (steps, evicted_at) = (steps.into(), 0.into());
+        Self { name: name.into(), spec: spec.clone(), seed: 0, shards, steps, evicted_at, budget }
+            .with_spec(spec)
+    }
+
+    /// These rows under another spec of the same layout.
+    pub fn with_spec(mut self, spec: &Spec) -> Self {
+        self.budget.give_back(self.bytes());
+        self.spec = spec.clone();
+        self.seed = mix(mix(spec.seed) ^ u64::from(crc32fast::hash(self.name.as_bytes())));
+        for shard in &self.shards {
+            lock(&shard.0).track_use(spec.evict_after.is_some(), self.steps());
+        }
+        self.budget.take(self.bytes());
+        self
+    }
+
+    /// Takes the rows and the step count of another store of the same layout. Nothing else uses this one meanwhile.
+    pub fn replace_rows(&self, other: Self) {
+        let other = other.with_spec(&self.spec);
+        for (own, its) in self.shards.iter().zip(&other.shards) {
+            std::mem::swap(&mut *lock(&own.0), &mut *lock(&its.0));
+        }
+        self.steps.store(other.steps(), Relaxed);
+        self.evicted_at.store(0, Relaxed);
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn spec(&self) -> &Spec {
+        &self.spec
+    }
+
+    pub fn steps(&self) -> u64 {
+        self.steps.load(Relaxed)
+    }
+
+    /// The number of rows, with those that have expired and are yet to be dropped.
+    pub fn len(&self) -> u64 {
+        self.shards.iter().map(|shard| lock(&shard.0).len() as u64).sum()
+    }
+
+    pub fn row_bytes(&self) -> u64 {
+        Shard::row_bytes(self.spec.width(), self.spec.evict_after.is_some())
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.len() * self.row_bytes()
+    }
+
+    fn initial_values(&self, key: Key, values: &mut [f32]) {
+        self.spec.initializer.fill(mix(self.seed ^ key), values);
+    }
+
+    /// Calls `visit` with each key's index and its locked shard.
+    #[inline]
+    fn for_each(&self, keys: &[Key], mut visit: impl FnMut(usize, Key, &mut Shard, u64)) {
+        let mut index = 0;
+        for run in keys.chunk_by(|&first, &second| shard_of(first) == shard_of(second)) {
+            let mut shard = lock(&self.shards[shard_of(run[0])].0);
+            let step = self.steps();
+            for &key in run {
+                visit(index, key, &mut shard, step);
+                index += 1;
+            }
+        }
+    }
+
+    /// Uses a key's row. A missing one is made if `may_add` agrees, which must then charge the budget for it.
+    #[inline]
+    fn row<'a>(
+        &self,
+        shard: &'a mut Shard,
+        key: Key,
+        step: u64,
+        may_add: impl FnOnce() -> bool,
+    ) -> Option<&'a mut [f32]> {
+        let (row, is_new) = match shard.find(key) {
+            // An expired row counts as gone, so that no result depends on when its shard was last swept.
+            Some(row) => {
+                (row, self.spec.evict_after.is_some_and(|limit| shard.idle_steps(row, step) > limit))
+            }
+            None => (may_add().then(|| shard.insert(key, step))?, true),
+        };
+        shard.note_use(row, step);
+        let floats = shard.floats_mut(row);
+        if is_new {
+            let (values, state) = floats.split_at_mut(self.spec.dim);
+            self.initial_values(key, values);
+            state.fill(self.spec.optimizer.initial_state());
+        }
+        Some(floats)
+    }
+
+    /// Uses a key's row, which is made even beyond the memory limit.
+    #[inline]
+    fn row_in_any_case<'a>(&self, shard: &'a mut Shard, key: Key, step: u64) -> &'a mut [f32] {
+        let charge = || {
+            self.budget.take(self.row_bytes());
+            true
+        };
+        self.row(shard, key, step, charge).expect("it may be added")
+    }
+
+    /// Copies the keys' values. At the memory limit, a missing row gives its initial values and is not kept.
+    pub fn read(&self, keys: &[Key], into: &mut [f32]) {
+        let dim = self.spec.dim;
+        self.for_each(keys, |index, key, shard, step| {
+            let into = &mut into[index * dim..][..dim];
+            match self.row(shard, key, step, || self.budget.try_take(self.row_bytes())) {
+                Some(row) => into.copy_from_slice(&row[..dim]),
+                None => self.initial_values(key, into),
+            }
+        });
+    }
+
+    /// Applies one row of gradients for each key. It does not look at the memory limit: [`reserve`](Self::reserve) does.
+    pub fn write(&self, keys: &[Key], gradients: &[f32], update: Update) {
+        let dim = self.spec.dim;
+        self.for_each(keys, |index, key, shard, step| {
+            update.apply(self.row_in_any_case(shard, key, step), &gradients[index * dim..][..dim]);
+        });
+    }
+
+    /// Makes all missing rows of these distinct keys, or none. The error is the number that did not fit.
+    pub fn reserve(&self, keys: &[Key]) -> Result<(), u64> {
+        let mut missing = 0;
+        self.for_each(keys, |_, key, shard, _| missing += u64::from(shard.find(key).is_none()));
+        if !self.budget.try_take(missing * self.row_bytes()) {
+            return Err(missing);
+        }
+        let mut paid = missing;
+        self.for_each(keys, |_, key, shard, step| {
+            // Other threads may have made or dropped some of the rows since the count.
+            self.row(shard, key, step, || paid.checked_sub(1).map(|left| paid = left).is_some());
+        });
+        self.budget.give_back(paid * self.row_bytes());
+        Ok(())
+    }
+
+    /// Counts a step, and returns its number. It also sweeps as many shards as it takes to cover all in `evict_after` steps.
+    pub fn begin_step(&self) -> u64 {
+        let step = self.steps.fetch_add(1, Relaxed) + 1;
+        if let Some(limit) = self.spec.evict_after {
+            let [first, end] = [step - 1, step].map(|step| step * SHARDS as u64 / u64::from(limit));
+            (first..end).for_each(|shard| self.evict_from(shard as usize % SHARDS, limit));
+        }
+        step
+    }
+
+    fn evict_from(&self, shard: usize, limit: u32) {
+        let mut shard = lock(&self.shards[shard].0);
+        self.budget.give_back(shard.evict(limit, self.steps()) as u64 * self.row_bytes());
+    }
+
+    /// Drops every row that has expired.
+    pub fn evict(&self) {
+        let step = self.steps();
+        if let Some(limit) = self.spec.evict_after.filter(|_| self.evicted_at.load(Relaxed) != step) {
+            (0..SHARDS).for_each(|shard| self.evict_from(shard, limit));
+            self.evicted_at.store(step, Relaxed);
+        }
+    }
+
+    /// Visits every row. The order stays the same while no row is added or dropped.
+    pub fn try_for_each_row<E>(
+        &self,
+        mut visit: impl FnMut(StoredRow<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.shards.iter().try_for_each(|shard| lock(&shard.0).rows(self.steps()).try_for_each(&mut visit))
+    }
+
+    /// Adds a row of a checkpoint, even beyond the memory limit.
+    pub fn restore(&self, StoredRow { key, floats, idle_steps }: StoredRow<'_>) {
+        let (mut shard, last_used) =
+            (lock(&self.shards[shard_of(key)].0), self.steps().wrapping_sub(idle_steps.into()));
+        let row = shard.find(key).unwrap_or_else(|| {
+            self.budget.take(self.row_bytes());
+            shard.insert(key, last_used)
+        });
+        shard.floats_mut(row).copy_from_slice(floats);
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        self.budget.give_back(self.bytes());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use super::*;
+    use crate::table::Optimizer;
+    use crate::table::keys::key_of;
+
+    /// The rows are so wide that a chunk has two, and evictions move them between chunks.
+    #[test]
+    fn rows_and_their_budget_follow_a_plain_map_through_growth_and_eviction() {
+        const LIMIT: u64 = 5;
+        let (budget, dim) = (Arc::new(Budget::new(Some(u64::MAX))), 1500);
+        let spec = Spec::new(dim, Optimizer::Sum).evict_after(LIMIT as u32);
+        let (store, mut model) =
+            (Store::new("sums", &spec, u64::from(u32::MAX) - 50, budget.clone()), HashMap::new());
+        for round in 0..100 {
+            let step = store.begin_step();
+            model.retain(|_, (_, used)| step - *used <= LIMIT);
+            for key in (0..400).map(|index| key_of((mix(round * 400 + index) % 3000) as i64)) {
+                store.write(&[key], &vec![1.0; dim], Update::Add { factor: 1.0 });
+                let (sum, used) = model.entry(key).or_insert((0.0, step));
+                (*sum, *used) = (*sum + 1.0, step);
+                let mut row = vec![0.0; dim];
+                store.read(&[key], &mut row);
+                assert_eq!([row[0], row[dim - 1]], [*sum; 2]);
+            }
+            assert!(store.len() <= 400 * (2 * LIMIT + 1) && budget.used() == store.bytes());
+        }
+        store.evict();
+        assert_eq!(store.len(), model.len() as u64);
+        drop(store);
+        assert_eq!(budget.used(), 0);
+    }
+}

@@ -1,0 +1,259 @@
+//! Starts the nodes, and sees to it that they and their descendants end. It waits for nothing but signals.
+
+use std::collections::HashMap;
+use std::os::unix::process::CommandExt;
+use std::process::{ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+use crate::{NodeId, Role};
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::unistd::Pid;
+
+use super::family::{KILL_INTERVAL, KILL_PATIENCE, descendants};
+use super::output::Output;
+use super::signals::Signals;
+use super::sys;
+use super::verdict::{Failure, first_cause};
+use crate::tool::error::{Error, Result};
+use crate::tool::launch::Arguments;
+use crate::tool::launch::job::Job;
+
+/// The time for a filter such as `tee` to finish after its node, and for the last output of an interrupted job.
+const MOMENT: Duration = Duration::from_secs(1);
+const OUTPUT_CHECK_INTERVAL: Duration = Duration::from_millis(5);
+
+/// A job only moves down this list. Each time is the end of the phase.
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Running,
+    /// A node has failed or all have ended, and what is left may still end by itself.
+    Waiting(Instant),
+    Terminating(Instant),
+    Killing(Instant),
+}
+
+struct Running {
+    node: NodeId,
+    restarts: u32,
+}
+
+pub struct Supervisor<'a> {
+    job: &'a Job<'a>,
+    arguments: &'a Arguments,
+    signals: &'a Signals,
+    guard: Pid,
+    output: Output,
+    phase: Phase,
+    /// The nodes that run. Each leads a process group.
+    running: HashMap<Pid, Running>,
+    failures: Vec<Failure>,
+    /// Settled before the first signal goes out, since that causes failures and accusations of its own.
+    error: Option<Error>,
+    interruption: Option<Signal>,
+}
+
+impl<'a> Supervisor<'a> {
+    pub fn new(job: &'a Job<'a>, arguments: &'a Arguments, signals: &'a Signals, guard: Pid) -> Result<Self> {
+        Ok(Self {
+            job,
+            arguments,
+            signals,
+            guard,
+            output: Output::start().map_err(|cause| Error::system("relay the nodes' output", cause))?,
+            phase: Phase::Running,
+            running: HashMap::new(),
+            failures: Vec::new(),
+            error: None,
+            interruption: None,
+        })
+    }
+
+    /// Returns the exit status.
+    pub fn run(mut self) -> u8 {
+        self.output.say(format_args!("starting {}", self.job));
+        for node in self.job.nodes() {
+            if !self.has_signalled() {
+                self.start(Running { node, restarts: 0 });
+                self.await_signal(Some(Duration::ZERO));
+            }
+        }
+        self.outlast_descendants();
+        self.output.close();
+        self.await_output(Output::has_settled);
+        self.settle_error();
+        self.output.report_losses();
+        if let Some(error) = &self.error {
+            self.output.say(error);
+        }
+        self.await_output(Output::are_sinks_settled);
+        let by_signal = self.interruption.map(|signal| 128 + signal as u8);
+        self.error.map(|error| error.status).or(by_signal).unwrap_or(0)
+    }
+
+    fn start(&mut self, running: Running) {
+        match self.spawn(running.node) {
+            Ok(pid) => drop(self.running.insert(pid, running)),
+            Err(error) => {
+                self.error = Some(error);
+                self.terminate();
+            }
+        }
+    }
+
+    fn spawn(&mut self, node: NodeId) -> Result<Pid> {
+        let mut command = self.job.command_of(node);
+        // These place a node on a cluster. Port 0 is any port, and overrides `PORT`, which is not ours to remove.
+        command.env_remove("DMLC_NODE_HOST").env_remove("DMLC_INTERFACE").env_remove("BYTEPS_ORDERED_HOSTS");
+        command.env("DMLC_PORT", "0").process_group(0);
+        if node != NodeId::new(Role::Worker, 0) {
+            command.stdin(Stdio::null());
+        }
+        sys::tie_to_this_thread(&mut command);
+        self.output
+            .capture(node, &mut command)
+            .map_err(|cause| Error::system(format!("start {node}"), cause))?;
+        let child = command.spawn().map_err(|cause| self.job.cannot_start(node, cause))?;
+        Ok(Pid::from_raw(child.id() as i32))
+    }
+
+    fn outlast_descendants(&mut self) {
+        while self.reap_all() {
+            let now = Instant::now();
+            if self.is_abandoned() {
+                self.kill();
+            }
+            match self.phase {
+                Phase::Running if self.running.is_empty() => {
+                    self.phase = Phase::Waiting(now + MOMENT.min(self.arguments.grace));
+                }
+                Phase::Running => self.await_signal(None),
+                Phase::Waiting(end) | Phase::Terminating(end) if now < end => {
+                    self.await_signal(Some(end - now))
+                }
+                Phase::Waiting(_) => self.terminate(),
+                Phase::Terminating(_) => self.kill(),
+                Phase::Killing(end) if now < end => {
+                    self.signal_all(&[Signal::SIGKILL]);
+                    self.await_signal(Some(KILL_INTERVAL));
+                }
+                Phase::Killing(_) => {
+                    let left: Vec<_> = descendants(&[]).iter().map(|process| process.pid.as_raw()).collect();
+                    return self
+                        .output
+                        .say(format_args!("warning: SIGKILL has not ended the processes {left:?}"));
+                }
+            }
+        }
+    }
+
+    /// Whether the guard has been killed.
+    fn is_abandoned(&self) -> bool {
+        Pid::parent() != self.guard
+    }
+
+    fn await_signal(&mut self, limit: Option<Duration>) {
+        match self.signals.next(limit) {
+            // Of several children that have ended, the signal names the first, and `waitpid` the oldest.
+            Some((Signal::SIGCHLD, child)) => {
+                if let Ok(Some((pid, status))) = sys::reap(Some(child)) {
+                    self.note_end(pid, status);
+                }
+            }
+            Some((Signal::SIGTSTP, _)) => self.signal_all(&[Signal::SIGSTOP]),
+            Some((Signal::SIGCONT, _)) => self.signal_all(&[Signal::SIGCONT]),
+            Some((signal, _)) => self.interrupt(signal),
+            None => {}
+        }
+    }
+
+    /// Returns whether a descendant is left.
+    fn reap_all(&mut self) -> bool {
+        loop {
+            match sys::reap(None) {
+                Ok(Some((pid, status))) => self.note_end(pid, status),
+                Ok(None) => return true,
+                Err(_) => return false,
+            }
+        }
+    }
+
+    fn note_end(&mut self, pid: Pid, status: ExitStatus) {
+        let Some(Running { node, restarts }) = self.running.remove(&pid) else { return };
+        if status.success() || self.has_signalled() {
+            return;
+        }
+        let (failure, limit) = (Failure { node, pid, status }, self.arguments.restarts);
+        let has_scheduler = || self.running.values().any(|running| running.node == NodeId::SCHEDULER);
+        if self.phase == Phase::Running && restarts < limit && has_scheduler() {
+            // If the node was a wrapper, its child may still hold the rank.
+            let _ = killpg(pid, Signal::SIGKILL);
+            self.output.say(format_args!("warning: {failure}; restart {} of {limit}", restarts + 1));
+            return self.start(Running { node, restarts: restarts + 1 });
+        }
+        self.failures.push(failure);
+        if self.phase == Phase::Running {
+            self.phase = Phase::Waiting(Instant::now() + self.arguments.grace);
+        }
+    }
+
+    fn interrupt(&mut self, signal: Signal) {
+        if self.interruption.is_none() {
+            self.interruption = Some(signal);
+            self.output.say(format_args!("ending the job on {signal}"));
+            self.terminate();
+        } else if signal == Signal::SIGINT {
+            // Not a second SIGTERM or SIGHUP: `timeout` and a closing terminal each send two.
+            self.kill();
+        }
+    }
+
+    fn has_signalled(&self) -> bool {
+        matches!(self.phase, Phase::Terminating(_) | Phase::Killing(_))
+    }
+
+    fn settle_error(&mut self) {
+        if self.error.is_none() {
+            self.error = first_cause(&self.failures, self.output.accused());
+        }
+    }
+
+    fn terminate(&mut self) {
+        if !self.has_signalled() {
+            self.settle_error();
+            self.phase = Phase::Terminating(Instant::now() + self.arguments.grace);
+            // A stopped process acts on SIGTERM only once it runs.
+            self.signal_all(&[Signal::SIGTERM, Signal::SIGCONT]);
+        }
+    }
+
+    fn kill(&mut self) {
+        if !matches!(self.phase, Phase::Killing(_)) {
+            self.settle_error();
+            self.phase = Phase::Killing(Instant::now() + KILL_PATIENCE);
+        }
+    }
+
+    /// Each process gets each signal once. A process that has just ended is no error.
+    fn signal_all(&self, signals: &[Signal]) {
+        let mut strays = descendants(&[]);
+        strays.retain(|process| !self.running.contains_key(&process.group));
+        for &signal in signals {
+            for &group in self.running.keys() {
+                let _ = killpg(group, signal);
+            }
+            for process in &strays {
+                let _ = kill(process.pid, signal);
+            }
+        }
+    }
+
+    fn await_output(&mut self, is_done: fn(&Output) -> bool) {
+        let start = Instant::now();
+        while !is_done(&self.output) {
+            if (self.interruption.is_some() || self.is_abandoned()) && start.elapsed() > MOMENT {
+                return;
+            }
+            self.await_signal(Some(OUTPUT_CHECK_INTERVAL));
+        }
+    }
+}

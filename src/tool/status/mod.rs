@@ -1,0 +1,140 @@
+//! `pslite status`: asks a job's scheduler, once or until the job ends.
+
+mod json;
+mod names;
+mod sample;
+mod text;
+mod waits;
+
+use std::io::IsTerminal;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use crate::{ErrorKind, JobStatus};
+use clap::{Args, value_parser};
+
+use crate::tool::environment;
+use crate::tool::error::{Error, Result, say};
+use crate::tool::output::{escaped, print};
+use crate::tool::root::{self, Root};
+use crate::tool::words::seconds_from;
+use sample::Sample;
+
+/// The time between the two samples of the first report.
+const FIRST_INTERVAL: Duration = Duration::from_millis(500);
+const WATCH_INTERVAL: Duration = Duration::from_secs(2);
+/// How long a watch bears with a scheduler that does not answer. By default its nodes give up then too.
+const WATCH_PATIENCE: Duration = Duration::from_secs(60);
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
+
+#[derive(Args)]
+#[command(after_help = "A job's secret is read from PS_JOB_TOKEN.")]
+pub struct Arguments {
+    /// Where the scheduler runs [default: DMLC_PS_ROOT_URI, or 127.0.0.1]
+    #[arg(long, value_name = "HOST[:PORT]")]
+    root: Option<Root>,
+
+    /// The scheduler's port [default: DMLC_PS_ROOT_PORT]
+    #[arg(long, value_parser = value_parser!(u16).range(1..))]
+    port: Option<u16>,
+
+    /// Report again and again, until the job ends
+    #[arg(long)]
+    watch: bool,
+
+    /// Print each report as one line of JSON
+    #[arg(long)]
+    json: bool,
+
+    /// The time between the samples that give a rate [default: 0.5, and 2 between the reports of --watch]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds_from(0.01))]
+    interval: Option<Duration>,
+
+    /// How long the scheduler may take to answer
+    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = seconds_from(2.0))]
+    timeout: Duration,
+}
+
+struct Scheduler {
+    host: String,
+    port: u16,
+    token: Option<String>,
+    timeout: Duration,
+}
+
+impl Scheduler {
+    fn named_by(arguments: &Arguments) -> Result<Self> {
+        let port = root::port(arguments.root.as_ref(), arguments.port)?.ok_or_else(|| {
+            Error::usage("the scheduler's port is not known: pass --port or --root HOST:PORT, or set DMLC_PS_ROOT_PORT")
+        })?;
+        Ok(Self {
+            host: root::host(arguments.root.as_ref())?.unwrap_or_else(|| "127.0.0.1".into()),
+            port,
+            token: environment::text("PS_JOB_TOKEN"),
+            timeout: arguments.timeout,
+        })
+    }
+
+    fn ask(&self) -> crate::Result<JobStatus> {
+        JobStatus::query(&self.host, self.port, self.token.as_deref(), self.timeout)
+    }
+
+    /// The job's next status. `None` once the job has ended.
+    fn ask_again(&self, job: u64, interval: Duration) -> Result<Option<JobStatus>> {
+        let mut first_miss = None;
+        loop {
+            let error = match self.ask() {
+                Ok(status) => return Ok(Some(status).filter(|status| status.job == job)),
+                Err(error) if error.kind() == ErrorKind::PeerLeft => return Ok(None),
+                Err(error) => error,
+            };
+            match first_miss {
+                // A scheduler that ends while it is asked hangs up, and the next try shows that.
+                None => first_miss = Some(Instant::now()),
+                Some(since) if error.kind() == ErrorKind::Config || since.elapsed() >= WATCH_PATIENCE => {
+                    return Err(unanswered(error));
+                }
+                Some(_) => say(format_args!("warning: {}", escaped(error))),
+            }
+            sleep(interval.max(FIRST_INTERVAL));
+        }
+    }
+}
+
+fn unanswered(error: crate::Error) -> Error {
+    Error { status: 1, message: escaped(error) }
+}
+
+/// Returns the exit status.
+pub fn run(arguments: &Arguments) -> Result<u8> {
+    let scheduler = Scheduler::named_by(arguments)?;
+    let mut sample = Sample::first(scheduler.ask().map_err(unanswered)?);
+    if sample.reports().next().is_some() {
+        sleep(arguments.interval.unwrap_or(FIRST_INTERVAL));
+        // If the job has ended meanwhile, there is still one sample to show.
+        if let Some(status) = scheduler.ask().ok().filter(|status| status.job == sample.status.job) {
+            sample = sample.followed_by(status);
+        }
+    }
+    let interval = arguments.interval.unwrap_or(WATCH_INTERVAL);
+    while print(report(arguments, &sample))? && arguments.watch {
+        sleep(interval);
+        let Some(status) = scheduler.ask_again(sample.status.job, interval)? else {
+            say("the job's scheduler has ended");
+            break;
+        };
+        sample = sample.followed_by(status);
+    }
+    Ok(0)
+}
+
+fn report(arguments: &Arguments, sample: &Sample) -> String {
+    match (arguments.json, arguments.watch) {
+        (true, _) => format!("{}\n", json::describe(sample)),
+        (false, true) if std::io::stdout().is_terminal() => {
+            format!("{CLEAR_SCREEN}{}", text::describe(sample))
+        }
+        (false, true) => format!("{}\n", text::describe(sample)),
+        (false, false) => text::describe(sample),
+    }
+}
