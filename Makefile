@@ -4,13 +4,16 @@
 # make install         copy pslite, libraries, headers and package files to $(DESTDIR)$(PREFIX)
 # make examples        the examples in C and C++, in build/examples
 # make dist            a source archive that builds offline, and a binary one that needs no Rust, in build/dist
+# make wheel           the Python package as a wheel for manylinux and as a source archive, in build/python/wheels
 # make benchmark       run a local job and print its goodput
 # make benchmark-byteps   BytePS's step time with this library, and with the ps-lite that it bundles
+# make benchmark-python   the tables' steps a second beside torch.distributed.rpc, and their memory
 # make compare         measure each workload beside MPI and the machine's floors
 # make curves          measure goodput against message size, and draw build/curves/goodput.svg
 # make test            the suite that a contributor runs
-# make test-all        `test`, and then the next four
+# make test-all        `test`, and then the next five
 # make test-packaging  the tests of the headers, the libraries and the ways to build them into a project
+# make test-python     the tests of the Python package, with PyTorch
 # make test-gpu-kit    the tests of the kit of `gpu-kit`, on the double of CUDA's driver
 # make test-byteps     the tests with BytePS from PyPI under MXNet and PyTorch, and with stock MXNet
 # make test-rdma       the tests that need an RDMA device, in a virtual machine if the host has none
@@ -74,7 +77,7 @@ progress = $(if $(SHOW_PROGRESS),@echo '$(1)')
 
 include make/ps.mk make/library.mk make/tool.mk make/programs.mk make/test.mk make/byteps.mk make/examples.mk \
   make/install.mk make/dist.mk make/lint.mk make/rdma.mk make/gpu.mk make/abuse.mk make/curves.mk \
-  make/fuzz.mk make/sanitizers.mk
+  make/fuzz.mk make/sanitizers.mk make/python.mk
 
 all: libs build/pslite tests/test_benchmark
 

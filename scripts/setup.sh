@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: setup.sh rust|build|test|packaging|byteps|curves|check
+# Usage: setup.sh rust|build|test|packaging|python|byteps|curves|check
 #
 # Installs the tools that a kind of work lacks, and says so first. `rust` only checks cargo and its version.
 set -euo pipefail
@@ -17,13 +17,14 @@ case ${1:-} in
   build) tools=("${compilers[@]}") ;;
   test) tools=("${compilers[@]}" tc:iproute2 unshare:util-linux nft:nftables ethtool:ethtool mpirun:openmpi-bin) ;;
   packaging) tools=("${compilers[@]}" cmake:cmake ninja:ninja-build git:git pkg-config:pkg-config) ;;
+  python) tools=("${compilers[@]}" git:git unshare:util-linux) ;;
   byteps) tools=("${compilers[@]}" ccache:ccache ip:iproute2 unshare:util-linux) ;;
   curves) tools=("${compilers[@]}" gnuplot:gnuplot-nox ip:iproute2) ;;
   check)
     tools=("${compilers[@]}" clang-format:clang-format clang-tidy:clang-tidy shellcheck:shellcheck)
     components=(fmt:rustfmt clippy:clippy)
     ;;
-  *) fail "say what to set up for: rust, build, test, packaging, byteps, curves or check" ;;
+  *) fail "say what to set up for: rust, build, test, packaging, python, byteps, curves or check" ;;
 esac
 
 require_cargo() {
@@ -53,7 +54,7 @@ for tool in ${tools[@]+"${tools[@]}"}; do
 done
 
 # These have no command to look for.
-if [[ $1 == test || $1 == byteps || $1 == check ]]; then
+if [[ $1 == test || $1 == python || $1 == byteps || $1 == check ]]; then
   python3 -c 'import ensurepip' 2>/dev/null || packages+=(python3-venv)
 fi
 if [[ $1 == test || $1 == check ]]; then

@@ -1,0 +1,171 @@
+"""A member of a job, from its start to its end."""
+
+import atexit
+import os
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Mapping
+from types import TracebackType
+from typing import Any, ClassVar, Literal, Self, TypeAlias, TypeVar
+
+from _pslite import native
+
+from ._errors import UsageError
+from ._log import LogForwarder
+from ._request import Outstanding, Request, ThreadRequest
+
+T = TypeVar("T")
+Group: TypeAlias = Literal["workers", "servers", "scheduler", "all"]
+Settings: TypeAlias = Mapping[str, object]
+
+_GROUPS = {"scheduler": 1, "servers": 2, "workers": 4, "all": 7}
+_HOW_TO_LAUNCH = "`pslite launch -s 2 -w 4 --serve -- python PROGRAM` runs a whole job, with the program as its workers"
+
+_open_nodes: set["Node"] = set()
+
+
+def group_number(group: str) -> int:
+    if group not in _GROUPS:
+        raise UsageError(f"a group is one of {', '.join(map(repr, _GROUPS))}, and not {group!r}")
+    return _GROUPS[group]
+
+
+def text_of(error: BaseException) -> str:
+    """Its type and message, in a form that can be sent."""
+    text = "".join(traceback.format_exception_only(error)).strip()
+    return text.encode(errors="backslashreplace").decode()
+
+
+def configure(settings: Settings | None, default_role: str | None) -> native.Node:
+    """A node that has not started."""
+    given = {name: str(value) for name, value in (settings or {}).items()}
+    if default_role and not os.environ.get("DMLC_ROLE", "").strip():
+        given.setdefault("DMLC_ROLE", default_role)
+    try:
+        return native.Node(given)
+    except UsageError as error:
+        if "DMLC_NUM_WORKER" in given.keys() | os.environ.keys():
+            raise
+        raise UsageError(f"{error}\n{_HOW_TO_LAUNCH}") from None
+
+
+class Node:
+    """What workers, servers and the scheduler have in common.
+
+    Making one joins the job, and returns once that is complete. The settings are the environment's `DMLC_*` and `PS_*`,
+    and `settings` takes the place of those that it names.
+
+    Use it in a `with` block, or call `close`. An exception that leaves the block fails the whole job, with its text.
+    """
+
+    role: ClassVar[str]
+    rank: int
+    """Its number among the nodes of its role, from 0."""
+    num_workers: int
+    num_servers: int
+
+    def __init__(self, settings: Settings | None = None) -> None:
+        self._native = configure(settings, self.role)
+        if self._native.role != self.role:
+            raise UsageError(f"this process cannot be a {self.role}, since DMLC_ROLE is {self._native.role}. {_HOW_TO_LAUNCH}")
+        self._outstanding = Outstanding()
+        self._apps: list[object] = []
+        self._lock = threading.RLock()
+        self._last_call: Request[Any] | None = None
+        self._why_unusable: str | None = None
+        self._log = LogForwarder(self._native)
+        _open_nodes.add(self)
+        try:
+            self.rank, self.num_workers, self.num_servers = ThreadRequest(self._native.start).result()
+        except BaseException as error:
+            self.abort(text_of(error))
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if error is None or (isinstance(error, SystemExit) and error.code in (0, None)):
+            self.close()
+        else:
+            self.abort(text_of(error))
+
+    def barrier(self, group: Group = "workers", *, timeout: float | None = None) -> None:
+        """Waits until every node of the group has called it. After a timeout, this node still counts as having arrived."""
+        self.barrier_async(group).result(timeout)
+
+    def barrier_async(self, group: Group = "workers") -> Request[None]:
+        """`barrier` without the wait."""
+        number = group_number(group)
+        return self._in_turn(lambda: self._native.barrier(number))
+
+    def close(self) -> None:
+        """Waits for this node's requests, and then until every other node has closed. A server serves meanwhile.
+
+        If one of those requests has failed unnoticed, it raises that error and fails the job.
+        """
+        if self not in _open_nodes:
+            return
+        try:
+            self._prepare_close()
+            self._outstanding.finish()
+            ThreadRequest(self._native.finalize).result()
+        except BaseException as error:
+            self.abort(text_of(error))
+            raise
+        self._release()
+
+    def close_async(self) -> Request[None]:
+        """`close` without the wait."""
+        return ThreadRequest(self.close)
+
+    def abort(self, reason: str) -> None:
+        """Ends this node as a crash would. That fails the job with this reason, unless the job waits for replacements."""
+        if self in _open_nodes:
+            self._native.die(reason)
+            self._release()
+
+    def _prepare_close(self) -> None:
+        """What a role does first when it closes."""
+
+    def _release(self) -> None:
+        with self._lock:
+            if self not in _open_nodes:
+                return
+            _open_nodes.remove(self)
+            self._why_unusable = f"the {self.role} has been closed"
+        self._log.stop()
+
+    def _check(self) -> None:
+        if self._why_unusable:
+            raise UsageError(self._why_unusable)
+
+    def _in_turn(self, call: Callable[[], T]) -> Request[T]:
+        """Makes a call that waits, after the earlier ones of this kind."""
+        self._check()
+        with self._lock:
+            self._last_call = request = ThreadRequest(call, after=self._last_call)
+        return self._outstanding.add(request)
+
+
+def _disown_in_child() -> None:
+    for node in _open_nodes:
+        node._why_unusable = "this process was forked from a node, and cannot use its parent's job"
+    _open_nodes.clear()
+
+
+@atexit.register
+def _end_at_exit() -> None:
+    """Without a `close`, the library goes by the exit status. An uncaught exception gives it a better reason."""
+    error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+    for node in list(_open_nodes):
+        if error is not None:
+            node.abort(text_of(error))
+        else:
+            node._release()
+
+
+os.register_at_fork(after_in_child=_disown_in_child)
