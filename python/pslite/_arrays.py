@@ -37,6 +37,16 @@ def _unwrap(array: Array, is_output: bool) -> NDArray[Any] | CudaArray:
     return np.asarray(array)
 
 
+def _integers_in(given: Array, array: NDArray[Any]) -> NDArray[Any] | None:
+    """The exact numbers of a list of integers. NumPy makes floats of one that has some below 2**63 and some above."""
+    if array.dtype.kind != "f" or not isinstance(given, list | tuple | range):
+        return None
+    exact = np.array(given, object)
+    if not all(isinstance(number, int | np.integer) for number in exact.flat):
+        return None
+    return np.array([int(number) % 2**64 for number in exact.flat], np.uint64).reshape(exact.shape)
+
+
 def _on_host(array: NDArray[Any] | CudaArray) -> NDArray[Any]:
     if not isinstance(array, CudaArray):
         return array
@@ -55,6 +65,8 @@ def _converted(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
 def ids_of(name: str, ids: Array, dtype: np.dtype[Any]) -> NDArray[Any]:
     """Integers of 64 bits. Signed and unsigned ones with the same bits are the same."""
     array = _on_host(_unwrap(ids, False))
+    if (exact := _integers_in(ids, array)) is not None:
+        array = exact
     if array.dtype.kind not in "iu" and array.size:
         raise TypeError(f"{name} must be integers that fit in 64 bits, and not {array.dtype}")
     if array.dtype != dtype and array.dtype in (np.int64, np.uint64):

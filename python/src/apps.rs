@@ -39,7 +39,8 @@ impl Drop for App {
 
 #[pymethods]
 impl App {
-    /// Without a type of value, it only has commands.
+    /// Without a type of value, it only has commands. Its customer id is its app id, as on any server, so that a server's
+    /// commands reach it on a worker too.
     #[new]
     fn new(
         py: Python<'_>,
@@ -51,10 +52,7 @@ impl App {
         let (node, replies) = (&node.0, Replies::default());
         let endpoint = py.detach(|| match dtype {
             Some(dtype) => endpoint(node, app, dtype, handler),
-            None => {
-                let is_worker = node.identity().or_raise()?.id.role() == Role::Worker;
-                Ok(Box::new(SimpleApp::new(node, app, if is_worker { 0 } else { app }).or_raise()?) as _)
-            }
+            None => Ok(Box::new(SimpleApp::new(node, app, app).or_raise()?) as _),
         })?;
         let inbox = replies.clone();
         endpoint.commands().set_response_handler(move |reply| {

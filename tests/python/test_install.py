@@ -1,0 +1,80 @@
+"""`pip install` in a fresh virtual environment, outside the checkout."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from jobs import ROOT
+
+WHEELS = ROOT / "build" / "python" / "wheels"
+JOB = """
+import pslite
+with pslite.Worker() as worker:
+    table = worker.table("items", 1, pslite.Sum())
+    table.push([3, 3], [[1], [2]])
+    print(table.pull([3]), pslite.__file__)
+"""
+
+
+def run(command, folder, **options):
+    environment = os.environ | {
+        "PATH": f"{folder / 'venv' / 'bin'}:{os.environ['PATH']}",
+        # An optimised build would take minutes more, and the wheel is one already.
+        "MATURIN_PEP517_ARGS": "--profile dev",
+        "CARGO_INCREMENTAL": "0",
+    }
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+def install(folder, *requirements):
+    # Where there is one, another Python than that of the other tests, since one wheel is to serve them all.
+    python = shutil.which("python3") or sys.executable
+    is_recent = subprocess.run([python, "-c", "import sys; sys.exit(sys.version_info < (3, 11))"]).returncode == 0
+    run([python if is_recent else sys.executable, "-m", "venv", "venv"], folder)
+    run(["pip", "install", "--no-cache-dir", *requirements], folder)
+
+
+def test_the_readme_s_lines_train_a_recommender_from_the_wheel(tmp_path):
+    [wheel] = WHEELS.glob("pslite-*-abi3-*manylinux_2_17*.whl")
+    install(tmp_path, wheel)
+    assert sorted(re.findall(r"^\w+", run(["pip", "freeze"], tmp_path).stdout, re.MULTILINE)) == ["numpy", "pslite"]
+
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    [lines] = re.findall(r"```sh\n(pip install \. .*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    shown = run(["sh", "-e"], tmp_path, input=lines.replace("pip install . ", "pip install ")).stderr
+    errors = [float(error) for error in re.findall(r"\d+%\|.*test RMSE ([\d.]+)", shown)]
+    # Guessing the mean rating gives 1.06.
+    assert len(errors) >= 12
+    assert errors[0] > errors[2] > errors[-1]
+    assert errors[-1] < 0.89
+
+
+def repository_in(folder):
+    """A repository of the working tree's files, whether those are committed or not."""
+    files = subprocess.run(["git", "ls-files", "-z"], cwd=ROOT, capture_output=True, text=True)
+    if files.returncode:
+        pytest.skip("the project is not in a checkout of git")
+    for name in filter(None, files.stdout.split("\0")):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, folder / name, follow_symlinks=False)
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost"]
+    for arguments in [["init"], ["add", "."], ["commit", "--no-gpg-sign", "--message=Start"]]:
+        run([*git, *arguments], folder)
+    return f"git+{folder.as_uri()}"
+
+
+@pytest.mark.parametrize("source", ["archive", "git"])
+def test_it_builds_from_source(tmp_path, source):
+    install(tmp_path, *([repository_in(tmp_path / "repository")] if source == "git" else WHEELS.glob("*.tar.gz")))
+    printed = run(["pslite", "launch", "-s", "2", "-w", "1", "--serve", "--", "python", "-c", JOB], tmp_path).stdout
+    rows, module = printed.split()[-2:]
+    assert rows == "[[3.]]"
+    assert Path(module).is_relative_to(tmp_path / "venv")
+    assert (Path(module).parent / "py.typed").exists()
