@@ -75,9 +75,9 @@ remember = @mkdir -p $(@D); text='$(subst ','\'',$(1))'; \
 # A recipe's line that names the step, for a make that hides its commands.
 progress = $(if $(SHOW_PROGRESS),@echo '$(1)')
 
-include make/ps.mk make/library.mk make/tool.mk make/programs.mk make/test.mk make/byteps.mk make/examples.mk \
+include make/ps.mk make/library.mk make/tool.mk make/programs.mk make/test.mk make/python.mk make/byteps.mk make/examples.mk \
   make/install.mk make/dist.mk make/lint.mk make/rdma.mk make/gpu.mk make/abuse.mk make/curves.mk \
-  make/fuzz.mk make/sanitizers.mk make/python.mk
+  make/fuzz.mk make/sanitizers.mk
 
 all: libs build/pslite tests/test_benchmark
 

@@ -21,7 +21,9 @@ test, train = np.split(np.arange(len(data)), [len(data) // 10])
 mean = ratings[train].mean()
 
 
-def errors_of(batch: NDArray[np.int64], user_rows: NDArray[np.float32], film_rows: NDArray[np.float32]) -> NDArray[np.float64]:
+def errors_of(
+    batch: NDArray[np.int64], user_rows: NDArray[np.float32], film_rows: NDArray[np.float32]
+) -> NDArray[np.float64]:
     """A row is a bias, and then the factors."""
     match = (user_rows[:, 1:] * film_rows[:, 1:]).sum(axis=1)
     errors: NDArray[np.float64] = mean + user_rows[:, 0] + film_rows[:, 0] + match - ratings[batch]
@@ -37,8 +39,12 @@ with pslite.Worker() as worker:
         for batch in np.array_split(own, max(len(own) // BATCH, 1)):
             user_rows, film_rows = user_table.pull(users[batch]), film_table.pull(films[batch])
             errors = errors_of(batch, user_rows, film_rows)[:, None]
-            user_table.push(users[batch], errors * np.insert(film_rows[:, 1:], 0, 1, axis=1) + PENALTY * user_rows)
-            film_table.push(films[batch], errors * np.insert(user_rows[:, 1:], 0, 1, axis=1) + PENALTY * film_rows)
+            user_table.push(
+                users[batch], errors * np.insert(film_rows[:, 1:], 0, 1, axis=1) + PENALTY * user_rows
+            )
+            film_table.push(
+                films[batch], errors * np.insert(user_rows[:, 1:], 0, 1, axis=1) + PENALTY * film_rows
+            )
         worker.barrier()
         errors = errors_of(test, user_table.pull(users[test]), film_table.pull(films[test]))
         bar.set_postfix_str(f"test RMSE {np.sqrt(np.mean(errors**2)):.3f}", refresh=False)

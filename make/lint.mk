@@ -8,12 +8,14 @@ TIDY_UNITS := build/lint/headers.cc $(filter %.cc,$(TEST_FILES)) $(EXAMPLE_SOURC
 TIDY_STAMPS := $(TIDY_UNITS:%=build/lint/%.ok)
 
 PYTHON_LINTERS := build/lint/venv/bin
+PYTHON_FOLDERS := examples python scripts tests
 
 .PHONY: check check-python tidy format
 # With the feature c-header, build.rs fails if the committed header is stale.
 check: libzmq
 	@scripts/setup.sh check
 	$(RUN_CARGO) fmt --check
+	$(RUN_CARGO) fmt --check --manifest-path python/Cargo.toml
 	clang-format --dry-run --Werror $(FORMATTED)
 	shellcheck $(SCRIPTS)
 	@$(MAKE) --no-print-directory check-python
@@ -21,6 +23,7 @@ check: libzmq
 	$(RUN_CARGO) clippy --locked --no-default-features --features c-header --lib -- -D warnings
 	$(RUN_CARGO) clippy --locked --no-default-features --features tool,loom-models,zmq-codec --lib --profile test \
 	  -- -D warnings --cfg fuzzing
+	$(RUN_CARGO) clippy --locked --manifest-path python/Cargo.toml --target-dir '$(CARGO_TARGET_DIR)' -- -D warnings
 	@$(MAKE) $(IN_PARALLEL) --keep-going --output-sync tidy
 	scripts/check-layout.py
 
@@ -29,13 +32,21 @@ format:
 	$(RUN_CARGO) fmt
 	clang-format -i $(FORMATTED)
 	@$(MAKE) --no-print-directory $(PYTHON_LINTERS)/stamp
-	$(PYTHON_LINTERS)/ruff format scripts tests
+	$(PYTHON_LINTERS)/ruff format $(PYTHON_FOLDERS)
+	$(RUN_CARGO) fmt --manifest-path python/Cargo.toml
 
-check-python: $(PYTHON_LINTERS)/stamp
-	$(PYTHON_LINTERS)/ruff format --check scripts tests
-	$(PYTHON_LINTERS)/ruff check scripts tests
+# The package's types are checked against the NumPy and the PyTorch of its tests.
+check-python: $(PYTHON_LINTERS)/stamp $(PYTHON_OUT)/env/stamp
+	$(PYTHON_LINTERS)/ruff format --check $(PYTHON_FOLDERS)
+	$(PYTHON_LINTERS)/ruff check $(PYTHON_FOLDERS)
 	$(PYTHON_LINTERS)/python -m mypy --strict --cache-dir build/lint/mypy tests/byteps/benchmark.py \
-	  $(wildcard scripts/*.py tests/measure/*.py)
+	  $(filter-out %/tables.py,$(wildcard scripts/*.py tests/measure/*.py))
+ifeq ($(shell command -v micromamba),)
+	@echo 'SKIPPED the types of the Python package: they need PyTorch, and micromamba is not on the PATH' >&2
+else
+	$(TEST_PYTHON) -m mypy --config-file make/mypy.ini python/pslite python/_pslite examples/recommender.py \
+	  tests/measure/tables.py
+endif
 
 $(PYTHON_LINTERS)/stamp: make/python-linters.txt
 	python3 -m venv --clear $(dir $(@D))

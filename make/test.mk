@@ -14,9 +14,11 @@ test:
 
 test-all: test
 	@scripts/setup.sh packaging
+	@scripts/setup.sh python
 	@scripts/setup.sh byteps
 	@$(MAKE) $(IN_PARALLEL) test-packaging in-idle-time IDLE_TARGETS=build-byteps
 	@$(MAKE) --no-print-directory test-gpu-kit
+	@$(MAKE) --no-print-directory test-python
 	@$(MAKE) $(IN_PARALLEL) test-byteps $(if $(BESIDE_TESTS),in-idle-time IDLE_TARGETS='$(BESIDE_TESTS)')
 	@$(MAKE) --no-print-directory test-rdma
 

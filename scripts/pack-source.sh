@@ -19,7 +19,8 @@ fi
 mkdir -p "$work/$name/.cargo"
 "${list[@]}" -- ':!vendor' ':!.cargo' | xargs -0 cp --parents --no-dereference --target-directory="$work/$name"
 
-"${CARGO:-cargo}" vendor --quiet --locked --respect-source-config --versioned-dirs "$work/$name/vendor"
+"${CARGO:-cargo}" vendor --quiet --locked --respect-source-config --versioned-dirs --sync python/Cargo.toml \
+  "$work/$name/vendor"
 # An unpacked archive has the last part already.
 sed '/^\[source\./,$d' .cargo/config.toml >"$work/$name/.cargo/config.toml"
 cat >>"$work/$name/.cargo/config.toml" <<'CONFIG'

@@ -36,7 +36,8 @@ class Table {
 
   /// Takes one step of the optimiser. The gradients of a repeated id are summed.
   void Push(const std::vector<int64_t>& ids, const std::vector<float>& gradients) const {
-    detail::Check(pslite_table_push(handle_.get(), ids.data(), ids.size(), gradients.data(), gradients.size()));
+    detail::Check(
+        pslite_table_push(handle_.get(), ids.data(), ids.size(), gradients.data(), gradients.size()));
   }
 
   /// Overwrites the values of rows. That is no step, and leaves the optimiser's state alone.
@@ -61,7 +62,8 @@ class Table {
 
   Table(pslite_table* handle, const TableSpec& spec)
       : handle_(handle, pslite_table_free), dim_(spec.dim), dense_values_(spec.shape != nullptr ? 1 : 0) {
-    for (size_t axis = 0; spec.shape != nullptr && axis < spec.shape_len; ++axis) dense_values_ *= spec.shape[axis];
+    for (size_t axis = 0; spec.shape != nullptr && axis < spec.shape_len; ++axis)
+      dense_values_ *= spec.shape[axis];
   }
 
   std::shared_ptr<pslite_table> handle_;

@@ -1,6 +1,7 @@
 """The extension module of `pslite`, and the command of that name.
 
-They are apart from `pslite` because that imports NumPy, which starts threads, and the launcher must have none.
+They are apart from `pslite` because that imports NumPy, which starts threads, and the launcher must have
+none.
 """
 
 import signal

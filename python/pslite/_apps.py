@@ -42,17 +42,25 @@ class App:
         node._apps.append(app)
 
     def on_command(self, handler: Callable[[Command], bytes | str | None]) -> None:
-        """Sets what answers each command, on a thread of the library. An exception fails that command on its sender."""
+        """Sets what answers each command, on a thread of the library.
+
+        An exception fails that command on its sender.
+        """
         self._node._check()
         self._app.on_command(lambda *arrived: Command(*arrived)._handle_by(handler))
 
     def command(
         self, head: int, body: bytes | str = b"", *, to: Target = "servers", timeout: float | None = None
     ) -> list[bytes]:
-        """Sends a command to a group, or to one node such as `("server", 0)`. Returns the answers, by rank."""
+        """Sends a command to a group, or to one node such as `("server", 0)`.
+
+        Returns the answers, by rank.
+        """
         return self.command_async(head, body, to=to).result(timeout)
 
-    def command_async(self, head: int, body: bytes | str = b"", *, to: Target = "servers") -> Request[list[bytes]]:
+    def command_async(
+        self, head: int, body: bytes | str = b"", *, to: Target = "servers"
+    ) -> Request[list[bytes]]:
         """`command` without the wait."""
         self._node._check()
         if isinstance(to, str):
@@ -68,11 +76,13 @@ class App:
 class KeyValues(App):
     """ps-lite's `KVWorker`, from `Worker.key_values`. Any number of threads may share it.
 
-    Keys are unsigned integers of 64 bits, and each goes to the server whose `key_range` has it. Values are those of all keys, one
-    key's after another's. `lens` says how many each key has, and without it all have equally many. `cmd` is for the handler, and
-    a higher `priority` overtakes lower ones that are still queued.
+    Keys are unsigned integers of 64 bits, and each goes to the server whose `key_range` has it. Values are
+    those of all keys, one key's after another's. `lens` says how many each key has, and without it all have
+    equally many. `cmd` is for the handler, and a higher `priority` overtakes lower ones that are still
+    queued.
 
-    Values are sent from where they are, and pulled straight into `out`. So leave both alone until the request is done.
+    Values are sent from where they are, and pulled straight into `out`. So leave both alone until the request
+    is done.
     """
 
     dtype: np.dtype[Any]
@@ -82,12 +92,21 @@ class KeyValues(App):
         self.dtype = dtype
 
     def push(
-        self, keys: Array, values: Array, lens: Array = None, *, cmd: int = 0, priority: int = 0, timeout: float | None = None
+        self,
+        keys: Array,
+        values: Array,
+        lens: Array = None,
+        *,
+        cmd: int = 0,
+        priority: int = 0,
+        timeout: float | None = None,
     ) -> None:
         """Sends values, and returns once every server concerned has answered."""
         self.push_async(keys, values, lens, cmd=cmd, priority=priority).result(timeout)
 
-    def push_async(self, keys: Array, values: Array, lens: Array = None, *, cmd: int = 0, priority: int = 0) -> Request[None]:
+    def push_async(
+        self, keys: Array, values: Array, lens: Array = None, *, cmd: int = 0, priority: int = 0
+    ) -> Request[None]:
         """`push` without the wait."""
         self._node._check()
         array = _flat(any_values("values", values, self.dtype))
@@ -104,8 +123,13 @@ class KeyValues(App):
         priority: int = 0,
         timeout: float | None = None,
     ) -> Array:
-        """Returns the values as a flat array, or fills `out` and returns that. With `return_lens`, it returns a pair."""
-        return self.pull_async(keys, out=out, return_lens=return_lens, cmd=cmd, priority=priority).result(timeout)
+        """Returns the values as a flat array, or fills `out` and returns that.
+
+        With `return_lens`, it returns a pair.
+        """
+        return self.pull_async(keys, out=out, return_lens=return_lens, cmd=cmd, priority=priority).result(
+            timeout
+        )
 
     def pull_async(
         self, keys: Array, *, out: Array = None, return_lens: bool = False, cmd: int = 0, priority: int = 0
@@ -116,7 +140,14 @@ class KeyValues(App):
         return self._fetch(False, array, out, lens, return_lens, (cmd, priority))
 
     def push_pull(
-        self, keys: Array, values: Array, lens: Array = None, *, cmd: int = 0, priority: int = 0, timeout: float | None = None
+        self,
+        keys: Array,
+        values: Array,
+        lens: Array = None,
+        *,
+        cmd: int = 0,
+        priority: int = 0,
+        timeout: float | None = None,
     ) -> Array:
         """Pushes an array, overwrites it with as many values of the servers' answers, and returns it."""
         return self.push_pull_async(keys, values, lens, cmd=cmd, priority=priority).result(timeout)
@@ -134,7 +165,13 @@ class KeyValues(App):
         return ids_of("keys", keys, _UINT64).reshape(-1)
 
     def _fetch(
-        self, pushes: bool, keys: NDArray[Any], out: Array, lens: NDArray[Any], return_lens: bool, options: tuple[int, int]
+        self,
+        pushes: bool,
+        keys: NDArray[Any],
+        out: Array,
+        lens: NDArray[Any],
+        return_lens: bool,
+        options: tuple[int, int],
     ) -> Request[Array]:
         self._node._check()
         output = None if out is None else Output(self._node._native, out, self.dtype, takes_gpu=True)
@@ -143,11 +180,14 @@ class KeyValues(App):
             if output is None:
                 values = np.frombuffer(pulled["values"], self.dtype)
             elif pulled["count"] != np.prod(output.shape):
-                raise Error(f"the servers have given {pulled['count']} values for an array of the shape {output.shape}")
+                raise Error(
+                    f"the servers gave {pulled['count']} values for an array of the shape {output.shape}"
+                )
             else:
                 output.finish()
                 values = out
             return (values, np.frombuffer(pulled["lens"], np.int32)) if return_lens else values
 
-        pending = self._app.request((pushes, True), keys, output and _flat(output.target), lens, options)
+        target = None if output is None else _flat(output.target)
+        pending = self._app.request((pushes, True), keys, target, lens, options)
         return self._node._outstanding.add(NativeRequest(pending, finish))

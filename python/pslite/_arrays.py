@@ -9,7 +9,7 @@ from _pslite.native import CudaArray, Node
 
 from ._errors import UsageError
 
-# A list, or anything with the buffer protocol, `__array__` or DLPack, such as a tensor of PyTorch on any device.
+# A list, or anything with the buffer protocol, `__array__` or DLPack, such as a tensor on any device.
 Array: TypeAlias = Any
 
 _DLPACK_CUDA = 2
@@ -38,7 +38,10 @@ def _unwrap(array: Array, is_output: bool) -> NDArray[Any] | CudaArray:
 
 
 def _integers_in(given: Array, array: NDArray[Any]) -> NDArray[Any] | None:
-    """The exact numbers of a list of integers. NumPy makes floats of one that has some below 2**63 and some above."""
+    """The exact numbers of a list of integers.
+
+    NumPy makes floats of one that has some below 2**63 and some above.
+    """
     if array.dtype.kind != "f" or not isinstance(given, list | tuple | range):
         return None
     exact = np.array(given, object)
@@ -78,7 +81,10 @@ def _cast(name: str, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     if array.dtype != dtype and array.size:
         if array.dtype.kind not in ("fiu" if dtype.kind == "f" else "iu"):
             raise TypeError(f"{name} must be numbers that convert to {dtype}, and not {array.dtype}")
-        if dtype.kind != "f" and not np.iinfo(dtype).min <= int(array.min()) <= int(array.max()) <= np.iinfo(dtype).max:
+        if (
+            dtype.kind != "f"
+            and not np.iinfo(dtype).min <= int(array.min()) <= int(array.max()) <= np.iinfo(dtype).max
+        ):
             raise UsageError(f"{name} go from {array.min()} to {array.max()}, which {dtype} cannot hold")
     return _converted(array, dtype)
 
@@ -97,7 +103,10 @@ def any_values(name: str, values: Array, dtype: np.dtype[Any]) -> NDArray[Any] |
 
 
 class Output:
-    """A program's `out`. Where the library cannot write to it in place, `target` is a copy that `finish` writes back."""
+    """A program's `out`.
+
+    Where the library cannot write to it in place, `target` is a copy that `finish` writes back.
+    """
 
     def __init__(self, node: Node, out: Array, dtype: np.dtype[Any], *, takes_gpu: bool = False) -> None:
         self._node = node

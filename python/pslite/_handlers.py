@@ -97,7 +97,11 @@ class ServerRequest(_Answerable):
         elif values is None:
             raise UsageError("a pull needs values as its answer, and the handler has given None")
         else:
-            keys, array, counts = self.keys, host_values("values", values, self._dtype).reshape(-1), lens_of(lens)
+            keys, array, counts = (
+                self.keys,
+                host_values("values", values, self._dtype).reshape(-1),
+                lens_of(lens),
+            )
             if lens is None:
                 if array.size % keys.size:
                     raise UsageError(f"{array.size} values do not divide among {keys.size} keys; pass lens")

@@ -1,4 +1,7 @@
-"""Passes a node's log to `logging`. It goes through a pipe, so that no thread of the library waits for the GIL."""
+"""Passes a node's log to `logging`.
+
+It goes through a pipe, so that no thread of the library waits for the GIL.
+"""
 
 import logging
 import os

@@ -20,7 +20,9 @@ Group: TypeAlias = Literal["workers", "servers", "scheduler", "all"]
 Settings: TypeAlias = Mapping[str, object]
 
 _GROUPS = {"scheduler": 1, "servers": 2, "workers": 4, "all": 7}
-_HOW_TO_LAUNCH = "`pslite launch -s 2 -w 4 --serve -- python PROGRAM` runs a whole job, with the program as its workers"
+_HOW_TO_LAUNCH = (
+    "`pslite launch -s 2 -w 4 --serve -- python PROGRAM` runs a whole job, with the program as its workers"
+)
 
 _open_nodes: set["Node"] = set()
 
@@ -53,10 +55,11 @@ def configure(settings: Settings | None, default_role: str | None) -> native.Nod
 class Node:
     """What workers, servers and the scheduler have in common.
 
-    Making one joins the job, and returns once that is complete. The settings are the environment's `DMLC_*` and `PS_*`,
-    and `settings` takes the place of those that it names.
+    Making one joins the job, and returns once that is complete. The settings are the environment's `DMLC_*`
+    and `PS_*`, and `settings` takes the place of those that it names.
 
-    Use it in a `with` block, or call `close`. An exception that leaves the block fails the whole job, with its text.
+    Use it in a `with` block, or call `close`. An exception that leaves the block fails the whole job, with
+    its text.
     """
 
     role: ClassVar[str]
@@ -68,7 +71,10 @@ class Node:
     def __init__(self, settings: Settings | None = None) -> None:
         self._native = configure(settings, self.role)
         if self._native.role != self.role:
-            raise UsageError(f"this process cannot be a {self.role}, since DMLC_ROLE is {self._native.role}. {_HOW_TO_LAUNCH}")
+            raise UsageError(
+                f"this process cannot be a {self.role}, since DMLC_ROLE is {self._native.role}. "
+                + _HOW_TO_LAUNCH
+            )
         self._outstanding = Outstanding()
         self._apps: list[object] = []
         self._lock = threading.RLock()
@@ -94,7 +100,10 @@ class Node:
             self.abort(text_of(error))
 
     def barrier(self, group: Group = "workers", *, timeout: float | None = None) -> None:
-        """Waits until every node of the group has called it. After a timeout, this node still counts as having arrived."""
+        """Waits until every node of the group has called it.
+
+        After a timeout, this node still counts as having arrived.
+        """
         self.barrier_async(group).result(timeout)
 
     def barrier_async(self, group: Group = "workers") -> Request[None]:
@@ -103,7 +112,8 @@ class Node:
         return self._in_turn(lambda: self._native.barrier(number))
 
     def close(self) -> None:
-        """Waits for this node's requests, and then until every other node has closed. A server serves meanwhile.
+        """Waits for this node's requests, and then until every other node has closed. A server serves
+        meanwhile.
 
         If one of those requests has failed unnoticed, it raises that error and fails the job.
         """
@@ -123,7 +133,10 @@ class Node:
         return ThreadRequest(self.close)
 
     def abort(self, reason: str) -> None:
-        """Ends this node as a crash would. That fails the job with this reason, unless the job waits for replacements."""
+        """Ends this node as a crash would.
+
+        That fails the job with this reason, unless the job waits for replacements.
+        """
         if self in _open_nodes:
             self._native.die(reason)
             self._release()
@@ -159,7 +172,10 @@ def _disown_in_child() -> None:
 
 @atexit.register
 def _end_at_exit() -> None:
-    """Without a `close`, the library goes by the exit status. An uncaught exception gives it a better reason."""
+    """Without a `close`, the library goes by the exit status.
+
+    An uncaught exception gives it a better reason.
+    """
     error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
     for node in list(_open_nodes):
         if error is not None:

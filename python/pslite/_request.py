@@ -20,7 +20,8 @@ T = TypeVar("T")
 class Request(ABC, Generic[T]):
     """A call that goes on in the background. `result` or `await` gives what its blocking form returns.
 
-    It cannot be cancelled. If it fails and nobody asks for its result, its node raises the error when it closes.
+    It cannot be cancelled. If it fails and nobody asks for its result, its node raises the error when it
+    closes.
     """
 
     def __init__(self) -> None:
@@ -60,8 +61,6 @@ class Request(ABC, Generic[T]):
 class _Waiters:
     """The tasks of one event loop that await the library's requests."""
 
-    of_loops: "weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _Waiters]" = weakref.WeakKeyDictionary()
-
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._notifier = native.Notifier()
         self._tokens = itertools.count()
@@ -77,6 +76,9 @@ class _Waiters:
         for token in self._notifier.drain():
             if (future := self._futures.pop(token, None)) is not None and not future.done():
                 future.set_result(None)
+
+
+_waiters: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _Waiters] = weakref.WeakKeyDictionary()
 
 
 class NativeRequest(Request[T]):
@@ -106,11 +108,11 @@ class NativeRequest(Request[T]):
 
     def _finished(self) -> Awaitable[object]:
         loop = asyncio.get_running_loop()
-        if loop not in _Waiters.of_loops:
-            _Waiters.of_loops[loop] = _Waiters(loop)
+        if loop not in _waiters:
+            _waiters[loop] = _Waiters(loop)
         # Kept here and not by the loop's waiters, which would then keep a closed loop alive.
         self._futures.append(future := loop.create_future())
-        _Waiters.of_loops[loop].add(self._pending, future)
+        _waiters[loop].add(self._pending, future)
         return future
 
     def _outcome(self) -> T:

@@ -42,11 +42,13 @@ class Worker(_WithApps):
         staleness: int | None = None,
         evict_after: int | None = None,
     ) -> Table:
-        """Opens a table of rows of `dim` floats. The first worker to do so makes it, and the others must say the same.
+        """Opens a table of rows of `dim` floats. The first worker to do so makes it, and the others must say
+        the same.
 
-        A row is made at its first use. The default `initializer` is `Normal(std=0.01)` for SGD, Adagrad and Adam, and
-        zeros for the others. `staleness` is how many pushes a worker may be ahead of the slowest: 0 is synchronous training,
-        and `None` is no bound. A row that is not used for more than `evict_after` of the table's steps is dropped.
+        A row is made at its first use. The default `initializer` is `Normal(std=0.01)` for SGD, Adagrad and
+        Adam, and zeros for the others. `staleness` is how many pushes a worker may be ahead of the slowest: 0
+        is synchronous training, and `None` is no bound. A row that is not used for more than `evict_after` of
+        the table's steps is dropped.
         """
         dim = whole_number("dim", dim, 1, 32)
         spec = spec_of(optimizer, initializer, seed, staleness) | {"dim": dim}
@@ -71,7 +73,8 @@ class Worker(_WithApps):
         return Dense(self, self._open(name, spec), name, staleness, lengths)
 
     def save(self, name: str, *, timeout: float | None = None) -> None:
-        """Has the servers write all tables to a checkpoint, in place of any of this name. The name is no path.
+        """Has the servers write all tables to a checkpoint, in place of any of this name. The name is no
+        path.
 
         It has this worker's earlier pushes. One worker's call is enough, and the others may go on training.
         """
@@ -83,21 +86,27 @@ class Worker(_WithApps):
         return self._in_turn(lambda: tables.save(name))
 
     def load(self, name: str, *, timeout: float | None = None) -> None:
-        """Replaces the rows of each table that a checkpoint has, whether it is open yet or not. After an error, nothing has changed.
+        """Replaces the rows of each table that a checkpoint has, whether it is open yet or not. After an
+        error, nothing has changed.
 
         Every worker may call it before its first pull or push. The calls after the first then do nothing.
         """
         self.load_async(name).result(timeout)
 
     def load_async(self, name: str) -> Request[None]:
-        """`load` without the wait. Until it is done, a pull may give the old rows, and a push may be undone."""
+        """`load` without the wait.
+
+        Until it is done, a pull may give the old rows, and a push may be undone.
+        """
         tables = self._client()
         return self._in_turn(lambda: tables.load(name))
 
     def key_values(self, app: int = 0, dtype: DTypeLike = np.float32) -> KeyValues:
         """ps-lite's plain worker, for servers with a handler of their own in any language."""
         self._check()
-        return KeyValues(self, native.App(self._native, app, np.dtype(dtype).name, None), np.dtype(np.dtype(dtype).name))
+        return KeyValues(
+            self, native.App(self._native, app, np.dtype(dtype).name, None), np.dtype(np.dtype(dtype).name)
+        )
 
     def _client(self) -> native.Tables:
         self._check()
@@ -116,12 +125,18 @@ class Worker(_WithApps):
 
 
 class Server(_WithApps):
-    """A server. It serves in the background, and the end of its `with` block waits until the workers have closed."""
+    """A server.
+
+    It serves in the background, and the end of its `with` block waits until the workers have closed.
+    """
 
     role = "server"
 
-    def key_values(self, handler: Callable[[ServerRequest], Array], app: int = 0, dtype: DTypeLike = np.float32) -> App:
-        """Has `handler` answer the pushes and pulls of this app id, one at a time, on a thread of the library.
+    def key_values(
+        self, handler: Callable[[ServerRequest], Array], app: int = 0, dtype: DTypeLike = np.float32
+    ) -> App:
+        """Has `handler` answer the pushes and pulls of this app id, one at a time, on a thread of the
+        library.
 
         For a pull it returns the values. An exception fails that request on its worker, and the job goes on.
         """
@@ -157,5 +172,9 @@ class Scheduler(_WithApps):
 
 def join(settings: Settings | None = None) -> Worker | Server | Scheduler:
     """Joins the job as the kind of node that `DMLC_ROLE` names."""
-    kinds: dict[str, type[Worker | Server | Scheduler]] = {"worker": Worker, "server": Server, "scheduler": Scheduler}
+    kinds: dict[str, type[Worker | Server | Scheduler]] = {
+        "worker": Worker,
+        "server": Server,
+        "scheduler": Scheduler,
+    }
     return kinds[configure(settings, None).role](settings)

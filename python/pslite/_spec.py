@@ -88,7 +88,10 @@ class Assign(Optimizer):
 
 @dataclass(frozen=True)
 class Initializer(_Rule):
-    """How a new row is filled. Its values depend only on this, the table's name and seed, and the row's id."""
+    """How a new row is filled.
+
+    Its values depend only on this, the table's name and seed, and the row's id.
+    """
 
 
 @dataclass(frozen=True)

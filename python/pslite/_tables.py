@@ -57,7 +57,9 @@ class _Parameter:
         pending = self._table.pull(ids.reshape(-1), output.target.reshape(-1))
         return self._node._outstanding.add(NativeRequest(pending, finish))
 
-    def _write(self, ids: NDArray[Any], shapes: list[tuple[int, ...]], rows: Array, is_step: bool) -> Request[None]:
+    def _write(
+        self, ids: NDArray[Any], shapes: list[tuple[int, ...]], rows: Array, is_step: bool
+    ) -> Request[None]:
         self._node._check()
         what = "gradients" if is_step else "values"
         values = host_values(what, rows, _FLOAT32)
@@ -69,8 +71,9 @@ class _Parameter:
 class Table(_Parameter):
     """Rows of `dim` floats by id, from `Worker.table`. Any number of threads may share it.
 
-    Ids are integers of up to 64 bits, in an array of any shape, in any order, and with repeats. A worker's calls on one table
-    take effect in the order in which they were made. After a timeout, a call raises `TimeoutError` and goes on.
+    Ids are integers of up to 64 bits, in an array of any shape, in any order, and with repeats. A worker's
+    calls on one table take effect in the order in which they were made. After a timeout, a call raises
+    `TimeoutError` and goes on.
     """
 
     dim: int
@@ -103,9 +106,11 @@ class Table(_Parameter):
         return self._pull(*self._ids_and_shapes(ids), out)
 
     def push(self, ids: Array, gradients: Array, *, timeout: float | None = None) -> None:
-        """Takes one step of the optimiser, with a row of gradients for each id. Those of a repeated id are summed.
+        """Takes one step of the optimiser, with a row of gradients for each id. Those of a repeated id are
+        summed.
 
-        After a wrong shape, a value that is not finite, or a server at its memory limit, no value has changed.
+        After a wrong shape, a value that is not finite, or a server at its memory limit, no value has
+        changed.
         """
         self.push_async(ids, gradients).result(timeout)
 
@@ -114,7 +119,10 @@ class Table(_Parameter):
         return self._write(*self._ids_and_shapes(ids), gradients, True)
 
     def set(self, ids: Array, values: Array, *, timeout: float | None = None) -> None:
-        """Overwrites rows, as with pretrained ones. That is no step, and leaves the optimiser's state alone."""
+        """Overwrites rows, as with pretrained ones.
+
+        That is no step, and leaves the optimiser's state alone.
+        """
         self.set_async(ids, values).result(timeout)
 
     def set_async(self, ids: Array, values: Array) -> Request[None]:
@@ -132,7 +140,10 @@ class Table(_Parameter):
 
 
 class Dense(_Parameter):
-    """An array of floats that is split across the servers, from `Worker.dense`. Its calls are `Table`'s, without ids."""
+    """An array of floats that is split across the servers, from `Worker.dense`.
+
+    Its calls are `Table`'s, without ids.
+    """
 
     shape: tuple[int, ...]
 

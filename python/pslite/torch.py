@@ -1,7 +1,7 @@
 """Modules that stand in for `torch.nn.Embedding` and `EmbeddingBag`, with their rows in a table.
 
-The table's optimiser takes its step at the end of each `backward()`, so the modules have no parameters to give to one of
-PyTorch's.
+The table's optimiser takes its step at the end of each `backward()`, so the modules have no parameters to
+give to one of PyTorch's.
 """
 
 import contextlib
@@ -34,8 +34,6 @@ class _Prefetch:
 
 class _Traffic:
     """The pulls and pushes of all modules that use one table, so that a backward pass makes one step."""
-
-    of_tables: "weakref.WeakKeyDictionary[Table, _Traffic]" = weakref.WeakKeyDictionary()
 
     def __init__(self, table: Table) -> None:
         self._table = weakref.proxy(table)
@@ -79,9 +77,14 @@ class _Traffic:
         self._gradients.clear()
 
 
+_traffic_of: weakref.WeakKeyDictionary[Table, _Traffic] = weakref.WeakKeyDictionary()
+
+
 class _Lookup(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, anchor: Tensor, table: Table, traffic: _Traffic, ids: NDArray[np.int64]) -> Tensor:
+    def forward(
+        context: Any, anchor: Tensor, table: Table, traffic: _Traffic, ids: NDArray[np.int64]
+    ) -> Tensor:
         context.table, context.traffic, context.ids = table, traffic, ids
         return torch.from_numpy(traffic.pull(ids))
 
@@ -100,7 +103,7 @@ class _TableModule(torch.nn.Module):
         self.embedding_dim = table.dim
         self.padding_idx = padding_idx
         self.freeze = freeze
-        self._traffic = _Traffic.of_tables.setdefault(table, _Traffic(table))
+        self._traffic = _traffic_of.setdefault(table, _Traffic(table))
 
     def extra_repr(self) -> str:
         return repr(self.table)
@@ -108,7 +111,8 @@ class _TableModule(torch.nn.Module):
     def prefetch(self, input: Tensor) -> None:
         """Starts to pull the rows of a later batch, which the call with the same ids then uses.
 
-        On a synchronous table the rows are exact. On any other, they lack this worker's steps between now and that call.
+        On a synchronous table the rows are exact. On any other, they lack this worker's steps between now and
+        that call.
         """
         self._traffic.prefetch(self._ids_of(input))
 
@@ -137,12 +141,14 @@ class _TableModule(torch.nn.Module):
         learns = torch.is_grad_enabled() and not self.freeze
         # Autograd calls `backward` only for a function that has an input with a gradient.
         anchor = torch.empty(0, requires_grad=learns)
-        rows: Tensor = _Lookup.apply(anchor, self.table, self._traffic, self._ids_of(input))  # type: ignore[no-untyped-call]
+        rows: Tensor = _Lookup.apply(anchor, self.table, self._traffic, self._ids_of(input))
         self._traffic.awaits_backward |= learns
         return rows.to(input.device)
 
     def _weight_and_indices(self, input: Tensor) -> tuple[Tensor, Tensor, int | None]:
-        """The arguments that make PyTorch's own functions look these ids up: a weight, indices and a padding index."""
+        """The arguments that make PyTorch's own functions look these ids up: a weight, indices and a padding
+        index.
+        """
         rows = self._rows_of(input)
         if self.padding_idx is None:
             return rows, torch.arange(input.numel(), device=input.device).view(input.shape), None

@@ -87,7 +87,9 @@ pub fn endpoint(
         app: i32,
         handler: Option<Py<PyAny>>,
     ) -> PyResult<Box<dyn Endpoint>> {
-        let Some(handler) = handler else { return Ok(Box::new(Worker::<T>::new(node, app, app).or_raise()?)) };
+        let Some(handler) = handler else {
+            return Ok(Box::new(Worker::<T>::new(node, app, app).or_raise()?));
+        };
         let server = Server::<T>::new(node, app).or_raise()?;
         server.set_handler(move |request, responder| Incoming::deliver(request, responder, &handler));
         Ok(Box::new(server))

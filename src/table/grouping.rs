@@ -70,19 +70,22 @@ impl Grouping {
         let mask = (2 * count).next_power_of_two() - 1;
         slots.clear();
         slots.resize(mask + 1, EMPTY);
-        distinct.clear();
-        positions.clear();
-        positions.extend(keys.map(|key| {
+        distinct.resize(count, 0);
+        positions.resize(count, 0);
+        let mut found = 0;
+        for (position, key) in positions.iter_mut().zip(keys) {
+            // An empty slot stands for the next index, which gets the key in advance. That spares a branch on whether the key is
+            // new, which no processor can predict.
+            distinct[found as usize] = key;
             let mut slot = (key as usize / SHARDS) & mask;
-            while slots[slot] != EMPTY && distinct[slots[slot] as usize] != key {
+            while distinct[slots[slot].min(found) as usize] != key {
                 slot = (slot + 1) & mask;
             }
-            if slots[slot] == EMPTY {
-                slots[slot] = distinct.len() as u32;
-                distinct.push(key);
-            }
-            slots[slot]
-        }));
+            *position = slots[slot].min(found);
+            slots[slot] = *position;
+            found += u32::from(*position == found);
+        }
+        distinct.truncate(found as usize);
     }
 
     pub fn headers(&self) -> impl Iterator<Item = usize> {

@@ -32,7 +32,7 @@ TOOL = str(Path(sys.executable).with_name("pslite"))
 Ids = NDArray[np.int64]
 Floats = NDArray[np.float32]
 
-# The rows and the sums of squares of the server on torch.distributed.rpc.
+# The rows and the optimiser of the server on torch.distributed.rpc.
 peer_state: list[Any] = []
 
 
@@ -41,7 +41,9 @@ def steps_a_second(pull: Callable[[Ids], Floats], push: Callable[[Ids, Floats], 
     random, rates = np.random.default_rng(0), []
     weights = np.arange(1, ROWS + 1) ** -ZIPF_EXPONENT
     for size in BATCHES:
-        batches = random.permutation(ROWS)[random.choice(ROWS, (2_000_000 // size, size), p=weights / weights.sum())]
+        batches = random.permutation(ROWS)[
+            random.choice(ROWS, (2_000_000 // size, size), p=weights / weights.sum())
+        ]
         gradients = random.normal(size=(size, DIM)).astype(np.float32)
         for seconds in [SECONDS / 4, SECONDS]:
             start, steps = time.perf_counter(), 0
@@ -71,9 +73,17 @@ def peer_pull(ids: Any) -> Any:
     return peer_state[0].index_select(0, ids)
 
 
-def peer_push(ids: Any, gradients: Any) -> None:
-    """Quicker than `torch.optim.Adagrad` on a sparse gradient."""
-    rows, sums = peer_state
+def plain_push(ids: Any, gradients: Any) -> None:
+    import torch
+
+    rows, optimizer = peer_state
+    rows.grad = torch.sparse_coo_tensor(ids[None], gradients, rows.shape, check_invariants=False)
+    optimizer.step()
+
+
+def tuned_push(ids: Any, gradients: Any) -> None:
+    rows, optimizer = peer_state
+    sums = optimizer.state[rows]["sum"]
     distinct, positions = ids.unique(return_inverse=True)
     summed = gradients.new_zeros(len(distinct), DIM).index_add_(0, positions, gradients)
     squares = sums.index_select(0, distinct).addcmul_(summed, summed)
@@ -85,16 +95,21 @@ def peer_node() -> None:
     import torch
     from torch.distributed import rpc
 
-    rank = int(os.environ["RANK"])
+    rank, push = int(os.environ["RANK"]), tuned_push if "TUNED" in os.environ else plain_push
     if rank == 0:
-        peer_state.extend([torch.randn(ROWS + 1, DIM) * 0.01, torch.zeros(ROWS + 1, DIM)])
-    rpc.init_rpc(["server", "worker"][rank], rank=rank, world_size=2)
+        rows = torch.randn(ROWS + 1, DIM) * 0.01
+        peer_state.extend([rows, torch.optim.Adagrad([rows], LEARNING_RATE, eps=EPS)])
+    rpc.init_rpc(["server", "worker"][rank], rank=rank, world_size=2)  # type: ignore[no-untyped-call]
     if rank == 1:
 
         def call(function: Callable[..., Any], *arrays: NDArray[Any]) -> Any:
             return rpc.rpc_sync("server", function, args=tuple(map(torch.from_numpy, arrays)))
 
-        print(json.dumps(steps_a_second(lambda ids: call(peer_pull, ids).numpy(), lambda *both: call(peer_push, *both))))
+        print(
+            json.dumps(
+                steps_a_second(lambda ids: call(peer_pull, ids).numpy(), lambda *both: call(push, *both))
+            )
+        )
     rpc.shutdown()
 
 
@@ -106,13 +121,23 @@ def run_ours(part: str, *options: str, **settings: str) -> Any:
     return json.loads(done.stdout.split("] ", 1)[1])
 
 
-def run_peer() -> Any:
+def run_peer(**settings: str) -> Any:
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
-    # With PyTorch's default of a thread for each core, the two processes spin against each other, and are slower.
-    settings = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "TP_SOCKET_IFNAME": "lo", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    settings |= {
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": port,
+        "TP_SOCKET_IFNAME": "lo",
+        "GLOO_SOCKET_IFNAME": "lo",
+    }
     nodes = [
-        subprocess.Popen([*THIS, "peer_node"], env=os.environ | settings | {"RANK": rank}, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+        subprocess.Popen(
+            [*THIS, "peer_node"],
+            env=os.environ | settings | {"RANK": rank},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
         for rank in "01"
     ]
     printed, complaints = nodes[1].communicate()
@@ -135,7 +160,10 @@ def memory_node() -> None:
             node.serve_tables()
             node.app().on_command(lambda command: kibibytes(command.body.decode()))
         if isinstance(node, pslite.Worker):
-            table, app = node.table("items", dim, [pslite.SGD(), pslite.Adagrad(), pslite.Adam()][arrays - 1]), node.app()
+            table, app = (
+                node.table("items", dim, [pslite.SGD(), pslite.Adagrad(), pslite.Adam()][arrays - 1]),
+                node.app(),
+            )
             before, gradients = int(app.command(0, "VmRSS")[0]), np.ones((1000, dim), np.float32)
             for ids in np.arange(rows).reshape(-1, 1000):
                 table.push(ids, gradients)
@@ -147,8 +175,13 @@ def interrupted_node() -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     with pslite.join() as node:
         held: list[pslite.ServerRequest] = []
+
+        def hold(request: pslite.ServerRequest) -> None:
+            request.defer()
+            held.append(request)
+
         if isinstance(node, pslite.Server):
-            node.key_values(lambda request: (request.defer(), held.append(request))).on_command(lambda _: held.pop().respond([0]))  # type: ignore[func-returns-value]
+            node.key_values(hold).on_command(lambda _: held.pop().respond([0]))
         if isinstance(node, pslite.Worker):
             plain, sent, delays = node.key_values(), [0.0], []
 
@@ -168,21 +201,28 @@ def interrupted_node() -> None:
 
 def main(rounds: int) -> None:
     sides: dict[str, Callable[[], Any]] = {
-        "torch.distributed.rpc": run_peer,
+        "rpc, torch.optim": run_peer,
+        "rpc, tuned": lambda: run_peer(TUNED="1", OMP_NUM_THREADS="1"),
         "pslite, shared memory": lambda: run_ours("our_worker", "--serve"),
         "pslite, TCP": lambda: run_ours("our_worker", "--serve", PS_TRANSPORT="tcp"),
     }
     measured = [[run() for run in sides.values()] for _ in range(rounds)]
-    print(f"Steps of a pull and a push in a second: the median of {rounds} interleaved rounds, and their range")
+    print(
+        f"Steps of a pull and a push in a second: the median of {rounds} interleaved rounds, their range, and"
+    )
+    print("the ratio to each of the two servers on torch.distributed.rpc")
     for batch, size in enumerate(BATCHES):
-        peer = statistics.median(rates[0][batch] for rates in measured)
+        plain, tuned = (statistics.median(rates[side][batch] for rates in measured) for side in range(2))
         for side, name in enumerate(sides):
             own = [rates[side][batch] for rates in measured]
             middle = statistics.median(own)
-            print(f"  {size:6} ids  {name:22} {middle:7.0f} ({min(own):.0f} to {max(own):.0f})  {middle / peer:5.1f} times")
+            figures = f"{middle:6.0f} ({min(own):.0f} to {max(own):.0f})"
+            print(f"  {size:6} ids  {name:22} {figures:25} {middle / plain:4.1f} and {middle / tuned:4.1f}")
     print("A server's memory, as a multiple of its rows and their optimiser's state")
     for dim, arrays in [(8, 1), (16, 1), (16, 2), (32, 2), (32, 3)]:
-        ratios = [run_ours("memory_node", TABLE=json.dumps([rows, dim, arrays])) for rows in [ROWS, 10 * ROWS]]
+        ratios = [
+            run_ours("memory_node", TABLE=json.dumps([rows, dim, arrays])) for rows in [ROWS, 10 * ROWS]
+        ]
         name = ["SGD", "Adagrad", "Adam"][arrays - 1]
         print(f"  {dim:2} floats, {name:8} {ratios[0]:.2f} at 1 million rows, {ratios[1]:.2f} at 10 million")
     print(f"Ctrl-C acts within {run_ours('interrupted_node') * 1000:.0f} ms in each of 50 waits")

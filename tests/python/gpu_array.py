@@ -6,10 +6,19 @@ from ctypes import POINTER, byref, c_char_p, c_int32, c_int64, c_size_t, c_uint8
 import numpy as np
 
 DLPACK_CUDA = 2
+STREAM_NON_BLOCKING = 1
 
 cuda = ctypes.CDLL("libcuda.so")
 context = c_void_p()
-assert cuda.cuInit(0) == cuda.cuDevicePrimaryCtxRetain(byref(context), 0) == cuda.cuCtxPushCurrent_v2(context) == 0
+assert (
+    cuda.cuInit(0)
+    == cuda.cuDevicePrimaryCtxRetain(byref(context), 0)
+    == cuda.cuCtxPushCurrent_v2(context)
+    == 0
+)
+
+stream = c_void_p()
+assert cuda.cuStreamCreate(byref(stream), STREAM_NON_BLOCKING) == 0
 
 new_capsule = ctypes.pythonapi.PyCapsule_New
 new_capsule.restype, new_capsule.argtypes = ctypes.py_object, [c_void_p, c_char_p, c_void_p]
@@ -53,6 +62,11 @@ class GpuArray:
 
     def to_host(self):
         copy = np.empty_like(self._like)
-        assert cuda.cuMemcpyDtoHAsync_v2(c_void_p(copy.ctypes.data), self._address, c_size_t(copy.nbytes), None) == 0
-        assert cuda.cuCtxSynchronize() == 0
+        assert (
+            cuda.cuMemcpyDtoHAsync_v2(
+                c_void_p(copy.ctypes.data), self._address, c_size_t(copy.nbytes), stream
+            )
+            == 0
+        )
+        assert cuda.cuStreamSynchronize(stream) == 0
         return copy

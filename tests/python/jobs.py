@@ -28,7 +28,9 @@ def side_by_side(call, items):
 
 
 class Job:
-    """Its scheduler and servers are `pslite serve`, unless `serve` is None and the servers are in this process too."""
+    """Its scheduler and servers are `pslite serve`, unless `serve` is None and the servers are in this
+    process too.
+    """
 
     def __init__(self, workers=1, servers=2, serve=(), **settings):
         self._port = socket.socket()
@@ -49,7 +51,8 @@ class Job:
         ]
         inside = len(places) if serve is None else workers
         self.processes = [
-            subprocess.Popen([TOOL, "serve", *map(str, serve)], env=os.environ | place) for place in places[inside:]
+            subprocess.Popen([TOOL, "serve", *map(str, serve)], env=os.environ | place)
+            for place in places[inside:]
         ]
         self.nodes = side_by_side(pslite.join, places[:inside])
         self.workers, self.servers = self.nodes[:workers], self.nodes[workers : workers + servers]
@@ -79,7 +82,18 @@ class Job:
 def launch(script, *options, workers=1, servers=1, through=(), **run):
     """Runs a script under `pslite launch`, after it has imported `numpy as np` and `pslite`."""
     program = [sys.executable, "-c", "import numpy as np, pslite\n" + textwrap.dedent(script)]
-    command = [*through, TOOL, "launch", "-s", str(servers), "-w", str(workers), *map(str, options), "--", *program]
+    command = [
+        *through,
+        TOOL,
+        "launch",
+        "-s",
+        str(servers),
+        "-w",
+        str(workers),
+        *map(str, options),
+        "--",
+        *program,
+    ]
     return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, **run)
 
 

@@ -182,7 +182,9 @@ def test_a_damaged_or_missing_file_is_named_and_changes_nothing(saved, pattern, 
     assert (table.pull(IDS) == 1).all()
 
 
-@pytest.mark.parametrize("name", ["", ".", "..", "../out", "a/b", "/tmp/out", "a\\b", "a\0", "a\n", "x" * 201])
+@pytest.mark.parametrize(
+    "name", ["", ".", "..", "../out", "a/b", "/tmp/out", "a\\b", "a\0", "a\n", "x" * 201]
+)
 def test_a_name_is_no_path(saved, name):
     worker, _, folder = saved
     before = sorted(folder.parent.rglob("*"))
@@ -279,7 +281,10 @@ def test_a_kill_leaves_each_checkpoint_whole_or_absent(tmp_path):
                 interrupted += 1
         for folder in tmp_path.glob("[!.]*"):
             saved = read_checkpoint(folder)["items"]
-            assert (saved["values"].shape, set(np.unique(saved["values"]))) == ((50_000, 16), {saved["steps"]})
+            assert (saved["values"].shape, set(np.unique(saved["values"]))) == (
+                (50_000, 16),
+                {saved["steps"]},
+            )
             for file in json.loads((folder / "manifest.json").read_text())["tables"][0]["files"]:
                 assert zlib.crc32((folder / file["name"]).read_bytes()) == file["crc32"]
     assert interrupted > 0

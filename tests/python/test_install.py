@@ -36,7 +36,9 @@ def run(command, folder, **options):
 def install(folder, *requirements):
     # Where there is one, another Python than that of the other tests, since one wheel is to serve them all.
     python = shutil.which("python3") or sys.executable
-    is_recent = subprocess.run([python, "-c", "import sys; sys.exit(sys.version_info < (3, 11))"]).returncode == 0
+    is_recent = (
+        subprocess.run([python, "-c", "import sys; sys.exit(sys.version_info < (3, 11))"]).returncode == 0
+    )
     run([python if is_recent else sys.executable, "-m", "venv", "venv"], folder)
     run(["pip", "install", "--no-cache-dir", *requirements], folder)
 
@@ -44,7 +46,10 @@ def install(folder, *requirements):
 def test_the_readme_s_lines_train_a_recommender_from_the_wheel(tmp_path):
     [wheel] = WHEELS.glob("pslite-*-abi3-*manylinux_2_17*.whl")
     install(tmp_path, wheel)
-    assert sorted(re.findall(r"^\w+", run(["pip", "freeze"], tmp_path).stdout, re.MULTILINE)) == ["numpy", "pslite"]
+    assert sorted(re.findall(r"^\w+", run(["pip", "freeze"], tmp_path).stdout, re.MULTILINE)) == [
+        "numpy",
+        "pslite",
+    ]
 
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     [lines] = re.findall(r"```sh\n(pip install \. .*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
@@ -72,9 +77,17 @@ def repository_in(folder):
 
 @pytest.mark.parametrize("source", ["archive", "git"])
 def test_it_builds_from_source(tmp_path, source):
-    install(tmp_path, *([repository_in(tmp_path / "repository")] if source == "git" else WHEELS.glob("*.tar.gz")))
-    printed = run(["pslite", "launch", "-s", "2", "-w", "1", "--serve", "--", "python", "-c", JOB], tmp_path).stdout
+    install(
+        tmp_path, *([repository_in(tmp_path / "repository")] if source == "git" else WHEELS.glob("*.tar.gz"))
+    )
+    printed = run(
+        ["pslite", "launch", "-s", "2", "-w", "1", "--serve", "--", "python", "-c", JOB], tmp_path
+    ).stdout
     rows, module = printed.split()[-2:]
     assert rows == "[[3.]]"
     assert Path(module).is_relative_to(tmp_path / "venv")
     assert (Path(module).parent / "py.typed").exists()
+
+
+def test_the_stubs_are_those_of_the_extension_module(tmp_path):
+    run([sys.executable, "-m", "mypy.stubtest", "_pslite"], tmp_path)

@@ -76,7 +76,11 @@ def test_an_exception_in_a_handler_fails_only_its_request(job, caplog):
 
 @pytest.mark.parametrize(
     ("handler", "cause"),
-    [(lambda _: None, "a pull needs values"), (lambda _: "text", "must be numbers"), (sys.exit, "SystemExit")],
+    [
+        (lambda _: None, "a pull needs values"),
+        (lambda _: "text", "must be numbers"),
+        (sys.exit, "SystemExit"),
+    ],
 )
 def test_an_answer_that_is_none_fails_its_request(job, handler, cause):
     job.servers[0].key_values(handler)
@@ -100,7 +104,9 @@ def test_other_types_of_value_are_refused(job):
 def test_commands_reach_any_node(job):
     apps = [node.app(5) for node in job.nodes]
     for node, app in zip(job.nodes, apps, strict=True):
-        app.on_command(lambda it, node=node: f"{node.role} {node.rank} {it.role} {it.head} ".encode() + it.body)
+        app.on_command(
+            lambda it, node=node: f"{node.role} {node.rank} {it.role} {it.head} ".encode() + it.body
+        )
     assert apps[0].command(4, "é") == [f"server {rank} worker 4 é".encode() for rank in range(2)]
     assert apps[1].command(1, to=("worker", 0)) == [b"worker 0 server 1 "]
     assert apps[0].command(2, b"\0", to="scheduler") == [b"scheduler 0 worker 2 \0"]
@@ -147,7 +153,9 @@ def test_requests_can_be_awaited_in_any_order_and_from_several_tasks(job):
         held.pop().reject("the last")
         for request in reversed(held):
             request.respond(request.keys.astype(np.float32))
-        *results, error, again = await asyncio.wait_for(asyncio.gather(*tasks, return_exceptions=True), PATIENCE)
+        *results, error, again = await asyncio.wait_for(
+            asyncio.gather(*tasks, return_exceptions=True), PATIENCE
+        )
         assert np.concatenate([*results, again]).tolist() == [*range(1999), 1]
         assert "the last" in str(error)
         await job.worker.barrier_async()
@@ -193,7 +201,10 @@ with pslite.Worker() as worker:
     ids=["servers", "a worker", "a worker of tables"],
 )
 def test_python_shares_a_job_with_cxx(example, script, in_python, line):
-    python, cxx = shlex.join([sys.executable, "-c", script]), shlex.quote(str(ROOT / "build" / "examples" / example))
+    python, cxx = (
+        shlex.join([sys.executable, "-c", script]),
+        shlex.quote(str(ROOT / "build" / "examples" / example)),
+    )
     choice = f"case $DMLC_ROLE$DMLC_RANK in {in_python}) exec {python};; *) exec {cxx};; esac"
     command = [TOOL, "launch", "-s", "2", "-w", "3", "--", "sh", "-c", choice]
     assert output_of(subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)) == [line] * 3

@@ -90,7 +90,10 @@ def test_the_learning_rate_can_change(job):
 def test_ids_and_dense_parameters_spread_over_the_servers(tmp_path):
     with Job(servers=3, serve=["--checkpoints", tmp_path]) as job:
         job.worker.table("raw", 1, pslite.Sum()).pull(np.arange(30_000))
-        dense, values = job.worker.dense("w", (700, 1001), pslite.SGD(lr=2)), np.arange(700_700.0).reshape(700, -1)
+        dense, values = (
+            job.worker.dense("w", (700, 1001), pslite.SGD(lr=2)),
+            np.arange(700_700.0).reshape(700, -1),
+        )
         dense.set(values)
         dense.push(np.ones((700, 1001)))
         assert_array_equal(dense.pull(), values - 2)

@@ -6,7 +6,9 @@ import pytest
 import pslite
 from jobs import PATIENCE, TOOL, Job
 
-torch = pytest.importorskip("torch", reason="PyTorch comes from conda-forge, and micromamba is not on the PATH")
+torch = pytest.importorskip(
+    "torch", reason="PyTorch comes from conda-forge, and micromamba is not on the PATH"
+)
 
 import train  # noqa: E402
 
@@ -18,10 +20,14 @@ IDS = torch.tensor([[1, 2, 2, 9], [0, 0, 0, 0], [4, 0, 1, 7]])
 @pytest.mark.parametrize("name", train.OPTIMIZERS)
 def test_synchronous_training_matches_one_process_with_the_joined_batch(name, tmp_path):
     program = [sys.executable, "-B", train.__file__, name, tmp_path / "result"]
-    subprocess.run([TOOL, "launch", "-s", "2", "-w", "2", "--serve", "--", *program], check=True, timeout=PATIENCE)
+    subprocess.run(
+        [TOOL, "launch", "-s", "2", "-w", "2", "--serve", "--", *program], check=True, timeout=PATIENCE
+    )
     (start, first), (_, second) = (torch.load(tmp_path / f"result.{rank}") for rank in range(2))
     expected = train.in_one_process(name, start)
-    print("largest difference:", max((own - its).abs().max() for own, its in zip(first, expected, strict=True)))
+    print(
+        "largest difference:", max((own - its).abs().max() for own, its in zip(first, expected, strict=True))
+    )
     assert all((before - after).abs().max() > 0.05 for before, after in zip(start, expected, strict=True))
     torch.testing.assert_close(first, second, rtol=0, atol=0)
     torch.testing.assert_close(first, expected, rtol=0, atol=1e-5)
@@ -91,7 +97,9 @@ def test_a_prefetch_serves_the_call_with_its_ids(table):
     module, ids = pslite.torch.Embedding(table), IDS.clone()
     module.prefetch(ids)
     table.set(range(10), 2 * WEIGHT)
-    torch.testing.assert_close([module(IDS[0]), module(ids), module(ids)], [2 * WEIGHT[IDS[0]], WEIGHT[IDS], 2 * WEIGHT[IDS]])
+    torch.testing.assert_close(
+        [module(IDS[0]), module(ids), module(ids)], [2 * WEIGHT[IDS[0]], WEIGHT[IDS], 2 * WEIGHT[IDS]]
+    )
 
 
 @pytest.mark.filterwarnings("ignore:.*fork", "ignore:This DataLoader will create")

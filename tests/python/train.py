@@ -1,4 +1,7 @@
-"""Trains a small model. Usage, as each worker of a job: train.py OPTIMIZER FILE. Each adds its rank to FILE."""
+"""Trains a small model.
+
+Usage, as each worker of a job: train.py OPTIMIZER FILE. Each adds its rank to FILE.
+"""
 
 import sys
 
@@ -9,7 +12,11 @@ import pslite.torch
 STEPS, BATCH, ROWS, DIM = 40, 32, 200, 8
 OPTIMIZERS = {
     "sgd": (pslite.SGD(0.5), torch.optim.SGD, torch.optim.SGD, {"lr": 0.5}),
-    "adagrad": (pslite.Adagrad(0.1, 0.01, 0.1), *[torch.optim.Adagrad] * 2, {"lr": 0.1, "lr_decay": 0.01, "initial_accumulator_value": 0.1}),
+    "adagrad": (
+        pslite.Adagrad(0.1, 0.01, 0.1),
+        *[torch.optim.Adagrad] * 2,
+        {"lr": 0.1, "lr_decay": 0.01, "initial_accumulator_value": 0.1},
+    ),
     "plain adagrad": (pslite.Adagrad(0.05), *[torch.optim.Adagrad] * 2, {"lr": 0.05}),
     "adam": (pslite.Adam(0.02), torch.optim.SparseAdam, torch.optim.Adam, {"lr": 0.02}),
 }
@@ -52,7 +59,10 @@ def as_worker(name, path):
         dense = worker.dense("weight", DIM, **options)
 
         def values():
-            return [torch.from_numpy(each) for each in [*(table.pull(range(ROWS)) for table in tables), dense.pull()]]
+            return [
+                torch.from_numpy(each)
+                for each in [*(table.pull(range(ROWS)) for table in tables), dense.pull()]
+            ]
 
         start = values()
         embedding, bag = pslite.torch.Embedding(tables[0]), pslite.torch.EmbeddingBag(tables[1])

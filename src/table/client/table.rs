@@ -144,10 +144,8 @@ impl Table {
         batch.vals.resize(batch.keys.len() * dim, 0.0);
         let sums = action == Action::Push && self.spec.optimizer != Optimizer::Assign;
         grouping.gather(rows.chunks(dim), dim, sums, &mut batch.vals);
-        // Checked here, so that no server applies its share. Without an early end, the first pass uses vector instructions.
-        if !batch.vals.iter().fold(true, |all, value| all & value.is_finite())
-            && let Some(index) = batch.vals.iter().position(|value| !value.is_finite())
-        {
+        // Checked here, so that no server applies its share.
+        if let Some(index) = first_not_finite(&batch.vals) {
             let (name, value, id) = (&self.name, batch.vals[index], id_of(batch.keys[index / dim]));
             let place = match self.spec.shape {
                 Some(_) => format!("at index {}", id as usize * dim + index % dim),
@@ -162,4 +160,10 @@ impl Table {
             .for_each(|header| batch.vals[header * dim] = f32::from_bits(self.lr.load(Relaxed)));
         self.connection.send(action, self.opened, scratch, drop)
     }
+}
+
+fn first_not_finite(values: &[f32]) -> Option<usize> {
+    // Only an exponent of all ones carries into the sign. Unlike a search, this compiles to vector instructions.
+    let carries = values.iter().fold(0, |bits, value| bits | (value.abs().to_bits() + (1 << 23)));
+    if carries >> 31 == 0 { None } else { values.iter().position(|value| !value.is_finite()) }
 }

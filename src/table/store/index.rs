@@ -3,6 +3,7 @@
 //! It is a hash table with linear probing that holds no keys: a slot has a row's number and a few bits of its key. A general
 //! hash map would double when it grows, and take more than narrow rows themselves.
 
+use super::prefetch::prefetch;
 use crate::Key;
 use crate::table::keys::SHARDS;
 
@@ -43,11 +44,17 @@ impl Index {
     }
 
     #[inline]
-    pub fn find(&self, key: Key, key_of_row: impl Fn(usize) -> Key) -> Option<usize> {
+    pub fn prefetch(&self, key: Key) {
+        prefetch(self.slots.get(self.locate(key).0).map(std::slice::from_ref).unwrap_or_default());
+    }
+
+    /// The first row that may have this key, and that `has_key` accepts.
+    #[inline]
+    pub fn find(&self, key: Key, has_key: impl Fn(usize) -> bool) -> Option<usize> {
         let (mut slot, tag) = self.locate(key);
         while let Some(&entry) = self.slots.get(slot).filter(|&&entry| entry != EMPTY) {
             let row = (entry >> TAG_BITS) as usize - 1;
-            if entry % (1 << TAG_BITS) == tag && key_of_row(row) == key {
+            if entry % (1 << TAG_BITS) == tag && has_key(row) {
                 return Some(row);
             }
             slot = self.next(slot);

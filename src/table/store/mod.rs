@@ -1,8 +1,10 @@
 //! One server's rows of one table.
 
 mod budget;
-mod chunks;
+mod extent;
 mod index;
+mod prefetch;
+mod records;
 mod shard;
 mod sharded;
 

@@ -2,8 +2,9 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::chunks::Chunks;
 use super::index::{self, Index};
+use super::prefetch::prefetch;
+use super::records::Records;
 use crate::Key;
 
 /// A record starts with its key.
@@ -19,14 +20,14 @@ pub(in crate::table) struct StoredRow<'a> {
 
 pub(super) struct Shard {
     index: Index,
-    records: Chunks,
+    records: Records,
     /// For each row, the low bits of the step at which it was last used. Only rows that can expire have one.
-    last_used: Option<Chunks>,
+    last_used: Option<Records>,
 }
 
 impl Shard {
     pub fn new(width: usize) -> Self {
-        Self { index: Index::default(), records: Chunks::new(KEY_WORDS + width), last_used: None }
+        Self { index: Index::default(), records: Records::new(KEY_WORDS + width), last_used: None }
     }
 
     /// What a row takes, with its key and its share of the index.
@@ -46,7 +47,21 @@ impl Shard {
 
     #[inline]
     pub fn find(&self, key: Key) -> Option<usize> {
-        self.index.find(key, |row| self.key(row))
+        self.index.find(key, |row| self.key(row) == key)
+    }
+
+    #[inline]
+    pub fn prefetch_slot(&self, key: Key) {
+        self.index.prefetch(key);
+    }
+
+    /// Prefetches the key and the first floats of the row that most likely has this key.
+    #[inline]
+    pub fn prefetch_row(&self, key: Key, floats: usize) {
+        if let Some(row) = self.index.find(key, |_| true) {
+            prefetch(&self.records.get(row)[..KEY_WORDS + floats]);
+            self.last_used.iter().for_each(|last_used| prefetch(last_used.get(row)));
+        }
     }
 
     #[inline]
@@ -79,7 +94,7 @@ impl Shard {
         if !is_wanted {
             self.last_used = None;
         } else if self.last_used.is_none() {
-            let last_used = self.last_used.insert(Chunks::new(1));
+            let last_used = self.last_used.insert(Records::new(1));
             (0..self.records.len()).for_each(|_| last_used.push()[0] = step as u32);
         }
     }
@@ -106,6 +121,7 @@ impl Shard {
             }
         }
         if self.len() < before {
+            [&mut self.records].into_iter().chain(&mut self.last_used).for_each(Records::shrink);
             self.rebuild_index();
         }
         before - self.len()

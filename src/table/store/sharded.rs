@@ -12,6 +12,8 @@ use crate::table::optimizer::Update;
 use crate::table::spec::Spec;
 use crate::table::support::lock;
 
+const PREFETCHED_KEYS: usize = 64;
+
 /// Threads that use neighbouring shards must not share a cache line.
 #[repr(align(128))]
 struct LockedShard(Mutex<Shard>);
@@ -89,17 +91,29 @@ impl Store {
         self.spec.initializer.fill(mix(self.seed ^ key), values);
     }
 
-    /// Calls `visit` with each key's index and its locked shard.
+    /// Calls `visit` with each key, its locked shard and the step.
     #[inline]
-    fn for_each(&self, keys: &[Key], mut visit: impl FnMut(usize, Key, &mut Shard, u64)) {
-        let mut index = 0;
+    fn for_each_locked(&self, keys: &[Key], mut visit: impl FnMut(Key, &mut Shard, u64)) {
         for run in keys.chunk_by(|&first, &second| shard_of(first) == shard_of(second)) {
-            let mut shard = lock(&self.shards[shard_of(run[0])].0);
-            let step = self.steps();
-            for &key in run {
-                visit(index, key, &mut shard, step);
+            let (mut shard, step) = (lock(&self.shards[shard_of(run[0])].0), self.steps());
+            run.iter().for_each(|&key| visit(key, &mut shard, step));
+        }
+    }
+
+    /// Calls `visit` as [`for_each_locked`](Self::for_each_locked) does, and with each key's index. It will use this many of
+    /// each row's floats.
+    ///
+    /// In a large table, both a key's slot and its row miss the cache. So the misses of a block of keys are made to overlap.
+    #[inline]
+    fn for_each(&self, keys: &[Key], floats: usize, mut visit: impl FnMut(usize, Key, &mut Shard, u64)) {
+        let mut index = 0;
+        for block in keys.chunks(PREFETCHED_KEYS) {
+            self.for_each_locked(block, |key, shard, _| shard.prefetch_slot(key));
+            self.for_each_locked(block, |key, shard, _| shard.prefetch_row(key, floats));
+            self.for_each_locked(block, |key, shard, step| {
+                visit(index, key, shard, step);
                 index += 1;
-            }
+            });
         }
     }
 
@@ -142,7 +156,7 @@ impl Store {
     /// Copies the keys' values. At the memory limit, a missing row gives its initial values and is not kept.
     pub fn read(&self, keys: &[Key], into: &mut [f32]) {
         let dim = self.spec.dim;
-        self.for_each(keys, |index, key, shard, step| {
+        self.for_each(keys, dim, |index, key, shard, step| {
             let into = &mut into[index * dim..][..dim];
             match self.row(shard, key, step, || self.budget.try_take(self.row_bytes())) {
                 Some(row) => into.copy_from_slice(&row[..dim]),
@@ -154,7 +168,7 @@ impl Store {
     /// Applies one row of gradients for each key. It does not look at the memory limit: [`reserve`](Self::reserve) does.
     pub fn write(&self, keys: &[Key], gradients: &[f32], update: Update) {
         let dim = self.spec.dim;
-        self.for_each(keys, |index, key, shard, step| {
+        self.for_each(keys, self.spec.width(), |index, key, shard, step| {
             update.apply(self.row_in_any_case(shard, key, step), &gradients[index * dim..][..dim]);
         });
     }
@@ -162,12 +176,12 @@ impl Store {
     /// Makes all missing rows of these distinct keys, or none. The error is the number that did not fit.
     pub fn reserve(&self, keys: &[Key]) -> Result<(), u64> {
         let mut missing = 0;
-        self.for_each(keys, |_, key, shard, _| missing += u64::from(shard.find(key).is_none()));
+        self.for_each(keys, 0, |_, key, shard, _| missing += u64::from(shard.find(key).is_none()));
         if !self.budget.try_take(missing * self.row_bytes()) {
             return Err(missing);
         }
         let mut paid = missing;
-        self.for_each(keys, |_, key, shard, step| {
+        self.for_each(keys, 0, |_, key, shard, step| {
             // Other threads may have made or dropped some of the rows since the count.
             self.row(shard, key, step, || paid.checked_sub(1).map(|left| paid = left).is_some());
         });
@@ -233,11 +247,11 @@ mod tests {
     use crate::table::Optimizer;
     use crate::table::keys::key_of;
 
-    /// The rows are so wide that a chunk has two, and evictions move them between chunks.
+    /// The count of steps passes 2^32 on the way.
     #[test]
     fn rows_and_their_budget_follow_a_plain_map_through_growth_and_eviction() {
         const LIMIT: u64 = 5;
-        let (budget, dim) = (Arc::new(Budget::new(Some(u64::MAX))), 1500);
+        let (budget, dim) = (Arc::new(Budget::new(Some(u64::MAX))), 150);
         let spec = Spec::new(dim, Optimizer::Sum).evict_after(LIMIT as u32);
         let (store, mut model) =
             (Store::new("sums", &spec, u64::from(u32::MAX) - 50, budget.clone()), HashMap::new());

@@ -1,4 +1,6 @@
 // The parts of the API that ps-lite's own examples use, beyond what MXNet and BytePS need.
+#include <cmath>
+
 #include "job.h"
 
 namespace conformance {
@@ -127,6 +129,29 @@ CASE(any_node_can_send_commands_to_any_node_or_group) {
     const Ints& ids = ps::Postoffice::Get()->GetNodeIDs(target);
     EXPECT_EQ(replies.size(), ids.size());
     for (const int id : ids) EXPECT_SAME(replies[id], body + " to " + std::to_string(id));
+  }
+  ps::Finalize(0);
+}
+
+CASE(a_wait_times_out_and_its_request_goes_on) {
+  ps::SimpleApp app(0, 0);
+  ps::SimpleData held;
+  app.set_request_handle([&held](const ps::SimpleData& command, ps::SimpleApp* self) {
+    if (command.head == 0) {
+      held = command;
+      return;
+    }
+    self->Response(held);
+    ps::ext::Reject(self, command, "enough");
+  });
+  Join();
+  if (ps::IsWorker()) {
+    const int first = app.Request(0, "", ps::kServerGroup);
+    for (const double seconds : {-1.0, 0.0, 0.05}) EXPECT(!ps::ext::WaitFor(&app, first, seconds));
+    EXPECT_ERROR(kMisuse, "not a number", ps::ext::WaitFor(&app, first, std::nan("")));
+    const int second = app.Request(1, "", ps::kServerGroup);
+    EXPECT(ps::ext::WaitFor(&app, first, HUGE_VAL));
+    EXPECT_ERROR(kRejected, "enough", ps::ext::WaitFor(&app, second, 1000));
   }
   ps::Finalize(0);
 }

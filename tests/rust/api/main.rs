@@ -7,6 +7,7 @@ mod commands;
 mod customers;
 mod endings;
 mod exits;
+mod futures;
 mod gpu;
 mod job;
 mod pinning;

@@ -67,6 +67,7 @@ cases! {
 
     // The rest of the API.
     the_default_handle_sums_vectors: 2 x 2,
+    a_wait_times_out_and_its_request_goes_on: 1 x 2,
     vectors_carry_lens_and_callbacks: 1 x 2 + gpu,
     a_custom_slicer_decides_where_keys_go: 1 x 3 + gpu,
     a_custom_slicers_values_come_back_in_the_callers_order: 1 x 2,

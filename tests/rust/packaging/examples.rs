@@ -60,7 +60,7 @@ fn c_nodes_share_a_job_with_cxx_nodes() {
 
 #[test]
 fn an_example_that_cannot_start_says_why_and_does_not_abort() {
-    for name in ["embedding", "first_job", "logistic_regression", "sum"] {
+    for name in ["embedding", "first_job", "logistic_regression", "sum", "tables"] {
         let output = Command::new(built(&format!("build/examples/{name}"))).env_clear().output().unwrap();
         let complaint = String::from_utf8_lossy(&output.stderr);
         assert!(complaint.starts_with(name) && complaint.contains("DMLC_ROLE"), "{complaint}");
@@ -71,4 +71,9 @@ fn an_example_that_cannot_start_says_why_and_does_not_abort() {
 #[test]
 fn logistic_regression_converges() {
     assert_regression_converges(&built("build/examples/logistic_regression"));
+}
+
+#[test]
+fn cxx_nodes_serve_and_train_a_table() {
+    assert_eq!(run_job(&built("build/examples/tables"), 2, 3), "3 rows: 7 -300 12\n".repeat(3));
 }
