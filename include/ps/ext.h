@@ -1,6 +1,6 @@
 // What pslite_rs offers beyond ps-lite. `Error` comes with `ps/internal/error.h`, `SetErrorHandler` with
-// `ps/internal/error_handler.h`, `ReadyAfter` with `ps/sarray.h`, and `Reject` and `SetHandlerThreads` with
-// the class of the app that answers.
+// `ps/internal/error_handler.h`, `ReadyAfter` with `ps/sarray.h`, `WaitFor` with `ps/simple_app.h`, and
+// `Reject` and `SetHandlerThreads` with the class of the app that answers. Tables are in `ps/table.h`.
 #ifndef PS_EXT_H_
 #define PS_EXT_H_
 
