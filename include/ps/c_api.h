@@ -908,8 +908,11 @@ pslite_status pslite_tables_new(struct pslite_node *node, struct pslite_tables *
 pslite_status pslite_tables_save(struct pslite_tables *tables,
                                  const char *name);
 
-// Replaces the rows of each table that this checkpoint has. After an error, nothing has changed.
-pslite_status pslite_tables_load(struct pslite_tables *tables, const char *name);
+// Replaces the rows of each table that this checkpoint has. After an error, nothing has changed. If there is no such
+// checkpoint, `was_found` is set to false, and where that is null it is an error.
+pslite_status pslite_tables_load(struct pslite_tables *tables,
+                                 const char *name,
+                                 bool *was_found);
 
 // Says that this worker pushes no more, so that tables with a bound on staleness stop waiting for it.
 pslite_status pslite_tables_close(struct pslite_tables *tables);

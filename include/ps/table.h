@@ -91,7 +91,16 @@ class Tables {
   void Save(const std::string& name) const { detail::Check(pslite_tables_save(handle_.get(), name.c_str())); }
 
   /// Replaces the rows of each table that the checkpoint has. After an error, nothing has changed.
-  void Load(const std::string& name) const { detail::Check(pslite_tables_load(handle_.get(), name.c_str())); }
+  void Load(const std::string& name) const {
+    detail::Check(pslite_tables_load(handle_.get(), name.c_str(), nullptr));
+  }
+
+  /// Loads a checkpoint if there is one of this name, and returns whether there is.
+  bool LoadIfExists(const std::string& name) const {
+    bool was_found = false;
+    detail::Check(pslite_tables_load(handle_.get(), name.c_str(), &was_found));
+    return was_found;
+  }
 
   /// Says that this worker pushes no more, so that tables with a bound on staleness stop waiting for it.
   void Close() const { detail::Check(pslite_tables_close(handle_.get())); }

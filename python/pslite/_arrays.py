@@ -22,6 +22,11 @@ def _unwrap(array: Array, is_output: bool) -> NDArray[Any] | CudaArray:
         return array
     if getattr(array, "requires_grad", False):
         array = array.detach()
+    # NumPy has no such type.
+    if str(getattr(array, "dtype", "")) == "torch.bfloat16":
+        if is_output:
+            raise TypeError("out cannot hold bfloat16")
+        array = array.float()
     if hasattr(array, "__dlpack_device__"):
         if array.__dlpack_device__()[0] == _DLPACK_CUDA:
             if hasattr(array, "contiguous") and not is_output:
@@ -38,16 +43,16 @@ def _unwrap(array: Array, is_output: bool) -> NDArray[Any] | CudaArray:
 
 
 def _integers_in(given: Array, array: NDArray[Any]) -> NDArray[Any] | None:
-    """The exact numbers of a list of integers.
+    """The bits of Python's integers, where NumPy has found no type for them.
 
-    NumPy makes floats of one that has some below 2**63 and some above.
+    It makes floats of a list that has some below 2**63 and some above, and objects of some columns of pandas.
     """
-    if array.dtype.kind != "f" or not isinstance(given, list | tuple | range):
+    if array.dtype.kind != "O" and not (array.dtype.kind == "f" and isinstance(given, list | tuple | range)):
         return None
     exact = np.array(given, object)
-    if not all(isinstance(number, int | np.integer) for number in exact.flat):
+    if not all(isinstance(each, int | np.integer) and -(2**63) <= int(each) < 2**64 for each in exact.flat):
         return None
-    return np.array([int(number) % 2**64 for number in exact.flat], np.uint64).reshape(exact.shape)
+    return np.array([int(each) % 2**64 for each in exact.flat], np.uint64).reshape(exact.shape)
 
 
 def _on_host(array: NDArray[Any] | CudaArray) -> NDArray[Any]:
@@ -71,7 +76,9 @@ def ids_of(name: str, ids: Array, dtype: np.dtype[Any]) -> NDArray[Any]:
     if (exact := _integers_in(ids, array)) is not None:
         array = exact
     if array.dtype.kind not in "iu" and array.size:
-        raise TypeError(f"{name} must be integers that fit in 64 bits, and not {array.dtype}")
+        raise TypeError(
+            f"{name} must be integers that fit in 64 bits, and not {array.dtype}. Hash any others to integers"
+        )
     if array.dtype != dtype and array.dtype in (np.int64, np.uint64):
         array = array.view(dtype)
     return _converted(array, dtype)
@@ -91,6 +98,8 @@ def _cast(name: str, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
 
 def host_values(name: str, values: Array, dtype: np.dtype[Any]) -> NDArray[Any]:
     """Values of this type in host memory."""
+    if values is None:
+        raise TypeError(f"{name} must be an array, and not None")
     return _cast(name, _on_host(_unwrap(values, False)), dtype)
 
 

@@ -65,18 +65,20 @@ class _Answerable(ABC):
 
 
 class ServerRequest(_Answerable):
-    """This server's share of a push or pull. Its arrays are not copied, and may be kept for any time."""
+    """This server's share of a push or pull. Its arrays are not copied, and may be kept for any time.
 
-    keys: NDArray[np.uint64]
-    values: NDArray[Any]
-    """The pushed values of all keys, one key's after another's. They are writable."""
-    lens: NDArray[np.int32]
-    """How many values each key has. It is empty if all have equally many."""
-    worker: int
-    """The sender's rank."""
+    `is_push` and `is_pull` say which it is, and a `push_pull` is both. `worker` is the sender's rank, and
+    `cmd` its number for the handler. `keys` has the keys, and `values` what is pushed, one key's after
+    another's. `lens` says how many values each key has, and is empty if all have equally many.
+    """
+
     is_push: bool
     is_pull: bool
+    worker: int
     cmd: int
+    keys: NDArray[np.uint64]
+    values: NDArray[Any]
+    lens: NDArray[np.int32]
 
     def __init__(self, incoming: native.Incoming, arrays: list[Any], dtype: np.dtype[Any]) -> None:
         super().__init__(incoming)
@@ -111,12 +113,10 @@ class ServerRequest(_Answerable):
 
 
 class Command(_Answerable):
-    """A number and some bytes from another node."""
+    """A number, `head`, and some bytes, `body`, from the node with this `role` and `rank`."""
 
     role: str
-    """The sender's role."""
     rank: int
-    """The sender's rank."""
     head: int
     body: bytes
 

@@ -1,6 +1,7 @@
 """A member of a job, from its start to its end."""
 
 import atexit
+import contextlib
 import os
 import sys
 import threading
@@ -11,7 +12,7 @@ from typing import Any, ClassVar, Literal, Self, TypeAlias, TypeVar
 
 from _pslite import native
 
-from ._errors import UsageError
+from ._errors import Error, UsageError
 from ._log import LogForwarder
 from ._request import Outstanding, Request, ThreadRequest
 
@@ -120,7 +121,8 @@ class Node:
         if self not in _open_nodes:
             return
         try:
-            self._prepare_close()
+            # First, since this worker's requests may be waiting for workers that wait for its next push.
+            ThreadRequest(self._stop_pushing).result()
             self._outstanding.finish()
             ThreadRequest(self._native.finalize).result()
         except BaseException as error:
@@ -141,8 +143,8 @@ class Node:
             self._native.die(reason)
             self._release()
 
-    def _prepare_close(self) -> None:
-        """What a role does first when it closes."""
+    def _stop_pushing(self) -> None:
+        """Has tables stop waiting for this node."""
 
     def _release(self) -> None:
         with self._lock:
@@ -181,6 +183,9 @@ def _end_at_exit() -> None:
         if error is not None:
             node.abort(text_of(error))
         else:
+            # A failure of the job has been logged, and the library turns it into the exit status.
+            with contextlib.suppress(Error):
+                node._stop_pushing()
             node._release()
 
 

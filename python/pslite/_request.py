@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import contextlib
 import itertools
 import math
 import threading
@@ -42,7 +43,9 @@ class Request(ABC, Generic[T]):
 
     def __await__(self) -> Generator[Any, None, T]:
         if not self.done():
-            yield from self._finished().__await__()
+            # `result` raises the error again, and notes that it has been seen.
+            with contextlib.suppress(Exception):
+                yield from self._finished().__await__()
         return self.result()
 
     @abstractmethod
@@ -88,9 +91,10 @@ class NativeRequest(Request[T]):
         super().__init__()
         self._pending = pending
         self._convert = convert
-        self._lock = threading.Lock()
+        # A signal handler may wait for the request that its thread is in the middle of.
+        self._lock = threading.RLock()
         self._value: tuple[T] | None = None
-        self._error: BaseException | None = None
+        self._error: Exception | None = None
         self._futures: list[asyncio.Future[None]] = []
 
     def _wait(self, seconds: float) -> bool:
@@ -100,10 +104,8 @@ class NativeRequest(Request[T]):
             if self._value is None and self._error is None:
                 try:
                     self._value = (self._convert(self._pending.finish()),)
-                except BaseException as error:
+                except Exception as error:
                     self._error = error
-                    if not isinstance(error, Exception):
-                        raise
         return True
 
     def _finished(self) -> Awaitable[object]:
@@ -152,20 +154,24 @@ class ThreadRequest(Request[T]):
 
 
 class Outstanding:
-    """A node's requests whose results nobody has seen, so that no failure goes unnoticed."""
+    """A node's requests whose results nobody has seen, so that no failure goes unnoticed.
+
+    It has no lock, since a signal handler may make a request in the middle of `add`. Each change is one
+    operation on a dict.
+    """
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._requests: list[Request[Any]] = []
+        self._requests: dict[Request[Any], None] = {}
         self._sweep_at = 0
 
     def add(self, request: Request[T]) -> Request[T]:
-        with self._lock:
-            # Only when the list has doubled, so that many requests at once cost no more for each than a few.
-            if len(self._requests) >= self._sweep_at:
-                self._requests = [each for each in self._requests if self._may_fail_unseen(each)]
-                self._sweep_at = 2 * len(self._requests)
-            self._requests.append(request)
+        # Only when their number has doubled, so that many requests at once cost no more for each than a few.
+        if len(self._requests) >= self._sweep_at:
+            for each in self._requests.copy():
+                if not self._may_fail_unseen(each):
+                    self._requests.pop(each, None)
+            self._sweep_at = 2 * len(self._requests)
+        self._requests[request] = None
         return request
 
     @staticmethod
@@ -182,7 +188,7 @@ class Outstanding:
 
     def finish(self) -> None:
         """Waits for them all, and raises the first error."""
-        for request in list(self._requests):
+        for request in self._requests.copy():
             if not request._is_observed:
                 request.result()
         self._requests.clear()

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,10 +12,15 @@ from _pslite import native
 from ._apps import App, KeyValues
 from ._arrays import Array
 from ._handlers import ServerRequest
+from ._log import logger
 from ._node import Node, Settings, configure
 from ._request import Request, ThreadRequest
 from ._spec import Initializer, Optimizer, spec_of, whole_number
 from ._tables import Dense, Table
+
+Opened = TypeVar("Opened", Table, Dense)
+
+_SLOW_OPEN_SECONDS = 10
 
 
 class _WithApps(Node):
@@ -29,7 +34,11 @@ class Worker(_WithApps):
     """A worker: it opens tables, and pushes and pulls. See `Node` for its start and its end."""
 
     role = "worker"
-    _tables: native.Tables | None = None
+
+    def __init__(self, settings: Settings | None = None) -> None:
+        self._tables: native.Tables | None = None
+        self._opened: dict[str, Any] = {}
+        super().__init__(settings)
 
     def table(
         self,
@@ -54,7 +63,7 @@ class Worker(_WithApps):
         spec = spec_of(optimizer, initializer, seed, staleness) | {"dim": dim}
         if evict_after is not None:
             spec["evict_after"] = whole_number("evict_after", evict_after, 1, 32)
-        return Table(self, self._open(name, spec), name, staleness, dim)
+        return self._open(name, spec, lambda table: Table(self, table, name, staleness, dim))
 
     def dense(
         self,
@@ -70,7 +79,7 @@ class Worker(_WithApps):
         axes = shape if isinstance(shape, Sequence) else [shape]
         lengths = tuple(whole_number("each length of shape", length, 1, 63) for length in axes)
         spec = spec_of(optimizer, initializer, seed, staleness) | {"shape": lengths}
-        return Dense(self, self._open(name, spec), name, staleness, lengths)
+        return self._open(name, spec, lambda table: Dense(self, table, name, staleness, lengths))
 
     def save(self, name: str, *, timeout: float | None = None) -> None:
         """Has the servers write all tables to a checkpoint, in place of any of this name. The name is no
@@ -82,24 +91,32 @@ class Worker(_WithApps):
 
     def save_async(self, name: str) -> Request[None]:
         """`save` without the wait. The checkpoint may then have later pushes too."""
-        tables = self._client()
+        tables = self._client(name)
         return self._in_turn(lambda: tables.save(name))
 
-    def load(self, name: str, *, timeout: float | None = None) -> None:
-        """Replaces the rows of each table that a checkpoint has, whether it is open yet or not. After an
-        error, nothing has changed.
+    def load(self, name: str, *, missing_ok: bool = False, timeout: float | None = None) -> bool:
+        """Replaces the rows of each table that a checkpoint has, whether it is open yet or not.
 
-        Every worker may call it before its first pull or push. The calls after the first then do nothing.
+        With `missing_ok`, it returns False if there is no such checkpoint. A damaged one is always an error,
+        after which nothing has changed. Every worker may call it before its first pull or push: the first
+        call loads, and the others get its outcome.
         """
-        self.load_async(name).result(timeout)
+        return self.load_async(name, missing_ok=missing_ok).result(timeout)
 
-    def load_async(self, name: str) -> Request[None]:
+    def load_async(self, name: str, *, missing_ok: bool = False) -> Request[bool]:
         """`load` without the wait.
 
         Until it is done, a pull may give the old rows, and a push may be undone.
         """
-        tables = self._client()
-        return self._in_turn(lambda: tables.load(name))
+        tables = self._client(name)
+
+        def load() -> bool:
+            was_found = tables.load(name, missing_ok)
+            for table in self._opened.copy().values():
+                table._changes += 1
+            return was_found
+
+        return self._in_turn(load)
 
     def key_values(self, app: int = 0, dtype: DTypeLike = np.float32) -> KeyValues:
         """ps-lite's plain worker, for servers with a handler of their own in any language."""
@@ -108,20 +125,31 @@ class Worker(_WithApps):
             self, native.App(self._native, app, np.dtype(dtype).name, None), np.dtype(np.dtype(dtype).name)
         )
 
-    def _client(self) -> native.Tables:
+    def _client(self, name: str) -> native.Tables:
         self._check()
+        if not isinstance(name, str):
+            raise TypeError(f"the name of a table or checkpoint must be a str, and not {name!r}")
         with self._lock:
             self._tables = self._tables or native.Tables(self._native)
             return self._tables
 
-    def _open(self, name: str, spec: dict[str, object]) -> native.Table:
-        tables = self._client()
-        return ThreadRequest(lambda: tables.open(name, spec)).result()
+    def _open(self, name: str, spec: dict[str, object], wrap: Callable[[native.Table], Opened]) -> Opened:
+        """A name always gives the same object, so that all modules which use the table make one step."""
+        tables = self._client(name)
+        request = ThreadRequest(lambda: tables.open(name, spec))
+        if not request._wait(_SLOW_OPEN_SECONDS):
+            logger.warning(
+                "table %r has not opened within %d s. The servers may be busy with a checkpoint, or may "
+                "serve no tables: launch with --serve, or have each call serve_tables",
+                name,
+                _SLOW_OPEN_SECONDS,
+            )
+        opened: Opened = self._opened.setdefault(name, wrap(request.result()))
+        return opened
 
-    def _prepare_close(self) -> None:
-        # First, since this worker's requests may be waiting for workers that wait for its next push.
+    def _stop_pushing(self) -> None:
         if self._tables:
-            ThreadRequest(self._tables.close).result()
+            self._tables.close()
 
 
 class Server(_WithApps):

@@ -1,6 +1,6 @@
 """A worker's handles of tables and dense parameters."""
 
-from typing import Any, TypeVar, overload
+from typing import Any, NoReturn, TypeVar, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +30,11 @@ class _Parameter:
         self._table = table
         self.name = name
         self.staleness = staleness
+        # Counts this worker's writes and loads, by which a prefetch knows that it is stale.
+        self._changes = 0
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"{self!r} is on the servers, so it cannot be copied or pickled. Use worker.save")
 
     def set_lr(self, lr: float) -> None:
         """Sets the learning rate of the later pushes through this object."""
@@ -39,11 +44,15 @@ class _Parameter:
         if given not in shapes:
             raise UsageError(f"table {self.name!r} needs {what} of the shape {shapes[0]}, and not {given}")
 
-    def _pull(self, ids: NDArray[Any], shapes: list[tuple[int, ...]], out: Array) -> Request[Any]:
+    def _pull(
+        self, ids: NDArray[Any], shapes: list[tuple[int, ...]], out: Array, make_rows: bool
+    ) -> Request[Any]:
         self._node._check()
         if out is None:
             rows = np.empty(shapes[0], np.float32)
-            request = NativeRequest(self._table.pull(ids.reshape(-1), rows.reshape(-1)), lambda _: rows)
+            request = NativeRequest(
+                self._table.pull(ids.reshape(-1), rows.reshape(-1), make_rows), lambda _: rows
+            )
             return self._node._outstanding.add(request)
 
         output = Output(self._node._native, out, _FLOAT32)
@@ -54,7 +63,7 @@ class _Parameter:
             output.finish()
             return out
 
-        pending = self._table.pull(ids.reshape(-1), output.target.reshape(-1))
+        pending = self._table.pull(ids.reshape(-1), output.target.reshape(-1), make_rows)
         return self._node._outstanding.add(NativeRequest(pending, finish))
 
     def _write(
@@ -65,6 +74,7 @@ class _Parameter:
         values = host_values(what, rows, _FLOAT32)
         self._check_shape(what, values.shape, shapes)
         pending = self._table.write(ids.reshape(-1), values.reshape(-1), is_step)
+        self._changes += 1
         return self._node._outstanding.add(NativeRequest(pending, lambda _: None))
 
 
@@ -90,20 +100,27 @@ class Table(_Parameter):
         return array, [(*array.shape, self.dim), (array.size, self.dim) if array.size else (0,)]
 
     @overload
-    def pull(self, ids: Array, *, out: None = None, timeout: float | None = None) -> Floats: ...
+    def pull(
+        self, ids: Array, *, out: None = None, make_rows: bool = True, timeout: float | None = None
+    ) -> Floats: ...
     @overload
-    def pull(self, ids: Array, *, out: Out, timeout: float | None = None) -> Out: ...
-    def pull(self, ids: Array, *, out: Array = None, timeout: float | None = None) -> Array:
-        """Returns the rows, as float32 of the shape `(*ids.shape, dim)`, in `out` if that is given."""
-        return self.pull_async(ids, out=out).result(timeout)
+    def pull(self, ids: Array, *, out: Out, make_rows: bool = True, timeout: float | None = None) -> Out: ...
+    def pull(
+        self, ids: Array, *, out: Array = None, make_rows: bool = True, timeout: float | None = None
+    ) -> Array:
+        """Returns the rows, as float32 of the shape `(*ids.shape, dim)`, in `out` if that is given.
+
+        Without `make_rows`, as for evaluation, a new row gives the same values and is not kept.
+        """
+        return self.pull_async(ids, out=out, make_rows=make_rows).result(timeout)
 
     @overload
-    def pull_async(self, ids: Array, *, out: None = None) -> Request[Floats]: ...
+    def pull_async(self, ids: Array, *, out: None = None, make_rows: bool = True) -> Request[Floats]: ...
     @overload
-    def pull_async(self, ids: Array, *, out: Out) -> Request[Out]: ...
-    def pull_async(self, ids: Array, *, out: Array = None) -> Request[Any]:
+    def pull_async(self, ids: Array, *, out: Out, make_rows: bool = True) -> Request[Out]: ...
+    def pull_async(self, ids: Array, *, out: Array = None, make_rows: bool = True) -> Request[Any]:
         """`pull` without the wait. Leave `out` alone until the request is done."""
-        return self._pull(*self._ids_and_shapes(ids), out)
+        return self._pull(*self._ids_and_shapes(ids), out, make_rows)
 
     def push(self, ids: Array, gradients: Array, *, timeout: float | None = None) -> None:
         """Takes one step of the optimiser, with a row of gradients for each id. Those of a repeated id are
@@ -136,7 +153,16 @@ class Table(_Parameter):
     def count_rows_async(self) -> Request[int]:
         """`count_rows` without the wait."""
         self._node._check()
-        return self._node._outstanding.add(ThreadRequest(self._table.count_rows))
+        return self._node._outstanding.add(ThreadRequest(lambda: self._table.count(False)))
+
+    def count_steps(self, *, timeout: float | None = None) -> int:
+        """The number of steps that the table has taken, with those of a checkpoint that was loaded."""
+        return self.count_steps_async().result(timeout)
+
+    def count_steps_async(self) -> Request[int]:
+        """`count_steps` without the wait."""
+        self._node._check()
+        return self._node._outstanding.add(ThreadRequest(lambda: self._table.count(True)))
 
 
 class Dense(_Parameter):
@@ -170,7 +196,7 @@ class Dense(_Parameter):
     def pull_async(self, *, out: Out) -> Request[Out]: ...
     def pull_async(self, *, out: Array = None) -> Request[Any]:
         """`pull` without the wait. Leave `out` alone until the request is done."""
-        return self._pull(_NO_IDS, [self.shape], out)
+        return self._pull(_NO_IDS, [self.shape], out, True)
 
     def push(self, gradients: Array, *, timeout: float | None = None) -> None:
         """Takes one step of the optimiser."""

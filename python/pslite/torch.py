@@ -1,7 +1,7 @@
 """Modules that stand in for `torch.nn.Embedding` and `EmbeddingBag`, with their rows in a table.
 
-The table's optimiser takes its step at the end of each `backward()`, so the modules have no parameters to
-give to one of PyTorch's.
+The table's optimiser takes its step at the end of each `backward()`. PyTorch's optimisers do not see the
+rows.
 """
 
 import contextlib
@@ -26,10 +26,33 @@ __all__ = ["Embedding", "EmbeddingBag"]
 _MOST_PREFETCHES = 8
 
 
+Ids = NDArray[np.int64]
+Gradients = list[tuple[Ids, Tensor]]
+
+
 class _Prefetch:
-    def __init__(self, ids: NDArray[np.int64]) -> None:
+    def __init__(self, ids: Ids, make_rows: bool) -> None:
         self.ids = ids
-        self.rows: Request[Floats] | None = None
+        self._make_rows = make_rows
+        self._rows: Request[Floats] | None = None
+        self._changes = 0
+
+    def rows(self, table: Table) -> Request[Floats]:
+        """Starts the pull, unless that has been done and the rows are recent enough."""
+        if self._rows is None or (table.staleness == 0 and self._changes != table._changes):
+            self._changes, self._rows = table._changes, table.pull_async(self.ids, make_rows=self._make_rows)
+        return self._rows
+
+
+class _BackwardPass:
+    """The gradients of one pass. Autograd calls it at the end, and if the pass fails, drops it with them."""
+
+    def __init__(self, traffic: "_Traffic") -> None:
+        self._traffic = traffic
+        self.gradients: Gradients = []
+
+    def __call__(self) -> None:
+        self._traffic.step(self.gradients)
 
 
 class _Traffic:
@@ -38,43 +61,55 @@ class _Traffic:
     def __init__(self, table: Table) -> None:
         self._table = weakref.proxy(table)
         self._prefetches: deque[_Prefetch] = deque(maxlen=_MOST_PREFETCHES)
-        self._gradients: list[tuple[NDArray[np.int64], Tensor]] = []
+        self._passes: weakref.WeakValueDictionary[int, _BackwardPass] = weakref.WeakValueDictionary()
         self._pushes: deque[Request[None]] = deque()
-        self.accumulators = 0
-        self.awaits_backward = False
+        self._accumulated: Gradients | None = None
+        self._awaits_backward = False
 
-    def prefetch(self, ids: NDArray[np.int64]) -> None:
-        self._prefetches.append(prefetch := _Prefetch(ids))
+    def prefetch(self, ids: Ids, learns: bool) -> None:
+        self._prefetches.append(_Prefetch(ids, learns))
         # The rows of a synchronous table must come from after this step.
-        if not (self._table.staleness == 0 and self.awaits_backward):
-            prefetch.rows = self._table.pull_async(ids)
+        if not (self._table.staleness == 0 and self._awaits_backward):
+            self._prefetches[-1].rows(self._table)
 
-    def pull(self, ids: NDArray[np.int64]) -> Floats:
+    def pull(self, ids: Ids, learns: bool) -> Floats:
         prefetch = next((each for each in self._prefetches if np.array_equal(each.ids, ids)), None)
         if prefetch is not None:
             self._prefetches.remove(prefetch)
-        rows: Floats = ((prefetch and prefetch.rows) or self._table.pull_async(ids)).result()
+        rows = (prefetch or _Prefetch(ids, learns)).rows(self._table).result()
         while self._pushes and self._pushes[0].done():
             self._pushes.popleft().result()
+        self._awaits_backward |= learns
         return rows
 
-    def collect(self, ids: NDArray[np.int64], gradients: Tensor) -> None:
-        self._gradients.append((ids, gradients.detach().to("cpu", torch.float32, copy=True)))
-        torch.autograd.Variable._execution_engine.queue_callback(self.push)
+    def current_pass(self) -> _BackwardPass | None:
+        """That of the `backward()` which the calling thread works for, if any."""
+        task = torch._C._current_graph_task_id()
+        if task >= 0 and task not in self._passes:
+            self._passes[task] = backward_pass = _BackwardPass(self)
+            torch.autograd.Variable._execution_engine.queue_callback(backward_pass)
+        return self._passes.get(task)
 
-    def push(self) -> None:
-        if self.accumulators or not self._gradients:
-            return
-        ids, gradients = zip(*self._gradients, strict=True)
-        self._gradients, self.awaits_backward = [], False
-        joined = gradients[0] if len(gradients) == 1 else torch.cat(gradients)
-        self._pushes.append(self._table.push_async(np.concatenate(ids), joined))
-        if self._table.staleness == 0:
+    def step(self, collected: Gradients) -> None:
+        if self._accumulated is not None:
+            self._accumulated += collected
+        elif collected:
+            ids, gradients = zip(*collected, strict=True)
+            self._awaits_backward = False
+            joined = gradients[0] if len(gradients) == 1 else torch.cat(gradients)
+            self._pushes.append(self._table.push_async(np.concatenate(ids), joined))
             for prefetch in self._prefetches:
-                prefetch.rows = self._table.pull_async(prefetch.ids)
+                prefetch.rows(self._table)
 
-    def discard(self) -> None:
-        self._gradients.clear()
+    @contextlib.contextmanager
+    def accumulate(self) -> Iterator[None]:
+        outer, collected = self._accumulated, Gradients()
+        self._accumulated = collected
+        try:
+            yield
+        finally:
+            self._accumulated = outer
+        self.step(collected)
 
 
 _traffic_of: weakref.WeakKeyDictionary[Table, _Traffic] = weakref.WeakKeyDictionary()
@@ -82,16 +117,18 @@ _traffic_of: weakref.WeakKeyDictionary[Table, _Traffic] = weakref.WeakKeyDiction
 
 class _Lookup(torch.autograd.Function):
     @staticmethod
-    def forward(
-        context: Any, anchor: Tensor, table: Table, traffic: _Traffic, ids: NDArray[np.int64]
-    ) -> Tensor:
-        context.table, context.traffic, context.ids = table, traffic, ids
-        return torch.from_numpy(traffic.pull(ids))
+    def forward(context: Any, anchor: Tensor, module: "_TableModule", ids: Ids, learns: bool) -> Tensor:
+        # Activation checkpointing may repeat this inside `backward()`, and run a nested pass for it.
+        context.module, context.ids, context.outer_pass = module, ids, module._traffic.current_pass()
+        return torch.from_numpy(module._traffic.pull(ids, learns))
 
     @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[None, None, None, None]:
-        context.traffic.collect(context.ids, gradients[0])
-        return None, None, None, None
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None, None, None]:
+        module = context.module
+        backward_pass = context.outer_pass or module._traffic.current_pass()
+        backward_pass.gradients.append((context.ids, gradients[0].detach() * module.gradient_scale))
+        # DistributedDataParallel waits for a gradient of every parameter.
+        return torch.zeros_like(module.anchor), None, None, None
 
 
 class _TableModule(torch.nn.Module):
@@ -102,7 +139,10 @@ class _TableModule(torch.nn.Module):
         self.table = table
         self.embedding_dim = table.dim
         self.padding_idx = padding_idx
-        self.freeze = freeze
+        self.gradient_scale = 1.0
+        # Autograd calls `backward` only for a function with an input that needs a gradient. As a parameter,
+        # this also follows `requires_grad_` and `to`.
+        self.anchor = torch.nn.Parameter(torch.empty(0), requires_grad=not freeze)
         self._traffic = _traffic_of.setdefault(table, _Traffic(table))
 
     def extra_repr(self) -> str:
@@ -114,36 +154,30 @@ class _TableModule(torch.nn.Module):
         On a synchronous table the rows are exact. On any other, they lack this worker's steps between now and
         that call.
         """
-        self._traffic.prefetch(self._ids_of(input))
+        self._traffic.prefetch(self._ids_of(input), self._learns())
 
-    @contextlib.contextmanager
-    def accumulate(self) -> Iterator[None]:
+    def accumulate(self) -> contextlib.AbstractContextManager[None]:
         """Makes one step of all backward passes in the `with` block, at its end."""
-        self._traffic.accumulators += 1
-        try:
-            yield
-        except BaseException:
-            self._traffic.discard()
-            raise
-        finally:
-            self._traffic.accumulators -= 1
-        self._traffic.push()
+        return self._traffic.accumulate()
 
-    def _ids_of(self, input: Tensor) -> NDArray[np.int64]:
+    def _learns(self) -> bool:
+        return torch.is_grad_enabled() and self.anchor.requires_grad
+
+    def _ids_of(self, input: Tensor) -> Ids:
         """A flat copy, without the padding."""
+        if not isinstance(input, Tensor):
+            raise TypeError(f"ids must be a tensor, and not a {type(input).__name__}")
         if input.is_floating_point() or input.is_complex() or input.dtype == torch.bool:
             raise TypeError(f"ids must be integers, and not {input.dtype}")
-        ids: NDArray[np.int64] = input.detach().cpu().numpy().astype(np.int64).reshape(-1)
+        if torch._C._get_tracing_state():
+            raise UsageError("torch.jit.trace would record this call's rows as constants")
+        ids: Ids = input.detach().cpu().numpy().astype(np.int64).reshape(-1)
         return ids if self.padding_idx is None else ids[ids != self.padding_idx]
 
     def _rows_of(self, input: Tensor) -> Tensor:
         """A row for each id that is no padding, on the device of the ids."""
-        learns = torch.is_grad_enabled() and not self.freeze
-        # Autograd calls `backward` only for a function that has an input with a gradient.
-        anchor = torch.empty(0, requires_grad=learns)
-        rows: Tensor = _Lookup.apply(anchor, self.table, self._traffic, self._ids_of(input))
-        self._traffic.awaits_backward |= learns
-        return rows.to(input.device)
+        rows: Tensor = _Lookup.apply(self.anchor, self, self._ids_of(input), self._learns())
+        return rows.to(input.device, self.anchor.dtype)
 
     def _weight_and_indices(self, input: Tensor) -> tuple[Tensor, Tensor, int | None]:
         """The arguments that make PyTorch's own functions look these ids up: a weight, indices and a padding
@@ -160,7 +194,8 @@ class _TableModule(torch.nn.Module):
 class Embedding(_TableModule):
     """`torch.nn.Embedding` on a table, for ids of any size.
 
-    The id `padding_idx` gives zeros, and learns nothing. With `freeze`, the table is only read.
+    The id `padding_idx` gives zeros, and learns nothing. With `freeze`, the table is only read. Gradients are
+    multiplied by the attribute `gradient_scale`.
     """
 
     def __init__(self, table: Table, padding_idx: int | None = None, *, freeze: bool = False) -> None:
@@ -174,7 +209,10 @@ class Embedding(_TableModule):
 
 
 class EmbeddingBag(_TableModule):
-    """`torch.nn.EmbeddingBag` on a table, for ids of any size. With `freeze`, the table is only read."""
+    """`torch.nn.EmbeddingBag` on a table, for ids of any size.
+
+    `Embedding` explains `freeze` and `gradient_scale`.
+    """
 
     def __init__(
         self,

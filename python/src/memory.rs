@@ -64,6 +64,7 @@ impl<T: Element + Pod> HostArray<T> {
 
 /// Bytes of the library's, for `numpy.frombuffer`.
 #[pyclass(frozen)]
+#[derive(Clone)]
 pub struct Memory {
     bytes: NonNull<[u8]>,
     is_writable: bool,

@@ -1,6 +1,6 @@
 //! A request that is under way, of whichever kind.
 
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 
@@ -15,7 +15,7 @@ use crate::notifier::{Listeners, Notifier};
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(25);
 
 /// What a pull of keys gives. All other requests give nothing.
-#[derive(IntoPyObject)]
+#[derive(Clone, IntoPyObject)]
 pub struct Pulled {
     pub count: usize,
     /// Unless they have gone to the program's own array.
@@ -81,6 +81,7 @@ impl<W: Waitable, F: FnOnce(W::Output) -> Outcome + Send + Sync> Erased for (W, 
 pub struct Pending {
     /// `None` once it has been finished.
     request: RwLock<Option<Box<dyn Erased>>>,
+    outcome: OnceLock<Outcome>,
     listeners: Arc<Listeners>,
 }
 
@@ -89,7 +90,11 @@ impl Pending {
         request: W,
         finish: impl FnOnce(W::Output) -> Outcome + Send + Sync + 'static,
     ) -> Self {
-        Self { request: RwLock::new(Some(Box::new((request, finish)))), listeners: Arc::default() }
+        Self {
+            request: RwLock::new(Some(Box::new((request, finish)))),
+            outcome: OnceLock::new(),
+            listeners: Arc::default(),
+        }
     }
 
     fn is_finished(&self, ask: impl FnOnce(&dyn Erased) -> bool) -> bool {
@@ -122,7 +127,7 @@ impl Pending {
         }
     }
 
-    /// Gives the outcome of a request that has finished. Call it once.
+    /// Gives the outcome of a request that has finished. It may be asked again, as after an interrupt.
     fn finish(&self, py: Python<'_>) -> PyResult<Option<Pulled>> {
         let finish = || {
             let request = self.request.write().unwrap_or_else(PoisonError::into_inner).take();
@@ -130,6 +135,6 @@ impl Pending {
             self.listeners.wake_by_ref();
             request.expect("it is finished once").finish()
         };
-        py.detach(finish).or_raise()
+        py.detach(|| self.outcome.get_or_init(finish).clone()).or_raise()
     }
 }

@@ -58,8 +58,9 @@ impl Tables {
         py.detach(|| self.0.save(name)).or_raise()
     }
 
-    fn load(&self, py: Python<'_>, name: &str) -> PyResult<()> {
-        py.detach(|| self.0.load(name)).or_raise()
+    fn load(&self, py: Python<'_>, name: &str, missing_ok: bool) -> PyResult<bool> {
+        py.detach(|| if missing_ok { self.0.load_if_exists(name) } else { self.0.load(name).map(|()| true) })
+            .or_raise()
     }
 
     fn close(&self, py: Python<'_>) -> PyResult<()> {
@@ -78,10 +79,11 @@ pub struct Table(Opened);
 
 #[pymethods]
 impl Table {
-    fn pull(&self, ids: &Bound<'_, PyAny>, output: &Bound<'_, PyAny>) -> PyResult<Pending> {
+    fn pull(&self, ids: &Bound<'_, PyAny>, output: &Bound<'_, PyAny>, makes_rows: bool) -> PyResult<Pending> {
         let (py, ids, mut output) = (ids.py(), HostArray::new(ids)?, HostArray::writable(output)?);
         let start = || match &self.0 {
-            Opened::Rows(table) => table.start_pull(ids.as_slice()),
+            Opened::Rows(table) if makes_rows => table.start_pull(ids.as_slice()),
+            Opened::Rows(table) => table.start_peek(ids.as_slice()),
             Opened::Dense(dense) => dense.start_pull(),
         };
         Ok(Pending::new(py.detach(start).or_raise()?, move |rows| {
@@ -107,10 +109,11 @@ impl Table {
         }
     }
 
-    fn count_rows(&self, py: Python<'_>) -> PyResult<u64> {
+    /// Counts the steps, or else the rows.
+    fn count(&self, py: Python<'_>, steps: bool) -> PyResult<u64> {
         let Opened::Rows(table) = &self.0 else {
             return Err(UsageError::new_err("a dense parameter has no rows"));
         };
-        py.detach(|| table.count_rows()).or_raise()
+        py.detach(|| if steps { table.count_steps() } else { table.count_rows() }).or_raise()
     }
 }

@@ -1,6 +1,6 @@
 //! What workers and servers say to each other about tables.
 //!
-//! Rows travel as pushes and pulls, whose `cmd` names a table and an [`Action`]. Every action but a pull goes to all
+//! Rows travel as pushes and pulls, whose `cmd` names a table and an [`Action`]. Every action but a read goes to all
 //! servers, so that they count the same steps. To that end each server's share begins with a header: one key of that
 //! server's, whose row starts with the learning rate.
 //!
@@ -21,11 +21,13 @@ pub(super) const ORDERS_APP: i32 = ROWS_APP + 2;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Action {
     Pull,
+    /// A pull that makes no rows.
+    Peek,
     /// One step of the optimiser.
     Push,
     /// Overwrites values, and is no step.
     Set,
-    /// Makes the rows of the push or set that follows, within the memory limit.
+    /// Sets room aside for the rows of the push or set that follows, in place of any earlier reservation.
     Reserve,
     /// Is answered once the worker's earlier requests to the table have been applied.
     Flush,
@@ -34,12 +36,18 @@ pub(super) enum Action {
 }
 
 impl Action {
-    const ALL: [Self; 6] = [Self::Pull, Self::Push, Self::Set, Self::Reserve, Self::Flush, Self::Close];
+    const ALL: [Self; 7] =
+        [Self::Pull, Self::Peek, Self::Push, Self::Set, Self::Reserve, Self::Flush, Self::Close];
     const BITS: u32 = 3;
 
     /// Whether it can change values, and so must be in a checkpoint on all servers or on none.
     pub fn is_write(self) -> bool {
         matches!(self, Self::Push | Self::Set | Self::Close)
+    }
+
+    /// Whether it goes only to the servers of its keys, without headers.
+    pub fn is_read(self) -> bool {
+        matches!(self, Self::Pull | Self::Peek)
     }
 
     pub fn has_rows(self) -> bool {
@@ -64,16 +72,18 @@ pub(super) enum Call {
         name: String,
         spec: Spec,
     },
-    /// Gives the number of rows.
+    /// Gives [`Counts`].
     Count {
         table: u32,
     },
     Save {
         name: String,
     },
+    /// Gives whether the checkpoint exists. A worker is starting until its first pull or write.
     Load {
         name: String,
-        is_first_use: bool,
+        is_starting: bool,
+        must_exist: bool,
     },
 }
 
@@ -84,10 +94,16 @@ pub(super) struct Opened {
 }
 
 #[derive(Serialize, Deserialize)]
+pub(super) struct Counts {
+    pub rows: u64,
+    pub steps: u64,
+}
+
+#[derive(Serialize, Deserialize)]
 pub(super) enum Order {
     /// Gives [`Opened`].
     Open { name: String, spec: Spec },
-    /// Gives the number of this server's rows.
+    /// Gives this server's [`Counts`].
     Count { table: u32 },
     /// Holds further requests back. Gives the number of each worker's writes so far.
     Pause,

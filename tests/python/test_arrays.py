@@ -37,6 +37,7 @@ def table(worker):
         (4, 0, 2),
         array.array("h", [4, 0, 2]),
         bytes([4, 0, 2]),
+        np.array([4, 0, 2], object),
         np.array([4, 9, 0, 9, 2])[::2],
         np.array([2, 0, 4], np.uint64)[::-1],
         np.frombuffer(b"x" + np.array([4, 0, 2]).tobytes(), np.int64, offset=1),

@@ -51,7 +51,7 @@ def test_the_checkpoint_of_format_version_1_still_opens(tmp_path):
         job.worker.load("version-1")
         items = job.worker.table("items", 2, pslite.Adam(lr=0.1), evict_after=100)
         ids = [-(2**63), -1, 0, 5, 2**63 - 1]
-        assert items.count_rows() == 5
+        assert (items.count_rows(), items.count_steps()) == (5, 2)
         assert_allclose(items.pull(ids), np.arange(10).reshape(5, 2) - 0.2, atol=1e-6)
         # With its state and its count of steps, Adam moves on against this gradient.
         items.push(ids, -np.ones((5, 2)))
@@ -177,7 +177,7 @@ def test_a_damaged_or_missing_file_is_named_and_changes_nothing(saved, pattern, 
     [path] = shutil.copytree(folder / "good", folder / "bad").glob(pattern)
     damage(path)
     with pytest.raises(pslite.RejectedError, match=cause) as error:
-        worker.load("bad")
+        worker.load("bad", missing_ok=True)
     assert path.name in str(error.value)
     assert (table.pull(IDS) == 1).all()
 
@@ -196,7 +196,7 @@ def test_a_name_is_no_path(saved, name):
 
 def test_a_save_follows_no_link_and_replaces_nothing_else(saved, tmp_path):
     worker, _, folder = saved
-    (tmp_path / "kept").touch()
+    (tmp_path / "manifest.json").write_text("{}")
     (folder / "link").symlink_to(tmp_path)
     (folder / ".fresh.partial").symlink_to(tmp_path)
     shutil.copytree(tmp_path, folder / "mine")
@@ -204,7 +204,7 @@ def test_a_save_follows_no_link_and_replaces_nothing_else(saved, tmp_path):
         with pytest.raises(pslite.RejectedError, match=cause):
             worker.save(name)
     worker.save("fresh")
-    assert os.listdir(tmp_path) == os.listdir(folder / "mine") == ["kept"]
+    assert os.listdir(tmp_path) == os.listdir(folder / "mine") == ["manifest.json"]
     with pytest.raises(pslite.RejectedError, match='has no checkpoint "absent"'):
         worker.load("absent")
 
@@ -288,3 +288,22 @@ def test_a_kill_leaves_each_checkpoint_whole_or_absent(tmp_path):
             for file in json.loads((folder / "manifest.json").read_text())["tables"][0]["files"]:
                 assert zlib.crc32((folder / file["name"]).read_bytes()) == file["crc32"]
     assert interrupted > 0
+
+
+def test_a_worker_that_starts_late_gets_the_outcomes_of_the_others_loads(tmp_path):
+    def start(worker):
+        for name in ["first", "second"]:
+            worker.load(name)
+        assert not worker.load("latest", missing_ok=True)
+        return worker.table("counts", 1, pslite.Sum())
+
+    with serving(tmp_path) as job:
+        job.worker.table("counts", 1, pslite.Sum())
+        for name in ["first", "second"]:
+            job.worker.save(name)
+    with serving(tmp_path, workers=2) as job:
+        early = start(job.workers[0])
+        early.push([1], [[1]])
+        job.workers[0].save("latest")
+        early.push([1], [[1]])
+        assert start(job.workers[1]).pull([1]).tolist() == [[2]]

@@ -1,8 +1,10 @@
 """How a node lives in its Python process: signals, exceptions, forks, the GIL and the log."""
 
+import asyncio
 import logging
 import subprocess
 
+import numpy as np
 import pytest
 
 import pslite
@@ -152,3 +154,61 @@ def test_a_replaced_server_fails_the_job_and_serves_no_empty_table(monkeypatch):
     assert done.returncode != 0
     assert "replaces a lost server, whose rows are gone" in done.stderr
     assert "pulled" not in done.stdout
+
+
+def test_a_worker_that_exits_without_closing_holds_nobody_up():
+    script = """
+        worker = pslite.Worker()
+        table = worker.table("steps", 1, pslite.Sum(), staleness=0)
+        for _ in range([2, 20][worker.rank]):
+            table.push([1], [[1]], timeout=20)
+        if worker.rank == 1:
+            print(table.pull([1])[0, 0])
+    """
+    assert output_of(launch(script, "--serve", workers=2)) == ["22.0"]
+
+
+def test_an_interrupt_at_the_end_of_a_request_spoils_nothing(monkeypatch):
+    def interrupt(_):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("pslite._arrays.Output.finish", interrupt)
+    with Job() as job:
+        table = job.worker.table("items", 1, pslite.Sum(), initializer=pslite.Constant(4))
+        request = table.pull_async([1], out=np.zeros((1, 1), np.float32))
+        with pytest.raises(KeyboardInterrupt):
+            request.result()
+        try:
+            assert (
+                [table.pull([1]).tolist() for _ in range(5)] == [request.result().tolist()] * 5 == [[[4]]] * 5
+            )
+        except KeyboardInterrupt:
+            pytest.fail("the interrupt was raised again")
+
+
+def test_a_signal_handler_may_save_in_the_middle_of_a_call(tmp_path):
+    script = """
+        import signal
+        with pslite.Worker() as worker:
+            table, saves = worker.table("items", 64, pslite.Sum()), []
+            def save(*_):
+                worker.save("latest")
+                saves.append(signal.setitimer(signal.ITIMER_REAL, 0.002))
+            signal.signal(signal.SIGALRM, save)
+            save()
+            while len(saves) < 300:
+                table.pull_async(range(300))
+                table.pull([1])
+            signal.signal(signal.SIGALRM, signal.SIG_IGN)
+    """
+    output_of(launch(script, "--serve", cwd=tmp_path))
+
+
+def test_an_error_that_was_awaited_is_not_raised_again_at_the_end(tmp_path):
+    async def load(worker):
+        with pytest.raises(pslite.RejectedError, match="has no checkpoint"):
+            await worker.load_async("absent")
+
+    with Job(serve=["--checkpoints", tmp_path]) as job:
+        asyncio.run(load(job.worker))

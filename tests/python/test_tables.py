@@ -219,6 +219,25 @@ def test_a_bad_push_is_named_and_changes_nothing(job, ids, gradients, error, cau
 def test_a_request_that_is_not_of_a_table_is_rejected():
     with Job() as job:
         raw = job.worker.key_values(app=2_000_000_000)
-        for cmd, cause in [(7, "none of theirs"), (1, "no table has the number 0")]:
+        for cmd, cause in [(7, "none of theirs"), (2, "no table has the number 0")]:
             with pytest.raises(pslite.RejectedError, match=cause):
                 raw.push([1], [1.0], cmd=cmd)
+
+
+def test_a_refused_push_takes_no_room():
+    with Job(servers=3, serve=["--memory-limit", 1000 * 18]) as job:
+        table = job.worker.table("items", 1, pslite.Sum())
+        with pytest.raises(pslite.RejectedError, match="memory limit"):
+            table.push(range(3000), np.ones((3000, 1)))
+        assert table.count_rows() == 0
+        table.pull(range(2700))
+        assert table.count_rows() == 2700
+
+
+@pytest.mark.parametrize("serve", [[], ["--memory-limit", "1G"]])
+def test_a_memory_limit_keeps_no_row_from_expiring(serve):
+    with Job(serve=serve) as job:
+        table = job.worker.table("recent", 1, pslite.Sum(), evict_after=2)
+        for id in [1, 2, 2, 1]:
+            table.push([id], [[1]])
+        assert table.pull([1]).tolist() == [[1]]

@@ -1,14 +1,17 @@
+import copy
 import subprocess
 import sys
 
 import pytest
 
 import pslite
-from jobs import PATIENCE, TOOL, Job
+from jobs import PATIENCE, TOOL, Job, launch, output_of
 
 torch = pytest.importorskip(
     "torch", reason="PyTorch comes from conda-forge, and micromamba is not on the PATH"
 )
+
+from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 import train  # noqa: E402
 
@@ -110,3 +113,90 @@ def test_forked_data_loaders_are_harmless(table):
         for ids in loader:
             module(ids).sum().backward()
     torch.testing.assert_close(rows_of(table), WEIGHT - 3)
+
+
+def test_a_backward_pass_that_fails_leaves_nothing_for_the_next(table):
+    def fail(_):
+        raise MemoryError
+
+    module, scale = pslite.torch.Embedding(table), torch.ones((), requires_grad=True)
+    (early := scale * 1).register_hook(fail)
+    with pytest.raises(MemoryError):
+        (early + module(IDS[0, 0]).sum()).backward()
+    module(IDS[0, 0]).sum().backward()
+    torch.testing.assert_close(rows_of(table)[1], WEIGHT[1] - 1)
+
+
+@pytest.mark.parametrize("use_reentrant", [False, True])
+def test_a_recomputed_forward_pass_sees_the_rows_from_before_the_step(table, use_reentrant):
+    module, start = pslite.torch.Embedding(table), torch.ones(3, requires_grad=True)
+    hidden = start
+    for _ in range(2):
+        hidden = checkpoint(lambda each: each * module(IDS[0, 0]), hidden, use_reentrant=use_reentrant)
+    hidden.sum().backward()
+    torch.testing.assert_close([start.grad, rows_of(table)[1]], [WEIGHT[1] ** 2, -WEIGHT[1]])
+
+
+def test_modules_that_have_each_opened_a_table_make_one_step(worker):
+    tables = [worker.table("tied", 1, pslite.Adagrad(lr=1), initializer=pslite.Constant()) for _ in range(2)]
+    sum(pslite.torch.Embedding(table)(IDS[0, 0]) for table in tables).backward()
+    assert tables[0].pull(1).tolist() == [-1]
+
+
+def test_a_prefetch_of_a_synchronous_table_is_never_stale(tmp_path):
+    with Job(serve=["--checkpoints", tmp_path]) as job:
+        table, ids = job.worker.table("exact", 1, pslite.Sum(), staleness=0), torch.tensor([1])
+        module = pslite.torch.Embedding(table, freeze=True)
+        job.worker.save("zeros")
+        for change, value in [
+            (lambda: table.push([1], [[2]]), 2),
+            (lambda: table.set([1], [[5]]), 5),
+            (lambda: job.worker.load("zeros"), 0),
+        ]:
+            module.prefetch(ids)
+            change()
+            assert module(ids).item() == value
+
+
+def test_a_module_follows_its_model_and_evaluates_without_making_rows(table):
+    model, new = torch.nn.Sequential(pslite.torch.Embedding(table)), torch.arange(100, 200)
+    with torch.no_grad():
+        rows = model(new)
+    assert not model.requires_grad_(False)(new).requires_grad
+    assert table.count_rows() == 10
+    output = model.requires_grad_().bfloat16()(IDS[0, 0])
+    output.sum().backward()
+    table.push([1], torch.ones(1, 3, dtype=output.dtype))
+    torch.testing.assert_close([output, rows_of(table)[1]], [WEIGHT[1].bfloat16(), WEIGHT[1] - 2])
+    assert table.pull(new, make_rows=False).tolist() == rows.tolist()
+    with pytest.raises(TypeError, match=r"cannot be copied or pickled"):
+        copy.deepcopy(model)
+
+
+def test_a_model_under_distributed_data_parallel_matches_one_process(tmp_path):
+    script = f"""
+        import os, torch
+        os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+        def train(model, parameters, ids):
+            optimizer = torch.optim.Adagrad(parameters, lr=0.1, initial_accumulator_value=1)
+            for _ in range(5):
+                (model(ids) - 1).square().mean().backward()
+                optimizer.step()
+                optimizer.zero_grad()
+        with pslite.Worker() as worker:
+            store = "file://{tmp_path}/store"
+            torch.distributed.init_process_group("gloo", store, rank=worker.rank, world_size=2)
+            table = worker.table("rows", 3, pslite.Adagrad(0.1, initial_accumulator_value=1), staleness=0)
+            ids, models = torch.tensor([[1, 2], [2, 3]]), []
+            theirs = torch.nn.Embedding.from_pretrained(torch.from_numpy(table.pull(range(4))), False)
+            for embedding in [pslite.torch.Embedding(table), theirs]:
+                torch.manual_seed(0)
+                models.append(torch.nn.Sequential(embedding, torch.nn.Linear(3, 1)))
+            ours, alone = models
+            ours[0].gradient_scale = 1 / worker.num_workers
+            train(torch.nn.parallel.DistributedDataParallel(ours), ours.parameters(), ids[worker.rank])
+            train(alone, alone.parameters(), ids)
+            torch.testing.assert_close([ours[0](ids), ours[1].weight], [alone[0](ids), alone[1].weight])
+            torch.distributed.destroy_process_group()
+    """
+    output_of(launch(script, "--serve", workers=2))

@@ -87,14 +87,23 @@ pub unsafe extern "C" fn pslite_tables_save(
     unsafe { call_tables(tables, |handle| handle.client.save(&required_text(name, "name")?)) }
 }
 
-/// Replaces the rows of each table that this checkpoint has. After an error, nothing has changed.
+/// Replaces the rows of each table that this checkpoint has. After an error, nothing has changed. If there is no such
+/// checkpoint, `was_found` is set to false, and where that is null it is an error.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pslite_tables_load(
     tables: *mut pslite_tables,
     name: *const c_char,
+    was_found: *mut bool,
 ) -> pslite_status {
-    // SAFETY: the handle is live, and the name is a C string.
-    unsafe { call_tables(tables, |handle| handle.client.load(&required_text(name, "name")?)) }
+    // SAFETY: the handle is live, the name is a C string, and the output is null or writable.
+    unsafe {
+        call_tables(tables, |pslite_tables { client, .. }| {
+            match (required_text(name, "name")?, was_found.is_null()) {
+                (name, true) => client.load(&name),
+                (name, false) => client.load_if_exists(&name).map(|exists| was_found.write(exists)),
+            }
+        })
+    }
 }
 
 /// Says that this worker pushes no more, so that tables with a bound on staleness stop waiting for it.

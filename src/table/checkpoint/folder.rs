@@ -53,6 +53,12 @@ fn sync_folder(path: &Path) -> Result<()> {
 #[derive(Clone)]
 pub(in crate::table) struct Folder(PathBuf);
 
+impl fmt::Display for Folder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}", self.0)
+    }
+}
+
 impl Folder {
     /// The folder is made by the first save.
     pub fn new(path: &Path) -> Result<Self> {
@@ -76,12 +82,13 @@ impl Folder {
         format!("{FILE_PREFIX}{table}-server-{rank}-{generation:08x}{FILE_SUFFIX}")
     }
 
-    pub fn read_manifest(&self, name: Name<'_>) -> Result<Manifest> {
-        let path = self.checkpoint(name).join(MANIFEST);
-        if !self.checkpoint(name).exists() {
-            return Err(refusal(format_args!("{:?} has no checkpoint {:?}", self.0, name.0)));
+    /// `None` if nothing has this name.
+    pub fn read_manifest(&self, name: Name<'_>) -> Result<Option<Manifest>> {
+        let (folder, path) = (self.checkpoint(name), self.checkpoint(name).join(MANIFEST));
+        if !folder.try_exists().map_err(cannot("read", &folder))? {
+            return Ok(None);
         }
-        Manifest::parse(&fs::read_to_string(&path).map_err(cannot("read", &path))?, &path)
+        Manifest::parse(&fs::read_to_string(&path).map_err(cannot("read", &path))?, &path).map(Some)
     }
 
     /// Makes an empty staging folder, in place of any that a killed job has left.
@@ -91,10 +98,9 @@ impl Folder {
         if target.symlink_metadata().is_ok_and(|metadata| !metadata.is_dir()) {
             return Err(refusal(format_args!("{target:?} is a file or a link, and so is not replaced")));
         }
-        let is_foreign = |entry: io::Result<fs::DirEntry>| !entry.is_ok_and(|entry| is_rows_file(&entry));
-        if !target.join(MANIFEST).exists()
-            && fs::read_dir(&target).is_ok_and(|mut entries| entries.any(is_foreign))
-        {
+        // A checkpoint that is damaged may be replaced too.
+        let entries: Vec<_> = fs::read_dir(&target).into_iter().flatten().flatten().collect();
+        if !(entries.is_empty() || entries.iter().any(is_rows_file) || self.read_manifest(name).is_ok()) {
             return Err(refusal(format_args!("{target:?} holds something other than a checkpoint")));
         }
         fs::create_dir_all(&self.0).map_err(cannot("make", &self.0))?;

@@ -21,7 +21,7 @@ pub(super) struct Connection {
     coordinator: RpcClient,
     partition: Partition,
     scratch: Arc<Recycler<Scratch>>,
-    /// Whether this worker has pulled, written or loaded any rows.
+    /// Whether this worker has pulled or written any rows.
     pub has_used_rows: AtomicBool,
 }
 
@@ -35,7 +35,7 @@ impl Connection {
             return Err(misuse("the job has no server to keep tables"));
         }
         Ok(Self {
-            outbox: Outbox::new(node)?,
+            outbox: Outbox::new(node, Partition::new(servers))?,
             coordinator: RpcClient::new(node, CALLS_APP)?,
             partition: Partition::new(servers),
             scratch: Recycler::new(),
@@ -55,7 +55,7 @@ impl Connection {
         let mut scratch = self.scratch.take();
         let Scratch { grouping, batch, .. } = &mut *scratch;
         let keys = ids.iter().copied().map(key_of);
-        grouping.group(keys, ids.len(), self.partition, action != Action::Pull, &mut batch.keys);
+        grouping.group(keys, ids.len(), self.partition, !action.is_read(), &mut batch.keys);
         Ok(scratch)
     }
 

@@ -1,6 +1,6 @@
 //! Sends a worker's requests for rows, to every server in the same order.
 //!
-//! Where a server has a memory limit, a write must not succeed on some servers and fail on others. So its rows are first
+//! Where a server has a memory limit, a write must not succeed on some servers and fail on others. So room for its rows is first
 //! reserved on all of them, and later requests queue behind it meanwhile.
 
 use std::collections::VecDeque;
@@ -9,6 +9,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::oneshot::Oneshot;
+use crate::table::keys::Partition;
 use crate::table::protocol::{Action, ROWS_APP};
 use crate::table::support::lock;
 use crate::{Batch, Node, Operation, Request, Result, Worker};
@@ -24,7 +25,7 @@ pub(super) struct Outgoing {
 
 impl Outgoing {
     fn operation(&self) -> Operation {
-        if self.action == Action::Pull { Operation::Pull } else { Operation::Push }
+        if self.action.is_read() { Operation::Pull } else { Operation::Push }
     }
 }
 
@@ -59,13 +60,14 @@ impl Ticket {
 
 pub(super) struct Outbox {
     worker: Worker<f32>,
+    partition: Partition,
     /// Unless it is empty, its first request waits for its reservation. Requests are sent under this lock.
     queue: Mutex<VecDeque<(Outgoing, Outcome)>>,
 }
 
 impl Outbox {
-    pub fn new(node: &Node) -> Result<Arc<Self>> {
-        Ok(Arc::new(Self { worker: Worker::new(node, ROWS_APP, 0)?, queue: Mutex::default() }))
+    pub fn new(node: &Node, partition: Partition) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self { worker: Worker::new(node, ROWS_APP, 0)?, partition, queue: Mutex::default() }))
     }
 
     pub fn send(self: &Arc<Self>, outgoing: Outgoing) -> Result<Ticket> {
@@ -88,17 +90,26 @@ impl Outbox {
         self.worker.submit(Operation::Push, keys, Action::Reserve.on(write.table), done).map(drop)
     }
 
-    /// Sends the first request, if its reservation has succeeded, and all others up to the next that needs one.
+    /// Sends a request that has been queued. If its reservation has failed, it cancels that on the other servers instead.
+    fn send_queued(&self, outgoing: Outgoing, reserved: Result<()>, outcome: Outcome) -> Result<i32> {
+        let (operation, options, batch) = match reserved {
+            Ok(()) => (outgoing.operation(), outgoing.action.on(outgoing.table), outgoing.batch),
+            Err(_) => {
+                let keys = (0..self.partition.servers).map(|rank| self.partition.first_key(rank)).collect();
+                (Operation::Push, Action::Reserve.on(outgoing.table), Batch { keys, ..Batch::default() })
+            }
+        };
+        self.worker.submit(operation, batch, options, move |sent, batch| {
+            outcome.set(reserved.and(sent).map(|()| batch))
+        })
+    }
+
+    /// Sends the first request, whose reservation has ended, and all others up to the next that needs one.
     fn go_on(self: &Arc<Self>, mut reserved: Result<()>) {
         let (mut queue, mut failures) = (lock(&self.queue), Vec::new());
         while let Some((outgoing, outcome)) = queue.pop_front() {
-            let (operation, options, sender) =
-                (outgoing.operation(), outgoing.action.on(outgoing.table), outcome.clone());
-            let done = move |result: Result<()>, batch| sender.set(result.map(|()| batch));
-            if let Err(error) =
-                reserved.and_then(|()| self.worker.submit(operation, outgoing.batch, options, done))
-            {
-                failures.push((outcome, error));
+            if let Err(error) = self.send_queued(outgoing, reserved.clone(), outcome.clone()) {
+                failures.push((outcome, reserved.err().unwrap_or(error)));
             }
             reserved = match queue.front().filter(|(next, _)| next.needs_reservation) {
                 None => Ok(()),

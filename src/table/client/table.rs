@@ -9,7 +9,7 @@ use super::pending::{Pending, Rows, Scratch};
 use crate::Result;
 use crate::table::keys::id_of;
 use crate::table::optimizer::Optimizer;
-use crate::table::protocol::{Action, Call, Opened};
+use crate::table::protocol::{Action, Call, Counts, Opened};
 use crate::table::spec::Spec;
 use crate::table::support::misuse;
 
@@ -71,11 +71,24 @@ impl Table {
     ///
     /// If the job has failed.
     pub fn start_pull(&self, ids: &[i64]) -> Result<Pending<Rows>> {
-        let (mut scratch, dim) = (self.connection.prepare(Action::Pull, ids)?, self.spec.dim);
+        self.start_read(Action::Pull, ids)
+    }
+
+    /// Starts a pull that makes no rows, as for evaluation. A missing row gives the values that it would start with.
+    ///
+    /// # Errors
+    ///
+    /// If the job has failed.
+    pub fn start_peek(&self, ids: &[i64]) -> Result<Pending<Rows>> {
+        self.start_read(Action::Peek, ids)
+    }
+
+    fn start_read(&self, action: Action, ids: &[i64]) -> Result<Pending<Rows>> {
+        let (mut scratch, dim) = (self.connection.prepare(action, ids)?, self.spec.dim);
         let Scratch { batch, .. } = &mut *scratch;
         batch.vals.resize(batch.keys.len() * dim, 0.0);
         (scratch.dim, scratch.values) = (dim, self.values_for(ids));
-        self.connection.send(Action::Pull, self.opened, scratch, Rows::new)
+        self.connection.send(action, self.opened, scratch, Rows::new)
     }
 
     /// [`push`](Self::push) without the wait. Both arrays are free again when it returns.
@@ -113,6 +126,19 @@ impl Table {
     ///
     /// If the job has failed.
     pub fn count_rows(&self) -> Result<u64> {
+        Ok(self.counts()?.rows)
+    }
+
+    /// The number of steps that the table has taken by then, with those of a checkpoint that was loaded.
+    ///
+    /// # Errors
+    ///
+    /// If the job has failed.
+    pub fn count_steps(&self) -> Result<u64> {
+        Ok(self.counts()?.steps)
+    }
+
+    fn counts(&self) -> Result<Counts> {
         self.connection.signal(Action::Flush, self.opened)?.wait()?;
         self.connection.call(&Call::Count { table: self.opened.table })
     }

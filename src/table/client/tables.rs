@@ -83,18 +83,30 @@ impl Client {
 
     /// Replaces the rows of each table that the checkpoint has, whether it is open yet or not.
     ///
-    /// Every worker may call it before its first pull or push. The calls after the first then do nothing.
+    /// Every worker may call it before its first pull or push. Only the first of those calls loads, and the others get its outcome.
     ///
     /// # Errors
     ///
-    /// If a file is missing or damaged, or the rows do not fit an open table or the memory limit. Nothing has then changed.
+    /// If there is no such checkpoint, a file is missing or damaged, or the rows do not fit an open table or the memory limit.
+    /// Nothing has then changed.
     pub fn load(&self, name: &str) -> Result<()> {
+        self.try_load(name, true).map(drop)
+    }
+
+    /// Loads a checkpoint if there is one of this name, and returns whether there is.
+    ///
+    /// # Errors
+    ///
+    /// The others of [`load`](Self::load).
+    pub fn load_if_exists(&self, name: &str) -> Result<bool> {
+        self.try_load(name, false)
+    }
+
+    fn try_load(&self, name: &str, must_exist: bool) -> Result<bool> {
         Name::new(name)?;
         self.flush()?;
-        let is_first_use = !self.connection.has_used_rows.load(Relaxed);
-        self.connection.call::<()>(&Call::Load { name: name.into(), is_first_use })?;
-        self.connection.has_used_rows.store(true, Relaxed);
-        Ok(())
+        let is_starting = !self.connection.has_used_rows.load(Relaxed);
+        self.connection.call(&Call::Load { name: name.into(), is_starting, must_exist })
     }
 
     /// Says that this worker pushes no more, so that tables with a bound on staleness stop waiting for it. Call it before the

@@ -9,7 +9,7 @@ use crate::Result;
 use crate::table::checkpoint::SavedTable;
 use crate::table::protocol::Action;
 use crate::table::spec::Spec;
-use crate::table::store::{Budget, Store};
+use crate::table::store::{Budget, Reservation, Store};
 use crate::table::support::{lock, refusal};
 
 struct Tables {
@@ -19,6 +19,8 @@ struct Tables {
     loaded: Vec<Store>,
     /// For each worker, whether it takes no more steps.
     closed: Vec<bool>,
+    /// For each worker, the room for its next write.
+    reserved: Vec<Option<Reservation>>,
 }
 
 impl Tables {
@@ -39,7 +41,8 @@ pub(super) struct Catalog {
 
 impl Catalog {
     pub fn new(workers: usize, budget: Budget, executor: Executor) -> Self {
-        let tables = Tables { open: Vec::new(), loaded: Vec::new(), closed: vec![false; workers] };
+        let (closed, reserved) = (vec![false; workers], (0..workers).map(|_| None).collect());
+        let tables = Tables { open: Vec::new(), loaded: Vec::new(), closed, reserved };
         Self { tables: Mutex::new(tables), budget: Arc::new(budget), executor }
     }
 
@@ -110,15 +113,19 @@ impl Catalog {
         }
     }
 
-    fn dispatch(&self, request: RowsRequest) -> Result<()> {
+    fn dispatch(&self, mut request: RowsRequest) -> Result<()> {
         let worker = request.worker();
         if request.action == Action::Close {
             self.close(worker);
             self.executor.acknowledge(&request);
             return Ok(());
         }
-        if request.action == Action::Push && lock(&self.tables).closed[worker] {
-            return Err(refusal(format_args!("worker {worker} has closed its tables")));
+        if request.action.has_rows() {
+            let mut tables = lock(&self.tables);
+            request.reservation = tables.reserved[worker].take();
+            if tables.closed[worker] {
+                return Err(refusal(format_args!("worker {worker} has closed its tables")));
+            }
         }
         let table = self.get(request.table)?;
         let (name, dim) = (table.store.name(), table.store.spec().dim);
@@ -128,7 +135,8 @@ impl Catalog {
             )));
         }
         if request.action == Action::Reserve {
-            self.reserve(&table.store, &request)?;
+            let reservation = self.reserve(&table.store, &request)?;
+            lock(&self.tables).reserved[worker] = Some(reservation);
             self.executor.acknowledge(&request);
         } else {
             table.handle(request, &self.executor);
@@ -144,7 +152,7 @@ impl Catalog {
         open.iter().for_each(|table| table.close(worker, &self.executor));
     }
 
-    fn reserve(&self, store: &Store, request: &RowsRequest) -> Result<()> {
+    fn reserve(&self, store: &Store, request: &RowsRequest) -> Result<Reservation> {
         let try_again = |_| {
             lock(&self.tables).stores().for_each(Store::evict);
             store.reserve(request.keys())

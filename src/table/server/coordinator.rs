@@ -1,6 +1,6 @@
 //! Server 0's part: it carries out the workers' calls one at a time, on all servers.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::catalog::Catalog;
 use crate::table::checkpoint::{Folder, Manifest, Name};
-use crate::table::protocol::{Call, Opened, Order, Written};
+use crate::table::protocol::{Call, Counts, Opened, Order, Written};
 use crate::table::rpc::RpcClient;
 use crate::table::support::refusal;
 use crate::{Group, NodeId, Result};
@@ -20,18 +20,24 @@ struct Saved {
     callers: HashSet<NodeId>,
 }
 
+/// The last load of a name. A worker that starts late is given its outcome, since a second load would undo the steps that the
+/// others have taken meanwhile.
+struct Loaded {
+    was_found: Result<bool>,
+    callers: HashSet<NodeId>,
+}
+
 pub(super) struct Coordinator {
     servers: RpcClient,
     folder: Folder,
     catalog: Arc<Catalog>,
     saved: Option<Saved>,
-    /// The name of the last load.
-    loaded: Option<String>,
+    loaded: HashMap<String, Loaded>,
 }
 
 impl Coordinator {
     pub fn new(servers: RpcClient, folder: Folder, catalog: Arc<Catalog>) -> Self {
-        Self { servers, folder, catalog, saved: None, loaded: None }
+        Self { servers, folder, catalog, saved: None, loaded: HashMap::new() }
     }
 
     pub fn answer(&mut self, caller: NodeId, call: Call) -> Result<Value> {
@@ -42,16 +48,25 @@ impl Coordinator {
                 Ok(json!(Opened { has_memory_limit, ..answers[0] }))
             }
             Call::Count { table } => {
-                Ok(self.order::<u64>(Order::Count { table })?.iter().sum::<u64>().into())
+                let counts: Vec<Counts> = self.order(Order::Count { table })?;
+                Ok(json!(Counts {
+                    rows: counts.iter().map(|counts| counts.rows).sum(),
+                    steps: counts[0].steps
+                }))
             }
             Call::Save { name } => match self.save(caller, &name) {
                 Ok(()) => Ok(Value::Null),
                 Err(error) => Err(refusal(format_args!("checkpoint {name:?} was not saved: {error}"))),
             },
-            Call::Load { name, is_first_use } => match self.load(&name, is_first_use) {
-                Ok(()) => Ok(Value::Null),
-                Err(error) => Err(refusal(format_args!("checkpoint {name:?} was not loaded: {error}"))),
-            },
+            Call::Load { name, is_starting, must_exist } => {
+                match self.load_once(caller, &name, is_starting) {
+                    Ok(false) if must_exist => {
+                        Err(refusal(format_args!("{} has no checkpoint {name:?}", self.folder)))
+                    }
+                    Ok(was_found) => Ok(was_found.into()),
+                    Err(error) => Err(refusal(format_args!("checkpoint {name:?} was not loaded: {error}"))),
+                }
+            }
         }
     }
 
@@ -77,7 +92,7 @@ impl Coordinator {
         let name = Name::new(text)?;
         if let Some(Saved { name: last, changes, callers }) = &mut self.saved
             && (last.as_str(), *changes) == (text, self.catalog.changes())
-            && self.folder.read_manifest(name).is_ok()
+            && self.folder.read_manifest(name).is_ok_and(|manifest| manifest.is_some())
             && callers.insert(caller)
         {
             return Ok(());
@@ -95,16 +110,26 @@ impl Coordinator {
         Ok(())
     }
 
-    fn load(&mut self, name: &str, is_first_use: bool) -> Result<()> {
-        // Otherwise a worker that starts late would undo the steps that the others have taken since their load.
-        if is_first_use && self.loaded.as_deref() == Some(name) {
-            return Ok(());
+    fn load_once(&mut self, caller: NodeId, name: &str, is_starting: bool) -> Result<bool> {
+        if let Some(Loaded { was_found, callers }) = self.loaded.get_mut(name).filter(|_| is_starting)
+            && callers.insert(caller)
+        {
+            return was_found.clone();
         }
-        let manifest = self.folder.read_manifest(Name::new(name)?)?;
+        let was_found = self.load(name);
+        let mut callers = self.loaded.remove(name).map(|earlier| earlier.callers).unwrap_or_default();
+        callers.insert(caller);
+        self.loaded.insert(name.into(), Loaded { was_found: was_found.clone(), callers });
+        was_found
+    }
+
+    /// Returns whether the checkpoint exists.
+    fn load(&mut self, name: &str) -> Result<bool> {
+        let Some(manifest) = self.folder.read_manifest(Name::new(name)?)? else { return Ok(false) };
         // At rest, since the rows that are kept aside count towards the memory limit, and would make pushes fail.
         let read = self.order_at_rest::<()>(Order::Read { name: name.into(), manifest });
         self.resume_after(read.and_then(|_| self.order::<()>(Order::Install)))?;
-        (self.loaded, self.saved) = (Some(name.into()), None);
-        Ok(())
+        self.saved = None;
+        Ok(true)
     }
 }

@@ -7,6 +7,7 @@ use super::thread_pool::ThreadPool;
 use crate::table::grouping::Grouping;
 use crate::table::keys::Partition;
 use crate::table::optimizer::{Optimizer, Update};
+use crate::table::protocol::Action;
 use crate::table::recycler::{Buffer, Recycler};
 use crate::table::store::Store;
 use crate::{Key, Origin, Pairs, Responder, Result};
@@ -73,7 +74,8 @@ impl Executor {
         let (mut reply, (part, helpers)) = (self.replies.take(), Self::split(store, keys));
         reply.resize(keys.len() * dim, 0.0);
         let parts = keys.chunks(part).zip(reply.chunks_mut(part * dim));
-        self.pool.for_each(helpers, parts, |(keys, into)| store.read(keys, into));
+        let makes_rows = request.action == Action::Pull;
+        self.pool.for_each(helpers, parts, |(keys, into)| store.read(keys, makes_rows, into));
         let answered = self
             .responder
             .respond_with(&origin, (request, reply), |(request, reply)| Pairs::new(request.keys(), reply));

@@ -10,7 +10,7 @@ use super::gate::Gate;
 use crate::Result;
 use crate::table::checkpoint::{Folder, Manifest, Name, read_rows, write_rows};
 use crate::table::keys::Partition;
-use crate::table::protocol::{Opened, Order, Written};
+use crate::table::protocol::{Counts, Opened, Order, Written};
 use crate::table::store::Store;
 use crate::table::support::refusal;
 
@@ -39,7 +39,7 @@ impl Participant {
             Order::Count { table } => {
                 let table = self.catalog.get(table)?;
                 table.store.evict();
-                json!(table.store.len())
+                json!(Counts { rows: table.store.len(), steps: table.store.steps() })
             }
             Order::Pause => json!(self.gate.pause()),
             Order::CatchUp { writes } => self.catch_up(&writes).map_err(here)?.into(),
@@ -52,8 +52,8 @@ impl Participant {
                 Value::Null
             }
             Order::Resume => {
-                self.resume();
                 self.staged.clear();
+                self.resume();
                 Value::Null
             }
         })

@@ -1,12 +1,15 @@
 //! A worker's request for rows, as a server sees it.
 
 use crate::table::protocol::Action;
+use crate::table::store::Reservation;
 use crate::{Key, Pairs, Received};
 
 pub(super) struct RowsRequest {
     pub action: Action,
     pub table: u32,
     pub received: Received<f32>,
+    /// A write keeps the room for its rows until it has been applied.
+    pub reservation: Option<Reservation>,
 }
 
 impl RowsRequest {
@@ -22,7 +25,7 @@ impl RowsRequest {
 
     /// The keys, without the header.
     pub fn keys(&self) -> &[Key] {
-        &self.received.pairs().keys[usize::from(self.action != Action::Pull)..]
+        &self.received.pairs().keys[usize::from(!self.action.is_read())..]
     }
 
     /// The rows of a push or set, without the header.

@@ -105,9 +105,10 @@ fn serve_rows(
     rows.set_concurrent_handler(threads, move |received, _| {
         let origin = received.origin();
         match Action::of(origin.options()).filter(|_| origin.sender().role() == Role::Worker) {
-            Some((action, table)) => {
-                gate.pass(RowsRequest { action, table, received }, |next| catalog.handle(next))
-            }
+            Some((action, table)) => gate
+                .pass(RowsRequest { action, table, received, reservation: None }, |next| {
+                    catalog.handle(next)
+                }),
             None => catalog
                 .executor
                 .reject(&origin, "this app id is that of tables, and the request is none of theirs"),

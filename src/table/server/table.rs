@@ -31,7 +31,7 @@ impl OpenTable {
         self.store.steps() + self.sets.load(Relaxed)
     }
 
-    /// Takes a pull, push, set or flush. One worker's calls do not overlap.
+    /// Takes a read, push, set or flush. One worker's calls do not overlap.
     pub fn handle(&self, request: RowsRequest, executor: &Executor) {
         let Some(clocks) = &self.clocks else {
             self.carry_out(request, executor);
@@ -69,7 +69,7 @@ impl OpenTable {
     fn carry_out(&self, request: RowsRequest, executor: &Executor) -> Option<RowsRequest> {
         let is_pending = request.action == Action::Push && self.store.spec().staleness == Some(0);
         match request.action {
-            Action::Pull => {
+            Action::Pull | Action::Peek => {
                 executor.pull(&self.store, request);
                 return None;
             }

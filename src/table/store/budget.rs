@@ -1,5 +1,6 @@
 //! The memory that a server's rows may take.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -29,6 +30,11 @@ impl Budget {
             .is_none_or(|limit| self.used.fetch_update(Relaxed, Relaxed, |used| add(limit, used)).is_ok())
     }
 
+    /// Sets the bytes aside if the limit allows it.
+    pub fn reserve(self: &Arc<Self>, bytes: u64) -> Option<Reservation> {
+        self.try_take(bytes).then(|| Reservation { budget: self.clone(), bytes })
+    }
+
     /// Takes the bytes even beyond the limit.
     pub fn take(&self, bytes: u64) {
         if self.limit.is_some() {
@@ -40,5 +46,17 @@ impl Budget {
         if self.limit.is_some() {
             self.used.fetch_sub(bytes, Relaxed);
         }
+    }
+}
+
+/// Room for the rows of a write that is yet to be applied. Dropping it gives the room back.
+pub(in crate::table) struct Reservation {
+    budget: Arc<Budget>,
+    bytes: u64,
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.budget.give_back(self.bytes);
     }
 }

@@ -8,6 +8,6 @@ mod records;
 mod shard;
 mod sharded;
 
-pub(super) use budget::Budget;
+pub(super) use budget::{Budget, Reservation};
 pub(super) use shard::StoredRow;
 pub(super) use sharded::Store;

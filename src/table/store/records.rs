@@ -58,7 +58,9 @@ impl Records {
                 if extent == self.extents.len() {
                     self.extents.push(Extent::new());
                 }
-                if (EXTENT_WORDS - words.end) * MOST_WASTE <= self.len * self.record_words {
+                // The ends of the earlier extents, which no record fits in, are resident as well.
+                let unused = EXTENT_WORDS - words.end + extent * (EXTENT_WORDS % self.record_words);
+                if unused * MOST_WASTE <= self.len * self.record_words {
                     self.extents[extent].make_huge(words.start);
                 }
             }

@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-use super::budget::Budget;
+use super::budget::{Budget, Reservation};
 use super::shard::{Shard, StoredRow};
 use crate::Key;
 use crate::table::keys::{SHARDS, mix, shard_of};
@@ -153,12 +153,12 @@ impl Store {
         self.row(shard, key, step, charge).expect("it may be added")
     }
 
-    /// Copies the keys' values. At the memory limit, a missing row gives its initial values and is not kept.
-    pub fn read(&self, keys: &[Key], into: &mut [f32]) {
+    /// Copies the keys' values. A missing row gives its initial values, and is kept if `makes_rows` and the memory limit allow it.
+    pub fn read(&self, keys: &[Key], makes_rows: bool, into: &mut [f32]) {
         let dim = self.spec.dim;
         self.for_each(keys, dim, |index, key, shard, step| {
             let into = &mut into[index * dim..][..dim];
-            match self.row(shard, key, step, || self.budget.try_take(self.row_bytes())) {
+            match self.row(shard, key, step, || makes_rows && self.budget.try_take(self.row_bytes())) {
                 Some(row) => into.copy_from_slice(&row[..dim]),
                 None => self.initial_values(key, into),
             }
@@ -173,20 +173,11 @@ impl Store {
         });
     }
 
-    /// Makes all missing rows of these distinct keys, or none. The error is the number that did not fit.
-    pub fn reserve(&self, keys: &[Key]) -> Result<(), u64> {
+    /// Sets room aside for the missing rows of these distinct keys. The error is their number.
+    pub fn reserve(&self, keys: &[Key]) -> Result<Reservation, u64> {
         let mut missing = 0;
         self.for_each(keys, 0, |_, key, shard, _| missing += u64::from(shard.find(key).is_none()));
-        if !self.budget.try_take(missing * self.row_bytes()) {
-            return Err(missing);
-        }
-        let mut paid = missing;
-        self.for_each(keys, 0, |_, key, shard, step| {
-            // Other threads may have made or dropped some of the rows since the count.
-            self.row(shard, key, step, || paid.checked_sub(1).map(|left| paid = left).is_some());
-        });
-        self.budget.give_back(paid * self.row_bytes());
-        Ok(())
+        self.budget.reserve(missing * self.row_bytes()).ok_or(missing)
     }
 
     /// Counts a step, and returns its number. It also sweeps as many shards as it takes to cover all in `evict_after` steps.
@@ -263,7 +254,7 @@ mod tests {
                 let (sum, used) = model.entry(key).or_insert((0.0, step));
                 (*sum, *used) = (*sum + 1.0, step);
                 let mut row = vec![0.0; dim];
-                store.read(&[key], &mut row);
+                store.read(&[key], true, &mut row);
                 assert_eq!([row[0], row[dim - 1]], [*sum; 2]);
             }
             assert!(store.len() <= 400 * (2 * LIMIT + 1) && budget.used() == store.bytes());
