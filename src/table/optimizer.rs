@@ -144,11 +144,12 @@ impl Optimizer {
                 Update::Adagrad { rate: (rate / (1.0 + (step - 1.0) * lr_decay)) as f32, eps: eps as f32 }
             }
             Self::Adam { beta1, beta2, eps, .. } => {
-                let correction = (1.0 - beta2.powf(step)).sqrt();
+                // `powf` would have every program in C link the C library of mathematics.
+                let correction = (1.0 - libm::pow(beta2, step)).sqrt();
                 // PyTorch's dense Adam adds eps after this correction, and its sparse one before.
                 let eps = if is_dense { eps * correction } else { eps };
                 Update::Adam {
-                    rate: (rate * correction / (1.0 - beta1.powf(step))) as f32,
+                    rate: (rate * correction / (1.0 - libm::pow(beta1, step))) as f32,
                     gains: [beta1, beta2].map(|beta| (1.0 - beta) as f32),
                     eps: (eps as f32).max(f32::MIN_POSITIVE),
                 }

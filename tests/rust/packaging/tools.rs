@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 pub const STRICT: [&str; 3] = ["-Wall", "-Wextra", "-Werror"];
@@ -57,6 +57,9 @@ pub fn make() -> Command {
 
 /// The path of one of make's products, brought up to date.
 pub fn built(path: &str) -> PathBuf {
+    // A second make would write the same program while the first one's test runs it.
+    static MAKING: Mutex<()> = Mutex::new(());
+    let _making = MAKING.lock().unwrap_or_else(PoisonError::into_inner);
     run(make().arg(path));
     Path::new(ROOT).join(path)
 }
