@@ -14,6 +14,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -31,12 +32,31 @@ TOOL = str(Path(sys.executable).with_name("pslite"))
 
 Ids = NDArray[np.int64]
 Floats = NDArray[np.float32]
+Pull = Callable[[Ids], Floats]
+Push = Callable[[Ids, Floats], object]
 
 # The rows and the optimiser of the server on torch.distributed.rpc.
 peer_state: list[Any] = []
 
 
-def steps_a_second(pull: Callable[[Ids], Floats], push: Callable[[Ids, Floats], object]) -> list[float]:
+def run_steps(pull: Pull, push: Push, batches: Ids, gradients: Floats, seconds: float) -> float:
+    """The steps a second of all threads together."""
+    count, start = int(os.environ.get("THREADS", 1)), time.perf_counter()
+
+    def work(thread: int) -> int:
+        steps = 0
+        while time.perf_counter() - start < seconds:
+            ids = batches[(steps * count + thread) % len(batches)]
+            pull(ids)
+            push(ids, gradients)
+            steps += 1
+        return steps
+
+    with ThreadPoolExecutor(count) as threads:
+        return sum(threads.map(work, range(count))) / (time.perf_counter() - start)
+
+
+def steps_a_second(pull: Pull, push: Push) -> list[float]:
     """For each size of batch. It also checks the rows against an Adagrad of its own."""
     random, rates = np.random.default_rng(0), []
     weights = np.arange(1, ROWS + 1) ** -ZIPF_EXPONENT
@@ -45,14 +65,8 @@ def steps_a_second(pull: Callable[[Ids], Floats], push: Callable[[Ids, Floats], 
             random.choice(ROWS, (2_000_000 // size, size), p=weights / weights.sum())
         ]
         gradients = random.normal(size=(size, DIM)).astype(np.float32)
-        for seconds in [SECONDS / 4, SECONDS]:
-            start, steps = time.perf_counter(), 0
-            while (elapsed := time.perf_counter() - start) < seconds:
-                ids = batches[steps % len(batches)]
-                pull(ids)
-                push(ids, gradients)
-                steps += 1
-        rates.append(steps / elapsed)
+        run_steps(pull, push, batches, gradients, SECONDS / 4)
+        rates.append(run_steps(pull, push, batches, gradients, SECONDS))
     spare = np.array([ROWS, ROWS])
     before = pull(spare).copy()
     for gradient in [1.5, 2.0]:
@@ -199,25 +213,33 @@ def interrupted_node() -> None:
             print(max(delays))
 
 
-def main(rounds: int) -> None:
-    sides: dict[str, Callable[[], Any]] = {
-        "rpc, torch.optim": run_peer,
-        "rpc, tuned": lambda: run_peer(TUNED="1", OMP_NUM_THREADS="1"),
-        "pslite, shared memory": lambda: run_ours("our_worker", "--serve"),
-        "pslite, TCP": lambda: run_ours("our_worker", "--serve", PS_TRANSPORT="tcp"),
-    }
+def compare(title: str, rounds: int, sides: dict[str, Callable[[], Any]]) -> None:
     measured = [[run() for run in sides.values()] for _ in range(rounds)]
-    print(
-        f"Steps of a pull and a push in a second: the median of {rounds} interleaved rounds, their range, and"
-    )
-    print("the ratio to each of the two servers on torch.distributed.rpc")
+    print(f"{title}: steps a second, their range, and the ratio to the fastest rpc")
     for batch, size in enumerate(BATCHES):
-        plain, tuned = (statistics.median(rates[side][batch] for rates in measured) for side in range(2))
-        for side, name in enumerate(sides):
-            own = [rates[side][batch] for rates in measured]
-            middle = statistics.median(own)
-            figures = f"{middle:6.0f} ({min(own):.0f} to {max(own):.0f})"
-            print(f"  {size:6} ids  {name:22} {figures:25} {middle / plain:4.1f} and {middle / tuned:4.1f}")
+        rates = {name: [each[side][batch] for each in measured] for side, name in enumerate(sides)}
+        peer = max(statistics.median(own) for name, own in rates.items() if name.startswith("rpc"))
+        for name, own in rates.items():
+            figures = f"{statistics.median(own):6.0f} ({min(own):.0f} to {max(own):.0f})"
+            print(f"  {size:6} ids  {name:22} {figures:25} {statistics.median(own) / peer:4.1f}", flush=True)
+
+
+def main(rounds: int) -> None:
+    def pair(**settings: str) -> dict[str, Callable[[], Any]]:
+        return {
+            "rpc, tuned": lambda: run_peer(TUNED="1", OMP_NUM_THREADS="1", **settings),
+            "pslite, shared memory": lambda: run_ours("our_worker", "--serve", **settings),
+        }
+
+    over_tcp = {"pslite, TCP": lambda: run_ours("our_worker", "--serve", PS_TRANSPORT="tcp")}
+    compare("One thread", rounds, {"rpc, torch.optim": run_peer} | pair() | over_tcp)
+    compare("Eight threads", rounds, pair(THREADS="8"))
+    spinners = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in os.sched_getaffinity(0)]
+    try:
+        compare("A busy host", rounds, pair())
+    finally:
+        for spinner in spinners:
+            spinner.kill()
     print("A server's memory, as a multiple of its rows and their optimiser's state")
     for dim, arrays in [(8, 1), (16, 1), (16, 2), (32, 2), (32, 3)]:
         ratios = [

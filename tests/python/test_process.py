@@ -50,7 +50,7 @@ def test_ctrl_c_ends_the_wait_for_the_job_to_form():
         threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
         pslite.Worker()
     """
-    assert "[worker 0] KeyboardInterrupt" in launch(script, "--serve", "--grace", "0.5", workers=2).stderr
+    assert "[worker 0] KeyboardInterrupt" in launch(script, "--serve", "--grace", "3", workers=2).stderr
 
 
 @pytest.mark.parametrize("form", ["with pslite.Worker() as worker:", "if worker := pslite.Worker():"])

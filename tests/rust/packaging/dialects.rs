@@ -9,7 +9,7 @@ use crate::harness::Node;
 use crate::job::{assert_job_sums, output_of, start_job};
 use crate::tools::{built, run, source, strict_compiler};
 
-fn build(folder: &TempDir, name: &str, options: &[&str]) -> PathBuf {
+pub fn build(folder: &TempDir, name: &str, options: &[&str]) -> PathBuf {
     let program = folder.path().join("program");
     run(strict_compiler()
         .arg("-std=c++11")

@@ -18,6 +18,7 @@ mod libraries;
 mod parent;
 mod sarray;
 mod sarray_model;
+mod tables;
 mod tools;
 mod tutorial;
 mod units;
