@@ -113,10 +113,9 @@ class Node:
         return self._in_turn(lambda: self._native.barrier(number))
 
     def close(self) -> None:
-        """Waits for this node's requests, and then until every other node has closed. A server serves
-        meanwhile.
+        """Waits for this node's requests, and then until every other node has closed.
 
-        If one of those requests has failed unnoticed, it raises that error and fails the job.
+        A server serves meanwhile. If a request has failed unnoticed, this raises its error and fails the job.
         """
         if self not in _open_nodes:
             return

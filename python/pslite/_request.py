@@ -13,7 +13,7 @@ from typing import Any, Generic, TypeVar
 
 from _pslite import native
 
-from ._errors import UsageError
+from ._errors import Error, UsageError
 
 T = TypeVar("T")
 
@@ -94,7 +94,7 @@ class NativeRequest(Request[T]):
         # A signal handler may wait for the request that its thread is in the middle of.
         self._lock = threading.RLock()
         self._value: tuple[T] | None = None
-        self._error: Exception | None = None
+        self._error: Error | None = None
         self._futures: list[asyncio.Future[None]] = []
 
     def _wait(self, seconds: float) -> bool:
@@ -104,7 +104,8 @@ class NativeRequest(Request[T]):
             if self._value is None and self._error is None:
                 try:
                     self._value = (self._convert(self._pending.finish()),)
-                except Exception as error:
+                # Any other exception is a signal handler's, and no outcome of the request.
+                except Error as error:
                     self._error = error
         return True
 

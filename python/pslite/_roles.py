@@ -51,8 +51,7 @@ class Worker(_WithApps):
         staleness: int | None = None,
         evict_after: int | None = None,
     ) -> Table:
-        """Opens a table of rows of `dim` floats. The first worker to do so makes it, and the others must say
-        the same.
+        """Opens a table of rows of `dim` floats. The first worker makes it, and the others must agree.
 
         A row is made at its first use. The default `initializer` is `Normal(std=0.01)` for SGD, Adagrad and
         Adam, and zeros for the others. `staleness` is how many pushes a worker may be ahead of the slowest: 0
@@ -82,8 +81,7 @@ class Worker(_WithApps):
         return self._open(name, spec, lambda table: Dense(self, table, name, staleness, lengths))
 
     def save(self, name: str, *, timeout: float | None = None) -> None:
-        """Has the servers write all tables to a checkpoint, in place of any of this name. The name is no
-        path.
+        """Has the servers write all tables to a checkpoint, in place of any of this name, which is no path.
 
         It has this worker's earlier pushes. One worker's call is enough, and the others may go on training.
         """
@@ -163,8 +161,7 @@ class Server(_WithApps):
     def key_values(
         self, handler: Callable[[ServerRequest], Array], app: int = 0, dtype: DTypeLike = np.float32
     ) -> App:
-        """Has `handler` answer the pushes and pulls of this app id, one at a time, on a thread of the
-        library.
+        """Has `handler` answer the pushes and pulls of this app, one at a time, on the library's thread.
 
         For a pull it returns the values. An exception fails that request on its worker, and the job goes on.
         """

@@ -123,8 +123,7 @@ class Table(_Parameter):
         return self._pull(*self._ids_and_shapes(ids), out, make_rows)
 
     def push(self, ids: Array, gradients: Array, *, timeout: float | None = None) -> None:
-        """Takes one step of the optimiser, with a row of gradients for each id. Those of a repeated id are
-        summed.
+        """Takes one step of the optimiser, with a row of gradients for each id. Repeats are summed.
 
         After a wrong shape, a value that is not finite, or a server at its memory limit, no value has
         changed.

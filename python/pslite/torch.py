@@ -180,9 +180,7 @@ class _TableModule(torch.nn.Module):
         return rows.to(input.device, self.anchor.dtype)
 
     def _weight_and_indices(self, input: Tensor) -> tuple[Tensor, Tensor, int | None]:
-        """The arguments that make PyTorch's own functions look these ids up: a weight, indices and a padding
-        index.
-        """
+        """A weight, indices and a padding index, with which PyTorch's own functions look these ids up."""
         rows = self._rows_of(input)
         if self.padding_idx is None:
             return rows, torch.arange(input.numel(), device=input.device).view(input.shape), None

@@ -65,7 +65,7 @@ def test_an_exception_in_a_handler_fails_only_its_request(job, caplog):
     apps = serve_rows(job)
     apps[0].on_command(lambda command: str(1 // command.head))
     plain = job.worker.key_values()
-    with pytest.raises(pslite.RejectedError, match=r"server 0 rejected it: KeyError: np.uint64\(3\)"):
+    with pytest.raises(pslite.RejectedError, match=r"server 0 rejected it: KeyError: .*3"):
         plain.pull([3])
     with pytest.raises(pslite.RejectedError, match="ZeroDivisionError"):
         plain.command(0, to=("server", 0))

@@ -168,22 +168,23 @@ def test_a_worker_that_exits_without_closing_holds_nobody_up():
     assert output_of(launch(script, "--serve", workers=2)) == ["22.0"]
 
 
-def test_an_interrupt_at_the_end_of_a_request_spoils_nothing(monkeypatch):
+@pytest.mark.parametrize("kind", [KeyboardInterrupt, InterruptedError])
+def test_an_interrupt_at_the_end_of_a_request_spoils_nothing(monkeypatch, kind):
     def interrupt(_):
         monkeypatch.undo()
-        raise KeyboardInterrupt
+        raise kind
 
     monkeypatch.setattr("pslite._arrays.Output.finish", interrupt)
     with Job() as job:
         table = job.worker.table("items", 1, pslite.Sum(), initializer=pslite.Constant(4))
         request = table.pull_async([1], out=np.zeros((1, 1), np.float32))
-        with pytest.raises(KeyboardInterrupt):
+        with pytest.raises(kind):
             request.result()
         try:
             assert (
                 [table.pull([1]).tolist() for _ in range(5)] == [request.result().tolist()] * 5 == [[[4]]] * 5
             )
-        except KeyboardInterrupt:
+        except kind:
             pytest.fail("the interrupt was raised again")
 
 
