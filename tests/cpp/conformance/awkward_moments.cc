@@ -197,6 +197,8 @@ CASE(pushes_memory_that_is_gone) {
   RunNode(nullptr, [](Worker& worker) {
     const Bytes gone = Pages(kLarge);
     Forbid(gone);
+    // A node that is still in the opening barrier would get the failure there.
+    AwaitCue();
     EXPECT_ERROR(kJobFailed, "freed", worker.Wait(worker.ZPush({KeyOf(0)}, gone)));
   });
 }

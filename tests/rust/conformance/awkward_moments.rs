@@ -150,7 +150,8 @@ fn a_link_that_cannot_be_made_ends_every_start() {
 fn an_array_that_is_freed_too_early_is_suspected() {
     let test = |transport| {
         let plan = Plan::new(transport, 1, 1, "withholds_replies");
-        let mut job = plan.cast(Worker(0), "pushes_memory_that_is_gone").start();
+        let mut job = plan.cast(Worker(0), "pushes_memory_that_is_gone").start().joined();
+        job[Worker(0)].cue();
         job.expect_failure(&[(Worker(0), 0), (Server(0), 1), (Scheduler, 1)], &["freed"]);
     };
     Transport::Tcp.run(test);
