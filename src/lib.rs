@@ -62,6 +62,7 @@ mod wire;
 #[cfg(feature = "zmq")]
 mod zmq;
 
+pub use api::log;
 pub use api::{
     Batch, Command, ForeignBatch, GpuArray, GpuBatch, Identity, Key, Node, Operation, Options, Origin,
     OwnedBatch, Pairs, Pinned, Received, Request, Responder, Server, SimpleApp, Tensor, TensorBatch, Worker,

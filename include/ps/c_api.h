@@ -36,6 +36,15 @@
 // The scheduler.
 #define PSLITE_ROLE_SCHEDULER 2
 
+// A line's level: the node's start, and whatever `PS_VERBOSE` adds.
+#define PSLITE_LOG_INFO 0
+
+// A line's level: the job goes on, but may be slow or about to fail.
+#define PSLITE_LOG_WARNING 1
+
+// A line's level: the job, the node or a request has failed.
+#define PSLITE_LOG_ERROR 2
+
 // Every block, and every received array, starts at a multiple of this.
 #define PSLITE_ALIGNMENT 64
 
@@ -262,6 +271,25 @@ typedef struct pslite_identity {
   // The address that it goes by.
   char host[256];
 } pslite_identity;
+
+// One line of a node's log. It and its texts are valid during the handler's call.
+typedef struct pslite_log_record {
+  // When it was logged, in milliseconds since 1970.
+  uint64_t time_ms;
+  // The job's id, or 0 while that is not known.
+  uint64_t job;
+  // A `PSLITE_LOG_*`.
+  int32_t level;
+  // Such as `worker 3`. Until the job is complete it is only the role, and before the start it is empty.
+  const char *node;
+  // The text, in UTF-8. Peers supply parts of it, so it may hold newlines and other control characters.
+  const char *message;
+  // The line as standard error would get it, in the node's `PS_LOG_FORMAT` and without the newline.
+  const char *line;
+} pslite_log_record;
+
+// Takes one line.
+typedef void (*pslite_log_handler)(void *context, const struct pslite_log_record *record);
 
 // Gives the value of a setting, or null if it is unset. The text must last until the next call.
 typedef const char *(*pslite_lookup)(void *context, const char *name);
@@ -688,6 +716,20 @@ pslite_status pslite_node_silent(const struct pslite_node *node,
                                  size_t capacity,
                                  size_t *count);
 
+// Gives the node's later log lines to a handler in place of standard error, or with null stops that. Freeing the node
+// stops it too. A slow call may outlast either, and `release` says when the context is free.
+//
+// The handler is called in order, on a thread that does nothing else, and may call the library. The lines that such a call
+// causes go to standard error. While the handler is slow, about 1 MiB of lines is kept, and further ones are dropped and
+// counted.
+pslite_status pslite_node_on_log(struct pslite_node *node,
+                                 pslite_log_handler handler,
+                                 void *context,
+                                 pslite_release release);
+
+// For the C++ headers, before they abort: logs an error as a node that governs the process, or else as no node.
+void pslite_log_last_words(const char *text);
+
 // A block from the pool of the customer's node. Once the pool is warm, this makes no heap allocation.
 pslite_status pslite_alloc(struct pslite_customer *customer, size_t bytes, void **block);
 
@@ -825,6 +867,12 @@ struct pslite_ended pslite_runtime_finalize(const struct pslite_runtime *runtime
 
 // Ends a running node of the process as `pslite_node_die` does. Returns whether there is one.
 bool pslite_runtime_die(const struct pslite_runtime *runtime, const char *reason);
+
+// Does what `pslite_node_on_log` does, for the runtime's present and later nodes.
+pslite_status pslite_runtime_on_log(const struct pslite_runtime *runtime,
+                                    pslite_log_handler handler,
+                                    void *context,
+                                    pslite_release release);
 
 // Joins the job for a customer, in a `PSLITE_ROLE_*`, and exports `DMLC_RANK`. A rank of -1 is that of the settings,
 // or any. With `barrier` it then waits for all nodes, unless it is a replacement or shares its node's place.

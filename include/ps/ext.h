@@ -1,6 +1,7 @@
 // What pslite_rs offers beyond ps-lite. `Error` comes with `ps/internal/error.h`, `SetErrorHandler` with
-// `ps/internal/error_handler.h`, `ReadyAfter` with `ps/sarray.h`, `WaitFor` with `ps/simple_app.h`, and
-// `Reject` and `SetHandlerThreads` with the class of the app that answers. Tables are in `ps/table.h`.
+// `ps/internal/error_handler.h`, `SetLogHandler` with `ps/internal/log_handler.h`, `ReadyAfter` with
+// `ps/sarray.h`, `WaitFor` with `ps/simple_app.h`, and `Reject` and `SetHandlerThreads` with the class of the
+// app that answers. Tables are in `ps/table.h`.
 #ifndef PS_EXT_H_
 #define PS_EXT_H_
 
@@ -9,6 +10,7 @@
 #include <vector>
 
 #include "ps/internal/error_handler.h"
+#include "ps/internal/log_handler.h"
 #include "ps/internal/postoffice.h"
 
 namespace ps {

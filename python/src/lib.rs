@@ -8,6 +8,7 @@ mod cuda;
 mod errors;
 mod handlers;
 mod key_values;
+mod log;
 mod memory;
 mod node;
 mod notifier;
@@ -25,6 +26,7 @@ mod native {
         apps::App,
         cuda::CudaArray,
         handlers::{Command, Incoming},
+        log::LogLines,
         memory::Memory,
         node::Node,
         notifier::Notifier,

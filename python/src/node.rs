@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::io;
 use std::num::NonZeroUsize;
-use std::os::fd::{IntoRawFd, RawFd};
 use std::path::PathBuf;
 
 use pslite_rs::table::{Server, ServerOptions};
@@ -11,9 +10,15 @@ use pslite_rs::{Config, Group, Identity};
 use pyo3::prelude::*;
 
 use crate::errors::{OrRaise, UsageError};
+use crate::log::LogLines;
 
 #[pyclass(frozen)]
-pub struct Node(pub pslite_rs::Node, Config);
+pub struct Node(pub pslite_rs::Node, Settings);
+
+struct Settings {
+    config: Config,
+    logs_json: bool,
+}
 
 #[pymethods]
 impl Node {
@@ -21,19 +26,21 @@ impl Node {
     #[new]
     fn new(settings: HashMap<String, String>) -> PyResult<Self> {
         let from_environment = |name: &str| Some(std::env::var_os(name)?.to_string_lossy().into_owned());
-        let config =
-            Config::from_lookup(|name| settings.get(name).cloned().or_else(|| from_environment(name)));
-        Ok(Self(pslite_rs::Node::new(), config.map_err(Into::into).or_raise()?))
+        let lookup = |name: &str| settings.get(name).cloned().or_else(|| from_environment(name));
+        let config = Config::from_lookup(lookup).map_err(Into::into).or_raise()?;
+        let logs_json =
+            Config::canonical("PS_LOG_FORMAT", lookup).is_ok_and(|format| format.as_deref() == Some("json"));
+        Ok(Self(pslite_rs::Node::new(), Settings { config, logs_json }))
     }
 
     #[getter]
     fn role(&self) -> String {
-        self.1.role().to_string()
+        self.1.config.role().to_string()
     }
 
     /// Returns the rank, and the numbers of workers and servers.
     fn start(&self, py: Python<'_>) -> PyResult<(u32, u32, u32)> {
-        let Identity { id, workers, servers, .. } = py.detach(|| self.0.start(&self.1)).or_raise()?;
+        let Identity { id, workers, servers, .. } = py.detach(|| self.0.start(&self.1.config)).or_raise()?;
         Ok((id.rank(), workers, servers))
     }
 
@@ -50,12 +57,14 @@ impl Node {
         py.detach(|| self.0.die(reason));
     }
 
-    /// Sends the log into a pipe, and returns a descriptor of each end, which the caller then owns.
-    fn log_to_pipe(&self, py: Python<'_>) -> PyResult<(RawFd, RawFd)> {
-        let (reader, writer) = io::pipe()?;
-        let own = writer.try_clone()?;
-        py.detach(|| self.0.log_to(own));
-        Ok((reader.into_raw_fd(), writer.into_raw_fd()))
+    #[getter]
+    fn logs_json(&self) -> bool {
+        self.1.logs_json
+    }
+
+    /// Takes the log away from standard error.
+    fn log_lines(&self, py: Python<'_>) -> LogLines {
+        py.detach(|| LogLines::of(&self.0))
     }
 
     fn log_to_stderr(&self, py: Python<'_>) {

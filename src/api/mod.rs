@@ -5,6 +5,7 @@ mod command;
 mod detached;
 mod foreign;
 mod gpu;
+pub mod log;
 mod node;
 mod pinned;
 mod request;

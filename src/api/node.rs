@@ -18,7 +18,7 @@ use crate::base::id::{Group, NodeId, Target};
 use crate::base::sync::Mutex;
 use crate::base::sys::Birth;
 use crate::customer::{Customer, Router, is_copied, send_direct};
-use crate::diag::log::Log;
+use crate::diag::log::{Log, Record};
 use crate::gpu::{DeferredSender, ReadyTokens};
 use crate::memory::{Content, TensorMemory, addresses_of};
 use crate::message::{Hold, Lent, NodeMemory, Payload};
@@ -280,9 +280,19 @@ impl Node {
         let _replaced = self.on_failure.lock().replace(Arc::new(hook));
     }
 
-    /// Writes the node's later log lines to a file or pipe, in place of standard error.
+    /// Writes the node's later log lines to a file or pipe, in place of standard error or a callback.
     pub fn log_to(&self, output: impl AsFd + Send + Sync + 'static) {
         self.router.log.redirect(output);
+    }
+
+    /// Gives the node's later log lines to a callback, in place of standard error, until the node is dropped.
+    /// [`log`](crate::log) has an example.
+    ///
+    /// It is called in order, on a thread that does nothing else, and may call the library. While it is slow, about 1 MiB
+    /// of lines is kept, and further ones are dropped and counted. A line that it panics over, or that its own call to
+    /// the node causes, is written as if there were no callback.
+    pub fn on_log(&self, callback: impl Fn(&Record<'_>) + Send + Sync + 'static) {
+        self.router.log.set_callback(Some(Arc::new(callback)));
     }
 
     /// The nodes that have been silent for `limit`. The scheduler watches all others, and they watch it.
@@ -445,12 +455,14 @@ impl Node {
 
 impl Drop for Node {
     fn drop(&mut self) {
-        let Some(started) = self.started.take().filter(|_| !self.router.birth.is_inherited()) else {
-            return;
-        };
         if std::thread::panicking() {
             self.die("it panicked");
         }
+        // The log may outlast this call, and what its callback uses may not.
+        self.router.log.set_callback(None);
+        let Some(started) = self.started.take().filter(|_| !self.router.birth.is_inherited()) else {
+            return;
+        };
         if self.router.closed().is_none() {
             // A running node outlasts this call, and what the hook uses may not.
             let _hook = self.on_failure.lock().take();

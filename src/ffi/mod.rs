@@ -12,6 +12,7 @@ mod gpu;
 mod handler;
 mod job;
 mod last_error;
+mod log;
 mod memory;
 mod message;
 mod meta;

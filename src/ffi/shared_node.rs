@@ -219,6 +219,13 @@ fn own_nodes(list: &[Weak<SharedNode>]) -> Vec<Arc<SharedNode>> {
     nodes
 }
 
+/// One of the nodes that govern the process, have started and have not been finalized.
+pub(super) fn governing_node() -> Option<Arc<SharedNode>> {
+    // In a forked child, the lock may be held by a thread that does not exist.
+    let nodes = GOVERNING.try_lock().map(|list| own_nodes(&list))?;
+    nodes.into_iter().find(|shared| shared.node.config().is_some() && !shared.is_finalized.load(SeqCst))
+}
+
 /// Holds an error back while another thread exits: uncaught, it would turn that exit into an abort. It is
 /// held only for a time, since a destructor may be waiting for this thread.
 fn let_exit_finish() {

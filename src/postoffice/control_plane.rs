@@ -59,6 +59,7 @@ impl ControlPlane {
     pub fn open(router: Arc<Router>, config: Config, on_failure: FailureHook) -> Result<Self> {
         let open_backend = backend_for(config.transport)?;
         router.log.set_label(config.role);
+        router.log.set_format(config.log_format);
         router.log.set_verbosity(config.verbose);
         router.memory.gpu.configure(config.gpu);
         config.warnings.iter().for_each(|warning| router.log.warn(warning));

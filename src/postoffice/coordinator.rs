@@ -156,6 +156,7 @@ impl Coordinator {
     fn take_place(&self, me: NodeId, roster: Arc<Roster>, trace_file: Option<TraceFile>) -> Result<()> {
         let node = &self.node;
         node.log.set_label(me);
+        node.log.set_job(roster.job);
         let own =
             roster.holder(me).ok_or_else(|| Error::system("take its place", "the roster has it as dead"))?;
         if let (Some(trace), Some(file)) = (node.trace.clone(), trace_file) {

@@ -31,7 +31,8 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     let program = std::env::current_exe().map(OsString::from).ok().or(std::env::args_os().next());
     let neighbour = || {
         let mut command = Command::new(program.clone().unwrap_or_default());
-        command.args(["doctor", "--neighbour"]);
+        // A finding may quote the rest of a line from its log, which must therefore be text.
+        command.args(["doctor", "--neighbour"]).env_remove("PS_LOG_FORMAT");
         command
     };
 

@@ -3,6 +3,10 @@
 use std::fmt::{self, Display};
 use std::io::{self, Write};
 
+use crate::Config;
+use crate::base::config::LogFormat;
+use crate::diag::log::{Level, Record};
+
 /// Why the tool could not do what it was asked, and the exit status that says so.
 pub struct Error {
     pub status: u8,
@@ -35,8 +39,18 @@ impl Display for Error {
     }
 }
 
+/// A line in the format of `PS_LOG_FORMAT`. A text that starts with `warning: ` or `error: ` has that level.
 pub fn own_line(text: impl Display) -> String {
-    format!("pslite: {text}\n")
+    if Config::log_format_from_env() == LogFormat::Text {
+        return format!("pslite: {text}\n");
+    }
+    let text = text.to_string();
+    let (level, message) = match text.split_once(": ") {
+        Some(("warning", message)) => (Level::Warning, message),
+        Some(("error", message)) => (Level::Error, message),
+        _ => (Level::Info, text.as_str()),
+    };
+    Record::now(LogFormat::Json, level, message).line() + "\n"
 }
 
 /// Makes one write, since other ranks may share the stream. A closed stream is no reason to stop.

@@ -1,6 +1,7 @@
 """How a node lives in its Python process: signals, exceptions, forks, the GIL and the log."""
 
 import asyncio
+import json
 import logging
 import subprocess
 
@@ -120,9 +121,37 @@ def test_the_log_goes_to_logging(caplog, capfd):
     lines = [(record.levelname, record.getMessage()) for record in caplog.records]
     assert any(level == "INFO" and text.startswith("worker 0: started") for level, text in lines)
     assert ("WARNING", r"server 0: rejected a request of worker 0 for app 0: 100%s\nsure") in lines
+    [job_id] = {record.job for record in caplog.records if record.node in ("worker 0", "server 0")}
+    assert len(job_id) == 16
     assert capfd.readouterr().err == ""
     with pytest.raises(pslite.UsageError, match="the worker has been closed"):
         job.worker.barrier()
+
+
+def test_a_handler_of_the_log_may_raise_and_without_one_lines_follow_the_format(monkeypatch):
+    monkeypatch.setenv("PS_LOG_FORMAT", "json")
+    script = """
+        import contextlib, logging
+        logger = logging.getLogger("pslite")
+        logger.setLevel(logging.INFO)
+        logger.addFilter(lambda record: 1 / ("started" not in record.getMessage()))
+        with pslite.join() as node:
+            if node.role == "server":
+                node.key_values(lambda request: request.reject('"é"'))
+            if node.role == "worker":
+                with contextlib.suppress(pslite.RejectedError):
+                    node.key_values().pull([1])
+    """
+    lines = [json.loads(line) for line in launch(script).stderr.splitlines()]
+    assert any(line["message"].startswith("ZeroDivisionError") for line in lines)
+    [warning] = [line for line in lines if line["level"] == "warning"]
+    assert warning.keys() == lines[0].keys()
+    assert (warning["node"], len(warning["job"]), len(warning["time"])) == (
+        "server 0",
+        16,
+        len(lines[0]["time"]),
+    )
+    assert warning["message"] == 'rejected a request of worker 0 for app 0: "é"'
 
 
 def test_a_program_that_is_not_launched_as_a_worker_is_told_how(monkeypatch):

@@ -41,7 +41,7 @@ namespace detail {
 #ifdef __cpp_exceptions
   throw error;
 #else
-  LOG(ERROR) << error.what();
+  pslite_log_last_words(error.what());
   std::abort();
 #endif
 }

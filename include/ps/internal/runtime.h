@@ -59,7 +59,7 @@ class Runtime {
 
 [[noreturn]] inline void AbortFor(const char* where, const char* what) noexcept {
   const std::string reason = std::string(where) + " threw: " + what;
-  if (!pslite_runtime_die(Runtime::Get().handle(), reason.c_str())) LOG(ERROR) << reason;
+  if (!pslite_runtime_die(Runtime::Get().handle(), reason.c_str())) pslite_log_last_words(reason.c_str());
   abort();
 }
 

@@ -11,7 +11,7 @@ pub(super) fn setting(name: &str, lookup: Lookup) -> Result<Option<String>, Conf
     let seconds = |time: Option<std::time::Duration>| time.unwrap_or_default().as_secs_f64().to_string();
     let node_count = |text: &str| parse::integer(text, 0..=MAX_NODES).map(|count| count.to_string());
     let text = match name {
-        "DMLC_ROLE" => Some(tidy::value(&given).to_ascii_lowercase()),
+        "DMLC_ROLE" | "PS_LOG_FORMAT" => Some(tidy::value(&given).to_ascii_lowercase()),
         "DMLC_GROUP_SIZE" => reader
             .get(table::DMLC_GROUP_SIZE, |text| parse::integer(text, 1..=u8::MAX))
             .map(|size| size.to_string()),

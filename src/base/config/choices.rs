@@ -61,6 +61,15 @@ pub(crate) enum ShmCopy {
     Ring,
 }
 
+/// How log lines are spelt.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum LogFormat {
+    #[default]
+    Text,
+    /// One object a line.
+    Json,
+}
+
 /// How ps-lite's own protocol encodes the header of a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ZmqWire {

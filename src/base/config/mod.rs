@@ -28,7 +28,7 @@ use self::rules::{Placement, RankOrder};
 use self::table::MAX_NODES;
 
 pub use choices::Role;
-pub(crate) use choices::{ShmCopy, TransportChoice, ZmqWire};
+pub(crate) use choices::{LogFormat, ShmCopy, TransportChoice, ZmqWire};
 pub use error::ConfigError;
 pub(crate) use gpu::GpuSettings;
 #[cfg(feature = "tool")]
@@ -110,6 +110,7 @@ pub struct Config {
     /// The requests that are kept for apps that do not exist or have no handler. 0 is no limit.
     pub(crate) unclaimed_bytes: u64,
     pub(crate) verbose: u8,
+    pub(crate) log_format: LogFormat,
     pub(crate) trace: Option<String>,
     /// To be logged once, at start.
     pub(crate) warnings: Vec<String>,
@@ -218,6 +219,7 @@ impl Config {
                 .unwrap_or_default(),
             unclaimed_bytes: reader.get(table::PS_UNCLAIMED_BYTES, parse::bytes_or_none).unwrap_or_default(),
             verbose: rules::verbosity(&mut reader),
+            log_format: rules::log_format(&mut reader),
             trace: reader.path(table::PS_TRACE),
             warnings: reader.finish()?,
         })
@@ -245,6 +247,11 @@ impl Config {
         lookup: impl Fn(&str) -> Option<String>,
     ) -> Result<Option<String>, ConfigError> {
         canonical::setting(name, &lookup)
+    }
+
+    /// The format that the environment asks for, for a line that belongs to no node.
+    pub(crate) fn log_format_from_env() -> LogFormat {
+        rules::log_format(&mut Reader::new(&|name| std::env::var(name).ok()))
     }
 
     /// The only address at which a scheduler with these settings listens, if it does not listen on all.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::error::{Parsed, Refusal};
 use super::reader::Reader;
 use super::table::MAX_NODES;
-use super::{Role, ShmCopy, TransportChoice, address, parse, table};
+use super::{LogFormat, Role, ShmCopy, TransportChoice, address, parse, table};
 
 pub(super) fn root_host(reader: &mut Reader) -> Option<String> {
     let own_port = reader.text(table::DMLC_PS_ROOT_PORT).and_then(|text| address::root_port(&text).ok());
@@ -101,6 +101,16 @@ pub(super) fn verbosity(reader: &mut Reader) -> u8 {
         None => Ok(parse::any_integer(text)?.clamp(0, u8::MAX.into()) as u8),
     };
     reader.get_or_ignore(table::PS_VERBOSE, level).unwrap_or(0)
+}
+
+/// No job is stopped over how its lines look.
+pub(super) fn log_format(reader: &mut Reader) -> LogFormat {
+    let format = |text: &str| match text.to_ascii_lowercase().as_str() {
+        "text" => Ok(LogFormat::Text),
+        "json" => Ok(LogFormat::Json),
+        _ => Err(Refusal::Invalid),
+    };
+    reader.get_or_ignore(table::PS_LOG_FORMAT, format).unwrap_or_default()
 }
 
 pub(super) fn resend_after(reader: &mut Reader) -> Option<Duration> {

@@ -102,6 +102,7 @@ settings! {
     PS_STALL_WARNING: Value("60"), SECONDS, "the time until a stall is reported";
     PS_STALL_TIMEOUT: Unset, SECONDS, "the time until a stall fails the job";
     PS_VERBOSE: Value("0"), "0 to 255", "how much is logged";
+    PS_LOG_FORMAT: Value("text"), "text or json", "how log lines are spelt";
     PS_TRACE: Unset, "the name of a file", "where to write a timeline of requests";
 
     DMLC_GROUP_SIZE: Value("1"), "1 to 255", "the number of instances in each node";

@@ -1,18 +1,25 @@
-//! A node's lines on standard error.
+//! A node's lines, for standard error or the program's callback.
 
 mod backlog;
+mod destination;
 mod panics;
+mod record;
 mod writer;
 
-use std::fmt::Display;
+use std::fmt::{Display, Write as _};
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::time::Duration;
 
-use self::backlog::Severity;
+use arrayvec::ArrayString;
+
 use self::writer::Writer;
+use crate::base::config::LogFormat;
 use crate::base::sys::Birth;
+
+pub(crate) use destination::Callback;
+pub use record::{Level, Record};
 
 /// Writes lines labelled with the node they come from. No state of standard error holds its caller up for long.
 pub(crate) struct Log {
@@ -64,8 +71,28 @@ impl Log {
         }
     }
 
+    /// Flushes, and gives later lines to this callback, or without one to the output.
+    pub fn set_callback(&self, callback: Option<Callback>) {
+        if !self.birth.is_inherited() {
+            self.writer.set_callback(callback);
+        }
+    }
+
+    /// `label` is a role or a node's id.
     pub fn set_label(&self, label: impl Display) {
-        self.writer.set_label(&label);
+        let mut node = ArrayString::new();
+        // The longest id fits.
+        let _ = write!(node, "{label}");
+        self.writer.change_heading(|heading| heading.node = Some(node));
+    }
+
+    /// A stock scheduler's job has no id, and 0 stands for that.
+    pub fn set_job(&self, job: u64) {
+        self.writer.change_heading(|heading| heading.job = Some(job).filter(|&job| job != 0));
+    }
+
+    pub fn set_format(&self, format: LogFormat) {
+        self.writer.change_heading(|heading| heading.format = format);
     }
 
     pub fn set_verbosity(&self, verbosity: u8) {
@@ -73,15 +100,15 @@ impl Log {
     }
 
     pub fn info(&self, text: impl Display) {
-        self.write(Severity::Info, &text);
+        self.write(Level::Info, &text);
     }
 
     pub fn warn(&self, text: impl Display) {
-        self.write(Severity::Warning, &text);
+        self.write(Level::Warning, &text);
     }
 
     pub fn error(&self, text: impl Display) {
-        self.write(Severity::Error, &text);
+        self.write(Level::Error, &text);
     }
 
     /// Whether `PS_VERBOSE` asks for lines of this level.
@@ -95,10 +122,10 @@ impl Log {
         }
     }
 
-    fn write(&self, severity: Severity, text: &dyn Display) {
+    fn write(&self, level: Level, text: &dyn Display) {
         // A forked child lacks the writer's thread, which may have held the lock.
         if !self.birth.is_inherited() {
-            self.writer.write(severity, text);
+            self.writer.write(level, text);
         }
     }
 }

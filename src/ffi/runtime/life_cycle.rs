@@ -11,6 +11,7 @@ use super::settings::{Overrides, Settings};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::id::{Group, NodeId};
 use crate::base::sync::Mutex;
+use crate::diag::log::Callback;
 use crate::ffi::arguments::group_of;
 use crate::ffi::numbering::Numbering;
 use crate::ffi::shared_node::SharedNode;
@@ -30,6 +31,8 @@ pub(super) struct LifeCycle {
     abi_version: u32,
     show_layout: Box<LayoutVisitor>,
     current: Mutex<Current>,
+    /// Each new node gets it.
+    log_callback: Mutex<Option<Callback>>,
     /// The process in which there are customers, or 0.
     starter: AtomicU32,
     /// The group size in the layout that was shown last, or 0 if there is none or it is stale.
@@ -47,6 +50,7 @@ impl LifeCycle {
             abi_version,
             show_layout: Box::new(show_layout),
             current: Mutex::default(),
+            log_callback: Mutex::default(),
             starter: 0.into(),
             group_size: 0.into(),
             is_scheduler: false.into(),
@@ -84,7 +88,19 @@ impl LifeCycle {
         if let Some(shared) = &current.node {
             return Ok(shared.clone());
         }
-        Ok(current.node.insert(SharedNode::new(self.abi_version)?).clone())
+        let shared = SharedNode::new(self.abi_version)?;
+        shared.node.log().set_callback(self.log_callback.lock().clone());
+        Ok(current.node.insert(shared).clone())
+    }
+
+    /// Sets what takes the log of the present node, and of later ones.
+    pub fn set_log_callback(&self, callback: Option<Callback>) -> Result<()> {
+        self.check_is_own()?;
+        let _replaced = std::mem::replace(&mut *self.log_callback.lock(), callback.clone());
+        if let Some(shared) = self.existing_node() {
+            shared.node.log().set_callback(callback);
+        }
+        Ok(())
     }
 
     /// The node, if this process has made one.

@@ -17,6 +17,7 @@ use self::settings::Settings;
 use super::arguments::{required, required_output, required_text, store_ids};
 use super::context::{Context, Owned, pslite_release};
 use super::job::{PSLITE_ROLE_SCHEDULER, PSLITE_ROLE_SERVER, PSLITE_ROLE_WORKER};
+use super::log::{callback_of, pslite_log_handler};
 use super::message::pslite_message;
 use super::meta::pslite_meta;
 use super::node::pslite_node;
@@ -138,6 +139,23 @@ pub unsafe extern "C" fn pslite_runtime_finalize(
 pub unsafe extern "C" fn pslite_runtime_die(runtime: *const pslite_runtime, reason: *const c_char) -> bool {
     // SAFETY: the handle is live, and the reason is a C string.
     guard_value(false, || unsafe { Ok(required(runtime, "runtime")?.die(&required_text(reason, "reason")?)) })
+}
+
+/// Does what `pslite_node_on_log` does, for the runtime's present and later nodes.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pslite_runtime_on_log(
+    runtime: *const pslite_runtime,
+    handler: pslite_log_handler,
+    context: *mut c_void,
+    release: pslite_release,
+) -> pslite_status {
+    guard(|| {
+        // SAFETY: the handler takes its context until that is released, and the handle is live.
+        let (callback, runtime) =
+            unsafe { (callback_of(handler, context, release), required(runtime, "runtime")?) };
+        runtime.half(Half::Main).set_log_callback(callback.clone())?;
+        runtime.half(Half::JointWorker).set_log_callback(callback)
+    })
 }
 
 /// Joins the job for a customer, in a `PSLITE_ROLE_*`, and exports `DMLC_RANK`. A rank of -1 is that of the settings,

@@ -12,6 +12,7 @@
 #include <cstdlib>
 #include <fstream>
 #include <memory>
+#include <stdexcept>
 
 #include "job.h"
 
@@ -97,6 +98,32 @@ CASE(signals_stay_as_they_were) {
   // Or else the tests that kill a peer would not notice a SIGPIPE.
   EXPECT(std::signal(SIGPIPE, SIG_DFL) == SIG_DFL);
   InMidJob([&] { EXPECT_SAME(handling(), before); });
+}
+
+CASE(a_log_handler_takes_the_lines_and_may_throw) {
+  static Counter starts;
+  ps::ext::SetLogHandler([](const ps::ext::LogRecord& record) {
+    const std::string message = record.message;
+    if (message.find("started") != 0) return;
+    EXPECT(record.level == PSLITE_LOG_INFO && record.job != 0 && record.time_ms != 0);
+    EXPECT(std::string(record.line).find(record.node + ("] " + message)) != std::string::npos);
+    ps::ext::GetStatistics();
+    starts.Add();
+    throw std::runtime_error("the handler broke");
+  });
+  // The second job has a new node.
+  InMidJob([] { starts.Await(1); });
+  InMidJob([] {
+    starts.Await(2);
+    static Counter releases;
+    const auto ignore = [](void* /*context*/, const pslite_log_record* /*record*/) {};
+    const auto release = [](void* counter) { static_cast<Counter*>(counter)->Add(); };
+    const auto node = ps::Postoffice::Get()->instance().node();
+    EXPECT_EQ(pslite_node_on_log(node.get(), ignore, &releases, release), PSLITE_OK);
+    EXPECT_EQ(releases.count(), 0);
+    ps::ext::SetLogHandler(nullptr);
+    releases.Await();
+  });
 }
 
 CASE(descriptors_close_on_exec) {

@@ -10,6 +10,7 @@ mod exits;
 mod futures;
 mod gpu;
 mod job;
+mod log;
 mod pinning;
 mod requests;
 mod tensors;

@@ -92,6 +92,7 @@ cases! {
 
     // The process.
     threads_and_descriptors_exist_only_between_start_and_finalize: 1 x 1,
+    a_log_handler_takes_the_lines_and_may_throw: 1 x 1,
     signals_stay_as_they_were: 1 x 1 + gpu,
     descriptors_close_on_exec: 1 x 1,
     nothing_in_use_has_a_name_in_the_file_system: 1 x 1,

@@ -42,6 +42,6 @@ fn without_exceptions_an_error_is_logged_and_aborts() {
     let program = build(&folder, "no_exceptions.cc", &["-fno-exceptions", "-DDMLC_LOG_FATAL_THROW=0"]);
     let mut job = start_job(&program, 1, 1, &[]);
     assert_eq!(job[Node::Worker(0)].await_end().signal(), Some(libc::SIGABRT));
-    job[Node::Worker(0)].expect_line(&["the push of key 1 failed", "not today"]);
+    job[Node::Worker(0)].expect_line(&["pslite worker 0] error: the push of key 1 failed", "not today"]);
     job[Node::Server(0)].expect_exit(1);
 }

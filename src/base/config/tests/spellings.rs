@@ -58,6 +58,7 @@ const SPELLINGS: &[(&str, &[&str])] = &[
     ("PS_STALL_WARNING", &["0", "never"]),
     ("PS_STALL_TIMEOUT", &["0", "0s", "off"]),
     ("PS_VERBOSE", &["1", "true", "1.0"]),
+    ("PS_LOG_FORMAT", &["json", "JSON"]),
     ("PS_TRACE", &["a b.json"]),
     ("DMLC_GROUP_SIZE", &["2", "2.0"]),
     ("PS_RECOVERY_TIMEOUT", &["0", "forever"]),
@@ -110,9 +111,10 @@ fn an_ambiguous_value_is_named_with_its_fault() {
 }
 
 #[test]
-fn no_verbosity_stops_a_job() {
+fn no_setting_of_the_log_stops_a_job() {
     assert_eq!([good("PS_VERBOSE=-1").verbose, good("PS_VERBOSE=1000").verbose], [0, 255]);
     assert!(only_warning("PS_VERBOSE=debug").contains("is ignored"));
+    assert!(only_warning("PS_LOG_FORMAT=xml").contains("is ignored; allowed: text or json"));
 }
 
 #[test]

@@ -1,18 +1,25 @@
 //! Turns the bytes of one stream into whole, labelled lines.
 
+use serde_json::Value;
+
+use crate::NodeId;
+use crate::base::config::LogFormat;
+use crate::diag::log::{Level, Record};
+
 /// A longer line is cut, so that a node that never ends one cannot fill the launcher's memory.
 const MAX_LINE_BYTES: usize = 1 << 20;
 
 pub struct Labeller {
-    label: String,
+    node: String,
+    format: LogFormat,
     unfinished: Vec<u8>,
     /// The last line ended in a carriage return, and a newline may yet belong to it.
     is_after_return: bool,
 }
 
 impl Labeller {
-    pub fn new(label: String) -> Self {
-        Self { label, unfinished: Vec::new(), is_after_return: false }
+    pub fn new(node: NodeId, format: LogFormat) -> Self {
+        Self { node: node.to_string(), format, unfinished: Vec::new(), is_after_return: false }
     }
 
     /// Returns the lines that `bytes` complete. A carriage return ends one too, so progress bars keep moving.
@@ -30,7 +37,9 @@ impl Labeller {
             match (ending, self.unfinished.len()) {
                 (None, _) | (Some(b'\r'), 0) => {}
                 (Some(_), 0) if self.is_after_return => {
-                    lines.push(b'\n');
+                    if self.format == LogFormat::Text {
+                        lines.push(b'\n');
+                    }
                     self.is_after_return = false;
                 }
                 (Some(ending), length) => self.emit(length, ending, &mut lines),
@@ -50,10 +59,29 @@ impl Labeller {
     }
 
     fn emit(&mut self, length: usize, ending: u8, lines: &mut Vec<u8>) {
-        lines.extend_from_slice(self.label.as_bytes());
-        lines.extend_from_slice(&self.unfinished[..length]);
-        lines.push(ending);
+        let text = &self.unfinished[..length];
+        match self.format {
+            LogFormat::Text => {
+                for part in [b"[", self.node.as_bytes(), b"] ", text, &[ending]] {
+                    lines.extend_from_slice(part);
+                }
+            }
+            LogFormat::Json if is_log_object(text) => {
+                lines.extend_from_slice(text);
+                lines.push(b'\n');
+            }
+            LogFormat::Json => {
+                let message = String::from_utf8_lossy(text);
+                Record { node: Some(&self.node), ..Record::now(self.format, Level::Info, &message) }
+                    .append_line(lines);
+            }
+        }
         self.unfinished.drain(..length);
         self.is_after_return = ending == b'\r';
     }
+}
+
+/// Whether the line is in JSON already, and names its node.
+fn is_log_object(line: &[u8]) -> bool {
+    serde_json::from_slice(line).is_ok_and(|object: Value| object["node"].is_string())
 }

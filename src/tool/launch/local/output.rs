@@ -9,7 +9,8 @@ use std::process::Command;
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 
-use crate::NodeId;
+use crate::base::config::LogFormat;
+use crate::{Config, NodeId};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
@@ -53,18 +54,18 @@ impl Output {
 
     pub fn capture(&mut self, node: NodeId, command: &mut Command) -> io::Result<()> {
         self.relays.retain(|relay| !relay.is_finished());
+        // Standard output holds the program's results, and is no log.
         command
-            .stdout(self.pipe_to(self.stdout.clone(), node)?)
-            .stderr(self.pipe_to(self.stderr.clone(), node)?);
+            .stdout(self.pipe_to(self.stdout.clone(), Labeller::new(node, LogFormat::Text))?)
+            .stderr(self.pipe_to(self.stderr.clone(), Labeller::new(node, Config::log_format_from_env()))?);
         Ok(())
     }
 
-    fn pipe_to(&mut self, sink: Arc<Sink>, node: NodeId) -> io::Result<PipeWriter> {
+    fn pipe_to(&mut self, sink: Arc<Sink>, mut labeller: Labeller) -> io::Result<PipeWriter> {
         let (reader, writer) = io::pipe()?;
         self.last_source += 1;
         let (source, accused, job_end) = (self.last_source, self.accused.clone(), self.job_end.0.clone());
         self.relays.push(thread::Builder::new().spawn(move || {
-            let mut labeller = Labeller::new(format!("[{node}] "));
             read_until_end(&reader, &job_end, |bytes| {
                 let lines = labeller.feed(bytes);
                 if let Some(node) = accused_in(&lines) {

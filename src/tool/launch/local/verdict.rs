@@ -28,8 +28,10 @@ impl Display for Failure {
 /// The node that the library names as the cause of a failed job, if `output` has such a line.
 pub fn accused_in(output: &[u8]) -> Option<NodeId> {
     let output = String::from_utf8_lossy(output);
-    let (_, cause) = output.split_once("] error: the job has failed: ")?;
-    let mut words = cause.trim_start_matches("the ").split([' ', ':', ',', '\n']);
+    // In JSON, a message cannot hold the second form, since its quotes would be escaped.
+    let starts = ["] error: the job has failed: ", r#","message":"the job has failed: "#];
+    let (_, cause) = starts.iter().find_map(|start| output.split_once(start))?;
+    let mut words = cause.trim_start_matches("the ").split([' ', ':', ',', '\n', '"']);
     let role = match words.next()? {
         "scheduler" => return Some(NodeId::SCHEDULER),
         "server" => Role::Server,

@@ -7,6 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::process::Command;
 
 use nix::sys::signal::Signal;
+use serde_json::Value;
 
 use super::{await_pids, expect_exit_without, launch};
 use crate::harness::Process;
@@ -24,6 +25,29 @@ fn streams_stay_apart_and_bytes_stay_as_they_are() {
     let expected = b"[worker 0] a\xff\0\n[worker 0] \n[worker 0] dos\r\n[worker 0] last\n";
     assert_eq!(job.stdout_bytes(), expected);
     assert!(job.stderr().ends_with("\n[worker 0] oops\n"));
+}
+
+#[test]
+fn in_json_every_line_of_standard_error_is_an_object_and_the_first_cause_is_found() {
+    let script = r#"[ $NODE = worker0 ] && echo result && printf '"a"\377\r\n{"own":1}\n' >&2
+        "$CASES" round_trips
+        [ $NODE = worker0 ] || exit 0
+        echo '{"node":"worker 0","message":"the job has failed: server 0 was lost"}' >&2; exit 3"#;
+    let job = Process::run(launch("-s 1 -w 1", script).env("PS_LOG_FORMAT", "json"), 3);
+    assert!(job.stdout().contains("[worker 0] result\n"));
+    let lines: Vec<Value> =
+        job.stderr().lines().map(|line| serde_json::from_str(line).expect(line)).collect();
+    let messages = |node: &'static str| {
+        lines.iter().filter(move |line| line["node"] == node).map(|line| &line["message"])
+    };
+    assert_eq!(messages("worker 0").take(2).collect::<Vec<_>>(), ["\"a\"\u{fffd}", r#"{"own":1}"#]);
+    let jobs = ["scheduler", "server 0", "worker 0"].map(|node| {
+        lines.iter().find_map(|line| line["job"].as_str().filter(|_| line["node"] == node)).expect(node)
+    });
+    assert_eq!(jobs, [jobs[0]; 3]);
+    let last = lines.last().unwrap();
+    assert!(last["level"] == "error" && last["node"].is_null(), "{last}");
+    assert!(last["message"].as_str().unwrap().ends_with("the job had failed because of server 0"), "{last}");
 }
 
 #[test]
