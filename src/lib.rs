@@ -64,14 +64,14 @@ mod zmq;
 
 pub use api::log;
 pub use api::{
-    Batch, Command, ForeignBatch, GpuArray, GpuBatch, Identity, Key, Node, Operation, Options, Origin,
+    Batch, Command, ForeignBatch, GpuArray, GpuBatch, Identity, Job, Key, Node, Operation, Options, Origin,
     OwnedBatch, Pairs, Pinned, Received, Request, Responder, Server, SimpleApp, Tensor, TensorBatch, Worker,
     key_range,
 };
 pub use base::config::{Config, ConfigError, Role};
 pub use base::error::{Error, ErrorKind, Result};
 pub use base::id::{Group, NodeId, Target};
-pub use postoffice::JobStatus;
+pub use postoffice::{Change, ChangeKind, Changes, JobStatus, Member, MemberState};
 pub use wire::status::{
     BarrierStatus, GpuPath, GpuTraffic, JobPhase, LinkInfo, NodeReport, NodeState, NodeStatus,
     PendingRequest, Route, Statistics,

@@ -25,6 +25,11 @@ impl Command {
         self.message.sender
     }
 
+    /// Counts the processes that have had the sender's id, up to the one that has sent this.
+    pub fn incarnation(&self) -> u32 {
+        self.message.meta.incarnation.max(1)
+    }
+
     /// The number that the request was given.
     pub fn head(&self) -> i32 {
         self.message.meta.head

@@ -10,6 +10,7 @@ use bytemuck::Pod;
 
 use self::ending::StartedNode;
 use super::detached::DetachedApps;
+use super::job::Job;
 use super::pinned::Pinned;
 use super::tensor::Tensor;
 use crate::base::config::{Config, Role};
@@ -33,12 +34,21 @@ use crate::wire::status::{GpuTraffic, LinkInfo, PendingRequest, Statistics};
 pub struct Identity {
     /// Its id, which gives its role and rank.
     pub id: NodeId,
-    /// The number of workers in the job.
+    /// Counts the processes that have had this id, from 1 on.
+    pub incarnation: u32,
+    /// A number that tells jobs apart. It is 0 under a scheduler of ps-lite's.
+    pub job: u64,
+    /// The number of workers that the job has started with.
     pub workers: u32,
+    /// `PS_MAX_WORKERS` if the job is elastic, and else `workers`. Every worker's rank is below it.
+    pub max_workers: u32,
     /// The number of servers in the job.
     pub servers: u32,
-    /// Whether it replaces an earlier process of its rank. The others are then past their first barriers.
+    /// Whether it has come to a running job, as a replacement or as a further worker. The others are then past their first
+    /// barriers.
     pub is_recovery: bool,
+    /// Whether the job waits for the replacement of a lost server.
+    pub recovers: bool,
     /// Whether the call of [`Node::start`] that returned this was a further one that counts as no worker of its own.
     pub shares_place: bool,
 }
@@ -136,12 +146,9 @@ impl Node {
         self.identity()
     }
 
-    fn control_plane(&self) -> Result<&ControlPlane> {
+    fn control_plane(&self) -> Result<&Arc<ControlPlane>> {
         self.router.birth.check()?;
-        self.control_plane
-            .get()
-            .map(Arc::as_ref)
-            .ok_or_else(|| Error::misuse("the node has not been started"))
+        self.control_plane.get().ok_or_else(|| Error::misuse("the node has not been started"))
     }
 
     pub(crate) fn config(&self) -> Option<&Config> {
@@ -167,25 +174,42 @@ impl Node {
     pub fn identity(&self) -> Result<Identity> {
         let job_view =
             self.router.job_view().ok_or_else(|| Error::misuse("the node has not been started"))?;
-        let [workers, servers] =
-            [Role::Worker, Role::Server].map(|role| job_view.roster.slots(role).len() as u32);
+        let roster = &job_view.roster;
         Ok(Identity {
             id: job_view.me,
-            workers,
-            servers,
+            incarnation: job_view.placement.me.incarnation,
+            job: roster.job,
+            workers: roster.policy.first_workers,
+            max_workers: roster.workers.len() as u32,
+            servers: roster.servers.len() as u32,
+            recovers: roster.policy.recovers,
             is_recovery: job_view.placement.is_recovery(),
             shares_place: false,
         })
     }
 
-    /// The nodes that a target stands for: workers, then servers, then the scheduler.
+    /// The node's job: its membership, its count of barriers, and the values stored with it.
+    ///
+    /// # Errors
+    ///
+    /// If the node has not started.
+    pub fn job(&self) -> Result<Job> {
+        self.identity()?;
+        Ok(Job(self.control_plane()?.clone()))
+    }
+
+    /// The nodes that a target stands for: workers, then servers, then the scheduler. Of an elastic job's workers, a group
+    /// has the current ones.
     ///
     /// # Errors
     ///
     /// If the node has not started, or the job has no such node.
     pub fn members(&self, target: impl Into<Target>) -> Result<Vec<NodeId>> {
         self.identity()?;
-        self.router.job_view().map_or(Ok(Vec::new()), |job_view| job_view.roster.ids(target.into()))
+        let Some(job_view) = self.router.job_view() else { return Ok(Vec::new()) };
+        // In a forked child, the lock of the latest roster may be held for ever.
+        let latest = (!self.router.birth.is_inherited()).then(|| job_view.placement.latest());
+        latest.as_ref().unwrap_or(&job_view.roster).ids(target.into())
     }
 
     /// Blocks until every node of the group has called it. Handlers and callbacks go on meanwhile.
@@ -212,12 +236,18 @@ impl Node {
     ///
     /// If the job has failed. The node has left even so.
     pub fn finalize(&self) -> Result<()> {
+        self.finalize_after(|| ())
+    }
+
+    /// [`finalize`](Self::finalize), with a last step between its barrier and its leave.
+    pub(crate) fn finalize_after(&self, last_step: impl FnOnce()) -> Result<()> {
         let control_plane = self.control_plane()?;
         if let Err(error) = control_plane.final_barrier()
             && error.kind() == ErrorKind::System
         {
             control_plane.die(error.message());
         }
+        last_step();
         // Any other error means that the job has failed, or that the node has left already.
         control_plane.leave(Haste::Thorough)
     }
@@ -230,6 +260,28 @@ impl Node {
     /// If the job has failed. The node has left even so.
     pub fn leave(&self) -> Result<()> {
         self.control_plane()?.leave(Haste::Prompt)
+    }
+
+    /// Ends this node's part because its process is about to be stopped, as by SIGTERM. If the job waits for replacements,
+    /// the others are told the reason, and wait for this node's. Otherwise, and as a worker of an elastic job, it
+    /// [leaves](Self::leave).
+    ///
+    /// # Errors
+    ///
+    /// If the job has failed. The node has left even so.
+    pub fn step_down(&self, reason: &str) -> Result<()> {
+        let control_plane = self.control_plane()?;
+        let is_replaced = self.router.ready().is_ok_and(|job_view| {
+            let (policy, role) = (job_view.roster.policy, job_view.me.role());
+            policy.outlives(role) && !policy.writes_off(role)
+        });
+        if !is_replaced {
+            return control_plane.leave(Haste::Prompt);
+        }
+        control_plane.die(reason);
+        // Its error is that reason.
+        let _ = control_plane.leave(Haste::Prompt);
+        Ok(())
     }
 
     /// [`leave`](Self::leave) for an exit hook.

@@ -31,6 +31,11 @@ impl Origin {
         self.sender
     }
 
+    /// Counts the processes that have had the worker's id, up to the one that has sent this.
+    pub fn incarnation(&self) -> u32 {
+        self.meta.incarnation.max(1)
+    }
+
     /// What the worker asks for.
     pub fn operation(&self) -> Operation {
         match (self.meta.push, self.meta.pull) {

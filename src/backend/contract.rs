@@ -21,6 +21,8 @@ pub(crate) const TURN: usize = 64;
 pub(crate) struct SchedulerDial<'a> {
     /// The job in which this node has its place already. `None` asks for a place.
     pub job: Option<u64>,
+    /// Whether the scheduler has been lost, so that its name may now lead to another address.
+    pub may_have_moved: bool,
     /// When the tries began.
     pub began: Instant,
     pub is_cancelled: &'a dyn Fn() -> bool,
@@ -109,6 +111,9 @@ pub(crate) trait Backend<S>: Send + Sync {
 
     // Making and ending links.
 
+    /// Makes room for links to all peers, once their table has been extended.
+    fn extend(&self) {}
+
     /// Begins the links that the node has from the start.
     fn link_up(self: Arc<Self>, sink: &Arc<S>, placement: &Arc<Placement>) -> Result<()>;
 
@@ -126,6 +131,9 @@ pub(crate) trait Backend<S>: Send + Sync {
     /// Ends the link to a peer that has left, once all that it sent has been delivered. `is_expected` says that the job is
     /// past its final barrier.
     fn forget(&self, sink: &Arc<S>, peer: Holder, is_expected: bool);
+
+    /// Drops the link to a peer that has been written off, which then counts as having left.
+    fn cut(&self, _sink: &S, _peer: Holder) {}
 
     /// Drops the link to an earlier process of this rank, with all that is on its way. Messages then wait for `peer`. Only
     /// one thread may call it.

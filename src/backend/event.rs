@@ -45,8 +45,15 @@ pub(crate) enum Event {
     #[cfg_attr(not(feature = "zmq"), expect(dead_code, reason = "only ZeroMQ asks the kernel itself"))]
     PeerExited(Holder),
     PeerLeft(NodeId),
-    /// A peer has died or been replaced, as the new roster says.
+    /// A link to this process, which had left, is still to be ended. Another may have its rank by now.
+    LinkOutlived(Holder),
+    /// A peer has joined, died or been written off, as the new roster says.
     PeerChanged(NodeId, Arc<Roster>),
+    /// A barrier has ended after those changes, or has failed for this reason.
+    Released {
+        ticket: u64,
+        failure: Option<String>,
+    },
 
     NeedsGpuThread,
     /// `PS_DROP_MSG` holds a message back.

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use crate::base::config::Role;
+use crate::base::extensible::Extensible;
 use crate::base::id::NodeId;
 use crate::base::sys::CachePadded;
 use crate::wire::control::{Holder, Incarnation};
@@ -63,9 +64,21 @@ pub(crate) struct Peer {
     pub reconnections: AtomicU64,
 }
 
+impl Peer {
+    fn new() -> Arc<Self> {
+        Arc::new(Self {
+            incarnation: 1.into(),
+            left: 0.into(),
+            sent: Default::default(),
+            received: Default::default(),
+            reconnections: 0.into(),
+        })
+    }
+}
+
 pub(crate) struct PeerTable {
     /// By node id.
-    peers: Box<[Arc<Peer>]>,
+    peers: Extensible<Arc<Peer>>,
     /// Spares each request a look at all its peers.
     has_any_left: AtomicBool,
 }
@@ -73,17 +86,15 @@ pub(crate) struct PeerTable {
 impl PeerTable {
     /// `ranks` is the larger of the numbers of workers and servers.
     pub fn new(ranks: u32) -> Self {
-        let peer = |_| {
-            Arc::new(Peer {
-                incarnation: 1.into(),
-                left: 0.into(),
-                sent: Default::default(),
-                received: Default::default(),
-                reconnections: 0.into(),
-            })
-        };
-        let peers = (0..NodeId::new(Role::Worker, ranks).index()).map(peer).collect();
-        Self { peers, has_any_left: false.into() }
+        Self {
+            peers: Extensible::new(NodeId::new(Role::Worker, ranks).index(), Peer::new),
+            has_any_left: false.into(),
+        }
+    }
+
+    /// Makes room for all the workers that an elastic job may get, which only the roster says.
+    pub fn extend_to(&self, ranks: u32) {
+        self.peers.extend_to(NodeId::new(Role::Worker, ranks).index(), Peer::new);
     }
 
     /// One more than the largest index of an id.
@@ -143,7 +154,7 @@ impl PeerTable {
 
     /// Fills in the counters of messages and reconnections.
     pub fn add_to(&self, statistics: &mut Statistics) {
-        for peer in &self.peers {
+        for peer in self.peers.iter() {
             statistics.messages_sent += peer.sent.messages();
             statistics.messages_received += peer.received.messages();
             statistics.bytes_sent += peer.sent.bytes();

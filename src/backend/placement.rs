@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::base::config::Role;
 use crate::base::id::NodeId;
 use crate::base::sync::Mutex;
-use crate::wire::control::{Holder, Roster};
+use crate::wire::control::{Holder, Roster, SlotState};
 
 pub(crate) struct Placement {
     pub me: Holder,
@@ -27,14 +27,22 @@ impl Placement {
         *self.latest.lock() = roster;
     }
 
+    /// Notes a peer's leave. Returns the roster if that is news.
+    pub fn note_left(&self, peer: NodeId) -> Option<Arc<Roster>> {
+        let mut latest = self.latest.lock();
+        latest.slot(peer).filter(|slot| slot.state < SlotState::Left)?;
+        Arc::make_mut(&mut latest).note_left(peer);
+        Some(latest.clone())
+    }
+
     /// A node as messages name it.
     pub fn describe(&self, id: NodeId) -> String {
         self.latest().describe(id)
     }
 
-    /// Whether this process has replaced another.
+    /// Whether this process has come to a job that was running.
     pub fn is_recovery(&self) -> bool {
-        self.me.incarnation > 1
+        self.roster.policy.is_late(self.me)
     }
 
     /// The peers to which the node has links from the start.

@@ -3,6 +3,7 @@
 pub(crate) mod config;
 pub(crate) mod disconnection;
 pub(crate) mod error;
+pub(crate) mod extensible;
 pub(crate) mod high_water;
 pub(crate) mod id;
 pub(crate) mod latest;

@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::changes::{self, Change, Changes};
 use super::control_thread::ControlThread;
 use super::coordinator::{Coordinator, FailureHook};
 use super::descriptors;
@@ -16,7 +17,7 @@ use super::uplink::dial_until_placed;
 use crate::backend::listen::fixed_address;
 use crate::backend::{Backend, NodeContext, Placement};
 use crate::base::config::{Config, Role, TransportChoice};
-use crate::base::error::{Error, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::id::{Group, NodeId};
 use crate::base::sync::Mutex;
 use crate::base::sys::random;
@@ -34,7 +35,7 @@ fn backend_for(transport: TransportChoice) -> Result<OpenBackend> {
         TransportChoice::Zmq => Ok(|node| Ok(Arc::new(crate::zmq::Zmq::open(node)?))),
         #[cfg(not(feature = "zmq"))]
         TransportChoice::Zmq => Err(Error::new(
-            crate::base::error::ErrorKind::Config,
+            ErrorKind::Config,
             "the settings choose ZeroMQ, and this library was built without it (USE_ZMQ=0). Build it again without that, \
              or choose another PS_TRANSPORT",
         )),
@@ -143,7 +144,7 @@ impl ControlPlane {
 
     /// A further customer takes part in no more barriers.
     pub fn leave_slot(&self) {
-        self.coordinator.act(|machines| machines.member.send(ToScheduler::LeaveSlot));
+        self.coordinator.act(|machines| machines.member.leave_slot());
     }
 
     pub fn barrier(&self, group: Group, kind: BarrierKind) -> Result<()> {
@@ -153,7 +154,76 @@ impl ControlPlane {
             return Err(Error::misuse(format_args!("a {role} cannot take part in a barrier of {group}")));
         }
         let _inside = router.barriers.enter();
-        self.coordinator.barrier(group, kind)
+        let failure = self.coordinator.await_release(|member, ticket| {
+            if router.stalls().has_sent_request() {
+                member.note_request();
+            }
+            member.enter_barrier(ticket, group, kind, self.coordinator.node.now());
+        })?;
+        failure.map_or(Ok(()), |reason| Err(Error::new(ErrorKind::PeerLeft, reason)))
+    }
+
+    /// The coordinator, unless this is a forked child, in which its lock may be held for ever.
+    fn coordinator(&self) -> Result<&Coordinator> {
+        self.coordinator.router.birth.check().map(|()| &*self.coordinator)
+    }
+
+    pub fn membership(&self) -> Result<Vec<changes::Member>> {
+        let placement = self.coordinator()?.node.placement();
+        Ok(placement.map(|placement| changes::Member::all_of(&placement.latest())).unwrap_or_default())
+    }
+
+    pub fn changes(&self) -> Result<Changes> {
+        Ok(self.coordinator()?.subscribers.add())
+    }
+
+    pub fn on_change(&self, hear: impl FnMut(Change) + Send + 'static) -> Result<()> {
+        let (changes, node) = (self.changes()?, self.coordinator.node.clone());
+        self.coordinator
+            .node
+            .spawn("ps-members", move || changes.take_while(|_| !node.is_over()).for_each(hear))
+    }
+
+    /// Sends the scheduler a message with a ticket, and waits for its answer.
+    fn ask(&self, what: &str, question: impl FnOnce(u64) -> ToScheduler) -> Result<()> {
+        self.coordinator.router.ready()?;
+        if self.config().transport == TransportChoice::Zmq {
+            return Err(Error::misuse(format_args!("over ZeroMQ, a node cannot {what}")));
+        }
+        let failure =
+            self.coordinator.await_release(|member, ticket| member.ask(ticket, question(ticket)))?;
+        failure.map_or(Ok(()), |reason| {
+            Err(Error::new(ErrorKind::Rejected, format_args!("cannot {what}: {reason}")))
+        })
+    }
+
+    pub fn barriers_passed(&self, group: Group) -> Result<u64> {
+        self.ask("count the job's barriers", |ticket| ToScheduler::CountRounds { ticket, group })?;
+        Ok(self.coordinator.read(|machines| machines.member.record().rounds(group).plain))
+    }
+
+    pub fn store(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        // Checked here too, so that nothing large is sent.
+        self.coordinator()?
+            .read(|machines| machines.member.record().check_room(name, bytes))
+            .map_err(Error::misuse)?;
+        self.ask("store a value with the job", |ticket| ToScheduler::Store {
+            ticket,
+            name: name.into(),
+            bytes: bytes.into(),
+        })
+    }
+
+    pub fn stored(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        Ok(self
+            .coordinator()?
+            .read(|machines| Some(machines.member.record().values.get(name)?.bytes.clone())))
+    }
+
+    pub fn warn_all(&self, text: &str) {
+        if let Ok(coordinator) = self.coordinator() {
+            coordinator.act(|machines| machines.member.warn_all(text.into()));
+        }
     }
 
     /// Waits until this node's requests have been handled, and then for every other node to get as far.

@@ -133,7 +133,10 @@ impl ControlThread {
             Event::LinkBroke(peer, broken) => self.peer_ends.link_broke(peer, broken),
             Event::LinkEnded(peer, end) => self.peer_ends.link_ended(peer, end),
             Event::PeerLeft(peer) => self.peer_ends.see_off(peer),
+            Event::LinkOutlived(peer) if node.peers.is_current(peer) => self.peer_ends.see_off(peer.id),
+            Event::LinkOutlived(_) => {}
             Event::PeerChanged(peer, roster) => self.peer_ends.replace(peer, roster),
+            Event::Released { ticket, failure } => coordinator.release(ticket, failure),
             Event::NeedsGpuThread => {
                 let router = router.clone();
                 node.spawn_or_fail("ps-gpu", move || router.run_deferred_sends());

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::changes::Subscribers;
 use super::machines::Machines;
 use super::reports::node_report;
 use super::state::{Effect, Member, Scheduler};
@@ -11,13 +12,13 @@ use crate::backend::{
     Backend, ClientEvent, ControlSink, Event, Greeter, LinkStatus, NodeContext, Output, Placement,
 };
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::base::id::{Group, LOCAL, NodeId};
+use crate::base::id::{LOCAL, NodeId};
 use crate::base::pacing::{Pacing, has_passed};
 use crate::base::sync::{Condvar, Mutex, wait_until};
 use crate::base::text::{list, seconds};
 use crate::customer::{JobView, Router};
 use crate::diag::trace::{self, TraceFile};
-use crate::wire::control::{BarrierKind, ControlMessage, Holder, Roster, ToScheduler};
+use crate::wire::control::{ControlMessage, Holder, Roster, SlotState, ToScheduler};
 
 /// For steps that take no time unless a peer or the program is stuck, and that can be done without.
 pub(super) const BRIEFLY: Duration = Duration::from_secs(1);
@@ -29,9 +30,9 @@ struct State {
     machines: Machines,
     /// Whether the backend has a connection to the scheduler, or is making one in the background.
     has_uplink: bool,
-    /// Numbers this node's entries into barriers.
+    /// Numbers this node's entries into barriers, and its questions.
     tickets: u64,
-    /// The barriers that have ended, by ticket, each with the reason if it failed.
+    /// Those that have ended, by ticket, each with the reason if it failed.
     released: HashMap<u64, Option<String>>,
     /// Kept until the node has its place.
     trace_file: Option<TraceFile>,
@@ -41,6 +42,7 @@ pub(super) struct Coordinator {
     pub node: Arc<NodeContext>,
     pub router: Arc<Router>,
     pub backend: Arc<dyn Backend<Router>>,
+    pub subscribers: Subscribers,
     state: Mutex<State>,
     /// Signals a start, an ended barrier, a lost uplink, and the closing of the router.
     changed: Condvar,
@@ -57,7 +59,15 @@ impl Coordinator {
         on_failure: FailureHook,
     ) -> Self {
         let state = State { machines, has_uplink: false, tickets: 0, released: HashMap::new(), trace_file };
-        Self { node, router, backend, state: Mutex::new(state), changed: Condvar::default(), on_failure }
+        Self {
+            node,
+            router,
+            backend,
+            subscribers: Subscribers::new(),
+            state: Mutex::new(state),
+            changed: Condvar::default(),
+            on_failure,
+        }
     }
 
     /// Why the job is over for this node, if it is.
@@ -117,6 +127,12 @@ impl Coordinator {
                 }
                 self.changed.notify_all();
             }
+            // The program must find the changes of the membership that came before its barrier's end.
+            Effect::Released { ticket, failure }
+                if self.node.placement().is_some_and(|placement| placement.roster.policy.is_elastic) =>
+            {
+                events.push(Event::Released { ticket, failure });
+            }
             Effect::Released { ticket, failure } => {
                 state.released.insert(ticket, failure);
                 self.changed.notify_all();
@@ -124,7 +140,7 @@ impl Coordinator {
             Effect::Dial { peer, broken } => events.push(Event::DialRequested { peer, broken }),
             Effect::Left(peer) => events.push(Event::PeerLeft(peer)),
             Effect::Changed { peer, roster } => {
-                if let Some(slot) = roster.slot(peer).filter(|slot| !slot.is_dead) {
+                if let Some(slot) = roster.slot(peer).filter(|slot| slot.is_held()) {
                     machines.neighbours.meet(slot);
                 }
                 events.push(Event::PeerChanged(peer, roster));
@@ -163,8 +179,14 @@ impl Coordinator {
             let (roster, log) = (roster.clone(), node.log.clone());
             node.spawn("ps-trace", move || trace::write(&trace, file, own, &roster, &log))?;
         }
+        node.peers.extend_to(roster.workers.len() as u32);
+        self.backend.extend();
         for slot in roster.all_slots() {
             self.backend.renew(&self.router, Holder { id: slot.owner, incarnation: slot.addressee() });
+            if slot.state == SlotState::Vacant {
+                node.peers.set_holder(slot.holder());
+                node.peers.note_left(slot.holder());
+            }
         }
         let placement = Arc::new(Placement::new(own, roster));
         let job_view = JobView::new(node, placement.clone(), self.backend.clone());
@@ -203,20 +225,20 @@ impl Coordinator {
         })
     }
 
-    pub fn barrier(&self, group: Group, kind: BarrierKind) -> Result<()> {
+    /// Has `ask` give the member a new ticket, and sleeps until that is released. Returns the reason if it has failed.
+    pub fn await_release(&self, ask: impl FnOnce(&mut Member, u64)) -> Result<Option<String>> {
         let mut state = self.state.lock();
         state.tickets += 1;
         let ticket = state.tickets;
-        if self.router.stalls().has_sent_request() {
-            state.machines.member.note_request();
-        }
-        state.machines.member.enter_barrier(ticket, group, kind, self.node.now());
+        ask(&mut state.machines.member, ticket);
         self.carry_out_all(&mut state);
         drop(state);
-        match self.wait_for(|state| state.released.remove(&ticket))? {
-            Some(reason) => Err(Error::new(ErrorKind::PeerLeft, reason)),
-            None => Ok(()),
-        }
+        self.wait_for(|state| state.released.remove(&ticket))
+    }
+
+    pub fn release(&self, ticket: u64, failure: Option<String>) {
+        self.state.lock().released.insert(ticket, failure);
+        self.changed.notify_all();
     }
 
     /// The peers whose links have a status that `matches`.
@@ -279,6 +301,7 @@ impl Coordinator {
     pub fn close(&self, reason: Error) {
         self.node.set_over();
         self.router.close(reason);
+        self.subscribers.close();
         // A waiter that has not seen the router closed holds the lock until it sleeps.
         drop(self.state.lock());
         self.changed.notify_all();
@@ -287,6 +310,7 @@ impl Coordinator {
     /// Ends the node's threads, and then its connections.
     pub fn stop(&self) {
         self.state.lock().trace_file = None;
+        self.subscribers.close();
         self.node.threads.stop(|| {
             self.node.events.doorbell.ring();
             self.router.stop_deferred_sends();

@@ -128,7 +128,9 @@ impl ControlSink for Machines {
             | Event::LinkBroke(..)
             | Event::LinkEnded(..)
             | Event::PeerLeft(_)
+            | Event::LinkOutlived(_)
             | Event::PeerChanged(..)
+            | Event::Released { .. }
             | Event::NeedsGpuThread
             | Event::HeldBack
             | Event::JobFailed(_)

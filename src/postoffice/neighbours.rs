@@ -152,7 +152,7 @@ mod tests {
 
     fn watching(process: Process) -> Neighbours {
         let mut neighbours = Neighbours::new();
-        neighbours.meet(&Slot { owner: server(), incarnation: 1, is_dead: false, process });
+        neighbours.meet(&Slot::first(server(), process));
         neighbours
     }
 

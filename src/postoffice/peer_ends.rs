@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::changes::Change;
 use super::coordinator::Coordinator;
 use crate::backend::{ControlSink, Event};
 use crate::base::id::NodeId;
 use crate::transport::{Break, End};
-use crate::wire::control::{Holder, Roster};
+use crate::wire::control::{Holder, Roster, SlotState};
 
 /// Only the control thread uses it.
 pub(super) struct PeerEnds {
@@ -43,16 +44,20 @@ impl PeerEnds {
 
     pub fn link_ended(&self, peer: Holder, end: End) {
         let node = &self.coordinator.node;
-        let recovers = node.placement().is_some_and(|placement| placement.roster.recovers);
+        let recovers =
+            node.placement().is_some_and(|placement| placement.roster.policy.outlives(peer.id.role()));
         self.coordinator.act(|machines| {
             machines.member.forget_outage(peer);
             match end {
                 End::OwnFault(what) => machines.handle(Event::Fail(what)),
                 _ if !node.peers.is_current(peer) => {}
-                End::Left => node.log.verbose(1, format_args!("{} has left", peer.id)),
+                End::Left => {
+                    node.log.verbose(1, format_args!("{} has left", peer.id));
+                    machines.member.note_goodbye(peer);
+                }
                 // The scheduler would ignore an accusation of a node that has left.
                 _ if recovers && self.departed.contains(&peer.id) => {
-                    machines.handle(Event::PeerLeft(peer.id))
+                    machines.handle(Event::LinkOutlived(peer))
                 }
                 End::Failed(cause) => machines.member.blame(peer, cause),
                 End::Lost(why) => {
@@ -66,15 +71,25 @@ impl PeerEnds {
     /// Deals with a peer that has left.
     pub fn see_off(&mut self, peer: NodeId) {
         let Coordinator { node, router, backend, .. } = &*self.coordinator;
-        if node.placement().is_none_or(|placement| placement.roster.slot(peer).is_none()) {
+        let Some(placement) = node.placement().filter(|placement| placement.roster.slot(peer).is_some())
+        else {
             return;
-        }
+        };
         self.departed.insert(peer);
         let is_expected = self.coordinator.read(|machines| machines.member.has_passed_finalize());
         backend.forget(router, node.peers.holder(peer), is_expected);
+        if let Some(roster) = placement.note_left(peer).filter(|_| !is_expected) {
+            self.announce(&roster, peer);
+        }
     }
 
-    /// Deals with a peer that has died, or whose rank another process has taken.
+    fn announce(&self, roster: &Roster, peer: NodeId) {
+        if let Some(slot) = roster.slot(peer) {
+            self.coordinator.subscribers.tell(Change::of(roster, slot));
+        }
+    }
+
+    /// Deals with a peer that has died or been written off, or whose rank another process has taken.
     pub fn replace(&mut self, peer: NodeId, roster: Arc<Roster>) {
         let Coordinator { node, router, backend, .. } = &*self.coordinator;
         let (Some(job_view), Some(placement), Some(slot)) =
@@ -85,8 +100,13 @@ impl PeerEnds {
         let earlier = node.peers.holder(peer);
         let addressee = Holder { id: peer, incarnation: slot.addressee() };
         let renewed = router.renew(job_view, addressee, &placement.describe(peer));
-        placement.set_latest(roster);
-        self.departed.remove(&peer);
+        placement.set_latest(roster.clone());
+        if slot.state == SlotState::Vacant {
+            self.departed.insert(peer);
+            backend.cut(router, addressee);
+        } else {
+            self.departed.remove(&peer);
+        }
         self.coordinator.act(|machines| {
             if earlier != addressee {
                 // Its link's break may have been handled between the scheduler's news and this event.
@@ -96,5 +116,6 @@ impl PeerEnds {
                 machines.handle(Event::Fail(error.to_string()));
             }
         });
+        self.announce(&roster, peer);
     }
 }

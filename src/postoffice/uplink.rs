@@ -21,7 +21,12 @@ pub(super) fn dial_until_placed(coordinator: &Coordinator) -> Result<()> {
         if !std::mem::take(&mut is_first_try) {
             back_off(began);
         }
-        let dial = SchedulerDial { job: None, began, is_cancelled: &|| coordinator.node.is_over() };
+        let dial = SchedulerDial {
+            job: None,
+            may_have_moved: false,
+            began,
+            is_cancelled: &|| coordinator.node.is_over(),
+        };
         coordinator.greet(coordinator.backend.dial_scheduler(dial));
     }
     Ok(())
@@ -68,7 +73,8 @@ impl Redialler {
         while coordinator.read(|machines| self.goes_on(machines)) {
             // The pause comes first, for whatever accepts connections only to close them.
             back_off(began);
-            let dial = SchedulerDial { job: Some(job), began, is_cancelled: &is_cancelled };
+            let may_have_moved = coordinator.read(|machines| machines.member.awaits_scheduler());
+            let dial = SchedulerDial { job: Some(job), may_have_moved, began, is_cancelled: &is_cancelled };
             let greeter = coordinator.backend.dial_scheduler(dial);
             coordinator.act(|machines| {
                 if self.is_wanted(machines) {

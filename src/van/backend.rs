@@ -13,7 +13,7 @@ use crate::backend::{
     Backend, ControlSink, Event, Greeter, Handled, LinkStatus, NodeContext, Output, Placement, Pressure,
     SchedulerDial, Sink, SmallLink, Urgency,
 };
-use crate::base::config::Role;
+use crate::base::config::{Config, Role};
 use crate::base::error::{Error, Result};
 use crate::base::id::NodeId;
 use crate::base::sync::Mutex;
@@ -66,9 +66,20 @@ impl Van {
         }
     }
 
+    /// The scheduler may have gone before it asked the peers with higher ids to dial this node.
+    fn ask_for_links_again(&self) {
+        let Some(placement) = self.node.placement() else { return };
+        let peers = placement.roster.all_slots().map(|slot| slot.owner);
+        for peer in peers.filter(|&peer| peer > placement.me.id && self.links.is_wanted(peer)) {
+            self.node.events.push(Event::NeedsLink(peer));
+        }
+    }
+
     fn new_linker(&self, placement: &Arc<Placement>) -> io::Result<Linker> {
         let (node, links, same_host) = (&self.node, &self.links, self.acceptor.lock().listeners().same_host);
-        let (config, job) = (node.config.clone(), placement.roster.job);
+        // Links are sized for all the workers that the job may get.
+        let (num_workers, job) = (placement.roster.workers.len() as u32, placement.roster.job);
+        let config = Config { num_workers, ..node.config.clone() };
         let connector =
             Connector::new(links.clone(), config, job, placement.me, same_host, node.fixed_address)?;
         let acceptor = self.acceptor.clone();
@@ -116,6 +127,10 @@ impl<S: Sink> Backend<S> for Van {
         self.links.trim();
     }
 
+    fn extend(&self) {
+        self.links.extend();
+    }
+
     fn link_up(self: Arc<Self>, sink: &Arc<S>, placement: &Arc<Placement>) -> Result<()> {
         let linker = self.new_linker(placement).map_err(|cause| Error::system("set up the links", cause))?;
         let linker = self.linker.get_or_init(|| Arc::new(linker));
@@ -154,15 +169,13 @@ impl<S: Sink> Backend<S> for Van {
 
     fn forget(&self, sink: &Arc<S>, peer: Holder, _: bool) {
         self.links.forget(&**sink, peer);
-        if peer.id == NodeId::SCHEDULER
-            && let Some(placement) = self.node.placement()
-        {
-            // The scheduler may have left before it asked these peers to dial this node.
-            let peers = placement.roster.all_slots().map(|slot| slot.owner);
-            for peer in peers.filter(|&peer| peer > placement.me.id && self.links.is_wanted(peer)) {
-                self.node.events.push(Event::NeedsLink(peer));
-            }
+        if peer.id == NodeId::SCHEDULER {
+            self.ask_for_links_again();
         }
+    }
+
+    fn cut(&self, sink: &S, peer: Holder) {
+        self.links.cut(sink, peer);
     }
 
     fn renew(&self, sink: &S, peer: Holder) {
@@ -172,6 +185,9 @@ impl<S: Sink> Backend<S> for Van {
     fn relink(&self, sink: &Arc<S>, control: &mut dyn ControlSink, peer: NodeId) -> Result<()> {
         if let Some(linker) = self.linker.get() {
             linker.relink(sink, control, peer);
+        }
+        if peer == NodeId::SCHEDULER {
+            self.ask_for_links_again();
         }
         Ok(())
     }

@@ -14,6 +14,7 @@ use super::send::{Outbox, RetransmitBuffer};
 use crate::backend::peers::PeerTable;
 use crate::backend::{Handled, LinkStatus, Pressure, Sink, Urgency, check_size};
 use crate::base::error::Result;
+use crate::base::extensible::Extensible;
 use crate::base::id::NodeId;
 use crate::base::latest::Latest;
 use crate::base::sync::Mutex;
@@ -34,9 +35,9 @@ pub(crate) struct LinkTable {
     pub(super) context: Arc<Context>,
     pub peers: Arc<PeerTable>,
     /// By node id.
-    links: Box<[Latest<Link>]>,
+    links: Extensible<Latest<Link>>,
     /// The indices of the links that exist, in `..count`, so that polling skips the others.
-    existing: Box<[AtomicUsize]>,
+    existing: Extensible<AtomicUsize>,
     count: AtomicUsize,
     /// Held to make a link. True once the node has said goodbye, and makes no more.
     is_closing: Mutex<bool>,
@@ -54,13 +55,20 @@ impl LinkTable {
     ) -> io::Result<Self> {
         Ok(Self {
             context: Arc::new(Context::new(memory, ranks, peers.len(), max_message_bytes)?),
-            links: (0..peers.len()).map(|_| Latest::new()).collect(),
-            existing: (0..peers.len()).map(|_| 0.into()).collect(),
+            links: Extensible::new(peers.len(), Latest::new),
+            existing: Extensible::new(peers.len(), AtomicUsize::default),
             peers,
             count: 0.into(),
             is_closing: Mutex::new(false),
             devices: Default::default(),
         })
+    }
+
+    /// Makes room for a link to each peer, after their table has been extended.
+    pub fn extend(&self) {
+        self.context.active_links.extend_to(self.peers.len());
+        self.existing.extend_to(self.peers.len(), AtomicUsize::default);
+        self.links.extend_to(self.peers.len(), Latest::new);
     }
 
     /// Has the links that are made from now on note their departures.
@@ -187,6 +195,14 @@ impl LinkTable {
         }
         // Last, so that whoever sees it finds the new link.
         self.peers.set_holder(peer);
+    }
+
+    /// Ends the link to a peer that has been written off, with all that is on its way.
+    pub fn cut(&self, sink: &impl Sink, peer: Holder) {
+        if let Some(link) = self.to(peer) {
+            link.abort(sink);
+        }
+        sink.link_ended(peer, End::Left);
     }
 
     /// Queues a message, and never waits for the peer. If the link has ended, the message is dropped, and

@@ -11,7 +11,7 @@ use super::Malformed;
 use super::control::Credential;
 
 const MAGIC: &[u8; 4] = b"PSrs";
-pub(crate) const VERSION: u32 = 6;
+pub(crate) const VERSION: u32 = 7;
 const PREFIX_BYTES: usize = 12;
 /// The longest message that is a nonce or a proof.
 pub(crate) const SHORT_BYTES: usize = 33;
@@ -155,8 +155,8 @@ mod tests {
     fn strangers_versions_and_sizes_are_named() {
         let refusal = |bytes: &[u8]| missing(bytes, 100).unwrap_err().to_string();
         assert!(refusal(b"GET /\r\n").contains(r#"not a pslite_rs node: it sent "GET /\r\n""#));
-        assert!(refusal(b"PSrs\x07\0\0\0\0\0\0\0").contains("version 7 and this node speaks 6"));
-        assert!(refusal(b"PSrs\x06\0\0\0\xff\xff\xff\xff").contains("4294967295 bytes"));
+        assert!(refusal(b"PSrs\x08\0\0\0\0\0\0\0").contains("version 8 and this node speaks 7"));
+        assert!(refusal(b"PSrs\x07\0\0\0\xff\xff\xff\xff").contains("4294967295 bytes"));
         assert!(refusal(b"\xff\0\0\0\0\0\0\0\x01\x7f").contains("stock ps-lite"));
     }
 

@@ -51,10 +51,10 @@ mod tests {
     #[test]
     fn rosters_that_share_their_bytes_arrive_whole_and_in_turn() {
         let process = Process { host: "h".repeat(1000), ..Process::default() };
-        let slot = Slot { owner: NodeId::SCHEDULER, incarnation: 1, is_dead: false, process };
+        let slot = Slot::first(NodeId::SCHEDULER, process);
         let [large, small] = [500, 1].map(|count| {
             let (scheduler, servers) = (slot.clone(), vec![slot.clone(); count]);
-            Arc::new(Roster { job: 7, recovers: true, scheduler, servers, workers: Vec::new() })
+            Arc::new(Roster { job: 7, policy: Default::default(), scheduler, servers, workers: Vec::new() })
         });
         let control_message = |number, roster: &Arc<Roster>| {
             let message =

@@ -83,7 +83,7 @@ impl Adapter {
                 (self.id, self.scheduler, self.last_heartbeat) = (Some(you), entries.last().cloned(), now);
                 self.actions.push_back(Action::Send(Control::AddNode(entries)));
             }
-            ToMember::Changed { slot, .. } if !slot.is_dead => {
+            ToMember::Changed { slot, .. } if slot.is_held() => {
                 self.actions.push_back(Action::Send(Control::AddNode(vec![entry_of(&slot, config)])))
             }
             ToMember::Released { ticket } => self.release(ticket),

@@ -9,7 +9,9 @@ use super::translate::{roster_of, slot_of};
 use crate::base::config::{Config, Role, ZmqWire};
 use crate::base::id::{Group, NodeId};
 use crate::base::text::seconds;
-use crate::wire::control::{Answer, ControlMessage, Holder, Process, Roster, Slot, ToMember, ToScheduler};
+use crate::wire::control::{
+    Answer, ControlMessage, Holder, Process, Roster, Slot, SlotState, ToMember, ToScheduler,
+};
 
 /// The longest time between heartbeats that a member accepts.
 const HEARTBEAT_MS: u32 = 1000;
@@ -143,7 +145,7 @@ impl Proxy {
         let roster = self.roster.as_ref().filter(|roster| roster.holder(peer.id) == Some(peer));
         if let Some(slot) = roster.and_then(|roster| roster.slot(peer.id)) {
             let text = format!("{cause}. Waiting for the stock scheduler to name its replacement");
-            self.replace_slot(Slot { is_dead: true, ..slot.clone() }, text);
+            self.replace_slot(Slot { state: SlotState::Dead, ..slot.clone() }, text);
         }
     }
 

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use super::codec::{Entry, Header, Note};
 use crate::base::config::{Config, Role};
 use crate::base::id::NodeId;
-use crate::wire::control::{ListenAddresses, Process, Roster, Slot};
+use crate::wire::control::{ListenAddresses, Policy, Process, Roster, Slot};
 use crate::wire::frame::{BODY, Meta, SECTIONS, Stream, VALS};
 
 /// The size of one value, going by ps-lite's `DataType` of the values. An unknown type counts as bytes.
@@ -115,7 +115,7 @@ pub(super) fn slot_of(entry: &Entry) -> Result<Slot, String> {
     let owner = entry.id.and_then(NodeId::from_number).filter(|id| id.role() == entry.role);
     let owner = owner.ok_or_else(|| format!("a {} has the id {}", entry.role, entry.id.unwrap_or(-1)))?;
     let process = process_at(&entry.host, entry.port);
-    Ok(Slot { owner, incarnation: 1 + u32::from(entry.is_recovery), is_dead: false, process })
+    Ok(Slot { incarnation: 1 + u32::from(entry.is_recovery), ..Slot::first(owner, process) })
 }
 
 /// A process with several customers is listed once for each, always under its first id.
@@ -151,6 +151,6 @@ pub(super) fn roster_of(entries: &[Entry], config: &Config) -> Result<Roster, St
     });
     // Wherever the scheduler says that it is, this node has reached it at its own settings' address.
     let process = process_at(&config.root_host, config.root_port);
-    let scheduler = Slot { owner: NodeId::SCHEDULER, incarnation: 1, is_dead: false, process };
-    Ok(Roster { job: 0, recovers: config.recovers, scheduler, servers: servers?, workers: workers? })
+    let scheduler = Slot::first(NodeId::SCHEDULER, process);
+    Ok(Roster { job: 0, policy: Policy::of(config), scheduler, servers: servers?, workers: workers? })
 }

@@ -57,6 +57,13 @@ impl Listener {
 
     pub fn for_scheduler(config: &Config) -> Result<Self> {
         let only = config.loopback_root();
+        if config.max_workers.is_some() && only.is_none() && config.token.is_none() {
+            return Err(Error::new(
+                crate::base::error::ErrorKind::Config,
+                "PS_MAX_WORKERS lets workers join at any time, and the scheduler listens beyond loopback, so the job needs a \
+                 PS_JOB_TOKEN. Give every node the same secret, or keep to this host with DMLC_PS_ROOT_URI=127.0.0.1",
+            ));
+        }
         // Without the mark the job still runs, with its workers and servers listening on every address.
         let mark = only.and_then(|only| mark(SocketAddr::new(only, config.root_port)).ok());
         let listener = Self::tcp(only, config.root_port).map_err(|cause| {

@@ -101,6 +101,11 @@ pub struct Config {
     pub(crate) is_cxx: bool,
     /// Whether dead nodes are replaced. Only the scheduler's counts.
     pub(crate) recovers: bool,
+    /// Whether `PS_RECOVERY_TIMEOUT` is on, with or without a limit.
+    pub(crate) has_recovery_timeout: bool,
+    /// Set if workers come and go. Only the scheduler's counts, as does `min_workers`.
+    pub(crate) max_workers: Option<u32>,
+    pub(crate) min_workers: Option<u32>,
     pub(crate) drop_percent: u8,
     /// `None` without `PS_RESEND`.
     pub(crate) resend_after: Option<Duration>,
@@ -139,9 +144,13 @@ impl Config {
         let num_servers = reader.get(table::DMLC_NUM_SERVER, |text| rules::num_servers(text, role));
         let (root_host, root_port) = (rules::root_host(&mut reader), rules::root_port(&mut reader));
 
+        let (max_workers, min_workers) = rules::worker_bounds(&mut reader, num_workers);
+
         // Launchers export one environment to every role, so another role's settings must not stop this one.
         let (placement, rank_order) = match role {
-            Some(Role::Worker) => (rules::placement(&mut reader, num_workers), RankOrder::default()),
+            Some(Role::Worker) => {
+                (rules::placement(&mut reader, max_workers.or(num_workers)), RankOrder::default())
+            }
             Some(Role::Server) => (rules::placement(&mut reader, num_servers), RankOrder::default()),
             Some(Role::Scheduler) => (Placement::default(), rules::rank_order(&mut reader)),
             None => (rules::placement(&mut reader, None), rules::rank_order(&mut reader)),
@@ -152,6 +161,10 @@ impl Config {
         let token = reader.verbatim(table::PS_JOB_TOKEN).as_deref().and_then(Token::new);
         if choice.transport == TransportChoice::Zmq && token.is_some() {
             let complaint = "PS_JOB_TOKEN is set, and over ZeroMQ no node can prove it. Unset it, or choose another transport";
+            reader.object(complaint);
+        }
+        if choice.transport == TransportChoice::Zmq && max_workers.is_some() {
+            let complaint = "PS_MAX_WORKERS is set, and over ZeroMQ no worker can join a running job. Unset it, or choose another transport";
             reader.object(complaint);
         }
         let rdma = rdma::read(&mut reader);
@@ -211,6 +224,9 @@ impl Config {
             stall_rule_is_off: stall_timeout == Some(None),
             is_cxx: false,
             recovers: recovery_timeout.is_some() || heartbeat_timeout.is_some(),
+            has_recovery_timeout: recovery_timeout.is_some(),
+            max_workers,
+            min_workers,
             drop_percent,
             resend_after,
             max_message_bytes: reader.get(table::PS_MAX_MESSAGE_BYTES, parse::bytes).unwrap_or_default(),

@@ -94,6 +94,30 @@ pub(super) fn recovery_timeout(reader: &mut Reader) -> Option<Option<Duration>> 
     })?
 }
 
+/// `PS_MAX_WORKERS` and `PS_MIN_WORKERS`, between which the number at the start must lie.
+pub(super) fn worker_bounds(reader: &mut Reader, num_workers: Option<u32>) -> (Option<u32>, Option<u32>) {
+    let starts_with = |count| format!("DMLC_NUM_WORKER={count}, the number that the job starts with");
+    let most =
+        reader.get(table::PS_MAX_WORKERS, |text| match (parse::integer(text, 1..=MAX_NODES)?, num_workers) {
+            (most, Some(count)) if most < count => {
+                Err(Refusal::Because(format!("is below {}", starts_with(count))))
+            }
+            (most, _) => Ok(most),
+        });
+    let is_elastic = reader.text(table::PS_MAX_WORKERS).is_some();
+    let fewest =
+        reader.get(table::PS_MIN_WORKERS, |text| match (parse::integer(text, 1..=MAX_NODES)?, num_workers) {
+            _ if !is_elastic => {
+                Err(Refusal::Because("needs PS_MAX_WORKERS, without which no worker may be lost".into()))
+            }
+            (fewest, Some(count)) if fewest > count => {
+                Err(Refusal::Because(format!("is above {}", starts_with(count))))
+            }
+            (fewest, _) => Ok(fewest),
+        });
+    (most, fewest)
+}
+
 /// No job is stopped over how much it logs.
 pub(super) fn verbosity(reader: &mut Reader) -> u8 {
     let level = |text: &str| match parse::yes_or_no(text) {

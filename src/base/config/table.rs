@@ -109,6 +109,8 @@ settings! {
     PS_JOB_TOKEN: Unset, "any text", "a secret that every node must know";
     PS_RECOVERY_TIMEOUT: Unset, "seconds up to 1e9, a time such as 5m, 0 to wait for ever, or off",
         "the wait for a dead node's replacement";
+    PS_MAX_WORKERS: Unset, "DMLC_NUM_WORKER to 1000000", "the most workers of a job that they may join and leave";
+    PS_MIN_WORKERS: Unset, "1 to DMLC_NUM_WORKER", "the fewest workers with which such a job goes on";
     PS_HEARTBEAT_TIMEOUT: Value("0"), SECONDS, "the silence after which a node may be replaced";
     PS_DROP_MSG: Value("0"), "0 to 100", "the percentage of messages to drop on purpose";
     PS_RESEND: Value("0"), BOOLEAN, "whether a dropped message comes again";

@@ -149,7 +149,7 @@ impl Customer {
 
     /// Enters a request whose replies go to the response handler, one from each of the target's nodes.
     fn issue_counted(&self, purpose: Purpose, target: Target) -> Result<(Issue<'_>, Vec<NodeId>)> {
-        let (memory, roster) = (&self.router.memory, &self.router.ready()?.roster);
+        let (memory, roster) = (&self.router.memory, self.router.ready()?.placement.latest());
         let peers =
             roster.ids(target)?.into_iter().map(|id| roster.owner_of(id)).collect::<Result<Vec<_>>>()?;
         let parts = peers.iter().map(|&peer| Part::new(peer, Payload::EMPTY.content()));

@@ -110,7 +110,7 @@ impl<'a> Issue<'a> {
         let Self { router, endpoint, job_view, timestamp } = *self;
         let mut meta = Meta { stream: endpoint.stream, timestamp, request: true, ..meta };
         endpoint.backpressure.admit(&router.job, job_view, peer, &meta);
-        if job_view.roster.recovers {
+        if job_view.roster.policy.recovers {
             // SAFETY: as the caller promises.
             let kept = unsafe { KeptMessage::new(&router.memory, meta, &payload, ready) }?;
             let Some(addressee) = endpoint.keep(peer, kept, || job_view.peers.incarnation(peer)) else {

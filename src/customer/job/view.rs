@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use super::losses::Losses;
 use crate::backend::peers::PeerTable;
 use crate::backend::{Backend, EventQueue, NodeContext, Placement, check_size};
+use crate::base::config::Role;
 use crate::base::error::Result;
 use crate::base::id::NodeId;
 use crate::customer::request::owners::Owners;
@@ -32,7 +33,7 @@ pub(crate) struct JobView<S> {
     pub losses: Option<Losses>,
     pub trace: Option<Arc<Trace>>,
     pub events: Arc<EventQueue>,
-    /// Whether nothing is on that must see each message: no trace, no injected loss, and no recovery.
+    /// Whether nothing is on that must see each message: no trace, no injected loss, and no rank that changes hands.
     pub is_plain: bool,
 }
 
@@ -40,7 +41,9 @@ impl<S> JobView<S> {
     pub fn new(node: &NodeContext, placement: Arc<Placement>, backend: Arc<dyn Backend<S>>) -> Self {
         let (config, losses) = (&node.config, Losses::of(&node.config));
         Self {
-            is_plain: node.trace.is_none() && losses.is_none() && !placement.roster.recovers,
+            is_plain: node.trace.is_none()
+                && losses.is_none()
+                && !placement.roster.policy.outlives(Role::Worker),
             me: placement.me.id,
             owners: Owners::new(placement.roster.servers.len() as u32),
             roster: placement.roster.clone(),

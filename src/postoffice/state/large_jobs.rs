@@ -171,7 +171,7 @@ fn run(n: usize) -> Scheduler {
     assert!(
         seen.iter().zip(ids).all(|(seen, id)| matches!(seen[..], [Effect::Started { me, .. }] if me == id))
     );
-    let roster_bytes = 55 + (n + 1) * (79 + HOST_BYTES + 7);
+    let roster_bytes = 61 + (n + 1) * (79 + HOST_BYTES + 7);
     assert_eq!(job.roster_bytes, Some(roster_bytes));
     assert!(job.cost.sent_bytes <= n * (roster_bytes + 1000));
 

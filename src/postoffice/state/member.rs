@@ -4,6 +4,7 @@ mod effect;
 mod joining;
 mod membership;
 mod outages;
+mod scheduler_wait;
 mod start_barrier;
 mod uplink;
 mod waits;
@@ -14,11 +15,13 @@ use self::membership::Membership;
 use self::outages::{Outage, Outages};
 use self::start_barrier::StartBarrier;
 use self::waits::{StalledRequest, Waits};
-use crate::base::config::Config;
+use crate::base::config::{Config, Role};
 use crate::base::disconnection::Disconnection;
 use crate::base::id::{Group, NodeId};
 use crate::base::text::seconds;
-use crate::wire::control::{Activity, Answer, BarrierKind, Holder, ToMember, ToScheduler};
+use crate::wire::control::{
+    Activity, Answer, BarrierKind, Holder, Record, Roster, Slot, SlotState, ToMember, ToScheduler,
+};
 
 pub(crate) use effect::Effect;
 
@@ -67,6 +70,15 @@ impl Member {
         self.waits.has_passed_finalize()
     }
 
+    /// Whether the scheduler has been lost, and is expected to be started again.
+    pub fn awaits_scheduler(&self) -> bool {
+        self.membership.awaits_scheduler()
+    }
+
+    pub fn record(&self) -> &Record {
+        &self.membership.record
+    }
+
     /// The job to greet the scheduler with, once this node has a place in one.
     pub fn job(&self) -> Option<u64> {
         self.membership.roster().map(|roster| roster.job)
@@ -94,6 +106,25 @@ impl Member {
     /// Returns how many customers have asked for a slot, with this one.
     pub fn add_slot(&mut self) -> usize {
         self.membership.add_slot()
+    }
+
+    /// A further customer takes part in no more barriers.
+    pub fn leave_slot(&mut self) {
+        self.membership.leave_slot();
+    }
+
+    /// Sends a message that has this ticket, and that the scheduler answers by releasing it.
+    pub fn ask(&mut self, ticket: u64, question: ToScheduler) {
+        self.waits.ask(&mut self.membership, ticket, question);
+    }
+
+    /// Has every node log a warning, or without a scheduler this one.
+    pub fn warn_all(&mut self, text: String) {
+        if self.membership.is_running() {
+            self.send(ToScheduler::Warning { text })
+        } else {
+            self.membership.warn(text)
+        }
     }
 
     /// This node has sent a request to a peer.
@@ -264,7 +295,7 @@ impl Member {
     /// The kernel has said whether a suspect's process still runs.
     pub fn see_process(&mut self, id: NodeId, is_running: bool, now: Duration) {
         if id == NodeId::SCHEDULER {
-            self.membership.see_scheduler(is_running);
+            self.membership.see_scheduler(is_running, now);
         }
         // A peer whose process has ended may have left in order, which only the scheduler knows.
         if let Some(ended) = self.outages.see_process(id, is_running) {
@@ -276,7 +307,21 @@ impl Member {
     /// Tells the scheduler that this host's kernel shows a peer's end, which its own may not.
     pub fn report_end(&mut self, peer: Holder) {
         if self.membership.is_running() && peer.id != NodeId::SCHEDULER {
+            self.outages.witness(peer.id, ToScheduler::Ended { peer });
             self.send(ToScheduler::Ended { peer });
+        }
+    }
+
+    /// A peer has said goodbye on its link. If the scheduler is away, the peer cannot tell it.
+    pub fn note_goodbye(&mut self, peer: Holder) {
+        let own = &mut self.membership;
+        let is_held = own
+            .roster()
+            .and_then(|roster| roster.slot(peer.id))
+            .is_some_and(|slot| slot.is_held() && slot.holder() == peer);
+        if is_held && own.outlives(Role::Scheduler) {
+            self.outages.witness(peer.id, ToScheduler::Departed { peer });
+            own.send(ToScheduler::Departed { peer });
         }
     }
 
@@ -285,6 +330,10 @@ impl Member {
             Answer::ControlMessage(message) => self.membership.read(message, now),
             Answer::Refused { reason } => return self.refused(&reason),
             Answer::Retry { reason } => return self.lose(&reason, now),
+            Answer::Restarted if self.membership.report_to_successor(self.start_barrier.has_skipped, now) => {
+                return self.outages.repeat(&mut self.membership);
+            }
+            Answer::Restarted => return self.refused("it belongs to an older job, whose scheduler is gone"),
             _ => return self.distrust(OUT_OF_PLACE, now),
         };
         let is_last =
@@ -310,7 +359,10 @@ impl Member {
             ToMember::Roster { you, heartbeat_ms, roster } if own.is_joining() => {
                 own.start(you, heartbeat_ms, roster)
             }
-            ToMember::Waiting { .. } | ToMember::Roster { .. } => own.distrust(OUT_OF_PLACE, now),
+            ToMember::Record(record) if own.is_joining() => own.record = *record,
+            ToMember::Waiting { .. } | ToMember::Roster { .. } | ToMember::Record(_) => {
+                own.distrust(OUT_OF_PLACE, now)
+            }
             _ if own.is_joining() => own.distrust(OUT_OF_PLACE, now),
             ToMember::Heartbeat { wants_usage, silence } => {
                 self.wants_usage = wants_usage;
@@ -327,10 +379,46 @@ impl Member {
             ToMember::Dial { peer, broken } => own.emit(Effect::Dial { peer, broken }),
             ToMember::Left { peer } => self.hear_of_leave(peer, now),
             ToMember::Changed { slot, text } => {
-                self.outages.settle(slot.owner);
-                own.change_slot(&slot, text);
+                own.warn(text);
+                self.change_slot(&slot, now);
             }
+            ToMember::Rounds { group, rounds, tickets } => {
+                *own.record.rounds_mut(group) = rounds;
+                tickets.into_iter().for_each(|ticket| self.waits.release(own, ticket, None));
+            }
+            ToMember::Stored { name, value } => drop(own.record.values.insert(name, value)),
+            ToMember::Resumed { roster, record } => self.resume(&roster, *record, now),
         }
+    }
+
+    fn change_slot(&mut self, slot: &Slot, now: Duration) {
+        match self.membership.change_slot(slot) {
+            Some(old) if slot.is_newer_than(&old) => self.outages.settle(slot.owner),
+            Some(old) if old.state > slot.state => {
+                self.outages.note_return(&mut self.membership, slot.owner, now)
+            }
+            _ => {}
+        }
+    }
+
+    /// Catches up with a restarted scheduler.
+    fn resume(&mut self, roster: &Roster, record: Record, now: Duration) {
+        let Some(known) = self.membership.roster().cloned() else { return };
+        self.membership.resume(roster.policy);
+        let scheduler = roster.describe(NodeId::SCHEDULER);
+        self.membership
+            .warn(format!("{scheduler} has been restarted, and has rebuilt the job from its members"));
+        for (old, new) in known.all_slots().zip(roster.all_slots()).filter(|(old, new)| old != new) {
+            if new.state != SlotState::Left {
+                self.change_slot(new, now);
+                continue;
+            }
+            if old.incarnation < new.incarnation {
+                self.change_slot(&Slot { state: SlotState::Held, ..new.clone() }, now);
+            }
+            self.hear_of_leave(new.owner, now);
+        }
+        self.waits.resume(&mut self.membership, record);
     }
 
     fn hear_of_leave(&mut self, peer: NodeId, now: Duration) {
@@ -347,7 +435,7 @@ impl Member {
                 }
             }
         }
-        self.membership.emit(Effect::Left(peer));
+        self.membership.note_left(peer);
         self.waits.release_if_orphaned(&mut self.membership);
     }
 

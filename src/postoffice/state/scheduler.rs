@@ -13,12 +13,17 @@ mod liveness;
 mod members;
 mod peer;
 mod placement;
+mod quorum;
 mod ranks;
+mod rebuild;
+mod rounds;
 mod stalls;
 mod standstill;
 mod start_barrier;
 mod startup;
 mod status;
+mod takeover;
+mod vacancy;
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -35,6 +40,7 @@ use self::ranks::Applicant;
 use self::stalls::StallDetector;
 use self::standstill::Finding;
 use self::status::Survey;
+use self::takeover::{Takeover, of_another_job};
 use crate::backend::Output;
 use crate::base::config::{Config, Role};
 use crate::base::disconnection::{Disconnection, reconnect_limit};
@@ -50,6 +56,7 @@ pub(crate) struct Scheduler {
     explanations: Explanations,
     inquiries: Inquiries,
     survey: Option<Survey>,
+    takeover: Takeover,
 }
 
 impl Scheduler {
@@ -64,6 +71,7 @@ impl Scheduler {
             explanations: Explanations::default(),
             inquiries: Inquiries::default(),
             survey: None,
+            takeover: Takeover::default(),
         };
         let join = Join { key: 0, role: Role::Scheduler, rank: None, workers, servers, group_size, process };
         scheduler.join(LOCAL, join, None, now);
@@ -107,27 +115,50 @@ impl Scheduler {
 
     /// A member of a running job has dialled again.
     pub fn rejoin(&mut self, new: ConnectionId, job: u64, key: u64, now: Duration) {
-        let (own_job, members) = (self.job.id, &mut self.job.members);
-        let reason = if job != own_job {
-            format!(
-                "it belongs to job {job:016x}, and this is the scheduler of job {own_job:016x}. Its own scheduler may be \
-                 gone: stop what is left of the older job"
-            )
-        } else if let Some(member) = members.census().known_by(key) {
-            let Standing::Dead { cause, .. } = &members[member].standing else {
-                return members.reconnect(member, new, now);
-            };
-            format!("it was given up: {cause}")
-        } else {
-            "it was given up, and another process has taken its place".into()
+        let known = self.job.members.census().known_by(key).filter(|_| job == self.job.id);
+        let reason = match known {
+            Some(member) => match &self.job.members[member].standing {
+                Standing::Dead(vacancy) => format!("it was given up: {}", vacancy.cause),
+                _ => {
+                    self.job.members.reconnect(member, new, now);
+                    return self.note_return(member);
+                }
+            },
+            None if self.job.members.count() == 0 => {
+                return self.job.members.dismiss(new, Answer::Retry { reason: "it is ending".into() });
+            }
+            None if self.takeover.ask(&mut self.job, new, job, key) => return,
+            None if job != self.job.id => of_another_job(job, self.job.id),
+            None => "it was given up, and its place is no longer its own".into(),
         };
-        members.warn(format!("refused a node that dialled again: {reason}"));
-        members.dismiss(new, Answer::Refused { reason });
+        self.job.members.refuse_return(new, reason);
+    }
+
+    fn note_return(&mut self, who: ConnectionId) {
+        if self.job.note_return(who) {
+            self.accusations.acquit(who);
+        }
+    }
+
+    /// Lets the job of an earlier scheduler run again, once its members have returned.
+    fn take_over(&mut self, now: Duration, pause: Duration) {
+        let backlog = self.takeover.finish(&mut self.job, now, pause);
+        let rebuild = self.takeover.describe();
+        if std::mem::replace(&mut self.admission.startup.rebuild, rebuild).is_none()
+            != self.admission.startup.rebuild.is_none()
+        {
+            self.admission.startup.restart();
+            self.admission.review(&mut self.job, now);
+        }
+        for (from, message) in backlog {
+            self.receive(from, message, now);
+        }
     }
 
     /// A connection has ended, and its node may dial again. `why` calls the node "it".
     pub fn lose(&mut self, connection: ConnectionId, why: &str, now: Duration) {
         self.admission.forget(connection);
+        self.takeover.lose(&mut self.job, connection);
         if self.job.is_joining() {
             return self.expel(connection, why, now);
         }
@@ -145,6 +176,7 @@ impl Scheduler {
 
     /// Gives a node up without waiting for a new connection. `why` calls the node "it".
     pub fn expel(&mut self, connection: ConnectionId, why: &str, now: Duration) {
+        self.takeover.lose(&mut self.job, connection);
         if self.admission.forget(connection) {
             return self.job.members.hang_up(connection);
         }
@@ -203,7 +235,7 @@ impl Scheduler {
     /// The members that have yet to confirm something, and so may dial again for it.
     pub fn unconfirmed(&self) -> impl Iterator<Item = NodeId> {
         let others = self.job.members.present().filter(|&(who, _)| who != LOCAL);
-        others.filter(|(_, peer)| !peer.session.is_confirmed()).map(|(_, peer)| peer.id)
+        others.filter(|(_, peer)| !peer.session.is_confirmed() && !peer.is_unheard).map(|(_, peer)| peer.id)
     }
 
     /// Whether this member's next barrier of all nodes is that of `Finalize`, going by the scheduler's own node. `None`
@@ -216,10 +248,15 @@ impl Scheduler {
 
     pub fn receive(&mut self, from: ConnectionId, message: ControlMessage<ToScheduler>, now: Duration) {
         let Some(peer) = self.job.members.get_mut(from).filter(|peer| peer.is_present()) else {
-            return self.admission.hear(&mut self.job, from, message.message, now);
+            return match self.takeover.hear(&mut self.job, from, message, now) {
+                Some(message) => self.admission.hear(&mut self.job, from, message.message, now),
+                None => self.take_over(now, Duration::ZERO),
+            };
         };
         peer.contact.last_heard = now;
-        let Some(message) = peer.session.read(message) else {
+        let message = peer.session.read(message);
+        self.note_return(from);
+        let Some(message) = message else {
             return self.job.members.send(from, ToMember::Ack);
         };
         match message {
@@ -231,14 +268,18 @@ impl Scheduler {
                 }
             }
             ToScheduler::Present { call } => {
-                peer.answered = call;
+                self.job.members.amend(from, |peer| peer.answered = call);
                 if let Some(cause) = self.accusations.judge(&self.job.members, from)
                     && self.job.is_running()
                 {
                     self.job.fail(cause);
                 }
                 self.admission.review(&mut self.job, now);
-                self.admission.startup.start_if_complete(&mut self.job);
+                if self.job.is_joining() {
+                    self.admission.startup.start_if_complete(&mut self.job);
+                    // An elastic job's further workers have waited for this.
+                    self.admission.review(&mut self.job, now);
+                }
             }
             _ if self.job.is_joining() => self.hear_before_start(from, message, now),
             _ if self.job.is_running() => self.hear_while_running(from, message, now),
@@ -255,7 +296,7 @@ impl Scheduler {
             ToScheduler::AddSlot => self.admission.startup.add_slot(&mut self.job, from),
             ToScheduler::Failed { cause } if from == LOCAL => self.fail(cause, now),
             _ if from == LOCAL => {
-                self.job.abandon();
+                self.job.abandon("it left before the job was complete");
                 self.admission.review(&mut self.job, now);
             }
             _ => self.expel(from, "it gave up", now),
@@ -301,7 +342,7 @@ impl Scheduler {
             }
             ToScheduler::Ended { peer } => self.hear_of_end(from, peer, now),
             ToScheduler::Goodbye => {
-                job.leave(from);
+                job.leave(from, now);
                 self.admission.review(job, now);
             }
             ToScheduler::Died { cause } => {
@@ -313,7 +354,18 @@ impl Scheduler {
                 self.fail(cause, now);
                 self.job.members.confirm_leave(from);
             }
-            ToScheduler::Ack | ToScheduler::Report(_) | ToScheduler::Present { .. } => {}
+            ToScheduler::Departed { peer } => {
+                if let Some(leaver) = job.find_holder(peer).filter(|&leaver| job.members[leaver].is_unheard) {
+                    job.leave(leaver, now);
+                }
+            }
+            ToScheduler::CountRounds { ticket, group } => job.count_rounds(group, from, ticket),
+            ToScheduler::Store { ticket, name, bytes } => job.store(from, ticket, name, bytes),
+            ToScheduler::Warning { text } => job.members.broadcast(&ToMember::Warning { text }),
+            ToScheduler::Ack
+            | ToScheduler::Report(_)
+            | ToScheduler::Present { .. }
+            | ToScheduler::Snapshot(_) => {}
         }
     }
 
@@ -352,8 +404,13 @@ impl Scheduler {
         self.job.begin_tick(now + heartbeat);
         self.admission.startup.tick();
         for loss in self.job.members.find_losses(&self.job.config, now, pause) {
-            self.expel(loss.who, &loss.why, now);
+            if self.job.members.is_present(loss.who) && self.job.waits_out_silence(loss.who) {
+                self.job.mark_overdue(loss.who, &loss.why, now);
+            } else {
+                self.expel(loss.who, &loss.why, now);
+            }
         }
+        self.take_over(now, pause);
         if let Some(due) = self.job.members.due(&self.job.config, now) {
             self.job.tick_by(due);
         }

@@ -12,7 +12,10 @@ pub(super) trait Message: Clone {
 
 impl Message for ToScheduler {
     fn is_kept(&self) -> bool {
-        !matches!(self, Self::Heartbeat(_) | Self::Ack | Self::Explain { .. } | Self::Report(_))
+        !matches!(
+            self,
+            Self::Heartbeat(_) | Self::Ack | Self::Explain { .. } | Self::Report(_) | Self::Snapshot(_)
+        )
     }
 }
 
@@ -69,6 +72,11 @@ impl<T: Message> Session<T> {
 
     pub fn is_confirmed(&self) -> bool {
         self.unconfirmed.is_empty()
+    }
+
+    /// Starts again with a new other end. Returns the messages that the old one has not confirmed.
+    pub fn restart(&mut self) -> impl Iterator<Item = T> + use<T> {
+        std::mem::replace(self, Self::new()).unconfirmed.into_iter().map(|(_, message)| message)
     }
 
     /// Starts afresh with an other end that may or may not remember this one.

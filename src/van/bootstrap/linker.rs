@@ -9,6 +9,7 @@ use super::acceptor::Acceptor;
 use super::connect::channel::{Channel, is_transient};
 use super::connect::{Connector, Incoming, Linked, Rails};
 use super::dials::Dials;
+use super::uplink::Root;
 use crate::backend::dial::back_off;
 use crate::backend::{ControlSink, Event, NodeContext, Placement, Sink};
 use crate::base::config::Role;
@@ -27,8 +28,7 @@ pub(in crate::van) struct Linker {
     placement: Arc<Placement>,
     links: Arc<LinkTable>,
     connector: Connector,
-    /// Where the scheduler was reached. `None` on the scheduler, which never dials.
-    root: Option<SocketAddr>,
+    root: Root,
     /// Also held while a link is accepted, so that no dial and no leave begins meanwhile. It is taken before `acceptor`.
     dials: Mutex<Dials>,
     acceptor: Arc<Mutex<Acceptor>>,
@@ -41,7 +41,7 @@ impl Linker {
         links: Arc<LinkTable>,
         connector: Connector,
         acceptor: Arc<Mutex<Acceptor>>,
-        root: Option<SocketAddr>,
+        root: Root,
     ) -> Self {
         Self { node, placement, links, connector, root, dials: Mutex::default(), acceptor }
     }
@@ -87,7 +87,9 @@ impl Linker {
     ) {
         let me = self.placement.me.id;
         match (me.role(), peer.role()) {
-            _ if self.node.peers.has_left(peer) => control.handle(Event::PeerLeft(peer)),
+            _ if self.node.peers.has_left(peer) => {
+                control.handle(Event::LinkOutlived(self.node.peers.holder(peer)))
+            }
             _ if self.links.is_attached(peer) => {}
             (Role::Server, Role::Worker) => {}
             (Role::Worker, Role::Server) => self.dial_in_background(sink, peer),
@@ -132,7 +134,7 @@ impl Linker {
 
     /// A peer's addresses, in the order in which this node should try them.
     fn addresses_of(&self, peer: NodeId) -> Option<ListenAddresses> {
-        let root = self.root?;
+        let root = (*self.root.lock())?;
         if peer == NodeId::SCHEDULER {
             return Some(ListenAddresses { addresses: vec![root], ..ListenAddresses::default() });
         }

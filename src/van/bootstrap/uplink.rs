@@ -31,20 +31,23 @@ pub(in crate::van) struct Uplink {
     node: Arc<NodeContext>,
     acceptor: Arc<Mutex<Acceptor>>,
     channel: Mutex<Option<Channel>>,
-    /// Where the scheduler was reached.
-    root: Mutex<Option<SocketAddr>>,
+    root: Root,
 }
+
+/// Where the scheduler was last reached. `None` on the scheduler, which never dials.
+pub(in crate::van) type Root = Arc<Mutex<Option<SocketAddr>>>;
 
 impl Uplink {
     pub fn new(node: Arc<NodeContext>, acceptor: Arc<Mutex<Acceptor>>) -> Self {
-        Self { node, acceptor, channel: Mutex::default(), root: Mutex::default() }
+        Self { node, acceptor, channel: Mutex::default(), root: Root::default() }
     }
 
-    pub fn root(&self) -> Option<SocketAddr> {
-        *self.root.lock()
+    pub fn root(&self) -> Root {
+        self.root.clone()
     }
 
-    pub fn dial(&self, SchedulerDial { job, began, is_cancelled }: SchedulerDial<'_>) -> Greeter<'_> {
+    pub fn dial(&self, dial: SchedulerDial<'_>) -> Greeter<'_> {
+        let SchedulerDial { job, may_have_moved, began, is_cancelled } = dial;
         let (config, log) = (&self.node.config, &self.node.log);
         let tcp_dial = |address, limit| TcpDial {
             address,
@@ -53,11 +56,16 @@ impl Uplink {
             connect_limit: limit,
             wait: WaitLimit { limit: Some(limit), is_cancelled },
         };
-        let dialled = if let (Some(_), Some(root)) = (job, self.root()) {
-            // A try that hangs must leave time for others.
-            tcp_dial(root, (began.elapsed() / 2).clamp(SHORTEST_REDIAL_LIMIT, DIAL_LIMIT)).open()
-        } else {
-            reach(&config.root_host, config.root_port, |address| tcp_dial(address, DIAL_LIMIT).open_tested())
+        // A try that hangs must leave time for others.
+        let redial =
+            |root| tcp_dial(root, (began.elapsed() / 2).clamp(SHORTEST_REDIAL_LIMIT, DIAL_LIMIT)).open();
+        let known_root = *self.root.lock();
+        let dialled = match job.and(known_root) {
+            Some(_) if may_have_moved => reach(&config.root_host, config.root_port, redial),
+            Some(root) => redial(root),
+            None => reach(&config.root_host, config.root_port, |address| {
+                tcp_dial(address, DIAL_LIMIT).open_tested()
+            }),
         };
         if let (None, Err(error)) = (job, &dialled) {
             log.verbose(1, format_args!("no connection to the scheduler yet: {error}"));
@@ -78,6 +86,9 @@ impl Uplink {
         };
         self.node.poller.add(channel.as_fd(), UPLINK)?;
         self.hang_up();
+        if let Some((_, root)) = channel.addresses() {
+            *self.root.lock() = Some(root);
+        }
         channel.send(&greeting);
         *self.channel.lock() = Some(channel);
         Ok(())
@@ -100,7 +111,6 @@ impl Uplink {
             node.log.warn(warning);
         }
         node.log.verbose(1, format_args!("joining at {root}, and offering {:?}", listen.addresses));
-        *self.root.lock() = Some(root);
         Ok(Greeting::Join(node.join_request(Process { address, listen, ..node.process.clone() })))
     }
 

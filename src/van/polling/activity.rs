@@ -11,13 +11,15 @@ use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
 #[cfg(all(test, feature = "loom-models"))]
 use loom::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
 
+use crate::base::extensible::Extensible;
+
 const WORD_BITS: usize = u64::BITS as usize;
 /// A link leaves the set once so many sweeps have found that it has moved nothing.
 const IDLE_SWEEPS: u8 = 16;
 
 /// A node's links, by their positions in the order in which they were made.
 pub(crate) struct ActiveLinks {
-    words: Box<[AtomicU64]>,
+    words: Extensible<AtomicU64>,
     /// Where the next sweep begins. Threads may lose each other's updates, which repeats a look.
     next_swept: AtomicUsize,
     /// How many halves of links have work that no file descriptor announces. This is exact.
@@ -26,16 +28,19 @@ pub(crate) struct ActiveLinks {
 
 impl ActiveLinks {
     pub fn new(most_links: usize) -> Arc<Self> {
-        let words = (0..most_links.div_ceil(WORD_BITS)).map(|_| 0.into()).collect();
+        let words = Extensible::new(most_links.div_ceil(WORD_BITS), || 0.into());
         Arc::new(Self { words, next_swept: 0.into(), with_work: 0.into() })
+    }
+
+    pub fn extend_to(&self, most_links: usize) {
+        self.words.extend_to(most_links.div_ceil(WORD_BITS), || 0.into());
     }
 
     /// The active ones among the first `count`.
     #[inline]
     pub fn positions(&self, count: usize) -> impl Iterator<Item = usize> {
-        let words = self.words.iter().take(count.div_ceil(WORD_BITS)).enumerate();
-        words.flat_map(|(index, word)| {
-            let mut bits = word.load(Relaxed);
+        (0..count.div_ceil(WORD_BITS)).flat_map(|index| {
+            let mut bits = self.words[index].load(Relaxed);
             std::iter::from_fn(move || {
                 let bit = bits.trailing_zeros() as usize;
                 bits &= bits.checked_sub(1)?;

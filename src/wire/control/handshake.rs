@@ -123,6 +123,8 @@ pub(crate) enum Answer {
     Kept,
     /// No link by this connection, since the dialled node is itself dialling the sender.
     Crossed,
+    /// Answers [`Greeting::Rejoin`]: this is a new scheduler, which needs the member's snapshot and a new session.
+    Restarted,
 }
 
 /// Encodes like [`Answer::Refused`], without a string of its own.

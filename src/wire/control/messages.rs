@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use borsh::{BorshDeserialize, BorshSerialize};
 
+use super::record::{Record, Rounds, Snapshot, StoredValue};
 use super::roster::{Holder, Roster, Slot};
 use crate::base::id::{Group, NodeId};
 use crate::wire::status::NodeReport;
@@ -129,6 +130,26 @@ pub(crate) enum ToScheduler {
     Failed {
         cause: String,
     },
+    /// Asks how often a barrier has ended. From now on it waits for the sender, even if a predecessor had entered it.
+    CountRounds {
+        ticket: u64,
+        group: Group,
+    },
+    Store {
+        ticket: u64,
+        name: String,
+        bytes: Vec<u8>,
+    },
+    /// For every node's log.
+    Warning {
+        text: String,
+    },
+    /// Answers [`Answer::Restarted`](super::Answer::Restarted).
+    Snapshot(Box<Snapshot>),
+    /// This peer has said goodbye on its link, and perhaps to no scheduler.
+    Departed {
+        peer: Holder,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
@@ -157,7 +178,7 @@ pub(crate) enum ToMember {
     Released {
         ticket: u64,
     },
-    /// The barrier needs a node that has left.
+    /// The barrier needs a node that has left, or the value cannot be stored.
     Broken {
         ticket: u64,
         reason: String,
@@ -182,7 +203,7 @@ pub(crate) enum ToMember {
     Left {
         peer: NodeId,
     },
-    /// A process has died, or has taken the place of one that is gone.
+    /// A process has joined, fallen silent, come back or died.
     Changed {
         slot: Box<Slot>,
         text: String,
@@ -192,5 +213,23 @@ pub(crate) enum ToMember {
     },
     Failed {
         cause: String,
+    },
+    /// Comes before the roster, to a node that joins late.
+    Record(Box<Record>),
+    /// A barrier's count, with the tickets that it releases or answers. One message has both, since a scheduler may die
+    /// between two.
+    Rounds {
+        group: Group,
+        rounds: Rounds,
+        tickets: Vec<u64>,
+    },
+    Stored {
+        name: String,
+        value: StoredValue,
+    },
+    /// A restarted scheduler has rebuilt the job. The member enters its barriers again.
+    Resumed {
+        roster: Arc<Roster>,
+        record: Box<Record>,
     },
 }

@@ -2,10 +2,11 @@
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
 use borsh::{BorshDeserialize, BorshSerialize};
 
-use crate::base::config::Role;
+use crate::base::config::{Config, Role, TransportChoice};
 use crate::base::error::{Error, Result};
 use crate::base::id::{NodeId, Target};
 
@@ -61,23 +62,84 @@ pub(crate) struct Holder {
     pub incarnation: Incarnation,
 }
 
+/// What has become of the process in a slot. For one incarnation, only the first two can follow a later one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize)]
+pub(crate) enum SlotState {
+    Held,
+    /// It is overdue, and may be replaced. Until then its links stay, since it may only be paused.
+    Silent,
+    /// A replacement is awaited.
+    Dead,
+    Left,
+    /// In an elastic job: the worker has been written off, or with incarnation 0 there never was one.
+    Vacant,
+}
+
 /// One node id and who holds it.
 #[derive(Clone, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub(crate) struct Slot {
     /// A process with several customers holds several slots, and goes by the id of its first.
     pub owner: NodeId,
     pub incarnation: Incarnation,
-    /// Whether the process has died, and a replacement is awaited.
-    pub is_dead: bool,
+    pub state: SlotState,
     pub process: Process,
 }
 
-/// Who is in the job. Servers and workers are listed by rank.
+/// Which losses a job outlives, by its scheduler's settings.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
+pub(crate) struct Policy {
+    /// Whether dead workers and servers are replaced.
+    pub recovers: bool,
+    /// Whether workers come and go.
+    pub is_elastic: bool,
+    /// The ranks below this have had a worker from the start.
+    pub first_workers: u32,
+    /// Whether a lost scheduler is waited for, and for how many milliseconds if there is a limit.
+    scheduler_wait: Option<Option<u64>>,
+}
+
+impl Policy {
+    pub fn of(config: &Config) -> Self {
+        let awaits_scheduler = config.has_recovery_timeout && config.transport != TransportChoice::Zmq;
+        let limit = config.recovery_timeout.map(|limit| limit.as_millis() as u64);
+        Self {
+            recovers: config.recovers,
+            is_elastic: config.max_workers.is_some(),
+            first_workers: config.num_workers,
+            scheduler_wait: awaits_scheduler.then_some(limit),
+        }
+    }
+
+    /// Whether the job goes on when a node of this role dies.
+    pub fn outlives(self, role: Role) -> bool {
+        match role {
+            Role::Scheduler => self.scheduler_wait.is_some(),
+            Role::Server => self.recovers,
+            Role::Worker => self.recovers || self.is_elastic,
+        }
+    }
+
+    /// Whether a node of this role that dies is written off, and not waited for.
+    pub fn writes_off(self, role: Role) -> bool {
+        self.is_elastic && role == Role::Worker
+    }
+
+    /// For how long a lost scheduler is waited for. `None` is no limit.
+    pub fn scheduler_wait(self) -> Option<Duration> {
+        self.scheduler_wait.flatten().map(Duration::from_millis)
+    }
+
+    /// Whether this process has come to the job after its start.
+    pub fn is_late(self, Holder { id, incarnation }: Holder) -> bool {
+        incarnation > 1 || id.role() == Role::Worker && id.rank() >= self.first_workers
+    }
+}
+
+/// Who is in the job. Servers and workers are listed by rank. An elastic job has a slot for each worker that it may get.
 #[derive(Clone, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub(crate) struct Roster {
     pub job: u64,
-    /// Whether dead nodes are replaced.
-    pub recovers: bool,
+    pub policy: Policy,
     pub scheduler: Slot,
     pub servers: Vec<Slot>,
     pub workers: Vec<Slot>,
@@ -102,9 +164,33 @@ impl fmt::Display for Process {
 }
 
 impl Slot {
+    /// That of a rank's first process.
+    pub fn first(owner: NodeId, process: Process) -> Self {
+        Self { owner, incarnation: 1, state: SlotState::Held, process }
+    }
+
+    pub fn holder(&self) -> Holder {
+        Holder { id: self.owner, incarnation: self.incarnation }
+    }
+
+    /// Whether its process is in the job, as far as is known.
+    pub fn is_held(&self) -> bool {
+        self.state <= SlotState::Silent
+    }
+
+    pub fn is_written_off(&self) -> bool {
+        self.state == SlotState::Vacant && self.incarnation > 0
+    }
+
+    /// Whether it tells of a later time than the other. Silence comes and goes, and does not count.
+    pub fn is_newer_than(&self, other: &Self) -> bool {
+        let age = |slot: &Self| (slot.incarnation, slot.state.max(SlotState::Silent));
+        age(self) > age(other)
+    }
+
     /// The process to which messages for this slot go: the next one, if this one is dead.
     pub fn addressee(&self) -> Incarnation {
-        self.incarnation.saturating_add(self.is_dead.into())
+        self.incarnation.saturating_add((self.state == SlotState::Dead).into())
     }
 }
 
@@ -118,16 +204,35 @@ impl Roster {
         self.all_slots().filter(|slot| slot.owner == owner).count()
     }
 
+    pub fn all_slots_mut(&mut self) -> impl Iterator<Item = &mut Slot> {
+        self.workers.iter_mut().chain(&mut self.servers).chain([&mut self.scheduler])
+    }
+
     /// Changes every slot of one process.
     pub fn replace_slot(&mut self, new: &Slot) {
-        let slots = self.workers.iter_mut().chain(&mut self.servers);
-        slots.filter(|slot| slot.owner == new.owner).for_each(|slot| slot.clone_from(new));
+        self.all_slots_mut().filter(|slot| slot.owner == new.owner).for_each(|slot| slot.clone_from(new));
+    }
+
+    /// Notes that a process has left, unless it has been written off.
+    pub fn note_left(&mut self, leaver: NodeId) {
+        let slots = self.all_slots_mut().filter(|slot| slot.owner == leaver);
+        slots.for_each(|slot| slot.state = slot.state.max(SlotState::Left));
     }
 
     /// The process that holds `id`, unless it is dead.
     pub fn holder(&self, id: NodeId) -> Option<Holder> {
-        let slot = self.slot(id).filter(|slot| !slot.is_dead)?;
-        Some(Holder { id: slot.owner, incarnation: slot.incarnation })
+        self.slot(id)
+            .filter(|slot| !matches!(slot.state, SlotState::Dead | SlotState::Vacant))
+            .map(Slot::holder)
+    }
+
+    /// Whether the job has the ranks that these settings state, whatever more it has for an elastic job.
+    pub fn fits(&self, config: &Config) -> bool {
+        let (workers, first) = (self.workers.len(), config.num_workers as usize);
+        self.policy.first_workers == config.num_workers
+            && (workers == first || self.policy.is_elastic && workers > first)
+            && self.servers.len() == config.num_servers as usize
+            && self.all_slots().all(|slot| self.slot(slot.owner).is_some())
     }
 
     pub fn slots(&self, role: Role) -> &[Slot] {
@@ -158,10 +263,12 @@ impl Roster {
 
     /// A node as messages name it.
     pub fn describe(&self, id: NodeId) -> String {
-        self.slot(id).map_or_else(|| id.to_string(), |slot| format!("{id} ({})", slot.process))
+        let slot = self.slot(id).filter(|slot| slot.incarnation > 0);
+        slot.map_or_else(|| id.to_string(), |slot| format!("{id} ({})", slot.process))
     }
 
-    /// The ids that a target stands for, in ps-lite's order: workers, servers, the scheduler.
+    /// The ids that a target stands for, in ps-lite's order: workers, servers, the scheduler. Of an elastic job's workers,
+    /// a group has the current ones.
     pub fn ids(&self, target: Target) -> Result<Vec<NodeId>> {
         let group = match target {
             Target::Node(id) => return self.owner_of(id).map(|_| vec![id]),
@@ -169,8 +276,11 @@ impl Roster {
         };
         let roles =
             [Role::Worker, Role::Server, Role::Scheduler].into_iter().filter(|&role| group.contains(role));
-        Ok(roles
-            .flat_map(|role| (0..self.slots(role).len() as u32).map(move |rank| NodeId::new(role, rank)))
-            .collect())
+        let ranks_of = |role| {
+            let ranked = self.slots(role).iter().zip(0..);
+            let current = ranked.filter(move |(slot, _)| slot.is_held() || !self.policy.writes_off(role));
+            current.map(move |(_, rank)| NodeId::new(role, rank))
+        };
+        Ok(roles.flat_map(ranks_of).collect())
     }
 }

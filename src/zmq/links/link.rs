@@ -19,7 +19,7 @@ use crate::base::error::{Error, Result};
 use crate::base::id::NodeId;
 use crate::base::sync::{Mutex, MutexGuard};
 use crate::message::Payload;
-use crate::wire::control::{Holder, Roster, Slot};
+use crate::wire::control::{Holder, Roster, Slot, SlotState};
 use crate::wire::frame::{BODY, Meta, Stream};
 use crate::wire::status::{LinkInfo, Route};
 use crate::zmq::codec::{self, Header, Note};
@@ -128,7 +128,7 @@ impl Link {
     pub fn locate(&self, slot: &Slot, library: Library) -> io::Result<()> {
         let entry = entry_of(slot, &self.context.node.config);
         let mut state = self.state.lock();
-        if slot.is_dead || state.endpoint.is_some() {
+        if slot.state == SlotState::Dead || state.endpoint.is_some() {
             return Ok(());
         }
         state.endpoint = Some(self.context.sockets.endpoint(&entry.host, entry.port));

@@ -126,7 +126,7 @@ impl<'a, S: Sink> Reader<'a, S> {
         }
         if placement.roster.slot(id).is_none()
             || id == placement.me.id
-            || from > 1 && !placement.roster.recovers
+            || from > 1 && !placement.roster.policy.recovers
         {
             return arrivals.complain(sender, "this job has no such peer");
         }

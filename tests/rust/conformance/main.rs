@@ -39,4 +39,4 @@ mod trace;
 mod zmq;
 
 /// The version of the native protocol, for the tests that write its packets themselves.
-const PROTOCOL_VERSION: u8 = 6;
+const PROTOCOL_VERSION: u8 = 7;

@@ -62,6 +62,8 @@ const SPELLINGS: &[(&str, &[&str])] = &[
     ("PS_TRACE", &["a b.json"]),
     ("DMLC_GROUP_SIZE", &["2", "2.0"]),
     ("PS_RECOVERY_TIMEOUT", &["0", "forever"]),
+    ("PS_MAX_WORKERS", &["1000", "1e3", "1000 workers"]),
+    ("PS_MIN_WORKERS", &["1", "1.0"]),
     ("PS_HEARTBEAT_TIMEOUT", &["60", "60s", "1m"]),
     ("PS_DROP_MSG", &["10", "10%"]),
     ("PS_RESEND", &["0", "no"]),
@@ -71,7 +73,7 @@ const SPELLINGS: &[(&str, &[&str])] = &[
 /// The configuration as a worker and as the scheduler have it, for comparing.
 fn effect_of(name: &str, value: &str) -> [String; 2] {
     ["worker", "scheduler"].map(|role| {
-        let changes = [("DMLC_ROLE", role), ("PS_RESEND", "1"), (name, value)];
+        let changes = [("DMLC_ROLE", role), ("PS_RESEND", "1"), ("PS_MAX_WORKERS", "2000"), (name, value)];
         let config = Config::from_pairs(WORKER.into_iter().chain(changes));
         format!("{:?}", config.unwrap_or_else(|error| panic!("{name}={value}: {error}")))
     })
@@ -105,6 +107,10 @@ fn an_ambiguous_value_is_named_with_its_fault() {
         ("DMLC_NUM_WORKER=1,000", r#"DMLC_NUM_WORKER="1,000" can be read as more than one number"#),
         ("DMLC_PS_ROOT_URI=a:80", "names port 80, and DMLC_PS_ROOT_PORT names 9000"),
         ("PS_RECOVERY_TIMEOUT=never", "could mean no recovery (off) or no limit (0)"),
+        ("DMLC_NUM_WORKER=4 PS_MAX_WORKERS=3", "is below DMLC_NUM_WORKER=4"),
+        ("DMLC_NUM_WORKER=4 PS_MAX_WORKERS=8 PS_MIN_WORKERS=5", "is above DMLC_NUM_WORKER=4"),
+        ("PS_MIN_WORKERS=1", "needs PS_MAX_WORKERS"),
+        ("PS_MAX_WORKERS=100 PS_TRANSPORT=zmq", "over ZeroMQ no worker can join a running job"),
     ] {
         assert!(only_problem(change).contains(problem), "{}", only_problem(change));
     }

@@ -17,7 +17,7 @@ pub(crate) enum Effect {
         me: NodeId,
         roster: Arc<Roster>,
     },
-    /// The barrier has ended, or has failed for this reason.
+    /// The barrier or the question with this ticket has ended, or has failed for this reason.
     Released {
         ticket: u64,
         failure: Option<String>,
@@ -28,7 +28,7 @@ pub(crate) enum Effect {
         broken: Option<u64>,
     },
     Left(NodeId),
-    /// This peer has died or been replaced, as the new roster says.
+    /// This peer has joined, died or been written off, as the new roster says.
     Changed {
         peer: NodeId,
         roster: Arc<Roster>,

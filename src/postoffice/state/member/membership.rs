@@ -6,13 +6,17 @@ use std::time::Duration;
 
 use super::effect::Effect;
 use super::joining::{Joining, root_of};
+use super::scheduler_wait::SchedulerWait;
 use super::uplink::Uplink;
 use crate::base::config::{Config, Role};
 use crate::base::disconnection::{Disconnection, reconnect_limit};
 use crate::base::id::NodeId;
 use crate::base::text::seconds;
 use crate::postoffice::state::clock::{Clock, heartbeat_of};
-use crate::wire::control::{Activity, ControlMessage, Roster, Slot, ToMember, ToScheduler};
+use crate::wire::control::{
+    Activity, ControlMessage, Holder, Policy, Record, Roster, Slot, SlotState, Snapshot, ToMember,
+    ToScheduler,
+};
 
 enum Phase {
     Joining(Joining),
@@ -30,9 +34,17 @@ pub(super) struct Membership {
     phase: Phase,
     /// This node's id and the roster, from the start on.
     place: Option<(NodeId, Arc<Roster>)>,
-    /// How many customers have asked for a slot.
+    /// This node's copy. Its counts of barriers are up to date only in a job that outlives its scheduler.
+    pub record: Record,
+    /// How many customers have asked for a slot, and how many of those have given theirs up.
     slots: u32,
+    left_slots: u32,
+    has_sent: bool,
     uplink: Uplink,
+    /// Set from the scheduler's loss until one is heard.
+    scheduler_wait: Option<SchedulerWait>,
+    /// Whether a restarted scheduler has this node's snapshot, and has yet to resume the job.
+    is_suspended: bool,
     effects: VecDeque<Effect>,
 }
 
@@ -42,7 +54,12 @@ impl Membership {
             clock: Clock::new(&config, now),
             phase: Phase::Joining(Joining::new(&config, now)),
             place: None,
+            record: Record::default(),
             slots: 1,
+            left_slots: 0,
+            has_sent: false,
+            scheduler_wait: None,
+            is_suspended: false,
             uplink: Uplink::new(config.role == Role::Scheduler, now),
             effects: VecDeque::with_capacity(16),
             config,
@@ -78,12 +95,40 @@ impl Membership {
         self.is_joining() && self.config.role != Role::Scheduler
     }
 
-    pub fn expects_replacements(&self) -> bool {
-        self.is_running() && self.roster().is_some_and(|roster| roster.recovers)
+    fn policy(&self) -> Policy {
+        self.roster().map(|roster| roster.policy).unwrap_or_default()
+    }
+
+    /// Whether the job would go on after the death of a node of this role.
+    pub fn outlives(&self, role: Role) -> bool {
+        self.is_running() && self.policy().outlives(role)
+    }
+
+    pub fn awaits_scheduler(&self) -> bool {
+        self.scheduler_wait.is_some()
+    }
+
+    /// Whether the scheduler takes barriers and questions now. A restarted one asks for them again.
+    pub fn is_served(&self) -> bool {
+        self.is_running() && !self.is_suspended
+    }
+
+    /// Whether the scheduler waits to see if this peer was only paused.
+    pub fn is_silent(&self, peer: NodeId) -> bool {
+        self.roster().and_then(|roster| roster.slot(peer)).is_some_and(|slot| slot.state == SlotState::Silent)
+    }
+
+    pub fn id(&self) -> Option<NodeId> {
+        self.place.as_ref().map(|&(me, _)| me)
     }
 
     pub fn slots_held(&self) -> usize {
         self.place.as_ref().map_or(0, |(me, roster)| roster.slots_held_by(*me))
+    }
+
+    /// How many of its customers take part in barriers.
+    pub fn active_slots(&self) -> usize {
+        self.slots_held().saturating_sub(self.left_slots as usize).max(1)
     }
 
     pub fn roster(&self) -> Option<&Roster> {
@@ -122,6 +167,11 @@ impl Membership {
         self.slots as usize
     }
 
+    pub fn leave_slot(&mut self) {
+        self.left_slots += 1;
+        self.send(ToScheduler::LeaveSlot);
+    }
+
     pub fn set_own_name(&mut self, name: String) {
         if let Phase::Joining(joining) = &mut self.phase {
             joining.own_name = name;
@@ -158,27 +208,70 @@ impl Membership {
     }
 
     pub fn start(&mut self, me: NodeId, heartbeat_ms: u32, roster: Arc<Roster>) {
-        let fits = roster.workers.len() == self.config.num_workers as usize
-            && roster.servers.len() == self.config.num_servers as usize
-            && me.role() == self.config.role
-            && roster.slot(me).is_some()
-            && roster.all_slots().all(|slot| roster.slot(slot.owner).is_some());
-        if !fits {
+        if !roster.fits(&self.config) || me.role() != self.config.role || roster.holder(me).is_none() {
             let root = root_of(&self.config);
             return self.fail(format!("the scheduler at {root} sent a roster that does not fit this node"));
         }
         self.adopt_heartbeat(heartbeat_ms);
         self.phase = Phase::Running;
         self.place = Some((me, roster.clone()));
-        self.emit(Effect::Started { me, roster });
+        self.emit(Effect::Started { me, roster: roster.clone() });
+        let leavers = roster.all_slots().filter(|slot| slot.state == SlotState::Left);
+        self.effects.extend(leavers.map(|slot| Effect::Left(slot.owner)));
     }
 
-    /// A peer has died or been replaced, as `text` says.
-    pub fn change_slot(&mut self, slot: &Slot, text: String) {
-        let Some((_, roster)) = &mut self.place else { return };
+    /// Takes the scheduler's news of a slot, and returns the slot as it was.
+    pub fn change_slot(&mut self, slot: &Slot) -> Option<Slot> {
+        let (_, roster) = self.place.as_mut()?;
+        let old = roster.slot(slot.owner)?.clone();
         Arc::make_mut(roster).replace_slot(slot);
-        self.effects
-            .extend([Effect::Warn(text), Effect::Changed { peer: slot.owner, roster: roster.clone() }]);
+        if slot.is_newer_than(&old) {
+            self.effects.push_back(Effect::Changed { peer: slot.owner, roster: roster.clone() });
+        }
+        Some(old)
+    }
+
+    pub fn note_left(&mut self, peer: NodeId) {
+        if let Some((_, roster)) = &mut self.place {
+            Arc::make_mut(roster).note_left(peer);
+        }
+        self.emit(Effect::Left(peer));
+    }
+
+    /// Begins a session with a restarted scheduler. Returns false if this node's job has no use for one.
+    pub fn report_to_successor(&mut self, skips_start_barrier: bool, now: Duration) -> bool {
+        let Some((id, roster)) = self.place.clone().filter(|_| self.policy().outlives(Role::Scheduler))
+        else {
+            return false;
+        };
+        self.uplink.hear(now);
+        (self.scheduler_wait, self.is_suspended) = (None, true);
+        let (unconfirmed, held) = (self.uplink.session.restart(), self.slots_held() as u32);
+        self.send(ToScheduler::Snapshot(Box::new(Snapshot {
+            me: Holder { id, incarnation: roster.slot(id).map_or(0, |slot| slot.incarnation) },
+            roster: Roster::clone(&roster),
+            record: self.record.clone(),
+            slots: self.active_slots() as u32,
+            has_late_customer: self.slots > held,
+            is_cxx: self.config.is_cxx,
+            skips_start_barrier,
+            has_sent: self.has_sent,
+        })));
+        // The rest is in the snapshot, or is sent again by the part that waits for its answer.
+        use ToScheduler::{Died, Failed, Goodbye, Introduce, Warning};
+        let is_news = |message: &_| {
+            matches!(message, Goodbye | Died { .. } | Failed { .. } | Warning { .. } | Introduce { .. })
+        };
+        unconfirmed.filter(is_news).for_each(|message| self.send(message));
+        true
+    }
+
+    /// A restarted scheduler has rebuilt the job under this policy.
+    pub fn resume(&mut self, policy: Policy) {
+        self.is_suspended = false;
+        if let Some((_, roster)) = &mut self.place {
+            Arc::make_mut(roster).policy = policy;
+        }
     }
 
     /// The scheduler has left in order.
@@ -225,7 +318,9 @@ impl Membership {
     pub fn die(&mut self, cause: String) {
         let effect = if self.is_applicant() {
             Effect::Quit(cause.clone())
-        } else if self.expects_replacements() && self.config.role != Role::Scheduler {
+        } else if self.is_running() && self.policy().writes_off(self.config.role) {
+            Effect::Quit(format!("{cause}. The other nodes carry on without it"))
+        } else if self.outlives(self.config.role) {
             Effect::Quit(format!("{cause}. The other nodes carry on, and wait for its replacement"))
         } else {
             Effect::Fail(cause.clone())
@@ -257,6 +352,7 @@ impl Membership {
 
     /// Unwraps a message from the scheduler, unless it has come before.
     pub fn read(&mut self, message: ControlMessage<ToMember>, now: Duration) -> Option<ToMember> {
+        self.scheduler_wait = None;
         if let Some(fault) = self.uplink.hear(now)
             && self.is_running()
         {
@@ -291,12 +387,25 @@ impl Membership {
     pub fn distrust(&mut self, why: &str, now: Duration) {
         if self.place.is_none() {
             self.lose(why, now);
-        } else if self.expects_replacements() {
+        } else if self.outlives(self.config.role) {
             // The scheduler may live, and replace this node.
             self.give_up(Self::quit, self.describe_loss(why));
         } else {
             self.give_up(Self::fail, self.describe_loss(why));
         }
+    }
+
+    /// The scheduler has ended, or is overdue. Returns whether this node now waits for its restart. `why` calls it "it".
+    fn await_restart(&mut self, why: &str, now: Duration) -> bool {
+        if !self.outlives(Role::Scheduler) || self.record.has_passed_finalize() {
+            return false;
+        }
+        if self.scheduler_wait.is_none() {
+            let wait = SchedulerWait::new(self.describe_loss(why), self.policy().scheduler_wait(), now);
+            self.warn(wait.announce());
+            self.scheduler_wait = Some(wait);
+        }
+        true
     }
 
     fn describe_loss(&self, why: &str) -> String {
@@ -335,8 +444,10 @@ impl Membership {
     }
 
     /// The kernel has said whether the scheduler's process still runs.
-    pub fn see_scheduler(&mut self, is_running: bool) {
-        if let Some(why) = self.uplink.contact.see_process(is_running) {
+    pub fn see_scheduler(&mut self, is_running: bool, now: Duration) {
+        if let Some(why) = self.uplink.contact.see_process(is_running)
+            && !self.await_restart(&why, now)
+        {
             self.give_up(Self::fail, self.describe_loss(&why));
         }
     }
@@ -353,7 +464,11 @@ impl Membership {
     /// When the next heartbeat is due, or sooner if the connection needs a look.
     pub fn due(&self) -> Duration {
         let heartbeat = self.clock.last_tick() + self.clock.heartbeat;
-        match self.uplink.due(&self.config, self.clock.last_tick()) {
+        let due = match &self.scheduler_wait {
+            Some(wait) => wait.deadline().into_iter().chain(self.uplink.end_of_try(&self.config)).min(),
+            None => self.uplink.due(&self.config, self.clock.last_tick()),
+        };
+        match due {
             Some(due) if self.watches_scheduler() => due.min(heartbeat),
             _ => heartbeat,
         }
@@ -372,7 +487,19 @@ impl Membership {
         if !self.watches_scheduler() {
             return;
         }
-        if let Some(why) = self.uplink.contact.overdue_verdict(&self.config, now) {
+        if self.is_parting() && self.awaits_scheduler() {
+            // Its peers tell the next scheduler that it has gone.
+            self.phase = Phase::Over;
+            return self.hang_up();
+        }
+        match self.scheduler_wait.as_mut().map(|wait| wait.watch(&self.config, now, pause)) {
+            None | Some(Ok(None)) => {}
+            Some(Ok(Some(warning))) => self.warn(warning),
+            Some(Err(cause)) => return self.give_up(Self::fail, cause),
+        }
+        if let Some(why) = self.uplink.contact.overdue_verdict(&self.config, now)
+            && !self.await_restart(&why, now)
+        {
             self.distrust(&why, now);
         } else if self.uplink.is_mute(&self.config, now) {
             if self.place.is_none() {
@@ -388,6 +515,7 @@ impl Membership {
     }
 
     pub fn send_heartbeat(&mut self, activity: Activity) {
+        self.has_sent |= activity.has_sent;
         if self.is_joining() || self.is_running() {
             let stall_rule_is_off = self.config.stall_rule_is_off;
             self.send(ToScheduler::Heartbeat(Activity { stall_rule_is_off, ..activity }));

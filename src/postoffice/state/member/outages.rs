@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::effect::Effect;
 use super::membership::Membership;
-use crate::base::config::Config;
+use crate::base::config::{Config, Role};
 use crate::base::disconnection::Disconnection;
 use crate::base::id::NodeId;
 use crate::base::pacing::{Pacing, has_passed};
@@ -77,12 +77,21 @@ impl Outage {
     }
 }
 
+struct Accusation {
+    peer: Holder,
+    cause: String,
+    /// If the link may still be made again.
+    outage: Option<Outage>,
+}
+
 /// Once this node's part in the job has ended, what is left here no longer counts.
 #[derive(Default)]
 pub(super) struct Outages {
     open: BTreeMap<NodeId, Outage>,
-    /// The peers whose links are given up, with the causes, until the scheduler has judged them.
-    accused: BTreeMap<NodeId, String>,
+    /// The peers whose links are given up, until the scheduler has judged them.
+    accused: BTreeMap<NodeId, Accusation>,
+    /// What this node has seen of the ends of its peers, until a scheduler has confirmed it.
+    witnessed: BTreeMap<NodeId, ToScheduler>,
     /// How connections broke, until their successors are reported. Often only this end knows the cause, and a
     /// link may be made again, or break again, before that report.
     symptoms: Vec<(Holder, u64, String)>,
@@ -129,10 +138,44 @@ impl Outages {
     pub fn settle(&mut self, peer: NodeId) {
         self.open.remove(&peer);
         self.accused.remove(&peer);
+        self.witnessed.remove(&peer);
+    }
+
+    /// Keeps the news of a peer's end for a restarted scheduler.
+    pub fn witness(&mut self, peer: NodeId, news: ToScheduler) {
+        self.witnessed.entry(peer).or_insert(news);
+    }
+
+    /// Tells a restarted scheduler what the earlier one has not answered.
+    pub fn repeat(&self, own: &mut Membership) {
+        let accusations = self
+            .accused
+            .values()
+            .map(|Accusation { peer, cause, .. }| ToScheduler::Accuse { peer: *peer, cause: cause.clone() });
+        self.witnessed.values().cloned().chain(accusations).for_each(|message| own.send(message));
+    }
+
+    /// A peer was only paused, so its link gets another chance.
+    pub fn note_return(&mut self, own: &mut Membership, id: NodeId, now: Duration) {
+        match self.accused.remove(&id) {
+            Some(Accusation { outage: Some(outage), .. }) => {
+                self.begin(Outage {
+                    deadline: own.config.peer_timeout.map(|timeout| now + timeout / 4),
+                    ..outage
+                });
+            }
+            Some(Accusation { peer, cause, .. }) => self.blame(own, peer, cause),
+            None => {}
+        }
     }
 
     /// Ends an outage that began on an earlier connection than this one. Returns when it began.
     pub fn mend(&mut self, peer: Holder, connection: u64) -> Option<Duration> {
+        if self.accused.get(&peer.id).is_some_and(|accusation| accusation.outage.is_some()) {
+            self.open.extend(
+                self.accused.remove(&peer.id).and_then(|accusation| Some((peer.id, accusation.outage?))),
+            );
+        }
         if self.of(peer)?.connection? >= connection {
             return None;
         }
@@ -141,16 +184,16 @@ impl Outages {
 
     /// Gives up the link to a peer. That fails the job, unless the peer has died and can be replaced.
     pub fn blame(&mut self, own: &mut Membership, peer: Holder, cause: String) {
-        if own.expects_replacements() && peer.id != NodeId::SCHEDULER {
-            self.accused.insert(peer.id, cause.clone());
+        if own.outlives(peer.id.role()) {
+            self.accused.insert(peer.id, Accusation { peer, cause: cause.clone(), outage: None });
             own.send(ToScheduler::Accuse { peer, cause });
         } else {
             own.fail(cause);
         }
     }
 
-    pub fn take_accused(&mut self) -> BTreeMap<NodeId, String> {
-        std::mem::take(&mut self.accused)
+    pub fn take_accused(&mut self) -> impl Iterator<Item = (NodeId, String)> + use<> {
+        std::mem::take(&mut self.accused).into_iter().map(|(id, accusation)| (id, accusation.cause))
     }
 
     /// Without a scheduler no news of a death will come, so a link gets only the time of a control connection.
@@ -188,8 +231,9 @@ impl Outages {
 
     /// Reports the links that stay down, and gives up those that are overdue.
     pub fn watch(&mut self, own: &mut Membership, has_passed_finalize: bool, now: Duration, pause: Duration) {
-        let advice = if own.config.peer_timeout.is_some_and(|timeout| own.misses_scheduler(timeout / 2, now))
-        {
+        let misses_scheduler =
+            own.config.peer_timeout.is_some_and(|timeout| own.misses_scheduler(timeout / 2, now));
+        let advice = if misses_scheduler {
             "The scheduler is silent too, so first check this host's own network"
         } else {
             "Check that both run, and the network and firewalls between the two"
@@ -199,6 +243,13 @@ impl Outages {
                 return;
             }
             outage.deadline = outage.deadline.map(|deadline| deadline + pause);
+            // The peer may be paused, or this node cut off. Either wait has a limit of its own.
+            if outage.connection.is_some()
+                && (own.is_silent(id) || misses_scheduler && own.outlives(Role::Scheduler))
+            {
+                outage.deadline =
+                    outage.deadline.max(own.config.peer_timeout.map(|timeout| now + timeout / 4));
+            }
             if outage.deadline.is_none_or(|deadline| now < deadline) {
                 if outage.asks_at.take_if(|due| now >= *due).is_some() {
                     own.send(ToScheduler::Introduce { peer: id, broken: outage.connection });
@@ -213,6 +264,9 @@ impl Outages {
             } else {
                 let cause = outage.verdict(own, advice, now);
                 self.blame(own, outage.peer, cause);
+                if let Some(accusation) = self.accused.get_mut(&id) {
+                    accusation.outage = Some(outage).filter(|outage| outage.connection.is_some());
+                }
             }
         }
     }

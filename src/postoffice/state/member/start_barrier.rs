@@ -20,12 +20,20 @@ pub(super) struct StartBarrier {
     openings: usize,
     /// Whether the scheduler has yet to hear of an opening barrier, or that there is none to wait for.
     is_awaited: bool,
+    /// Whether the scheduler has been told that there is none.
+    pub has_skipped: bool,
     running_since: Option<Duration>,
 }
 
 impl StartBarrier {
     pub fn new(config: &Config) -> Self {
-        Self { may_open: !config.is_cxx, openings: 0, is_awaited: !config.is_cxx, running_since: None }
+        Self {
+            may_open: !config.is_cxx,
+            openings: 0,
+            is_awaited: !config.is_cxx,
+            has_skipped: false,
+            running_since: None,
+        }
     }
 
     /// The kind that the scheduler is told, of a barrier that the program enters.
@@ -58,6 +66,7 @@ impl StartBarrier {
 
     fn skip(&mut self, own: &mut Membership) {
         if own.is_running() && std::mem::take(&mut self.is_awaited) {
+            self.has_skipped = true;
             own.send(ToScheduler::SkipStartBarrier);
         }
     }

@@ -104,7 +104,7 @@ impl Uplink {
     }
 
     /// When a new connection in the running job is given up for another, unless it has brought an answer.
-    fn end_of_try(&self, config: &Config) -> Option<Duration> {
+    pub fn end_of_try(&self, config: &Config) -> Option<Duration> {
         if self.tries == 0 || self.needs_connection() {
             return None;
         }

@@ -1,4 +1,4 @@
-//! A member's barriers, and the reports of barriers and requests that stall.
+//! A member's barriers and questions, and the reports of barriers and requests that stall.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use super::membership::Membership;
 use crate::base::id::{Group, NodeId};
 use crate::base::pacing::{Pacing, has_passed};
 use crate::base::text::seconds;
-use crate::wire::control::{BarrierKind, ToScheduler};
+use crate::wire::control::{BarrierKind, Record, ToScheduler};
 
 /// The heartbeats for which a report waits to learn what the other workers have sent.
 const INQUIRY_HEARTBEATS: u32 = 3;
@@ -35,6 +35,8 @@ pub(super) struct StalledRequest {
 pub(super) struct Waits {
     /// By ticket.
     barriers: BTreeMap<u64, Barrier>,
+    /// What else the program has asked of the scheduler, by ticket.
+    questions: BTreeMap<u64, ToScheduler>,
     has_passed_finalize: bool,
     /// A report that waits for the scheduler's part of it.
     stalled: Option<StalledRequest>,
@@ -56,10 +58,47 @@ impl Waits {
         now: Duration,
     ) {
         self.barriers.insert(ticket, Barrier { group, kind, since: now, reports: Pacing::default() });
-        if own.is_running() {
+        if own.is_served() {
             own.send(ToScheduler::Barrier { ticket, group, kind });
         }
         self.release_if_orphaned(own);
+    }
+
+    /// Sends a message that has this ticket, and that the scheduler answers by releasing it.
+    pub fn ask(&mut self, own: &mut Membership, ticket: u64, question: ToScheduler) {
+        if own.is_served() {
+            own.send(question.clone());
+        }
+        self.questions.insert(ticket, question);
+        self.release_if_orphaned(own);
+    }
+
+    /// Takes the record of a restarted scheduler. The barriers that the earlier one had ended are released, and the others
+    /// are entered again.
+    pub fn resume(&mut self, own: &mut Membership, record: Record) {
+        let known = std::mem::replace(&mut own.record, record);
+        let mut missed = BTreeMap::<Group, usize>::new();
+        for (ticket, group, kind) in self.waiting() {
+            let (rounds, count) = (own.record.rounds(group), missed.entry(group).or_default());
+            let was_released = rounds.all > known.rounds(group).all
+                && own.id().is_some_and(|me| !rounds.passed_over.contains(&me))
+                && *count < own.active_slots();
+            if was_released {
+                *count += 1;
+                self.release(own, ticket, None);
+            } else {
+                own.send(ToScheduler::Barrier { ticket, group, kind });
+            }
+        }
+        self.questions.values().for_each(|question| own.send(question.clone()));
+    }
+
+    /// The barriers in the order in which the scheduler releases them: `Finalize` is a process's last.
+    fn waiting(&self) -> Vec<(u64, Group, BarrierKind)> {
+        let mut all: Vec<_> =
+            self.barriers.iter().map(|(&ticket, own)| (ticket, own.group, own.kind)).collect();
+        all.sort_by_key(|(.., kind)| kind.is_final());
+        all
     }
 
     /// Without a scheduler `Start` and `Finalize` pass at once, and any other barrier fails.
@@ -76,12 +115,20 @@ impl Waits {
             };
             own.emit(Effect::Released { ticket, failure });
         }
+        for ticket in std::mem::take(&mut self.questions).into_keys() {
+            own.emit(Effect::Released {
+                ticket,
+                failure: Some(format!("that needs {scheduler}, which has left the job")),
+            });
+        }
     }
 
     pub fn release(&mut self, own: &mut Membership, ticket: u64, failure: Option<String>) {
-        let Some(barrier) = self.barriers.remove(&ticket) else { return };
-        self.has_passed_finalize |= barrier.kind.is_final();
-        own.emit(Effect::Released { ticket, failure });
+        let barrier = self.barriers.remove(&ticket);
+        self.has_passed_finalize |= barrier.as_ref().is_some_and(|barrier| barrier.kind.is_final());
+        if barrier.is_some() || self.questions.remove(&ticket).is_some() {
+            own.emit(Effect::Released { ticket, failure });
+        }
     }
 
     /// The scheduler has said for how long a barrier has waited, and for whom.
@@ -108,7 +155,7 @@ impl Waits {
             return;
         }
         match request.key {
-            Some(key) if own.config.num_workers > 1 && own.is_running() => {
+            Some(key) if own.roster().is_some_and(|roster| roster.workers.len() > 1) && own.is_running() => {
                 self.stalled = Some(request);
                 own.send(ToScheduler::ExplainKey { key });
             }

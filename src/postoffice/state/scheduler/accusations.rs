@@ -25,6 +25,11 @@ impl Accusations {
         self.0.push(Accusation { accuser, accused, roll_call, cause });
     }
 
+    /// A member is back after a long silence, which explains the links that have failed meanwhile.
+    pub fn acquit(&mut self, who: ConnectionId) {
+        self.0.retain(|open| open.accused != who);
+    }
+
     /// A member has just answered a roll call. Returns why the job fails, if that upholds an accusation.
     pub fn judge(&mut self, members: &Members, who: ConnectionId) -> Option<String> {
         self.0.retain(|open| members.is_present(open.accuser) && members.is_present(open.accused));

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::job::Job;
 use super::members::Members;
-use super::placement::{has_room_for, is_ending, mismatch, objection, rivals, vacancy_for};
+use super::placement::{free_rank_for, has_room_for, is_ending, mismatch, objection, rivals, vacancy_for};
 use super::ranks::Applicant;
 use super::startup::Startup;
 use crate::base::config::Role;
@@ -65,10 +65,13 @@ impl Admission {
         match message {
             ToScheduler::AddSlot => standby.applicant.slots += 1,
             ToScheduler::Heartbeat(_) | ToScheduler::Ack => {
-                let objection = objection(job, &standby.applicant.join);
-                let reason = format!(
-                    "the scheduler waits to see whether a node has died, since otherwise {objection}"
-                );
+                let join = &standby.applicant.join;
+                let reason = if awaits_start(job, join) {
+                    format!("this worker joins once the job has started: {}", self.startup.describe(job, now))
+                } else {
+                    let objection = objection(job, join);
+                    format!("the scheduler waits to see whether a node has died, since otherwise {objection}")
+                };
                 let message = ToMember::Waiting { heartbeat_ms: job.heartbeat_ms(), reason };
                 job.members
                     .answer(from, Answer::ControlMessage(ControlMessage { number: 0, heard: 0, message }));
@@ -108,6 +111,9 @@ impl Admission {
         if is_ending(job) {
             return job.members.dismiss(who, try_later());
         }
+        if let Some(reason) = self.startup.rebuild.clone() {
+            return job.members.dismiss(who, Answer::Retry { reason });
+        }
         if has_room_for(job, join) {
             self.cancel_roll_calls(join.role);
             return self.startup.admit(job, who, standby.applicant, now);
@@ -116,8 +122,16 @@ impl Admission {
             self.cancel_roll_calls(join.role);
             return job.replace(vacancy, who, standby.applicant, now);
         }
+        if let Some(rank) = free_rank_for(job, join) {
+            self.cancel_roll_calls(join.role);
+            return job.add_worker(rank, who, standby.applicant, now);
+        }
+        if awaits_start(job, join) {
+            standby.since = now;
+        }
         // A replacement may come a little before the death that it is for, and a death can take long to show.
-        let has_waited = !job.config.recovers || has_passed(job.config.peer_timeout, now - standby.since);
+        let has_waited =
+            !job.policy().outlives(join.role) || has_passed(job.config.peer_timeout, now - standby.since);
         if let Some(call) = standby.roll_call {
             if rivals(job, join).all(|(_, rival)| rival.answered >= call || !rival.is_present()) {
                 let reason = objection(job, join);
@@ -135,7 +149,14 @@ impl Admission {
         let vacancy = vacancy_for(job, join, now)?;
         if job.members.is_present(vacancy) {
             let silence = seconds(job.members[vacancy].contact.silence(now));
-            job.give_up(vacancy, &format!("it has been silent for {silence} (PS_HEARTBEAT_TIMEOUT)"), now);
+            match &job.members[vacancy].overdue {
+                Some(overdue) => job.mark_dead(vacancy, overdue.cause.clone(), now),
+                None => job.give_up(
+                    vacancy,
+                    &format!("it has been silent for {silence} (PS_HEARTBEAT_TIMEOUT)"),
+                    now,
+                ),
+            }
             self.review(job, now);
         }
         // Another standby may have taken it in that review.
@@ -149,6 +170,11 @@ impl Admission {
             standby.roll_call = None;
         }
     }
+}
+
+/// Whether this is a further worker of an elastic job that has yet to start.
+fn awaits_start(job: &Job, join: &Join) -> bool {
+    job.is_joining() && job.policy().writes_off(join.role)
 }
 
 fn try_later() -> Answer {

@@ -6,9 +6,10 @@ use std::time::Duration;
 use super::entries::{Entries, Entry};
 use super::members::Members;
 use super::peer::Peer;
+use super::rebuild::Returnee;
 use super::start_barrier::StartBarrier;
 use crate::base::id::{ConnectionId, Group};
-use crate::wire::control::BarrierKind;
+use crate::wire::control::{BarrierKind, Record};
 
 #[derive(Default)]
 pub(super) struct Barriers {
@@ -42,6 +43,24 @@ impl Barriers {
     /// Removes the entries of a member that has left.
     pub fn withdraw(&mut self, group: Group, leaver: ConnectionId) {
         self.entries.take(group, |who, _, _| who == leaver);
+    }
+
+    /// Has a barrier wait for this member, even if its predecessor had entered it.
+    pub fn expect(&mut self, group: Group, who: ConnectionId) {
+        self.entries.disinherit(group, who);
+    }
+
+    /// On a restarted scheduler, takes from a member what the earlier one knew of it.
+    pub fn recall(&mut self, record: &Record, who: ConnectionId, peer: &Peer, returnee: &Returnee) {
+        self.has_passed_one |= record.has_passed_a_barrier();
+        if returnee.has_sent && peer.is_worker() && !peer.is_replacement {
+            self.note_work();
+        }
+        if peer.is_replacement && !self.has_passed_one && !self.has_begun_work {
+            self.excused.insert(who);
+        }
+        let all = record.rounds(Group::ALL);
+        self.start.recall(who, returnee, all.all > all.plain);
     }
 
     /// One of the first workers has sent a message.

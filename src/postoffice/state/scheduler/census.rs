@@ -65,7 +65,7 @@ impl Census {
             role.staying += 1;
         }
         role.asked_ranks.extend(join.rank);
-        if connection != LOCAL {
+        if connection != LOCAL && !peer.is_unheard {
             self.by_key.insert(join.key, connection);
         }
     }

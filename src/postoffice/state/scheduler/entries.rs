@@ -51,6 +51,11 @@ impl Entries {
         }
     }
 
+    /// Takes back the arrivals that a process has inherited at one barrier.
+    pub fn disinherit(&mut self, group: Group, heir: ConnectionId) {
+        self.take(group, |who, _, entry| who == heir && entry.ticket.is_none());
+    }
+
     /// Counts a process as having arrived for all its slots.
     pub fn fill(&mut self, group: Group, who: ConnectionId, slots: usize, entry: Entry) {
         let entries = self.0.entry(group).or_default().entry(who).or_default();

@@ -125,7 +125,7 @@ impl Members {
     /// The members whose limits have passed. The earliest comes first, since it is the first cause.
     pub fn find_losses(&mut self, config: &Config, now: Duration, pause: Duration) -> Vec<Loss> {
         let mut losses = Vec::new();
-        for (who, peer) in self.iter_mut().filter(|(who, peer)| *who != LOCAL && peer.is_present()) {
+        for (who, peer) in self.iter_mut().filter(|(who, peer)| *who != LOCAL && peer.is_watched()) {
             let contact = &mut peer.contact;
             contact.discount(pause, now);
             if let Some(why) = contact.overdue_verdict(config, now) {
@@ -139,10 +139,11 @@ impl Members {
 
     /// When the connection of any member next needs a look.
     pub fn due(&self, config: &Config, now: Duration) -> Option<Duration> {
-        self.present()
-            .filter(|&(who, _)| who != LOCAL)
-            .filter_map(|(_, peer)| peer.contact.due(config, now))
-            .min()
+        let due = |peer: &Peer| match &peer.overdue {
+            Some(_) => peer.contact.closed.as_ref().map(|closed| closed.next_check(now)),
+            None => peer.contact.due(config, now),
+        };
+        self.present().filter(|&(who, _)| who != LOCAL).filter_map(|(_, peer)| due(peer)).min()
     }
 
     pub fn next_output(&mut self) -> Option<Output> {
@@ -162,6 +163,12 @@ impl Members {
     pub fn dismiss(&mut self, connection: ConnectionId, answer: Answer) {
         self.answer(connection, answer);
         self.hang_up(connection);
+    }
+
+    /// Turns away a node that has dialled again. `reason` calls it "it".
+    pub fn refuse_return(&mut self, connection: ConnectionId, reason: String) {
+        self.warn(format!("refused a node that dialled again: {reason}"));
+        self.dismiss(connection, Answer::Refused { reason });
     }
 
     /// Sends a message in a member's session, unless the member is dead.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::job::{Job, Phase};
 use super::peer::Peer;
 use crate::base::config::Role;
-use crate::base::id::ConnectionId;
+use crate::base::id::{ConnectionId, NodeId};
 use crate::base::pacing::has_passed;
 use crate::base::text::list;
 use crate::wire::control::Join;
@@ -16,7 +16,8 @@ pub(super) fn is_ending(job: &Job) -> bool {
     match job.phase() {
         Phase::Joining => false,
         Phase::Running => {
-            job.has_passed_finalize() || !job.config.recovers && job.members.peers().any(is_going)
+            job.has_passed_finalize()
+                || !job.policy().outlives(Role::Worker) && job.members.peers().any(is_going)
         }
         Phase::Over { .. } => true,
     }
@@ -35,7 +36,7 @@ pub(super) fn mismatch(job: &Job, join: &Join) -> Option<String> {
              it belongs to an older job"
         ));
     }
-    let (role, rank, wanted) = (join.role, join.rank.unwrap_or(0), job.wanted(join.role));
+    let (role, rank, wanted) = (join.role, join.rank.unwrap_or(0), job.capacity(join.role));
     if role == Role::Scheduler && job.members.count() > 0 {
         Some("the job has a scheduler".into())
     } else if rank >= wanted {
@@ -47,7 +48,7 @@ pub(super) fn mismatch(job: &Job, join: &Join) -> Option<String> {
 
 /// Whether a job that is yet to start can take this node without losing another.
 pub(super) fn has_room_for(job: &Job, join: &Join) -> bool {
-    let is_taken = |rank| job.members.census().is_asked_for(join.role, rank);
+    let is_taken = |rank| rank >= job.wanted(join.role) || job.members.census().is_asked_for(join.role, rank);
     job.is_joining() && job.free_slots(join.role) > 0 && !join.rank.is_some_and(is_taken)
 }
 
@@ -70,11 +71,15 @@ pub(super) fn rivals<'a>(
 
 /// Why a node has no slot.
 pub(super) fn objection(job: &Job, join: &Join) -> String {
-    let (role, wanted) = (join.role, job.wanted(join.role));
+    let (role, wanted) = (join.role, job.capacity(join.role));
     let holders = list(rivals(job, join).map(|(_, peer)| format!("({})", peer.process())));
+    let is_elastic = job.policy().writes_off(role);
     match join.rank {
-        Some(rank) if job.free_slots(role) > 0 => {
+        Some(rank) if job.free_slots(role) > 0 || is_elastic => {
             format!("it asks for rank {rank}, which another {role} {holders} has asked for")
+        }
+        None if is_elastic => {
+            format!("it is one worker too many: the job has PS_MAX_WORKERS={wanted}, which are {holders}")
         }
         _ => format!(
             "it is one {role} too many: it would be number {}, and the job has all {wanted} of them; its place is \
@@ -84,7 +89,19 @@ pub(super) fn objection(job: &Job, join: &Join) -> String {
     }
 }
 
-/// The member that this node can replace now. It has died, left, or been silent for `PS_HEARTBEAT_TIMEOUT`.
+/// The rank that this worker can take in a running elastic job: the one that it asks for, or else that which its
+/// `DMLC_WORKER_ID` has had, or else the lowest.
+pub(super) fn free_rank_for(job: &Job, join: &Join) -> Option<NodeId> {
+    let roster = job.roster().filter(|roster| job.is_running() && roster.policy.writes_off(join.role))?;
+    let free = roster.workers.iter().filter(|slot| !slot.is_held());
+    let own_id = &join.process.worker_id;
+    free.filter(|slot| join.rank.is_none_or(|rank| rank == slot.owner.rank()))
+        .min_by_key(|slot| own_id.is_none() || slot.process.worker_id != *own_id)
+        .map(|slot| slot.owner)
+}
+
+/// The member that this node can replace now. It has died or left, is overdue, or has been silent for
+/// `PS_HEARTBEAT_TIMEOUT`.
 pub(super) fn vacancy_for(job: &Job, join: &Join, now: Duration) -> Option<ConnectionId> {
     if !job.is_running() || !job.config.recovers {
         return None;
@@ -93,10 +110,11 @@ pub(super) fn vacancy_for(job: &Job, join: &Join, now: Duration) -> Option<Conne
     let has_same_id = |peer: &Peer| own.worker_id.is_some() && peer.process().worker_id == own.worker_id;
     let is_id_held = rivals(job, join).any(|(_, peer)| has_same_id(peer));
     let is_gone = |peer: &Peer| {
-        !peer.is_present() || has_passed(job.config.heartbeat_timeout, peer.contact.silence(now))
+        !peer.is_watched() || has_passed(job.config.heartbeat_timeout, peer.contact.silence(now))
     };
     let vacancies = rivals(job, join).filter(|(_, peer)| is_gone(peer) && (has_same_id(peer) || !is_id_held));
-    let best = vacancies
-        .min_by_key(|(_, peer)| (!peer.is_dead(), peer.has_left(), peer.process().host != own.host, peer.id));
+    let best = vacancies.min_by_key(|(_, peer)| {
+        (!peer.is_dead(), peer.vacancy().is_none(), peer.has_left(), peer.process().host != own.host, peer.id)
+    });
     best.map(|(who, _)| who)
 }

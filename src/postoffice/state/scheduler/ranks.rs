@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use crate::base::config::{Config, Role};
 use crate::base::id::NodeId;
 use crate::base::text::list;
-use crate::wire::control::{Join, Roster, Slot};
+use crate::wire::control::{Join, Policy, Process, Roster, Slot, SlotState};
 
 /// A process that has asked to join.
 pub(super) struct Applicant {
@@ -37,15 +37,21 @@ impl Applicant {
 /// The roster of a complete job, and the id by which each applicant goes.
 pub(super) fn make_roster(config: &Config, job: u64, applicants: &[&Applicant]) -> (Roster, Vec<NodeId>) {
     let mut ids = vec![None; applicants.len()];
-    let [mut scheduler, servers, workers] = [Role::Scheduler, Role::Server, Role::Worker].map(|role| {
+    let [mut scheduler, servers, mut workers] = [Role::Scheduler, Role::Server, Role::Worker].map(|role| {
         let slots = assign(config, role, applicants).into_iter().zip(0..).map(|(index, rank)| {
             let Join { rank: asked, process, .. } = &applicants[index].join;
             let owner = *ids[index].get_or_insert(NodeId::new(role, asked.unwrap_or(rank)));
-            Slot { owner, incarnation: 1, is_dead: false, process: process.clone() }
+            Slot::first(owner, process.clone())
         });
         slots.collect::<Vec<_>>()
     });
-    let roster = Roster { job, recovers: config.recovers, scheduler: scheduler.remove(0), servers, workers };
+    workers.extend((config.num_workers..config.max_workers.unwrap_or(0)).map(|rank| Slot {
+        owner: NodeId::new(Role::Worker, rank),
+        incarnation: 0,
+        state: SlotState::Vacant,
+        process: Process::default(),
+    }));
+    let roster = Roster { job, policy: Policy::of(config), scheduler: scheduler.remove(0), servers, workers };
     (roster, ids.into_iter().flatten().collect())
 }
 

@@ -91,7 +91,7 @@ fn looks_stuck(job: &Job, liveness: &Liveness) -> bool {
         && waiters(job).next().is_some()
         && job.members.of_role(Role::Worker).all(is_held_up)
         && job.members.present().all(|(_, peer)| !peer.activity.runs_user_code)
-        && !job.members.peers().any(Peer::is_dead)
+        && job.vacancies().next().is_none()
 }
 
 /// For how long none of those who may owe a reply has used CPU or disk.

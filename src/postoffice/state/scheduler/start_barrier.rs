@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::entries::{Entries, Entry};
 use super::members::Members;
+use super::rebuild::Returnee;
 use crate::base::id::{ConnectionId, Group};
 use crate::wire::control::BarrierKind;
 
@@ -30,6 +31,15 @@ impl StartBarrier {
 
     pub fn skip(&mut self, who: ConnectionId) {
         self.skipping.insert(who);
+    }
+
+    /// On a restarted scheduler, takes a member's part in it. `has_ended` says whether the job has had this barrier.
+    pub fn recall(&mut self, who: ConnectionId, returnee: &Returnee, has_ended: bool) {
+        self.is_job_mixed |= has_ended && !returnee.is_cxx;
+        if returnee.skips_start_barrier {
+            self.skip(who);
+            self.absent.extend(has_ended.then_some(who));
+        }
     }
 
     /// Lets a replacement skip it if the process that it replaces did. Returns whether it does.

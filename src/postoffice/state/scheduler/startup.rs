@@ -25,11 +25,18 @@ pub(super) struct Startup {
     roll_call: Option<RollCall>,
     /// What an incomplete job lacks, kept so that a heartbeat costs no look at every node.
     progress: Option<String>,
+    /// On a restarted scheduler, what it waits for instead of a new job's nodes.
+    pub rebuild: Option<String>,
 }
 
 impl Startup {
     pub fn tick(&mut self) {
         self.progress = None;
+    }
+
+    /// Forgets how far the start had come.
+    pub fn restart(&mut self) {
+        (self.roll_call, self.progress) = (None, None);
     }
 
     /// Makes a member of a node for which there is room.
@@ -39,7 +46,8 @@ impl Startup {
             let process = &applicant.join.process;
             job.members.warn(format!("BYTEPS_ORDERED_HOSTS lacks a {role} ({process}), so it ranks last"));
         }
-        applicant.slots = applicant.slots.min(if role == Role::Worker { job.free_slots(role) } else { 1 });
+        applicant.slots =
+            applicant.slots.min(if may_have_further_slots(job, role) { job.free_slots(role) } else { 1 });
         job.members.insert(who, Peer::new(applicant, NodeId::new(role, 0), now));
         if job.members.count() <= SMALL_JOB {
             self.progress = None;
@@ -50,7 +58,7 @@ impl Startup {
 
     /// Gives a further customer of a worker a slot of its own, if one is free.
     pub fn add_slot(&mut self, job: &mut Job, who: ConnectionId) {
-        if job.members[who].is_worker() && job.free_slots(Role::Worker) > 0 {
+        if may_have_further_slots(job, job.members[who].role()) && job.free_slots(Role::Worker) > 0 {
             job.members.amend(who, |peer| peer.applicant.slots += 1);
             self.start_if_complete(job);
         }
@@ -74,6 +82,9 @@ impl Startup {
 
     /// Who has joined, and what the job lacks.
     pub fn describe(&self, job: &Job, now: Duration) -> String {
+        if let Some(text) = &self.rebuild {
+            return text.clone();
+        }
         let joined = |role| job.members.census().slots(role);
         let count = |role| format!("{} of {} {role}s", joined(role), job.wanted(role));
         let mut text = format!("{} and {} have joined", count(Role::Worker), count(Role::Server));
@@ -122,6 +133,11 @@ impl Startup {
             self.roll_call = Some(RollCall { number: job.members.call_roll(&all), first_silent: LOCAL });
         }
     }
+}
+
+/// In an elastic job a rank passes from process to process, so each has only one.
+fn may_have_further_slots(job: &Job, role: Role) -> bool {
+    role == Role::Worker && !job.policy().is_elastic
 }
 
 fn workers(job: &Job) -> impl Iterator<Item = &Applicant> {

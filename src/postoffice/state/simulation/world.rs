@@ -11,7 +11,7 @@ use crate::postoffice::state::{Effect, Member, Scheduler};
 use crate::wire::control::{self, Activity, Answer, BarrierKind, ControlMessage, Holder, Join, ToScheduler};
 
 /// Each worker passes this many barriers of workers, and computes for some time before each.
-const STEPS: u32 = 4;
+pub const STEPS: u32 = 4;
 pub const PEER_TIMEOUT: u64 = 6;
 
 /// SplitMix64.
@@ -29,6 +29,8 @@ impl Dice {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
     Start,
+    /// A worker says goodbye in the middle of its work.
+    Leave,
     Kill,
     /// Like a kill, but no connection is closed.
     PowerOff,
@@ -48,6 +50,24 @@ pub enum Ending {
     Killed,
 }
 
+/// What a program has last asked of the scheduler.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Awaited {
+    Count,
+    Store,
+    Barrier(Group),
+}
+
+/// What a job's scheduler is set to outlive.
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub workers: u32,
+    pub servers: u32,
+    pub recovers: bool,
+    /// How many more workers may join. With 0, the job is not elastic.
+    pub further_workers: u32,
+}
+
 pub struct Process {
     /// Its place in the launcher's list: the scheduler, the servers, the workers.
     node: usize,
@@ -61,8 +81,11 @@ pub struct Process {
     awake_at: Duration,
     reachable_at: Duration,
     place: Option<(u64, Holder)>,
+    pub is_late: bool,
     tickets: u64,
-    steps: u32,
+    /// The barriers of workers that it has entered, or that had passed before it came.
+    pub steps: u32,
+    awaited: Awaited,
     is_finalizing: bool,
     pub ending: Option<Ending>,
     pub ended: Duration,
@@ -132,16 +155,18 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(mut dice: Dice, workers: u32, servers: u32, recovers: bool) -> Self {
+    pub fn new(mut dice: Dice, Shape { workers, servers, recovers, further_workers }: Shape) -> Self {
         let asks_for_ranks = dice.below(2) == 0;
         let ranked = |role, count| (0..count).map(move |rank| (role, rank));
         let nodes = ranked(Role::Scheduler, 1)
             .chain(ranked(Role::Server, servers))
-            .chain(ranked(Role::Worker, workers));
+            .chain(ranked(Role::Worker, workers + further_workers));
         let recovery = if recovers { "10" } else { "" };
+        let most = if further_workers > 0 { (workers + further_workers).to_string() } else { String::new() };
         let base = format!(
             "DMLC_ROLE=scheduler DMLC_PS_ROOT_URI=root DMLC_PS_ROOT_PORT=9 DMLC_NUM_WORKER={workers} DMLC_NUM_SERVER={servers} \
-             PS_PEER_TIMEOUT={PEER_TIMEOUT} PS_START_TIMEOUT=25 PS_STALL_TIMEOUT=30 PS_RECOVERY_TIMEOUT={recovery}"
+             PS_PEER_TIMEOUT={PEER_TIMEOUT} PS_START_TIMEOUT=25 PS_STALL_TIMEOUT=30 PS_RECOVERY_TIMEOUT={recovery} \
+             PS_MAX_WORKERS={most}"
         );
         let base =
             Config::from_pairs(base.split_whitespace().filter_map(|pair| pair.split_once('='))).unwrap();
@@ -261,6 +286,10 @@ impl World {
                 self.end(pid, Ending::Killed);
                 self.vanish(pid);
             }
+            Fault::Leave if self.processes[pid].place.is_some() && self.processes[pid].member.leave() => {
+                self.end(pid, Ending::Done);
+                self.pump(pid);
+            }
             Fault::Outage(time) => self.processes[pid].reachable_at = self.now + time,
             Fault::Freeze(time) => self.processes[pid].awake_at = self.now + time,
             _ => {}
@@ -286,8 +315,10 @@ impl World {
             awake_at: now,
             reachable_at: now,
             place: None,
+            is_late: false,
             tickets: 0,
             steps: 0,
+            awaited: Awaited::Count,
             is_finalizing: false,
             ending: None,
             ended: now,
@@ -442,13 +473,28 @@ impl World {
                 (None, None) => {}
             },
             Effect::HangUp => self.hang_up(pid, LOCAL),
-            Effect::Started { me, roster } => self.take_place(pid, roster.job, roster.holder(me).unwrap()),
+            Effect::Started { me, roster } => {
+                let holder = roster.holder(me).unwrap();
+                process.is_late = roster.policy.is_late(holder);
+                self.take_place(pid, roster.job, holder);
+            }
             Effect::Released { failure: Some(reason), .. } => process.member.die(reason),
             Effect::Released { .. } if process.is_finalizing => {
                 let has_left = process.member.leave();
                 has_left.then(|| self.end(pid, Ending::Done));
             }
-            Effect::Released { .. } => self.pass_barrier(pid),
+            Effect::Released { .. } => match process.awaited {
+                Awaited::Count => {
+                    process.steps = process.member.record().rounds(Group::WORKERS).plain as u32;
+                    self.check_stored(pid);
+                    self.compute(pid);
+                }
+                Awaited::Store => {
+                    process.steps += 1;
+                    self.enter(pid, Group::WORKERS);
+                }
+                Awaited::Barrier(group) => self.pass_barrier(pid, group),
+            },
             Effect::Warn(text) => self.note(pid, text),
             Effect::Fail(cause) | Effect::Quit(cause) => self.end(pid, Ending::Failed(cause)),
             _ => {}
@@ -462,38 +508,74 @@ impl World {
     }
 
     fn take_place(&mut self, pid: usize, job: u64, holder: Holder) {
+        // A process may die with its scheduler before any other has heard of it.
+        let was_restarted = self.processes.iter().any(|other| other.role == Role::Scheduler && other.is_late);
         assert!(
-            self.processes.iter().all(|other| other.place != Some((job, holder))),
+            self.processes
+                .iter()
+                .all(|other| other.place != Some((job, holder)) || was_restarted && other.is_gone),
             "{holder:?} is given out twice"
         );
         self.processes[pid].place = Some((job, holder));
         self.note(pid, format_args!("is {}, incarnation {}", holder.id, holder.incarnation));
-        if holder.incarnation == 1 {
-            return self.enter(pid, Group::ALL);
+        if self.processes[pid].is_late {
+            self.ask(pid, Awaited::Count, |ticket| ToScheduler::CountRounds {
+                ticket,
+                group: Group::WORKERS,
+            });
+        } else {
+            self.enter(pid, Group::ALL);
         }
-        // It goes on from a checkpoint.
-        self.processes[pid].steps = self.colleagues(pid).map(|other| other.steps).max().unwrap();
-        self.step(pid);
+    }
+
+    fn ask(&mut self, pid: usize, awaited: Awaited, question: impl FnOnce(u64) -> ToScheduler) {
+        let process = &mut self.processes[pid];
+        (process.awaited, process.tickets) = (awaited, process.tickets + 1);
+        process.member.ask(process.tickets, question(process.tickets));
     }
 
     fn enter(&mut self, pid: usize, group: Group) {
-        let Process { member, tickets, is_finalizing, .. } = &mut self.processes[pid];
-        *tickets += 1;
+        let Process { member, tickets, awaited, is_finalizing, .. } = &mut self.processes[pid];
+        (*awaited, *tickets) = (Awaited::Barrier(group), *tickets + 1);
         member.enter_barrier(*tickets, group, BarrierKind::final_if(*is_finalizing), self.now);
     }
 
-    fn pass_barrier(&mut self, pid: usize) {
-        let Process { role, tickets, .. } = self.processes[pid];
-        if self.colleagues(pid).all(|other| other.incarnation() == 1) {
-            let is_in = |other: &&Process| other.tickets >= tickets && (tickets == 1 || other.role == role);
-            let wanted = self.configs.iter().filter(|config| tickets == 1 || config.role == role).count();
-            let is_replaced = self.diary.iter().any(|line| line.contains("has taken the place"));
-            assert!(
-                self.colleagues(pid).filter(is_in).count() == wanted || is_replaced,
-                "a barrier has ended early"
-            );
-        }
-        let computing = if role == Role::Worker { 600 + self.dice.below(600) } else { 0 };
+    /// Before each barrier of workers, they store a value under its number.
+    fn check_stored(&self, pid: usize) {
+        let Process { member, steps, .. } = &self.processes[pid];
+        let has_all = (0..*steps).all(|step| member.record().values.contains_key(&step.to_string()));
+        assert!(has_all, "a stored value is missing\n{}", self.diary.join("\n"));
+    }
+
+    fn pass_barrier(&mut self, pid: usize, group: Group) {
+        let steps = self.processes[pid].steps;
+        // One that has come late may not know its step yet, and one that is frozen may not know that it is given up.
+        let is_behind = |other: &Process| {
+            let is_given_up =
+                || self.diary.iter().any(|line| line.contains(&format!("{}) was lost", other.name())));
+            let has_not_entered = if group == Group::ALL { other.tickets == 0 } else { other.steps < steps };
+            group.contains(other.role)
+                && other.ending.is_none()
+                && other.awaited != Awaited::Count
+                && has_not_entered
+                && !is_given_up()
+        };
+        let first_ones = self.colleagues(pid).filter(|other| !other.is_late).count();
+        let starting = 1 + self.configs[0].num_servers + self.configs[0].num_workers;
+        let is_anyone_lost = || self.diary.iter().any(|line| line.contains(") was lost"));
+        let lacks_one = group == Group::ALL && first_ones < starting as usize && !is_anyone_lost();
+        assert!(
+            !lacks_one && !self.colleagues(pid).any(is_behind),
+            "a barrier of {} has ended early\n{}",
+            self.processes[pid].name(),
+            self.diary.join("\n")
+        );
+        self.check_stored(pid);
+        self.compute(pid);
+    }
+
+    fn compute(&mut self, pid: usize) {
+        let computing = if self.processes[pid].role == Role::Worker { 600 + self.dice.below(600) } else { 0 };
         self.schedule(self.now + milliseconds(computing), pid, Event::Step);
     }
 
@@ -505,9 +587,15 @@ impl World {
             return self.schedule(self.now + milliseconds(200), pid, Event::Step);
         }
         let process = &mut self.processes[pid];
+        if process.ending.is_some() {
+            return;
+        }
+        assert!(process.steps <= STEPS, "a barrier was counted twice");
         process.is_finalizing = process.role != Role::Worker || process.steps == STEPS;
-        process.steps += u32::from(!process.is_finalizing);
-        let group = if process.is_finalizing { Group::ALL } else { Group::WORKERS };
-        self.enter(pid, group);
+        if process.is_finalizing {
+            return self.enter(pid, Group::ALL);
+        }
+        let name = process.steps.to_string();
+        self.ask(pid, Awaited::Store, |ticket| ToScheduler::Store { ticket, name, bytes: vec![1] });
     }
 }

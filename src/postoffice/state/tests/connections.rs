@@ -120,7 +120,7 @@ fn a_new_connection_that_stays_silent_is_given_up_in_time_for_another() {
 
 #[test]
 fn a_member_that_loses_a_recovering_job_does_not_say_that_the_job_has_failed() {
-    let mut job = Job::running(1, 1, &[("PS_RECOVERY_TIMEOUT", "30")]);
+    let mut job = Job::running(1, 1, &[("PS_HEARTBEAT_TIMEOUT", "30")]);
     job.disconnect();
     job.run(10);
     assert!(matches!(job.nodes[&WORKER].seen[..], [.., Effect::Quit(_)]));
