@@ -8,11 +8,13 @@ use crate::base::config::table::{ALL, WITHOUT_EFFECT};
 const PREFIXES: [&str; 5] = ["DMLC_PS_", "DMLC_", "BYTEPS_", "PSLITE_", "PS_"];
 /// Below this length, what follows a prefix is a common word such as `RANK`, and many others are close to it.
 const DISTINCTIVE: usize = 7;
+/// Variables of other software that resemble a setting. The command `ps` reads this one.
+const FOREIGN: [&str; 1] = ["PS_FORMAT"];
 
 /// The setting that `name` is most likely a mistake for.
 pub(super) fn intended(name: &str) -> Option<&'static str> {
     let known = || ALL.iter().map(|setting| setting.name).chain(WITHOUT_EFFECT.iter().copied());
-    if known().any(|known| known == name) {
+    if known().chain(FOREIGN).any(|known| known == name) {
         return None;
     }
     let name = name.to_ascii_uppercase();
