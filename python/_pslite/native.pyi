@@ -10,6 +10,7 @@ __all__ = [
     "Command",
     "CudaArray",
     "Incoming",
+    "LogLines",
     "Memory",
     "Node",
     "Notifier",
