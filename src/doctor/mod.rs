@@ -17,16 +17,17 @@ mod spelling;
 use std::process::Command;
 
 use self::findings::Findings;
+use self::scheduler::LaunchersToken;
 
 pub use self::findings::{Finding, Level, binary_size};
 use crate::message::NodeMemory;
 
 /// Checks this host with this process's environment. `neighbour` starts a process that gives one more argument to
 /// [`be_neighbour`], and prints what that returns.
-pub fn examine(neighbour: &dyn Fn() -> Command) -> Vec<Finding> {
+pub fn examine(neighbour: &dyn Fn() -> Command, launchers_token: LaunchersToken<'_>) -> Vec<Finding> {
     let mut findings = Findings::default();
     let subject = settings::examine(findings.section("settings"));
-    let path = scheduler::examine(&subject, findings.section("scheduler"));
+    let path = scheduler::examine(&subject, launchers_token, findings.section("scheduler"));
     network::examine(&subject, path, findings.section("network"));
     let memory = NodeMemory::new();
     rdma::examine(&subject, &memory, path.source, findings.section("rdma"));

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::findings::{Findings, Level};
 use super::settings::Subject;
 use crate::backend::listen::Listener;
-use crate::base::config::{Config, TransportChoice};
+use crate::base::config::{Config, Token, TransportChoice};
 use crate::base::error::ErrorKind;
 use crate::base::sys::interfaces::source_towards;
 use crate::base::sys::kernel_text;
@@ -23,6 +23,9 @@ const LIMIT: Duration = Duration::from_secs(5);
 const CHECK_THE_WAY: &str =
     "check DMLC_PS_ROOT_URI and DMLC_PS_ROOT_PORT, and the routes, firewalls and MTU on the way there";
 
+/// Finds the token that a local `pslite launch` has made for the job at a host and port. That job is on 127.0.0.1.
+pub type LaunchersToken<'a> = &'a dyn Fn(&str, u16) -> Option<String>;
+
 /// What is known of the path to the scheduler.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Path {
@@ -31,7 +34,11 @@ pub(super) struct Path {
     pub has_answered: bool,
 }
 
-pub(super) fn examine(subject: &Subject, findings: &mut Findings) -> Path {
+pub(super) fn examine(
+    subject: &Subject,
+    launchers_token: LaunchersToken<'_>,
+    findings: &mut Findings,
+) -> Path {
     let config = &subject.config;
     if !subject.has_root {
         let fix = "set DMLC_PS_ROOT_URI and DMLC_PS_ROOT_PORT";
@@ -57,7 +64,7 @@ pub(super) fn examine(subject: &Subject, findings: &mut Findings) -> Path {
     let (source, has_answered) = if config.transport == TransportChoice::Zmq {
         (None, listen_for_zmq(config, &addresses, findings))
     } else {
-        let source = dial(subject, findings);
+        let source = dial(subject, launchers_token, findings);
         (source, source.is_some())
     };
     Path { source: source.or_else(|| addresses.into_iter().find_map(source_towards)), has_answered }
@@ -153,11 +160,25 @@ fn note_silence(place: &str, findings: &mut Findings) {
 }
 
 /// Goes through a node's handshake, and asks for the status where a node would ask to join.
-fn dial(subject: &Subject, findings: &mut Findings) -> Option<IpAddr> {
+fn dial(subject: &Subject, launchers_token: LaunchersToken<'_>, findings: &mut Findings) -> Option<IpAddr> {
     let (Config { root_host, root_port, token, .. }, ends) = (&subject.config, Cell::new(None));
     let place = format!("{root_host}, port {root_port}");
+    let found = if token.is_some() { None } else { launchers_token(root_host, *root_port) };
+    let (host, token) = match found {
+        Some(found) => {
+            let text = "PS_JOB_TOKEN is unset, so this check uses the one that your `pslite launch` has made for that job";
+            findings.add(
+                Level::Note,
+                "handshake",
+                text,
+                "start a further node with `pslite launch --join`, which sets it",
+            );
+            ("127.0.0.1", Token::new(&found))
+        }
+        None => (root_host.as_str(), token.clone()),
+    };
     let note_ends = |channel: &Channel| ends.set(channel.addresses());
-    match JobStatus::inquire(root_host, *root_port, token.as_ref(), LIMIT, note_ends) {
+    match JobStatus::inquire(host, *root_port, token.as_ref(), LIMIT, note_ends) {
         Ok(status) => {
             let proof = if token.is_some() { ", shares PS_JOB_TOKEN" } else { "" };
             let is_echoed = ends.get().is_some_and(|(_, there)| !there.ip().is_loopback());

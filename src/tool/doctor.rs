@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use crate::tool::error::Result;
 use crate::tool::output::{Page, print};
+use crate::tool::root;
 use crate::tool::words::counted;
 
 #[derive(Args)]
@@ -36,7 +37,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         command
     };
 
-    let findings = doctor::examine(&neighbour);
+    let findings = doctor::examine(&neighbour, &root::launchers_token);
     print(if arguments.json { format!("{}\n", json(&findings)) } else { text(&findings) })?;
     Ok((count(&findings, Level::Error) > 0).into())
 }

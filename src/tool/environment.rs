@@ -1,13 +1,30 @@
 //! Reads variables: the job's settings by the library's rules, and those of other launchers as they are.
 
+use std::sync::OnceLock;
+
 use crate::Config;
 
 use crate::tool::error::{Error, Result};
 
+static ADOPTED_TOKEN: OnceLock<String> = OnceLock::new();
+
 /// A variable of the environment. Space around its value does not count, and empty is unset.
 pub fn text(name: &str) -> Option<String> {
-    let value = std::env::var_os(name)?.to_string_lossy().trim().to_owned();
-    if value.is_empty() { None } else { Some(value) }
+    let value = std::env::var_os(name).unwrap_or_default().to_string_lossy().trim().to_owned();
+    if value.is_empty() {
+        ADOPTED_TOKEN.get().filter(|_| name == "PS_JOB_TOKEN").cloned()
+    } else {
+        Some(value)
+    }
+}
+
+/// Has this token stand in for an unset `PS_JOB_TOKEN`, in this process alone.
+pub fn adopt_token(token: &str) {
+    ADOPTED_TOKEN.get_or_init(|| token.into());
+}
+
+pub fn has_adopted_token() -> bool {
+    ADOPTED_TOKEN.get().is_some()
 }
 
 pub fn count(name: &str) -> Result<Option<u32>> {

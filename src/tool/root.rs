@@ -1,4 +1,7 @@
-//! The scheduler's address as a user writes it.
+//! The scheduler's address as a user writes it, or as a local `pslite launch` has recorded it.
+
+mod held_file;
+mod launched;
 
 use std::net::IpAddr;
 use std::num::NonZeroU16;
@@ -8,6 +11,9 @@ use crate::Config;
 
 use crate::tool::environment;
 use crate::tool::error::{self, Error};
+
+pub use held_file::HeldFile;
+pub use launched::{HOST as LOCAL_HOST, LaunchedJob};
 
 #[derive(Clone)]
 pub struct Root {
@@ -39,13 +45,37 @@ fn is_host(text: &str) -> bool {
     matches!(Config::canonical("DMLC_NODE_HOST", |_| Some(text.into())), Ok(Some(_)))
 }
 
-/// The host that `--root` or else `DMLC_PS_ROOT_URI` names.
+/// The host that `--root` or else `DMLC_PS_ROOT_URI` names, or that of the job which [`port`] has found.
 pub fn host(root: Option<&Root>) -> error::Result<Option<String>> {
+    // `localhost` may also stand for ::1, where another user could listen for a proof of the token.
+    if environment::has_adopted_token() {
+        return Ok(Some(LOCAL_HOST.into()));
+    }
     root.map_or_else(environment::root_host, |root| Ok(Some(root.host.clone())))
 }
 
-/// The port that `--root`, `--port` or else `DMLC_PS_ROOT_PORT` names.
+/// The port of the running job to ask: the one that is named, or else that of this user's only local job.
+///
+/// If the launcher of that job has made its token, `PS_JOB_TOKEN` reads as that from now on, unless it is set.
 pub fn port(root: Option<&Root>, port: Option<u16>) -> error::Result<Option<u16>> {
+    let named = named_port(root, port)?;
+    if host(root)?.is_some_and(|host| !launched::is_host(&host)) {
+        return Ok(named);
+    }
+    let Some(job) = LaunchedJob::find(named)? else { return Ok(named) };
+    if let Some(token) = job.token() {
+        environment::adopt_token(token);
+    }
+    Ok(Some(job.port))
+}
+
+/// The token that this user's launcher has made for the job at this address, which is then at [`LOCAL_HOST`].
+pub fn launchers_token(host: &str, port: u16) -> Option<String> {
+    if launched::is_host(host) { LaunchedJob::find(Some(port)).ok()??.token().cloned() } else { None }
+}
+
+/// The port that `--root`, `--port` or else `DMLC_PS_ROOT_PORT` names.
+pub fn named_port(root: Option<&Root>, port: Option<u16>) -> error::Result<Option<u16>> {
     match (root.and_then(|root| root.port), port) {
         (Some(root), Some(port)) if root != port => {
             Err(Error::usage(format!("--root names port {root}, but --port names {port}")))

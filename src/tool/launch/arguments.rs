@@ -15,7 +15,8 @@ use crate::tool::words::seconds_from;
 pub struct Arguments {
     /// The number of servers
     #[arg(short, long, value_name = "N", value_parser = value_parser!(u32).range(..=i64::from(MAX_NODES_OF_A_ROLE)))]
-    pub servers: u32,
+    #[arg(required_unless_present = "join")]
+    servers: Option<u32>,
 
     /// The number of workers [default under mpirun and srun: the ranks that are left]
     #[arg(short, long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_NODES_OF_A_ROLE)))]
@@ -41,6 +42,15 @@ pub struct Arguments {
     #[arg(long, value_name = "SECONDS", default_value = "3", value_parser = seconds_from(0.0))]
     pub grace: Duration,
 
+    /// Make no PS_JOB_TOKEN for a local job, which any user of this host can then join
+    #[arg(long)]
+    pub no_token: bool,
+
+    /// Start no job, but run the program as one more node of a local job of yours. --port chooses among several
+    #[arg(long, value_name = "ROLE", value_parser = ["worker", "server", "scheduler"])]
+    #[arg(conflicts_with_all = ["servers", "workers", "root", "local", "restarts", "grace", "no_token", "serve", "serving"])]
+    pub join: Option<String>,
+
     /// Run `pslite serve` as the servers and the scheduler, and the program only as the workers
     #[arg(long)]
     serve: bool,
@@ -54,6 +64,10 @@ pub struct Arguments {
 }
 
 impl Arguments {
+    pub(super) fn servers(&self) -> u32 {
+        self.servers.expect("only --join goes without it")
+    }
+
     pub(super) fn commands(&self, this_program: &[OsString]) -> Commands {
         let others = if self.serve {
             [this_program, &self.serving.command_line()].concat()

@@ -1,6 +1,6 @@
 //! Which nodes a job has, and the command that starts each.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::io;
 use std::path::Path;
@@ -15,6 +15,12 @@ use crate::tool::words::counted;
 /// The library's limit.
 pub const MAX_NODES_OF_A_ROLE: u32 = 1_000_000;
 
+/// The settings that differ between the nodes of a job.
+pub const OWN_TO_A_NODE: [&str; 3] = ["DMLC_ROLE", "DMLC_RANK", "DMLC_WORKER_ID"];
+/// The settings that place a node on a cluster, and so do not hold in a local job.
+pub const PLACE_ON_A_CLUSTER: [&str; 4] =
+    ["DMLC_NODE_HOST", "DMLC_INTERFACE", "DMLC_PORT", "BYTEPS_ORDERED_HOSTS"];
+
 /// What the nodes run. Neither is empty.
 pub struct Commands {
     pub workers: Vec<OsString>,
@@ -26,6 +32,8 @@ pub struct Job<'a> {
     pub workers: u32,
     pub root_host: String,
     pub root_port: u16,
+    /// One that the launcher has made. A user's own is inherited.
+    pub token: Option<String>,
     pub commands: &'a Commands,
 }
 
@@ -41,17 +49,26 @@ impl Job<'_> {
         if node.role() == Role::Worker { &self.commands.workers } else { &self.commands.others }
     }
 
+    /// What the launcher sets for all nodes.
+    pub fn settings(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let place = [
+            ("DMLC_NUM_SERVER", self.servers.to_string()),
+            ("DMLC_NUM_WORKER", self.workers.to_string()),
+            ("DMLC_PS_ROOT_URI", self.root_host.clone()),
+            ("DMLC_PS_ROOT_PORT", self.root_port.to_string()),
+        ];
+        place.into_iter().chain(self.token.clone().map(|token| ("PS_JOB_TOKEN", token)))
+    }
+
     pub fn command_of(&self, node: NodeId) -> Command {
         let mut command = Command::new(&self.words_of(node)[0]);
+        for name in OWN_TO_A_NODE {
+            command.env_remove(name);
+        }
         command
             .args(&self.words_of(node)[1..])
-            .env("DMLC_ROLE", node.role().to_string())
-            .env("DMLC_NUM_SERVER", self.servers.to_string())
-            .env("DMLC_NUM_WORKER", self.workers.to_string())
-            .env("DMLC_PS_ROOT_URI", &self.root_host)
-            .env("DMLC_PS_ROOT_PORT", self.root_port.to_string())
-            .env_remove("DMLC_RANK")
-            .env_remove("DMLC_WORKER_ID");
+            .envs(self.settings())
+            .env("DMLC_ROLE", node.role().to_string());
         if node.role() != Role::Scheduler {
             command.env("DMLC_RANK", node.rank().to_string());
         }
@@ -61,24 +78,37 @@ impl Job<'_> {
         command
     }
 
-    /// The error of a node that cannot be started, with the exit status that a shell would give.
     pub fn cannot_start(&self, node: NodeId, cause: io::Error) -> Error {
-        let program = Path::new(&self.words_of(node)[0]);
-        let is_a_path = program.as_os_str().as_encoded_bytes().contains(&b'/');
-        let (status, why) = match cause.raw_os_error().map(Errno::from_raw) {
-            Some(Errno::EAGAIN | Errno::ENOMEM | Errno::EMFILE | Errno::ENFILE) => {
-                return Error::system(format!("start {node}"), cause);
-            }
-            Some(Errno::ENOENT) => match (is_a_path, program.is_file()) {
-                (true, true) => (127, "the interpreter that it names does not exist".into()),
-                (true, false) => (127, "there is no such file".into()),
-                (false, true) => (127, "it is not in PATH; put ./ before it to run the file here".into()),
-                (false, false) => (127, "it is not in PATH".into()),
-            },
-            _ => (126, cause.to_string()),
-        };
-        Error { status, message: format!("cannot run {program:?}: {why}") }
+        cannot_run(&self.words_of(node)[0], node, cause)
     }
+}
+
+/// Makes the command a node on this host's loopback address, whatever it would inherit.
+pub fn place_locally(command: &mut Command) {
+    for name in PLACE_ON_A_CLUSTER {
+        command.env_remove(name);
+    }
+    // Port 0 is any port, and overrides `PORT`, which is not ours to remove.
+    command.env("DMLC_PORT", "0");
+}
+
+/// The error of a node that cannot be started, with the exit status that a shell would give.
+pub fn cannot_run(program: &OsStr, node: impl fmt::Display, cause: io::Error) -> Error {
+    let program = Path::new(program);
+    let is_a_path = program.as_os_str().as_encoded_bytes().contains(&b'/');
+    let (status, why) = match cause.raw_os_error().map(Errno::from_raw) {
+        Some(Errno::EAGAIN | Errno::ENOMEM | Errno::EMFILE | Errno::ENFILE) => {
+            return Error::system(format!("start {node}"), cause);
+        }
+        Some(Errno::ENOENT) => match (is_a_path, program.is_file()) {
+            (true, true) => (127, "the interpreter that it names does not exist".into()),
+            (true, false) => (127, "there is no such file".into()),
+            (false, true) => (127, "it is not in PATH; put ./ before it to run the file here".into()),
+            (false, false) => (127, "it is not in PATH".into()),
+        },
+        _ => (126, cause.to_string()),
+    };
+    Error { status, message: format!("cannot run {program:?}: {why}") }
 }
 
 impl fmt::Display for Job<'_> {

@@ -22,10 +22,11 @@ pub fn become_node(arguments: &Arguments, commands: &Commands, placement: &Place
         )));
     }
     let job = Job {
-        servers: arguments.servers,
+        servers: arguments.servers(),
         workers: workers(arguments, placement)?,
         root_host: root_host(arguments, placement)?,
         root_port: root_port(arguments, placement)?,
+        token: None,
         commands,
     };
     let Some(node) = job.nodes().nth(rank as usize) else {
@@ -48,7 +49,7 @@ fn needs(servers: u32, workers: u32) -> String {
 }
 
 fn workers(arguments: &Arguments, placement: &Placement) -> Result<u32> {
-    let (servers, source) = (arguments.servers, placement.source);
+    let (servers, source) = (arguments.servers(), placement.source);
     let Some(size) = placement.size else {
         let unknown = || Error::usage(format!("pass --workers: {source} comes without the number of ranks"));
         return arguments.workers.ok_or_else(unknown);
@@ -78,7 +79,7 @@ fn root_host(arguments: &Arguments, placement: &Placement) -> Result<String> {
 }
 
 fn root_port(arguments: &Arguments, placement: &Placement) -> Result<u16> {
-    root::port(arguments.root.as_ref(), arguments.port)?.or(placement.root_port).ok_or_else(|| {
+    root::named_port(arguments.root.as_ref(), arguments.port)?.or(placement.root_port).ok_or_else(|| {
         Error::usage(
             "the ranks have no way to agree on the scheduler's port: pass --port or set DMLC_PS_ROOT_PORT",
         )

@@ -9,7 +9,8 @@ use crate::harness::{Node, Plan, Process, Transport, built, eventually, isolated
 
 pub fn pslite(words: &str) -> Command {
     let mut command = isolated(built("build/pslite"));
-    command.args(words.split_whitespace());
+    // Each process runs in a folder of its own, so no test finds the jobs of another.
+    command.args(words.split_whitespace()).env("PSLITE_TMPDIR", ".");
     command
 }
 

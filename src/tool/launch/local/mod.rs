@@ -3,6 +3,7 @@
 //! The launcher is two processes, so that either can end the job if the other is killed. The guard is the one
 //! that the user started. Its child, the supervisor, is the parent of the nodes and adopts their orphans.
 
+mod access;
 mod family;
 mod guard;
 mod lines;
@@ -22,6 +23,7 @@ use super::Arguments;
 use super::job::{Commands, Job};
 use crate::tool::environment;
 use crate::tool::error::{Error, Result};
+use crate::tool::root::LOCAL_HOST;
 use signals::Signals;
 use supervisor::Supervisor;
 
@@ -41,11 +43,22 @@ pub fn run(arguments: &Arguments, commands: &Commands) -> Result<u8> {
         ));
     }
     let (_reservation, root_port) = reserve_root_port(arguments)?;
-    let root_host = Ipv4Addr::LOCALHOST.to_string();
-    let job = Job { servers: arguments.servers, workers, root_host, root_port, commands };
+    let token = if arguments.no_token { None } else { access::make_token()? };
+    let job = Job {
+        servers: arguments.servers(),
+        workers,
+        root_host: LOCAL_HOST.into(),
+        root_port,
+        token,
+        commands,
+    };
 
     let signals = Signals::take_over().map_err(|cause| Error::system("receive signals", cause))?;
-    guard::run(&signals, |guard| Ok(Supervisor::new(&job, arguments, &signals, guard)?.run()))
+    // Both processes hold the record, so whichever outlives the other removes it.
+    let record = access::record(&job);
+    guard::run(&signals, |guard| {
+        Ok(Supervisor::new(&job, arguments, &signals, guard)?.run(record.as_ref().err()))
+    })
 }
 
 fn library_awaits_replacements() -> Result<bool> {

@@ -16,7 +16,7 @@ use super::sys;
 use super::verdict::{Failure, first_cause};
 use crate::tool::error::{Error, Result};
 use crate::tool::launch::Arguments;
-use crate::tool::launch::job::Job;
+use crate::tool::launch::job::{Job, place_locally};
 
 /// The time for a filter such as `tee` to finish after its node, and for the last output of an interrupted job.
 const MOMENT: Duration = Duration::from_secs(1);
@@ -68,9 +68,12 @@ impl<'a> Supervisor<'a> {
         })
     }
 
-    /// Returns the exit status.
-    pub fn run(mut self) -> u8 {
+    /// Returns the exit status. The warning comes after the line that names the job.
+    pub fn run(mut self, warning: Option<&String>) -> u8 {
         self.output.say(format_args!("starting {}", self.job));
+        if let Some(warning) = warning {
+            self.output.say(format_args!("warning: {warning}"));
+        }
         for node in self.job.nodes() {
             if !self.has_signalled() {
                 self.start(Running { node, restarts: 0 });
@@ -102,9 +105,8 @@ impl<'a> Supervisor<'a> {
 
     fn spawn(&mut self, node: NodeId) -> Result<Pid> {
         let mut command = self.job.command_of(node);
-        // These place a node on a cluster. Port 0 is any port, and overrides `PORT`, which is not ours to remove.
-        command.env_remove("DMLC_NODE_HOST").env_remove("DMLC_INTERFACE").env_remove("BYTEPS_ORDERED_HOSTS");
-        command.env("DMLC_PORT", "0").process_group(0);
+        place_locally(&mut command);
+        command.process_group(0);
         if node != NodeId::new(Role::Worker, 0) {
             command.stdin(Stdio::null());
         }

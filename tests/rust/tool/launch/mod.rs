@@ -1,5 +1,6 @@
 //! `pslite launch`.
 
+mod access;
 mod endings;
 mod failures;
 mod output;
