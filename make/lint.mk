@@ -3,7 +3,7 @@
 TEST_FILES := $(sort $(shell find tests/cpp tests/measure -name '*.cc' -o -name '*.c' -o -name '*.h' 2>/dev/null))
 # cbindgen lays out c_api.h.
 FORMATTED := $(filter-out include/ps/c_api.h,$(HEADERS)) $(TEST_FILES) $(BYTEPS_STAND_INS) $(EXAMPLE_SOURCES)
-SCRIPTS := .ci/run tests/test_ipc_benchmark $(wildcard scripts/*.sh tests/*.sh tests/byteps/*.sh tests/measure/*.sh)
+SCRIPTS := .ci/run tests/test_ipc_benchmark $(wildcard examples/deploy/*.sh scripts/*.sh tests/*.sh tests/byteps/*.sh tests/measure/*.sh)
 TIDY_UNITS := build/lint/headers.cc $(filter %.cc,$(TEST_FILES)) $(EXAMPLE_SOURCES)
 TIDY_STAMPS := $(TIDY_UNITS:%=build/lint/%.ok)
 
