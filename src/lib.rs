@@ -63,6 +63,7 @@ mod wire;
 mod zmq;
 
 pub use api::log;
+pub use api::metrics;
 pub use api::{
     Batch, Command, ForeignBatch, GpuArray, GpuBatch, Identity, Job, Key, Node, Operation, Options, Origin,
     OwnedBatch, Pairs, Pinned, Received, Request, Responder, Server, SimpleApp, Tensor, TensorBatch, Worker,

@@ -7,6 +7,7 @@ mod foreign;
 mod gpu;
 mod job;
 pub mod log;
+pub mod metrics;
 mod node;
 mod pinned;
 mod request;

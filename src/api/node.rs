@@ -20,13 +20,14 @@ use crate::base::sync::Mutex;
 use crate::base::sys::Birth;
 use crate::customer::{Customer, Router, is_copied, send_direct};
 use crate::diag::log::{Log, Record};
+use crate::diag::metrics::Meters;
 use crate::gpu::{DeferredSender, ReadyTokens};
 use crate::memory::{Content, TensorMemory, addresses_of};
 use crate::message::{Hold, Lent, NodeMemory, Payload};
 use crate::postoffice::{ControlPlane, FailureHook, Haste};
 use crate::wire::control::BarrierKind;
 use crate::wire::frame::{Meta, Stream};
-use crate::wire::status::{GpuTraffic, LinkInfo, PendingRequest, Statistics};
+use crate::wire::status::{GpuTraffic, LinkInfo, NodeMetrics, PendingRequest, Statistics};
 
 /// A node's place in its job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -398,6 +399,16 @@ impl Node {
     /// The node's counters.
     pub fn statistics(&self) -> Statistics {
         self.router.birth.check().map(|()| self.router.stalls().statistics()).unwrap_or_default()
+    }
+
+    /// The times of the node's requests and handlers, and its program's [gauges](crate::metrics::Gauge).
+    pub fn metrics(&self) -> NodeMetrics {
+        self.meters().map(Meters::read).unwrap_or_default()
+    }
+
+    /// An error in a forked child, where their locks may be held for ever.
+    pub(super) fn meters(&self) -> Result<&Meters> {
+        self.router.birth.check().map(|()| &self.router.meters)
     }
 
     /// The paths by which values have left or reached the node's GPU memory.

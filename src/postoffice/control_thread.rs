@@ -97,6 +97,7 @@ impl ControlThread {
         let Coordinator { node, router, backend, .. } = &*self.coordinator;
         let (instant, now) = (Instant::now(), node.now());
         let (mut activity, waits) = router.stalls().scan(instant);
+        router.meters.quiet.observe(activity.movement, instant);
         if machines.member.wants_usage() {
             activity.usage =
                 self.usage.measure(router.stalls().is_sending(), router.stalls().is_listening(), now);

@@ -30,6 +30,8 @@ pub struct JobStatus {
     pub barriers: Vec<BarrierStatus>,
     /// What holds the whole job up, in words: missing nodes, a replacement, or the cause of its failure.
     pub notes: Vec<String>,
+    /// How many dead nodes the job awaits a replacement for.
+    pub vacancies: u32,
 }
 
 impl JobStatus {

@@ -1,7 +1,9 @@
 //! What a node says about itself: at its start, when it stalls, and when it is asked.
 
+use std::path::Path;
 use std::time::{Duration, Instant};
 
+use super::procfs;
 use super::state::Member;
 use crate::backend::{Backend, NodeContext, Placement};
 use crate::base::pacing::{Pacing, has_passed};
@@ -42,9 +44,11 @@ pub(super) fn node_report(node: &NodeContext, router: &Router) -> NodeReport {
     let now = Instant::now();
     let mut links = router.backend().map(|backend| backend.links()).unwrap_or_default();
     let links_omitted = links.len().saturating_sub(REPORTED_LINKS) as u32;
+    let backlog = links.iter().map(|link| link.backlog).sum();
     links.sort_by_key(|link| (!link.is_broken, link.backlog == 0));
     links.truncate(REPORTED_LINKS);
     links.sort_by_key(|link| link.peer);
+    let (activity, waits) = router.stalls().scan(now);
     NodeReport {
         uptime_ms: node.now().as_millis() as u64,
         statistics: router.stalls().statistics(),
@@ -53,7 +57,18 @@ pub(super) fn node_report(node: &NodeContext, router: &Router) -> NodeReport {
         oldest_requests: router.stalls().oldest_requests(REPORTED_REQUESTS, now),
         gpu_traffic: node.memory.gpu.tally.traffic(),
         program_waits: router.stalls().describe_program_stalls(now, REPORTED_WAIT),
+        metrics: router.meters.read(),
+        backlog,
+        resident_bytes: resident_bytes(),
+        quiet_ms: router.meters.quiet.observe(activity.movement, now).as_millis() as u64,
+        program_wait_ms: waits.program.unwrap_or_default().as_millis() as u64,
     }
+}
+
+fn resident_bytes() -> Option<u64> {
+    let status = procfs::read(Path::new("/proc/self"), "status").ok()?;
+    let size = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"))?;
+    Some(size.trim().parse::<u64>().ok()? << 10)
 }
 
 /// Logs the warnings about avoidable copies, which arise where nothing may be logged.

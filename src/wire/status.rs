@@ -4,11 +4,14 @@
 //! [`Statistics`] is also C's `pslite_statistics`, and its field names are those of the tool's JSON. A new counter takes the
 //! place of the first reserved one.
 
+mod metrics;
+
 use std::fmt;
 use std::net::SocketAddr;
 
 use borsh::{BorshDeserialize, BorshSerialize};
 
+pub use self::metrics::{GaugeReading, Histogram, NodeMetrics};
 use crate::base::config::Role;
 use crate::base::id::{Group, NodeId};
 
@@ -225,6 +228,16 @@ pub struct NodeReport {
     pub program_waits: Vec<String>,
     /// The paths of its GPU memory.
     pub gpu_traffic: Vec<GpuTraffic>,
+    /// The times of its requests and handlers, and its program's gauges.
+    pub metrics: NodeMetrics,
+    /// Messages that wait to be sent or fetched, also on the links that are left out of `links`.
+    pub backlog: u64,
+    /// The resident memory of its whole process, if `/proc` tells.
+    pub resident_bytes: Option<u64>,
+    /// For how long nothing has moved on its links, short by up to a second.
+    pub quiet_ms: u64,
+    /// For how long its program has kept the library waiting, in the longest case. It is short by up to a second.
+    pub program_wait_ms: u64,
 }
 
 /// Where a process stands in its job.

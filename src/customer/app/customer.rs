@@ -50,6 +50,7 @@ impl Customer {
     pub fn new(router: &Arc<Router>, stream: Stream, is_bare: bool) -> Result<Self> {
         router.birth.check()?;
         let endpoint = router.endpoints.get_or_new(stream);
+        endpoint.table.lock().timer = Some(router.meters.requests.clone());
         let handler_thread = HandlerThread { router: router.clone(), endpoint: endpoint.clone() };
         let callback_thread = CallbackThread { router: router.clone(), endpoint: endpoint.clone() };
         // Each new thread waits for its lock, and then ends unless it finds itself named.

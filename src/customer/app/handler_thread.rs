@@ -102,7 +102,10 @@ impl HandlerThread {
         refunds: &mut Refunds<'_>,
     ) -> RequestGuard<'a> {
         let (queue, me) = (&self.endpoint.requests.queue, ThreadId::current());
+        let timer = &self.router.meters.handlers;
         loop {
+            let weight = state.handlers.sampler.choose().filter(|_| handler.is_some());
+            let stopwatch = weight.map(|weight| timer.start(weight));
             let is_without_buffer = match (&handler, self.endpoint.requests.begin_small(&mut state, me)) {
                 (Some(handler), Some(request)) => {
                     drop(state);
@@ -111,6 +114,9 @@ impl HandlerThread {
                 }
                 _ => self.dispatch(self.endpoint.requests.begin(state, me), handler.as_ref(), refunds),
             };
+            if let Some(stopwatch) = stopwatch {
+                timer.stop(stopwatch);
+            }
             // The handler may have been replaced, and its deleter is the program's code.
             handler.take_if(|_| queue.is_empty());
             state = queue.lock();

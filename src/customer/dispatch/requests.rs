@@ -15,6 +15,7 @@ use crate::backend::SmallBatch;
 use crate::base::error::Result;
 use crate::base::reclaim::NoProgramCode;
 use crate::base::sync::{MutexGuard, ThreadId};
+use crate::diag::metrics::Sampler;
 use crate::memory::Pool;
 use crate::message::{Message, NodeMemory, SmallMessage};
 use crate::wire::frame::Stream;
@@ -30,6 +31,8 @@ pub(crate) struct RequestHandlers {
     pub lacks_command_handler: bool,
     /// The requests, queued or being handled, that are in line for no receive buffer, and so may read any.
     pub without_buffer: usize,
+    /// Chooses the calls of the handlers that are timed.
+    pub sampler: Sampler,
     owners: SenderOwners<Incoming>,
     /// Whether data has arrived, and waits for a handler to be set.
     lacks_data_handler: bool,
@@ -140,9 +143,10 @@ impl RequestQueue {
         state.items.len() + state.handlers.owners.len()
     }
 
-    /// Gives back the memory of a burst that is over.
+    /// Gives back the memory of a burst that is over, and times every call again.
     pub fn trim(&self) {
         let mut state = self.queue.lock();
+        state.handlers.sampler.restart();
         state.items.trim();
         state.handlers.owners.trim();
     }

@@ -18,6 +18,7 @@ use crate::base::error::Error;
 use crate::base::high_water::HighWater;
 use crate::base::id::NodeId;
 use crate::base::sys::prefetch_to_write;
+use crate::diag::metrics::{Sampler, Stopwatch, Timer};
 use crate::memory::PoolBox;
 
 /// How many timestamps one retirement may add to those that are known to have succeeded.
@@ -46,6 +47,8 @@ pub(crate) struct Slot {
     /// When a scan for stalls first saw it, in nanoseconds since the first scan and plus one. That spares each request a
     /// look at the clock.
     seen: Option<NonZeroU64>,
+    /// Only a busy slot has one, and only if its request was chosen to be timed.
+    stopwatch: Option<Stopwatch>,
     pub state: SlotState,
 }
 
@@ -128,6 +131,9 @@ pub(crate) struct Table {
     failures: Failures,
     succeeded: Arc<Succeeded>,
     first_scan: Option<Instant>,
+    sampler: Sampler,
+    /// The node's, which an app object puts here before it makes a request.
+    pub timer: Option<Arc<Timer>>,
     /// The peer whose unanswered messages are being sent to its replacement.
     pub renewing: Option<NodeId>,
     pub messages_kept: u64,
@@ -170,8 +176,9 @@ impl Table {
         }
     }
 
-    /// Gives back the memory of a burst that is over. Call it about once a second.
+    /// Gives back the memory of a burst that is over, and times every request again. Call it about once a second.
     pub fn trim(&mut self) {
+        self.sampler.restart();
         let Some(size) = self.high_water.review::<Slot>(self.busy, self.size) else { return };
         let busy = self.slots.iter().enumerate().filter(|(_, slot)| slot.is_busy());
         let mut indices: Vec<_> = busy.take(self.busy).map(|(index, _)| index % size).collect();
@@ -228,6 +235,9 @@ impl Table {
         prefetch_to_write(self.slots.as_ptr().wrapping_add(index + 4).cast());
         let slot = &mut self.slots[index];
         (slot.timestamp, slot.responses, slot.is_awaited, slot.seen) = (timestamp, 0, false, None);
+        if let Some(weight) = self.sampler.choose() {
+            slot.stopwatch = self.timer.as_ref().map(|timer| timer.start(weight));
+        }
         // A free slot owns nothing.
         std::mem::forget(std::mem::replace(&mut slot.state, state));
         self.busy += 1;
@@ -333,6 +343,11 @@ impl Table {
         // What is being finished owns nothing.
         std::mem::forget(std::mem::take(&mut slot.state));
         let is_awaited = slot.is_awaited;
+        if let Some(stopwatch) = slot.stopwatch.take()
+            && let Some(timer) = &self.timer
+        {
+            timer.stop(stopwatch);
+        }
         succeeded.end += i32::from(succeeded.end == timestamp && timestamp < self.next);
         // An end that lags only sends `Wait` to the table, so a very old request has no long scan follow it.
         let limit = self.next.min(succeeded.end.saturating_add(MOST_SCANNED));

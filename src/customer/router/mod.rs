@@ -24,6 +24,7 @@ use crate::base::error::{Error, Result};
 use crate::base::id::NodeId;
 use crate::base::sys::Birth;
 use crate::diag::log::Log;
+use crate::diag::metrics::Meters;
 use crate::diag::trace::{Contents, Step, Trace};
 use crate::gpu::{DeferredSender, ReadyTokens};
 use crate::message::{Lent, Message, NodeMemory, OutputBuffer, Payload, SMALL_BYTES};
@@ -38,6 +39,7 @@ pub(crate) type JobView = job::JobView<Router>;
 pub(crate) struct Router {
     pub memory: NodeMemory,
     pub log: Arc<Log>,
+    pub meters: Meters,
     pub birth: Birth,
     pub barriers: Calls,
     pub finalizations: Calls,
@@ -58,6 +60,7 @@ impl Router {
             memory,
             job: JobState::new(log.clone()),
             log,
+            meters: Meters::default(),
             birth: Birth::now(),
             barriers: Calls::default(),
             finalizations: Calls::default(),
@@ -126,7 +129,8 @@ impl Router {
         self.deferred.close();
     }
 
-    /// Gives back the memory of queues and tables whose burst is over. Call it about once a second.
+    /// Gives back the memory of queues and tables whose burst is over, and restarts their samplers. Call it about once a
+    /// second.
     pub fn trim(&self) {
         self.endpoints.iter().for_each(|endpoint| endpoint.trim());
     }

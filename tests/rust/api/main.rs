@@ -11,6 +11,7 @@ mod futures;
 mod gpu;
 mod job;
 mod log;
+mod metrics;
 mod pinning;
 mod requests;
 mod tensors;

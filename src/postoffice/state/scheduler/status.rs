@@ -62,6 +62,7 @@ impl Survey {
             nodes,
             barriers: groups.into_iter().filter_map(|group| barrier_status(job, group, now)).collect(),
             notes,
+            vacancies: job.describe_vacancies(now).count() as u32,
         }
     }
 }

@@ -1,0 +1,110 @@
+//! What nodes measure, and the gauges of a program.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use pslite_rs::metrics::Gauge;
+use pslite_rs::{
+    Batch, ErrorKind, JobStatus, Key, Node, Operation, Options, Pairs, Server, Worker, key_range,
+};
+
+use crate::harness::eventually;
+use crate::job::{Job, WAYS, ZMQ};
+
+const PATIENCE: Duration = Duration::from_secs(55);
+
+fn status_of(job: &Job) -> JobStatus {
+    JobStatus::query("127.0.0.1", job.port, None, PATIENCE).unwrap()
+}
+
+fn push(worker: &Worker<u32>, keys: &[Key]) {
+    worker.push(Pairs::new(keys, &vec![1; keys.len()]), Options::default()).unwrap();
+}
+
+/// So many keys of one of two servers.
+fn keys_of(server: u32, count: usize) -> Vec<Key> {
+    key_range(server, 2).take(count).collect()
+}
+
+#[test]
+fn few_requests_are_all_counted_on_every_transport_and_outlast_their_app() {
+    for way in WAYS.into_iter().chain([ZMQ]) {
+        let job = Job::start(1, 2, way);
+        let (_servers, worker) = (job.summing_servers(), Worker::<u32>::new(&job.workers[0], 0, 0).unwrap());
+        (0..20).for_each(|_| push(&worker, &keys_of(0, 3)));
+        push(&worker, &[keys_of(0, 10_000), keys_of(1, 5)].concat());
+        let batch = Batch { keys: keys_of(1, 5), vals: vec![0; 5], lens: Vec::new() };
+        worker.wait(worker.submit(Operation::Pull, batch, Options::default(), |_, _| ()).unwrap()).unwrap();
+        drop(worker);
+        // Enough deletions for the node to forget those apps.
+        (1..20).for_each(|customer| drop(Worker::<u32>::new(&job.workers[0], 0, customer)));
+
+        assert_eq!(job.workers[0].metrics().request_time.count(), 22);
+        for (server, requests) in job.servers.iter().zip([21, 2]) {
+            eventually("each call has returned", || server.metrics().handler_time.count() == requests);
+        }
+        job.finalize();
+    }
+}
+
+#[test]
+fn a_slow_handler_shows_in_its_own_time_and_in_its_requests() {
+    const WORK: Duration = Duration::from_millis(20);
+    let job = Job::start(1, 1, WAYS[1]);
+    let server = Server::<u32>::new(&job.servers[0], 0).unwrap();
+    server.set_handler(|request, responder| {
+        thread::sleep(WORK);
+        responder.respond(&request.origin(), Pairs::default()).unwrap();
+    });
+    let began = Instant::now();
+    push(&Worker::new(&job.workers[0], 0, 0).unwrap(), &[7]);
+    eventually("the call has returned", || job.servers[0].metrics().handler_time.count() == 1);
+    for times in [job.workers[0].metrics().request_time, job.servers[0].metrics().handler_time] {
+        assert!((WORK..began.elapsed()).contains(&Duration::from_secs_f64(times.seconds())), "{times:?}");
+        assert!(times.buckets().all(|(bound, count)| bound >= WORK || count == 0), "{times:?}");
+    }
+    job.finalize();
+}
+
+#[test]
+fn a_gauge_is_in_its_nodes_report_until_its_last_handle_is_dropped() {
+    let job = Job::start(1, 1, WAYS[0]);
+    let gauge =
+        |table| Gauge::new(&job.servers[0], "pslite_table_rows", "Rows.", &[("table", table)]).unwrap();
+    let reported = || {
+        let gauges = status_of(&job).nodes.remove(1).report.unwrap().metrics.gauges;
+        Vec::from_iter(gauges.iter().map(|its| format!("{} {:?} {}", its.name, its.labels, its.value)))
+    };
+    let (users, same, items) = (gauge("users"), gauge("users"), gauge("items"));
+    users.set(10);
+    same.add(-3);
+    drop(users);
+    let both = [r#"pslite_table_rows [("table", "items")] 0"#, r#"pslite_table_rows [("table", "users")] 7"#];
+    assert_eq!(reported(), both);
+    drop((same, items));
+    assert_eq!(reported(), [""; 0]);
+    job.finalize();
+}
+
+#[test]
+fn a_gauge_that_would_spoil_the_metrics_is_refused() {
+    let node = Node::new();
+    let refuses = |name, help, labels: &[(&str, &str)], why| {
+        let error = Gauge::new(&node, name, help, labels).unwrap_err();
+        assert!(error.kind() == ErrorKind::Misuse && error.message().contains(why), "{error}");
+    };
+    refuses("two words", "Help.", &[], "must start with");
+    refuses("rows", "Help.", &[("__name__", "")], "must start with");
+    refuses("pslite_up", "Help.", &[], "the library's");
+    refuses("rows_total", "Help.", &[], "counters");
+    refuses("rows", "Help.", &[("rank", "1")], "the label rank");
+    refuses("rows", "Help.", &[("a", "1"), ("b", "1"), ("a", "2")], "twice");
+    refuses("rows", " ", &[], "empty");
+    refuses("rows", "Help.", &[("table", &"x".repeat(4096))], "4096 bytes");
+    let numbered =
+        |number: u32| Gauge::new(&node, "rows", "Help.", &[("table", &number.to_string())]).unwrap();
+    let mut gauges = Vec::from_iter((0..1024).map(numbered));
+    refuses("rows", "Help.", &[], "1024 already");
+    gauges.pop();
+    numbered(1024);
+}
