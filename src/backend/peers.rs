@@ -33,15 +33,29 @@ impl Count {
 pub(crate) struct Traffic {
     messages: Count,
     requests: Count,
+    /// Those of the requests alone.
+    key_bytes: Count,
     bytes: Count,
 }
 
 impl Traffic {
     #[inline]
-    pub fn count(&self, meta: &Meta, bytes: u64) {
+    pub fn count(&self, meta: &Meta, bytes: u64, key_bytes: u64) {
         self.messages.add(u64::from(!meta.fence));
-        self.requests.add(u64::from(meta.request && !meta.fence));
         self.bytes.add(bytes);
+        if meta.request && !meta.fence {
+            self.requests.add(1);
+            self.key_bytes.add(key_bytes);
+        }
+    }
+
+    pub fn requests(&self) -> u64 {
+        self.requests.get()
+    }
+
+    /// The keys of the requests.
+    pub fn keys(&self) -> u64 {
+        self.key_bytes.get() / size_of::<u64>() as u64
     }
 
     pub fn messages(&self) -> u64 {

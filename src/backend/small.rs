@@ -8,7 +8,7 @@ use super::peers::{Count, Traffic};
 use crate::base::error::Result;
 use crate::message::{NodeMemory, SmallMessage};
 use crate::wire::control::Holder;
-use crate::wire::frame::{ReadFrame, SmallFrame, Stream};
+use crate::wire::frame::{KEYS, ReadFrame, SmallFrame, Stream};
 
 /// What is left to do for a small message that has been queued.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -58,7 +58,7 @@ impl<'a> SmallBatch<'a> {
     pub fn take(&mut self, frame: ReadFrame<'_>) {
         let meta = frame.meta();
         self.rest = &self.rest[frame.len()..];
-        self.traffic.count(&meta, frame.total() as u64);
+        self.traffic.count(&meta, frame.total() as u64, frame.header.sizes()[KEYS] as u64);
         if !meta.request {
             self.replies.add(1);
         }

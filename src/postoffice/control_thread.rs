@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::coordinator::Coordinator;
 use super::machines::Machines;
 use super::peer_ends::PeerEnds;
-use super::reports::{StallReports, report_copies};
+use super::reports::{SkewWatch, StallReports, report_copies};
 use super::uplink::Redialler;
 use super::usage::UsageMeter;
 use crate::backend::{ControlSink, Event, TURN};
@@ -25,6 +25,7 @@ pub(super) struct ControlThread {
     peer_ends: PeerEnds,
     usage: UsageMeter,
     stall_reports: StallReports,
+    skew: SkewWatch,
 }
 
 impl ControlThread {
@@ -35,6 +36,7 @@ impl ControlThread {
             peer_ends: PeerEnds::new(coordinator.clone()),
             usage: UsageMeter::default(),
             stall_reports: StallReports::default(),
+            skew: SkewWatch::default(),
         };
         // No thread is left to take the news of this one's panic from the queue.
         let heir = coordinator.clone();
@@ -112,10 +114,11 @@ impl ControlThread {
         node.memory.pool.tick(instant);
         node.memory.registry.tick();
         router.trim();
-        if router.job_view().is_some() && !node.is_over() {
+        if let Some(job_view) = router.job_view().filter(|_| !node.is_over()) {
             backend.ask_for_acknowledgements(router);
             self.stall_reports.tick(node, router, &mut machines.member, waits, instant);
             report_copies(node);
+            self.skew.tick(node, job_view.me, now);
             if node.memory.gpu.is_used() {
                 router.need_gpu_thread();
             }

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use borsh::{BorshDeserialize, BorshSerialize};
 
-use crate::base::config::Token;
+use crate::base::config::{Role, Token};
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::diag::metrics::Skew;
 use crate::van::bootstrap::ask_status;
 use crate::van::bootstrap::connect::channel::Channel;
-use crate::wire::status::{BarrierStatus, JobPhase, NodeStatus};
+use crate::wire::status::{BarrierStatus, JobPhase, NodeState, NodeStatus};
 
 /// A whole job, as its scheduler and its nodes describe it.
 #[derive(Clone, Debug, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
@@ -60,6 +61,16 @@ impl JobStatus {
         borsh::from_slice(&ask_status(host, port, token, limit, on_connect)?).map_err(|cause| {
             Error::new(ErrorKind::System, format_args!("it sent a malformed status: {cause}"))
         })
+    }
+
+    /// The server that gets far more than its share of the keys, if one does. Replacements are left out of the comparison,
+    /// since their counts began later. While another server is silent, there is no verdict.
+    pub(crate) fn skew(&self) -> Option<Skew> {
+        let servers = self.nodes.iter().filter(|node| {
+            node.role == Role::Server && node.state == NodeState::Running && node.incarnation == 1
+        });
+        let counts = servers.map(|node| Some((node.id?, node.report.as_ref()?.keys_received)));
+        Skew::among(counts.collect::<Option<Vec<_>>>()?)
     }
 
     pub(super) fn encode(&self) -> Vec<u8> {

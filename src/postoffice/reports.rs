@@ -1,11 +1,16 @@
 //! What a node says about itself: at its start, when it stalls, and when it is asked.
 
+mod skew;
+
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+pub(super) use self::skew::SkewWatch;
 use super::procfs;
 use super::state::Member;
 use crate::backend::{Backend, NodeContext, Placement};
+use crate::base::config::Role;
+use crate::base::id::NodeId;
 use crate::base::pacing::{Pacing, has_passed};
 use crate::base::sys::interfaces::faster_than;
 use crate::customer::{Router, Waits};
@@ -49,6 +54,7 @@ pub(super) fn node_report(node: &NodeContext, router: &Router) -> NodeReport {
     links.truncate(REPORTED_LINKS);
     links.sort_by_key(|link| link.peer);
     let (activity, waits) = router.stalls().scan(now);
+    let workers = (0..).map_while(|rank| node.peers.get(NodeId::new(Role::Worker, rank)));
     NodeReport {
         uptime_ms: node.now().as_millis() as u64,
         statistics: router.stalls().statistics(),
@@ -58,6 +64,7 @@ pub(super) fn node_report(node: &NodeContext, router: &Router) -> NodeReport {
         gpu_traffic: node.memory.gpu.tally.traffic(),
         program_waits: router.stalls().describe_program_stalls(now, REPORTED_WAIT),
         metrics: router.meters.read(),
+        keys_received: workers.map(|worker| worker.received.keys()).sum(),
         backlog,
         resident_bytes: resident_bytes(),
         quiet_ms: router.meters.quiet.observe(activity.movement, now).as_millis() as u64,

@@ -19,7 +19,7 @@ use crate::diag::trace::Departures;
 use crate::memory::{PoolBox, Values};
 use crate::message::{Payload, SMALL_BYTES};
 use crate::transport::{Connection, Copier, CopyError, End, Equipment, Fetcher, Rendezvous, Transport};
-use crate::wire::frame::{Envelope, Frame, Meta, Notice, SmallFrame, VALS};
+use crate::wire::frame::{Envelope, Frame, KEYS, Meta, Notice, SmallFrame, VALS};
 
 /// The most that a transport with cheap writes buffers.
 const BUFFERED_BYTES: u64 = 1 << 20;
@@ -113,7 +113,7 @@ impl Link {
             return Ok(());
         }
         let (body, is_alone) = (self.body_of(envelope, payload, weight)?, self.is_alone(&meta, urgency, 0));
-        let count = |is_open| self.state.count_sent(&meta, total, is_open);
+        let count = |is_open| self.state.count_sent(&meta, total, envelope.sizes[KEYS], is_open);
         let is_due = self.sender.send_large(&envelope, body, weight, count) || is_alone;
         self.ask_for_transport(sink);
         self.dispatch(sink, if is_due && urgency != Urgency::Locked { Urgency::Now } else { urgency });
@@ -137,7 +137,8 @@ impl Link {
 
     #[inline(always)]
     fn queue_small(&self, frame: &SmallFrame<'_>, weight: u64, urgency: Urgency) -> Result<FollowUp> {
-        let count = |is_open| self.state.count_sent(&frame.meta(), frame.total() as u64, is_open);
+        let (bytes, key_bytes) = (frame.total() as u64, frame.key_bytes() as u64);
+        let count = |is_open| self.state.count_sent(&frame.meta(), bytes, key_bytes, is_open);
         let is_alone = || self.is_alone(&frame.meta(), urgency, 1);
         let transport = self.live_transport().filter(|_| urgency != Urgency::Locked);
         self.state.activity.note_active();

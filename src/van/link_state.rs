@@ -69,10 +69,10 @@ impl LinkState {
 
     /// Counts a message under the sender's lock. A request is unanswered even if the link is not open to it.
     #[inline]
-    pub fn count_sent(&self, meta: &Meta, bytes: u64, is_open: bool) {
+    pub fn count_sent(&self, meta: &Meta, bytes: u64, key_bytes: u64, is_open: bool) {
         self.requests.add(u64::from(meta.request && !meta.fence));
         if is_open {
-            self.counts.sent.count(meta, bytes);
+            self.counts.sent.count(meta, bytes, key_bytes);
         }
     }
 

@@ -58,6 +58,8 @@ pub(super) fn describe<'a>(links: impl Iterator<Item = &'a Link>, roster: &Roste
             interface,
             bytes_sent: state.counts.sent.bytes(),
             bytes_received: state.counts.received.bytes(),
+            requests_sent: state.counts.sent.requests(),
+            requests_received: state.counts.received.requests(),
             backlog: link.sender.with_outbox(|outbox| outbox.backlog() as u64).unwrap_or(0),
             reconnections: state.counts.reconnections.load(Relaxed),
             is_broken: state.is_broken.load(Relaxed) && !state.has_ended.load(Relaxed),

@@ -182,6 +182,10 @@ pub struct LinkInfo {
     pub bytes_sent: u64,
     /// The bytes of keys, values, lengths and bodies received over this link.
     pub bytes_received: u64,
+    /// The requests and commands sent over this link. One for several servers counts on the link to each.
+    pub requests_sent: u64,
+    /// The requests and commands received over this link.
+    pub requests_received: u64,
     /// Messages that wait to be sent or fetched.
     pub backlog: u64,
     /// How often its TCP connection has broken and been made again.
@@ -230,6 +234,8 @@ pub struct NodeReport {
     pub gpu_traffic: Vec<GpuTraffic>,
     /// The times of its requests and handlers, and its program's gauges.
     pub metrics: NodeMetrics,
+    /// The keys of all requests that workers have sent it.
+    pub keys_received: u64,
     /// Messages that wait to be sent or fetched, also on the links that are left out of `links`.
     pub backlog: u64,
     /// The resident memory of its whole process, if `/proc` tells.

@@ -14,7 +14,7 @@ use crate::van::context::Context;
 use crate::van::link_state::LinkState;
 use crate::van::send::{Exposed, Outbox, Sender, staging_reason};
 use crate::wire::Malformed;
-use crate::wire::frame::{Envelope, Frame, VALS};
+use crate::wire::frame::{Envelope, Frame, KEYS, VALS};
 
 /// How often one turn reads while no message is complete, before other links get theirs.
 const READS_PER_TURN: usize = 4;
@@ -226,7 +226,7 @@ impl<S: Sink> Turn<'_, S> {
             let _ = link.fences.fetch_update(SeqCst, SeqCst, |fences| fences.checked_sub(1));
             return;
         }
-        link.counts.received.count(&message.meta, message.total() as u64);
+        link.counts.received.count(&message.meta, message.total() as u64, message.size(KEYS) as u64);
         if !message.meta.request {
             link.replies.add(1);
         }

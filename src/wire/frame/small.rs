@@ -134,6 +134,12 @@ impl<'a> SmallFrame<'a> {
         self.header.meta()
     }
 
+    #[inline(always)]
+    pub fn key_bytes(&self) -> usize {
+        let [keys, ..] = self.sections;
+        keys.len()
+    }
+
     /// The bytes of all sections.
     #[inline(always)]
     pub fn total(&self) -> usize {

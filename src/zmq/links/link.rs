@@ -20,7 +20,7 @@ use crate::base::id::NodeId;
 use crate::base::sync::{Mutex, MutexGuard};
 use crate::message::Payload;
 use crate::wire::control::{Holder, Roster, Slot, SlotState};
-use crate::wire::frame::{BODY, Meta, Stream};
+use crate::wire::frame::{BODY, KEYS, Meta, Stream};
 use crate::wire::status::{LinkInfo, Route};
 use crate::zmq::codec::{self, Header, Note};
 use crate::zmq::dealer::Dealer;
@@ -280,7 +280,7 @@ impl Link {
             state.unanswered += 1;
             state.requested.insert(meta.stream);
         }
-        self.peer.sent.count(&meta, sizes.iter().sum::<usize>() as u64);
+        self.peer.sent.count(&meta, sizes.iter().sum::<usize>() as u64, sizes[KEYS] as u64);
         self.put(&mut state, outgoing.frames.take())
     }
 
@@ -423,6 +423,8 @@ impl Link {
             rated_mbps: None,
             bytes_sent: self.peer.sent.bytes(),
             bytes_received: self.peer.received.bytes(),
+            requests_sent: self.peer.sent.requests(),
+            requests_received: self.peer.received.requests(),
             backlog: state.backlog() as u64,
             reconnections: self.peer.reconnections.load(Relaxed),
             is_broken: !state.is_up(),

@@ -15,7 +15,7 @@ use crate::base::sys::wait_readable;
 use crate::message::Message;
 use crate::transport::End;
 use crate::wire::control::Holder;
-use crate::wire::frame::Envelope;
+use crate::wire::frame::{Envelope, KEYS};
 use crate::zmq::arrivals::{Arrival, Arrivals};
 use crate::zmq::codec::{self, Control, Extension, Header, Note};
 use crate::zmq::socket::{Frame, Socket};
@@ -189,7 +189,7 @@ impl<'a, S: Sink> Reader<'a, S> {
         let envelope = Envelope { meta, sizes: sections.map(|bytes| bytes.len() as u64) };
         check_size(envelope.total(), node.config.max_message_bytes)?;
         // Only this thread counts what is received, so it needs no lock.
-        self.links.link(from.id).peer.received.count(&meta, envelope.total());
+        self.links.link(from.id).peer.received.count(&meta, envelope.total(), envelope.sizes[KEYS]);
         let output = self.sink.output_buffer(from.id, &envelope);
         self.sink.deliver(Message::received(&node.memory, from.id, meta, sections, output)?);
         Ok(())

@@ -1,5 +1,6 @@
-//! What nodes measure, and the gauges of a program.
+//! What nodes measure, the gauges of a program, and the warning about a server with too many keys.
 
+use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -40,8 +41,16 @@ fn few_requests_are_all_counted_on_every_transport_and_outlast_their_app() {
         (1..20).for_each(|customer| drop(Worker::<u32>::new(&job.workers[0], 0, customer)));
 
         assert_eq!(job.workers[0].metrics().request_time.count(), 22);
+        let sent =
+            job.workers[0].links().into_iter().map(|link| (link.requests_sent, link.requests_received));
+        assert_eq!(Vec::from_iter(sent), [(21, 0), (2, 0)]);
         for (server, requests) in job.servers.iter().zip([21, 2]) {
+            assert_eq!(server.links()[0].requests_received, requests);
             eventually("each call has returned", || server.metrics().handler_time.count() == requests);
+        }
+        if way.0 != ZMQ.0 {
+            let keys = status_of(&job).nodes.into_iter().map(|node| node.report.unwrap().keys_received);
+            assert_eq!(Vec::from_iter(keys), [0, 10_060, 10, 0]);
         }
         job.finalize();
     }
@@ -107,4 +116,30 @@ fn a_gauge_that_would_spoil_the_metrics_is_refused() {
     refuses("rows", "Help.", &[], "1024 already");
     gauges.pop();
     numbered(1024);
+}
+
+/// A job of two servers, in which each worker has sent many keys to the server of this rank. Also gives the workers'
+/// lines about shares.
+fn job_that_favours(servers: &[u32], settings: &[(&'static str, &'static str)]) -> (Job, Receiver<String>) {
+    let (job, (tell, told)) = (Job::start_with(servers.len(), 2, WAYS[0], settings), mpsc::channel());
+    let _servers = job.summing_servers();
+    for (node, &server) in job.workers.iter().zip(servers) {
+        let tell = tell.clone();
+        node.on_log(move |record| _ = record.message.contains("its share").then(|| tell.send(record.line())));
+        push(&Worker::new(node, 0, 0).unwrap(), &keys_of(server, 100_000));
+    }
+    (job, told)
+}
+
+#[test]
+fn a_worker_warns_of_a_server_with_too_many_keys_unless_others_make_up_for_it() {
+    // It begins earlier and ticks more often, so its workers ask first.
+    let (balanced, unwanted) = job_that_favours(&[0, 1], &[("PS_STALL_WARNING", "0.2")]);
+    let (skewed, warnings) = job_that_favours(&[1], &[]);
+    let warning = warnings.recv_timeout(PATIENCE).unwrap();
+    let expected = "warning: server 1 gets far more than its share of the keys: 100.0% of 100000";
+    assert!(warning.contains(expected), "{warning}");
+    balanced.finalize();
+    skewed.finalize();
+    assert_eq!(Vec::from_iter(unwanted.try_iter().chain(warnings.try_iter())), [""; 0]);
 }
