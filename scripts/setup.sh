@@ -86,6 +86,23 @@ if ((${#packages[@]} > 0)); then
   "${as_root[@]}" apt-get install -qq --yes --no-install-recommends "${packages[@]}"
 fi
 
+# Before Debian 13, promtool comes only with the server, whose installation would start a service that listens on every
+# address. So the package is unpacked instead. Without promtool, its test is skipped and says so.
+unpack_promtool() (
+  folder=$(mktemp -d)
+  trap 'rm -rf "$folder"' EXIT
+  cd "$folder" &&
+    { apt-get download -qq promtool || apt-get download -qq prometheus; } 2>/dev/null &&
+    dpkg-deb --extract ./*.deb . &&
+    install -D usr/bin/promtool "$1"
+)
+
+promtool=$(realpath "$(dirname "$0")/..")/build/promtool
+if [[ $1 == test && ! -x $promtool ]] && ! command -v promtool >/dev/null; then
+  echo "setup: unpacking promtool with apt-get into $promtool"
+  unpack_promtool "$promtool" || echo "setup: apt-get has no promtool. Run apt-get update, or put one on the PATH" >&2
+fi
+
 for component in ${components[@]+"${components[@]}"}; do
   "$cargo" "${component%:*}" --version >/dev/null 2>&1 && continue
   command -v rustup >/dev/null || fail "install ${component#*:} for your Rust toolchain and try again"

@@ -31,7 +31,7 @@ pub struct JobStatus {
     pub barriers: Vec<BarrierStatus>,
     /// What holds the whole job up, in words: missing nodes, a replacement, or the cause of its failure.
     pub notes: Vec<String>,
-    /// How many dead nodes the job awaits a replacement for.
+    /// How many nodes the job awaits the replacement or return of. A shortage of workers counts as one.
     pub vacancies: u32,
 }
 

@@ -4,6 +4,7 @@ mod doctor;
 mod environment;
 mod error;
 mod launch;
+mod monitor;
 mod output;
 mod root;
 mod serve;
@@ -32,6 +33,8 @@ enum Action {
     Doctor(doctor::Arguments),
     /// Ask a running job about its nodes, its links, and who waits for whom
     Status(status::Arguments),
+    /// Serve a running job's metrics to Prometheus
+    Monitor(monitor::Arguments),
 }
 
 /// Runs the tool in a process that has no other thread, and returns the exit status. `this_program` is the command that starts
@@ -42,6 +45,7 @@ pub fn run(this_program: &[OsString], arguments: impl IntoIterator<Item = OsStri
         Action::Serve(arguments) => serve::run(&arguments),
         Action::Doctor(arguments) => doctor::run(&arguments),
         Action::Status(arguments) => status::run(&arguments),
+        Action::Monitor(arguments) => monitor::run(arguments),
     };
     outcome.unwrap_or_else(|error| error.report())
 }

@@ -26,6 +26,7 @@ pub fn describe(sample: &Sample) -> String {
         names::phase(status.phase)
     ));
     some_of(&mut page, status.notes.iter().cloned());
+    some_of(&mut page, status.skew().iter().map(|skew| format!("warning: {skew}")));
     if status.phase == JobPhase::Running {
         who_waits(&mut page, status);
     }
@@ -56,11 +57,7 @@ fn who_waits(page: &mut Page, status: &JobStatus) {
     if waits.is_empty() {
         page.item("nobody reports a wait of a second or more");
     }
-    let sentences = waits.iter().map(|wait| {
-        let (waiting, awaited) = (names::nodes(&wait.waiting), names::nodes(&wait.awaited));
-        let verb = if wait.waiting.len() == 1 { "waits" } else { "wait" };
-        format!("{waiting} {verb} for {awaited}: {} ({})", wait.what, duration(wait.waited_ms))
-    });
+    let sentences = waits.iter().map(|wait| format!("{} ({})", wait.sentence(), duration(wait.waited_ms)));
     some_of(page, sentences);
     let holdups = waits::holdups(status, &waits).into_iter();
     some_of(page, holdups.map(|holdup| format!("{}: {}", names::nodes(&holdup.nodes), holdup.reason)));

@@ -20,6 +20,14 @@ pub struct Wait {
     pub waited_ms: u64,
 }
 
+impl Wait {
+    pub fn sentence(&self) -> String {
+        let (waiting, awaited) = (names::nodes(&self.waiting), names::nodes(&self.awaited));
+        let verb = if self.waiting.len() == 1 { "waits" } else { "wait" };
+        format!("{waiting} {verb} for {awaited}: {}", self.what)
+    }
+}
+
 /// Nodes at which waits end, or that are in trouble.
 pub struct Holdup {
     pub nodes: Vec<NodeId>,

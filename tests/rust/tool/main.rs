@@ -5,5 +5,7 @@ pub mod harness;
 
 mod doctor;
 mod launch;
+mod metrics;
+mod monitor;
 mod program;
 mod status;

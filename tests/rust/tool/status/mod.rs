@@ -1,7 +1,9 @@
 //! `pslite status`.
 
 mod asking;
+mod check;
 mod healthy;
+mod prometheus;
 mod troubled;
 
 use serde_json::Value;

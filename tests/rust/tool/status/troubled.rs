@@ -100,6 +100,8 @@ fn a_link_that_cannot_be_made_again_is_shown_as_broken() {
     assert!(has_holdup(&status, "worker 0", "no connection to server 0"), "{status}");
     server.thaw();
     await_report(&watch, |status| link(status)["broken"] == false && link(status)["reconnections"] == 1);
+    // Else the end of the other process could fail the job while this one exits, which would change its status.
+    nodes.iter().rev().for_each(|node| node.leave().unwrap());
 }
 
 #[test]
