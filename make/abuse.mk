@@ -2,7 +2,7 @@
 
 IGNORED_TESTS := -- --ignored --nocapture
 
-.PHONY: test-scale test-chaos soak
+.PHONY: test-scale test-chaos test-preemption soak
 # Optimised whatever PROFILE is, since these measure.
 test-scale: libzmq
 	@scripts/setup.sh test
@@ -19,3 +19,8 @@ test-chaos: libzmq
 	@scripts/setup.sh test
 	@$(MAKE) $(IN_PARALLEL) build/tests/abuse
 	$(CARGO_TEST) --test abuse $(IGNORED_TESTS) chaos::
+
+test-preemption: libzmq
+	@scripts/setup.sh test
+	@$(MAKE) $(IN_PARALLEL) build/pslite
+	$(CARGO_TEST) --test preemption $(IGNORED_TESTS) chaos::

@@ -91,6 +91,11 @@ impl Job {
         self.0.stored(name)
     }
 
+    /// Whether the job has ended for all its nodes: it has passed the barrier of `Finalize`, or has failed.
+    pub fn is_over(&self) -> bool {
+        self.0.is_job_over()
+    }
+
     /// Writes a warning to the log of every node. It does not wait for that.
     pub fn warn_all(&self, text: &str) {
         self.0.warn_all(text);

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::node::Node;
 use crate::base::error::Result;
+use crate::diag::metrics::Meters;
 pub use crate::wire::status::{GaugeReading, Histogram, NodeMetrics};
 
 /// A number in its node's report, until the last clone is dropped. Changing it is one atomic operation.
@@ -48,5 +49,33 @@ impl Gauge {
     #[inline]
     pub fn add(&self, change: i64) {
         self.0.fetch_add(change as u64, Relaxed);
+    }
+}
+
+/// Makes the gauges of one name where the node is not at hand, as in a handler.
+#[derive(Clone)]
+pub struct GaugeFamily {
+    meters: Arc<Meters>,
+    name: String,
+    help: String,
+}
+
+impl GaugeFamily {
+    /// It has no gauge yet.
+    ///
+    /// # Errors
+    ///
+    /// In a forked child.
+    pub fn new(node: &Node, name: &str, help: &str) -> Result<Self> {
+        Ok(Self { meters: node.meters()?.clone(), name: name.into(), help: help.into() })
+    }
+
+    /// The gauge with these labels.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Gauge::new`].
+    pub fn with(&self, labels: &[(&str, &str)]) -> Result<Gauge> {
+        self.meters.gauges.open(&self.name, &self.help, labels).map(Gauge)
     }
 }

@@ -12,6 +12,7 @@ mod node;
 mod pinned;
 mod request;
 mod server;
+mod slices;
 mod tensor;
 pub(crate) mod untyped;
 mod worker;

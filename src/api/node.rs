@@ -48,6 +48,8 @@ pub struct Identity {
     /// Whether it has come to a running job, as a replacement or as a further worker. The others are then past their first
     /// barriers.
     pub is_recovery: bool,
+    /// Whether workers may join and leave the job.
+    pub is_elastic: bool,
     /// Whether the job waits for the replacement of a lost server.
     pub recovers: bool,
     /// Whether the call of [`Node::start`] that returned this was a further one that counts as no worker of its own.
@@ -183,6 +185,7 @@ impl Node {
             workers: roster.policy.first_workers,
             max_workers: roster.workers.len() as u32,
             servers: roster.servers.len() as u32,
+            is_elastic: roster.policy.is_elastic,
             recovers: roster.policy.recovers,
             is_recovery: job_view.placement.is_recovery(),
             shares_place: false,
@@ -403,11 +406,11 @@ impl Node {
 
     /// The times of the node's requests and handlers, and its program's [gauges](crate::metrics::Gauge).
     pub fn metrics(&self) -> NodeMetrics {
-        self.meters().map(Meters::read).unwrap_or_default()
+        self.meters().map(|meters| meters.read()).unwrap_or_default()
     }
 
     /// An error in a forked child, where their locks may be held for ever.
-    pub(super) fn meters(&self) -> Result<&Meters> {
+    pub(super) fn meters(&self) -> Result<&Arc<Meters>> {
         self.router.birth.check().map(|()| &self.router.meters)
     }
 

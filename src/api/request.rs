@@ -7,10 +7,11 @@ use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use super::batch::OwnedBatch;
+use super::slices::{KeySlices, submit_in};
 use crate::base::error::Result;
 use crate::base::sync::Mutex;
 use crate::base::sys::Birth;
-use crate::customer::{Caller, Customer, Join, Operation, Options, Watch, submit};
+use crate::customer::{Caller, Customer, Join, Operation, Options, Watch};
 use crate::memory::PoolArc;
 
 /// The arrays, until the program takes them back. The library shares them, since a request may outlive its handle.
@@ -70,6 +71,7 @@ impl<B: OwnedBatch> Request<B> {
         operation: Operation,
         mut batch: B,
         options: Options,
+        slices: Option<&KeySlices>,
     ) -> Result<Self> {
         let (memory, arrays) = (customer.replier().memory()?, batch.raw());
         batch.prepare(memory);
@@ -77,7 +79,12 @@ impl<B: OwnedBatch> Request<B> {
         // SAFETY: the caller shares the arrays, whose elements do not move with them. They are taken out only after the
         // request has finished.
         let timestamp = unsafe {
-            submit(customer, &arrays.submission::<B::Value>(operation, options), Sharing(batch.clone()))
+            submit_in(
+                slices,
+                customer,
+                &arrays.submission::<B::Value>(operation, options),
+                Sharing(batch.clone()),
+            )
         }?;
         let (batch, customer) = (ManuallyDrop::new(batch), customer.clone());
         Ok(Self { timestamp, batch, watch: OnceLock::new(), customer, birth: Birth::now() })

@@ -1,6 +1,7 @@
 //! The side that pushes and pulls.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 use std::time::Duration;
 
 use bytemuck::Pod;
@@ -10,6 +11,7 @@ use super::command::SimpleApp;
 use super::gpu::GpuBatch;
 use super::node::Node;
 use super::request::Request;
+use super::slices::{KeySlices, submit_in};
 use super::tensor::TensorBatch;
 use crate::base::error::Result;
 use crate::customer::{Key, Operation, Options, Pairs, Submission, submit};
@@ -125,7 +127,45 @@ impl<T: Pod + Send> Worker<T> {
         batch: B,
         options: Options,
     ) -> Result<Request<B>> {
-        Request::send(self.app.requester(), operation, batch, options)
+        Request::send(self.app.requester(), operation, batch, options, None)
+    }
+
+    /// Starts a push as [`request`](Self::request) does, and sends each slice of its keys to the server of that rank, whichever
+    /// keys that owns. Slices may overlap, so that one request can write to several copies.
+    ///
+    /// # Errors
+    ///
+    /// Also if the batch has `lens`, or a slice is not within its keys.
+    pub fn request_sliced(
+        &self,
+        slices: &[(u32, Range<usize>)],
+        batch: Batch<T>,
+        options: Options,
+    ) -> Result<Request<Batch<T>>> {
+        Request::send(self.app.requester(), Operation::Push, batch, options, Some(slices))
+    }
+
+    /// [`request_sliced`](Self::request_sliced) with a callback, as [`submit`](Self::submit) has.
+    ///
+    /// # Errors
+    ///
+    /// Those of `request_sliced`. Then `done` is not called.
+    pub fn submit_sliced(
+        &self,
+        slices: &[(u32, Range<usize>)],
+        batch: Batch<T>,
+        options: Options,
+        done: impl FnOnce(Result<()>, Batch<T>) + Send + 'static,
+    ) -> Result<i32> {
+        self.submit_owned(Operation::Push, batch, options, Some(slices), move |pushed, batch| {
+            done(pushed.map(drop), batch)
+        })
+    }
+
+    /// From now on, a server's replacement gets every push that is not finished, even if its predecessor had answered its own
+    /// share. That is for servers which copy their values from each other: what one of them lacks then still comes from here.
+    pub fn repeat_unfinished_pushes(&self) {
+        self.app.customer.repeat_unfinished_pushes();
     }
 
     /// Starts a request and returns its timestamp. It waits only for room in a queue past `PS_SEND_QUEUE_BYTES`.
@@ -141,7 +181,7 @@ impl<T: Pod + Send> Worker<T> {
         options: Options,
         done: impl FnOnce(Result<()>, Batch<T>) + Send + 'static,
     ) -> Result<i32> {
-        self.submit_owned(operation, batch, options, move |pulled, batch| done(pulled.map(drop), batch))
+        self.submit_owned(operation, batch, options, None, move |pulled, batch| done(pulled.map(drop), batch))
     }
 
     /// Starts a request with values on a GPU, and returns its timestamp. When `done` is called, on the worker's
@@ -158,7 +198,7 @@ impl<T: Pod + Send> Worker<T> {
         done: impl FnOnce(Result<()>, GpuBatch<T>) + Send + 'static,
     ) -> Result<i32> {
         batch.prepare(self.app.requester().replier().memory()?);
-        self.submit_owned(operation, batch, options, move |pulled, batch| done(pulled.map(drop), batch))
+        self.submit_owned(operation, batch, options, None, move |pulled, batch| done(pulled.map(drop), batch))
     }
 
     /// Starts a request with values in a tensor, and returns its timestamp. `done` gets the number of values that were
@@ -174,23 +214,25 @@ impl<T: Pod + Send> Worker<T> {
         options: Options,
         done: impl FnOnce(Result<usize>, TensorBatch<T>) + Send + 'static,
     ) -> Result<i32> {
-        self.submit_owned(operation, batch, options, |pulled, batch| {
+        self.submit_owned(operation, batch, options, None, |pulled, batch| {
             done(pulled.map(Option::unwrap_or_default), batch)
         })
     }
 
+    #[inline(always)]
     fn submit_owned<A: Arrays>(
         &self,
         operation: Operation,
         mut arrays: A,
         options: Options,
+        slices: Option<&KeySlices>,
         done: impl FnOnce(Result<Option<usize>>, A) + Send + 'static,
     ) -> Result<i32> {
         // SAFETY: the request owns the arrays, whose elements do not move with them, until its callback.
         unsafe {
             let submission =
                 Submission { has_callback: true, ..arrays.raw().submission::<T>(operation, options) };
-            submit(self.app.requester(), &submission, Owning::new(arrays, done))
+            submit_in(slices, self.app.requester(), &submission, Owning::new(arrays, done))
         }
     }
 

@@ -11,7 +11,9 @@ use std::time::Instant;
 use super::backpressure::Backpressure;
 use super::dispatch::{Completion, CompletionQueue, RequestQueue};
 use super::receive_buffers::ReceiveBuffers;
-use super::request::{Done, KeptMessage, Outcome, Pending, Replay, SlotState, Succeeded, Table, Task};
+use super::request::{
+    Done, KeptMessage, Outcome, Part, Pending, Purpose, Replay, SlotState, Succeeded, Table, Task,
+};
 use crate::backend::{SmallBatch, SpentList};
 use crate::base::error::{Error, Result};
 use crate::base::id::NodeId;
@@ -41,6 +43,8 @@ pub(super) struct Endpoint {
     pub waiters: AtomicUsize,
     /// Whether the response handler sees every reply, and not only those to commands.
     pub is_bare: AtomicBool,
+    /// Whether a replacement also gets the unfinished pushes that its predecessor had answered.
+    pub repeats_pushes: AtomicBool,
     pub receive_buffers: ReceiveBuffers,
     pub backpressure: Backpressure,
 }
@@ -85,6 +89,7 @@ impl Endpoint {
             completions: CompletionQueue::default(),
             waiters: 0.into(),
             is_bare: false.into(),
+            repeats_pushes: false.into(),
             receive_buffers: ReceiveBuffers::default(),
             backpressure: Backpressure::default(),
         })
@@ -402,12 +407,16 @@ impl Endpoint {
     pub fn take_unanswered(self: &Arc<Self>, peer: Holder) -> Vec<Replay> {
         let (mut table, mut messages) = (self.table.lock(), Vec::new());
         for request in table.all_waiting().filter(|request| request.error.is_none()) {
-            for part in request.parts.iter_mut().filter(|part| part.peer == peer.id && !part.is_answered) {
+            let is_repeated = self.repeats_pushes.load(Relaxed)
+                && matches!(request.purpose, Purpose::Data { pull: false, .. });
+            let is_owed = |part: &Part| !part.is_answered || is_repeated && part.reply.is_none();
+            for part in request.parts.iter_mut().filter(|part| part.peer == peer.id && is_owed(part)) {
                 let Some(kept) = part.kept.as_mut().filter(|kept| kept.meta.incarnation < peer.incarnation)
                 else {
                     continue;
                 };
                 part.reply_bytes = None;
+                request.missing += usize::from(std::mem::take(&mut part.is_answered));
                 request.holds += 1;
                 let hold = Hold::counted(self.clone(), request.timestamp);
                 // SAFETY: the hold is one on the request that has this part.
@@ -432,7 +441,7 @@ impl Release for Endpoint {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::customer::request::{Part, Purpose, Request};
+    use crate::customer::request::Request;
     use crate::memory::Few;
     use crate::message::Payload;
 

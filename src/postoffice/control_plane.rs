@@ -220,6 +220,10 @@ impl ControlPlane {
             .read(|machines| Some(machines.member.record().values.get(name)?.bytes.clone())))
     }
 
+    pub fn is_job_over(&self) -> bool {
+        self.coordinator().is_ok_and(|coordinator| coordinator.read(|machines| machines.member.is_job_over()))
+    }
+
     pub fn warn_all(&self, text: &str) {
         if let Ok(coordinator) = self.coordinator() {
             coordinator.act(|machines| machines.member.warn_all(text.into()));

@@ -10,7 +10,7 @@ use crate::wire::control::Usage;
 
 /// The threads that run no code of the program's. Handlers and callbacks do, and so may threads that they start, which
 /// inherit their names.
-const LIBRARY_THREADS: [&str; 12] = [
+const LIBRARY_THREADS: [&str; 14] = [
     "ps-control",
     "ps-io",
     "ps-crew",
@@ -21,6 +21,8 @@ const LIBRARY_THREADS: [&str; 12] = [
     "ps-gpu",
     "ps-trace",
     "ps-log",
+    "ps-skew",
+    "ps-signal",
     "ps-zmq",
     "ps-libzmq",
 ];

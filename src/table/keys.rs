@@ -1,5 +1,7 @@
 //! From a row's id to its key, its server and its shard. Checkpoints rely on the hash and on the servers' ranges.
 
+use std::ops::RangeInclusive;
+
 use crate::{Key, key_range};
 
 /// A server splits each table into this many shards, each with a lock of its own.
@@ -48,8 +50,13 @@ impl Partition {
         self.keys_each * rank as Key
     }
 
-    pub fn last_key(self, rank: usize) -> Key {
-        if rank + 1 == self.servers { Key::MAX } else { self.first_key(rank + 1) - 1 }
+    pub fn keys(self, rank: usize) -> RangeInclusive<Key> {
+        self.first_key(rank)..=if rank + 1 == self.servers { Key::MAX } else { self.first_key(rank + 1) - 1 }
+    }
+
+    /// How far a key is from the first of its range.
+    pub fn offset(self, key: Key) -> u64 {
+        key - self.first_key(self.owner(key))
     }
 }
 

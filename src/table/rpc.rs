@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -11,6 +12,16 @@ use super::support::{lock, refusal};
 use crate::{Command, Node, NodeId, Result, SimpleApp, Target};
 
 type Replies = HashMap<i32, Vec<(NodeId, Vec<u8>)>>;
+
+/// How often a wait that may be given up asks whether it is.
+const LOOK: Duration = Duration::from_millis(100);
+
+/// The process that has sent a command.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Caller {
+    pub id: NodeId,
+    pub incarnation: u32,
+}
 
 pub(super) struct RpcClient {
     app: SimpleApp,
@@ -27,17 +38,42 @@ impl RpcClient {
         Ok(Self { app, replies })
     }
 
+    /// Sends bytes, and gives the replies by rank. It waits for them for as long as `is_worthwhile`.
+    pub fn exchange(
+        &self,
+        to: impl Into<Target>,
+        request: &[u8],
+        is_worthwhile: Option<&dyn Fn() -> Result<()>>,
+    ) -> Result<Vec<(NodeId, Vec<u8>)>> {
+        let timestamp = self.app.request(0, request, to)?;
+        if let Some(check) = is_worthwhile {
+            while self.app.wait_timeout(timestamp, LOOK) == Ok(false) {
+                check()?;
+            }
+        }
+        let waited = self.app.wait(timestamp);
+        let mut replies = lock(&self.replies).remove(&timestamp).unwrap_or_default();
+        replies.sort_by_key(|&(sender, _)| sender);
+        waited.map(|()| replies)
+    }
+
     /// Waits for every node's answer, and gives them by rank. Of several errors, it gives that of the lowest rank.
     pub fn call<T: DeserializeOwned>(
         &self,
         to: impl Into<Target>,
         request: &impl Serialize,
     ) -> Result<Vec<T>> {
-        let timestamp = self.app.request(0, &serde_json::to_vec(request).map_err(refusal)?, to)?;
-        let waited = self.app.wait(timestamp);
-        let mut replies = lock(&self.replies).remove(&timestamp).unwrap_or_default();
-        waited?;
-        replies.sort();
+        self.call_while(to, request, None)
+    }
+
+    /// [`call`](Self::call) that gives up with the error of `is_worthwhile`.
+    pub fn call_while<T: DeserializeOwned>(
+        &self,
+        to: impl Into<Target>,
+        request: &impl Serialize,
+        is_worthwhile: Option<&dyn Fn() -> Result<()>>,
+    ) -> Result<Vec<T>> {
+        let replies = self.exchange(to, &serde_json::to_vec(request).map_err(refusal)?, is_worthwhile)?;
         let decode = |(sender, body): (NodeId, Vec<u8>)| {
             let answer: std::result::Result<T, String> = serde_json::from_slice(&body).map_err(|_| {
                 refusal(format_args!(
@@ -54,13 +90,14 @@ impl RpcClient {
 pub(super) fn serve<R: DeserializeOwned>(
     node: &Node,
     app: i32,
-    mut handle: impl FnMut(NodeId, R) -> Result<Value> + Send + 'static,
+    mut handle: impl FnMut(Caller, R) -> Result<Value> + Send + 'static,
 ) -> Result<SimpleApp> {
     let app = SimpleApp::new(node, app, app)?;
     app.set_request_handler(move |command: Command| {
         let request = serde_json::from_slice(command.body())
             .map_err(|cause| refusal(format_args!("the request is not one of this release's: {cause}")));
-        let answer = request.and_then(|request| handle(command.sender(), request));
+        let caller = Caller { id: command.sender(), incarnation: command.incarnation() };
+        let answer = request.and_then(|request| handle(caller, request));
         let body = serde_json::to_vec(&answer.map_err(|error| error.to_string())).expect("a value is JSON");
         command.respond(&body).expect("PS_MAX_MESSAGE_BYTES has room for the answers about tables");
     });

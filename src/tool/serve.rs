@@ -2,15 +2,25 @@
 
 use std::ffi::OsString;
 use std::num::NonZeroUsize;
+use std::os::fd::AsFd;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
 
 use clap::Args;
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 use super::environment;
 use super::error::{Error, Result};
 use crate::base::config::size_from;
-use crate::table::{Server, ServerOptions};
+use crate::base::sync::{self, Mutex};
+use crate::base::sys::wait_readable;
+use crate::table::{LAST_CHECKPOINT, Server, ServerOptions};
 use crate::{Config, Node, Role};
+
+/// As a shell reports a process that SIGTERM has ended. With 0, a supervisor would not start the node again.
+const TERMINATED: u8 = 128 + Signal::SIGTERM as u8;
 
 #[derive(Args)]
 #[group(id = "serving")]
@@ -26,6 +36,14 @@ pub struct Arguments {
     /// How many threads each server's requests may use [default: one for each core]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
+
+    /// On how many servers each row is kept, so that a lost server's replacement gets its rows back [default: 1]
+    #[arg(long, value_name = "N")]
+    replicas: Option<NonZeroUsize>,
+
+    /// When rows are gone, go back to the job's last checkpoint instead of failing
+    #[arg(long)]
+    fall_back: bool,
 }
 
 impl Arguments {
@@ -38,8 +56,89 @@ impl Arguments {
             option("checkpoints", self.checkpoints.clone().map(Into::into)),
             option("memory-limit", self.memory_limit.map(|bytes| bytes.to_string().into())),
             option("threads", self.threads.map(|threads| threads.to_string().into())),
+            option("replicas", self.replicas.map(|replicas| replicas.to_string().into())),
+            self.fall_back.then(|| "--fall-back".into()),
         ];
         [Some("serve".into())].into_iter().chain(options).flatten().collect()
+    }
+
+    fn options(&self) -> ServerOptions {
+        let defaults = ServerOptions::default();
+        ServerOptions {
+            checkpoints: self.checkpoints.clone().unwrap_or(defaults.checkpoints),
+            memory_limit: self.memory_limit,
+            threads: self.threads,
+            replicas: self.replicas.unwrap_or(defaults.replicas),
+            fall_back: self.fall_back,
+        }
+    }
+}
+
+/// A node that serves until its job ends, or until SIGTERM.
+struct Service {
+    node: Node,
+    /// It is never read, so the signal stays pending for every thread to see.
+    sigterm: SignalFd,
+    /// Locked while its last checkpoint is written.
+    tables: Mutex<Option<Server>>,
+}
+
+impl Service {
+    /// Call it before any thread starts.
+    fn new() -> nix::Result<Self> {
+        let set = SigSet::from(Signal::SIGTERM);
+        set.thread_block()?;
+        Ok(Self {
+            node: Node::new(),
+            sigterm: SignalFd::with_flags(&set, SfdFlags::SFD_CLOEXEC)?,
+            tables: Mutex::default(),
+        })
+    }
+
+    fn is_terminated(&self, patience: Option<Duration>) -> bool {
+        wait_readable([self.sigterm.as_fd()], patience) == [true]
+    }
+
+    fn write_last_checkpoint(&self) {
+        let (mut tables, log) = (self.tables.lock(), self.node.log());
+        match tables.take().filter(|_| self.node.closed().is_none()).map(|tables| tables.retire()) {
+            Some(Ok(true)) => {
+                log.info(format_args!("ending on SIGTERM, with all tables in checkpoint {LAST_CHECKPOINT:?}"))
+            }
+            Some(Ok(false)) => {
+                log.info("ending on SIGTERM, without a checkpoint, since no table has been written to")
+            }
+            Some(Err(error)) => {
+                log.warn(format_args!("ending on SIGTERM, without a checkpoint of its own: {error}"))
+            }
+            None => {}
+        }
+    }
+
+    fn await_sigterm(&self) {
+        while !self.is_terminated(None) {}
+        if self.node.identity().is_err() {
+            // Nothing interrupts the wait for a place, and the job does not count on this node yet.
+            std::process::exit(TERMINATED.into());
+        }
+        self.write_last_checkpoint();
+        // A failure of the job has been logged.
+        let _ = self.node.step_down("it was sent SIGTERM");
+    }
+
+    fn serve(&self, config: &Config, options: &ServerOptions) -> crate::Result<()> {
+        self.node.start(config)?;
+        if config.role() == Role::Server {
+            let tables =
+                Server::new(&self.node, options).inspect_err(|error| self.node.fail(error.message()))?;
+            *self.tables.lock() = Some(tables);
+        }
+        // Workers that get the signal too may leave, and so end the job, before the checkpoint has been written.
+        self.node.finalize_after(|| {
+            if self.is_terminated(Some(Duration::ZERO)) {
+                self.write_last_checkpoint();
+            }
+        })
     }
 }
 
@@ -51,18 +150,19 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
              `pslite launch -s 2 -w 4 --serve -- PROGRAM`",
         ));
     }
-    let (config, node) = (Config::from_env().map_err(Error::usage)?, Node::new());
-    let mut options = ServerOptions {
-        memory_limit: arguments.memory_limit,
-        threads: arguments.threads,
-        ..Default::default()
-    };
-    options.checkpoints = arguments.checkpoints.clone().unwrap_or(options.checkpoints);
-    let serve = || {
-        node.start(&config)?;
-        let server = (config.role() == Role::Server).then(|| Server::new(&node, &options));
-        let _server = server.transpose().inspect_err(|error| node.fail(error.message()))?;
-        node.finalize()
-    };
-    serve().map(|()| 0).map_err(|error| Error { status: 1, message: error.to_string() })
+    let config = Config::from_env().map_err(Error::usage)?;
+    let service = Arc::new(Service::new().map_err(|cause| Error::system("receive signals", cause))?);
+    let waiting = service.clone();
+    let waiter = sync::spawn("ps-signal", move || waiting.await_sigterm());
+    let outcome = waiter.and_then(|waiter| {
+        let served = service.serve(&config, &arguments.options());
+        if service.is_terminated(Some(Duration::ZERO)) {
+            sync::join(waiter);
+            return Ok(TERMINATED);
+        }
+        let tables = service.tables.lock().take();
+        tables.into_iter().for_each(Server::close);
+        served.map(|()| 0)
+    });
+    outcome.map_err(|error| Error { status: 1, message: error.to_string() })
 }

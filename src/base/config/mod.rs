@@ -160,7 +160,7 @@ impl Config {
         // Quotes and a `#` may be part of a secret.
         let token = reader.verbatim(table::PS_JOB_TOKEN).as_deref().and_then(Token::new);
         if choice.transport == TransportChoice::Zmq && token.is_some() {
-            let complaint = "PS_JOB_TOKEN is set, and over ZeroMQ no node can prove it. Unset it, or choose another transport";
+            let complaint = "PS_JOB_TOKEN is set, and over ZeroMQ no node can prove it. Unset it, pass --no-token to `pslite launch`, or choose another transport";
             reader.object(complaint);
         }
         if choice.transport == TransportChoice::Zmq && max_workers.is_some() {

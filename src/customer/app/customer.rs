@@ -91,6 +91,11 @@ impl Customer {
         !self.router.birth.is_inherited() && self.router.closed().is_none()
     }
 
+    /// Has a replacement get the unfinished pushes that its predecessor had answered too.
+    pub fn repeat_unfinished_pushes(&self) {
+        self.endpoint.repeats_pushes.store(true, Relaxed);
+    }
+
     /// Replaces a handler. A call of the old one that has begun runs to its end.
     pub fn set_handler(&self, handles: Handles, handler: Handler) {
         if self.router.birth.is_inherited() {

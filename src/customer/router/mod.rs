@@ -39,7 +39,7 @@ pub(crate) type JobView = job::JobView<Router>;
 pub(crate) struct Router {
     pub memory: NodeMemory,
     pub log: Arc<Log>,
-    pub meters: Meters,
+    pub meters: Arc<Meters>,
     pub birth: Birth,
     pub barriers: Calls,
     pub finalizations: Calls,
@@ -60,7 +60,7 @@ impl Router {
             memory,
             job: JobState::new(log.clone()),
             log,
-            meters: Meters::default(),
+            meters: Arc::default(),
             birth: Birth::now(),
             barriers: Calls::default(),
             finalizations: Calls::default(),

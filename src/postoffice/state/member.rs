@@ -70,6 +70,11 @@ impl Member {
         self.waits.has_passed_finalize()
     }
 
+    /// Whether the job has ended for all, and not only for this node.
+    pub fn is_job_over(&self) -> bool {
+        self.has_passed_finalize() || self.membership.has_job_failed
+    }
+
     /// Whether the scheduler has been lost, and is expected to be started again.
     pub fn awaits_scheduler(&self) -> bool {
         self.membership.awaits_scheduler()

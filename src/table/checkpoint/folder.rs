@@ -42,7 +42,7 @@ impl<'a> Name<'a> {
     }
 }
 
-pub(super) fn cannot(action: impl fmt::Display, path: &Path) -> impl FnOnce(io::Error) -> Error {
+pub(in crate::table) fn cannot(action: impl fmt::Display, path: &Path) -> impl FnOnce(io::Error) -> Error {
     move |cause| refusal(format_args!("cannot {action} {path:?}: {cause}"))
 }
 
@@ -75,6 +75,11 @@ impl Folder {
 
     pub fn staging(&self, name: Name<'_>) -> PathBuf {
         self.0.join(format!(".{}.partial", name.0))
+    }
+
+    /// A path that no checkpoint can have.
+    pub fn hidden_file(&self, name: &str) -> PathBuf {
+        self.0.join(format!(".{name}"))
     }
 
     /// `generation` tells one save's files from another's.

@@ -4,6 +4,6 @@ mod folder;
 mod manifest;
 mod rows_file;
 
-pub(super) use folder::{Folder, Name};
+pub(super) use folder::{Folder, Name, cannot};
 pub(super) use manifest::{Manifest, SavedTable};
 pub(super) use rows_file::{read_rows, write_rows};

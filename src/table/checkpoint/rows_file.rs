@@ -78,30 +78,33 @@ impl<W: Write> Write for Checksummed<W> {
     }
 }
 
-/// Writes a store that nothing else uses meanwhile. The caller syncs the file.
+/// Writes one server's range of a store that nothing else uses meanwhile. The caller syncs the file.
 pub(in crate::table) fn write_rows(
     store: &Store,
     folder: &Path,
     file_name: String,
     rank: usize,
-    servers: usize,
+    partition: Partition,
 ) -> Result<(SavedTable, File)> {
     store.evict();
-    let (path, spec, rows) = (folder.join(&file_name), store.spec(), store.len());
+    let (path, spec, keys) = (folder.join(&file_name), store.spec(), partition.keys(rank));
+    let rows = store.count_among(keys.clone());
     let mut table =
         SavedTable { name: store.name().into(), spec: spec.clone(), steps: store.steps(), files: Vec::new() };
-    let mut header = Layout::new(&table, rows, rank, servers).header.to_string().into_bytes();
+    let mut header = Layout::new(&table, rows, rank, partition.servers).header.to_string().into_bytes();
     header.resize(header.len().next_multiple_of(8), b' ');
     let write = || {
         let mut output = BufWriter::with_capacity(BUFFER_BYTES, Checksummed::new(File::create_new(&path)?));
         output.write_all(&(header.len() as u64).to_le_bytes())?;
         output.write_all(&header)?;
-        store.try_for_each_row(|row| output.write_all(&id_of(row.key).to_le_bytes()))?;
+        store.try_for_each_row(&keys, |row| output.write_all(&id_of(row.key).to_le_bytes()))?;
         for start in (0..spec.width()).step_by(spec.dim) {
-            store.try_for_each_row(|row| output.write_all(cast_slice(&row.floats[start..][..spec.dim])))?;
+            store.try_for_each_row(&keys, |row| {
+                output.write_all(cast_slice(&row.floats[start..][..spec.dim]))
+            })?;
         }
         if spec.evict_after.is_some() {
-            store.try_for_each_row(|row| output.write_all(&row.idle_steps.to_le_bytes()))?;
+            store.try_for_each_row(&keys, |row| output.write_all(&row.idle_steps.to_le_bytes()))?;
         }
         output.into_inner().map_err(io::IntoInnerError::into_error)
     };
@@ -145,7 +148,7 @@ fn open_tensors(path: &Path, table: &SavedTable, rank: usize) -> Result<Vec<BufR
     tensors.collect::<io::Result<_>>().map_err(cannot("read", path))
 }
 
-/// Gives `keep` those rows of a saved table that belong to this server. It reads only the files that can have any.
+/// Gives `keep` those rows of a saved table that are in the range of one server. It reads only the files that can have any.
 pub(in crate::table) fn read_rows(
     folder: &Path,
     table: &SavedTable,
@@ -155,7 +158,8 @@ pub(in crate::table) fn read_rows(
 ) -> Result<()> {
     let (saved, dim) = (Partition::new(table.files.len() as u32), table.spec.dim);
     let mut floats = vec![0.0; table.spec.width()];
-    for rank in saved.owner(partition.first_key(own_rank))..=saved.owner(partition.last_key(own_rank)) {
+    let keys = partition.keys(own_rank);
+    for rank in saved.owner(*keys.start())..=saved.owner(*keys.end()) {
         let path = folder.join(&table.files[rank].name);
         let mut tensors = open_tensors(&path, table, rank)?;
         for _ in 0..table.files[rank].rows {
@@ -166,7 +170,7 @@ pub(in crate::table) fn read_rows(
                 tensors.iter_mut().zip(fields).try_for_each(|(tensor, field)| tensor.read_exact(field));
             read.map_err(cannot("read", &path))?;
             let key = key_of(i64::from_le_bytes(id));
-            if partition.owner(key) == own_rank {
+            if keys.contains(&key) {
                 keep(StoredRow { key, floats: &floats, idle_steps: u32::from_le_bytes(idle_steps) })?;
             }
         }

@@ -1,8 +1,8 @@
 //! What a worker's tables share: the ways to the servers, and the memory of requests.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 
 use serde::de::DeserializeOwned;
 
@@ -10,10 +10,12 @@ use super::outbox::{Outbox, Outgoing};
 use super::pending::{Pending, Scratch};
 use crate::table::grouping::MOST_KEYS;
 use crate::table::keys::{Partition, key_of};
+use crate::table::layout::Layout;
 use crate::table::protocol::{Action, CALLS_APP, Call, Opened};
 use crate::table::recycler::{Recycled, Recycler};
 use crate::table::rpc::RpcClient;
-use crate::table::support::misuse;
+use crate::table::spec::Spec;
+use crate::table::support::{lock, misuse};
 use crate::{Identity, Node, NodeId, Result, Role};
 
 pub(super) struct Connection {
@@ -23,11 +25,14 @@ pub(super) struct Connection {
     scratch: Arc<Recycler<Scratch>>,
     /// Whether this worker has pulled or written any rows.
     pub has_used_rows: AtomicBool,
+    /// Whether the servers' tables count this worker. Those that the job has started with need not ask.
+    is_admitted: Mutex<bool>,
+    has_copies: AtomicBool,
 }
 
 impl Connection {
     pub fn new(node: &Node) -> Result<Self> {
-        let Identity { id, servers, .. } = node.identity()?;
+        let Identity { id, servers, is_recovery, .. } = node.identity()?;
         if id.role() != Role::Worker {
             return Err(misuse(format_args!("only a worker can use tables, and this node is {id}")));
         }
@@ -40,11 +45,37 @@ impl Connection {
             partition: Partition::new(servers),
             scratch: Recycler::new(),
             has_used_rows: false.into(),
+            is_admitted: Mutex::new(!is_recovery),
+            has_copies: false.into(),
         })
     }
 
     pub fn call<T: DeserializeOwned>(&self, call: &Call) -> Result<T> {
         Ok(self.coordinator.call(NodeId::new(Role::Server, 0), call)?.remove(0))
+    }
+
+    pub fn open(&self, name: &str, spec: &Spec) -> Result<Opened> {
+        let mut is_admitted = lock(&self.is_admitted);
+        if !*is_admitted {
+            self.call::<()>(&Call::Admit)?;
+            *is_admitted = true;
+        }
+        drop(is_admitted);
+        let (opened, layout): (Opened, Layout) =
+            self.call(&Call::Open { name: name.into(), spec: spec.clone() })?;
+        self.outbox.arrange(&layout);
+        self.has_copies.store(layout.has_copies(), Relaxed);
+        Ok(opened)
+    }
+
+    /// Keeps the copies of rows from expiring while those are pulled.
+    pub fn touch(&self, table: Opened, ids: &[i64]) -> Result<()> {
+        if !self.has_copies.load(Relaxed) {
+            return Ok(());
+        }
+        let mut scratch = self.prepare(Action::Touch, ids)?;
+        scratch.batch.vals.clear();
+        self.outbox.touch(table.table, scratch)
     }
 
     /// The memory of a request, with the keys of these ids. Its values are left over from an earlier one.

@@ -5,6 +5,7 @@ mod dense;
 mod oneshot;
 mod outbox;
 mod pending;
+mod sender;
 mod table;
 mod tables;
 

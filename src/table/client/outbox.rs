@@ -9,10 +9,14 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::oneshot::Oneshot;
+use super::pending::Scratch;
+use super::sender::Sender;
 use crate::table::keys::Partition;
-use crate::table::protocol::{Action, ROWS_APP};
+use crate::table::layout::Layout;
+use crate::table::protocol::Action;
+use crate::table::recycler::Recycled;
 use crate::table::support::lock;
-use crate::{Batch, Node, Operation, Request, Result, Worker};
+use crate::{Batch, Node, Request, Result};
 
 type Outcome = Arc<Oneshot<Result<Batch<f32>>>>;
 
@@ -21,12 +25,6 @@ pub(super) struct Outgoing {
     pub table: u32,
     pub batch: Batch<f32>,
     pub needs_reservation: bool,
-}
-
-impl Outgoing {
-    fn operation(&self) -> Operation {
-        if self.action.is_read() { Operation::Pull } else { Operation::Push }
-    }
 }
 
 /// A request that has been handed to the outbox.
@@ -58,68 +56,85 @@ impl Ticket {
     }
 }
 
-pub(super) struct Outbox {
-    worker: Worker<f32>,
-    partition: Partition,
-    /// Unless it is empty, its first request waits for its reservation. Requests are sent under this lock.
-    queue: Mutex<VecDeque<(Outgoing, Outcome)>>,
+/// Requests are sent under its lock.
+pub(super) struct Outbox(Mutex<State>);
+
+struct State {
+    sender: Sender,
+    /// Unless it is empty, its first request waits for its reservation.
+    queue: VecDeque<(Outgoing, Outcome)>,
 }
 
 impl Outbox {
     pub fn new(node: &Node, partition: Partition) -> Result<Arc<Self>> {
-        Ok(Arc::new(Self { worker: Worker::new(node, ROWS_APP, 0)?, partition, queue: Mutex::default() }))
+        let sender = Sender::new(node, partition)?;
+        Ok(Arc::new(Self(Mutex::new(State { sender, queue: VecDeque::new() }))))
+    }
+
+    pub fn arrange(&self, layout: &Layout) {
+        lock(&self.0).sender.arrange(layout);
     }
 
     pub fn send(self: &Arc<Self>, outgoing: Outgoing) -> Result<Ticket> {
-        let mut queue = lock(&self.queue);
+        let State { sender, queue } = &mut *lock(&self.0);
         if queue.is_empty() && !outgoing.needs_reservation {
-            let (operation, options) = (outgoing.operation(), outgoing.action.on(outgoing.table));
-            return self.worker.request(operation, outgoing.batch, options).map(Ticket::Sent);
+            return sender.request(outgoing.action, outgoing.table, outgoing.batch).map(Ticket::Sent);
         }
         if queue.is_empty() {
-            self.reserve(&outgoing)?;
+            self.reserve(sender, &outgoing)?;
         }
         let outcome = Arc::new(Oneshot::new());
         queue.push_back((outgoing, outcome.clone()));
         Ok(Ticket::Queued(outcome))
     }
 
-    fn reserve(self: &Arc<Self>, write: &Outgoing) -> Result<()> {
-        let (outbox, keys) = (self.clone(), Batch { keys: write.batch.keys.clone(), ..Batch::default() });
-        let done = move |reserved, _| outbox.go_on(reserved);
-        self.worker.submit(Operation::Push, keys, Action::Reserve.on(write.table), done).map(drop)
+    /// Tells the copies that rows have been pulled. Nobody waits for that.
+    pub fn touch(&self, table: u32, mut scratch: Recycled<Scratch>) -> Result<()> {
+        let batch = std::mem::take(&mut scratch.batch);
+        lock(&self.0).sender.submit(Action::Touch, table, batch, move |_, batch| scratch.batch = batch)
     }
 
-    /// Sends a request that has been queued. If its reservation has failed, it cancels that on the other servers instead.
-    fn send_queued(&self, outgoing: Outgoing, reserved: Result<()>, outcome: Outcome) -> Result<i32> {
-        let (operation, options, batch) = match reserved {
-            Ok(()) => (outgoing.operation(), outgoing.action.on(outgoing.table), outgoing.batch),
-            Err(_) => {
-                let keys = (0..self.partition.servers).map(|rank| self.partition.first_key(rank)).collect();
-                (Operation::Push, Action::Reserve.on(outgoing.table), Batch { keys, ..Batch::default() })
-            }
-        };
-        self.worker.submit(operation, batch, options, move |sent, batch| {
-            outcome.set(reserved.and(sent).map(|()| batch))
-        })
+    fn reserve(self: &Arc<Self>, sender: &mut Sender, write: &Outgoing) -> Result<()> {
+        let (outbox, keys) = (self.clone(), Batch { keys: write.batch.keys.clone(), ..Batch::default() });
+        sender.submit(Action::Reserve, write.table, keys, move |reserved, _| outbox.go_on(reserved))
     }
 
     /// Sends the first request, whose reservation has ended, and all others up to the next that needs one.
     fn go_on(self: &Arc<Self>, mut reserved: Result<()>) {
-        let (mut queue, mut failures) = (lock(&self.queue), Vec::new());
+        let (mut state, mut failures) = (lock(&self.0), Vec::new());
+        let State { sender, queue } = &mut *state;
         while let Some((outgoing, outcome)) = queue.pop_front() {
-            if let Err(error) = self.send_queued(outgoing, reserved.clone(), outcome.clone()) {
+            if let Err(error) = send_queued(sender, outgoing, reserved.clone(), outcome.clone()) {
                 failures.push((outcome, reserved.err().unwrap_or(error)));
             }
             reserved = match queue.front().filter(|(next, _)| next.needs_reservation) {
                 None => Ok(()),
-                Some((next, _)) => match self.reserve(next) {
+                Some((next, _)) => match self.reserve(sender, next) {
                     Ok(()) => break,
                     failure => failure,
                 },
             };
         }
-        drop(queue);
+        drop(state);
         failures.into_iter().for_each(|(outcome, error)| outcome.set(Err(error)));
     }
+}
+
+/// Sends a request that has been queued. If its reservation has failed, it cancels that on the other servers instead.
+fn send_queued(
+    sender: &mut Sender,
+    outgoing: Outgoing,
+    reserved: Result<()>,
+    outcome: Outcome,
+) -> Result<()> {
+    let (action, batch) = match reserved {
+        Ok(()) => (outgoing.action, outgoing.batch),
+        Err(_) => {
+            let keys = (0..sender.partition.servers).map(|rank| sender.partition.first_key(rank)).collect();
+            (Action::Reserve, Batch { keys, ..Batch::default() })
+        }
+    };
+    sender.submit(action, outgoing.table, batch, move |sent, batch| {
+        outcome.set(reserved.and(sent).map(|()| batch))
+    })
 }

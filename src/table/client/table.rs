@@ -71,6 +71,9 @@ impl Table {
     ///
     /// If the job has failed.
     pub fn start_pull(&self, ids: &[i64]) -> Result<Pending<Rows>> {
+        if self.spec.evict_after.is_some() {
+            self.connection.touch(self.opened, ids)?;
+        }
         self.start_read(Action::Pull, ids)
     }
 

@@ -57,7 +57,7 @@ impl Client {
 
     fn open(&self, name: &str, spec: &Spec) -> Result<Table> {
         spec.check(name)?;
-        let opened: Opened = self.connection.call(&Call::Open { name: name.into(), spec: spec.clone() })?;
+        let opened = self.connection.open(name, spec)?;
         lock(&self.opened).insert(opened.table, opened);
         Ok(Table::new(self.connection.clone(), name, spec, opened))
     }
@@ -107,6 +107,16 @@ impl Client {
         self.flush()?;
         let is_starting = !self.connection.has_used_rows.load(Relaxed);
         self.connection.call(&Call::Load { name: name.into(), is_starting, must_exist })
+    }
+
+    /// The checkpoint of each time that the tables have [fallen back](crate::table::ServerOptions::fall_back) to one, the
+    /// earliest first. The pushes since that checkpoint were then undone.
+    ///
+    /// # Errors
+    ///
+    /// If the job has failed.
+    pub fn fallbacks(&self) -> Result<Vec<String>> {
+        self.connection.call(&Call::Fallbacks)
     }
 
     /// Says that this worker pushes no more, so that tables with a bound on staleness stop waiting for it. Call it before the

@@ -14,63 +14,119 @@ struct Clock<R> {
     is_closed: bool,
 }
 
+impl<R> Clock<R> {
+    fn may_push(&self) -> bool {
+        !self.is_closed || !self.held.is_empty()
+    }
+}
+
 pub(super) struct Clocks<R> {
     bound: u64,
     workers: Vec<Clock<R>>,
-    /// The lowest clock of the workers that may still push.
-    slowest: u64,
+    /// The highest clock whose worker may go on.
+    latest: u64,
 }
 
 impl<R> Clocks<R> {
     /// `closed` says for each worker whether it takes no more steps.
-    pub fn new(bound: u32, closed: &[bool]) -> Self {
-        let clock = |&is_closed| Clock { pushes: 0, held: VecDeque::new(), pending: None, is_closed };
-        Self { bound: bound.into(), workers: closed.iter().map(clock).collect(), slowest: 0 }
+    pub fn new(bound: u32, closed: impl Iterator<Item = bool>) -> Self {
+        let clock = |is_closed| Clock { pushes: 0, held: VecDeque::new(), pending: None, is_closed };
+        Self { bound: bound.into(), workers: closed.map(clock).collect(), latest: bound.into() }
     }
 
-    fn is_in_time(&self, clock: &Clock<R>) -> bool {
-        clock.pushes <= self.slowest.saturating_add(self.bound)
+    fn slowest(&self) -> Option<u64> {
+        self.workers.iter().filter(|clock| clock.may_push()).map(|clock| clock.pushes).min()
     }
 
     /// Gives the request back if it can be carried out now, and otherwise holds it.
     pub fn admit(&mut self, worker: usize, request: R) -> Option<R> {
-        if self.workers[worker].held.is_empty() && self.is_in_time(&self.workers[worker]) {
+        if self.workers[worker].held.is_empty() && self.workers[worker].pushes <= self.latest {
             return Some(request);
         }
-        self.workers[worker].held.push_back(request);
+        self.hold(worker, request);
         None
+    }
+
+    pub fn hold(&mut self, worker: usize, request: R) {
+        self.workers[worker].held.push_back(request);
     }
 
     /// Counts a push that has been applied, or that is `pending` until its step is complete.
     pub fn count_push(&mut self, worker: usize, pending: Option<R>) {
-        let clock = &mut self.workers[worker];
-        (clock.pushes, clock.pending) = (clock.pushes + 1, pending);
+        self.workers[worker].pushes += 1;
+        self.set_pending(worker, pending);
+    }
+
+    pub fn set_pending(&mut self, worker: usize, pending: Option<R>) {
+        self.workers[worker].pending = pending;
     }
 
     pub fn close(&mut self, worker: usize) {
         self.workers[worker].is_closed = true;
     }
 
+    /// Has the others wait for a worker again. One that was closed begins with the step that they are at.
+    pub fn reopen(&mut self, worker: usize) {
+        let step = self.slowest().or(self.pushes().max()).unwrap_or(0);
+        let clock = &mut self.workers[worker];
+        if std::mem::take(&mut clock.is_closed) {
+            clock.pushes = clock.pushes.max(step);
+        }
+    }
+
+    /// Drops the requests of a dead worker that have not been answered.
+    pub fn forget_held(&mut self, worker: usize) {
+        self.workers[worker].held.clear();
+    }
+
+    pub fn pushes(&self) -> impl Iterator<Item = u64> {
+        self.workers.iter().map(|clock| clock.pushes)
+    }
+
+    /// Counts the pushes that a worker has got to other servers and not to this one.
+    pub fn raise(&mut self, worker: usize, pushes: u64) {
+        let clock = &mut self.workers[worker];
+        if clock.held.is_empty() {
+            clock.pushes = clock.pushes.max(pushes);
+        }
+    }
+
+    /// The requests that have not been carried out in full, in each worker's order, with whether they are pending.
+    pub fn unapplied(&mut self) -> impl Iterator<Item = (&mut R, bool)> {
+        self.workers.iter_mut().flat_map(|Clock { pending, held, .. }| {
+            pending.iter_mut().map(|push| (push, true)).chain(held.iter_mut().map(|request| (request, false)))
+        })
+    }
+
     /// Gives the pending pushes to `apply`, by rank, if they complete a step. Then returns a held request whose turn has come.
     /// After each change, call it until it returns `None`, and carry each request out before the next call.
     pub fn advance(&mut self, apply: impl FnOnce(Pushes<'_, R>)) -> Option<R> {
-        let active = self.workers.iter().filter(|clock| !clock.is_closed || !clock.held.is_empty());
-        self.slowest = active.map(|clock| clock.pushes).min().unwrap_or(u64::MAX);
-        if self.workers.iter().any(|clock| clock.pending.is_some() && self.is_in_time(clock)) {
-            apply(Pushes(self.workers.iter()));
-            self.workers.iter_mut().for_each(|clock| clock.pending = None);
+        let latest = self.slowest().map_or(u64::MAX, |slowest| slowest.saturating_add(self.bound));
+        self.latest = latest;
+        if self.workers.iter().any(|clock| clock.pending.is_some() && clock.pushes <= latest) {
+            apply(Pushes { clocks: self.workers.iter(), latest });
+            self.workers
+                .iter_mut()
+                .filter(|clock| clock.pushes <= latest)
+                .for_each(|clock| clock.pending = None);
         }
-        let worker =
-            self.workers.iter().position(|clock| !clock.held.is_empty() && self.is_in_time(clock))?;
-        self.workers[worker].held.pop_front()
+        self.workers
+            .iter_mut()
+            .filter(|clock| clock.pushes <= latest)
+            .find_map(|clock| clock.held.pop_front())
     }
 }
 
 /// The pushes of one synchronous step.
-pub(super) struct Pushes<'a, R>(std::slice::Iter<'a, Clock<R>>);
+pub(super) struct Pushes<'a, R> {
+    clocks: std::slice::Iter<'a, Clock<R>>,
+    latest: u64,
+}
 
 impl<'a, R> Pushes<'a, R> {
     pub fn iter(self) -> impl Iterator<Item = &'a R> + Clone {
-        self.0.filter_map(|clock| clock.pending.as_ref())
+        self.clocks
+            .filter(move |clock| clock.pushes <= self.latest)
+            .filter_map(|clock| clock.pending.as_ref())
     }
 }

@@ -1,94 +1,174 @@
-//! Server 0's part: it carries out the workers' calls one at a time, on all servers.
+//! Server 0's part: it carries out the calls of workers and servers one at a time, on all servers.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::catalog::Catalog;
+use super::journal::Journal;
+use super::recovery::Recovery;
+use super::servers::{Quorum, Servers};
 use crate::table::checkpoint::{Folder, Manifest, Name};
-use crate::table::protocol::{Call, Counts, Opened, Order, Written};
-use crate::table::rpc::RpcClient;
+use crate::table::layout::Layout;
+use crate::table::protocol::{Call, Counts, LAST_CHECKPOINT, Opened, Order, Position, Written};
+use crate::table::rpc::Caller;
+use crate::table::spec::Spec;
 use crate::table::support::refusal;
-use crate::{Group, NodeId, Result};
+use crate::{Identity, Job, Result, Role};
 
 /// The last save. Where every worker runs the same program, the others' calls for it need not write it again.
 struct Saved {
     name: String,
     changes: u64,
-    callers: HashSet<NodeId>,
+    callers: HashSet<Caller>,
 }
 
 /// The last load of a name. A worker that starts late is given its outcome, since a second load would undo the steps that the
 /// others have taken meanwhile.
 struct Loaded {
     was_found: Result<bool>,
-    callers: HashSet<NodeId>,
+    callers: HashSet<Caller>,
 }
 
 pub(super) struct Coordinator {
-    servers: RpcClient,
+    servers: Servers,
+    identity: Identity,
+    job: Job,
+    replicas: usize,
     folder: Folder,
+    journal: Option<Journal>,
     catalog: Arc<Catalog>,
     saved: Option<Saved>,
     loaded: HashMap<String, Loaded>,
+    /// Whether the servers are to be resumed at the end of the call.
+    has_paused: bool,
 }
 
 impl Coordinator {
-    pub fn new(servers: RpcClient, folder: Folder, catalog: Arc<Catalog>) -> Self {
-        Self { servers, folder, catalog, saved: None, loaded: HashMap::new() }
+    pub fn new(
+        servers: Servers,
+        (identity, job): (Identity, Job),
+        replicas: usize,
+        (folder, journal): (Folder, Option<Journal>),
+        catalog: Arc<Catalog>,
+    ) -> Self {
+        let (saved, loaded) = (None, HashMap::new());
+        Self { servers, identity, job, replicas, folder, journal, catalog, saved, loaded, has_paused: false }
     }
 
-    pub fn answer(&mut self, caller: NodeId, call: Call) -> Result<Value> {
-        match call {
-            Call::Open { name, spec } => {
-                let answers: Vec<Opened> = self.order(Order::Open { name, spec })?;
-                let has_memory_limit = answers.iter().any(|answer| answer.has_memory_limit);
-                Ok(json!(Opened { has_memory_limit, ..answers[0] }))
+    /// A call that meets a replacement is made again, once that has its rows.
+    pub fn answer(&mut self, caller: Caller, call: &Call) -> Result<Value> {
+        if self.catalog.is_empty() || matches!(call, Call::Restore) {
+            self.recover()?;
+        }
+        loop {
+            let outcome = self.carry_out(caller, call);
+            if outcome.is_err() && self.identity.recovers && self.recover()? {
+                continue;
             }
-            Call::Count { table } => {
-                let counts: Vec<Counts> = self.order(Order::Count { table })?;
+            let resumed = if std::mem::take(&mut self.has_paused) { self.servers.resume() } else { Ok(()) };
+            return outcome.and_then(|value| resumed.map(|()| value));
+        }
+    }
+
+    /// Returns whether there was a replacement. If its rows are gone the servers stay paused, and it fails the job.
+    fn recover(&mut self) -> Result<bool> {
+        let Self { servers, job, folder, journal, .. } = self;
+        let has_restored = Recovery { servers, job, folder, journal: journal.as_ref() }.run()?;
+        if has_restored {
+            (self.has_paused, self.saved) = (true, None);
+        }
+        Ok(has_restored)
+    }
+
+    fn carry_out(&mut self, caller: Caller, call: &Call) -> Result<Value> {
+        match call {
+            Call::Open { name, spec } => self.open(name, spec).map(|opened| json!(opened)),
+            &Call::Count { table } => {
+                let counts: Vec<Counts> = self.servers.order(Order::Count { table })?;
                 Ok(json!(Counts {
                     rows: counts.iter().map(|counts| counts.rows).sum(),
                     steps: counts[0].steps
                 }))
             }
-            Call::Save { name } => match self.save(caller, &name) {
-                Ok(()) => Ok(Value::Null),
-                Err(error) => Err(refusal(format_args!("checkpoint {name:?} was not saved: {error}"))),
-            },
+            Call::Save { name } => self.save(caller, name, false).map(|()| Value::Null),
             Call::Load { name, is_starting, must_exist } => {
-                match self.load_once(caller, &name, is_starting) {
-                    Ok(false) if must_exist => {
+                match self.load_once(caller, name, *is_starting) {
+                    Ok(false) if *must_exist => {
                         Err(refusal(format_args!("{} has no checkpoint {name:?}", self.folder)))
                     }
                     Ok(was_found) => Ok(was_found.into()),
                     Err(error) => Err(refusal(format_args!("checkpoint {name:?} was not loaded: {error}"))),
                 }
             }
+            Call::Admit => self.admit(caller).map(|()| Value::Null),
+            Call::Fallbacks => {
+                Ok(json!(self.journal.as_ref().map(Journal::read).transpose()?.unwrap_or_default().fallbacks))
+            }
+            Call::Restore => Ok(Value::Null),
+            // Tables that nobody has written to must not replace the checkpoint that this job has yet to load.
+            Call::Retire if !self.catalog.has_trained() => Ok(false.into()),
+            Call::Retire => self.save(caller, LAST_CHECKPOINT, self.identity.recovers).map(|()| true.into()),
         }
     }
 
-    fn order<T: DeserializeOwned>(&self, order: Order) -> Result<Vec<T>> {
-        self.servers.call(Group::SERVERS, &order)
+    /// Decides where the copies go, before any server has a row.
+    fn arrange(&self) -> Result<Layout> {
+        let layout = match self.catalog.layout() {
+            Some(layout) => layout.clone(),
+            None => {
+                let mut servers = self.job.membership()?;
+                servers.retain(|member| member.id.role() == Role::Server);
+                let layout = Layout::new(&servers, self.replicas);
+                self.servers.order::<()>(Order::Arrange { layout: layout.clone() })?;
+                layout
+            }
+        };
+        Ok(layout)
     }
 
-    /// Gives an order once all servers have stopped after the same writes. The caller resumes them.
-    fn order_at_rest<T: DeserializeOwned>(&self, order: Order) -> Result<Vec<T>> {
-        let highest =
-            |first: Vec<u64>, second: Vec<u64>| first.iter().zip(second).map(|(&a, b)| a.max(b)).collect();
-        let writes = self.order(Order::Pause)?.into_iter().reduce(highest).unwrap_or_default();
-        self.order::<()>(Order::CatchUp { writes })?;
-        self.order(order)
+    /// Brings the journal up to date, with the checkpoint that has just been saved or loaded.
+    fn note(&self, checkpoint: Option<&str>) -> Result<()> {
+        let Some(journal) = &self.journal else { return Ok(()) };
+        journal.change(|entries| {
+            (entries.layout, entries.tables) =
+                (self.catalog.layout().cloned(), self.catalog.summary().tables);
+            entries.checkpoint = checkpoint.map(Into::into).or(entries.checkpoint.take());
+        })
     }
 
-    fn resume_after<T>(&self, outcome: Result<T>) -> Result<T> {
-        let resumed = self.order::<()>(Order::Resume);
-        outcome.and_then(|value| resumed.map(|_| value))
+    fn open(&self, name: &str, spec: &Spec) -> Result<(Opened, Layout)> {
+        let layout = self.arrange()?;
+        let answers: Vec<Opened> =
+            self.servers.order(Order::Open { name: name.into(), spec: spec.clone() })?;
+        self.note(None)?;
+        let has_memory_limit = answers.iter().any(|answer| answer.has_memory_limit);
+        Ok((Opened { has_memory_limit, ..answers[0] }, layout))
     }
 
-    fn save(&mut self, caller: NodeId, text: &str) -> Result<()> {
+    fn come_to_rest(&mut self, amend: impl Fn(&mut [Position])) -> Result<()> {
+        self.has_paused = true;
+        self.servers.come_to_rest(Quorum::All, amend).map(drop)
+    }
+
+    /// Has all servers count a worker that has come late from the same step on.
+    fn admit(&mut self, Caller { id, incarnation }: Caller) -> Result<()> {
+        let worker = id.rank() as usize;
+        self.come_to_rest(|positions| {
+            positions[worker].is_lost |= positions[worker].incarnation < incarnation
+        })?;
+        self.servers.order::<()>(Order::Admit { worker, incarnation }).map(drop)
+    }
+
+    /// A server that is about to be replaced has all `stay_paused`, so that the checkpoint keeps every answered push.
+    fn save(&mut self, caller: Caller, text: &str, stay_paused: bool) -> Result<()> {
+        let saved = self.write(caller, text, stay_paused).and_then(|()| self.note(Some(text)));
+        self.has_paused &= !stay_paused || saved.is_err();
+        saved.map_err(|error| refusal(format_args!("checkpoint {text:?} was not saved: {error}")))
+    }
+
+    fn write(&mut self, caller: Caller, text: &str, stay_paused: bool) -> Result<()> {
         let name = Name::new(text)?;
         if let Some(Saved { name: last, changes, callers }) = &mut self.saved
             && (last.as_str(), *changes) == (text, self.catalog.changes())
@@ -98,8 +178,10 @@ impl Coordinator {
             return Ok(());
         }
         self.folder.begin(name)?;
-        let order = Order::Write { name: text.into(), generation: getrandom::u32().map_err(refusal)? };
-        let committed = self.resume_after(self.order_at_rest::<Written>(order)).and_then(|written| {
+        let order =
+            Order::Write { name: text.into(), generation: getrandom::u32().map_err(refusal)?, stay_paused };
+        let written = self.come_to_rest(|_| ()).and_then(|()| self.servers.order::<Written>(order));
+        let committed = written.and_then(|written| {
             let changes = written[0].changes;
             let manifest = written.into_iter().map(|written| written.manifest).reduce(Manifest::join);
             self.folder.commit(name, &manifest.expect("this server is one")).map(|()| changes)
@@ -110,11 +192,20 @@ impl Coordinator {
         Ok(())
     }
 
-    fn load_once(&mut self, caller: NodeId, name: &str, is_starting: bool) -> Result<bool> {
-        if let Some(Loaded { was_found, callers }) = self.loaded.get_mut(name).filter(|_| is_starting)
-            && callers.insert(caller)
-        {
-            return was_found.clone();
+    fn load_once(&mut self, caller: Caller, name: &str, is_starting: bool) -> Result<bool> {
+        let has_come_late = caller.incarnation > 1 || caller.id.rank() >= self.identity.workers;
+        match self.loaded.get_mut(name).filter(|_| is_starting) {
+            Some(Loaded { was_found, callers }) => {
+                if callers.insert(caller) {
+                    return was_found.clone();
+                }
+            }
+            // An earlier coordinator has loaded it.
+            None if is_starting && self.catalog.has_installed(name) => return Ok(true),
+            None if is_starting && has_come_late && self.catalog.has_trained() => {
+                return Ok(self.folder.read_manifest(Name::new(name)?)?.is_some());
+            }
+            None => {}
         }
         let was_found = self.load(name);
         let mut callers = self.loaded.remove(name).map(|earlier| earlier.callers).unwrap_or_default();
@@ -126,10 +217,12 @@ impl Coordinator {
     /// Returns whether the checkpoint exists.
     fn load(&mut self, name: &str) -> Result<bool> {
         let Some(manifest) = self.folder.read_manifest(Name::new(name)?)? else { return Ok(false) };
+        self.arrange()?;
         // At rest, since the rows that are kept aside count towards the memory limit, and would make pushes fail.
-        let read = self.order_at_rest::<()>(Order::Read { name: name.into(), manifest });
-        self.resume_after(read.and_then(|_| self.order::<()>(Order::Install)))?;
+        self.come_to_rest(|_| ())?;
+        self.servers.order::<()>(Order::Read { name: name.into(), manifest, is_fallback: false })?;
+        self.servers.order::<()>(Order::Install)?;
         self.saved = None;
-        Ok(true)
+        self.note(Some(name)).map(|()| true)
     }
 }

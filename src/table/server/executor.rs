@@ -49,8 +49,9 @@ impl Executor {
     }
 
     pub fn acknowledge(&self, request: &RowsRequest) {
-        let origin = request.received.origin();
-        self.reject_on_error(&origin, self.responder.respond(&origin, Pairs::default()));
+        if let Some(origin) = request.origin() {
+            self.reject_on_error(&origin, self.responder.respond(&origin, Pairs::default()));
+        }
     }
 
     pub fn reject(&self, origin: &Origin, reason: &str) {
@@ -70,7 +71,8 @@ impl Executor {
     }
 
     pub fn pull(&self, store: &Store, request: RowsRequest) {
-        let (origin, keys, dim) = (request.received.origin(), request.keys(), store.spec().dim);
+        let (origin, keys, dim) =
+            (request.origin().expect("only writes are copied"), request.keys(), store.spec().dim);
         let (mut reply, (part, helpers)) = (self.replies.take(), Self::split(store, keys));
         reply.resize(keys.len() * dim, 0.0);
         let parts = keys.chunks(part).zip(reply.chunks_mut(part * dim));
@@ -82,7 +84,7 @@ impl Executor {
         self.reject_on_error(&origin, answered);
     }
 
-    pub fn write(&self, store: &Store, keys: &[Key], rows: &[f32], update: Update) {
+    pub fn write(&self, store: &Store, Pairs { keys, vals: rows, .. }: Pairs<'_, f32>, update: Update) {
         let (part, helpers) = Self::split(store, keys);
         let parts = keys.chunks(part).zip(rows.chunks(part * store.spec().dim));
         self.pool.for_each(helpers, parts, |(keys, rows)| store.write(keys, rows, update));
@@ -93,12 +95,13 @@ impl Executor {
         let (spec, first) = (store.spec(), pushes.clone().next().expect("a step has a push"));
         let update = spec.optimizer.update(first.lr(), store.begin_step(), spec.shape.is_some());
         if pushes.clone().nth(1).is_none() {
-            return self.write(store, first.keys(), first.rows(), update);
+            return first.ranges().for_each(|pairs| self.write(store, pairs, update));
         }
         let Merged { grouping, keys, rows } = &mut *self.merges.take();
-        let count = pushes.clone().map(|push| push.keys().len()).sum();
+        let ranges = pushes.flat_map(RowsRequest::ranges);
+        let count = ranges.clone().map(|pairs| pairs.keys.len()).sum();
         grouping.group(
-            pushes.clone().flat_map(RowsRequest::keys).copied(),
+            ranges.clone().flat_map(|pairs| pairs.keys).copied(),
             count,
             Partition::new(1),
             false,
@@ -106,8 +109,8 @@ impl Executor {
         );
         rows.clear();
         rows.resize(keys.len() * spec.dim, 0.0);
-        let given = pushes.flat_map(|push| push.rows().chunks(spec.dim));
+        let given = ranges.flat_map(|pairs| pairs.vals.chunks(spec.dim));
         grouping.gather(given, spec.dim, spec.optimizer != Optimizer::Assign, rows);
-        self.write(store, keys, rows, update);
+        self.write(store, Pairs::new(keys, rows), update);
     }
 }

@@ -6,9 +6,10 @@ use std::sync::{Mutex, MutexGuard};
 
 use super::clocks::Clocks;
 use super::executor::Executor;
-use super::request::RowsRequest;
+use super::gauges::TableGauges;
+use super::request::{RowsRequest, UnappliedWrite};
 use crate::table::optimizer::Update;
-use crate::table::protocol::Action;
+use crate::table::protocol::{Action, Progress};
 use crate::table::store::Store;
 use crate::table::support::lock;
 
@@ -17,13 +18,19 @@ pub(super) struct OpenTable {
     /// `None` without a bound on staleness.
     clocks: Option<Mutex<Clocks<RowsRequest>>>,
     sets: AtomicU64,
+    gauges: Option<TableGauges>,
 }
 
 impl OpenTable {
     /// `closed` says for each worker whether it takes no more steps.
-    pub fn new(store: Store, closed: &[bool]) -> Self {
+    pub fn new(store: Store, closed: impl Iterator<Item = bool>, gauges: Option<TableGauges>) -> Self {
         let clocks = store.spec().staleness.map(|bound| Mutex::new(Clocks::new(bound, closed)));
-        Self { store, clocks, sets: 0.into() }
+        Self { store, clocks, sets: 0.into(), gauges }
+    }
+
+    /// Call it after rows may have been added or dropped.
+    pub fn update_gauges(&self) {
+        self.gauges.iter().for_each(|gauges| gauges.update(&self.store));
     }
 
     /// It grows with each write that is applied.
@@ -37,7 +44,7 @@ impl OpenTable {
             self.carry_out(request, executor);
             return;
         };
-        let (worker, action) = (request.worker(), request.action);
+        let (worker, action) = (request.worker, request.action);
         let Some(request) = lock(clocks).admit(worker, request) else { return };
         // Unlocked, so that workers who are in time do not wait for each other.
         let pending = self.carry_out(request, executor);
@@ -48,16 +55,30 @@ impl OpenTable {
         }
     }
 
-    pub fn close(&self, worker: usize, executor: &Executor) {
+    /// Changes the clocks, if there are any, and carries out what that lets go on.
+    pub fn change_clocks(&self, executor: &Executor, change: impl FnOnce(&mut Clocks<RowsRequest>)) {
         if let Some(mut clocks) = self.clocks.as_ref().map(lock) {
-            clocks.close(worker);
+            change(&mut clocks);
             self.advance(clocks, executor);
         }
+        self.update_gauges();
+    }
+
+    pub fn progress(&self) -> Progress {
+        let pushes = self.clocks.as_ref().map(|clocks| lock(clocks).pushes().collect()).unwrap_or_default();
+        Progress { steps: self.store.steps(), pushes }
+    }
+
+    /// The writes that wait for their turn, with the rows of one range if any.
+    pub fn copy_unapplied(&self, range: Option<usize>) -> Vec<UnappliedWrite> {
+        let Some(mut clocks) = self.clocks.as_ref().map(lock) else { return Vec::new() };
+        let writes = clocks.unapplied().filter(|(request, _)| request.action.is_write());
+        writes.map(|(write, is_pending)| write.copy(range, is_pending)).collect()
     }
 
     fn advance(&self, mut clocks: MutexGuard<'_, Clocks<RowsRequest>>, executor: &Executor) {
         while let Some(request) = clocks.advance(|pushes| executor.step(&self.store, pushes.iter())) {
-            let (worker, action) = (request.worker(), request.action);
+            let (worker, action) = (request.worker, request.action);
             let pending = self.carry_out(request, executor);
             if action == Action::Push {
                 clocks.count_push(worker, pending);
@@ -75,7 +96,7 @@ impl OpenTable {
             }
             Action::Push if !is_pending => executor.step(&self.store, [&request].into_iter()),
             Action::Set => {
-                executor.write(&self.store, request.keys(), request.rows(), Update::Assign);
+                request.ranges().for_each(|pairs| executor.write(&self.store, pairs, Update::Assign));
                 self.sets.fetch_add(1, Relaxed);
             }
             _ => {}

@@ -10,4 +10,4 @@ mod sharded;
 
 pub(super) use budget::{Budget, Reservation};
 pub(super) use shard::StoredRow;
-pub(super) use sharded::Store;
+pub(super) use sharded::{Cursor, Store};

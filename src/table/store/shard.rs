@@ -127,8 +127,8 @@ impl Shard {
         before - self.len()
     }
 
-    pub fn rows(&self, step: u64) -> impl Iterator<Item = StoredRow<'_>> {
-        (0..self.len()).map(move |row| StoredRow {
+    pub fn rows(&self, first: usize, step: u64) -> impl Iterator<Item = StoredRow<'_>> {
+        (first..self.len()).map(move |row| StoredRow {
             key: self.key(row),
             floats: cast_slice(&self.records.get(row)[KEY_WORDS..]),
             idle_steps: self.idle_steps(row, step),

@@ -1,8 +1,11 @@
 //! A table's shards, and the rules by which their rows are made and dropped.
 
+use std::ops::RangeInclusive;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
+
+use borsh::{BorshDeserialize, BorshSerialize};
 
 use super::budget::{Budget, Reservation};
 use super::shard::{Shard, StoredRow};
@@ -18,6 +21,13 @@ const PREFETCHED_KEYS: usize = 64;
 #[repr(align(128))]
 struct LockedShard(Mutex<Shard>);
 
+/// A place among a store's rows. It holds while no row is added or dropped.
+#[derive(Clone, Copy, Default, BorshSerialize, BorshDeserialize)]
+pub(in crate::table) struct Cursor {
+    shard: usize,
+    row: usize,
+}
+
 /// Any number of threads may use it. Each method is quickest if keys of one shard follow each other.
 pub(in crate::table) struct Store {
     name: String,
@@ -29,6 +39,8 @@ pub(in crate::table) struct Store {
     steps: AtomicU64,
     /// The step at which all expired rows were last dropped.
     evicted_at: AtomicU64,
+    /// The sum of the shards' lengths.
+    rows: AtomicU64,
     budget: Arc<Budget>,
 }
 
@@ -36,8 +48,17 @@ impl Store {
     pub fn new(name: &str, spec: &Spec, steps: u64, budget: Arc<Budget>) -> Self {
         let shards = (0..SHARDS).map(|_| LockedShard(Mutex::new(Shard::new(spec.width())))).collect();
         let (steps, evicted_at) = (steps.into(), 0.into());
-        Self { name: name.into(), spec: spec.clone(), seed: 0, shards, steps, evicted_at, budget }
-            .with_spec(spec)
+        Self {
+            name: name.into(),
+            spec: spec.clone(),
+            seed: 0,
+            shards,
+            steps,
+            evicted_at,
+            rows: 0.into(),
+            budget,
+        }
+        .with_spec(spec)
     }
 
     /// These rows under another spec of the same layout.
@@ -58,6 +79,7 @@ impl Store {
         for (own, its) in self.shards.iter().zip(&other.shards) {
             std::mem::swap(&mut *lock(&own.0), &mut *lock(&its.0));
         }
+        other.rows.store(self.rows.swap(other.len(), Relaxed), Relaxed);
         self.steps.store(other.steps(), Relaxed);
         self.evicted_at.store(0, Relaxed);
     }
@@ -76,7 +98,7 @@ impl Store {
 
     /// The number of rows, with those that have expired and are yet to be dropped.
     pub fn len(&self) -> u64 {
-        self.shards.iter().map(|shard| lock(&shard.0).len() as u64).sum()
+        self.rows.load(Relaxed)
     }
 
     pub fn row_bytes(&self) -> u64 {
@@ -96,7 +118,11 @@ impl Store {
     fn for_each_locked(&self, keys: &[Key], mut visit: impl FnMut(Key, &mut Shard, u64)) {
         for run in keys.chunk_by(|&first, &second| shard_of(first) == shard_of(second)) {
             let (mut shard, step) = (lock(&self.shards[shard_of(run[0])].0), self.steps());
+            let before = shard.len();
             run.iter().for_each(|&key| visit(key, &mut shard, step));
+            if shard.len() > before {
+                self.rows.fetch_add((shard.len() - before) as u64, Relaxed);
+            }
         }
     }
 
@@ -143,16 +169,6 @@ impl Store {
         Some(floats)
     }
 
-    /// Uses a key's row, which is made even beyond the memory limit.
-    #[inline]
-    fn row_in_any_case<'a>(&self, shard: &'a mut Shard, key: Key, step: u64) -> &'a mut [f32] {
-        let charge = || {
-            self.budget.take(self.row_bytes());
-            true
-        };
-        self.row(shard, key, step, charge).expect("it may be added")
-    }
-
     /// Copies the keys' values. A missing row gives its initial values, and is kept if `makes_rows` and the memory limit allow it.
     pub fn read(&self, keys: &[Key], makes_rows: bool, into: &mut [f32]) {
         let dim = self.spec.dim;
@@ -169,14 +185,28 @@ impl Store {
     pub fn write(&self, keys: &[Key], gradients: &[f32], update: Update) {
         let dim = self.spec.dim;
         self.for_each(keys, self.spec.width(), |index, key, shard, step| {
-            update.apply(self.row_in_any_case(shard, key, step), &gradients[index * dim..][..dim]);
+            let charge = || {
+                self.budget.take(self.row_bytes());
+                true
+            };
+            let row = self.row(shard, key, step, charge).expect("it may be added");
+            update.apply(row, &gradients[index * dim..][..dim]);
+        });
+    }
+
+    /// Uses the keys' rows as [`read`](Self::read) does.
+    pub fn touch(&self, keys: &[Key]) {
+        self.for_each(keys, 0, |_, key, shard, step| {
+            _ = self.row(shard, key, step, || self.budget.try_take(self.row_bytes()))
         });
     }
 
     /// Sets room aside for the missing rows of these distinct keys. The error is their number.
-    pub fn reserve(&self, keys: &[Key]) -> Result<Reservation, u64> {
+    pub fn reserve<'a>(&self, parts: impl Iterator<Item = &'a [Key]>) -> Result<Reservation, u64> {
         let mut missing = 0;
-        self.for_each(keys, 0, |_, key, shard, _| missing += u64::from(shard.find(key).is_none()));
+        for keys in parts {
+            self.for_each(keys, 0, |_, key, shard, _| missing += u64::from(shard.find(key).is_none()));
+        }
         self.budget.reserve(missing * self.row_bytes()).ok_or(missing)
     }
 
@@ -190,9 +220,16 @@ impl Store {
         step
     }
 
+    /// Counts the steps that other servers have taken and this one has not.
+    pub fn raise_steps(&self, steps: u64) {
+        self.steps.fetch_max(steps, Relaxed);
+    }
+
     fn evict_from(&self, shard: usize, limit: u32) {
         let mut shard = lock(&self.shards[shard].0);
-        self.budget.give_back(shard.evict(limit, self.steps()) as u64 * self.row_bytes());
+        let dropped = shard.evict(limit, self.steps()) as u64;
+        self.rows.fetch_sub(dropped, Relaxed);
+        self.budget.give_back(dropped * self.row_bytes());
     }
 
     /// Drops every row that has expired.
@@ -204,20 +241,43 @@ impl Store {
         }
     }
 
-    /// Visits every row. The order stays the same while no row is added or dropped.
-    pub fn try_for_each_row<E>(
-        &self,
-        mut visit: impl FnMut(StoredRow<'_>) -> Result<(), E>,
-    ) -> Result<(), E> {
-        self.shards.iter().try_for_each(|shard| lock(&shard.0).rows(self.steps()).try_for_each(&mut visit))
+    /// Visits rows from a place on, until `goes_on` says no. Returns the place of the next, unless all have been visited.
+    pub fn visit_from(&self, from: Cursor, mut goes_on: impl FnMut(StoredRow<'_>) -> bool) -> Option<Cursor> {
+        self.shards.iter().enumerate().skip(from.shard).find_map(|(shard, locked)| {
+            let first = if shard == from.shard { from.row } else { 0 };
+            let last = lock(&locked.0).rows(first, self.steps()).position(|row| !goes_on(row))?;
+            Some(Cursor { shard, row: first + last + 1 })
+        })
     }
 
-    /// Adds a row of a checkpoint, even beyond the memory limit.
+    /// Visits the rows with these keys. The order stays the same while no row is added or dropped.
+    pub fn try_for_each_row<E>(
+        &self,
+        keys: &RangeInclusive<Key>,
+        mut visit: impl FnMut(StoredRow<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.shards.iter().try_for_each(|shard| {
+            lock(&shard.0)
+                .rows(0, self.steps())
+                .filter(|row| keys.contains(&row.key))
+                .try_for_each(&mut visit)
+        })
+    }
+
+    pub fn count_among(&self, keys: RangeInclusive<Key>) -> u64 {
+        let count = |shard: &LockedShard| {
+            lock(&shard.0).rows(0, 0).filter(|row| keys.contains(&row.key)).count() as u64
+        };
+        self.shards.iter().map(count).sum()
+    }
+
+    /// Adds a row of a checkpoint or of another server, even beyond the memory limit.
     pub fn restore(&self, StoredRow { key, floats, idle_steps }: StoredRow<'_>) {
         let (mut shard, last_used) =
             (lock(&self.shards[shard_of(key)].0), self.steps().wrapping_sub(idle_steps.into()));
         let row = shard.find(key).unwrap_or_else(|| {
             self.budget.take(self.row_bytes());
+            self.rows.fetch_add(1, Relaxed);
             shard.insert(key, last_used)
         });
         shard.floats_mut(row).copy_from_slice(floats);

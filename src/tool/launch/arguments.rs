@@ -34,7 +34,7 @@ pub struct Arguments {
     #[arg(long)]
     pub local: bool,
 
-    /// How often each failed worker or server of a local job is started again
+    /// How often each failed node of a local job is started again
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub restarts: u32,
 

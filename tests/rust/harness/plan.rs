@@ -68,6 +68,8 @@ type Settings = BTreeMap<&'static str, String>;
 struct Part {
     /// The program's arguments, separated by spaces. For a conformance case, its name and its variant.
     arguments: String,
+    /// What it runs in place of the plan's program.
+    program: Option<PathBuf>,
     /// These win over the settings that all nodes share.
     settings: Settings,
     /// The command line that runs the program, if another does.
@@ -98,6 +100,7 @@ impl Plan {
         let parts = Node::all(workers, servers).map(|node| {
             let mut part = Part {
                 arguments: case.into(),
+                program: None,
                 settings: Settings::new(),
                 wrapper: Vec::new(),
                 is_late: false,
@@ -186,6 +189,12 @@ impl Plan {
         self
     }
 
+    /// Gives one node a program of its own.
+    pub fn program_of(mut self, node: Node, program: impl Into<PathBuf>, arguments: &str) -> Self {
+        self.part(node).program = Some(program.into());
+        self.cast(node, arguments)
+    }
+
     /// Has `wrapper` run one node's program, which becomes its last argument. Of its environment, `PATH` is kept.
     pub fn through(mut self, node: Node, wrapper: &Command) -> Self {
         let words = [wrapper.get_program()].into_iter().chain(wrapper.get_args());
@@ -232,7 +241,8 @@ impl Plan {
     /// Starts one node alone.
     pub fn spawn(&self, node: Node) -> Process {
         let (part, folder) = (&self.parts[&node], self.folder.path());
-        let program = self.program.clone().unwrap_or_else(|| built("build/tests/conformance"));
+        let program =
+            part.program.clone().or(self.program.clone()).unwrap_or_else(|| built("build/tests/conformance"));
         let mut command = Command::new(&program);
         if let Some((user, locked_bytes)) = part.user {
             fs::set_permissions(folder, Permissions::from_mode(0o777)).unwrap();

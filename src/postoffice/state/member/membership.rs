@@ -40,6 +40,7 @@ pub(super) struct Membership {
     slots: u32,
     left_slots: u32,
     has_sent: bool,
+    pub has_job_failed: bool,
     uplink: Uplink,
     /// Set from the scheduler's loss until one is heard.
     scheduler_wait: Option<SchedulerWait>,
@@ -58,6 +59,7 @@ impl Membership {
             slots: 1,
             left_slots: 0,
             has_sent: false,
+            has_job_failed: false,
             scheduler_wait: None,
             is_suspended: false,
             uplink: Uplink::new(config.role == Role::Scheduler, now),
@@ -305,6 +307,7 @@ impl Membership {
 
     pub fn fail_job(&mut self, cause: String) {
         if self.part(ToScheduler::Failed { cause: cause.clone() }) {
+            self.has_job_failed = true;
             self.emit(Effect::Fail(cause));
         }
     }

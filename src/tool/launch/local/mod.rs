@@ -8,6 +8,7 @@ mod family;
 mod guard;
 mod lines;
 mod output;
+mod resilience;
 mod signals;
 mod sink;
 mod supervisor;
@@ -24,6 +25,7 @@ use super::job::{Commands, Job};
 use crate::tool::environment;
 use crate::tool::error::{Error, Result};
 use crate::tool::root::LOCAL_HOST;
+use resilience::Resilience;
 use signals::Signals;
 use supervisor::Supervisor;
 
@@ -36,7 +38,8 @@ pub fn run(arguments: &Arguments, commands: &Commands) -> Result<u8> {
         ));
     }
     let workers = arguments.workers.ok_or_else(|| Error::usage("a local job needs --workers"))?;
-    if arguments.restarts > 0 && !library_awaits_replacements()? {
+    let Resilience { awaits_replacements, is_elastic, .. } = Resilience::from_env()?;
+    if arguments.restarts > 0 && !awaits_replacements && !is_elastic {
         return Err(Error::usage(
             "--restarts needs PS_RECOVERY_TIMEOUT or PS_HEARTBEAT_TIMEOUT, \
              or the job fails before a replacement can join",
@@ -59,11 +62,6 @@ pub fn run(arguments: &Arguments, commands: &Commands) -> Result<u8> {
     guard::run(&signals, |guard| {
         Ok(Supervisor::new(&job, arguments, &signals, guard)?.run(record.as_ref().err()))
     })
-}
-
-fn library_awaits_replacements() -> Result<bool> {
-    Ok(environment::setting("PS_RECOVERY_TIMEOUT")?.is_some()
-        || environment::setting("PS_HEARTBEAT_TIMEOUT")?.is_some_and(|seconds| seconds != "0"))
 }
 
 fn reserve_root_port(arguments: &Arguments) -> Result<(Socket, u16)> {

@@ -5,15 +5,17 @@ use std::os::unix::process::CommandExt;
 use std::process::{ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
-use crate::{NodeId, Role};
+use crate::{JobPhase, JobStatus, NodeId, Role};
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
 use super::family::{KILL_INTERVAL, KILL_PATIENCE, descendants};
 use super::output::Output;
+use super::resilience::Resilience;
 use super::signals::Signals;
 use super::sys;
 use super::verdict::{Failure, first_cause};
+use crate::tool::environment;
 use crate::tool::error::{Error, Result};
 use crate::tool::launch::Arguments;
 use crate::tool::launch::job::{Job, place_locally};
@@ -37,9 +39,16 @@ struct Running {
     restarts: u32,
 }
 
+impl Running {
+    fn is_restarted_scheduler(&self) -> bool {
+        self.node == NodeId::SCHEDULER && self.restarts > 0
+    }
+}
+
 pub struct Supervisor<'a> {
     job: &'a Job<'a>,
     arguments: &'a Arguments,
+    resilience: Resilience,
     signals: &'a Signals,
     guard: Pid,
     output: Output,
@@ -57,6 +66,7 @@ impl<'a> Supervisor<'a> {
         Ok(Self {
             job,
             arguments,
+            resilience: Resilience::from_env()?,
             signals,
             guard,
             output: Output::start().map_err(|cause| Error::system("relay the nodes' output", cause))?,
@@ -128,6 +138,12 @@ impl<'a> Supervisor<'a> {
                 Phase::Running if self.running.is_empty() => {
                     self.phase = Phase::Waiting(now + MOMENT.min(self.arguments.grace));
                 }
+                // It may have come too late for its job, and then waits for another.
+                Phase::Running
+                    if self.running.values().all(Running::is_restarted_scheduler) && !self.has_job() =>
+                {
+                    self.phase = Phase::Waiting(now + self.arguments.grace);
+                }
                 Phase::Running => self.await_signal(None),
                 Phase::Waiting(end) | Phase::Terminating(end) if now < end => {
                     self.await_signal(Some(end - now))
@@ -146,6 +162,18 @@ impl<'a> Supervisor<'a> {
                 }
             }
         }
+    }
+
+    /// Whether the scheduler has a job that has started and has not failed.
+    fn has_job(&self) -> bool {
+        let token = self.job.token.clone().or_else(|| environment::text("PS_JOB_TOKEN"));
+        let status = JobStatus::query(
+            &self.job.root_host,
+            self.job.root_port,
+            token.as_deref(),
+            self.arguments.grace + 2 * MOMENT,
+        );
+        status.is_ok_and(|status| matches!(status.phase, JobPhase::Running | JobPhase::Ending))
     }
 
     /// Whether the guard has been killed.
@@ -186,11 +214,24 @@ impl<'a> Supervisor<'a> {
         }
         let (failure, limit) = (Failure { node, pid, status }, self.arguments.restarts);
         let has_scheduler = || self.running.values().any(|running| running.node == NodeId::SCHEDULER);
-        if self.phase == Phase::Running && restarts < limit && has_scheduler() {
+        let can_return = match node.role() {
+            Role::Scheduler => {
+                self.resilience.awaits_scheduler && failure.was_stopped() && !self.running.is_empty()
+            }
+            _ => has_scheduler(),
+        };
+        if self.phase == Phase::Running && restarts < limit && can_return {
             // If the node was a wrapper, its child may still hold the rank.
             let _ = killpg(pid, Signal::SIGKILL);
             self.output.say(format_args!("warning: {failure}; restart {} of {limit}", restarts + 1));
             return self.start(Running { node, restarts: restarts + 1 });
+        }
+        if self.phase == Phase::Running
+            && node.role() == Role::Worker
+            && self.resilience.is_elastic
+            && self.has_job()
+        {
+            return self.output.say(format_args!("warning: {failure}; the job goes on without it"));
         }
         self.failures.push(failure);
         if self.phase == Phase::Running {

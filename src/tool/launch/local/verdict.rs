@@ -19,6 +19,13 @@ pub struct Failure {
     pub status: ExitStatus,
 }
 
+impl Failure {
+    /// Whether a signal has ended the node, and not an error that it has found.
+    pub fn was_stopped(&self) -> bool {
+        as_a_shell_reports(self.status) > 128
+    }
+}
+
 impl Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} (pid {}) {}", self.node, self.pid, how_it_ended(self.status))
