@@ -75,7 +75,7 @@ impl Connection {
         }
         let mut scratch = self.prepare(Action::Touch, ids)?;
         scratch.batch.vals.clear();
-        self.outbox.touch(table.table, scratch)
+        self.outbox.touch(table.table, std::mem::take(&mut scratch.batch), move |batch| scratch.batch = batch)
     }
 
     /// The memory of a request, with the keys of these ids. Its values are left over from an earlier one.

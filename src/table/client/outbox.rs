@@ -9,12 +9,10 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::oneshot::Oneshot;
-use super::pending::Scratch;
 use super::sender::Sender;
 use crate::table::keys::Partition;
 use crate::table::layout::Layout;
 use crate::table::protocol::Action;
-use crate::table::recycler::Recycled;
 use crate::table::support::lock;
 use crate::{Batch, Node, Request, Result};
 
@@ -88,10 +86,14 @@ impl Outbox {
         Ok(Ticket::Queued(outcome))
     }
 
-    /// Tells the copies that rows have been pulled. Nobody waits for that.
-    pub fn touch(&self, table: u32, mut scratch: Recycled<Scratch>) -> Result<()> {
-        let batch = std::mem::take(&mut scratch.batch);
-        lock(&self.0).sender.submit(Action::Touch, table, batch, move |_, batch| scratch.batch = batch)
+    /// Tells the copies that rows have been pulled. Nobody waits for that, and `done` gets the batch back.
+    pub fn touch(
+        &self,
+        table: u32,
+        batch: Batch<f32>,
+        done: impl FnOnce(Batch<f32>) + Send + 'static,
+    ) -> Result<()> {
+        lock(&self.0).sender.submit(Action::Touch, table, batch, |_, batch| done(batch))
     }
 
     fn reserve(self: &Arc<Self>, sender: &mut Sender, write: &Outgoing) -> Result<()> {

@@ -195,17 +195,16 @@ impl Coordinator {
     fn load_once(&mut self, caller: Caller, name: &str, is_starting: bool) -> Result<bool> {
         let has_come_late = caller.incarnation > 1 || caller.id.rank() >= self.identity.workers;
         match self.loaded.get_mut(name).filter(|_| is_starting) {
-            Some(Loaded { was_found, callers }) => {
-                if callers.insert(caller) {
-                    return was_found.clone();
-                }
+            Some(Loaded { was_found, callers }) if !callers.contains(&caller) => {
+                callers.insert(caller);
+                return was_found.clone();
             }
             // An earlier coordinator has loaded it.
             None if is_starting && self.catalog.has_installed(name) => return Ok(true),
             None if is_starting && has_come_late && self.catalog.has_trained() => {
                 return Ok(self.folder.read_manifest(Name::new(name)?)?.is_some());
             }
-            None => {}
+            _ => {}
         }
         let was_found = self.load(name);
         let mut callers = self.loaded.remove(name).map(|earlier| earlier.callers).unwrap_or_default();
