@@ -8,6 +8,7 @@
 # make benchmark       run a local job and print its goodput
 # make benchmark-byteps   BytePS's step time with this library, and with the ps-lite that it bundles
 # make benchmark-python   the tables' steps a second beside torch.distributed.rpc, and their memory
+# make benchmark-replicas   the rate of pushes to a table with two replicas, beside that with one
 # make compare         measure each workload beside MPI and the machine's floors
 # make curves          measure goodput against message size, and draw build/curves/goodput.svg
 # make test            the suite that a contributor runs
@@ -22,6 +23,7 @@
 # make test-mxnet-nightly   MXNet's own distributed tests, on an MXNet that you have built on this library
 # make test-scale      the tests with many nodes, keys and bytes
 # make test-chaos      500 jobs with a kill, a freeze or a cut at a random moment. SEEDS=7 or SEEDS=0-99 picks some
+# make test-preemption 300 jobs of tables whose nodes are killed and started again. It takes SEEDS too
 # make test-sanitizers   the C++ suite under AddressSanitizer with UBSan, and under ThreadSanitizer
 # make soak            a job over each route for SOAK_MINUTES (30), which must not grow
 # make fuzz            every decoder under cargo-fuzz, for FUZZ_SECONDS (30) each

@@ -23,3 +23,11 @@ build/curves/%: tests/cpp/curves/%.cc tests/cpp/curves/workload.h
 build/curves/mpi: tests/cpp/curves/mpi.cc tests/cpp/curves/workload.h | mpi
 	@mkdir -p $(@D)
 	OMPI_CXX='$(CXX)' '$(MPI_DIR)/bin/mpicxx' -std=c++14 -Wall -Wextra $(CXXFLAGS) -O3 $< -o $@
+
+.PHONY: benchmark-replicas
+benchmark-replicas: build/pslite build/tests/pushes
+	tests/measure/replicas.sh
+
+build/tests/pushes: tests/measure/pushes.cc build/libpslite_rs.a
+	@mkdir -p $(@D)
+	$(CXX) -std=c++11 -Iinclude $(CPPFLAGS) $(CXXFLAGS) $(LDFLAGS) $^ -pthread -ldl -o $@
