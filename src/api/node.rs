@@ -274,18 +274,7 @@ impl Node {
     ///
     /// If the job has failed. The node has left even so.
     pub fn step_down(&self, reason: &str) -> Result<()> {
-        let control_plane = self.control_plane()?;
-        let is_replaced = self.router.ready().is_ok_and(|job_view| {
-            let (policy, role) = (job_view.roster.policy, job_view.me.role());
-            policy.outlives(role) && !policy.writes_off(role)
-        });
-        if !is_replaced {
-            return control_plane.leave(Haste::Prompt);
-        }
-        control_plane.die(reason);
-        // Its error is that reason.
-        let _ = control_plane.leave(Haste::Prompt);
-        Ok(())
+        self.control_plane()?.step_down(reason)
     }
 
     /// [`leave`](Self::leave) for an exit hook.

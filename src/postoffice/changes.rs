@@ -1,5 +1,6 @@
 //! Who is in the job, and the news of those who come and go, as a program sees them.
 
+use std::cell::Cell;
 use std::net::IpAddr;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::Duration;
@@ -118,6 +119,21 @@ impl Changes {
     pub fn next_timeout(&self, limit: Duration) -> Result<Change, RecvTimeoutError> {
         self.0.recv_timeout(limit)
     }
+
+    /// Makes the calling thread that of a program's callback.
+    pub(super) fn call_back(self, is_over: impl Fn() -> bool, hear: impl FnMut(Change)) {
+        IS_CALLING_BACK.set(true);
+        self.take_while(|_| !is_over()).for_each(hear);
+    }
+}
+
+thread_local! {
+    static IS_CALLING_BACK: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether the calling thread is in a callback for changes, which a node's end waits for.
+pub(crate) fn is_hearing_change() -> bool {
+    IS_CALLING_BACK.get()
 }
 
 impl Iterator for Changes {

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::changes::{self, Change, Changes};
+use super::changes::{self, Change, Changes, MemberState};
 use super::control_thread::ControlThread;
 use super::coordinator::{Coordinator, FailureHook};
 use super::descriptors;
@@ -169,8 +169,17 @@ impl ControlPlane {
     }
 
     pub fn membership(&self) -> Result<Vec<changes::Member>> {
-        let placement = self.coordinator()?.node.placement();
-        Ok(placement.map(|placement| changes::Member::all_of(&placement.latest())).unwrap_or_default())
+        let coordinator = self.coordinator()?;
+        let roster = coordinator.node.placement().map(|placement| placement.latest());
+        let mut members = roster.map(|roster| changes::Member::all_of(&roster)).unwrap_or_default();
+        // While there is no scheduler, nobody else would say so.
+        coordinator.read(|machines| {
+            let seen = members
+                .iter_mut()
+                .filter(|own| own.state == MemberState::Present && machines.member.has_seen_end(own.id));
+            seen.for_each(|member| member.state = MemberState::Lost);
+        });
+        Ok(members)
     }
 
     pub fn changes(&self) -> Result<Changes> {
@@ -179,9 +188,7 @@ impl ControlPlane {
 
     pub fn on_change(&self, hear: impl FnMut(Change) + Send + 'static) -> Result<()> {
         let (changes, node) = (self.changes()?, self.coordinator.node.clone());
-        self.coordinator
-            .node
-            .spawn("ps-members", move || changes.take_while(|_| !node.is_over()).for_each(hear))
+        self.coordinator.node.spawn("ps-members", move || changes.call_back(|| node.is_over(), hear))
     }
 
     /// Sends the scheduler a message with a ticket, and waits for its answer.
@@ -268,6 +275,17 @@ impl ControlPlane {
     /// Sends what is queued, says goodbye and ends the node's threads. Returns the job's failure, if any.
     pub fn leave(&self, haste: Haste) -> Result<()> {
         self.departure.leave(haste)
+    }
+
+    /// Ends this node's part against its will: by a death if the job would replace it, and else by leaving.
+    pub fn step_down(&self, reason: &str) -> Result<()> {
+        if !self.coordinator.act(|machines| machines.member.step_down()) {
+            return self.leave(Haste::Prompt);
+        }
+        self.die(reason);
+        // Its error is that reason.
+        let _ = self.leave(Haste::Prompt);
+        Ok(())
     }
 
     /// Fails the job for something that this node did or saw, and returns once its peers have been told.

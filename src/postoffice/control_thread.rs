@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::coordinator::Coordinator;
+use super::failure::Failure;
 use super::machines::Machines;
 use super::peer_ends::PeerEnds;
 use super::reports::{SkewWatch, StallReports, report_copies};
@@ -14,10 +15,6 @@ use crate::backend::{ControlSink, Event, TURN};
 use crate::base::error::Result;
 use crate::base::reclaim::NoProgramCode;
 use crate::base::sys::wait_readable;
-
-const JOB_FAILED: &str = "the job has failed";
-/// For a node that is refused, gives up its start, or can be replaced.
-const NODE_FAILED: &str = "this node cannot go on";
 
 pub(super) struct ControlThread {
     coordinator: Arc<Coordinator>,
@@ -41,7 +38,7 @@ impl ControlThread {
         // No thread is left to take the news of this one's panic from the queue.
         let heir = coordinator.clone();
         let on_panic =
-            move |what| heir.conclude_failure(JOB_FAILED, &format!("{}: {what}", heir.node.own_name()));
+            move |what| heir.conclude_failure(Failure::OfJob(&format!("{}: {what}", heir.node.own_name())));
         coordinator.node.threads.spawn("ps-control", || thread.run(), on_panic)
     }
 
@@ -147,8 +144,12 @@ impl ControlThread {
             }
             // It has woken this thread, which delivers the message when that is due.
             Event::HeldBack => {}
-            Event::JobFailed(cause) => coordinator.conclude_failure(JOB_FAILED, &cause),
-            Event::NodeFailed(cause) => coordinator.conclude_failure(NODE_FAILED, &cause),
+            // A thread has panicked, and the scheduler is yet to hear of it.
+            Event::JobFailed(cause) if !coordinator.read(|machines| machines.member.has_ended()) => {
+                coordinator.act(|machines| machines.member.fail(cause));
+            }
+            Event::JobFailed(cause) => coordinator.conclude_failure(Failure::OfJob(&cause)),
+            Event::NodeFailed(cause) => coordinator.conclude_failure(Failure::OfNode(&cause)),
             input => coordinator.act(|machines| machines.handle(input)),
         }
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::changes::Subscribers;
+use super::failure::Failure;
 use super::machines::Machines;
 use super::reports::node_report;
 use super::state::{Effect, Member, Scheduler};
@@ -283,11 +284,11 @@ impl Coordinator {
     }
 
     /// Peers learn the cause before the program does. Were it to crash on the error first, they would blame it.
-    pub fn conclude_failure(&self, headline: &str, cause: &str) {
-        let error = Error::new(ErrorKind::JobFailed, format_args!("{headline}: {cause}"));
+    pub fn conclude_failure(&self, failure: Failure<'_>) {
+        let error = Error::new(ErrorKind::JobFailed, failure);
         self.node.log.error(&error);
         if self.router.job_view().is_some() {
-            self.backend.say_goodbye(&self.router, Some(cause));
+            self.backend.say_goodbye(&self.router, Some(error.message()));
         }
         // The process may be about to end without leaving.
         if let Some(trace) = self.router.trace() {

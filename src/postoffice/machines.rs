@@ -118,7 +118,7 @@ impl ControlSink for Machines {
             Event::NeedsIntroduction(peer) => self.member.send(ToScheduler::Introduce { peer, broken: None }),
             Event::LinkMended(peer, connection) => self.member.link_mended(peer, connection, now),
             Event::CannotMend(peer, setback) => self.member.cannot_mend(peer, setback),
-            Event::PeerUnreachable(peer, cause) => self.member.blame(peer, cause),
+            Event::PeerUnreachable(peer, cause) => self.member.blame_for_dial(peer, cause),
             Event::PeerExited(peer) => self.member.report_end(peer),
             Event::Fail(what) => self.member.die(format!("{}: {what}", self.node.own_name())),
             // These call the backend or the router, so they wait until the control thread holds no lock.

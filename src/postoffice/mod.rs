@@ -6,6 +6,7 @@ mod control_plane;
 mod control_thread;
 mod coordinator;
 pub(crate) mod descriptors;
+mod failure;
 mod job_status;
 mod leaving;
 mod machines;
@@ -17,6 +18,7 @@ pub(crate) mod state;
 mod uplink;
 mod usage;
 
+pub(crate) use changes::is_hearing_change;
 pub use changes::{Change, ChangeKind, Changes, Member, MemberState};
 pub(crate) use control_plane::ControlPlane;
 pub(crate) use coordinator::FailureHook;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::changes::Change;
 use super::coordinator::Coordinator;
+use super::failure::Failure;
 use crate::backend::{ControlSink, Event};
 use crate::base::id::NodeId;
 use crate::transport::{Break, End};
@@ -59,7 +60,10 @@ impl PeerEnds {
                 _ if recovers && self.departed.contains(&peer.id) => {
                     machines.handle(Event::LinkOutlived(peer))
                 }
-                End::Failed(cause) => machines.member.blame(peer, cause),
+                End::Failed(text) => match Failure::parse(&text) {
+                    Failure::OfJob(cause) => machines.member.fail(cause.into()),
+                    Failure::OfNode(cause) => machines.member.note_last_words(peer, cause.into()),
+                },
                 End::Lost(why) => {
                     machines.member.blame(peer, format!("{} was lost: {why}", node.name_of(peer.id)));
                 }

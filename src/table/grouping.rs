@@ -29,7 +29,7 @@ impl Grouping {
         keys: impl Iterator<Item = Key>,
         count: usize,
         partition: Partition,
-        has_headers: bool,
+        header_keys: usize,
         grouped: &mut Vec<Key>,
     ) {
         self.find_distinct(keys, count);
@@ -46,15 +46,15 @@ impl Grouping {
         headers.clear();
         let mut next = 0;
         for of_server in cursors.chunks_mut(shards) {
-            headers.extend(has_headers.then_some(next));
-            next += u32::from(has_headers);
+            headers.extend((header_keys > 0).then_some(next));
+            next += header_keys as u32;
             for cursor in of_server {
                 (*cursor, next) = (next, next + *cursor);
             }
         }
         grouped.resize(next as usize, 0);
         for (rank, &header) in headers.iter().enumerate() {
-            grouped[header as usize] = partition.first_key(rank);
+            grouped[header as usize..][..header_keys].fill(partition.first_key(rank));
         }
         for (slot, &key) in slots.iter_mut().zip(&*distinct) {
             let cursor = &mut cursors[*slot as usize];

@@ -3,7 +3,8 @@
 //! Rows travel as pushes and pulls, whose `cmd` names a table and an [`Action`]. Every action but a read goes to all
 //! servers, so that they count the same steps. To that end each range's share begins with a header: one key of that range,
 //! whose row starts with the learning rate. The header of a write is as far from the range's first key as the write's number
-//! says. A server that keeps copies gets the shares of all its ranges in one message.
+//! says. A push, a set and a reservation have a second header key. In a push it gives in the same way the count of its worker's earlier pushes to the table.
+//! A server that keeps copies gets the shares of all its ranges in one message.
 //!
 //! All else is a command in JSON. Workers send a [`Call`] to server 0, the coordinator, which carries one out at a time by
 //! giving [`Order`]s to all servers.
@@ -59,6 +60,11 @@ impl Action {
         matches!(self, Self::Pull | Self::Peek)
     }
 
+    /// How many keys each range's share begins with.
+    pub fn header_keys(self) -> usize {
+        usize::from(!self.is_read()) + usize::from(matches!(self, Self::Push | Self::Set | Self::Reserve))
+    }
+
     pub fn has_rows(self) -> bool {
         matches!(self, Self::Push | Self::Set)
     }
@@ -76,7 +82,7 @@ impl Action {
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Call {
-    /// Gives [`Opened`], and the [`Layout`].
+    /// Gives [`Opened`], the [`Layout`], and the caller's clock.
     Open {
         name: String,
         spec: Spec,
@@ -153,8 +159,8 @@ impl Position {
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Progress {
     pub steps: u64,
-    /// By worker. Empty without a bound on staleness.
-    pub pushes: Vec<u64>,
+    /// By worker, as far as they are known. Empty without a bound on staleness.
+    pub pushes: Vec<Option<u64>>,
 }
 
 impl Progress {
@@ -164,6 +170,14 @@ impl Progress {
     }
 }
 
+/// The latest worker that has come to the running job.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct Admission {
+    pub count: u64,
+    pub worker: usize,
+    pub incarnation: u32,
+}
+
 /// Which orders a server has carried out.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Summary {
@@ -171,6 +185,7 @@ pub(super) struct Summary {
     /// The open ones, by number.
     pub tables: Vec<(String, Spec)>,
     pub installs: usize,
+    pub admission: Admission,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -197,6 +212,7 @@ pub(super) struct Image {
     /// By worker. Empty if no server is left that knows.
     pub workers: Vec<Standing>,
     pub installed: Vec<String>,
+    pub admission: Admission,
     pub has_trained: bool,
 }
 
@@ -208,7 +224,14 @@ impl Image {
             .into_iter()
             .map(|(name, spec)| TableImage { name, spec, progress: Progress::default() })
             .collect();
-        Self { open, loaded: Vec::new(), workers: Vec::new(), installed: Vec::new(), has_trained }
+        Self {
+            open,
+            loaded: Vec::new(),
+            workers: Vec::new(),
+            installed: Vec::new(),
+            admission: Admission::default(),
+            has_trained,
+        }
     }
 }
 
@@ -248,7 +271,7 @@ pub(super) enum Order {
     /// Counts the pushes of the workers that are lost or gone up to this progress, and perhaps the steps too. Gives the progress.
     Level { tables: Vec<Progress>, positions: Vec<Position>, counts_steps: bool },
     /// Has the tables count a worker from now on.
-    Admit { worker: usize, incarnation: u32 },
+    Admit(Admission),
     /// Gives the [`Image`].
     Image,
     /// A replacement that it is for takes its rows, and gives their number. It is then paused like the others.

@@ -43,7 +43,8 @@ double PushesASecond(const ps::ext::Table& table, size_t size, int threads, Cloc
 
 void Work(int threads) {
   const ps::ext::Tables tables;
-  const ps::ext::Table table = tables.Open("items", pslite_table_spec_of(kDim, PSLITE_OPTIMIZER_ADAGRAD, 0.1));
+  const ps::ext::Table table =
+      tables.Open("items", pslite_table_spec_of(kDim, PSLITE_OPTIMIZER_ADAGRAD, 0.1));
   for (const size_t size : {size_t{256}, size_t{26624}}) {
     PushesASecond(table, size, threads, std::chrono::milliseconds(200));
     std::cout << PushesASecond(table, size, threads, std::chrono::milliseconds(800)) << ' ';

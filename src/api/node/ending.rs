@@ -19,7 +19,7 @@ use crate::base::reclaim;
 use crate::base::sync::{self, Mutex, wait_until};
 use crate::base::sys::exit;
 use crate::customer::Router;
-use crate::postoffice::{ControlPlane, Haste};
+use crate::postoffice::{ControlPlane, Haste, is_hearing_change};
 
 /// The time from a drop to the exit, in a program that has nothing more to do.
 const PROMPT_EXIT: Duration = Duration::from_secs(1);
@@ -116,6 +116,7 @@ impl StartedNode {
             // This may be a thread that an earlier leave is waiting for.
             drop(self.control_plane.leave(Haste::Prompt));
         } else if !self.router.is_calling()
+            && !is_hearing_change()
             && let Ok(thread) = sync::spawn("ps-ending", leave)
         {
             wait_until(None, || thread.is_finished() || !self.is_running());

@@ -61,6 +61,11 @@ impl Member {
         self.membership.is_orphaned()
     }
 
+    /// Whether this node's part is over, confirmed or not.
+    pub fn has_ended(&self) -> bool {
+        self.membership.has_ended()
+    }
+
     /// Whether the scheduler has yet to confirm that this node is gone.
     pub fn is_parting(&self) -> bool {
         self.membership.is_parting()
@@ -164,6 +169,15 @@ impl Member {
     /// Fails the job, unless this node's part in it is over. A node that has no place yet only gives up its own start.
     pub fn fail(&mut self, cause: String) {
         self.membership.fail(cause);
+    }
+
+    /// This node is made to end. Returns whether it should now die, since the job would replace it. Otherwise it leaves.
+    pub fn step_down(&mut self) -> bool {
+        if self.membership.is_dispensable() {
+            self.send(ToScheduler::SteppingDown);
+            return false;
+        }
+        self.membership.outlives(self.membership.config.role) && !self.has_passed_finalize()
     }
 
     /// This node is of no more use. That fails the job, unless the job can replace it.
@@ -285,6 +299,11 @@ impl Member {
         self.outages.blame(&mut self.membership, peer, cause);
     }
 
+    /// [`blame`](Self::blame) for a peer that cannot be dialled.
+    pub fn blame_for_dial(&mut self, peer: Holder, cause: String) {
+        self.outages.blame_for_dial(&mut self.membership, peer, cause);
+    }
+
     /// The nodes whose connections are down. If the kernel knows one's process, tell [`Self::see_process`].
     pub fn suspects(&self, now: Duration) -> Vec<NodeId> {
         let mut suspects = Vec::new();
@@ -326,8 +345,21 @@ impl Member {
             .is_some_and(|slot| slot.is_held() && slot.holder() == peer);
         if is_held && own.outlives(Role::Scheduler) {
             self.outages.witness(peer.id, ToScheduler::Departed { peer });
-            own.send(ToScheduler::Departed { peer });
+            if own.has_new_scheduler() && !self.waits.has_passed_finalize() {
+                own.send(ToScheduler::Departed { peer });
+            }
         }
+    }
+
+    /// A peer has said on its link that it cannot go on.
+    pub fn note_last_words(&mut self, peer: Holder, cause: String) {
+        self.outages.witness(peer.id, ToScheduler::Ended { peer });
+        self.blame(peer, cause);
+    }
+
+    /// Whether this node has seen that a peer's process has ended, and no scheduler has said so yet.
+    pub fn has_seen_end(&self, peer: NodeId) -> bool {
+        self.outages.has_seen_end(peer)
     }
 
     pub fn receive(&mut self, answer: Answer, now: Duration) {

@@ -2,9 +2,11 @@
 
 mod accusations;
 mod admission;
+mod arrivals;
 mod barriers;
 mod census;
 mod deadlock;
+mod departures;
 mod entries;
 mod explanations;
 mod inquiries;
@@ -16,6 +18,7 @@ mod placement;
 mod quorum;
 mod ranks;
 mod rebuild;
+mod resumption;
 mod rounds;
 mod stalls;
 mod standstill;
@@ -135,7 +138,7 @@ impl Scheduler {
     }
 
     fn note_return(&mut self, who: ConnectionId) {
-        if self.job.note_return(who) {
+        if departures::note_return(&mut self.job, who) {
             self.accusations.acquit(who);
         }
     }
@@ -185,7 +188,7 @@ impl Scheduler {
         }
         match self.job.phase() {
             Phase::Joining => self.admission.startup.remove(&mut self.job, connection, why),
-            Phase::Running => self.job.give_up(connection, why, now),
+            Phase::Running => departures::give_up(&mut self.job, connection, why, now),
             Phase::Over { .. } => self.job.members.mark_left(connection),
         }
         self.admission.review(&mut self.job, now);
@@ -269,10 +272,10 @@ impl Scheduler {
             }
             ToScheduler::Present { call } => {
                 self.job.members.amend(from, |peer| peer.answered = call);
-                if let Some(cause) = self.accusations.judge(&self.job.members, from)
+                while let Some((accuser, cause)) = self.accusations.judge(&self.job.members, from)
                     && self.job.is_running()
                 {
-                    self.job.fail(cause);
+                    departures::part(&mut self.job, [accuser, from], cause, now);
                 }
                 self.admission.review(&mut self.job, now);
                 if self.job.is_joining() {
@@ -282,7 +285,13 @@ impl Scheduler {
                 }
             }
             _ if self.job.is_joining() => self.hear_before_start(from, message, now),
-            _ if self.job.is_running() => self.hear_while_running(from, message, now),
+            _ if self.job.is_running() => {
+                let was_ending = self.job.has_passed_finalize();
+                self.hear_while_running(from, message, now);
+                if !was_ending {
+                    departures::see_off_the_lost(&mut self.job, now);
+                }
+            }
             ToScheduler::Goodbye | ToScheduler::Died { .. } | ToScheduler::Failed { .. } => {
                 self.job.members.confirm_leave(from);
             }
@@ -313,6 +322,7 @@ impl Scheduler {
                     .send(from, ToMember::Heartbeat { wants_usage: self.stalls.wants_usage(), silence });
             }
             ToScheduler::AddSlot => job.members.amend(from, |peer| peer.has_late_customer = true),
+            ToScheduler::SteppingDown => job.members.amend(from, |peer| peer.is_stepping_down = true),
             ToScheduler::LeaveSlot => job.leave_slot(from),
             ToScheduler::Barrier { ticket, group, kind } => {
                 job.enter_barrier(group, from, Entry { ticket: Some(ticket), kind, since: now });
@@ -342,12 +352,12 @@ impl Scheduler {
             }
             ToScheduler::Ended { peer } => self.hear_of_end(from, peer, now),
             ToScheduler::Goodbye => {
-                job.leave(from, now);
+                departures::leave(job, from, now);
                 self.admission.review(job, now);
             }
             ToScheduler::Died { cause } => {
                 job.members.send(from, ToMember::Ack);
-                job.mark_dead(from, cause, now);
+                departures::mark_dead(job, from, cause, now);
                 self.admission.review(job, now);
             }
             ToScheduler::Failed { cause } => {
@@ -356,7 +366,7 @@ impl Scheduler {
             }
             ToScheduler::Departed { peer } => {
                 if let Some(leaver) = job.find_holder(peer).filter(|&leaver| job.members[leaver].is_unheard) {
-                    job.leave(leaver, now);
+                    departures::leave(job, leaver, now);
                 }
             }
             ToScheduler::CountRounds { ticket, group } => job.count_rounds(group, from, ticket),
@@ -404,13 +414,14 @@ impl Scheduler {
         self.job.begin_tick(now + heartbeat);
         self.admission.startup.tick();
         for loss in self.job.members.find_losses(&self.job.config, now, pause) {
-            if self.job.members.is_present(loss.who) && self.job.waits_out_silence(loss.who) {
-                self.job.mark_overdue(loss.who, &loss.why, now);
+            if self.job.members.is_present(loss.who) && departures::waits_out_silence(&self.job, loss.who) {
+                departures::mark_overdue(&mut self.job, loss.who, &loss.why, now);
             } else {
                 self.expel(loss.who, &loss.why, now);
             }
         }
         self.take_over(now, pause);
+        departures::see_off_the_lost(&mut self.job, now);
         if let Some(due) = self.job.members.due(&self.job.config, now) {
             self.job.tick_by(due);
         }

@@ -61,9 +61,9 @@ impl Connection {
             *is_admitted = true;
         }
         drop(is_admitted);
-        let (opened, layout): (Opened, Layout) =
+        let (opened, layout, clock): (Opened, Layout, u64) =
             self.call(&Call::Open { name: name.into(), spec: spec.clone() })?;
-        self.outbox.arrange(&layout);
+        self.outbox.open(opened.table, &layout, clock);
         self.has_copies.store(layout.has_copies(), Relaxed);
         Ok(opened)
     }
@@ -86,7 +86,7 @@ impl Connection {
         let mut scratch = self.scratch.take();
         let Scratch { grouping, batch, .. } = &mut *scratch;
         let keys = ids.iter().copied().map(key_of);
-        grouping.group(keys, ids.len(), self.partition, !action.is_read(), &mut batch.keys);
+        grouping.group(keys, ids.len(), self.partition, action.header_keys(), &mut batch.keys);
         Ok(scratch)
     }
 

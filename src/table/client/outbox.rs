@@ -69,8 +69,8 @@ impl Outbox {
         Ok(Arc::new(Self(Mutex::new(State { sender, queue: VecDeque::new() }))))
     }
 
-    pub fn arrange(&self, layout: &Layout) {
-        lock(&self.0).sender.arrange(layout);
+    pub fn open(&self, table: u32, layout: &Layout, clock: u64) {
+        lock(&self.0).sender.open(table, layout, clock);
     }
 
     pub fn send(self: &Arc<Self>, outgoing: Outgoing) -> Result<Ticket> {
@@ -132,7 +132,9 @@ fn send_queued(
     let (action, batch) = match reserved {
         Ok(()) => (outgoing.action, outgoing.batch),
         Err(_) => {
-            let keys = (0..sender.partition.servers).map(|rank| sender.partition.first_key(rank)).collect();
+            let keys = (0..sender.partition.servers)
+                .flat_map(|rank| [sender.partition.first_key(rank); 2])
+                .collect();
             (Action::Reserve, Batch { keys, ..Batch::default() })
         }
     };

@@ -1,12 +1,13 @@
 //! Sends each request for rows to the servers that keep those, and numbers the writes.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::table::keys::Partition;
 use crate::table::layout::{Layout, Slicer, segments};
 use crate::table::protocol::{Action, ROWS_APP};
-use crate::{Batch, Node, Operation, Request, Result, Worker};
+use crate::{Batch, Key, Node, Operation, Request, Result, Worker};
 
 /// Numbers the writes of the whole process, since servers cannot tell one of its clients from the next.
 static WRITES: AtomicU64 = AtomicU64::new(0);
@@ -16,6 +17,8 @@ pub(super) struct Sender {
     pub partition: Partition,
     /// Only where servers keep copies.
     slicer: Option<Slicer>,
+    /// By table, the pushes that the servers count for this worker once they have all that was sent.
+    clocks: BTreeMap<u32, u64>,
 }
 
 impl Sender {
@@ -23,30 +26,32 @@ impl Sender {
         let worker = Worker::new(node, ROWS_APP, 0)?;
         // A replacement copies the writes that the other servers have, and must get all others from here.
         worker.repeat_unfinished_pushes();
-        Ok(Self { worker, partition, slicer: None })
+        Ok(Self { worker, partition, slicer: None, clocks: BTreeMap::new() })
     }
 
-    pub fn arrange(&mut self, layout: &Layout) {
+    pub fn open(&mut self, table: u32, layout: &Layout, clock: u64) {
+        self.clocks.entry(table).or_insert(clock);
         if layout.has_copies() && self.slicer.is_none() {
             self.slicer = Some(Slicer::new(layout, self.partition));
         }
     }
 
-    /// Numbers a write. Returns the slicer if the request concerns the copies too.
-    fn prepare<'a>(
-        slicer: &'a mut Option<Slicer>,
-        partition: Partition,
-        action: Action,
-        batch: &mut Batch<f32>,
-    ) -> Option<&'a mut Slicer> {
-        if action.is_write() {
-            let (number, mut header) = (WRITES.fetch_add(1, Relaxed) + 1, 0);
-            for rank in 0..partition.servers {
-                batch.keys[header] = partition.first_key(rank) + number;
-                header += segments(&batch.keys[header..], partition).next().map_or(0, |segment| segment.end);
-            }
+    /// Fills in the header keys of a write.
+    fn number(&mut self, action: Action, table: u32, keys: &mut [Key]) {
+        if !action.is_write() {
+            return;
         }
-        slicer.as_mut().filter(|_| action.has_rows() || matches!(action, Action::Reserve | Action::Touch))
+        let (number, mut start) = (WRITES.fetch_add(1, Relaxed) + 1, 0);
+        let clock = self.clocks.get_mut(&table).filter(|_| action == Action::Push);
+        let header = [Some(number), clock.map(|clock| std::mem::replace(clock, *clock + 1))];
+        for rank in 0..self.partition.servers {
+            let offsets = header.into_iter().flatten();
+            keys[start..]
+                .iter_mut()
+                .zip(offsets)
+                .for_each(|(key, offset)| *key = self.partition.first_key(rank) + offset);
+            start += segments(&keys[start..], self.partition).next().map_or(0, |segment| segment.end);
+        }
     }
 
     pub fn request(
@@ -55,7 +60,8 @@ impl Sender {
         table: u32,
         mut batch: Batch<f32>,
     ) -> Result<Request<Batch<f32>>> {
-        match Self::prepare(&mut self.slicer, self.partition, action, &mut batch) {
+        self.number(action, table, &mut batch.keys);
+        match self.slicer.as_mut().filter(|_| concerns_copies(action)) {
             Some(slicer) => self.worker.request_sliced(slicer.slice(&mut batch), batch, action.on(table)),
             None => self.worker.request(operation_of(action), batch, action.on(table)),
         }
@@ -68,7 +74,8 @@ impl Sender {
         mut batch: Batch<f32>,
         done: impl FnOnce(Result<()>, Batch<f32>) + Send + 'static,
     ) -> Result<()> {
-        match Self::prepare(&mut self.slicer, self.partition, action, &mut batch) {
+        self.number(action, table, &mut batch.keys);
+        match self.slicer.as_mut().filter(|_| concerns_copies(action)) {
             Some(slicer) => {
                 self.worker.submit_sliced(slicer.slice(&mut batch), batch, action.on(table), done)
             }
@@ -76,6 +83,10 @@ impl Sender {
         }
         .map(drop)
     }
+}
+
+fn concerns_copies(action: Action) -> bool {
+    action.has_rows() || matches!(action, Action::Reserve | Action::Touch)
 }
 
 fn operation_of(action: Action) -> Operation {

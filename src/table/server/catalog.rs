@@ -12,7 +12,7 @@ use super::table::OpenTable;
 use crate::Result;
 use crate::table::checkpoint::SavedTable;
 use crate::table::layout::Layout;
-use crate::table::protocol::{Action, Image, Progress, Standing, Summary, TableImage};
+use crate::table::protocol::{Action, Admission, Image, Progress, Standing, Summary, TableImage};
 use crate::table::spec::Spec;
 use crate::table::store::{Budget, Reservation, Store};
 use crate::table::support::{lock, refusal};
@@ -25,6 +25,7 @@ struct Tables {
     /// The name of each checkpoint that has been loaded.
     installed: Vec<String>,
     workers: Vec<Standing>,
+    admission: Admission,
     /// For each worker, the room for its next write.
     reserved: Vec<Option<Reservation>>,
     /// Whether this is a replacement that has yet to get its rows.
@@ -72,6 +73,7 @@ impl Catalog {
             open: Vec::new(),
             loaded: Vec::new(),
             installed: Vec::new(),
+            admission: Admission::default(),
             workers,
             reserved,
             is_empty,
@@ -155,10 +157,10 @@ impl Catalog {
     }
 
     pub fn summary(&self) -> Summary {
-        let Tables { open, installed, .. } = &*lock(&self.tables);
+        let Tables { open, installed, admission, .. } = &*lock(&self.tables);
         let tables =
             open.iter().map(|table| (table.store.name().into(), table.store.spec().clone())).collect();
-        Summary { layout: self.layout().cloned(), tables, installs: installed.len() }
+        Summary { layout: self.layout().cloned(), tables, installs: installed.len(), admission: *admission }
     }
 
     fn open_tables(&self) -> Vec<Arc<OpenTable>> {
@@ -172,16 +174,19 @@ impl Catalog {
     /// Counts the pushes of the workers that `have_ended` up to this progress, and if so asked the steps.
     pub fn level(&self, progress: &[Progress], have_ended: impl Fn(usize) -> bool, counts_steps: bool) {
         for (table, Progress { steps, pushes }) in self.open_tables().iter().zip(progress) {
-            let ended = pushes.iter().enumerate().filter(|&(worker, _)| have_ended(worker));
+            let ended = pushes
+                .iter()
+                .enumerate()
+                .filter_map(|(worker, &pushes)| Some((worker, pushes.filter(|_| have_ended(worker))?)));
             table.change_clocks(&self.executor, |clocks| {
-                ended.for_each(|(worker, &pushes)| clocks.raise(worker, pushes))
+                ended.for_each(|(worker, pushes)| clocks.raise(worker, pushes))
             });
             table.store.raise_steps(if counts_steps { *steps } else { 0 });
         }
     }
 
     pub fn image(&self) -> Image {
-        let Tables { open, loaded, installed, workers, .. } = &*lock(&self.tables);
+        let Tables { open, loaded, installed, workers, admission, .. } = &*lock(&self.tables);
         let image = |store: &Store, progress| TableImage {
             name: store.name().into(),
             spec: store.spec().clone(),
@@ -195,6 +200,7 @@ impl Catalog {
                 .collect(),
             workers: workers.clone(),
             installed: installed.clone(),
+            admission: *admission,
             has_trained: self.has_trained(),
         }
     }
@@ -213,6 +219,7 @@ impl Catalog {
         if !image.workers.is_empty() {
             tables.workers = image.workers;
         }
+        let workers = tables.workers.len();
         for (TableImage { name, spec, progress }, number) in image.open.iter().zip(0..) {
             let store = stores.extract_if(.., |store| store.name() == name).next();
             tables.add(store.map_or_else(
@@ -220,7 +227,8 @@ impl Catalog {
                 |store| store.with_spec(spec),
             ));
             tables.open[number as usize].change_clocks(&self.executor, |clocks| {
-                progress.pushes.iter().enumerate().for_each(|(worker, &pushes)| clocks.raise(worker, pushes));
+                (0..workers)
+                    .for_each(|worker| clocks.set(worker, progress.pushes.get(worker).copied().flatten()));
                 for (is_pending, write) in writes.extract_if(.., |(_, write)| write.table == number) {
                     if is_pending {
                         clocks.set_pending(write.worker, Some(write))
@@ -231,6 +239,7 @@ impl Catalog {
             });
         }
         self.has_trained.store(image.has_trained, Relaxed);
+        tables.admission = image.admission;
         (tables.loaded, tables.installed, tables.is_empty) = (stores, image.installed, false);
     }
 
@@ -306,17 +315,12 @@ impl Catalog {
                 "the request does not fit table {name:?}, whose rows have {dim} values"
             )));
         }
-        match request.action {
-            Action::Reserve => {
-                let reservation = self.reserve(&table.store, &request)?;
-                lock(&self.tables).reserved[worker] = Some(reservation);
-                self.executor.acknowledge(&request);
-            }
-            Action::Touch => {
-                request.ranges().for_each(|pairs| table.store.touch(pairs.keys));
-                self.executor.acknowledge(&request);
-            }
-            _ => table.handle(request, &self.executor),
+        if request.action == Action::Reserve {
+            let reservation = self.reserve(&table.store, &request)?;
+            lock(&self.tables).reserved[worker] = Some(reservation);
+            self.executor.acknowledge(&request);
+        } else {
+            table.handle(request, &self.executor);
         }
         table.update_gauges();
         Ok(())
@@ -337,7 +341,8 @@ impl Catalog {
     }
 
     /// Has the tables count a worker that has come to the running job.
-    pub fn admit(&self, worker: usize) {
+    pub fn admit(&self, admission @ Admission { worker, .. }: Admission) {
+        lock(&self.tables).admission = admission;
         self.change_worker(worker, Some(Standing::Active), |clocks| clocks.reopen(worker));
     }
 

@@ -12,11 +12,13 @@ struct Clock<R> {
     /// With a bound of 0, the push that waits for the rest of its step.
     pending: Option<R>,
     is_closed: bool,
+    /// False from the loss of all servers until the worker's next push. Nobody waits for it meanwhile.
+    is_known: bool,
 }
 
 impl<R> Clock<R> {
     fn may_push(&self) -> bool {
-        !self.is_closed || !self.held.is_empty()
+        self.is_known && (!self.is_closed || !self.held.is_empty())
     }
 }
 
@@ -30,7 +32,8 @@ pub(super) struct Clocks<R> {
 impl<R> Clocks<R> {
     /// `closed` says for each worker whether it takes no more steps.
     pub fn new(bound: u32, closed: impl Iterator<Item = bool>) -> Self {
-        let clock = |is_closed| Clock { pushes: 0, held: VecDeque::new(), pending: None, is_closed };
+        let clock =
+            |is_closed| Clock { pushes: 0, held: VecDeque::new(), pending: None, is_closed, is_known: true };
         Self { bound: bound.into(), workers: closed.map(clock).collect(), latest: bound.into() }
     }
 
@@ -38,8 +41,29 @@ impl<R> Clocks<R> {
         self.workers.iter().filter(|clock| clock.may_push()).map(|clock| clock.pushes).min()
     }
 
+    fn update(&mut self) {
+        self.latest = self.slowest().map_or(u64::MAX, |slowest| slowest.saturating_add(self.bound));
+    }
+
+    /// Takes a worker's own count of its pushes, if its clock is not known.
+    pub fn learn(&mut self, worker: usize, pushes: u64) {
+        if !self.workers[worker].is_known {
+            self.set(worker, Some(pushes));
+            self.update();
+        }
+    }
+
+    pub fn set(&mut self, worker: usize, pushes: Option<u64>) {
+        let clock = &mut self.workers[worker];
+        (clock.pushes, clock.is_known) = (pushes.unwrap_or(0), pushes.is_some());
+    }
+
     /// Gives the request back if it can be carried out now, and otherwise holds it.
     pub fn admit(&mut self, worker: usize, request: R) -> Option<R> {
+        // The last push of a worker that has left may come after the others have gone on. It joins their step.
+        if self.workers[worker].is_known && !self.workers[worker].may_push() {
+            self.raise(worker, self.slowest().unwrap_or(0));
+        }
         if self.workers[worker].held.is_empty() && self.workers[worker].pushes <= self.latest {
             return Some(request);
         }
@@ -67,10 +91,10 @@ impl<R> Clocks<R> {
 
     /// Has the others wait for a worker again. One that was closed begins with the step that they are at.
     pub fn reopen(&mut self, worker: usize) {
-        let step = self.slowest().or(self.pushes().max()).unwrap_or(0);
+        let step = self.slowest().or(self.pushes().flatten().max()).unwrap_or(0);
         let clock = &mut self.workers[worker];
-        if std::mem::take(&mut clock.is_closed) {
-            clock.pushes = clock.pushes.max(step);
+        if clock.is_closed || !clock.is_known {
+            (clock.pushes, clock.is_closed, clock.is_known) = (clock.pushes.max(step), false, true);
         }
     }
 
@@ -79,15 +103,15 @@ impl<R> Clocks<R> {
         self.workers[worker].held.clear();
     }
 
-    pub fn pushes(&self) -> impl Iterator<Item = u64> {
-        self.workers.iter().map(|clock| clock.pushes)
+    pub fn pushes(&self) -> impl Iterator<Item = Option<u64>> {
+        self.workers.iter().map(|clock| clock.is_known.then_some(clock.pushes))
     }
 
     /// Counts the pushes that a worker has got to other servers and not to this one.
     pub fn raise(&mut self, worker: usize, pushes: u64) {
         let clock = &mut self.workers[worker];
         if clock.held.is_empty() {
-            clock.pushes = clock.pushes.max(pushes);
+            (clock.pushes, clock.is_known) = (clock.pushes.max(pushes), true);
         }
     }
 
@@ -101,8 +125,8 @@ impl<R> Clocks<R> {
     /// Gives the pending pushes to `apply`, by rank, if they complete a step. Then returns a held request whose turn has come.
     /// After each change, call it until it returns `None`, and carry each request out before the next call.
     pub fn advance(&mut self, apply: impl FnOnce(Pushes<'_, R>)) -> Option<R> {
-        let latest = self.slowest().map_or(u64::MAX, |slowest| slowest.saturating_add(self.bound));
-        self.latest = latest;
+        self.update();
+        let latest = self.latest;
         if self.workers.iter().any(|clock| clock.pending.is_some() && clock.pushes <= latest) {
             apply(Pushes { clocks: self.workers.iter(), latest });
             self.workers

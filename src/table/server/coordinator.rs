@@ -11,11 +11,11 @@ use super::recovery::Recovery;
 use super::servers::{Quorum, Servers};
 use crate::table::checkpoint::{Folder, Manifest, Name};
 use crate::table::layout::Layout;
-use crate::table::protocol::{Call, Counts, LAST_CHECKPOINT, Opened, Order, Position, Written};
+use crate::table::protocol::{Admission, Call, Counts, LAST_CHECKPOINT, Opened, Order, Position, Written};
 use crate::table::rpc::Caller;
 use crate::table::spec::Spec;
 use crate::table::support::refusal;
-use crate::{Identity, Job, Result, Role};
+use crate::{Identity, Job, Member, MemberState, Result, Role};
 
 /// The last save. Where every worker runs the same program, the others' calls for it need not write it again.
 struct Saved {
@@ -84,7 +84,7 @@ impl Coordinator {
 
     fn carry_out(&mut self, caller: Caller, call: &Call) -> Result<Value> {
         match call {
-            Call::Open { name, spec } => self.open(name, spec).map(|opened| json!(opened)),
+            Call::Open { name, spec } => self.open(caller, name, spec).map(|opened| json!(opened)),
             &Call::Count { table } => {
                 let counts: Vec<Counts> = self.servers.order(Order::Count { table })?;
                 Ok(json!(Counts {
@@ -109,8 +109,17 @@ impl Coordinator {
             Call::Restore => Ok(Value::Null),
             // Tables that nobody has written to must not replace the checkpoint that this job has yet to load.
             Call::Retire if !self.catalog.has_trained() => Ok(false.into()),
+            // The pause would have no end, since its replacement has come and gone.
+            Call::Retire if !self.is_present(caller)? => Err(refusal("the server has gone")),
             Call::Retire => self.save(caller, LAST_CHECKPOINT, self.identity.recovers).map(|()| true.into()),
         }
+    }
+
+    fn is_present(&self, Caller { id, incarnation }: Caller) -> Result<bool> {
+        let is_it = |member: &Member| {
+            (member.id, member.incarnation, member.state) == (id, incarnation, MemberState::Present)
+        };
+        Ok(self.job.membership()?.iter().any(is_it))
     }
 
     /// Decides where the copies go, before any server has a row.
@@ -138,27 +147,41 @@ impl Coordinator {
         })
     }
 
-    fn open(&self, name: &str, spec: &Spec) -> Result<(Opened, Layout)> {
+    fn open(&self, caller: Caller, name: &str, spec: &Spec) -> Result<(Opened, Layout, u64)> {
         let layout = self.arrange()?;
         let answers: Vec<Opened> =
             self.servers.order(Order::Open { name: name.into(), spec: spec.clone() })?;
         self.note(None)?;
         let has_memory_limit = answers.iter().any(|answer| answer.has_memory_limit);
-        Ok((Opened { has_memory_limit, ..answers[0] }, layout))
+        let clock = self
+            .catalog
+            .get(answers[0].table)?
+            .progress()
+            .pushes
+            .get(caller.id.rank() as usize)
+            .copied()
+            .flatten();
+        Ok((Opened { has_memory_limit, ..answers[0] }, layout, clock.unwrap_or(0)))
     }
 
-    fn come_to_rest(&mut self, amend: impl Fn(&mut [Position])) -> Result<()> {
+    fn come_to_rest(&mut self, amend: impl Fn(&mut [Position])) -> Result<Vec<Position>> {
         self.has_paused = true;
-        self.servers.come_to_rest(Quorum::All, amend).map(drop)
+        self.servers.come_to_rest(Quorum::All, amend)
     }
 
     /// Has all servers count a worker that has come late from the same step on.
     fn admit(&mut self, Caller { id, incarnation }: Caller) -> Result<()> {
         let worker = id.rank() as usize;
-        self.come_to_rest(|positions| {
+        let end_predecessor = |positions: &mut [Position]| {
             positions[worker].is_lost |= positions[worker].incarnation < incarnation
-        })?;
-        self.servers.order::<()>(Order::Admit { worker, incarnation }).map(drop)
+        };
+        let known = self.come_to_rest(end_predecessor)?[worker];
+        // It may have gone while its call waited.
+        if (known.incarnation, known.has_gone || known.is_lost) > (incarnation, false) {
+            return Ok(());
+        }
+        let count = self.catalog.summary().admission.count + 1;
+        self.servers.order::<()>(Order::Admit(Admission { count, worker, incarnation })).map(drop)
     }
 
     /// A server that is about to be replaced has all `stay_paused`, so that the checkpoint keeps every answered push.
@@ -180,7 +203,7 @@ impl Coordinator {
         self.folder.begin(name)?;
         let order =
             Order::Write { name: text.into(), generation: getrandom::u32().map_err(refusal)?, stay_paused };
-        let written = self.come_to_rest(|_| ()).and_then(|()| self.servers.order::<Written>(order));
+        let written = self.come_to_rest(|_| ()).and_then(|_| self.servers.order::<Written>(order));
         let committed = written.and_then(|written| {
             let changes = written[0].changes;
             let manifest = written.into_iter().map(|written| written.manifest).reduce(Manifest::join);

@@ -104,7 +104,7 @@ impl Executor {
             ranges.clone().flat_map(|pairs| pairs.keys).copied(),
             count,
             Partition::new(1),
-            false,
+            0,
             keys,
         );
         rows.clear();

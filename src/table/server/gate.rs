@@ -13,6 +13,10 @@ use super::request::RowsRequest;
 use crate::table::protocol::Position;
 use crate::table::support::lock;
 
+/// How long the writes of a worker that has left are waited for. They are here already, unless this server has replaced the
+/// one that they went to.
+const LEAVERS_WRITES: Duration = Duration::from_secs(1);
+
 struct Queue {
     worker: usize,
     held: VecDeque<RowsRequest>,
@@ -143,12 +147,17 @@ impl Gate {
             let is_behind = |queue: &mut Queue| queue.position.place() < target.place() && target.writes > 0;
             let is_awaited =
                 |queue: &mut Queue| is_behind(queue) && !target.is_lost && queue.lost < target.incarnation;
+            let is_owed =
+                |queue: &mut Queue| is_awaited(queue) && !target.has_gone && queue.gone < target.incarnation;
             let left = deadline.saturating_duration_since(Instant::now());
-            let (mut queue, waited) =
-                has_moved.wait_timeout_while(queue, left, is_awaited).unwrap_or_else(PoisonError::into_inner);
+            let (queue, waited) =
+                has_moved.wait_timeout_while(queue, left, is_owed).unwrap_or_else(PoisonError::into_inner);
             if waited.timed_out() {
                 return Err(queue.worker);
             }
+            let (mut queue, _) = has_moved
+                .wait_timeout_while(queue, LEAVERS_WRITES, is_awaited)
+                .unwrap_or_else(PoisonError::into_inner);
             let is_lost = target.is_lost || is_behind(&mut queue);
             queue.move_to(Position { is_lost, ..target }, &self.catalog);
             Ok(queue.position)

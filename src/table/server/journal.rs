@@ -1,7 +1,7 @@
 //! What a job that may fall back to a checkpoint needs once all its servers have been lost. It is a file beside the checkpoints.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, Write};
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -33,12 +33,14 @@ impl Journal {
     }
 
     pub fn read(&self) -> Result<Entries> {
-        match fs::read(&self.path) {
-            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(Entries::default()),
-            bytes => bytes
-                .and_then(|bytes| Ok(serde_json::from_slice(&bytes)?))
-                .map_err(cannot("read", &self.path)),
-        }
+        fs::read(&self.path)
+            .and_then(|bytes| Ok(serde_json::from_slice(&bytes)?))
+            .map_err(cannot("read", &self.path))
+    }
+
+    /// For the job's first coordinator. A replacement that finds no file then knows that it has the wrong folder.
+    pub fn create(&self) -> Result<()> {
+        self.write(&Entries::default()).map_err(cannot("write", &self.path))
     }
 
     pub fn change(&self, change: impl FnOnce(&mut Entries)) -> Result<()> {
@@ -62,7 +64,7 @@ impl Drop for Journal {
     /// A replacement of this server needs the file unless the job is over.
     fn drop(&mut self) {
         if self.job.is_over() {
-            // There is none unless a table was opened.
+            // Nothing is left to tell of a file that stays.
             let _ = fs::remove_file(&self.path);
         }
     }

@@ -90,9 +90,9 @@ impl Participant {
                 );
                 json!(catalog.progress())
             }
-            Order::Admit { worker, incarnation } => {
-                self.gate.place(worker, Position::first(incarnation));
-                json!(catalog.admit(worker))
+            Order::Admit(admission) => {
+                self.gate.place(admission.worker, Position::first(admission.incarnation));
+                json!(catalog.admit(admission))
             }
             Order::Image => json!(catalog.image()),
             Order::Restore(_) => Value::Null,

@@ -7,9 +7,9 @@ use super::journal::{Entries, Journal};
 use super::servers::{Quorum::Survivors, Servers};
 use crate::table::checkpoint::{Folder, Manifest, Name};
 use crate::table::layout::Layout;
-use crate::table::protocol::{Answer, Image, Order, Restoration, RowSource, Summary};
+use crate::table::protocol::{Answer, Image, Order, Position, Restoration, RowSource, Summary};
 use crate::table::support::refusal;
-use crate::{Job, Result};
+use crate::{Job, Result, Role};
 
 /// The empty servers, each as its rank and its incarnation.
 type Replacements = Vec<(usize, u32)>;
@@ -50,6 +50,10 @@ impl Recovery<'_> {
     /// Finishes the orders that a lost coordinator has given to only some servers. Returns the layout, if there is one yet.
     fn reconcile(&self, survivors: &[(usize, Summary)]) -> Result<Option<Layout>> {
         let summaries = || survivors.iter().map(|(_, summary)| summary);
+        let admissions = || summaries().map(|summary| summary.admission);
+        if let Some(latest) = admissions().max().filter(|&latest| admissions().any(|own| own != latest)) {
+            self.servers.order_among::<()>(Survivors, Order::Admit(latest))?;
+        }
         let Some(layout) = summaries().find_map(|summary| summary.layout.clone()) else { return Ok(None) };
         self.servers.order_among::<()>(Survivors, Order::Arrange { layout: layout.clone() })?;
         let fewest = summaries().map(|summary| summary.tables.len()).min().unwrap_or(0);
@@ -65,7 +69,10 @@ impl Recovery<'_> {
 
     fn restore(&self, replacements: &Replacements, survivors: &[(usize, Summary)]) -> Result<()> {
         let mut layout = self.reconcile(survivors)?;
-        let positions = self.servers.come_to_rest(Survivors, |_| ())?;
+        let positions = match survivors {
+            [] => self.first_positions()?,
+            _ => self.servers.come_to_rest(Survivors, |_| ())?,
+        };
         let is_survivor = |rank: &usize| survivors.iter().any(|(survivor, _)| survivor == rank);
         let is_copied = |layout: &Layout, range| layout.keepers(range).iter().any(is_survivor);
         let lost = replacements.iter().map(|&(rank, _)| rank).find(|&range| match &layout {
@@ -81,7 +88,7 @@ impl Recovery<'_> {
                         "{loss}. Start the job again, and load a checkpoint. With `pslite serve --replicas 2` each row is on \
                          two servers, and with --fall-back the job goes back to its last checkpoint by itself"
                     ))
-                })??;
+                })?.map_err(|error| refusal(format_args!("{loss}, and the job cannot fall back: {error}")))?;
                 layout = layout.or(written.layout.clone());
                 match layout {
                     Some(_) => self.fall_back(&loss, &written)?,
@@ -112,6 +119,16 @@ impl Recovery<'_> {
             ));
         }
         Ok(())
+    }
+
+    /// Where the workers are for servers that have had none of their writes.
+    fn first_positions(&self) -> Result<Vec<Position>> {
+        let mut positions = Vec::new();
+        for worker in self.job.membership()?.iter().filter(|member| member.id.role() == Role::Worker) {
+            positions.resize(worker.id.rank() as usize, Position::first(0));
+            positions.push(Position::first(worker.incarnation));
+        }
+        Ok(positions)
     }
 
     /// Takes the survivors back to the last checkpoint. That comes first, since the loss no longer shows once the replacements

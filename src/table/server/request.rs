@@ -1,12 +1,14 @@
 //! A worker's request for rows, as a server sees it.
 
+use std::ops::Range;
+
 use borsh::{BorshDeserialize, BorshSerialize};
 
 use crate::table::keys::Partition;
 use crate::table::layout::segments;
 use crate::table::protocol::Action;
 use crate::table::store::Reservation;
-use crate::{Key, Origin, Pairs, Received};
+use crate::{Key, Origin, Pairs, Received, Role};
 
 /// A write that a server has taken and not yet applied, as it passes to another.
 #[derive(BorshSerialize, BorshDeserialize)]
@@ -52,18 +54,15 @@ pub(super) struct RowsRequest {
 impl RowsRequest {
     /// `None` if it is no worker's request to a table.
     pub fn new(received: Received<f32>, partition: Partition) -> Option<Self> {
-        let (origin, has_keys) = (received.origin(), !received.pairs().keys.is_empty());
+        let (origin, keys) = (received.origin(), received.pairs().keys);
         let (action, table) = Action::of(origin.options());
+        let has_headers =
+            action.is_read() || segments(keys, partition).all(|part| part.len() >= action.header_keys());
+        if keys.is_empty() || !has_headers || origin.sender().role() != Role::Worker {
+            return None;
+        }
         let (worker, arrays) = (origin.sender().rank() as usize, Arrays::Received(received));
-        (has_keys && origin.sender().role() == crate::Role::Worker).then_some(Self {
-            action,
-            table,
-            worker,
-            arrays,
-            partition,
-            reservation: None,
-            is_void: false,
-        })
+        Some(Self { action, table, worker, arrays, partition, reservation: None, is_void: false })
     }
 
     pub fn copied(write: UnappliedWrite, table: u32, partition: Partition) -> Self {
@@ -87,7 +86,14 @@ impl RowsRequest {
             segments.find(|part| Some(self.partition.owner(keys[part.start])) == range && !self.is_void);
         let (keys, vals) = match part {
             Some(part) => (keys[part.clone()].into(), vals[part.start * dim..part.end * dim].into()),
-            None => (vec![self.partition.first_key(range.unwrap_or(0)) + self.number()], vals[..dim].into()),
+            None => {
+                let (header, first) =
+                    (self.action.header_keys(), self.partition.first_key(range.unwrap_or(0)));
+                (
+                    keys[..header].iter().map(|&key| first + self.partition.offset(key)).collect(),
+                    vals[..header * dim].into(),
+                )
+            }
         };
         UnappliedWrite { worker: self.worker, is_pending, action: self.action, keys, vals }
     }
@@ -130,9 +136,15 @@ impl RowsRequest {
     pub fn ranges(&self) -> impl Iterator<Item = Pairs<'_, f32>> + Clone {
         let (Pairs { keys, vals, .. }, dim) = (self.pairs(), self.dim());
         let keys = if self.is_void { &[] } else { keys };
-        segments(keys, self.partition).map(move |part| {
-            Pairs::new(&keys[part.start + 1..part.end], &vals[(part.start + 1) * dim..part.end * dim])
+        let header = self.action.header_keys();
+        segments(keys, self.partition).map(move |Range { start, end }| {
+            Pairs::new(&keys[start + header..end], &vals[(start + header) * dim..end * dim])
         })
+    }
+
+    /// How many pushes to its table a push's worker had made before.
+    pub fn clock(&self) -> u64 {
+        self.partition.offset(self.pairs().keys[1])
     }
 
     /// The learning rate of a push.

@@ -124,6 +124,7 @@ impl Server {
             }
             let journal = (options.fall_back && identity.recovers)
                 .then(|| Journal::new(&folder, identity.job, job.clone()));
+            journal.iter().filter(|_| !is_replacement).try_for_each(Journal::create)?;
             let servers = Servers::new(RpcClient::new(node, ORDERS_APP)?);
             let mut coordinator =
                 Coordinator::new(servers, (identity, job.clone()), replicas, (folder, journal), catalog);

@@ -38,14 +38,19 @@ impl OpenTable {
         self.store.steps() + self.sets.load(Relaxed)
     }
 
-    /// Takes a read, push, set or flush. One worker's calls do not overlap.
+    /// Takes a read, push, set, touch or flush. One worker's calls do not overlap.
     pub fn handle(&self, request: RowsRequest, executor: &Executor) {
         let Some(clocks) = &self.clocks else {
             self.carry_out(request, executor);
             return;
         };
         let (worker, action) = (request.worker, request.action);
-        let Some(request) = lock(clocks).admit(worker, request) else { return };
+        let mut locked = lock(clocks);
+        if action == Action::Push {
+            locked.learn(worker, request.clock());
+        }
+        let Some(request) = locked.admit(worker, request) else { return };
+        drop(locked);
         // Unlocked, so that workers who are in time do not wait for each other.
         let pending = self.carry_out(request, executor);
         if action == Action::Push {
@@ -99,6 +104,7 @@ impl OpenTable {
                 request.ranges().for_each(|pairs| executor.write(&self.store, pairs, Update::Assign));
                 self.sets.fetch_add(1, Relaxed);
             }
+            Action::Touch => request.ranges().for_each(|pairs| self.store.touch(pairs.keys)),
             _ => {}
         }
         executor.acknowledge(&request);

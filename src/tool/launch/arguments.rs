@@ -53,7 +53,7 @@ pub struct Arguments {
 
     /// Run `pslite serve` as the servers and the scheduler, and the program only as the workers
     #[arg(long)]
-    serve: bool,
+    pub serve: bool,
 
     #[command(flatten)]
     serving: serve::Arguments,

@@ -10,7 +10,7 @@ const MOST_THREADS: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Dials {
-    /// Each process is dialled once.
+    /// Each process is dialled once, unless that fails.
     begun: BTreeSet<Holder>,
     waiting: VecDeque<Holder>,
     under_way: Vec<Holder>,
@@ -33,6 +33,11 @@ impl Dials {
         let needs_thread = self.threads < MOST_THREADS.min(self.waiting.len() + self.under_way.len());
         self.threads += usize::from(needs_thread);
         needs_thread
+    }
+
+    /// Lets a peer be queued again.
+    pub fn forget(&mut self, peer: Holder) {
+        self.begun.remove(&peer);
     }
 
     /// The next peer for a thread that has dealt with `done`. The thread ends when there is none.

@@ -159,6 +159,8 @@ impl Linker {
             Ok(Linked::Leaving) => self.links.forget(sink, peer),
             Err(_) if wait_until(Some(NEWS_WAIT), is_moot) => {}
             Err(problem) => {
+                // It may only be paused.
+                self.dials.lock().forget(peer);
                 let cause = format!("{}: cannot link to {name}: {problem}", node.own_name());
                 node.events.push(Event::PeerUnreachable(peer, cause));
             }

@@ -146,6 +146,8 @@ pub(crate) enum ToScheduler {
     },
     /// Answers [`Answer::Restarted`](super::Answer::Restarted).
     Snapshot(Box<Snapshot>),
+    /// The goodbye that follows is forced on the sender, and does not say that the work is done.
+    SteppingDown,
     /// This peer has said goodbye on its link, and perhaps to no scheduler.
     Departed {
         peer: Holder,

@@ -14,7 +14,6 @@ use crate::harness::{Node, Plan, Process, Transport, eventually, side_by_side};
 use crate::trainer::{self, EPOCHS, HOLD, PUSHES_PER_STEP, STEPS_PER_EPOCH};
 
 const AT_ONCE: usize = 3;
-const TRAINER: &str = "--exact chaos::a_few_jobs --nocapture";
 
 /// SplitMix64.
 struct Dice(u64);
@@ -106,7 +105,7 @@ fn run(seed: u64) -> Outcome {
         .set("PS_RECOVERY_TIMEOUT", if may_strike_at_end { 8 } else { 40 })
         .set("PS_START_TIMEOUT", if may_strike_at_end { 10 } else { 40 });
     let plan = (0..workers).map(Node::Worker).fold(plan, |plan, node| {
-        plan.program_of(node, env::current_exe().unwrap(), TRAINER).set_on(node, "DMLC_RANK", "")
+        plan.program_of(node, env::current_exe().unwrap(), trainer::ARGUMENTS).set_on(node, "DMLC_RANK", "")
     });
     let hold = plan.folder.path().join(HOLD);
     if !may_strike_at_end {

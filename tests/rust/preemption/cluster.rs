@@ -2,9 +2,10 @@
 
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Duration;
 
 use pslite_rs::table::{Client, Optimizer, Spec, Table};
-use pslite_rs::{Config, Result};
+use pslite_rs::{Config, JobStatus, Result};
 
 use crate::harness::{Job, Node, Plan, Transport, built, eventually};
 
@@ -22,21 +23,43 @@ pub fn recovering(transport: Transport, workers: u32, servers: u32, options: &st
     serving(transport, workers, servers, options).set("PS_RECOVERY_TIMEOUT", 50)
 }
 
+/// The messages that a node has logged.
+#[derive(Clone, Default)]
+pub struct Log(Arc<Mutex<Vec<String>>>);
+
+impl Log {
+    #[track_caller]
+    pub fn await_line(&self, text: &str) {
+        eventually(&format!("a worker logs {text:?}"), || {
+            self.0.lock().unwrap().iter().any(|line| line.contains(text))
+        });
+    }
+}
+
 pub struct Worker {
     pub node: pslite_rs::Node,
     pub client: Client,
-    log: Arc<Mutex<Vec<String>>>,
+    log: Log,
 }
 
 impl Worker {
     /// Without a rank, it takes any.
     pub fn join(plan: &Plan, rank: Option<u32>) -> Result<Self> {
+        Self::join_with(plan, rank, &[], Log::default())
+    }
+
+    pub fn join_with(
+        plan: &Plan,
+        rank: Option<u32>,
+        more: &[(&'static str, &str)],
+        log: Log,
+    ) -> Result<Self> {
         let mut settings = plan.settings_of(Node::Worker(0));
+        settings.extend(more.iter().map(|&(name, value)| (name, value.into())));
         settings.insert("DMLC_RANK", rank.map(|rank| rank.to_string()).unwrap_or_default());
         // A test that goes wrong fails, and does not hang.
         settings.insert("PS_STALL_TIMEOUT", "50".into());
-        let (node, log) = (pslite_rs::Node::new(), Arc::<Mutex<Vec<String>>>::default());
-        let lines = log.clone();
+        let (node, lines) = (pslite_rs::Node::new(), log.0.clone());
         node.on_log(move |record| lines.lock().unwrap().push(record.message.into()));
         node.start(&Config::from_pairs(settings)?)?;
         Ok(Self { client: Client::new(&node)?, node, log })
@@ -49,10 +72,8 @@ impl Worker {
     }
 
     #[track_caller]
-    pub fn await_log(&self, text: &str) -> String {
-        let find = || self.log.lock().unwrap().iter().find(|line| line.contains(text)).cloned();
-        eventually(&format!("a worker logs {text:?}"), || find().is_some());
-        find().unwrap()
+    pub fn await_log(&self, text: &str) {
+        self.log.await_line(text);
     }
 }
 
@@ -90,6 +111,21 @@ pub fn restart(job: &mut Job, node: Node) {
     job[node].kill();
     job[node].await_own_exit();
     job.add(node);
+}
+
+pub fn status_at(port: u16) -> JobStatus {
+    JobStatus::query("127.0.0.1", port, None, Duration::from_secs(30)).unwrap()
+}
+
+/// Waits until the coordinator has given an order that a frozen server does not answer.
+pub fn await_order(job: &Job) {
+    let is_waiting = || {
+        status_at(job.plan.root.port()).nodes[1]
+            .report
+            .as_ref()
+            .is_some_and(|own| own.statistics.requests_pending > 0)
+    };
+    eventually("server 0 waits for the others", is_waiting);
 }
 
 pub fn ids() -> Vec<i64> {

@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use pslite_rs::{ChangeKind, ErrorKind, Group, MemberState, SimpleApp};
 
-use crate::cluster::{IDS, Worker, add, expect_sums, finish, ids, serving, start};
-use crate::harness::Node::{self, Scheduler};
+use crate::cluster::{
+    IDS, Log, Worker, add, await_order, expect_sums, finish, ids, serving, start, status_at,
+};
+use crate::harness::Node::{self, Scheduler, Server};
 use crate::harness::{Plan, Transport, side_by_side};
 
 /// Only the scheduler is told that the job is elastic.
@@ -102,11 +104,8 @@ fn a_replacement_that_has_counted_the_barriers_is_waited_for() {
     let plan = serving(Transport::Tcp, 2, 1, "").set("PS_RECOVERY_TIMEOUT", 50);
     let (mut job, [first, second]) = start(plan);
     barrier([&first, &second]);
-    let is_in_barrier = || {
-        let status =
-            pslite_rs::JobStatus::query("127.0.0.1", job.plan.root.port(), None, Duration::from_secs(30));
-        status.unwrap().barriers.iter().any(|barrier| barrier.group == Group::WORKERS)
-    };
+    let is_in_barrier =
+        || status_at(job.plan.root.port()).barriers.iter().any(|barrier| barrier.group == Group::WORKERS);
     thread::scope(|scope| {
         scope.spawn(|| second.node.barrier(Group::WORKERS).unwrap_err());
         crate::harness::eventually("the second worker is in the barrier", is_in_barrier);
@@ -146,13 +145,16 @@ fn too_few_workers_fail_the_job_or_hold_its_barriers_until_another_comes() {
 }
 
 #[test]
-fn the_last_worker_ends_the_job_by_leaving_and_fails_it_by_dying() {
+fn the_last_worker_ends_the_job_by_leaving_and_fails_it_by_dying_or_being_stopped() {
     let (mut job, [worker]) = start(elastic(Transport::Tcp, 1, 2));
     worker.node.leave().unwrap();
     job.expect_exit(0);
     let (mut job, [worker]) = start(elastic(Transport::Tcp, 1, 2));
     drop(worker);
     job.expect_failure(&[(Scheduler, 1)], &["its test is over. That leaves the job no worker"]);
+    let (mut job, [worker]) = start(elastic(Transport::Tcp, 1, 2));
+    drop(worker.node.step_down("it was sent SIGTERM"));
+    job.expect_failure(&[(Scheduler, 1)], &["has left. That leaves the job no worker"]);
 }
 
 #[test]
@@ -174,4 +176,44 @@ fn an_elastic_job_beyond_loopback_needs_a_token() {
     plan.spawn(Node::Scheduler).expect_exit(1).await_line("so the job needs a PS_JOB_TOKEN");
     let (mut job, [worker]) = start(plan.set("PS_JOB_TOKEN", "made up for this test"));
     finish(&mut job, [&worker]);
+}
+
+#[test]
+fn a_newcomer_that_cannot_reach_the_servers_ends_alone() {
+    let (mut job, [worker]) = start(elastic(Transport::Tcp, 1, 2));
+    let error = Worker::join_with(&job.plan, None, &[("PS_TRANSPORT", "shm")], Log::default()).err().unwrap();
+    assert!(
+        error.message().contains("this node cannot go on")
+            && error.message().contains("cannot link to server"),
+        "{error}"
+    );
+    finish(&mut job, [&worker]);
+}
+
+#[test]
+fn a_newcomer_that_dies_while_it_opens_a_table_holds_no_step_up() {
+    let (mut job, [first]) = start(elastic(Transport::Tcp, 1, 2));
+    let (table, second) = (first.sums("steps", Some(0)), Worker::join(&job.plan, None).unwrap());
+    job[Server(1)].freeze();
+    thread::scope(|scope| {
+        scope.spawn(|| second.client.table("steps", table.spec()).err().unwrap());
+        await_order(&job);
+        second.node.die("it is preempted");
+    });
+    job[Server(0)].await_line("It is written off");
+    job[Server(1)].thaw();
+    add(&table, 1.0);
+    expect_sums(&table, 1.0);
+    finish(&mut job, [&first]);
+}
+
+#[test]
+fn a_panic_in_a_callback_for_changes_fails_the_job() {
+    let (mut job, [first, second]) =
+        start(serving(Transport::Tcp, 2, 1, "").set_on(Scheduler, "PS_MAX_WORKERS", 2));
+    first.node.job().unwrap().on_change(|_| panic!("no second worker")).unwrap();
+    drop(second);
+    first.await_log("no second worker");
+    first.node.finalize().unwrap_err();
+    job.expect_failure(&[(Scheduler, 1)], &["no second worker"]);
 }

@@ -5,7 +5,7 @@ use pslite_rs::table::{Optimizer, Spec};
 use pslite_rs::{ChangeKind, ErrorKind, NodeId, Role};
 
 use crate::cluster::{
-    IDS, Worker, add, expect_sums, finish, ids, recovering, restart, rows_of, serving, start,
+    IDS, Worker, add, await_order, expect_sums, finish, ids, recovering, restart, rows_of, serving, start,
 };
 use crate::harness::Node::{Scheduler, Server};
 use crate::harness::{Job, Transport, side_by_side};
@@ -224,4 +224,38 @@ fn more_replicas_than_servers_are_refused() {
     let mut job = plan.start();
     drop(Worker::join(&job.plan, None));
     job.expect_failure(&[(Scheduler, 1)], &["2 replicas need as many servers, and the job has 1"]);
+}
+
+#[test]
+fn a_server_that_is_killed_while_it_saves_on_sigterm_leaves_nobody_paused() {
+    let (mut job, [worker]) = start(recovering(Transport::Tcp, 1, 3, "--replicas 2"));
+    let table = worker.sums("sums", None);
+    add(&table, 1.0);
+    job[Server(2)].freeze();
+    job[Server(1)].signal(Signal::SIGTERM);
+    await_order(&job);
+    restart(&mut job, Server(1));
+    worker.await_log("has taken the place");
+    job[Server(2)].thaw();
+    job[Server(1)].await_line(WHOLE);
+    add(&table, 10.0);
+    expect_sums(&table, 11.0);
+    finish(&mut job, [&worker]);
+}
+
+#[test]
+fn synchronous_workers_stay_in_step_when_every_server_is_lost_in_the_middle_of_one() {
+    let (mut job, [ahead, behind, closed]) = start(recovering(Transport::Tcp, 3, 1, "--fall-back"));
+    let [first, second] = [&ahead, &behind].map(|worker| worker.sums("steps", Some(0)));
+    closed.client.close().unwrap();
+    ahead.client.save("empty").unwrap();
+    add(&first, 1.0);
+    restart(&mut job, Server(0));
+    add(&second, 10.0);
+    expect_sums(&second, 10.0);
+    add(&first, 100.0);
+    expect_sums(&second, 10.0);
+    add(&second, 1000.0);
+    expect_sums(&first, 1110.0);
+    finish(&mut job, [&ahead, &behind, &closed]);
 }

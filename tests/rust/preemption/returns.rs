@@ -5,7 +5,7 @@ use std::thread;
 use nix::sys::signal::Signal;
 use pslite_rs::{ErrorKind, Group};
 
-use crate::cluster::{IDS, Worker, add, expect_sums, finish, ids, recovering, restart, start};
+use crate::cluster::{IDS, Log, Worker, add, expect_sums, finish, ids, recovering, restart, start};
 use crate::harness::Node::{Scheduler, Server};
 use crate::harness::{PEER_TIMEOUT_SECONDS, Transport, side_by_side};
 
@@ -87,4 +87,42 @@ fn the_job_fails_if_no_scheduler_comes_in_time() {
     );
     assert_eq!(table.push(&ids(), &[1.0; IDS.end as usize]).unwrap_err().kind(), ErrorKind::JobFailed);
     job[Server(0)].expect_exit(1);
+}
+
+#[test]
+fn a_worker_that_has_dialled_a_paused_server_in_vain_dials_it_again() {
+    let plan = recovering(Transport::Tcp, 1, 1, "").set("PS_PEER_TIMEOUT", PEER_TIMEOUT_SECONDS);
+    let (mut job, [first]) = start(plan.set("PS_MAX_WORKERS", 2));
+    job[Server(0)].freeze();
+    let log = Log::default();
+    let second = thread::scope(|scope| {
+        let joining = scope.spawn(|| Worker::join_with(&job.plan, None, &[("PS_VERBOSE", "1")], log.clone()));
+        log.await_line("cannot link to server 0");
+        first.await_log("for its replacement or its return");
+        job[Server(0)].thaw();
+        joining.join().unwrap().unwrap()
+    });
+    add(&second.sums("sums", None), 1.0);
+    finish(&mut job, [&first, &second]);
+}
+
+#[test]
+fn a_node_can_fail_the_job_while_the_scheduler_is_away() {
+    let (mut job, [failing, other]) = start(recovering(Transport::Tcp, 2, 1, "").set("PS_MAX_WORKERS", 2));
+    job[Scheduler].kill();
+    failing.await_log("barriers wait for its restart");
+    failing.node.fail("its data are wrong");
+    job.expect_failure(&[(Server(0), 1)], &["the job has failed: worker 0", "its data are wrong"]);
+    other.await_log("its data are wrong");
+}
+
+#[test]
+fn a_server_does_not_wait_for_a_checkpoint_from_one_that_has_ended_after_the_scheduler() {
+    let (mut job, [worker]) = start(recovering(Transport::Tcp, 1, 2, "").set("PS_RECOVERY_TIMEOUT", 0));
+    add(&worker.sums("sums", None), 1.0);
+    for node in [Scheduler, Server(0), Server(1)] {
+        job[node].signal(Signal::SIGTERM);
+        job[node].expect_exit(143);
+    }
+    job[Server(1)].await_line("a checkpoint needs server 0, which has gone");
 }

@@ -8,6 +8,8 @@ use std::time::Duration;
 use pslite_rs::table::{Client, Optimizer, Spec, Table};
 use pslite_rs::{Config, Group, Node, Result};
 
+/// With these and `TRAINER_COLUMN`, the test program is such a worker.
+pub const ARGUMENTS: &str = "--exact chaos::a_few_jobs --nocapture";
 pub const COLUMNS: usize = 16;
 pub const EPOCHS: u64 = 4;
 pub const STEPS_PER_EPOCH: u64 = 10;

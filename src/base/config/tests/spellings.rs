@@ -73,7 +73,9 @@ const SPELLINGS: &[(&str, &[&str])] = &[
 /// The configuration as a worker and as the scheduler have it, for comparing.
 fn effect_of(name: &str, value: &str) -> [String; 2] {
     ["worker", "scheduler"].map(|role| {
-        let changes = [("DMLC_ROLE", role), ("PS_RESEND", "1"), ("PS_MAX_WORKERS", "2000"), (name, value)];
+        // `PS_MIN_WORKERS` needs a maximum, which ZeroMQ refuses.
+        let most = if name == "PS_MIN_WORKERS" { "2000" } else { "" };
+        let changes = [("DMLC_ROLE", role), ("PS_RESEND", "1"), ("PS_MAX_WORKERS", most), (name, value)];
         let config = Config::from_pairs(WORKER.into_iter().chain(changes));
         format!("{:?}", config.unwrap_or_else(|error| panic!("{name}={value}: {error}")))
     })
@@ -84,7 +86,8 @@ fn each_setting_means_the_same_in_every_spelling_and_wrapping() {
     for name in ALL.iter().map(|setting| setting.name).filter(|&name| name != "PS_JOB_TOKEN") {
         let (_, spellings) = SPELLINGS.iter().find(|(known, _)| *known == name).expect(name);
         let plain = effect_of(name, spellings[0]);
-        assert_ne!(plain, effect_of("PS_TRACE", ""), "{name} has had no effect");
+        let unset = if name == "PS_MIN_WORKERS" { name } else { "PS_TRACE" };
+        assert_ne!(plain, effect_of(unset, ""), "{name} has had no effect");
         for spelling in *spellings {
             for wrapping in ["{}", "\"{}\"", "'{}'", "{}\r", "{} # 2 of them", " \"{}\"  # it's so\r\n"] {
                 let value = wrapping.replace("{}", spelling);

@@ -106,6 +106,16 @@ impl Membership {
         self.is_running() && self.policy().outlives(role)
     }
 
+    /// Whether this is a worker of a running elastic job.
+    pub fn is_dispensable(&self) -> bool {
+        self.is_running() && self.policy().writes_off(self.config.role)
+    }
+
+    /// Whether the scheduler is a restarted one, which may not have heard from every member.
+    pub fn has_new_scheduler(&self) -> bool {
+        self.is_suspended || self.roster().is_some_and(|roster| roster.scheduler.incarnation > 1)
+    }
+
     pub fn awaits_scheduler(&self) -> bool {
         self.scheduler_wait.is_some()
     }
@@ -260,9 +270,12 @@ impl Membership {
             has_sent: self.has_sent,
         })));
         // The rest is in the snapshot, or is sent again by the part that waits for its answer.
-        use ToScheduler::{Died, Failed, Goodbye, Introduce, Warning};
+        use ToScheduler::{Died, Failed, Goodbye, Introduce, SteppingDown, Warning};
         let is_news = |message: &_| {
-            matches!(message, Goodbye | Died { .. } | Failed { .. } | Warning { .. } | Introduce { .. })
+            matches!(
+                message,
+                Goodbye | SteppingDown | Died { .. } | Failed { .. } | Warning { .. } | Introduce { .. }
+            )
         };
         unconfirmed.filter(is_news).for_each(|message| self.send(message));
         true
@@ -321,7 +334,7 @@ impl Membership {
     pub fn die(&mut self, cause: String) {
         let effect = if self.is_applicant() {
             Effect::Quit(cause.clone())
-        } else if self.is_running() && self.policy().writes_off(self.config.role) {
+        } else if self.is_dispensable() {
             Effect::Quit(format!("{cause}. The other nodes carry on without it"))
         } else if self.outlives(self.config.role) {
             Effect::Quit(format!("{cause}. The other nodes carry on, and wait for its replacement"))

@@ -80,8 +80,14 @@ impl Outage {
 struct Accusation {
     peer: Holder,
     cause: String,
-    /// If the link may still be made again.
-    outage: Option<Outage>,
+    retry: Retry,
+}
+
+/// What is left to try if the peer turns out to have been paused.
+enum Retry {
+    Nothing,
+    Dial,
+    Mend(Outage),
 }
 
 /// Once this node's part in the job has ended, what is left here no longer counts.
@@ -157,24 +163,29 @@ impl Outages {
 
     /// A peer was only paused, so its link gets another chance.
     pub fn note_return(&mut self, own: &mut Membership, id: NodeId, now: Duration) {
-        match self.accused.remove(&id) {
-            Some(Accusation { outage: Some(outage), .. }) => {
+        let Some(Accusation { peer, cause, retry }) = self.accused.remove(&id) else { return };
+        match retry {
+            Retry::Nothing => self.blame(own, peer, cause),
+            Retry::Dial => own.emit(Effect::Dial { peer: id, broken: None }),
+            Retry::Mend(outage) => {
                 self.begin(Outage {
                     deadline: own.config.peer_timeout.map(|timeout| now + timeout / 4),
                     ..outage
                 });
             }
-            Some(Accusation { peer, cause, .. }) => self.blame(own, peer, cause),
-            None => {}
         }
+    }
+
+    /// Whether this node has seen that a peer's process has ended, and no scheduler has said so yet.
+    pub fn has_seen_end(&self, peer: NodeId) -> bool {
+        matches!(self.witnessed.get(&peer), Some(ToScheduler::Ended { .. }))
     }
 
     /// Ends an outage that began on an earlier connection than this one. Returns when it began.
     pub fn mend(&mut self, peer: Holder, connection: u64) -> Option<Duration> {
-        if self.accused.get(&peer.id).is_some_and(|accusation| accusation.outage.is_some()) {
-            self.open.extend(
-                self.accused.remove(&peer.id).and_then(|accusation| Some((peer.id, accusation.outage?))),
-            );
+        match self.accused.remove(&peer.id) {
+            Some(Accusation { retry: Retry::Mend(outage), .. }) => self.begin(outage),
+            other => self.accused.extend(other.map(|accusation| (peer.id, accusation))),
         }
         if self.of(peer)?.connection? >= connection {
             return None;
@@ -182,10 +193,20 @@ impl Outages {
         self.open.remove(&peer.id).map(|outage| outage.closed.since)
     }
 
-    /// Gives up the link to a peer. That fails the job, unless the peer has died and can be replaced.
+    /// Gives up the link to a peer. That fails the job, unless the peer has died and can be replaced, or the job can do
+    /// without one of the two.
     pub fn blame(&mut self, own: &mut Membership, peer: Holder, cause: String) {
-        if own.outlives(peer.id.role()) {
-            self.accused.insert(peer.id, Accusation { peer, cause: cause.clone(), outage: None });
+        self.accuse(own, peer, cause, Retry::Nothing);
+    }
+
+    /// [`blame`](Self::blame) for a link that this node has dialled in vain.
+    pub fn blame_for_dial(&mut self, own: &mut Membership, peer: Holder, cause: String) {
+        self.accuse(own, peer, cause, Retry::Dial);
+    }
+
+    fn accuse(&mut self, own: &mut Membership, peer: Holder, cause: String, retry: Retry) {
+        if own.outlives(peer.id.role()) || own.is_dispensable() {
+            self.accused.insert(peer.id, Accusation { peer, cause: cause.clone(), retry });
             own.send(ToScheduler::Accuse { peer, cause });
         } else {
             own.fail(cause);
@@ -263,10 +284,13 @@ impl Outages {
                 own.emit(Effect::Left(id));
             } else {
                 let cause = outage.verdict(own, advice, now);
-                self.blame(own, outage.peer, cause);
-                if let Some(accusation) = self.accused.get_mut(&id) {
-                    accusation.outage = Some(outage).filter(|outage| outage.connection.is_some());
-                }
+                let peer = outage.peer;
+                self.accuse(
+                    own,
+                    peer,
+                    cause,
+                    if outage.connection.is_some() { Retry::Mend(outage) } else { Retry::Nothing },
+                );
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Members that have no link to another. If the accused answers a roll call, it is not dead, and the job has failed.
+//! Members that have no link to another. If the accused answers a roll call, it is not dead, and the accusation is upheld.
 
 use super::members::Members;
 use crate::base::id::ConnectionId;
@@ -30,11 +30,11 @@ impl Accusations {
         self.0.retain(|open| open.accused != who);
     }
 
-    /// A member has just answered a roll call. Returns why the job fails, if that upholds an accusation.
-    pub fn judge(&mut self, members: &Members, who: ConnectionId) -> Option<String> {
+    /// A member has just answered a roll call. Returns the accuser and the cause, if that upholds an accusation.
+    pub fn judge(&mut self, members: &Members, who: ConnectionId) -> Option<(ConnectionId, String)> {
         self.0.retain(|open| members.is_present(open.accuser) && members.is_present(open.accused));
         let upheld =
             self.0.iter().find(|open| open.accused == who && open.roll_call <= members[who].answered)?;
-        Some(upheld.cause.clone())
+        Some((upheld.accuser, upheld.cause.clone()))
     }
 }

@@ -9,6 +9,7 @@ use super::members::Members;
 use super::placement::{free_rank_for, has_room_for, is_ending, mismatch, objection, rivals, vacancy_for};
 use super::ranks::Applicant;
 use super::startup::Startup;
+use super::{arrivals, departures};
 use crate::base::config::Role;
 use crate::base::id::ConnectionId;
 use crate::base::pacing::has_passed;
@@ -120,11 +121,11 @@ impl Admission {
         }
         if let Some(vacancy) = self.vacate(job, join, now) {
             self.cancel_roll_calls(join.role);
-            return job.replace(vacancy, who, standby.applicant, now);
+            return arrivals::replace(job, vacancy, who, standby.applicant, now);
         }
         if let Some(rank) = free_rank_for(job, join) {
             self.cancel_roll_calls(join.role);
-            return job.add_worker(rank, who, standby.applicant, now);
+            return arrivals::add_worker(job, rank, who, standby.applicant, now);
         }
         if awaits_start(job, join) {
             standby.since = now;
@@ -150,8 +151,9 @@ impl Admission {
         if job.members.is_present(vacancy) {
             let silence = seconds(job.members[vacancy].contact.silence(now));
             match &job.members[vacancy].overdue {
-                Some(overdue) => job.mark_dead(vacancy, overdue.cause.clone(), now),
-                None => job.give_up(
+                Some(overdue) => departures::mark_dead(job, vacancy, overdue.cause.clone(), now),
+                None => departures::give_up(
+                    job,
                     vacancy,
                     &format!("it has been silent for {silence} (PS_HEARTBEAT_TIMEOUT)"),
                     now,

@@ -17,6 +17,8 @@ pub(super) struct Barriers {
     start: StartBarrier,
     /// The replacements that have come before the others were past the barrier of `Start`, which they skip.
     excused: BTreeSet<ConnectionId>,
+    /// Those of them that have asked for the count of barriers, and so skip nothing but the very barrier of `Start`.
+    counting: BTreeSet<ConnectionId>,
     has_passed_one: bool,
     /// Whether one of the first workers has sent a message. It is then past its start, with or without a barrier.
     has_begun_work: bool,
@@ -48,6 +50,9 @@ impl Barriers {
     /// Has a barrier wait for this member, even if its predecessor had entered it.
     pub fn expect(&mut self, group: Group, who: ConnectionId) {
         self.entries.disinherit(group, who);
+        if group == Group::ALL && self.excused.contains(&who) {
+            self.counting.insert(who);
+        }
     }
 
     /// On a restarted scheduler, takes from a member what the earlier one knew of it.
@@ -100,7 +105,9 @@ impl Barriers {
             |(other, peer): (_, &Peer)| !peer.is_replacement && self.is_before_finalize(group, other);
         group == Group::ALL
             && (self.start.excuses(&self.entries, who)
-                || self.excused.contains(&who) && members.iter().any(is_before_start))
+                || self.excused.contains(&who)
+                    && (self.start.is_open() || !self.counting.contains(&who))
+                    && members.iter().any(is_before_start))
     }
 
     fn is_before_finalize(&self, group: Group, who: ConnectionId) -> bool {

@@ -47,8 +47,8 @@ impl Explanations {
         let Question { asker, ticket, group } = question;
         let (members, barriers) = (&job.members, job.barriers());
         let entry = barriers.entries().of(group, asker).find(|entry| entry.ticket == Some(ticket))?;
-        if self.revision != job.revision() {
-            *self = Self { revision: job.revision(), ..Self::default() };
+        if self.revision != job.revision {
+            *self = Self { revision: job.revision, ..Self::default() };
         }
         let findings = &self.by_group[group.number() as usize % self.by_group.len()];
         let mut since = entry.since;

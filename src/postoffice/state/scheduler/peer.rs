@@ -28,6 +28,8 @@ pub(super) struct Peer {
     pub is_replacement: bool,
     /// Whether a restarted scheduler knows it from the roster alone. It then has no key and no connection.
     pub is_unheard: bool,
+    /// Whether it is about to leave against its will.
+    pub is_stepping_down: bool,
     pub session: Session<ToMember>,
     pub contact: Contact,
     /// Whether a customer has started there after the job had formed.
@@ -46,6 +48,7 @@ impl Peer {
             overdue: None,
             is_replacement: false,
             is_unheard: false,
+            is_stepping_down: false,
             session: Session::new(),
             contact: Contact::new(now),
             has_late_customer: false,
@@ -62,8 +65,11 @@ impl Peer {
         let applicant = Applicant { join, origin: None, slots: roster.slots_held_by(id) as u32 };
         let is_replacement = roster.policy.is_late(slot.holder());
         let mut peer = Self { is_replacement, is_unheard: true, ..Self::new(applicant, id, since) };
-        peer.contact.closed =
-            Some(Disconnection::new("its connection ended with the earlier scheduler", since));
+        // A write-off is for good, so a worker that is slow to find this scheduler has the longer `PS_PEER_TIMEOUT`.
+        if !roster.policy.writes_off(id.role()) {
+            peer.contact.closed =
+                Some(Disconnection::new("its connection ended with the earlier scheduler", since));
+        }
         peer.standing = match slot.state {
             SlotState::Held | SlotState::Silent => Standing::Present,
             SlotState::Left | SlotState::Vacant => Standing::Left,

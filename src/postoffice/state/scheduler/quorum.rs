@@ -41,9 +41,8 @@ impl Quorum {
         Some(&self.shortage.insert(Vacancy::new(format!("{cause}. That leaves the job {rest}"), now)).cause)
     }
 
-    /// Whether the barrier of this group must wait for more workers.
-    pub fn holds_up(&mut self, config: &Config, members: &Members, entries: &Entries, group: Group) -> bool {
+    /// Ends the shortage if it is over.
+    pub fn review(&mut self, config: &Config, members: &Members, entries: &Entries) {
         self.shortage.take_if(|_| !Self::is_short(config, members, entries));
-        self.shortage.is_some() && group.contains(Role::Worker)
     }
 }

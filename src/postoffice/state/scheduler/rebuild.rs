@@ -59,6 +59,8 @@ pub(super) struct Rebuild {
     pub reports: BTreeMap<ConnectionId, Report>,
     /// The processes that have reported, or that a member has seen end or leave.
     accounted: BTreeSet<Holder>,
+    /// Whether a member has failed the job. Nothing is then worth waiting for.
+    has_failed: bool,
     pub since: Duration,
 }
 
@@ -80,7 +82,14 @@ pub(super) fn misfit(config: &Config, Snapshot { me, roster, .. }: &Snapshot) ->
 impl Rebuild {
     pub fn new(first: &Snapshot, now: Duration) -> Self {
         let (roster, record) = (first.roster.clone(), first.record.clone());
-        Self { roster, record, reports: BTreeMap::new(), accounted: BTreeSet::new(), since: now }
+        Self {
+            roster,
+            record,
+            reports: BTreeMap::new(),
+            accounted: BTreeSet::new(),
+            has_failed: false,
+            since: now,
+        }
     }
 
     pub fn add(&mut self, from: ConnectionId, key: u64, snapshot: &Snapshot) {
@@ -100,6 +109,7 @@ impl Rebuild {
         if let ToScheduler::Ended { peer } | ToScheduler::Departed { peer } = message.message {
             self.accounted.insert(peer);
         }
+        self.has_failed |= matches!(message.message, ToScheduler::Failed { .. });
         if message.number > 0 {
             report.messages.push(message);
         }
@@ -130,7 +140,9 @@ impl Rebuild {
     }
 
     pub fn is_complete(&self, config: &Config, now: Duration) -> bool {
-        self.missing().next().is_none() || self.deadline(config).is_some_and(|deadline| now >= deadline)
+        self.has_failed
+            || self.missing().next().is_none()
+            || self.deadline(config).is_some_and(|deadline| now >= deadline)
     }
 
     pub fn describe(&self) -> String {

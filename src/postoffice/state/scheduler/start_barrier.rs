@@ -29,6 +29,10 @@ impl StartBarrier {
         self.is_open |= entry.kind == BarrierKind::Start;
     }
 
+    pub fn is_open(&self) -> bool {
+        self.is_open
+    }
+
     pub fn skip(&mut self, who: ConnectionId) {
         self.skipping.insert(who);
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::job::Job;
 use super::rebuild::{Rebuild, Report, Returnee, misfit};
+use super::resumption;
 use crate::base::config::Role;
 use crate::base::id::{ConnectionId, LOCAL};
 use crate::wire::control::{Answer, ControlMessage, Snapshot, ToScheduler};
@@ -94,7 +95,7 @@ impl Takeover {
             return Err(of_another_job(snapshot.roster.job, own_job));
         }
         if !job.is_joining() {
-            return job.take_back(from, Returnee::new(key, snapshot), snapshot, now);
+            return resumption::take_back(job, from, Returnee::new(key, snapshot), snapshot, now);
         }
         let rebuild = self.rebuild.get_or_insert_with(|| {
             // Nodes that came before any member are replacements, and ask again.
@@ -123,7 +124,14 @@ impl Takeover {
             reports.into_keys().for_each(|from| job.members.hang_up(from));
             return Vec::new();
         }
-        job.resume(roster, record, reports.iter().map(|(&from, report)| (from, report.returnee)), since, now);
+        resumption::resume(
+            job,
+            roster,
+            record,
+            reports.iter().map(|(&from, report)| (from, report.returnee)),
+            since,
+            now,
+        );
         let messages =
             |(from, report): (_, Report)| report.messages.into_iter().map(move |message| (from, message));
         reports.into_iter().flat_map(messages).collect()

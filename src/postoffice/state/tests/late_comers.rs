@@ -103,3 +103,14 @@ fn a_late_customers_barrier_is_its_nodes_and_ends_nobodys_finalize() {
         assert_eq!(job.releases([LOCAL, SERVER, worker]), [1, 1, 2]);
     }
 }
+
+#[test]
+fn a_further_worker_that_has_counted_the_barriers_is_waited_for_in_the_first_one() {
+    let mut job = Job::running(1, 1, &[("PS_MAX_WORKERS", "2")]);
+    let newcomer = job.join(Role::Worker, 1, None);
+    job.node(newcomer).member.ask(1, ToScheduler::CountRounds { ticket: 1, group: Group::ALL });
+    job.enter_all(&[0, 1, 2], 1);
+    assert_eq!(job.releases([LOCAL]), [0]);
+    job.enter(newcomer, 2, Group::ALL, false);
+    assert_eq!(job.releases([LOCAL, newcomer]), [1, 2]);
+}

@@ -30,6 +30,8 @@ enum Phase {
     Running,
     /// A node has failed or all have ended, and what is left may still end by itself.
     Waiting(Instant),
+    /// The servers of tables have had SIGTERM. The job must not fail while they write their checkpoint, so the others wait.
+    Saving(Instant),
     Terminating(Instant),
     Killing(Instant),
 }
@@ -140,11 +142,14 @@ impl<'a> Supervisor<'a> {
                 }
                 // It may have come too late for its job, and then waits for another.
                 Phase::Running
-                    if self.running.values().all(Running::is_restarted_scheduler) && !self.has_job() =>
+                    if self.running.values().all(Running::is_restarted_scheduler)
+                        && !matches!(self.job_phase(), Some(JobPhase::Running | JobPhase::Ending)) =>
                 {
                     self.phase = Phase::Waiting(now + self.arguments.grace);
                 }
                 Phase::Running => self.await_signal(None),
+                Phase::Saving(end) if now >= end || self.servers().next().is_none() => self.terminate_all(),
+                Phase::Saving(end) => self.await_signal(Some(end - now)),
                 Phase::Waiting(end) | Phase::Terminating(end) if now < end => {
                     self.await_signal(Some(end - now))
                 }
@@ -164,8 +169,8 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    /// Whether the scheduler has a job that has started and has not failed.
-    fn has_job(&self) -> bool {
+    /// `None` if no scheduler answers.
+    fn job_phase(&self) -> Option<JobPhase> {
         let token = self.job.token.clone().or_else(|| environment::text("PS_JOB_TOKEN"));
         let status = JobStatus::query(
             &self.job.root_host,
@@ -173,7 +178,7 @@ impl<'a> Supervisor<'a> {
             token.as_deref(),
             self.arguments.grace + 2 * MOMENT,
         );
-        status.is_ok_and(|status| matches!(status.phase, JobPhase::Running | JobPhase::Ending))
+        status.ok().map(|status| status.phase)
     }
 
     /// Whether the guard has been killed.
@@ -229,8 +234,9 @@ impl<'a> Supervisor<'a> {
         if self.phase == Phase::Running
             && node.role() == Role::Worker
             && self.resilience.is_elastic
-            && self.has_job()
+            && self.job_phase() == Some(JobPhase::Running)
         {
+            let _ = killpg(pid, Signal::SIGKILL);
             return self.output.say(format_args!("warning: {failure}; the job goes on without it"));
         }
         self.failures.push(failure);
@@ -251,7 +257,7 @@ impl<'a> Supervisor<'a> {
     }
 
     fn has_signalled(&self) -> bool {
-        matches!(self.phase, Phase::Terminating(_) | Phase::Killing(_))
+        matches!(self.phase, Phase::Saving(_) | Phase::Terminating(_) | Phase::Killing(_))
     }
 
     fn settle_error(&mut self) {
@@ -260,13 +266,27 @@ impl<'a> Supervisor<'a> {
         }
     }
 
+    fn servers(&self) -> impl Iterator<Item = Pid> {
+        self.running.iter().filter(|(_, running)| running.node.role() == Role::Server).map(|(&pid, _)| pid)
+    }
+
     fn terminate(&mut self) {
-        if !self.has_signalled() {
-            self.settle_error();
-            self.phase = Phase::Terminating(Instant::now() + self.arguments.grace);
-            // A stopped process acts on SIGTERM only once it runs.
-            self.signal_all(&[Signal::SIGTERM, Signal::SIGCONT]);
+        if self.has_signalled() {
+            return;
         }
+        self.settle_error();
+        if !self.arguments.serve {
+            return self.terminate_all();
+        }
+        self.phase = Phase::Saving(Instant::now() + self.arguments.grace);
+        self.servers().for_each(|server| _ = kill(server, Signal::SIGTERM));
+        self.signal_all(&[Signal::SIGCONT]);
+    }
+
+    fn terminate_all(&mut self) {
+        self.phase = Phase::Terminating(Instant::now() + self.arguments.grace);
+        // A stopped process acts on SIGTERM only once it runs.
+        self.signal_all(&[Signal::SIGTERM, Signal::SIGCONT]);
     }
 
     fn kill(&mut self) {
