@@ -45,6 +45,33 @@
 // A line's level: the job, the node or a request has failed.
 #define PSLITE_LOG_ERROR 2
 
+// A member's state: it is in the job, as far as is known.
+#define PSLITE_MEMBER_PRESENT 0
+
+// A member's state: it has died, and the job waits for its replacement.
+#define PSLITE_MEMBER_LOST 1
+
+// A member's state: it has left in order.
+#define PSLITE_MEMBER_LEFT 2
+
+// A member's state: it has died, and the elastic job goes on without it.
+#define PSLITE_MEMBER_WRITTEN_OFF 3
+
+// A change: a worker has joined an elastic job.
+#define PSLITE_CHANGE_JOINED 0
+
+// A change: a node has died, and the job waits for its replacement.
+#define PSLITE_CHANGE_LOST 1
+
+// A change: a node has left in order.
+#define PSLITE_CHANGE_LEFT 2
+
+// A change: a worker has died, and the elastic job goes on without it.
+#define PSLITE_CHANGE_WRITTEN_OFF 3
+
+// A change: a new process has taken a node's place. A server then starts empty, unless it serves tables.
+#define PSLITE_CHANGE_REPLACED 4
+
 // Every block, and every received array, starts at a multiple of this.
 #define PSLITE_ALIGNMENT 64
 
@@ -258,7 +285,7 @@ typedef struct pslite_identity {
   int32_t role;
   // Counts from 0 among the nodes of its role.
   int32_t rank;
-  // The number of workers in the job.
+  // The number of workers that the job has started with.
   int32_t workers;
   // The number of servers in the job.
   int32_t servers;
@@ -266,7 +293,8 @@ typedef struct pslite_identity {
   int32_t instances;
   // The TCP port that the node listens on, or 0.
   int32_t port;
-  // Whether it replaces an earlier process of its rank. The others are then past their first barriers.
+  // Whether it has come to a running job, as a replacement or as a further worker. The others are then past their first
+  // barriers.
   bool is_recovery;
   // The address that it goes by.
   char host[256];
@@ -290,6 +318,44 @@ typedef struct pslite_log_record {
 
 // Takes one line.
 typedef void (*pslite_log_handler)(void *context, const struct pslite_log_record *record);
+
+// The latest process of one rank. It and its texts are valid during the visitor's call.
+typedef struct pslite_member {
+  // The node's id.
+  int32_t id;
+  // A `PSLITE_ROLE_*`.
+  int32_t role;
+  // Counts from 0 among the nodes of its role.
+  int32_t rank;
+  // Counts the processes that have had this id, from 1 on.
+  uint32_t incarnation;
+  // A `PSLITE_MEMBER_*`. Later releases may add states.
+  int32_t state;
+  // Its host's name.
+  const char *host;
+  // The address that it goes by. It is empty if there is none.
+  const char *address;
+} pslite_member;
+
+// Is shown one member.
+typedef void (*pslite_member_visitor)(void *context, const struct pslite_member *member);
+
+// One change of a job's membership.
+typedef struct pslite_change {
+  // A `PSLITE_CHANGE_*`. Later releases may add kinds.
+  int32_t kind;
+  // The id of the node that has come or gone.
+  int32_t id;
+  // Its `PSLITE_ROLE_*`.
+  int32_t role;
+  // Its rank.
+  int32_t rank;
+  // Counts the processes that have had this id, up to the one that has come or gone.
+  uint32_t incarnation;
+} pslite_change;
+
+// Hears of one change, which is valid during the call.
+typedef void (*pslite_change_handler)(void *context, const struct pslite_change *change);
 
 // Gives the value of a setting, or null if it is unset. The text must last until the next call.
 typedef const char *(*pslite_lookup)(void *context, const char *name);
@@ -391,6 +457,10 @@ typedef struct pslite_ids {
 typedef struct pslite_layout {
   // The node's place.
   struct pslite_identity identity;
+  // Whether workers may join and leave. `pslite_instance_members` then has the current ones, and `groups` does not.
+  bool is_elastic;
+  // Every worker's rank is below it.
+  int32_t max_workers;
   // The id of each of the node's own instances.
   struct pslite_ids own;
   // The members of each group, by its number. The list for 0 is empty.
@@ -523,6 +593,9 @@ typedef struct pslite_pending {
 // Is shown one request, which is valid during the call.
 typedef void (*pslite_pending_visitor)(void *context, const struct pslite_pending *request);
 
+// Is shown a checkpoint's name, which is valid during the call.
+typedef void (*pslite_checkpoint_visitor)(void *context, const char *name);
+
 // What a table is, which `docs/tables.md` explains. Start from `pslite_table_spec_of`.
 typedef struct pslite_table_spec {
   // The number of values in a row. A dense parameter has none.
@@ -550,6 +623,20 @@ typedef struct pslite_table_spec {
   // A row that was not used for more than this many steps is dropped. 0 is never.
   uint32_t evict_after;
 } pslite_table_spec;
+
+// The options of `pslite serve`. Zeros give the defaults.
+typedef struct pslite_serve_options {
+  // The folder of checkpoints, which all servers must share. Null stands for "checkpoints".
+  const char *checkpoints;
+  // The bytes that this server's rows may take. 0 is no limit.
+  uint64_t memory_limit;
+  // How many threads its requests may use. 0 is one for each core.
+  size_t threads;
+  // On how many servers each row is kept. 0 stands for 1. Only that of server 0 counts, as for `fall_back`.
+  size_t replicas;
+  // Whether the job goes back to its last checkpoint when rows are gone, instead of failing.
+  bool fall_back;
+} pslite_serve_options;
 
 // The call has succeeded.
 #define PSLITE_OK 0
@@ -701,7 +788,8 @@ pslite_status pslite_node_identity(const struct pslite_node *node, struct pslite
 // The keys that server `rank` of `servers` owns: from `begin` up to, and without, `end`.
 pslite_status pslite_key_range(int32_t rank, int32_t servers, uint64_t *begin, uint64_t *end);
 
-// The ids that `target`, an id or a group, stands for. Writes up to `capacity` of them, and counts all.
+// The ids that `target`, an id or a group, stands for. Writes up to `capacity` of them, and counts all. Of an elastic
+// job's workers, a group has the current ones.
 pslite_status pslite_node_members(const struct pslite_node *node,
                                   int32_t target,
                                   int32_t *ids,
@@ -729,6 +817,27 @@ pslite_status pslite_node_on_log(struct pslite_node *node,
 
 // For the C++ headers, before they abort: logs an error as a node that governs the process, or else as no node.
 void pslite_log_last_words(const char *text);
+
+// Whether workers may join and leave the job of a node that has started. Every worker's rank is below `max_workers`, which is
+// `PS_MAX_WORKERS` in such a job. `pslite_node_members` gives the current workers.
+pslite_status pslite_node_elasticity(const struct pslite_node *node,
+                                     bool *is_elastic,
+                                     int32_t *max_workers);
+
+// Shows `visit` the latest process of each rank that has had one, by id, before it returns. The node must have started.
+pslite_status pslite_node_membership(const struct pslite_node *node,
+                                     pslite_member_visitor visit,
+                                     void *context);
+
+// Adds a handler for each change of the membership from now on, up to the barrier of `pslite_node_finalize`. The node must have
+// started.
+//
+// The handler is called in order, on a thread that does nothing else, and may call the library. The node's end waits for a call
+// that is under way. `release` says when the context is free, also after an error.
+pslite_status pslite_node_on_change(struct pslite_node *node,
+                                    pslite_change_handler handler,
+                                    void *context,
+                                    pslite_release release);
 
 // A block from the pool of the customer's node. Once the pool is warm, this makes no heap allocation.
 pslite_status pslite_alloc(struct pslite_customer *customer, size_t bytes, void **block);
@@ -827,6 +936,29 @@ pslite_status pslite_node_govern_process(struct pslite_node *node);
 // Whether `exit` has made a node leave. The errors that calls return from then on need no reporting.
 bool pslite_process_is_exiting(void);
 
+// Asks the scheduler how many barriers of a group have ended, without those of C++'s `Start` and of finalizing. The next one
+// waits for this node if it is in the group, so the count stays true until then. It is an error over ZeroMQ.
+pslite_status pslite_node_barriers_passed(struct pslite_node *node,
+                                          int32_t group,
+                                          uint64_t *count);
+
+// Stores a small value with the job, in place of any of this name, and returns once the scheduler has it. Other nodes see it
+// after their next barrier with this one at the latest, and those that join later see it from their start. All values and their
+// names may take 64 KiB. It is an error over ZeroMQ.
+pslite_status pslite_node_store(struct pslite_node *node,
+                                const char *name,
+                                const void *value,
+                                size_t size);
+
+// Reads the value of this name. Writes up to `capacity` of its bytes, and counts all in `size`. If no node has stored one,
+// `was_found` is false and the size is 0.
+pslite_status pslite_node_stored(const struct pslite_node *node,
+                                 const char *name,
+                                 void *value,
+                                 size_t capacity,
+                                 size_t *size,
+                                 bool *was_found);
+
 // Starts a request, from any thread. It waits only for room in a queue past `PS_SEND_QUEUE_BYTES`. One that
 // reaches no server finishes, with its callback, before the call returns.
 pslite_status pslite_submit(struct pslite_customer *customer,
@@ -875,7 +1007,7 @@ pslite_status pslite_runtime_on_log(const struct pslite_runtime *runtime,
                                     pslite_release release);
 
 // Joins the job for a customer, in a `PSLITE_ROLE_*`, and exports `DMLC_RANK`. A rank of -1 is that of the settings,
-// or any. With `barrier` it then waits for all nodes, unless it is a replacement or shares its node's place.
+// or any. With `barrier` it then waits for all nodes, unless it comes to a running job or shares its node's place.
 pslite_status pslite_instance_start(const struct pslite_instance *instance,
                                     int32_t customer,
                                     int32_t role,
@@ -901,10 +1033,17 @@ int32_t pslite_instance_preferred_rank(const struct pslite_instance *instance);
 // but a handler may run before that has returned.
 void pslite_instance_find_layout(const struct pslite_instance *instance);
 
-// Blocks until every node of a group has called it, each through one of its instances. A group of one node, or an
-// instance's id, is no barrier.
+// Blocks until every node of a group has called it, each through one of its instances. An instance's id is no barrier.
+// Nor is a group of one node, unless the job is elastic or waits for replacements.
 pslite_status pslite_instance_barrier(const struct pslite_instance *instance,
                                       int32_t group);
+
+// The instances that `target`, an instance's id or a group, stands for now. Writes up to `capacity` ids, and counts all.
+pslite_status pslite_instance_members(const struct pslite_instance *instance,
+                                      int32_t target,
+                                      int32_t *ids,
+                                      size_t capacity,
+                                      size_t *count);
 
 // The first instance of each node that `pslite_node_silent` gives. Writes up to `capacity` ids, and counts all.
 pslite_status pslite_instance_silent(const struct pslite_instance *instance,
@@ -962,6 +1101,12 @@ pslite_status pslite_tables_load(struct pslite_tables *tables,
                                  const char *name,
                                  bool *was_found);
 
+// Shows `visit` the checkpoint of each time that the tables have fallen back to one, the earliest first, before it returns. The
+// pushes since that checkpoint were then undone.
+pslite_status pslite_tables_fallbacks(struct pslite_tables *tables,
+                                      pslite_checkpoint_visitor visit,
+                                      void *context);
+
 // Says that this worker pushes no more, so that tables with a bound on staleness stop waiting for it.
 pslite_status pslite_tables_close(struct pslite_tables *tables);
 
@@ -1001,15 +1146,17 @@ pslite_status pslite_table_set_lr(struct pslite_table *table, double lr);
 // Gives the number of rows that the servers keep of a table that is not dense.
 pslite_status pslite_table_count_rows(struct pslite_table *table, uint64_t *rows);
 
+// Gives the number of steps that a table which is not dense has taken, with those of a checkpoint that was loaded.
+pslite_status pslite_table_count_steps(struct pslite_table *table,
+                                       uint64_t *steps);
+
 // Gives the handle up. The servers keep the table.
 void pslite_table_free(struct pslite_table *table);
 
-// Has a server that has started keep tables, as `pslite serve` does, until its node is freed. All servers must share the folder
-// `checkpoints`, and null stands for "checkpoints". A `memory_limit` of 0 is none, and 0 `threads` are one for each core.
+// Has a server that has started keep tables, as `pslite serve` does, until its node is freed. Null `options` are the defaults.
+// In a replacement, it returns once the rows are back.
 pslite_status pslite_tables_serve(struct pslite_node *node,
-                                  const char *checkpoints,
-                                  uint64_t memory_limit,
-                                  size_t threads);
+                                  const struct pslite_serve_options *options);
 
 // The spec of an asynchronous table with this optimiser, and the defaults that Rust and Python have.
 struct pslite_table_spec pslite_table_spec_of(size_t dim, int32_t optimizer, double lr);

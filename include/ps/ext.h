@@ -1,7 +1,7 @@
 // What pslite_rs offers beyond ps-lite. `Error` comes with `ps/internal/error.h`, `SetErrorHandler` with
 // `ps/internal/error_handler.h`, `SetLogHandler` with `ps/internal/log_handler.h`, `ReadyAfter` with
 // `ps/sarray.h`, `WaitFor` with `ps/simple_app.h`, and `Reject` and `SetHandlerThreads` with the class of the
-// app that answers. Tables are in `ps/table.h`.
+// app that answers. The membership comes with `ps/job.h`, and tables are in `ps/table.h`.
 #ifndef PS_EXT_H_
 #define PS_EXT_H_
 
@@ -12,6 +12,7 @@
 #include "ps/internal/error_handler.h"
 #include "ps/internal/log_handler.h"
 #include "ps/internal/postoffice.h"
+#include "ps/job.h"
 
 namespace ps {
 inline namespace rs {

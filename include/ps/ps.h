@@ -31,6 +31,7 @@ struct StartingCustomer {
 
 // The job's sizes and the node's role come from the settings until the node has started. From then on they
 // are cheap enough to ask for every message. A joint process answers as its server.
+// In an elastic job `NumWorkers` stays the starting number, and `ext::WorkerRanks` has the current workers.
 inline int NumWorkers() { return Postoffice::Get()->num_workers(); }
 inline int NumServers() { return Postoffice::Get()->num_servers(); }
 inline bool IsWorker() { return Postoffice::Get()->is_worker(); }

@@ -17,12 +17,20 @@ namespace ext {
 /// `ps/c_api.h` describes the fields. Start from `pslite_table_spec_of`.
 using TableSpec = pslite_table_spec;
 
-/// Has a server keep tables, as `pslite serve` does. All servers must share the folder of checkpoints. A
-/// limit of 0 is none, and 0 threads are one for each core.
-inline void ServeTables(const std::string& checkpoints = "checkpoints", uint64_t memory_limit = 0,
-                        size_t threads = 0, Postoffice* postoffice = Postoffice::Get()) {
-  detail::Check(
-      pslite_tables_serve(postoffice->instance().node().get(), checkpoints.c_str(), memory_limit, threads));
+/// The options of `pslite serve`. `pslite_serve_options` in `ps/c_api.h` describes the fields.
+struct ServeOptions {
+  std::string checkpoints = "checkpoints";
+  uint64_t memory_limit = 0;
+  size_t threads = 0;
+  size_t replicas = 1;
+  bool fall_back = false;
+};
+
+/// Has a server keep tables, as `pslite serve` does. In a replacement, it returns once the rows are back.
+inline void ServeTables(const ServeOptions& options = {}, Postoffice* postoffice = Postoffice::Get()) {
+  const pslite_serve_options given{options.checkpoints.c_str(), options.memory_limit, options.threads,
+                                   options.replicas, options.fall_back};
+  detail::Check(pslite_tables_serve(postoffice->instance().node().get(), &given));
 }
 
 /// Rows of floats by id, or a dense parameter, which takes no ids. Any number of threads may share it.
@@ -52,6 +60,14 @@ class Table {
     uint64_t rows = 0;
     detail::Check(pslite_table_count_rows(handle_.get(), &rows));
     return rows;
+  }
+
+  /// The steps so far, with those of a checkpoint that was loaded. A worker that joins late goes on from
+  /// there.
+  uint64_t CountSteps() const {
+    uint64_t steps = 0;
+    detail::Check(pslite_table_count_steps(handle_.get(), &steps));
+    return steps;
   }
 
   /// For the C calls, which take arrays of any kind.
@@ -100,6 +116,16 @@ class Tables {
     bool was_found = false;
     detail::Check(pslite_tables_load(handle_.get(), name.c_str(), &was_found));
     return was_found;
+  }
+
+  /// The checkpoint of each time that the tables have fallen back to one, the earliest first.
+  std::vector<std::string> Fallbacks() const {
+    std::vector<std::string> names;
+    const auto note = [](void* found, const char* name) noexcept {
+      static_cast<std::vector<std::string>*>(found)->emplace_back(name);
+    };
+    detail::Check(pslite_tables_fallbacks(handle_.get(), note, &names));
+    return names;
   }
 
   /// Says that this worker pushes no more, so that tables with a bound on staleness stop waiting for it.

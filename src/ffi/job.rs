@@ -18,6 +18,14 @@ pub const PSLITE_ROLE_WORKER: i32 = 1;
 /// The scheduler.
 pub const PSLITE_ROLE_SCHEDULER: i32 = 2;
 
+pub(super) fn role_number(role: Role) -> i32 {
+    match role {
+        Role::Server => PSLITE_ROLE_SERVER,
+        Role::Worker => PSLITE_ROLE_WORKER,
+        Role::Scheduler => PSLITE_ROLE_SCHEDULER,
+    }
+}
+
 /// A node's place in its job.
 #[repr(C)]
 pub struct pslite_identity {
@@ -27,7 +35,7 @@ pub struct pslite_identity {
     pub role: i32,
     /// Counts from 0 among the nodes of its role.
     pub rank: i32,
-    /// The number of workers in the job.
+    /// The number of workers that the job has started with.
     pub workers: i32,
     /// The number of servers in the job.
     pub servers: i32,
@@ -35,7 +43,8 @@ pub struct pslite_identity {
     pub instances: i32,
     /// The TCP port that the node listens on, or 0.
     pub port: i32,
-    /// Whether it replaces an earlier process of its rank. The others are then past their first barriers.
+    /// Whether it has come to a running job, as a replacement or as a further worker. The others are then past their first
+    /// barriers.
     pub is_recovery: bool,
     /// The address that it goes by.
     pub host: [c_char; 256],
@@ -51,11 +60,7 @@ impl pslite_identity {
         }
         Ok(Self {
             id: identity.id.number(),
-            role: match identity.id.role() {
-                Role::Server => PSLITE_ROLE_SERVER,
-                Role::Worker => PSLITE_ROLE_WORKER,
-                Role::Scheduler => PSLITE_ROLE_SCHEDULER,
-            },
+            role: role_number(identity.id.role()),
             rank: identity.id.rank() as i32,
             workers: identity.workers as i32,
             servers: identity.servers as i32,
@@ -102,7 +107,8 @@ pub unsafe extern "C" fn pslite_key_range(
     })
 }
 
-/// The ids that `target`, an id or a group, stands for. Writes up to `capacity` of them, and counts all.
+/// The ids that `target`, an id or a group, stands for. Writes up to `capacity` of them, and counts all. Of an elastic
+/// job's workers, a group has the current ones.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pslite_node_members(
     node: *const pslite_node,

@@ -8,7 +8,9 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <utility>
+#include <vector>
 
 #include "ps/internal/message.h"
 #include "ps/internal/runtime.h"
@@ -73,6 +75,19 @@ struct Instance {
   }
 
   const Node& self() const { return layout().self(handle.index); }
+
+  /// The ids that a group, or one id, stands for now. Programs keep references to the list, so each different
+  /// one is kept for good.
+  const std::vector<int>& CurrentIds(int id_or_group) const {
+    std::vector<int> ids(layout().MaxNodes() * layout().instances);
+    size_t count = 0;
+    Check(pslite_instance_members(&handle, id_or_group, ids.data(), ids.size(), &count));
+    ids.resize(count);
+    static auto* const mutex = new std::mutex;
+    static auto* const known = new std::set<std::vector<int>>;
+    const std::lock_guard<std::mutex> lock(*mutex);
+    return *known->insert(ids).first;
+  }
 
   /// Directs a message, whose `request` is set, to an id or a group.
   void Address(int id, pslite_meta* meta) const { Check(pslite_instance_address(&handle, id, meta)); }

@@ -104,7 +104,7 @@ class KVServer : public SimpleApp {
   /// such push arrives.
   void RegisterRecvBufferWithRank(int worker_rank, const SArray<Key>& keys, const SArray<Val>& vals,
                                   const SArray<int>& /*lens*/ = {}, int /*cmd*/ = 0) {
-    const int workers = postoffice_->num_workers();
+    const int workers = postoffice_->instance().layout().max_workers;
     ext::detail::Require(worker_rank >= 0 && (workers == 0 || worker_rank < workers),
                          "the job has no such worker");
     ext::detail::Require(!keys.empty(), "a receive buffer needs a key");

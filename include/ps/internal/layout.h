@@ -41,9 +41,11 @@ struct Layout {
   explicit Layout(const pslite_layout& from)
       : rank(from.identity.rank),
         workers(from.identity.workers),
+        max_workers(from.max_workers),
         servers(from.identity.servers),
         instances(from.identity.instances),
         role(from.identity.role),
+        is_elastic(from.is_elastic),
         selves(from.own.count),
         key_ranges(KeyRanges(servers)) {
     for (size_t index = 0; index < selves.size(); ++index) {
@@ -64,21 +66,30 @@ struct Layout {
 
   const Node& self(int instance) const { return selves[instance < instances ? instance : 0]; }
 
+  /// The most nodes that the job can have at once.
+  size_t MaxNodes() const { return static_cast<size_t>(max_workers) + servers + 1; }
+
   int rank = 0;
   int workers = 0;
+  int max_workers = 0;
   int servers = 0;
   int instances = 1;
   /// A `Node::Role`, or -1 if the settings name none.
   int role = -1;
+  bool is_elastic = false;
   /// The node as each of its instances knows it.
   std::vector<Node> selves;
   std::vector<Range> key_ranges;
-  /// The members of each group, and each id as a list of itself.
+  /// The members of each group at the start, and each id as a list of itself.
   std::unordered_map<int, std::vector<int>> ids;
 
  private:
   Layout(const std::string& role_name, int worker_count, int server_count)
-      : workers(worker_count), servers(server_count), selves(1), key_ranges(KeyRanges(servers)) {
+      : workers(worker_count),
+        max_workers(worker_count),
+        servers(server_count),
+        selves(1),
+        key_ranges(KeyRanges(servers)) {
     if (role_name == "worker") role = Node::WORKER;
     if (role_name == "server") role = Node::SERVER;
     if (role_name == "scheduler") role = Node::SCHEDULER;

@@ -94,8 +94,10 @@ class Postoffice {
     ext::detail::Check(pslite_instance_barrier(&instance_.handle, group));
   }
 
-  /// The ids in a group, or one id by itself.
+  /// The ids in a group, or one id by itself. Of an elastic job's workers, a group has those at the time of
+  /// the call.
   const std::vector<int>& GetNodeIDs(int node_id) const {
+    if (layout().is_elastic) return instance_.CurrentIds(node_id);
     const auto& ids = layout().ids;
     const auto found = ids.find(node_id);
     if (found != ids.end()) return found->second;
@@ -109,7 +111,7 @@ class Postoffice {
   /// The nodes that have been silent for `t` seconds. The scheduler watches all others, and they watch it.
   std::vector<int> GetDeadNodes(int t = 60) const {
     if (t <= 0 || layout().ids.empty()) return {};
-    std::vector<int> dead(layout().ids.size());
+    std::vector<int> dead(layout().MaxNodes());
     size_t count = 0;
     ext::detail::Check(pslite_instance_silent(&instance_.handle, static_cast<uint32_t>(t), dead.data(),
                                               dead.size(), &count));

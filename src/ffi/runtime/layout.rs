@@ -2,6 +2,7 @@
 
 use std::ffi::c_void;
 
+use crate::api::Identity;
 use crate::base::error::Result;
 use crate::base::id::Group;
 use crate::ffi::job::pslite_identity;
@@ -28,6 +29,10 @@ impl pslite_ids {
 pub struct pslite_layout {
     /// The node's place.
     pub identity: pslite_identity,
+    /// Whether workers may join and leave. `pslite_instance_members` then has the current ones, and `groups` does not.
+    pub is_elastic: bool,
+    /// Every worker's rank is below it.
+    pub max_workers: i32,
     /// The id of each of the node's own instances.
     pub own: pslite_ids,
     /// The members of each group, by its number. The list for 0 is empty.
@@ -41,7 +46,7 @@ pub type pslite_layout_visitor =
 
 /// Shows the layout of a node's job to `visit`. Fails if the node has not started.
 pub(super) fn describe(shared: &SharedNode, visit: impl FnOnce(&pslite_layout)) -> Result<()> {
-    let me = shared.node.identity()?.id;
+    let Identity { id: me, is_elastic, max_workers, .. } = shared.node.identity()?;
     let numbering = Numbering { group_size: shared.group_size() };
     let own: Vec<_> = (0..numbering.group_size).map(|instance| numbering.instance_id(me, instance)).collect();
     let mut groups: [Vec<i32>; 8] = Default::default();
@@ -52,6 +57,8 @@ pub(super) fn describe(shared: &SharedNode, visit: impl FnOnce(&pslite_layout)) 
     }
     visit(&pslite_layout {
         identity: pslite_identity::of(shared)?,
+        is_elastic,
+        max_workers: max_workers as i32,
         own: pslite_ids::of(&own),
         groups: groups.each_ref().map(|ids| pslite_ids::of(ids)),
     });

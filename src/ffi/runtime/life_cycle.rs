@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, AtomicU32};
 
 use super::layout::{self, pslite_layout};
 use super::settings::{Overrides, Settings};
+use crate::api::Identity;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::id::{Group, NodeId};
 use crate::base::sync::Mutex;
@@ -155,7 +156,7 @@ impl LifeCycle {
                 self.current.lock().customers.remove(&customer);
             }
         }
-        // The other nodes have long passed that barrier when a replacement or a late customer comes.
+        // The other nodes have long passed that barrier when a replacement, a further worker or a late customer comes.
         Ok(!identity.shares_place && !identity.is_recovery)
     }
 
@@ -251,10 +252,28 @@ impl LifeCycle {
         shared.reporting(|| shared.node.start_barrier())
     }
 
-    /// Runs a group's barrier. As in ps-lite, a group of one node is no barrier, whoever asks.
+    /// The ids of the instances that are in a group now, or the id of one instance by itself.
+    pub fn members(&self, id_or_group: i32) -> Result<Vec<i32>> {
+        let (shared, numbering) = (self.node()?, self.numbering());
+        if let Some(group) = Group::from_number(id_or_group) {
+            return Ok(numbering.instance_ids(&shared.node.members(group)?));
+        }
+        let is_known =
+            numbering.locate(id_or_group).is_some_and(|(node, _)| shared.node.members(node).is_ok());
+        if !is_known {
+            return Err(Error::misuse(format_args!("the job has no node {id_or_group}")));
+        }
+        Ok(vec![id_or_group])
+    }
+
+    /// Runs a group's barrier. As in ps-lite, a group of one node is no barrier, whoever asks, unless a later node may need
+    /// its count.
     pub fn barrier(&self, group: i32) -> Result<()> {
         let shared = self.node()?;
-        if self.running_node().is_some() && self.is_at_most_one_node(&shared, group)? {
+        if self.running_node().is_some()
+            && !must_be_counted(&shared, group)?
+            && self.is_at_most_one_node(&shared, group)?
+        {
             return Ok(());
         }
         shared.reporting(|| shared.node.barrier(group_of(group)?))
@@ -267,6 +286,13 @@ impl LifeCycle {
         let nodes = shared.node.members(Group::ALL)?;
         Ok(self.numbering().locate(id_or_group).is_some_and(|(node, _)| nodes.contains(&node)))
     }
+}
+
+/// Whether this node's barrier is one that a newcomer or a replacement may have to count, or to take part in.
+fn must_be_counted(shared: &SharedNode, group: i32) -> Result<bool> {
+    let Identity { id, is_elastic, recovers, .. } = shared.node.identity()?;
+    let is_member = Group::from_number(group).is_some_and(|group| group.contains(id.role()));
+    Ok(is_member && id != NodeId::SCHEDULER && (is_elastic || recovers))
 }
 
 #[cfg(test)]

@@ -159,7 +159,7 @@ pub unsafe extern "C" fn pslite_runtime_on_log(
 }
 
 /// Joins the job for a customer, in a `PSLITE_ROLE_*`, and exports `DMLC_RANK`. A rank of -1 is that of the settings,
-/// or any. With `barrier` it then waits for all nodes, unless it is a replacement or shares its node's place.
+/// or any. With `barrier` it then waits for all nodes, unless it comes to a running job or shares its node's place.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pslite_instance_start(
     instance: *const pslite_instance,
@@ -238,8 +238,8 @@ pub unsafe extern "C" fn pslite_instance_find_layout(instance: *const pslite_ins
     });
 }
 
-/// Blocks until every node of a group has called it, each through one of its instances. A group of one node, or an
-/// instance's id, is no barrier.
+/// Blocks until every node of a group has called it, each through one of its instances. An instance's id is no barrier.
+/// Nor is a group of one node, unless the job is elastic or waits for replacements.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pslite_instance_barrier(
     instance: *const pslite_instance,
@@ -247,6 +247,22 @@ pub unsafe extern "C" fn pslite_instance_barrier(
 ) -> pslite_status {
     // SAFETY: the instance is readable, and its runtime is live.
     guard(|| unsafe { Instance::open(instance) }?.life_cycle().barrier(group))
+}
+
+/// The instances that `target`, an instance's id or a group, stands for now. Writes up to `capacity` ids, and counts all.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pslite_instance_members(
+    instance: *const pslite_instance,
+    target: i32,
+    ids: *mut i32,
+    capacity: usize,
+    count: *mut usize,
+) -> pslite_status {
+    // SAFETY: the instance is readable, its runtime is live, `ids` has room for `capacity` ids, and `count` is null or writable.
+    guard(|| unsafe {
+        store_ids(&Instance::open(instance)?.life_cycle().members(target)?, ids, capacity, count);
+        Ok(())
+    })
 }
 
 /// The first instance of each node that `pslite_node_silent` gives. Writes up to `capacity` ids, and counts all.

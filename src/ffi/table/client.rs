@@ -1,11 +1,13 @@
 //! A worker's tables.
 
-use std::ffi::c_char;
+use std::ffi::{c_char, c_void};
 use std::sync::Arc;
 
 use super::spec::pslite_table_spec;
 use crate::base::error::{Error, Result};
-use crate::ffi::arguments::{array, required, required_output, required_text, store, writable};
+use crate::ffi::arguments::{
+    array, c_text, null_argument, required, required_output, required_text, store, writable,
+};
 use crate::ffi::node::pslite_node;
 use crate::ffi::shared_node::SharedNode;
 use crate::ffi::status::{guard, pslite_status};
@@ -102,6 +104,27 @@ pub unsafe extern "C" fn pslite_tables_load(
                 (name, true) => client.load(&name),
                 (name, false) => client.load_if_exists(&name).map(|exists| was_found.write(exists)),
             }
+        })
+    }
+}
+
+/// Is shown a checkpoint's name, which is valid during the call.
+pub type pslite_checkpoint_visitor = Option<unsafe extern "C" fn(context: *mut c_void, name: *const c_char)>;
+
+/// Shows `visit` the checkpoint of each time that the tables have fallen back to one, the earliest first, before it returns. The
+/// pushes since that checkpoint were then undone.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pslite_tables_fallbacks(
+    tables: *mut pslite_tables,
+    visit: pslite_checkpoint_visitor,
+    context: *mut c_void,
+) -> pslite_status {
+    // SAFETY: the handle is live, the visitor takes its context, and each name outlives its call.
+    unsafe {
+        call_tables(tables, |handle| {
+            let visit = visit.ok_or_else(|| null_argument("visit"))?;
+            handle.client.fallbacks()?.iter().for_each(|name| visit(context, c_text(name).as_ptr()));
+            Ok(())
         })
     }
 }
@@ -226,6 +249,21 @@ pub unsafe extern "C" fn pslite_table_count_rows(table: *mut pslite_table, rows:
         call_table(table, |opened| match opened {
             Opened::Rows(table) => table.count_rows().map(|count| store(rows, count)),
             Opened::Dense(_) => Err(Error::misuse("a dense parameter has no rows to count")),
+        })
+    }
+}
+
+/// Gives the number of steps that a table which is not dense has taken, with those of a checkpoint that was loaded.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pslite_table_count_steps(
+    table: *mut pslite_table,
+    steps: *mut u64,
+) -> pslite_status {
+    // SAFETY: the handle is live, and the output is null or writable.
+    unsafe {
+        call_table(table, |opened| match opened {
+            Opened::Rows(table) => table.count_steps().map(|count| store(steps, count)),
+            Opened::Dense(_) => Err(Error::misuse("the steps of a dense parameter cannot be counted")),
         })
     }
 }

@@ -78,12 +78,39 @@ static void work(Job* job) {
   printf("failed: %d %d %s\n", waited, called_back, strrchr(pslite_last_error(), ' ') + 1);
 }
 
+static void show_member(void* context, const pslite_member* member) {
+  (void)context;
+  printf("member %d: role %d, state %d\n", member->id, member->role, member->state);
+}
+
+static void ask_about_the_job(pslite_node* worker) {
+  bool is_elastic = true;
+  bool was_found = false;
+  int32_t max_workers = 0;
+  uint64_t barriers = 0;
+  char value[] = "....";
+  size_t size = 0;
+  int releases = 0;
+  must(pslite_node_membership(worker, show_member, NULL));
+  must(pslite_node_elasticity(worker, &is_elastic, &max_workers));
+  must(pslite_node_barrier(worker, 4));
+  must(pslite_node_barriers_passed(worker, 4, &barriers));
+  printf("elastic %d, at most %d, barriers %d\n", is_elastic, max_workers, (int)barriers);
+  must(pslite_node_store(worker, "epoch", "twelve", 6));
+  must(pslite_node_stored(worker, "epoch", value, 3, &size, &was_found));
+  printf("stored %d: %s of %zu\n", was_found, value, size);
+  show("null value", pslite_node_store(worker, "epoch", NULL, 1));
+  show("null handler", pslite_node_on_change(worker, NULL, &releases, count_release));
+  printf("released %d time\n", releases);
+}
+
 int main(int argc, char** argv) {
   Job job;
   printf("a later header: %d\n", pslite_node_new(PSLITE_ABI_VERSION + 1, &job.members[0].node));
   start_job(&job, argv[argc - 1], handle);
   pslite_status heard = PSLITE_OK;
   must(pslite_node_on_failure(job.members[0].node, note_status, &heard));
+  ask_about_the_job(job.members[2].node);
   work(&job);
   end_job(&job);
   printf("the handler has heard %d\n", heard);

@@ -1,7 +1,9 @@
 // The calls of `ps/table.h`, and so of the C ABI, that examples/tables.cc leaves out. It is a job of one
 // worker.
 #include <cmath>
+#include <future>
 #include <iostream>
+#include <numeric>
 #include <vector>
 
 #include "expect.h"
@@ -58,11 +60,45 @@ void Work() {
   std::cout << "done\n";
 }
 
+// The test kills a server once this has said "pushed", and starts it again.
+void LoseAServer() {
+  std::promise<void> replaced;
+  ps::ext::OnChange([&](const ps::ext::Change& change) {
+    if (change.kind == ps::ext::ChangeKind::kReplaced) replaced.set_value();
+  });
+  const ps::ext::Tables tables;
+  const ps::ext::Table table = tables.Open("sums", pslite_table_spec_of(1, PSLITE_OPTIMIZER_SUM, 0));
+  std::vector<int64_t> ids(50);
+  std::iota(ids.begin(), ids.end(), 0);
+  table.Push(ids, Floats(ids.size(), 1));
+  tables.Save("early");
+  table.Push(ids, Floats(ids.size(), 10));
+  std::cout << "pushed\n" << std::flush;
+  replaced.get_future().wait();
+  // This one waits for the rows, and a server may answer its part before they fall back.
+  Pull(table, ids);
+  const Floats sums = Pull(table, ids);
+  EXPECT(sums == Floats(ids.size(), sums[0]));
+  std::cout << "sum " << sums[0] << ", steps " << table.CountSteps() << '\n';
+  for (const std::string& name : tables.Fallbacks()) std::cout << "fell back to " << name << '\n';
+  ps::Finalize(0);
+}
+
+void Serve() {
+  ps::ext::ServeOptions options;
+  options.checkpoints = ps::Environment::Get()->find("FOLDER");
+  options.memory_limit = 1 << 20;
+  options.threads = 2;
+  options.replicas = ps::GetEnv("REPLICAS", 1);
+  options.fall_back = ps::GetEnv("FALL_BACK", false);
+  ps::ext::ServeTables(options);
+}
+
 }  // namespace
 
 int main() {
   ps::Start(0);
-  if (ps::IsServer()) ps::ext::ServeTables(ps::Environment::Get()->find("FOLDER"), 1 << 20, 2);
-  if (ps::IsWorker()) Work();
+  if (ps::IsServer()) Serve();
+  if (ps::IsWorker()) ps::Environment::Get()->find("PS_RECOVERY_TIMEOUT") != nullptr ? LoseAServer() : Work();
   ps::Finalize(0);
 }

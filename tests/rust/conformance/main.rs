@@ -13,6 +13,7 @@ mod access;
 mod allocations;
 mod awkward_moments;
 mod bad_input;
+mod elastic;
 mod failures;
 mod gpu;
 mod guest;

@@ -24,6 +24,14 @@ fn output_of(name: &str, flags: &[String]) -> String {
 #[test]
 fn a_c_program_runs_a_whole_job_and_is_handed_every_error() {
     let expected = "a later header: 2\n\
+                    member 1: role 2, state 0\n\
+                    member 8: role 0, state 0\n\
+                    member 9: role 1, state 0\n\
+                    elastic 0, at most 1, barriers 1\n\
+                    stored 1: twe. of 6\n\
+                    null value: 2 `value` cannot be an array of 1 elements at 0x0\n\
+                    null handler: 2 the argument `handler` is null\n\
+                    released 1 time\n\
                     pulled 100000 values, the last 42\n\
                     rejected: 8 the push-pull of key 3 failed: server 0 rejected it: no\n\
                     no type: 0 ok\n\
