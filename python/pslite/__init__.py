@@ -18,6 +18,7 @@ from _pslite import native
 from ._apps import App, KeyValues, key_range
 from ._errors import Error, JobFailedError, RejectedError, UsageError
 from ._handlers import Command, ServerRequest
+from ._job import Change, Job, Member
 from ._node import Node
 from ._request import Request
 from ._roles import Scheduler, Server, Worker, join
@@ -33,13 +34,16 @@ __all__ = [
     "Adam",
     "App",
     "Assign",
+    "Change",
     "Command",
     "Constant",
     "Dense",
     "Error",
     "Initializer",
+    "Job",
     "JobFailedError",
     "KeyValues",
+    "Member",
     "Node",
     "Normal",
     "Optimizer",

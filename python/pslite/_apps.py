@@ -11,7 +11,8 @@ from _pslite import native
 from ._arrays import Array, Output, any_values, ids_of
 from ._errors import Error, UsageError
 from ._handlers import NO_LENS, Command, body_of, lens_of
-from ._node import Group, Node, group_number
+from ._job import Group, group_number
+from ._node import Node
 from ._request import NativeRequest, Request, ThreadRequest
 from ._spec import whole_number
 

@@ -8,30 +8,27 @@ import threading
 import traceback
 from collections.abc import Callable, Mapping
 from types import TracebackType
-from typing import Any, ClassVar, Literal, Self, TypeAlias, TypeVar
+from typing import Any, ClassVar, Self, TypeAlias, TypeVar
 
 from _pslite import native
 
+from . import _sigterm
 from ._errors import Error, UsageError
+from ._job import Group, Job, group_number
 from ._log import LogForwarder
 from ._request import Outstanding, Request, ThreadRequest
 
 T = TypeVar("T")
-Group: TypeAlias = Literal["workers", "servers", "scheduler", "all"]
 Settings: TypeAlias = Mapping[str, object]
 
-_GROUPS = {"scheduler": 1, "servers": 2, "workers": 4, "all": 7}
+_SIGTERM_REASON = "it was sent SIGTERM"
+# How long a node that steps down waits for its requests, whose servers may be ending too.
+_STEP_DOWN_SECONDS = 1
 _HOW_TO_LAUNCH = (
     "`pslite launch -s 2 -w 4 --serve -- python PROGRAM` runs a whole job, with the program as its workers"
 )
 
 _open_nodes: set["Node"] = set()
-
-
-def group_number(group: str) -> int:
-    if group not in _GROUPS:
-        raise UsageError(f"a group is one of {', '.join(map(repr, _GROUPS))}, and not {group!r}")
-    return _GROUPS[group]
 
 
 def text_of(error: BaseException) -> str:
@@ -67,7 +64,11 @@ class Node:
     rank: int
     """Its number among the nodes of its role, from 0."""
     num_workers: int
+    """The number that the job has started with. `job.workers()` has the current ones."""
     num_servers: int
+    is_recovery: bool
+    """Whether it has come to a running job, as a replacement or as a further worker."""
+    job: Job
 
     def __init__(self, settings: Settings | None = None) -> None:
         self._native = configure(settings, self.role)
@@ -84,10 +85,15 @@ class Node:
         self._log = LogForwarder(self._native)
         _open_nodes.add(self)
         try:
-            self.rank, self.num_workers, self.num_servers = ThreadRequest(self._native.start).result()
+            if self.role == "worker":
+                _sigterm.watch(self._end_on_sigterm)
+            place = ThreadRequest(self._native.start).result()
         except BaseException as error:
-            self.abort(text_of(error))
+            self.abort(_SIGTERM_REASON if _sigterm.has_come() else text_of(error))
             raise
+        self.rank, self.num_workers, self.num_servers = place["rank"], place["workers"], place["servers"]
+        self.is_recovery = place["is_recovery"]
+        self.job = Job(self._native, self._check, place["is_elastic"], place["max_workers"])
 
     def __enter__(self) -> Self:
         return self
@@ -98,7 +104,7 @@ class Node:
         if error is None or (isinstance(error, SystemExit) and error.code in (0, None)):
             self.close()
         else:
-            self.abort(text_of(error))
+            self._end_for(error)
 
     def barrier(self, group: Group = "workers", *, timeout: float | None = None) -> None:
         """Waits until every node of the group has called it.
@@ -117,17 +123,7 @@ class Node:
 
         A server serves meanwhile. If a request has failed unnoticed, this raises its error and fails the job.
         """
-        if self not in _open_nodes:
-            return
-        try:
-            # First, since this worker's requests may be waiting for workers that wait for its next push.
-            ThreadRequest(self._stop_pushing).result()
-            self._outstanding.finish()
-            ThreadRequest(self._native.finalize).result()
-        except BaseException as error:
-            self.abort(text_of(error))
-            raise
-        self._release()
+        self._end_in_order(self._native.finalize)
 
     def close_async(self) -> Request[None]:
         """`close` without the wait."""
@@ -142,6 +138,44 @@ class Node:
             self._native.die(reason)
             self._release()
 
+    def step_down(self, reason: str) -> None:
+        """Ends this node because its process is about to be stopped. It waits up to 1 s for its requests.
+
+        If the job waits for replacements, the others are told the reason, and wait for this node's.
+        Otherwise, and as a worker of an elastic job, it leaves. A failure of the job is only logged.
+        """
+        if self in _open_nodes:
+            self._outstanding.wait(_STEP_DOWN_SECONDS)
+            with contextlib.suppress(Error):
+                self._native.step_down(reason)
+            self._release()
+
+    def _end_on_sigterm(self) -> None:
+        self.step_down(_SIGTERM_REASON)
+
+    def _end_for(self, error: BaseException) -> None:
+        if _sigterm.has_come():
+            self._end_on_sigterm()
+        else:
+            self.abort(text_of(error))
+
+    def _end_in_order(self, last_call: Callable[[], None]) -> None:
+        if _sigterm.has_come():
+            # The work is not done, as it may seem to `finally`. A replacement must find the tables open.
+            self._end_on_sigterm()
+        if self not in _open_nodes:
+            return
+        try:
+            # First, since this worker's requests may be waiting for workers that wait for its next push.
+            ThreadRequest(self._stop_pushing).result()
+            self._outstanding.finish()
+            ThreadRequest(last_call).result()
+        except BaseException as error:
+            self._end_for(error)
+            raise
+        self.job._await_callbacks()
+        self._release()
+
     def _stop_pushing(self) -> None:
         """Has tables stop waiting for this node."""
 
@@ -151,6 +185,7 @@ class Node:
                 return
             _open_nodes.remove(self)
             self._why_unusable = f"the {self.role} has been closed"
+        _sigterm.forget(self._end_on_sigterm)
         self._log.stop()
 
     def _check(self) -> None:
@@ -178,8 +213,12 @@ def _end_at_exit() -> None:
     An uncaught exception gives it a better reason.
     """
     error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+    # From here on, an exit that the handler raised would only be printed.
+    _sigterm.restore()
     for node in list(_open_nodes):
-        if error is not None:
+        if _sigterm.has_come():
+            node._end_on_sigterm()
+        elif error is not None:
             node.abort(text_of(error))
         else:
             # A failure of the job has been logged, and the library turns it into the exit status.

@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import math
 import threading
+import time
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Generator
@@ -186,6 +187,12 @@ class Outstanding:
         except Exception:
             return True
         return False
+
+    def wait(self, seconds: float) -> None:
+        """Waits for them all no longer than this, whatever their outcomes."""
+        deadline = time.monotonic() + seconds
+        for request in self._requests.copy():
+            request._wait(deadline - time.monotonic())
 
     def finish(self) -> None:
         """Waits for them all, and raises the first error."""

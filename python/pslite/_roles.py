@@ -31,7 +31,11 @@ class _WithApps(Node):
 
 
 class Worker(_WithApps):
-    """A worker: it opens tables, and pushes and pulls. See `Node` for its start and its end."""
+    """A worker: it opens tables, and pushes and pulls. See `Node` for its start and its end.
+
+    If it is made on the main thread and the program has no handler of its own, SIGTERM raises
+    `SystemExit(143)` there, and the worker then ends by `step_down`.
+    """
 
     role = "worker"
 
@@ -116,6 +120,20 @@ class Worker(_WithApps):
 
         return self._in_turn(load)
 
+    def fallbacks(self, *, timeout: float | None = None) -> list[str]:
+        """The checkpoint of each time that the tables have fallen back to one, the earliest first.
+
+        The pushes since that checkpoint were then undone.
+        """
+        return ThreadRequest(self._client().fallbacks).result(timeout)
+
+    def leave(self) -> None:
+        """Waits for this worker's requests, and leaves without waiting for the other nodes.
+
+        An elastic job goes on without it. In any other, a later barrier of the workers fails.
+        """
+        self._end_in_order(self._native.leave)
+
     def key_values(self, app: int = 0, dtype: DTypeLike = np.float32) -> KeyValues:
         """ps-lite's plain worker, for servers with a handler of their own in any language."""
         self._check()
@@ -123,7 +141,7 @@ class Worker(_WithApps):
             self, native.App(self._native, app, np.dtype(dtype).name, None), np.dtype(np.dtype(dtype).name)
         )
 
-    def _client(self, name: str) -> native.Tables:
+    def _client(self, name: str = "") -> native.Tables:
         self._check()
         if not isinstance(name, str):
             raise TypeError(f"the name of a table or checkpoint must be a str, and not {name!r}")
@@ -179,13 +197,21 @@ class Server(_WithApps):
         *,
         memory_limit: int | None = None,
         threads: int | None = None,
+        replicas: int = 1,
+        fall_back: bool = False,
     ) -> None:
-        """Keeps tables too, as `pslite serve` does. `memory_limit` is in bytes."""
+        """Keeps tables too, as `pslite serve` does. In a replacement, it returns once the rows are back.
+
+        `memory_limit` is in bytes. Each row is kept on `replicas` servers. With `fall_back`, the job goes
+        back to its last checkpoint when rows are gone, instead of failing.
+        """
         self._check()
         self._native.serve_tables(
             checkpoints,
             None if memory_limit is None else whole_number("memory_limit", memory_limit, 1, 64),
             None if threads is None else whole_number("threads", threads, 1, 32),
+            whole_number("replicas", replicas, 1, 32),
+            fall_back,
         )
 
 

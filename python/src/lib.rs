@@ -7,6 +7,7 @@ mod apps;
 mod cuda;
 mod errors;
 mod handlers;
+mod job;
 mod key_values;
 mod log;
 mod memory;
@@ -26,6 +27,7 @@ mod native {
         apps::App,
         cuda::CudaArray,
         handlers::{Command, Incoming},
+        job::{Changes, Job},
         log::LogLines,
         memory::Memory,
         node::Node,

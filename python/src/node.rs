@@ -20,6 +20,20 @@ struct Settings {
     logs_json: bool,
 }
 
+#[derive(IntoPyObject)]
+struct Place {
+    rank: u32,
+    workers: u32,
+    max_workers: u32,
+    servers: u32,
+    is_elastic: bool,
+    is_recovery: bool,
+}
+
+pub fn group_of(number: i32) -> PyResult<Group> {
+    Group::from_number(number).ok_or_else(|| UsageError::new_err("there is no such group"))
+}
+
 #[pymethods]
 impl Node {
     /// `settings` take the place of the environment's.
@@ -38,19 +52,32 @@ impl Node {
         self.1.config.role().to_string()
     }
 
-    /// Returns the rank, and the numbers of workers and servers.
-    fn start(&self, py: Python<'_>) -> PyResult<(u32, u32, u32)> {
-        let Identity { id, workers, servers, .. } = py.detach(|| self.0.start(&self.1.config)).or_raise()?;
-        Ok((id.rank(), workers, servers))
+    fn start(&self, py: Python<'_>) -> PyResult<Place> {
+        let Identity { id, workers, max_workers, servers, is_elastic, is_recovery, .. } =
+            py.detach(|| self.0.start(&self.1.config)).or_raise()?;
+        Ok(Place { rank: id.rank(), workers, max_workers, servers, is_elastic, is_recovery })
+    }
+
+    /// The ranks of the current workers.
+    fn workers(&self, py: Python<'_>) -> PyResult<Vec<u32>> {
+        Ok(py.detach(|| self.0.members(Group::WORKERS)).or_raise()?.iter().map(|id| id.rank()).collect())
     }
 
     fn barrier(&self, py: Python<'_>, group: i32) -> PyResult<()> {
-        let group = Group::from_number(group).ok_or_else(|| UsageError::new_err("there is no such group"))?;
+        let group = group_of(group)?;
         py.detach(|| self.0.barrier(group)).or_raise()
     }
 
     fn finalize(&self, py: Python<'_>) -> PyResult<()> {
         py.detach(|| self.0.finalize()).or_raise()
+    }
+
+    fn leave(&self, py: Python<'_>) -> PyResult<()> {
+        py.detach(|| self.0.leave()).or_raise()
+    }
+
+    fn step_down(&self, py: Python<'_>, reason: &str) -> PyResult<()> {
+        py.detach(|| self.0.step_down(reason)).or_raise()
     }
 
     fn die(&self, py: Python<'_>, reason: &str) {
@@ -77,9 +104,12 @@ impl Node {
         checkpoints: PathBuf,
         memory_limit: Option<u64>,
         threads: Option<NonZeroUsize>,
+        replicas: NonZeroUsize,
+        fall_back: bool,
     ) -> PyResult<()> {
         let mut options = ServerOptions::default();
         (options.checkpoints, options.memory_limit, options.threads) = (checkpoints, memory_limit, threads);
+        (options.replicas, options.fall_back) = (replicas, fall_back);
         py.detach(|| Server::new(&self.0, &options).map(drop)).or_raise()
     }
 }

@@ -63,6 +63,10 @@ impl Tables {
             .or_raise()
     }
 
+    fn fallbacks(&self, py: Python<'_>) -> PyResult<Vec<String>> {
+        py.detach(|| self.0.fallbacks()).or_raise()
+    }
+
     fn close(&self, py: Python<'_>) -> PyResult<()> {
         py.detach(|| self.0.close()).or_raise()
     }

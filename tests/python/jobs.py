@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import textwrap
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -27,16 +28,35 @@ def side_by_side(call, items):
         return list(threads.map(call, items))
 
 
-class Job:
-    """Its scheduler and servers are `pslite serve`, unless `serve` is None and the servers are in this
-    process too.
-    """
+def program_of(script):
+    """The command that runs a script, after it has imported `numpy as np` and `pslite`."""
+    return [sys.executable, "-u", "-c", "import numpy as np, pslite\n" + textwrap.dedent(script)]
+
+
+def next_line(process):
+    """The next line that a process prints. The process is killed if that takes too long."""
+    timer = threading.Timer(PATIENCE, process.kill)
+    timer.start()
+    try:
+        return process.stdout.readline().strip()
+    finally:
+        timer.cancel()
+
+
+def cue(process):
+    """Sends the line that a process waits for."""
+    print(file=process.stdin, flush=True)
+
+
+class Cluster:
+    """The nodes of a job, which a test starts one by one."""
 
     def __init__(self, workers=1, servers=2, serve=(), **settings):
         self._port = socket.socket()
         self._port.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         self._port.bind(("127.0.0.1", 0))
-        common = {
+        self._serve = serve
+        self._settings = {
             "DMLC_PS_ROOT_URI": "127.0.0.1",
             "DMLC_PS_ROOT_PORT": str(self._port.getsockname()[1]),
             "DMLC_NUM_WORKER": str(workers),
@@ -44,23 +64,52 @@ class Job:
             "PS_STALL_TIMEOUT": str(PATIENCE),
             **settings,
         }
-        places = [
-            common | {"DMLC_ROLE": role} | ({} if role == "scheduler" else {"DMLC_RANK": str(rank)})
-            for role, count in [("worker", workers), ("server", servers), ("scheduler", 1)]
-            for rank in range(count)
-        ]
-        inside = len(places) if serve is None else workers
-        self.processes = [
-            subprocess.Popen([TOOL, "serve", *map(str, serve)], env=os.environ | place)
-            for place in places[inside:]
-        ]
-        self.nodes = side_by_side(pslite.join, places[:inside])
-        self.workers, self.servers = self.nodes[:workers], self.nodes[workers : workers + servers]
-        self.worker = self.workers[0]
-        self.must_succeed = True
+        self.processes = []
 
     def __enter__(self):
         return self
+
+    def __exit__(self, *_):
+        for process in self.processes:
+            with process:
+                process.kill()
+        self._port.close()
+
+    def place(self, role, rank=0):
+        return (
+            self._settings | {"DMLC_ROLE": role} | ({} if role == "scheduler" else {"DMLC_RANK": str(rank)})
+        )
+
+    def start(self, role, rank=0, command=None, **options):
+        """Starts a node's process, which by default is `pslite serve`."""
+        command = command or [TOOL, "serve", *map(str, self._serve)]
+        environment = os.environ | self.place(role, rank)
+        self.processes.append(subprocess.Popen(command, env=environment, text=True, **options))
+        return self.processes[-1]
+
+    def run(self, script, role="worker", rank=0, **options):
+        """Starts a node that runs a script, with pipes for its input and its output."""
+        return self.start(
+            role, rank, program_of(script), stdin=subprocess.PIPE, stdout=subprocess.PIPE, **options
+        )
+
+
+class Job(Cluster):
+    """Its scheduler and servers are `pslite serve`, unless `serve` is None and the servers are in this
+    process too.
+    """
+
+    def __init__(self, workers=1, servers=2, serve=(), **settings):
+        super().__init__(workers, servers, serve, **settings)
+        counts = {"worker": workers, "server": servers, "scheduler": 1}
+        nodes = [(role, rank) for role, count in counts.items() for rank in range(count)]
+        inside = len(nodes) if serve is None else workers
+        for node in nodes[inside:]:
+            self.start(*node)
+        self.nodes = side_by_side(pslite.join, [self.place(*node) for node in nodes[:inside]])
+        self.workers, self.servers = self.nodes[:workers], self.nodes[workers : workers + servers]
+        self.worker = self.workers[0]
+        self.must_succeed = True
 
     def __exit__(self, kind, *_):
         try:
@@ -70,18 +119,14 @@ class Job:
         finally:
             for node in self.nodes:
                 node.abort("the test is over")
-            for process in self.processes:
-                process.kill()
-                process.wait()
-            self._port.close()
+            super().__exit__()
 
     def tables(self, *arguments, **options):
         return [worker.table(*arguments, **options) for worker in self.workers]
 
 
 def launch(script, *options, workers=1, servers=1, through=(), **run):
-    """Runs a script under `pslite launch`, after it has imported `numpy as np` and `pslite`."""
-    program = [sys.executable, "-c", "import numpy as np, pslite\n" + textwrap.dedent(script)]
+    """Runs a script under `pslite launch`."""
     command = [
         *through,
         TOOL,
@@ -92,7 +137,7 @@ def launch(script, *options, workers=1, servers=1, through=(), **run):
         str(workers),
         *map(str, options),
         "--",
-        *program,
+        *program_of(script),
     ]
     return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, **run)
 

@@ -1,3 +1,4 @@
+import os
 import re
 
 import pytest
@@ -15,6 +16,12 @@ def program_with(text):
 def test_the_first_program_writes_its_checkpoint(tmp_path):
     output_of(launch(program_with("# train.py"), "--serve", servers=2, workers=4, cwd=tmp_path))
     assert (tmp_path / "checkpoints" / "step-100" / "manifest.json").exists()
+
+
+def test_the_elastic_program_visits_each_id_once_in_each_epoch():
+    program = program_with("# elastic.py") + "    print(np.unique(visits.pull(range(1000))))"
+    done = launch(program, "--serve", workers=3, env=os.environ | {"PS_MAX_WORKERS": "4"})
+    assert output_of(done) == ["[5.]"] * 3
 
 
 def test_the_program_for_pytorch_runs():
