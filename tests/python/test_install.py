@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from jobs import ROOT
+from preemption import train_under_preemption
 
 WHEELS = ROOT / "build" / "python" / "wheels"
 JOB = """
@@ -43,22 +44,34 @@ def install(folder, *requirements):
     run(["pip", "install", "--no-cache-dir", *requirements], folder)
 
 
-def test_the_readme_s_lines_train_a_recommender_from_the_wheel(tmp_path):
+@pytest.fixture(scope="module")
+def readme_run(tmp_path_factory):
+    """A folder in which the README's lines have been run, with the wheel, and what they have shown."""
+    folder = tmp_path_factory.mktemp("readme")
     [wheel] = WHEELS.glob("pslite-*-abi3-*manylinux_2_17*.whl")
-    install(tmp_path, wheel)
-    assert sorted(re.findall(r"^\w+", run(["pip", "freeze"], tmp_path).stdout, re.MULTILINE)) == [
-        "numpy",
-        "pslite",
-    ]
+    install(folder, wheel)
+    installed = re.findall(r"^\w+", run(["pip", "freeze"], folder).stdout, re.MULTILINE)
+    assert sorted(installed) == ["numpy", "pslite"]
 
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    shutil.copytree(ROOT / "examples", folder / "examples")
     [lines] = re.findall(r"```sh\n(pip install \. .*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    shown = run(["sh", "-e"], tmp_path, input=lines.replace("pip install . ", "pip install ")).stderr
+    return folder, run(["sh", "-e"], folder, input=lines.replace("pip install . ", "pip install ")).stderr
+
+
+def expect_usual_errors(shown):
     errors = [float(error) for error in re.findall(r"\d+%\|.*test RMSE ([\d.]+)", shown)]
     # Guessing the mean rating gives 1.06.
     assert len(errors) >= 12
     assert errors[0] > errors[2] > errors[-1]
     assert errors[-1] < 0.89
+
+
+def test_the_readme_s_lines_train_a_recommender_from_the_wheel(readme_run):
+    expect_usual_errors(readme_run[1])
+
+
+def test_the_recommender_outlives_a_new_worker_a_killed_worker_and_a_killed_server(readme_run, tmp_path):
+    expect_usual_errors(train_under_preemption(readme_run[0] / "venv" / "bin" / "python", tmp_path))
 
 
 def repository_in(folder):
