@@ -219,8 +219,8 @@ def test_a_bad_push_is_named_and_changes_nothing(job, ids, gradients, error, cau
 def test_a_request_that_is_not_of_a_table_is_rejected():
     with Job() as job:
         raw = job.worker.key_values(app=2_000_000_000)
-        for cmd in [2, 7]:
-            with pytest.raises(pslite.RejectedError, match="no table has the number 0"):
+        for cmd, cause in [(2, "none of theirs"), (7, "no table has the number 0")]:
+            with pytest.raises(pslite.RejectedError, match=cause):
                 raw.push([1], [1.0], cmd=cmd)
 
 
