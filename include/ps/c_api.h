@@ -1146,7 +1146,7 @@ pslite_status pslite_table_set_lr(struct pslite_table *table, double lr);
 // Gives the number of rows that the servers keep of a table that is not dense.
 pslite_status pslite_table_count_rows(struct pslite_table *table, uint64_t *rows);
 
-// Gives the number of steps that a table which is not dense has taken, with those of a checkpoint that was loaded.
+// Gives the number of steps that a table has taken, with those of a checkpoint that was loaded.
 pslite_status pslite_table_count_steps(struct pslite_table *table,
                                        uint64_t *steps);
 

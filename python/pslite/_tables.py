@@ -40,6 +40,15 @@ class _Parameter:
         """Sets the learning rate of the later pushes through this object."""
         self._table.set_lr(lr)
 
+    def count_steps(self, *, timeout: float | None = None) -> int:
+        """The number of steps that the table has taken, with those of a checkpoint that was loaded."""
+        return self.count_steps_async().result(timeout)
+
+    def count_steps_async(self) -> Request[int]:
+        """`count_steps` without the wait."""
+        self._node._check()
+        return self._node._outstanding.add(ThreadRequest(self._table.count_steps))
+
     def _check_shape(self, what: str, given: tuple[int, ...], shapes: list[tuple[int, ...]]) -> None:
         if given not in shapes:
             raise UsageError(f"table {self.name!r} needs {what} of the shape {shapes[0]}, and not {given}")
@@ -152,16 +161,7 @@ class Table(_Parameter):
     def count_rows_async(self) -> Request[int]:
         """`count_rows` without the wait."""
         self._node._check()
-        return self._node._outstanding.add(ThreadRequest(lambda: self._table.count(False)))
-
-    def count_steps(self, *, timeout: float | None = None) -> int:
-        """The number of steps that the table has taken, with those of a checkpoint that was loaded."""
-        return self.count_steps_async().result(timeout)
-
-    def count_steps_async(self) -> Request[int]:
-        """`count_steps` without the wait."""
-        self._node._check()
-        return self._node._outstanding.add(ThreadRequest(lambda: self._table.count(True)))
+        return self._node._outstanding.add(ThreadRequest(self._table.count_rows))
 
 
 class Dense(_Parameter):

@@ -113,11 +113,18 @@ impl Table {
         }
     }
 
-    /// Counts the steps, or else the rows.
-    fn count(&self, py: Python<'_>, steps: bool) -> PyResult<u64> {
+    fn count_steps(&self, py: Python<'_>) -> PyResult<u64> {
+        let count = || match &self.0 {
+            Opened::Rows(table) => table.count_steps(),
+            Opened::Dense(dense) => dense.count_steps(),
+        };
+        py.detach(count).or_raise()
+    }
+
+    fn count_rows(&self, py: Python<'_>) -> PyResult<u64> {
         let Opened::Rows(table) = &self.0 else {
             return Err(UsageError::new_err("a dense parameter has no rows"));
         };
-        py.detach(|| if steps { table.count_steps() } else { table.count_rows() }).or_raise()
+        py.detach(|| table.count_rows()).or_raise()
     }
 }

@@ -25,7 +25,11 @@ const REPORTED_WAIT: Duration = Duration::from_secs(1);
 
 pub(super) fn announce_start(node: &NodeContext, placement: &Placement, backend: &dyn Backend<Router>) {
     let (log, workers, servers) = (&node.log, node.config.num_workers, node.config.num_servers);
-    let how = if placement.is_recovery() { " as a replacement" } else { "" };
+    let how = match placement.is_recovery() {
+        true if placement.roster.policy.writes_off(placement.me.id.role()) => " in a running job",
+        true => " as a replacement",
+        false => "",
+    };
     let summary = backend.summary();
     let summary = if summary.is_empty() { "links are made on demand" } else { &summary };
     log.info(format_args!("started{how} (workers: {workers}, servers: {servers}); {summary}; {LIBRARY}"));

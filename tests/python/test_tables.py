@@ -97,6 +97,7 @@ def test_ids_and_dense_parameters_spread_over_the_servers(tmp_path):
         dense.set(values)
         dense.push(np.ones((700, 1001)))
         assert_array_equal(dense.pull(), values - 2)
+        assert dense.count_steps() == 1
         assert job.worker.dense("scalar", (), pslite.Sum()).pull().shape == ()
         job.worker.save("all")
     saved = read_checkpoint(tmp_path / "all")

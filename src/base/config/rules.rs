@@ -181,7 +181,8 @@ fn rank(text: &str, count: Option<u32>) -> Parsed<Option<u32>> {
     let rank = parse::integer(text, 0..=u32::MAX)?;
     match count {
         Some(count) if rank >= count => {
-            Err(Refusal::Because(format!("is too high: the job has {count} of this role")))
+            let hint = "In an elastic job, a worker needs PS_MAX_WORKERS too for a higher one";
+            Err(Refusal::Because(format!("is too high: the job has {count} of this role. {hint}")))
         }
         _ => Ok(Some(rank)),
     }

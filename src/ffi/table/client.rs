@@ -253,7 +253,7 @@ pub unsafe extern "C" fn pslite_table_count_rows(table: *mut pslite_table, rows:
     }
 }
 
-/// Gives the number of steps that a table which is not dense has taken, with those of a checkpoint that was loaded.
+/// Gives the number of steps that a table has taken, with those of a checkpoint that was loaded.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pslite_table_count_steps(
     table: *mut pslite_table,
@@ -263,7 +263,7 @@ pub unsafe extern "C" fn pslite_table_count_steps(
     unsafe {
         call_table(table, |opened| match opened {
             Opened::Rows(table) => table.count_steps().map(|count| store(steps, count)),
-            Opened::Dense(_) => Err(Error::misuse("the steps of a dense parameter cannot be counted")),
+            Opened::Dense(dense) => dense.count_steps().map(|count| store(steps, count)),
         })
     }
 }

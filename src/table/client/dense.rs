@@ -50,4 +50,9 @@ impl Dense {
     pub fn set_lr(&self, lr: f64) -> Result<()> {
         self.table.set_lr(lr)
     }
+
+    /// The number of steps that it has taken.
+    pub fn count_steps(&self) -> Result<u64> {
+        self.table.count_steps()
+    }
 }
