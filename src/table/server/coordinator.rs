@@ -184,7 +184,7 @@ impl Coordinator {
         self.servers.order::<()>(Order::Admit(Admission { count, worker, incarnation })).map(drop)
     }
 
-    /// A server that is about to be replaced has all `stay_paused`, so that the checkpoint keeps every answered push.
+    /// A server that is about to be replaced has all `stay_paused`, so that no step ends after its checkpoint.
     fn save(&mut self, caller: Caller, text: &str, stay_paused: bool) -> Result<()> {
         let saved = self.write(caller, text, stay_paused).and_then(|()| self.note(Some(text)));
         self.has_paused &= !stay_paused || saved.is_err();
