@@ -98,6 +98,6 @@ fn a_scheduler_of_another_version_is_refused_with_both_versions() {
     let plan = Plan::new(Transport::Tcp, 1, 1, "says_why_it_cannot_start");
     let worker = plan.set("DMLC_PS_ROOT_PORT", scheduler.local_addr().unwrap().port()).spawn(Worker(0));
     let mut connection = scheduler.accept().unwrap().0;
-    connection.write_all(b"PSrs\x07\0\0\0\0\0\0\0").unwrap();
-    worker.expect_line(&["Start threw", &other_version(7)]);
+    connection.write_all(b"PSrs\x63\0\0\0\0\0\0\0").unwrap();
+    worker.expect_line(&["Start threw", &other_version(99)]);
 }
