@@ -48,9 +48,12 @@ fn allocations_of_steps(tables: &[Table], ids: &[i64], rows: &mut [f32]) -> u64 
 
 #[test]
 fn warm_requests_allocate_nothing_on_workers_or_servers() {
-    for way in [WAYS[0], WAYS[1]].into_iter().chain(cfg!(feature = "zmq").then_some(ZMQ)) {
+    let cases = [(WAYS[0], 1), (WAYS[1], 1), (WAYS[1], 2)];
+    for (way, replicas) in cases.into_iter().chain(cfg!(feature = "zmq").then_some((ZMQ, 1))) {
+        let recovery = [("PS_RECOVERY_TIMEOUT", if replicas > 1 { "60" } else { "off" })];
         let (job, folder, mut options) =
-            (Job::start(2, 2, way), tempfile::tempdir().unwrap(), ServerOptions::default());
+            (Job::start_with(2, 2, way, &recovery), tempfile::tempdir().unwrap(), ServerOptions::default());
+        options.replicas = replicas.try_into().unwrap();
         (options.checkpoints, options.threads) = (folder.path().into(), 3.try_into().ok());
         let servers: Vec<_> = job.servers.iter().map(|node| Server::new(node, &options).unwrap()).collect();
         let clients: Vec<_> = job.workers.iter().map(|node| Client::new(node).unwrap()).collect();
@@ -69,7 +72,7 @@ fn warm_requests_allocate_nothing_on_workers_or_servers() {
                 // Pools may still grow when threads first overlap. ZeroMQ promises nothing.
                 let is_warm =
                     way.0 == ZMQ.0 || (0..10).any(|_| allocations_of_steps(&tables, &ids, &mut rows) == 0);
-                assert!(is_warm, "{name}, {count} ids, {:?}", way.0);
+                assert!(is_warm, "{name}, {count} ids, {replicas} replicas, {:?}", way.0);
             }
         }
         clients[1].save("all").and_then(|()| clients[0].load("all")).unwrap();
