@@ -14,6 +14,7 @@ mod session;
 mod simulation;
 #[cfg(test)]
 mod tests;
+mod vacancy;
 
 pub(crate) use member::{Effect, Member};
 pub(crate) use scheduler::Scheduler;

@@ -26,7 +26,6 @@ mod start_barrier;
 mod startup;
 mod status;
 mod takeover;
-mod vacancy;
 
 use std::net::IpAddr;
 use std::time::Duration;

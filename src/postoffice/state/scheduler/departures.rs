@@ -5,9 +5,9 @@ use std::time::Duration;
 use super::job::{Job, Phase};
 use super::members::Members;
 use super::peer::{Peer, Standing};
-use super::vacancy::Vacancy;
 use crate::base::config::TransportChoice;
 use crate::base::id::{ConnectionId, Group, LOCAL, NodeId};
+use crate::postoffice::state::vacancy::Vacancy;
 use crate::wire::control::{Answer, Slot, SlotState, ToMember};
 
 /// A member of the running job has said goodbye.

@@ -11,10 +11,10 @@ use super::quorum::Quorum;
 use super::ranks::make_roster;
 use super::rounds;
 use super::start_barrier::{LATE_FOR_START, OPENING_RULE};
-use super::vacancy::Vacancy;
 use crate::base::config::{Config, Role};
 use crate::base::id::{ConnectionId, Group, LOCAL, NodeId};
 use crate::postoffice::state::clock::heartbeat_of;
+use crate::postoffice::state::vacancy::Vacancy;
 use crate::wire::control::{Activity, Answer, BarrierKind, Holder, Policy, Record, Roster, Slot, ToMember};
 
 #[derive(PartialEq, Eq)]
@@ -320,14 +320,14 @@ impl Job {
         if !self.is_running() {
             return None;
         }
-        let mut warnings = Vec::new();
+        let (limit, mut warnings) = (self.config.recovery_timeout, Vec::new());
         let vacancies = self.members.iter_mut().filter_map(|(_, peer)| peer.vacancy_mut());
         for vacancy in vacancies.chain(&mut self.quorum.shortage) {
-            match vacancy.watch(&self.config, now, pause) {
-                Ok(warning) => warnings.extend(warning),
+            match vacancy.watch(limit, &self.config, now, pause) {
+                Ok(is_due) => warnings.extend(is_due.then(|| vacancy.describe(now))),
                 Err(cause) => return Some(cause),
             }
-            self.due = vacancy.deadline(&self.config).map_or(self.due, |deadline| deadline.min(self.due));
+            self.due = vacancy.deadline(limit).map_or(self.due, |deadline| deadline.min(self.due));
         }
         for text in warnings {
             self.members.broadcast(&ToMember::Warning { text });

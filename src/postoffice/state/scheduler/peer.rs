@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use super::ranks::Applicant;
-use super::vacancy::Vacancy;
 use crate::base::config::{Config, Role};
 use crate::base::disconnection::Disconnection;
 use crate::base::id::NodeId;
 use crate::postoffice::state::contact::Contact;
 use crate::postoffice::state::session::Session;
+use crate::postoffice::state::vacancy::Vacancy;
 use crate::wire::control::{Activity, Join, Process, Roster, Slot, SlotState, ToMember};
 
 pub(super) enum Standing {

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::entries::Entries;
 use super::members::Members;
-use super::vacancy::Vacancy;
 use crate::base::config::{Config, Role};
 use crate::base::id::Group;
+use crate::postoffice::state::vacancy::Vacancy;
 
 #[derive(Default)]
 pub(super) struct Quorum {

@@ -26,34 +26,38 @@ impl Vacancy {
         }
     }
 
-    pub fn deadline(&self, config: &Config) -> Option<Duration> {
-        config.recovery_timeout.map(|limit| self.since + limit)
+    pub fn deadline(&self, limit: Option<Duration>) -> Option<Duration> {
+        limit.map(|limit| self.since + limit)
     }
 
     pub fn describe(&self, now: Duration) -> String {
         format!(
             "waiting for a replacement for {}, since {}. Start that node again, with the same settings",
-            seconds(now - self.since),
+            seconds(self.waited(now)),
             self.cause
         )
     }
 
-    /// Returns a warning if one is due, or why the job fails.
+    pub fn waited(&self, now: Duration) -> Duration {
+        now - self.since
+    }
+
+    /// Returns whether a warning is due, or why the job fails. A `limit` of `None` is none.
     pub fn watch(
         &mut self,
+        limit: Option<Duration>,
         config: &Config,
         now: Duration,
         pause: Duration,
-    ) -> Result<Option<String>, String> {
+    ) -> Result<bool, String> {
         self.since = (self.since + pause).min(now);
-        let waited = now - self.since;
-        if has_passed(config.recovery_timeout, waited) {
+        let (waited, cause) = (self.waited(now), &self.cause);
+        if has_passed(limit, waited) {
             return Err(format!(
-                "{}. No replacement came within {} (PS_RECOVERY_TIMEOUT)",
-                self.cause,
+                "{cause}. No replacement came within {} (PS_RECOVERY_TIMEOUT)",
                 seconds(waited)
             ));
         }
-        Ok(self.reports.is_due(config.stall_warning, waited).then(|| self.describe(now)))
+        Ok(self.reports.is_due(config.stall_warning, waited))
     }
 }
