@@ -74,6 +74,30 @@ fn a_push_in_flight_counts_once_whichever_servers_have_answered_it() {
 }
 
 #[test]
+fn a_replacement_gets_the_pushes_that_only_its_predecessor_had() {
+    // More than a socket holds, so that the copy is taken before most have reached server 0.
+    const PUSHES: usize = 50;
+    const DIM: usize = 4096;
+    let (mut job, [worker]) = start(recovering(Transport::Tcp, 1, 2, "--replicas 2"));
+    let table = worker.client.table("sums", &Spec::new(DIM, Optimizer::Sum)).unwrap();
+    let ones = vec![1.0; IDS.count() * DIM];
+    table.push(&ids(), &ones).unwrap();
+    job[Server(0)].freeze();
+    let replies = || worker.node.statistics().messages_received;
+    let before = replies();
+    let pushes: Vec<_> = (0..PUSHES).map(|_| table.start_push(&ids(), &ones).unwrap()).collect();
+    crate::harness::eventually("server 1 answers", || replies() >= before + PUSHES as u64);
+    restart(&mut job, Server(1));
+    worker.await_log("has taken the place");
+    job[Server(0)].thaw();
+    pushes.into_iter().for_each(|push| push.wait().unwrap());
+    job[Server(1)].await_line(WHOLE);
+    let wrong = rows_of(&table).into_iter().find(|&sum| sum != 1.0 + PUSHES as f32);
+    assert_eq!(wrong, None);
+    finish(&mut job, [&worker]);
+}
+
+#[test]
 fn a_synchronous_step_that_is_half_done_goes_on() {
     let (mut job, [ahead, behind]) = start(recovering(Transport::ShmRing, 2, 3, "--replicas 2"));
     let [first, second] = [&ahead, &behind].map(|worker| worker.sums("steps", Some(0)));
