@@ -1,15 +1,17 @@
 //! `pslite serve`: a server of tables, or the scheduler.
 
 use std::ffi::OsString;
+use std::io;
 use std::num::NonZeroUsize;
 use std::os::fd::AsFd;
-use std::path::PathBuf;
+use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::{AccessFlags, access};
 
 use super::environment;
 use super::error::{Error, Result};
@@ -34,16 +36,20 @@ pub struct Arguments {
     memory_limit: Option<u64>,
 
     /// How many threads each server's requests may use [default: one for each core]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = at_least_one)]
     threads: Option<NonZeroUsize>,
 
     /// On how many servers each row is kept, so that a lost server's replacement gets its rows back [default: 1]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = at_least_one)]
     replicas: Option<NonZeroUsize>,
 
     /// When rows are gone, go back to the job's last checkpoint instead of failing
     #[arg(long)]
     fall_back: bool,
+}
+
+fn at_least_one(text: &str) -> std::result::Result<NonZeroUsize, &'static str> {
+    text.parse().map_err(|_| "expected a whole number of 1 or more")
 }
 
 impl Arguments {
@@ -132,6 +138,12 @@ impl Service {
             let tables =
                 Server::new(&self.node, options).inspect_err(|error| self.node.fail(error.message()))?;
             *self.tables.lock() = Some(tables);
+            if let Err(cause) = check_writable(&options.checkpoints) {
+                let folder = &options.checkpoints;
+                self.node.log().warn(format_args!(
+                    "no checkpoint can be saved to {folder:?}, also not on SIGTERM: {cause}"
+                ));
+            }
         }
         // Workers that get the signal too may leave, and so end the job, before the checkpoint has been written.
         self.node.finalize_after(|| {
@@ -140,6 +152,13 @@ impl Service {
             }
         })
     }
+}
+
+/// The folder is made only by the first save, so its nearest ancestor may have to answer for it.
+fn check_writable(folder: &Path) -> io::Result<()> {
+    let folder = path::absolute(folder)?;
+    let nearest = folder.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(&folder);
+    Ok(access(&nearest.join("."), AccessFlags::W_OK)?)
 }
 
 /// Returns the exit status.

@@ -31,7 +31,10 @@ pub struct Scheduler {
 impl Scheduler {
     pub fn find(address: &Address, timeout: Duration) -> Result<Self> {
         let port = root::port(address.root.as_ref(), address.port)?.ok_or_else(|| {
-            Error::usage("the scheduler's port is not known: pass --port or --root HOST:PORT, or set DMLC_PS_ROOT_PORT")
+            Error::usage(
+                "the scheduler's port is not known, and no job of your `pslite launch` was found: pass --port or \
+                 --root HOST:PORT, or set DMLC_PS_ROOT_PORT",
+            )
         })?;
         Ok(Self {
             host: root::host(address.root.as_ref())?.unwrap_or_else(|| "127.0.0.1".into()),

@@ -19,7 +19,10 @@ const UNKNOWN: &str = "-";
 
 pub fn describe(sample: &Sample) -> String {
     let (status, mut page) = (&sample.status, Page::default());
-    let (servers, workers) = (counted(status.servers, "server"), counted(status.workers, "worker"));
+    // An elastic job no longer has the number that it started with.
+    let ranked = status.nodes.iter().filter(|node| node.role == Role::Worker && node.id.is_some());
+    let workers = if status.phase == JobPhase::Running { ranked.count() as u32 } else { status.workers };
+    let (servers, workers) = (counted(status.servers, "server"), counted(workers, "worker"));
     page.line(format_args!(
         "job {:016x}, {servers} and {workers}: {}",
         status.job,

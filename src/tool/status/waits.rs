@@ -22,7 +22,10 @@ pub struct Wait {
 
 impl Wait {
     pub fn sentence(&self) -> String {
-        let (waiting, awaited) = (names::nodes(&self.waiting), names::nodes(&self.awaited));
+        let waiting = names::nodes(&self.waiting);
+        // Nobody is missing from the barrier of a job that has fewer than `PS_MIN_WORKERS`.
+        let awaited =
+            if self.awaited.is_empty() { "more workers".into() } else { names::nodes(&self.awaited) };
         let verb = if self.waiting.len() == 1 { "waits" } else { "wait" };
         format!("{waiting} {verb} for {awaited}: {}", self.what)
     }

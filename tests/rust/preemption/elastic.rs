@@ -9,7 +9,7 @@ use crate::cluster::{
     IDS, Log, Worker, add, await_order, expect_sums, finish, ids, serving, start, status_at,
 };
 use crate::harness::Node::{self, Scheduler, Server};
-use crate::harness::{Plan, Transport, side_by_side};
+use crate::harness::{Plan, Process, Transport, built, eventually, isolated, side_by_side};
 
 /// Only the scheduler is told that the job is elastic.
 fn elastic(transport: Transport, workers: u32, most: u32) -> Plan {
@@ -135,6 +135,13 @@ fn too_few_workers_fail_the_job_or_hold_its_barriers_until_another_comes() {
         first.await_log(cause);
         let third = thread::scope(|scope| {
             scope.spawn(|| barrier([&first]));
+            let port = job.plan.root.port().to_string();
+            eventually("the status shows the wait", || {
+                let status =
+                    Process::run(isolated(built("build/pslite")).args(["status", "--port", &port]), 0);
+                status.expect_line(&["and 1 worker: running"]);
+                !status.lines_with("worker 0 waits for more workers").is_empty()
+            });
             let third = Worker::join(&job.plan, None).unwrap();
             assert_eq!(third.node.job().unwrap().barriers_passed(Group::WORKERS).unwrap(), 0);
             barrier([&third]);

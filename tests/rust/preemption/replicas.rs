@@ -243,6 +243,15 @@ fn every_node_logs_that_a_replacement_starts_empty_and_a_worker_hears_of_it() {
 }
 
 #[test]
+fn a_folder_that_can_take_no_checkpoint_is_named_at_the_start() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let options = format!("--checkpoints {}/below", file.path().display());
+    let (mut job, [worker]) = start(serving(Transport::Tcp, 1, 1, &options));
+    job[Server(0)].await_line("/below\", also not on SIGTERM: Not a directory");
+    finish(&mut job, [&worker]);
+}
+
+#[test]
 fn more_replicas_than_servers_are_refused() {
     let plan = recovering(Transport::Tcp, 1, 1, "--replicas 2").without(crate::harness::Node::Worker(0));
     let mut job = plan.start();

@@ -83,8 +83,9 @@ pub(super) fn objection(job: &Job, join: &Join) -> String {
         }
         _ => format!(
             "it is one {role} too many: it would be number {}, and the job has all {wanted} of them; its place is \
-             held by {holders}. Is an older job using this port?",
-            wanted + 1
+             held by {holders}. Is an older job using this port?{}",
+            wanted + 1,
+            if role == Role::Worker { " Further workers need PS_MAX_WORKERS on the scheduler" } else { "" }
         ),
     }
 }

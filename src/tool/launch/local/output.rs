@@ -16,7 +16,8 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::lines::Labeller;
 use super::sink::{Sink, Source};
-use super::verdict::accused_in;
+use super::verdict::{accused_in, written_off_in};
+use crate::base::sync::Mutex;
 use crate::tool::error::own_line;
 
 const LAUNCHER: Source = 0;
@@ -27,6 +28,7 @@ pub struct Output {
     relays: Vec<JoinHandle<()>>,
     last_source: Source,
     accused: Arc<OnceLock<NodeId>>,
+    written_off: Arc<Mutex<Vec<NodeId>>>,
     /// The relays see this pipe close when the job is over.
     job_end: (Arc<PipeReader>, Option<PipeWriter>),
 }
@@ -48,6 +50,7 @@ impl Output {
             relays: Vec::new(),
             last_source: LAUNCHER,
             accused: Arc::default(),
+            written_off: Arc::default(),
             job_end,
         })
     }
@@ -56,20 +59,29 @@ impl Output {
         self.relays.retain(|relay| !relay.is_finished());
         // Standard output holds the program's results, and is no log.
         command
-            .stdout(self.pipe_to(self.stdout.clone(), Labeller::new(node, LogFormat::Text))?)
-            .stderr(self.pipe_to(self.stderr.clone(), Labeller::new(node, Config::log_format_from_env()))?);
+            .stdout(self.pipe_to(node, self.stdout.clone(), Labeller::new(node, LogFormat::Text))?)
+            .stderr(self.pipe_to(
+                node,
+                self.stderr.clone(),
+                Labeller::new(node, Config::log_format_from_env()),
+            )?);
         Ok(())
     }
 
-    fn pipe_to(&mut self, sink: Arc<Sink>, mut labeller: Labeller) -> io::Result<PipeWriter> {
+    fn pipe_to(&mut self, node: NodeId, sink: Arc<Sink>, mut labeller: Labeller) -> io::Result<PipeWriter> {
         let (reader, writer) = io::pipe()?;
         self.last_source += 1;
         let (source, accused, job_end) = (self.last_source, self.accused.clone(), self.job_end.0.clone());
+        // Every node logs a write-off, and only one may be counted.
+        let written_off = (node == NodeId::SCHEDULER).then(|| self.written_off.clone());
         self.relays.push(thread::Builder::new().spawn(move || {
             read_until_end(&reader, &job_end, |bytes| {
                 let lines = labeller.feed(bytes);
                 if let Some(node) = accused_in(&lines) {
                     accused.get_or_init(|| node);
+                }
+                if let Some(written_off) = &written_off {
+                    written_off.lock().extend(written_off_in(&lines));
                 }
                 sink.send(source, &lines);
             });
@@ -86,6 +98,11 @@ impl Output {
     /// The first node that the library has named as the cause of the job's failure.
     pub fn accused(&self) -> Option<NodeId> {
         self.accused.get().copied()
+    }
+
+    /// How often the scheduler has logged that the job goes on without a worker of this rank.
+    pub fn write_offs(&self, worker: NodeId) -> usize {
+        self.written_off.lock().iter().filter(|&&node| node == worker).count()
     }
 
     /// Lets the relays finish with what is in their pipes, whoever still holds those open.

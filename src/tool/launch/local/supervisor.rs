@@ -217,7 +217,7 @@ impl<'a> Supervisor<'a> {
         if status.success() || self.has_signalled() {
             return;
         }
-        let (failure, limit) = (Failure { node, pid, status }, self.arguments.restarts);
+        let (failure, limit) = (Failure { node, pid, status, restarts }, self.arguments.restarts);
         let has_scheduler = || self.running.values().any(|running| running.node == NodeId::SCHEDULER);
         let can_return = match node.role() {
             Role::Scheduler => {
@@ -234,7 +234,7 @@ impl<'a> Supervisor<'a> {
         if self.phase == Phase::Running
             && node.role() == Role::Worker
             && self.resilience.is_elastic
-            && self.job_phase() == Some(JobPhase::Running)
+            && self.goes_on_without(&failure)
         {
             let _ = killpg(pid, Signal::SIGKILL);
             return self.output.say(format_args!("warning: {failure}; the job goes on without it"));
@@ -242,6 +242,18 @@ impl<'a> Supervisor<'a> {
         self.failures.push(failure);
         if self.phase == Phase::Running {
             self.phase = Phase::Waiting(Instant::now() + self.arguments.grace);
+        }
+    }
+
+    /// The process of a worker that was written off may outlast the job, if that is quick to end in order.
+    fn goes_on_without(&self, worker: &Failure) -> bool {
+        match self.job_phase() {
+            Some(JobPhase::Running) => true,
+            Some(JobPhase::Starting | JobPhase::Failed) => false,
+            _ => {
+                self.output.write_offs(worker.node) > worker.restarts as usize
+                    && self.output.accused().is_none()
+            }
         }
     }
 
@@ -277,6 +289,9 @@ impl<'a> Supervisor<'a> {
         self.settle_error();
         if !self.arguments.serve {
             return self.terminate_all();
+        }
+        if self.interruption.is_some() {
+            self.output.say("the servers end first, with a checkpoint, so the workers may report their loss");
         }
         self.phase = Phase::Saving(Instant::now() + self.arguments.grace);
         self.servers().for_each(|server| _ = kill(server, Signal::SIGTERM));

@@ -17,6 +17,8 @@ pub struct Failure {
     pub node: NodeId,
     pub pid: Pid,
     pub status: ExitStatus,
+    /// How often the node had been restarted.
+    pub restarts: u32,
 }
 
 impl Failure {
@@ -37,7 +39,19 @@ pub fn accused_in(output: &[u8]) -> Option<NodeId> {
     let output = String::from_utf8_lossy(output);
     // In JSON, a message cannot hold the second form, since its quotes would be escaped.
     let starts = ["] error: the job has failed: ", r#","message":"the job has failed: "#];
-    let (_, cause) = starts.iter().find_map(|start| output.split_once(start))?;
+    starts.iter().find_map(|start| output.split_once(start)).and_then(|(_, cause)| subject_of(cause))
+}
+
+/// The workers that an elastic job has gone on without, by the scheduler's `output`.
+pub fn written_off_in(output: &[u8]) -> Vec<NodeId> {
+    let output = String::from_utf8_lossy(output);
+    let warning =
+        |line| ["] warning: ", r#","message":""#].iter().find_map(|start| str::split_once(line, start));
+    let lines = output.lines().filter(|line| line.contains(". It is written off, and "));
+    lines.filter_map(|line| subject_of(warning(line)?.1)).collect()
+}
+
+fn subject_of(cause: &str) -> Option<NodeId> {
     let mut words = cause.trim_start_matches("the ").split([' ', ':', ',', '\n', '"']);
     let role = match words.next()? {
         "scheduler" => return Some(NodeId::SCHEDULER),
