@@ -16,7 +16,7 @@ test-rdma: libzmq
 	@$(MAKE) $(IN_PARALLEL) all test-programs
 	@$(MAKE) $(IN_PARALLEL) build-byteps GPU_KIT=build/tests/gpu-kit pack-gpu-kit
 	$(CARGO_TEST) --config 'target."cfg(all())".runner = ["$(WITH_RDMA)"]' \
-	  --test conformance --test api --test tool --test benchmark -- --ignored rdma $(RDMA_SKIPPED)
+	  --test conformance --test api --test preemption --test tool --test benchmark -- --ignored rdma $(RDMA_SKIPPED)
 	@if found=$$(tests/byteps/find-python.sh); then \
 	  '$(WITH_RDMA)' $(BYTEPS_PYTHON) -B -m pytest -m rdma tests/byteps; \
 	else \

@@ -24,6 +24,7 @@
 pub mod cuda;
 mod host;
 mod job;
+pub mod lan;
 mod namespace;
 mod output;
 mod plan;

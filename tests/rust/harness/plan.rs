@@ -197,10 +197,16 @@ impl Plan {
 
     /// Has `wrapper` run one node's program, which becomes its last argument. Of its environment, `PATH` is kept.
     pub fn through(mut self, node: Node, wrapper: &Command) -> Self {
+        self.set_wrapper(node, wrapper);
+        self
+    }
+
+    /// [`through`](Self::through) for the later processes of a job that has started.
+    pub fn set_wrapper(&mut self, node: Node, wrapper: &Command) {
         let words = [wrapper.get_program()].into_iter().chain(wrapper.get_args());
         self.part(node).wrapper = words.map(Into::into).collect();
         let path = wrapper.get_envs().find_map(|(name, value)| value.filter(|_| name == "PATH"));
-        self.set_on(node, "PATH", path.unwrap_or_default().display())
+        self.part(node).settings.insert("PATH", path.unwrap_or_default().display().to_string());
     }
 
     /// Has one node run under the limit that these options of `ulimit` set.

@@ -6,6 +6,7 @@ pub mod harness;
 mod chaos;
 mod cluster;
 mod elastic;
+mod hosts;
 mod launched;
 mod replicas;
 mod returns;

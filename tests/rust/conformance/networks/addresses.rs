@@ -1,7 +1,9 @@
 //! Jobs that find their way without a setting, although names and addresses are not what they seem.
 
-use super::lan::{Lan, ROOT_PORT, address_of, expect_quiet_success, host_name_of, over_both_protocols};
 use crate::harness::Node::{Scheduler, Server, Worker};
+use crate::harness::lan::{
+    Lan, ROOT_PORT, address_of, expect_quiet_success, host_name_of, over_both_protocols,
+};
 
 const CASE: &str = "says_where_its_links_go";
 

@@ -3,8 +3,8 @@
 use std::thread;
 use std::time::Duration;
 
-use super::lan::{Lan, ROOT_PORT, address_of, name_of};
 use crate::harness::Node::{self, Scheduler, Server, Worker};
+use crate::harness::lan::{Lan, ROOT_PORT, address_of, name_of};
 use crate::harness::{Job, Plan, Transport, side_by_side, skip};
 
 pub const DATA_PORT: u16 = 7000;

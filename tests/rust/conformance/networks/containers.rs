@@ -1,8 +1,8 @@
 //! Containers that share a network namespace and little else, as those of a Kubernetes pod do.
 
-use super::lan::{Lan, expect_quiet_success};
 use crate::harness::Node::{Scheduler, Server, Worker};
 use crate::harness::Transport;
+use crate::harness::lan::{Lan, expect_quiet_success};
 
 #[test]
 fn containers_with_their_own_pids_and_mounts_use_the_ring() {

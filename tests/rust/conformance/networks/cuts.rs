@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::lan::{Lan, address_of, host_name_of, name_of, number_of};
 use crate::harness::Node::{self, Scheduler, Server, Worker};
+use crate::harness::lan::{Lan, address_of, host_name_of, name_of, number_of};
 use crate::harness::{Job, PEER_TIMEOUT_SECONDS, side_by_side};
 
 /// How soon a cut must fail the job: one timeout and a margin for a loaded host, but less than two timeouts.

@@ -1,7 +1,7 @@
 //! Paths that drop some packets from the start.
 
-use super::lan::{Lan, ROOT_PORT, address_of, expect_quiet_success, name_of};
 use crate::harness::Node::{self, Scheduler, Server, Worker};
+use crate::harness::lan::{Lan, ROOT_PORT, address_of, expect_quiet_success, name_of};
 use crate::harness::{PEER_TIMEOUT_SECONDS, side_by_side};
 
 const EVERYONE: [(Node, i32); 3] = [(Worker(0), 0), (Server(0), 0), (Scheduler, 0)];

@@ -1,8 +1,8 @@
 //! Links with several TCP flows.
 
 use super::breaks::{DATA_PORT, await_reconnection, expect_whole_streams, streaming};
-use super::lan::Lan;
 use crate::harness::Node::{self, Server, Worker};
+use crate::harness::lan::Lan;
 use crate::harness::{side_by_side, skip};
 
 /// The worker's port of each flow that it has to a server.

@@ -1,7 +1,7 @@
 //! Hosts with more than one network.
 
-use super::lan::{Lan, expect_quiet_success, number_of};
 use crate::harness::Node::{Server, Worker};
+use crate::harness::lan::{Lan, expect_quiet_success, number_of};
 use crate::harness::{Process, built, skip};
 
 /// What `round_trips` moves in each direction is more than this.

@@ -1,7 +1,7 @@
 //! Settings that do not fit the network, and what a node then says.
 
-use super::lan::{Lan, expect_quiet_success};
 use crate::harness::Node::{Scheduler, Server, Worker};
+use crate::harness::lan::{Lan, expect_quiet_success};
 use crate::harness::side_by_side;
 
 #[test]

@@ -1,7 +1,12 @@
 //! Jobs on awkward networks. Each host is a network namespace that the test makes, without privileges.
 
-#[macro_use]
-mod lan;
+macro_rules! require_namespaces {
+    () => {
+        if !crate::harness::lan::has_namespaces() {
+            return;
+        }
+    };
+}
 
 mod addresses;
 mod breaks;

@@ -5,8 +5,8 @@ use std::thread;
 use std::time::Duration;
 
 use super::breaks::expect_whole_streams;
-use super::lan::Lan;
 use crate::harness::Node::{self, Server, Worker};
+use crate::harness::lan::Lan;
 use crate::harness::side_by_side;
 
 const PEER_TIMEOUT_SECONDS: u64 = 8;

@@ -1,7 +1,7 @@
 //! Senders that are faster than their link.
 
-use super::lan::Lan;
 use crate::harness::Node::{Server, Worker};
+use crate::harness::lan::Lan;
 use crate::harness::{Transport, side_by_side};
 
 fn expect_bounded_queues(transport: Transport) {

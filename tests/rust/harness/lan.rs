@@ -5,7 +5,7 @@ use std::ops::Index;
 use std::process::Command;
 use std::sync::LazyLock;
 
-use crate::harness::{Job, Namespace, Node, Plan, Transport, passes};
+use super::{Job, Namespace, Node, Plan, Transport, passes};
 
 pub const ROOT_PORT: u16 = 9000;
 
@@ -23,14 +23,6 @@ const PROBE: &str = "ip link add switch type bridge
 pub fn has_namespaces() -> bool {
     static PROBED: LazyLock<Result<String, String>> = LazyLock::new(|| Namespace::new()?.shell(PROBE));
     passes(&PROBED)
-}
-
-macro_rules! require_namespaces {
-    () => {
-        if !super::lan::has_namespaces() {
-            return;
-        }
-    };
 }
 
 pub struct Host(Namespace);
