@@ -110,6 +110,17 @@ impl Policy {
         }
     }
 
+    /// The settings by which a member asks for more than this. Over ZeroMQ each node goes by its own.
+    pub fn ignored_settings(self, config: &Config) -> impl Iterator<Item = &'static str> + use<> {
+        let own = Self::of(config);
+        [
+            (own.scheduler_wait.is_some() && !self.recovers).then_some("PS_RECOVERY_TIMEOUT"),
+            (own.is_elastic && !self.is_elastic).then_some("PS_MAX_WORKERS"),
+        ]
+        .into_iter()
+        .flatten()
+    }
+
     /// Whether the job goes on when a node of this role dies.
     pub fn outlives(self, role: Role) -> bool {
         match role {

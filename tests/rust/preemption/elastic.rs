@@ -186,6 +186,24 @@ fn an_elastic_job_beyond_loopback_needs_a_token() {
 }
 
 #[test]
+fn a_node_warns_of_its_own_setting_that_only_the_scheduler_could_have_used() {
+    let plan = serving(Transport::Tcp, 1, 2, "").set_on(Server(0), "PS_RECOVERY_TIMEOUT", 50).set_on(
+        Server(1),
+        "PS_MAX_WORKERS",
+        2,
+    );
+    let (mut job, [worker]) = start(plan);
+    job[Server(0)].await_line("PS_RECOVERY_TIMEOUT has no effect, since the scheduler lacks it");
+    job[Server(1)].await_line("PS_MAX_WORKERS has no effect, since the scheduler lacks it");
+    finish(&mut job, [&worker]);
+
+    let (mut job, [worker]) =
+        start(serving(Transport::Tcp, 1, 1, "").set("PS_RECOVERY_TIMEOUT", 50).set("PS_MAX_WORKERS", 2));
+    finish(&mut job, [&worker]);
+    assert_eq!(job[Server(0)].lines_with("has no effect"), [""; 0]);
+}
+
+#[test]
 fn a_newcomer_that_cannot_reach_the_servers_ends_alone() {
     let (mut job, [worker]) = start(elastic(Transport::Tcp, 1, 2));
     let error = Worker::join_with(&job.plan, None, &[("PS_TRANSPORT", "shm")], Log::default()).err().unwrap();

@@ -228,6 +228,9 @@ impl Membership {
         self.phase = Phase::Running;
         self.place = Some((me, roster.clone()));
         self.emit(Effect::Started { me, roster: roster.clone() });
+        for setting in roster.policy.ignored_settings(&self.config) {
+            self.warn(format!("{setting} has no effect, since the scheduler lacks it. Set it there"));
+        }
         let leavers = roster.all_slots().filter(|slot| slot.state == SlotState::Left);
         self.effects.extend(leavers.map(|slot| Effect::Left(slot.owner)));
     }
