@@ -52,6 +52,8 @@ pub struct Identity {
     pub is_elastic: bool,
     /// Whether the job waits for the replacement of a lost server.
     pub recovers: bool,
+    /// This node's `PS_MAX_MESSAGE_BYTES`.
+    pub max_message_bytes: u64,
     /// Whether the call of [`Node::start`] that returned this was a further one that counts as no worker of its own.
     pub shares_place: bool,
 }
@@ -188,6 +190,7 @@ impl Node {
             is_elastic: roster.policy.is_elastic,
             recovers: roster.policy.recovers,
             is_recovery: job_view.placement.is_recovery(),
+            max_message_bytes: job_view.max_message_bytes,
             shares_place: false,
         })
     }

@@ -92,14 +92,20 @@ pub(super) fn serve<R: DeserializeOwned>(
     app: i32,
     mut handle: impl FnMut(Caller, R) -> Result<Value> + Send + 'static,
 ) -> Result<SimpleApp> {
-    let app = SimpleApp::new(node, app, app)?;
+    let (app, limit) = (SimpleApp::new(node, app, app)?, node.identity()?.max_message_bytes);
     app.set_request_handler(move |command: Command| {
         let request = serde_json::from_slice(command.body())
             .map_err(|cause| refusal(format_args!("the request is not one of this release's: {cause}")));
         let caller = Caller { id: command.sender(), incarnation: command.incarnation() };
         let answer = request.and_then(|request| handle(caller, request));
         let body = serde_json::to_vec(&answer.map_err(|error| error.to_string())).expect("a value is JSON");
-        command.respond(&body).expect("PS_MAX_MESSAGE_BYTES has room for the answers about tables");
+        let answered = match body.len() as u64 {
+            bytes if bytes <= limit => command.respond(&body),
+            bytes => command.reject(&format!(
+                "an answer about tables has {bytes} bytes, which exceeds PS_MAX_MESSAGE_BYTES={limit}"
+            )),
+        };
+        answered.expect("no handler runs in a forked child");
     });
     Ok(app)
 }

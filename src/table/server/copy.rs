@@ -1,7 +1,7 @@
 //! How a replacement gets its ranges from the servers that keep copies of them. All of these are paused meanwhile.
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
 use borsh::{BorshDeserialize, BorshSerialize};
@@ -16,7 +16,7 @@ use crate::table::store::{Cursor, Store, StoredRow};
 use crate::table::support::refusal;
 use crate::{Command, Key, Node, NodeId, Result, Role, SimpleApp};
 
-/// An answer ends with the row that takes it past this size.
+/// A piece ends with the row that takes it past this size.
 const PIECE_BYTES: usize = 1 << 20;
 
 #[derive(BorshSerialize, BorshDeserialize)]
@@ -25,6 +25,32 @@ enum Fetch {
     Rows { table: String, range: usize, from: Cursor },
     /// Gives the [`UnappliedWrite`]s, with the rows of this range if there is one.
     Writes { table: u32, range: Option<usize> },
+}
+
+/// An answer may be larger than a message, so it comes in parts. A part is a byte that says whether more follow, and then
+/// the next bytes of the answer. An empty request asks for the next.
+struct Parts {
+    /// For each replacement, what it has yet to get of its last answer.
+    rests: HashMap<NodeId, VecDeque<u8>>,
+    most_bytes: usize,
+}
+
+impl Parts {
+    fn first(&mut self, to: NodeId, answer: Vec<u8>) -> Result<Vec<u8>> {
+        self.rests.insert(to, answer.into());
+        self.next(to)
+    }
+
+    fn next(&mut self, to: NodeId) -> Result<Vec<u8>> {
+        let mut rest = self.rests.remove(&to).ok_or_else(|| refusal("it has been replaced too"))?;
+        let len = rest.len().min(self.most_bytes - 1);
+        let part = [&[u8::from(len < rest.len())], &rest.make_contiguous()[..len]].concat();
+        rest.drain(..len);
+        if !rest.is_empty() {
+            self.rests.insert(to, rest);
+        }
+        Ok(part)
+    }
 }
 
 #[derive(BorshSerialize, BorshDeserialize)]
@@ -63,12 +89,19 @@ fn answer(catalog: &Catalog, partition: Partition, request: &[u8]) -> Result<Vec
 /// Gives this server's rows to the replacements that ask.
 pub(super) fn serve(node: &Node, catalog: Arc<Catalog>, partition: Partition) -> Result<SimpleApp> {
     let app = SimpleApp::new(node, COPIES_APP, COPIES_APP)?;
+    let mut parts = Parts { rests: HashMap::new(), most_bytes: node.identity()?.max_message_bytes as usize };
     app.set_request_handler(move |command: Command| {
-        let answered = match answer(&catalog, partition, command.body()) {
-            Ok(body) => command.respond(&body),
+        let part = match command.body() {
+            [] => parts.next(command.sender()),
+            request => {
+                answer(&catalog, partition, request).and_then(|bytes| parts.first(command.sender(), bytes))
+            }
+        };
+        let answered = match part {
+            Ok(part) => command.respond(&part),
             Err(error) => command.reject(error.message()),
         };
-        answered.expect("PS_MAX_MESSAGE_BYTES has room for a piece of a table");
+        answered.expect("no handler runs in a forked child");
     });
     Ok(app)
 }
@@ -84,9 +117,16 @@ impl Fetcher {
     }
 
     fn fetch<T: BorshDeserialize>(&self, source: usize, fetch: &Fetch) -> Result<T> {
-        let (source, request) =
-            (NodeId::new(Role::Server, source as u32), borsh::to_vec(fetch).map_err(refusal)?);
-        borsh::from_slice(&self.servers.exchange(source, &request, None)?[0].1).map_err(refusal)
+        let source = NodeId::new(Role::Server, source as u32);
+        let (mut request, mut answer) = (borsh::to_vec(fetch).map_err(refusal)?, Vec::new());
+        loop {
+            let (_, part) = self.servers.exchange(source, &request, None)?.remove(0);
+            answer.extend_from_slice(&part[1..]);
+            if part[0] == 0 {
+                return borsh::from_slice(&answer).map_err(refusal);
+            }
+            request.clear();
+        }
     }
 
     /// Adds one range of a table's rows to a store.

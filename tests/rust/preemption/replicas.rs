@@ -50,6 +50,42 @@ fn a_replacement_gets_the_rows_and_the_state_of_the_optimiser() {
 }
 
 #[test]
+#[ignore = "it needs an RDMA device: see `make test-rdma`"]
+fn a_replacement_gets_its_rows_over_rdma() {
+    Transport::Rdma.run(|rdma| assert_eq!(train(rdma, "--replicas 2", true), train(rdma, "", false)));
+}
+
+#[test]
+fn a_replacement_gets_more_rows_and_pushes_than_a_message_may_hold() {
+    const DIM: usize = 200;
+    let plan = recovering(Transport::Tcp, 4, 2, "--replicas 2").set("PS_MAX_MESSAGE_BYTES", "64K");
+    let (mut job, workers) = start::<4>(plan);
+    let spec = Spec::new(DIM, Optimizer::Sum).staleness(0);
+    let tables = workers.each_ref().map(|worker| worker.client.table("steps", &spec).unwrap());
+    let ones = vec![1.0; IDS.count() * DIM];
+    for first in [100, 200, 300, 400] {
+        tables[0].set(&Vec::from_iter(first..first + IDS.end), &ones).unwrap();
+    }
+    tables[1..].iter().for_each(|table| table.push(&ids(), &ones).unwrap());
+    replace(&mut job, 1);
+    tables[0].push(&ids(), &ones).unwrap();
+    assert_eq!(rows_of(&tables[0]), vec![4.0; ones.len()]);
+    assert_eq!(tables[0].count_rows().unwrap(), 5 * IDS.end as u64);
+    finish(&mut job, &workers);
+}
+
+#[test]
+fn a_save_whose_description_is_larger_than_a_message_fails_alone() {
+    let (mut job, [worker]) = start(serving(Transport::Tcp, 1, 1, "").set("PS_MAX_MESSAGE_BYTES", "2K"));
+    let tables: Vec<_> = (0..20).map(|number| worker.sums(&format!("sums {number}"), None)).collect();
+    let error = worker.client.save("all").unwrap_err();
+    assert!(error.message().contains("exceeds PS_MAX_MESSAGE_BYTES=2048"), "{error}");
+    add(&tables[0], 1.0);
+    expect_sums(&tables[0], 1.0);
+    finish(&mut job, [&worker]);
+}
+
+#[test]
 fn a_push_in_flight_counts_once_whichever_servers_have_answered_it() {
     side_by_side([0, 1], |frozen| {
         let (mut job, [worker]) = start(recovering(Transport::Tcp, 1, 2, "--replicas 2"));
