@@ -1147,8 +1147,7 @@ pslite_status pslite_table_set_lr(struct pslite_table *table, double lr);
 pslite_status pslite_table_count_rows(struct pslite_table *table, uint64_t *rows);
 
 // Gives the number of steps that a table has taken, with those of a checkpoint that was loaded.
-pslite_status pslite_table_count_steps(struct pslite_table *table,
-                                       uint64_t *steps);
+pslite_status pslite_table_count_steps(struct pslite_table *table, uint64_t *steps);
 
 // Gives the handle up. The servers keep the table.
 void pslite_table_free(struct pslite_table *table);
