@@ -439,6 +439,11 @@ impl Message {
         cost(self.total() as u64)
     }
 
+    /// Whether its values go straight to the output of a pull, in host memory.
+    pub fn is_in_host_output(&self) -> bool {
+        matches!(&self.vals, Vals::Output(output) if output.bytes().gpu().is_none())
+    }
+
     /// Gives up the caller's memory that the values were put in, if they were. They then read as empty.
     pub fn take_output(&mut self) -> Option<OutputBuffer> {
         if !matches!(self.vals, Vals::Output(_)) {

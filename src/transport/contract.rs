@@ -75,6 +75,16 @@ pub(crate) trait Transport: Send + Sync {
     /// Reads what has arrived, which may be nothing. The end of the stream is an error.
     fn read(&self, slices: &mut [IoSliceMut<'_>]) -> io::Result<usize>;
 
+    /// Reads as `read` does, into long slices that would only push other bytes out of the caches.
+    fn read_cold(&self, slices: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
+        self.read(slices)
+    }
+
+    /// Reads all that has arrived, or nothing. It makes no system call, and leaves errors and long copies to `read`.
+    fn read_small(&self, _into: &mut [u8]) -> usize {
+        0
+    }
+
     /// Whether a polled transport has bytes, finished fetches or an error for its reader.
     fn has_input(&self) -> bool {
         false

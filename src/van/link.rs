@@ -201,6 +201,7 @@ impl Link {
     }
 
     /// Writes one batch, and returns whether bytes moved.
+    #[inline(never)]
     pub fn flush(&self, sink: &impl Sink, transport: &dyn Transport) -> bool {
         if !self.sender.can_flush(transport) {
             return false;
@@ -238,11 +239,30 @@ impl Link {
 
     /// Reads and delivers what has arrived, unless another thread is doing so. Returns whether bytes moved.
     #[inline(always)]
-    pub fn receive(&self, sink: &impl Sink) -> bool {
-        let before = self.state.bytes_read.load(Relaxed);
-        let Some(receiver) = self.receiver.try_lock() else { return false };
-        self.advance(sink, receiver, true);
+    pub fn receive(&self, sink: &impl Sink, transport: &dyn Transport) -> bool {
+        let (before, mut leftovers) = (self.state.bytes_read.load(Relaxed), Leftovers::new());
+        let Some(mut receiver) = self.receiver.try_lock() else { return false };
+        let locked = NoProgramCode::under_lock();
+        match self.turn(sink, transport, &mut receiver, &mut leftovers).run_small() {
+            Ok(true) => return true,
+            Ok(false) => {}
+            Err(end) => receiver.phase = Phase::Ending(Some(end)),
+        }
+        drop(locked);
+        self.advance(sink, receiver, &mut leftovers, true);
         self.state.bytes_read.load(Relaxed) != before
+    }
+
+    #[inline(always)]
+    fn turn<'a, S: Sink>(
+        &'a self,
+        sink: &'a S,
+        transport: &'a dyn Transport,
+        receiver: &'a mut Receiver,
+        leftovers: &'a mut Leftovers<S>,
+    ) -> Turn<'a, S> {
+        let Self { context, state: link, sender, .. } = self;
+        Turn { context, link, transport, sender, receiver, sink, leftovers }
     }
 
     fn fetcher(&self) -> Option<Fetcher<'_>> {
@@ -251,13 +271,14 @@ impl Link {
 
     /// Copies one chunk from the peer's memory, or one block of an adapter's, outside the receiver's lock. Returns whether
     /// there was one.
+    #[inline(never)]
     pub fn fetch(&self, sink: &impl Sink) -> bool {
         match self.fetcher() {
             Some(Fetcher::Thread(copier)) => self.fetch_chunk(sink, copier),
             Some(Fetcher::Adapter(reader)) => {
                 let (copied, receiver) = (reader.copy_next(), self.receiver.lock());
                 self.state.count_read(copied);
-                self.advance(sink, receiver, true);
+                self.advance(sink, receiver, &mut Leftovers::new(), true);
                 copied > 0
             }
             None => false,
@@ -304,27 +325,24 @@ impl Link {
         if end.is_some() && receiver.is_delivering() {
             receiver.phase = Phase::Ending(end);
         }
-        self.advance(sink, receiver, false);
+        self.advance(sink, receiver, &mut Leftovers::new(), false);
         true
     }
 
     /// Takes turns until the bytes at hand are used up. Only the first reads, if it `may_read`.
-    fn advance<'a>(&'a self, sink: &impl Sink, mut receiver: MutexGuard<'a, Receiver>, mut may_read: bool) {
-        let mut leftovers = Leftovers::new();
+    #[inline(never)]
+    fn advance<'a, S: Sink>(
+        &'a self,
+        sink: &S,
+        mut receiver: MutexGuard<'a, Receiver>,
+        leftovers: &mut Leftovers<S>,
+        mut may_read: bool,
+    ) {
         while receiver.is_delivering() {
             let transport = self.transport().expect("a link without one is only ever ended");
             // A turn that fails may drop a message, and with it the last hold on a request.
             let locked = NoProgramCode::under_lock();
-            let turn = Turn {
-                context: &self.context,
-                link: &self.state,
-                transport,
-                sender: &self.sender,
-                receiver: &mut receiver,
-                sink,
-                leftovers: &mut leftovers,
-            };
-            match turn.run(std::mem::take(&mut may_read)) {
+            match self.turn(sink, transport, &mut receiver, leftovers).run(std::mem::take(&mut may_read)) {
                 Ok(None) => {}
                 Ok(Some(cause)) => self.interrupt(sink, &receiver, &cause),
                 Err(end) => {

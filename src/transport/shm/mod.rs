@@ -5,9 +5,14 @@ mod copy;
 mod cursors;
 mod doorbell;
 mod peer_memory;
+mod reader;
 mod remote;
 mod ring;
+mod stores;
+#[cfg(all(test, not(feature = "loom-models")))]
+mod tests;
 mod transport;
+mod writer;
 
 #[cfg(fuzzing)]
 pub(crate) use peer_memory::{IN_PROCESS, READS_PROCESS};

@@ -51,7 +51,7 @@ struct Mapped {
 
 pub(super) struct PeerMemory {
     doorbell: Arc<SocketDoorbell>,
-    rings: Arc<Rings>,
+    rings: Rings,
     pool: Arc<Pool>,
     gpu: Arc<GpuMemory>,
     /// Whether the peer is another node of this process.
@@ -81,7 +81,7 @@ fn notice_of(change: Change) -> Notice {
 impl PeerMemory {
     pub fn new(
         doorbell: Arc<SocketDoorbell>,
-        rings: Arc<Rings>,
+        rings: Rings,
         remote: Option<Remote>,
         pool: Arc<Pool>,
         gpu: Arc<GpuMemory>,

@@ -5,12 +5,15 @@ use std::sync::Arc;
 
 use socket2::Socket;
 
+use super::copy::Stores;
 use super::doorbell::SocketDoorbell;
 use super::peer_memory::PeerMemory;
+use super::reader::Reader;
 use super::remote::Remote;
 use super::ring::Rings;
+use super::writer::Writer;
 use crate::base::sys::interfaces::Interface;
-use crate::base::sys::{Guarded, Ready};
+use crate::base::sys::{CachePadded, Guarded, Ready};
 use crate::gpu::GpuMemory;
 use crate::memory::{Pool, Segment};
 use crate::transport::{Capabilities, Description, LinkSocket, Rendezvous, Transport};
@@ -25,7 +28,9 @@ pub(crate) fn segment_bytes(peers: u32) -> usize {
 
 pub(crate) struct ShmTransport {
     doorbell: Arc<SocketDoorbell>,
-    rings: Arc<Rings>,
+    rings: Rings,
+    writer: CachePadded<Writer>,
+    reader: CachePadded<Reader>,
     peer_memory: PeerMemory,
 }
 
@@ -39,10 +44,28 @@ impl ShmTransport {
         pool: &Arc<Pool>,
         gpu: &Arc<GpuMemory>,
     ) -> Self {
-        let (doorbell, rings) =
-            (Arc::new(SocketDoorbell::new(socket)), Arc::new(Rings::new(segment, is_creator)));
+        let (doorbell, rings) = (Arc::new(SocketDoorbell::new(socket)), Rings::new(segment, is_creator));
         let peer_memory = PeerMemory::new(doorbell.clone(), rings.clone(), remote, pool.clone(), gpu.clone());
-        Self { doorbell, rings, peer_memory }
+        let (writer, reader) = (Writer::new(rings.outgoing.clone()), Reader::new(rings.incoming.clone()));
+        Self { doorbell, rings, writer: CachePadded(writer), reader: CachePadded(reader), peer_memory }
+    }
+
+    /// The peer acquires our cursor before it replies, in a process that ThreadSanitizer does not see. This shows it that a
+    /// request was read from its buffer before the reply overwrites that.
+    #[inline(always)]
+    fn show_order_to_sanitizer(&self) {
+        #[cfg(thread_sanitizer)]
+        self.rings.outgoing.header().written.total();
+    }
+
+    fn read_with(&self, slices: &mut [IoSliceMut<'_>], stores: Stores) -> io::Result<usize> {
+        // Loaded first, so that all that the peer wrote before it hung up is read.
+        let has_hung_up = self.doorbell.has_hung_up();
+        self.show_order_to_sanitizer();
+        match self.reader.read(slices, stores, || self.doorbell.ring())? {
+            0 if has_hung_up => Err(ErrorKind::UnexpectedEof.into()),
+            read => Ok(read),
+        }
     }
 }
 
@@ -58,11 +81,11 @@ impl Transport for ShmTransport {
     }
 
     fn write(&self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        self.rings.write(slices, || self.doorbell.ring())
+        self.writer.write(slices, || self.doorbell.ring())
     }
 
     fn write_small(&self, frame: &SmallFrame<'_>) -> Option<bool> {
-        self.rings.write_small(frame)
+        self.writer.write_small(frame)
     }
 
     fn wake_peer(&self) {
@@ -70,24 +93,30 @@ impl Transport for ShmTransport {
     }
 
     fn has_room(&self) -> bool {
-        self.rings.has_room()
+        self.writer.has_room()
     }
 
     fn read(&self, slices: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
-        // Loaded first, so that all that the peer wrote before it hung up is read.
-        let has_hung_up = self.doorbell.has_hung_up();
-        match self.rings.read(slices, || self.doorbell.ring())? {
-            0 if has_hung_up => Err(ErrorKind::UnexpectedEof.into()),
-            read => Ok(read),
-        }
+        self.read_with(slices, Stores::Cached)
+    }
+
+    fn read_cold(&self, slices: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
+        self.read_with(slices, Stores::NonTemporal)
+    }
+
+    fn read_small(&self, into: &mut [u8]) -> usize {
+        let read = self.reader.read_small(into);
+        self.show_order_to_sanitizer();
+        read
     }
 
     fn has_input(&self) -> bool {
-        self.rings.has_input() || self.doorbell.has_hung_up()
+        self.reader.has_input() || self.doorbell.has_hung_up()
     }
 
     fn arm(&self) {
-        self.rings.ask_for_doorbells();
+        self.reader.ask_for_doorbell();
+        self.writer.ask_for_doorbell();
     }
 
     fn socket(&self) -> &LinkSocket {

@@ -11,7 +11,7 @@ use crate::message::{Message, NodeMemory};
 use crate::transport::{Admission, End, Transport};
 use crate::van::send::MAX_UNFINISHED;
 use crate::wire::Malformed;
-use crate::wire::frame::{Descriptor, Frame, KEYS, SECTIONS};
+use crate::wire::frame::{Descriptor, Frame, KEYS, SECTIONS, VALS};
 
 const READ_BUFFER_BYTES: usize = 64 << 10;
 /// After a fragment this long, another is likely, and only its header should pass through the read buffer.
@@ -19,6 +19,8 @@ const LARGE_FRAGMENT_BYTES: usize = 16 << 10;
 /// What counts as a large fragment on a socket, where the further read costs as much as copying this.
 const LARGE_FRAGMENT_BYTES_OF_SOCKET: usize = 40 << 10;
 const HEADER_READ_BYTES: usize = 512;
+/// An output of this size has left a core's own cache by the time that its pull has finished.
+const COLD_OUTPUT_BYTES: usize = 512 << 10;
 
 /// Which sections of a message its fragments bring.
 enum Coming {
@@ -40,6 +42,10 @@ struct Unfinished {
 impl Unfinished {
     fn has_vals(&self) -> bool {
         !matches!(self.coming, Coming::Inline(_))
+    }
+
+    fn is_cold(&self) -> bool {
+        self.message.is_in_host_output() && self.message.size(VALS) >= COLD_OUTPUT_BYTES
     }
 
     /// The memory for as many of the next `len` bytes as have some, and how many that is.
@@ -88,6 +94,16 @@ impl Inbox {
         Ok((self.buffered.end, self.buffered.end == READ_BUFFER_BYTES))
     }
 
+    /// Reads a few bytes, if it has nothing else and the transport has no more. Returns how many.
+    #[inline(always)]
+    pub fn read_small(&mut self, transport: &dyn Transport) -> usize {
+        if !self.is_drained() || !self.unfinished.is_empty() {
+            return 0;
+        }
+        self.buffered = 0..transport.read_small(&mut self.buffer);
+        self.buffered.end
+    }
+
     #[inline(never)]
     fn read_amid_fragments(&mut self, transport: &dyn Transport) -> io::Result<(usize, bool)> {
         if !self.buffered.is_empty() {
@@ -101,6 +117,7 @@ impl Inbox {
         };
         let read_ahead =
             if self.latest_fragment_bytes >= large { HEADER_READ_BYTES } else { READ_BUFFER_BYTES };
+        let is_cold = self.unfinished.last().is_some_and(Unfinished::is_cold);
         let (mut slices, mut room) = (ArrayVec::<_, { SECTIONS + 1 }>::new(), 0);
         if let Some(latest) = self.unfinished.last_mut() {
             let (len, parts) = latest.next_parts(self.fragment_left).map_err(io::Error::other)?;
@@ -110,7 +127,7 @@ impl Inbox {
         let ahead =
             if room < self.fragment_left { 0 } else { read_ahead.min(READ_BUFFER_BYTES - self.buffered.end) };
         slices.push(IoSliceMut::new(&mut self.buffer[self.buffered.end..][..ahead]));
-        let read = transport.read(&mut slices)?;
+        let read = if is_cold { transport.read_cold(&mut slices) } else { transport.read(&mut slices) }?;
         drop(slices);
 
         let in_fragment = read.min(room);

@@ -98,6 +98,17 @@ pub(crate) struct Turn<'a, S: Sink> {
 }
 
 impl<S: Sink> Turn<'_, S> {
+    /// Reads and delivers a few small messages, with less ado than `run`. Returns whether that was all there is to do.
+    #[inline(always)]
+    pub fn run_small(mut self) -> Result<bool, End> {
+        if !matches!(self.receiver.phase, Phase::Open) {
+            return Ok(false);
+        }
+        let read @ 1.. = self.receiver.inbox.read_small(self.transport) else { return Ok(false) };
+        self.link.count_received(read);
+        Ok(self.deliver_small()? && self.receiver.inbox.is_drained())
+    }
+
     /// Does all that the bytes at hand allow, and reads more if it `may_read`. Returns the error of a read that has found
     /// a resumable connection broken.
     #[inline(always)]

@@ -1,0 +1,95 @@
+//! The side that empties a ring. One thread reads at a time.
+
+use std::io::{self, IoSliceMut};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::copy::Stores;
+use super::ring::{Ring, STEP_BYTES};
+use crate::base::sys::{LINE_BYTES, prefetch};
+
+/// The most that `read_small` takes. A longer copy gains from the prefetches of `read`.
+const MOST_SMALL_BYTES: usize = 2 << 10;
+/// What `read_small` has taken becomes room again once it is this share of the ring. The writer cannot be stuck before
+/// then, since a ring that it finds full still has input.
+const UNPUBLISHED_SHARE: usize = 16;
+
+pub(super) struct Reader {
+    ring: Ring,
+    /// This side's total, and what the peer has been told of it.
+    read: AtomicU64,
+    published: AtomicU64,
+}
+
+impl Reader {
+    pub fn new(ring: Ring) -> Self {
+        Self { ring, read: 0.into(), published: 0.into() }
+    }
+
+    pub fn has_input(&self) -> bool {
+        let read = self.read.load(Relaxed);
+        // A small frame, which mostly lies in two lines, then comes from the peer's core with its cursor and not after it.
+        let (next, _) = self.ring.at(read);
+        prefetch(next);
+        prefetch(next.wrapping_add(LINE_BYTES - 1));
+        self.ring.header().written.total() != read
+    }
+
+    /// Asks for a doorbell when there is input.
+    pub fn ask_for_doorbell(&self) {
+        self.ring.header().written.ask_for_doorbell();
+    }
+
+    /// Reads all that has arrived, if that is little and there is no need to tell the peer. Otherwise it reads nothing.
+    #[inline(always)]
+    pub fn read_small(&self, into: &mut [u8]) -> usize {
+        let (first, total) = (self.read.load(Relaxed), self.ring.header().written.total());
+        let ((start, contiguous), len) = (self.ring.at(first), total.wrapping_sub(first) as usize);
+        let unpublished = total.wrapping_sub(self.published.load(Relaxed)) as usize;
+        if len > MOST_SMALL_BYTES.min(contiguous).min(into.len())
+            || unpublished >= self.ring.capacity() / UNPUBLISHED_SHARE
+        {
+            return 0;
+        }
+        // SAFETY: the bytes lie in the ring. If the peer changes them, only the copy is wrong.
+        unsafe { into.as_mut_ptr().copy_from_nonoverlapping(start, len) };
+        self.read.store(total, Relaxed);
+        len
+    }
+
+    /// Reads what has arrived.
+    pub fn read(
+        &self,
+        slices: &mut [IoSliceMut<'_>],
+        stores: Stores,
+        ring_doorbell: impl Fn(),
+    ) -> io::Result<usize> {
+        let first = self.read.load(Relaxed);
+        let mut total = first;
+        let mut available = self.ring.distance(self.ring.header().written.total(), first)?;
+        let publish = |total| {
+            self.read.store(total, Relaxed);
+            self.published.store(total, Relaxed);
+            if self.ring.header().read.advance(total) {
+                ring_doorbell();
+            }
+        };
+        for slice in slices {
+            let mut rest = &mut **slice;
+            while !rest.is_empty() && available > 0 {
+                let (start, contiguous) = self.ring.at(total);
+                let len = rest.len().min(available).min(contiguous).min(STEP_BYTES);
+                // SAFETY: the bytes lie in the ring. If the peer changes them, only the copy is wrong.
+                unsafe { stores.copy(start, rest.as_mut_ptr(), len) };
+                (rest, available, total) = (&mut rest[len..], available - len, total + len as u64);
+                if (total - self.read.load(Relaxed)) as usize >= STEP_BYTES {
+                    publish(total);
+                }
+            }
+        }
+        if total != self.read.load(Relaxed) {
+            publish(total);
+        }
+        Ok((total - first) as usize)
+    }
+}

@@ -1,0 +1,108 @@
+//! A ring's writer and its reader together.
+
+use std::cell::Cell;
+use std::io::{IoSlice, IoSliceMut};
+
+use proptest::prelude::*;
+
+use super::copy::Stores;
+use super::reader::Reader;
+use super::ring::{Ring, Rings};
+use super::writer::Writer;
+use crate::memory::Segment;
+
+const CAPACITY: usize = 4096;
+
+fn ring() -> (Writer, Reader, Ring) {
+    let (segment, file) = Segment::create(Rings::segment_bytes(CAPACITY)).unwrap();
+    let other = Segment::open(&file, Rings::segment_bytes(CAPACITY)).unwrap();
+    let (outgoing, incoming) = (Rings::new(segment, true).outgoing, Rings::new(other, false).incoming);
+    (Writer::new(outgoing), Reader::new(incoming.clone()), incoming)
+}
+
+fn read_byte(reader: &Reader, ring_doorbell: impl Fn()) -> std::io::Result<usize> {
+    reader.read(&mut [IoSliceMut::new(&mut [0])], Stores::Cached, ring_doorbell)
+}
+
+fn pattern(start: usize, len: usize) -> Vec<u8> {
+    (start..start + len).map(|index| (index % 251) as u8).collect()
+}
+
+proptest! {
+    #![proptest_config(crate::base::seeded_cases())]
+
+    #[test]
+    fn bytes_come_out_as_they_went_in(steps in prop::collection::vec((0..6000usize, 0..6000usize), 1..20)) {
+        let (writer, reader, _) = ring();
+        let (mut written, mut read) = (0, 0);
+        for (offered, asked) in steps {
+            let bytes = pattern(written, offered);
+            let (front, back) = bytes.split_at(offered / 3);
+            let taken = writer.write(&[IoSlice::new(front), IoSlice::new(back)], || ()).unwrap();
+            prop_assert_eq!(taken, offered.min(CAPACITY - (written - read)));
+            written += taken;
+
+            let mut bytes = vec![0; asked];
+            let (front, back) = bytes.split_at_mut(asked / 2);
+            let stores = if asked % 2 == 0 { Stores::Cached } else { Stores::NonTemporal };
+            let given = reader.read(&mut [IoSliceMut::new(front), IoSliceMut::new(back)], stores, || ()).unwrap();
+            prop_assert_eq!(given, asked.min(written - read));
+            prop_assert_eq!(&bytes[..given], pattern(read, given));
+            read += given;
+        }
+    }
+
+    #[test]
+    fn small_reads_lose_no_byte_and_little_room(lens in prop::collection::vec(1..100usize, 200..300)) {
+        let (writer, reader, _) = ring();
+        let (mut total, mut small_reads, mut bytes) = (0, 0, [0; 100]);
+        for len in lens {
+            writer.write(&[IoSlice::new(&pattern(total, len))], || ()).unwrap();
+            match reader.read_small(&mut bytes) {
+                0 => _ = reader.read(&mut [IoSliceMut::new(&mut bytes)], Stores::Cached, || ()).unwrap(),
+                _ => small_reads += 1,
+            }
+            prop_assert_eq!((&bytes[..len], reader.has_input()), (&pattern(total, len)[..], false));
+            total += len;
+        }
+        prop_assert!(small_reads > 100);
+        prop_assert!(writer.write(&[IoSlice::new(&[0; CAPACITY])], || ()).unwrap() > CAPACITY / 16 * 15);
+    }
+}
+
+#[test]
+fn a_writer_without_room_gets_one_doorbell() {
+    let (writer, reader, _) = ring();
+    let doorbells = Cell::new(0);
+    writer.write(&[IoSlice::new(&[0; CAPACITY + 1])], || ()).unwrap();
+    // Only `read` can ring.
+    assert_eq!(reader.read_small(&mut [0; CAPACITY]), 0);
+    for _ in 0..2 {
+        read_byte(&reader, || doorbells.set(doorbells.get() + 1)).unwrap();
+    }
+    assert_eq!(doorbells.get(), 1);
+}
+
+#[test]
+fn a_late_doorbell_for_room_that_is_full_again_is_not_the_last() {
+    let (writer, reader, ring) = ring();
+    writer.write(&[IoSlice::new(&[0; CAPACITY + 1])], || ()).unwrap();
+    // As if the reader had lost its core between publishing this total and looking for the wish.
+    assert!(ring.header().read.advance(0));
+    writer.ask_for_doorbell();
+    let has_rung = Cell::new(false);
+    read_byte(&reader, || has_rung.set(true)).unwrap();
+    assert!(has_rung.get());
+}
+
+#[test]
+fn impossible_totals_are_errors() {
+    let (writer, reader, ring) = ring();
+    for total in [CAPACITY as u64 + 1, u64::MAX] {
+        ring.header().written.advance(total);
+        assert_eq!(reader.read_small(&mut [0; 2 * CAPACITY]), 0);
+        assert!(read_byte(&reader, || ()).is_err());
+    }
+    ring.header().read.advance(1);
+    assert!(writer.write(&[IoSlice::new(&[0])], || ()).is_err());
+}
