@@ -30,6 +30,60 @@ impl<T> PartialEq for Ranked<T> {
 
 impl<T> Eq for Ranked<T> {}
 
+/// A queue for what has no priorities.
+pub(crate) struct Fifo<T> {
+    items: VecDeque<T>,
+    high_water: HighWater,
+}
+
+impl<T> Default for Fifo<T> {
+    fn default() -> Self {
+        Self { items: VecDeque::new(), high_water: HighWater::default() }
+    }
+}
+
+impl<T> Fifo<T> {
+    pub fn reserve(&mut self, more: usize) {
+        self.items.reserve(more);
+    }
+
+    /// Adds what `make` returns, and returns whether the queue had to grow for it.
+    #[inline(always)]
+    pub fn push_with(&mut self, make: impl FnOnce() -> T) -> bool {
+        self.high_water.note(self.len() + 1);
+        if self.items.is_empty() {
+            // This goes back to the first slots, which are cached.
+            self.items.clear();
+        }
+        if self.items.len() == self.items.capacity() {
+            self.items.push_back(make());
+            return true;
+        }
+        self.items.push_back(make());
+        false
+    }
+
+    #[inline(always)]
+    pub fn pop(&mut self) -> Option<T> {
+        self.items.pop_front()
+    }
+
+    pub fn len(&self) -> usize {
+        self.items.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.items.is_empty()
+    }
+
+    /// Gives back the memory of a burst that is over. Call it about once a second.
+    pub fn trim(&mut self) {
+        if let Some(enough) = self.high_water.review::<T>(self.len(), self.items.capacity()) {
+            self.items.shrink_to(enough);
+        }
+    }
+}
+
 /// A stable priority queue. Priority 0, which most programs never leave, skips the heap.
 pub(crate) struct PriorityQueue<T> {
     plain: VecDeque<T>,

@@ -20,7 +20,7 @@ use crate::base::id::NodeId;
 use crate::base::reclaim;
 use crate::base::sync::{Condvar, Mutex, MutexGuard};
 use crate::base::sys::CachePadded;
-use crate::memory::PoolBox;
+use crate::memory::{Place, PoolBox};
 use crate::message::{Hold, Message, NodeMemory, OutputBuffer, Release};
 use crate::wire::control::{Holder, Incarnation};
 use crate::wire::frame::{KEYS, Meta, Stream};
@@ -128,7 +128,7 @@ impl Endpoint {
             && single.server == reply.sender
         {
             let outcome = if single.pulls || is_rejection {
-                let part = PoolBox::new_with(&self.memory.pool, || single.answered_by(reply));
+                let part = Place::new(&self.memory.pool).map(|place| place.fill(single.answered_by(reply)));
                 part.map_or_else(Outcome::Failed, Outcome::Answered)
             } else {
                 Outcome::Succeeded
@@ -193,14 +193,7 @@ impl Endpoint {
                 let copy = if single.pulls { Some(batch.message(&self.memory, reply)) } else { None };
                 let Ok(copy) = copy.transpose() else { break };
                 batch.take(reply);
-                let single = slot.take_answered();
-                match copy {
-                    Some(copy) => callbacks.push(Completion::Pulled(timestamp, single, copy)),
-                    None => {
-                        let done = Done::Single { timestamp, single, outcome: Outcome::Succeeded };
-                        callbacks.push(Completion::Callback(done));
-                    }
-                }
+                callbacks.push_with(|| Completion::Single(timestamp, slot.take_answered(), copy));
             } else if !slot.is_awaited && (!single.pulls || single.take_exact(reply.header, reply.sections()))
             {
                 batch.take(reply);

@@ -332,6 +332,7 @@ impl pslite_request {
                 if let Some(short_way) = ShortWay::of(&handle.customer, &submission) {
                     return short_way.send(
                         &submission,
+                        owned.is_released(),
                         #[inline(always)]
                         move || self.caller(handle, vals, owned),
                     );

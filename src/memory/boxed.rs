@@ -1,5 +1,6 @@
 //! A `Box` whose memory comes from a pool.
 
+use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -12,24 +13,29 @@ pub(crate) struct PoolBox<T: ?Sized>(NonNull<T>);
 // SAFETY: the box owns its value, as `Box` does.
 unsafe impl<T: ?Sized + Send> Send for PoolBox<T> {}
 
+/// The memory for a box, taken before its value is made. The compiler can then build that in its place.
+pub(crate) struct Place<T>(Buffer, PhantomData<T>);
+
+impl<T> Place<T> {
+    #[inline(always)]
+    pub fn new(pool: &Arc<Pool>) -> Result<Self> {
+        const { assert!(align_of::<T>() <= ALIGNMENT) };
+        Ok(Self(pool.buffer(size_of::<T>())?, PhantomData))
+    }
+
+    #[inline(always)]
+    pub fn fill(self, value: T) -> PoolBox<T> {
+        let place = self.0.into_raw().cast::<T>();
+        // SAFETY: the buffer is ours, large enough and aligned.
+        unsafe { place.write(value) };
+        PoolBox(place)
+    }
+}
+
 impl<T> PoolBox<T> {
     #[inline(always)]
     pub fn new(pool: &Arc<Pool>, value: T) -> Result<Self> {
-        Self::new_with(
-            pool,
-            #[inline(always)]
-            || value,
-        )
-    }
-
-    /// Boxes what `make` returns, so that a large value can be built in its place.
-    #[inline(always)]
-    pub fn new_with(pool: &Arc<Pool>, make: impl FnOnce() -> T) -> Result<Self> {
-        const { assert!(align_of::<T>() <= ALIGNMENT) };
-        let place = pool.buffer(size_of::<T>())?.into_raw().cast::<T>();
-        // SAFETY: the buffer is ours, large enough and aligned.
-        unsafe { place.write(make()) };
-        Ok(Self(place))
+        Ok(Place::new(pool)?.fill(value))
     }
 
     pub fn into_inner(self) -> T {

@@ -13,7 +13,7 @@ mod shared_heap;
 mod tensor;
 mod unforked;
 
-pub(crate) use boxed::PoolBox;
+pub(crate) use boxed::{Place, PoolBox};
 pub(crate) use content::{Content, Extent, GpuSpan, Sections, Values, addresses_of};
 pub(crate) use counted::PoolArc;
 pub(crate) use few::Few;

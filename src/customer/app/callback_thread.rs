@@ -89,8 +89,8 @@ impl CallbackThread {
                 let (timestamp, result) = (done.timestamp(), done.join(&router.memory));
                 self.call_back(timestamp, result, move |result| done.call_back(result));
             }
-            Completion::Pulled(timestamp, mut single, reply) => {
-                let result = single.join_small(&router.memory, reply);
+            Completion::Single(timestamp, mut single, reply) => {
+                let result = reply.map_or(Ok(()), |reply| single.join_small(&router.memory, reply));
                 self.call_back(timestamp, result, move |result| single.call_back(result));
             }
         }

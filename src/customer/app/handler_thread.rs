@@ -179,12 +179,15 @@ impl HandlerThread {
 
     #[inline(always)]
     fn dispatch_small(&self, request: SmallMessage, handler: &Handler, refunds: &mut Refunds<'_>) {
-        refunds.add(Handled::of_small(&request));
+        let handled = Handled::of_small(&request);
         // A receive buffer may have been registered since it arrived.
         if self.endpoint.receive_buffers.are_in_use() {
-            return self.handle(handler, request.into());
+            self.handle(handler, request.into());
+        } else {
+            self.router.job.run_guarded("a request handler", move || handler.handle_small(request));
         }
-        self.router.job.run_guarded("a request handler", move || handler.handle_small(request));
+        // So little credit can wait for the handler, and the reply need not wait for it.
+        refunds.add(handled);
     }
 
     /// Gives a request's credit back, and has it handled. Without a handler, it gets an empty reply. Returns whether it

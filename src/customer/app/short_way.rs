@@ -13,7 +13,7 @@ use crate::customer::request::slice::{Share, check, slice_if_single};
 use crate::customer::request::{Single, SlotState, Task};
 use crate::customer::router::{JobView, Router};
 use crate::gpu::ReadyTokens;
-use crate::memory::PoolBox;
+use crate::memory::Place;
 use crate::message::SMALL_BYTES;
 use crate::wire::frame::{Meta, SmallFrame};
 
@@ -44,7 +44,7 @@ impl<'a> ShortWay<'a> {
     }
 
     /// Sends the submission that this was made of, and returns its timestamp. The caller is made in its final place, and
-    /// has no inputs of its own.
+    /// has no inputs of its own. `must_be_kept` is what [`Caller::must_be_kept`] would say.
     ///
     /// # Safety
     /// The submission's arrays stay valid for as long as [`submit`](super::submit) requires.
@@ -52,28 +52,21 @@ impl<'a> ShortWay<'a> {
     pub unsafe fn send<C: Caller>(
         self,
         submission: &Submission<'_>,
+        must_be_kept: bool,
         caller: impl FnOnce() -> C,
     ) -> Result<i32> {
         let (Submission { operation, has_callback, .. }, keys) = (*submission, self.share.keys);
         let pool = &self.customer.router.memory.pool;
-        // It outlasts the copy, and the table's lock.
-        let _caller;
+        // A caller that no task takes still outlasts the copy, and the table's lock.
         let task = if operation.pulls() {
+            let place = Place::new(pool)?;
             let (keys, slicing, shape) = (AskedKeys::of(keys), Slicing::InOrder, submission.shape());
-            let task = PoolBox::new_with(
-                pool,
-                #[inline(always)]
-                move || DataTask { keys, slicing, shape, caller: caller() },
-            )?;
+            let task = place.fill(DataTask { keys, slicing, shape, caller: caller() });
             Some(task.unsize(|task| task as &mut dyn Task))
+        } else if has_callback || must_be_kept {
+            Some(Place::new(pool)?.fill(PushTask(caller())).unsize(|task| task as &mut dyn Task))
         } else {
-            let caller = caller();
-            if has_callback || caller.must_be_kept() {
-                Some(PoolBox::new(pool, PushTask(caller))?.unsize(|task| task as &mut dyn Task))
-            } else {
-                _caller = caller;
-                None
-            }
+            None
         };
         let (pushes, pulls, key_count) = (operation.pushes(), operation.pulls(), keys.len() as u16);
         let single =

@@ -45,7 +45,7 @@ pub(crate) unsafe fn submit(
         && let Some(short_way) = ShortWay::of(customer, submission)
     {
         // SAFETY: as the caller promises.
-        return unsafe { short_way.send(submission, || caller) };
+        return unsafe { short_way.send(submission, caller.must_be_kept(), || caller) };
     }
     // SAFETY: as the caller promises.
     unsafe { submit_in_parts(customer, *submission, inputs, caller) }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use super::handler::Handler;
 use super::queue::{DispatchQueue, QueueGuard};
-use crate::base::queue::PriorityQueue;
+use crate::base::queue::Fifo;
 use crate::base::sys::CachePadded;
 use crate::customer::request::{Done, Single};
 use crate::memory::{Pool, PoolBox};
@@ -13,8 +13,8 @@ use crate::message::{Message, SmallMessage};
 
 pub(crate) enum Completion {
     Callback(Done),
-    /// A pull with this timestamp, which has a callback, and whose reply is yet to be copied to its output.
-    Pulled(i32, Single, SmallMessage),
+    /// An answered request with this timestamp and a callback. A pull's reply is yet to be copied to its output.
+    Single(i32, Single, Option<SmallMessage>),
     /// A reply that is counted once the response handler has seen it.
     Reply(PoolBox<Message>),
 }
@@ -22,7 +22,7 @@ pub(crate) enum Completion {
 #[derive(Default)]
 pub(crate) struct CompletionQueue {
     /// Its handler is the one for responses.
-    pub queue: DispatchQueue<PriorityQueue<Completion>, Option<Handler>>,
+    pub queue: DispatchQueue<Fifo<Completion>, Option<Handler>>,
     /// Requests with a callback that has not yet finished.
     owed: CachePadded<AtomicUsize>,
     /// Whether the backend counts this app as waiting without polling: callbacks are owed, and their thread sleeps.
@@ -31,16 +31,22 @@ pub(crate) struct CompletionQueue {
 
 /// Adds callbacks to the queue. It locks that with the first, and wakes the callback thread when it is dropped.
 pub(crate) struct Appender<'a> {
-    queue: &'a DispatchQueue<PriorityQueue<Completion>, Option<Handler>>,
+    queue: &'a DispatchQueue<Fifo<Completion>, Option<Handler>>,
     pool: &'a Pool,
-    state: Option<QueueGuard<'a, PriorityQueue<Completion>, Option<Handler>>>,
+    state: Option<QueueGuard<'a, Fifo<Completion>, Option<Handler>>>,
 }
 
 impl Appender<'_> {
     #[inline(always)]
     pub fn push(&mut self, completion: Completion) {
+        self.push_with(|| completion);
+    }
+
+    /// Makes the completion once the queue has room, so that the compiler can build it in its place.
+    #[inline(always)]
+    pub fn push_with(&mut self, make: impl FnOnce() -> Completion) {
         let state = self.state.get_or_insert_with(|| self.queue.lock());
-        self.pool.count_growth(state.items.push(0, completion));
+        self.pool.count_growth(state.items.push_with(make));
     }
 }
 
@@ -58,7 +64,7 @@ impl CompletionQueue {
         let mut state = self.queue.lock();
         // Without an app there is no handler for a late reply.
         if state.is_served() {
-            pool.count_growth(state.items.push(0, Completion::Reply(reply)));
+            pool.count_growth(state.items.push_with(|| Completion::Reply(reply)));
             self.queue.publish(state);
         }
     }

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use crate::base::queue::PriorityQueue;
+use crate::base::queue::Fifo;
 use crate::base::sync::{Condvar, Mutex, MutexGuard, ThreadId};
 use crate::base::sys::CachePadded;
 
@@ -21,7 +21,7 @@ pub(crate) trait Items: Default {
     }
 }
 
-impl<T> Items for PriorityQueue<T> {
+impl<T> Items for Fifo<T> {
     #[inline]
     fn len(&self) -> usize {
         self.len()
@@ -199,7 +199,7 @@ mod tests {
     /// While another app streams, a thread that polls never runs out of work, and so would never look by itself.
     #[test]
     fn a_thread_that_polls_learns_that_its_empty_queue_is_stopped() {
-        let queue = DispatchQueue::<PriorityQueue<()>, ()>::default();
+        let queue = DispatchQueue::<Fifo<()>, ()>::default();
         queue.start(&mut queue.lock(), ThreadId::current());
         assert!(!queue.has_news());
         queue.stop(&mut queue.lock());

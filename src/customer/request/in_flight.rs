@@ -7,7 +7,7 @@ use super::kept::KeptMessage;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::id::NodeId;
 use crate::gpu::ReadyToken;
-use crate::memory::{Content, Extent, Few, GpuSpan, PoolBox, Sections};
+use crate::memory::{Content, Extent, Few, GpuSpan, Place, PoolBox, Sections};
 use crate::message::{Hold, Message, NodeMemory};
 use crate::wire::frame::{BODY, SmallHeader, VALS};
 
@@ -184,8 +184,8 @@ impl Request {
         has_callback: bool,
         task: impl Task,
     ) -> Result<PoolBox<Self>> {
-        let missing = parts.len();
-        let request = || Request {
+        let (place, missing) = (Place::new(&memory.pool)?, parts.len());
+        let request = Request {
             purpose,
             parts,
             output,
@@ -199,7 +199,7 @@ impl Request {
             inputs: None,
             task,
         };
-        Ok(PoolBox::new_with(&memory.pool, request)?.unsize(|request| request as &mut Self))
+        Ok(place.fill(request).unsize(|request| request as &mut Self))
     }
 
     #[inline]
