@@ -68,6 +68,11 @@ impl<T> Fifo<T> {
         self.items.pop_front()
     }
 
+    #[inline(always)]
+    pub fn get(&self, index: usize) -> Option<&T> {
+        self.items.get(index)
+    }
+
     pub fn len(&self) -> usize {
         self.items.len()
     }

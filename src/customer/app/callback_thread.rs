@@ -24,6 +24,9 @@ impl CallbackThread {
         loop {
             if let Some(completion) = state.items.pop() {
                 queue.begin(&mut state, me);
+                if let Some(Completion::Single(_, next, Some(_))) = state.items.get(1) {
+                    next.prefetch_output();
+                }
                 let handler = match completion {
                     Completion::Reply(_) => state.handlers.clone(),
                     _ => None,

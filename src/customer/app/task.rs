@@ -16,6 +16,11 @@ pub(crate) trait Caller: Send + 'static {
         Ok(())
     }
 
+    /// Where the output is likely to begin. It is only prefetched.
+    fn output_start(&self) -> *const u8 {
+        std::ptr::null()
+    }
+
     /// Called once, if the submission has a callback.
     fn call_back(&mut self, _result: Result<()>) {}
 
@@ -97,6 +102,10 @@ impl<C: Caller> Task for DataTask<C> {
             slicing: &self.slicing,
             shape: self.shape,
         }))
+    }
+
+    fn output_start(&self) -> *const u8 {
+        self.caller.output_start()
     }
 
     fn take_exact(&mut self, reply: &SmallHeader, sections: Sections<'_>) -> bool {

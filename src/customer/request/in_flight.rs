@@ -56,6 +56,11 @@ pub(crate) trait Task: Send + 'static {
         false
     }
 
+    /// Where the output is likely to begin. It is only prefetched.
+    fn output_start(&self) -> *const u8 {
+        std::ptr::null()
+    }
+
     /// Called once on the callback thread, if the request says that it has a callback.
     fn call_back(&mut self, _result: Result<()>) {}
 }

@@ -43,6 +43,15 @@ impl Single {
         }
     }
 
+    /// Starts to bring a pull's output from the core that has last read it.
+    #[inline(always)]
+    pub fn prefetch_output(&self) {
+        if let Some(task) = &self.task {
+            let start = task.output_start();
+            (0..2).for_each(|line| prefetch_to_write(start.wrapping_add(line * (LINE_BYTES - 1))));
+        }
+    }
+
     /// Copies the reply to a pull to its output, if it fits that exactly. Returns whether it has.
     #[inline(always)]
     pub fn take_exact(&mut self, reply: &SmallHeader, sections: Sections<'_>) -> bool {
