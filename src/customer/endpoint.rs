@@ -23,7 +23,7 @@ use crate::base::sys::CachePadded;
 use crate::memory::{Place, PoolBox};
 use crate::message::{Hold, Message, NodeMemory, OutputBuffer, Release};
 use crate::wire::control::{Holder, Incarnation};
-use crate::wire::frame::{KEYS, Meta, Stream};
+use crate::wire::frame::{KEYS, Meta, SECTIONS, Stream};
 
 /// Threads share a wait queue only if their requests are a multiple of this apart.
 const WAIT_QUEUES: usize = 1024;
@@ -106,10 +106,15 @@ impl Endpoint {
     }
 
     /// The part of a request's output that a reply's values may be written to as they arrive.
-    pub fn output_buffer(self: &Arc<Self>, timestamp: i32, peer: NodeId, len: usize) -> Option<OutputBuffer> {
+    pub fn output_buffer(
+        self: &Arc<Self>,
+        timestamp: i32,
+        peer: NodeId,
+        sizes: [usize; SECTIONS],
+    ) -> Option<OutputBuffer> {
         let mut table = self.table.lock();
         let request = table.waiting(timestamp)?;
-        let bytes = request.output_for(peer, len)?;
+        let bytes = request.output_for(peer, sizes)?;
         request.holds += 1;
         // SAFETY: the output is valid until the request finishes, which the hold prevents. `output_for` gives out
         // each part's bytes once, and they overlap neither another part's nor input that is still needed.

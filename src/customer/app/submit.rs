@@ -190,6 +190,7 @@ unsafe fn send(
     let task = DataTask { keys: AskedKeys::of(keys), slicing, shape: submission.shape(), caller };
     let mut request = Request::new(memory, purpose, parts, output, submission.has_callback, task)?;
     let must_be_deferred = gather.is_some();
+    request.is_without_lens = submission.lens_capacity.is_none();
     request.own_inputs(inputs);
     if let Some(mut gather) = gather {
         request.gather_later(memory, move |memory| gather.run(memory))?;

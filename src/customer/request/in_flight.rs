@@ -4,12 +4,13 @@ use std::fmt;
 use std::ops::Range;
 
 use super::kept::KeptMessage;
+use super::owners::Key;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::id::NodeId;
 use crate::gpu::ReadyToken;
 use crate::memory::{Content, Extent, Few, GpuSpan, Place, PoolBox, Sections};
 use crate::message::{Hold, Message, NodeMemory};
-use crate::wire::frame::{BODY, SmallHeader, VALS};
+use crate::wire::frame::{BODY, KEYS, LENS, SECTIONS, SmallHeader, VALS};
 
 /// The share of a request that one node answers.
 pub(crate) struct Part {
@@ -18,8 +19,8 @@ pub(crate) struct Part {
     pub input: [Range<usize>; 3],
     /// The bytes of its values, known once its reply begins to arrive.
     pub reply_bytes: Option<usize>,
-    /// Whether the reply's values went straight to the output.
-    pub is_in_output: bool,
+    /// The bytes of the output that its reply has been given.
+    pub given: Range<usize>,
     pub is_answered: bool,
     /// Kept if the request pulls, or the reply rejects it.
     pub reply: Option<Message>,
@@ -31,15 +32,7 @@ impl Part {
     #[inline]
     pub fn new(peer: NodeId, content: Content<'_>) -> Self {
         let input = std::array::from_fn(|section| content.section(section).addresses());
-        Self {
-            peer,
-            input,
-            reply_bytes: None,
-            is_in_output: false,
-            is_answered: false,
-            reply: None,
-            kept: None,
-        }
+        Self { peer, input, reply_bytes: None, given: 0..0, is_answered: false, reply: None, kept: None }
     }
 }
 
@@ -163,6 +156,8 @@ pub(crate) struct Request<T: ?Sized = dyn Task> {
     pub purpose: Purpose,
     pub parts: Few<Part>,
     pub output: Option<OutputRegion>,
+    /// Whether the caller asks for no lens. One reply without any then fails the pull, unless all keys are equally wide.
+    pub is_without_lens: bool,
     pub has_callback: bool,
     pub timestamp: i32,
     /// Replies still to be counted.
@@ -194,6 +189,7 @@ impl Request {
             purpose,
             parts,
             output,
+            is_without_lens: false,
             has_callback,
             timestamp: 0,
             missing,
@@ -251,7 +247,7 @@ impl Request {
         if !is_in_output && *part.reply_bytes.get_or_insert(reply.size(VALS)) != reply.size(VALS) {
             return false;
         }
-        (part.is_answered, part.is_in_output) = (true, is_in_output);
+        part.is_answered = true;
         self.is_rejected |= reply.meta.error;
         if self.purpose.pulls() || reply.meta.error {
             part.reply = Some(reply);
@@ -275,9 +271,10 @@ impl Request {
         guess.or_else(|| self.parts.iter().position(is_wanted))
     }
 
-    /// Where a reply's values may go in the output: only if their offset is known, they fit, and they
-    /// overlap no input that a server has yet to receive.
-    pub fn output_for(&mut self, peer: NodeId, len: usize) -> Option<Extent> {
+    /// Where the values of a reply with sections of these sizes may go in the output: only if their offset is known, they
+    /// fit, and they overlap neither another reply nor input that a server has yet to receive.
+    pub fn output_for(&mut self, peer: NodeId, sizes: [usize; SECTIONS]) -> Option<Extent> {
+        let len = sizes[VALS];
         let index = self.unanswered_part(peer).filter(|&index| self.parts[index].reply_bytes.is_none())?;
         self.parts[index].reply_bytes = Some(len);
         let output = self.output.filter(|_| self.error.is_none() && !self.is_rejected)?.bytes;
@@ -286,16 +283,35 @@ impl Request {
         let settled_bytes = |part: &Part| part.reply_bytes.filter(|_| is_final || part.is_answered);
         let offset = self.parts[..index]
             .iter()
-            .try_fold(0, |sum: usize, part| sum.checked_add(settled_bytes(part)?))?;
-        let bytes = output.part(offset..offset.checked_add(len).filter(|&end| end <= output.len())?);
-        let wanted = bytes.addresses();
+            .try_fold(0, |sum: usize, part| sum.checked_add(settled_bytes(part)?))
+            .or_else(|| self.offset_by_width(index, sizes))?;
+        let range = offset..offset.checked_add(len).filter(|&end| end <= output.len())?;
+        let bytes = output.part(range.clone());
         let mut unsent =
             self.parts.iter().filter(|part| settled_bytes(part).is_none()).flat_map(|part| &part.input);
-        if unsent.any(|input| input.start < wanted.end && wanted.start < input.end) {
+        let mut others = self.parts[..index].iter().chain(&self.parts[index + 1..]);
+        if unsent.any(|input| overlap(input, &bytes.addresses()))
+            || others.any(|part| overlap(&part.given, &range))
+        {
             return None;
         }
+        self.parts[index].given = range;
         Some(bytes)
     }
+
+    /// The offset of a reply that has overtaken earlier ones, if the pull fails unless those have its width.
+    fn offset_by_width(&self, index: usize, sizes: [usize; SECTIONS]) -> Option<usize> {
+        let count = |part: &Part| part.input[KEYS].len() / size_of::<Key>();
+        let (own, earlier) = (&self.parts[index], &self.parts[..index]);
+        if !self.is_without_lens || sizes[LENS] > 0 || !sizes[VALS].is_multiple_of(count(own)) {
+            return None;
+        }
+        sizes[VALS].checked_div(count(own))?.checked_mul(earlier.iter().map(count).sum())
+    }
+}
+
+fn overlap(one: &Range<usize>, other: &Range<usize>) -> bool {
+    one.start < other.end && other.start < one.end
 }
 
 /// Builds a request's output from its parts, unless a server has rejected it.
@@ -317,4 +333,48 @@ fn rejection_in(reply: &Message) -> Option<Error> {
     }
     let reason = String::from_utf8_lossy(reply.section(BODY));
     Some(Error::new(ErrorKind::Rejected, format_args!("{} rejected it: {reason}", reply.sender)))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ptr::NonNull;
+
+    use super::*;
+    use crate::base::config::Role;
+
+    /// The offsets that a pull of 1, 2 and 3 keys from three servers gives to replies: a rank, its values' and its lens' bytes.
+    fn offsets(is_without_lens: bool, replies: &[(u32, usize, usize)]) -> Vec<Option<usize>> {
+        let (memory, keys, mut output) = (NodeMemory::new(), [0; 24], [0u8; 600]);
+        let server = |rank| NodeId::new(Role::Server, rank);
+        let part = |rank| Part::new(server(rank), [&keys[..8 * (rank as usize + 1)], &[], &[], &[]].into());
+        let parts = Few::collect(&memory.pool, 3, (0..3).map(part)).unwrap();
+        let start = output.as_ptr().addr();
+        // SAFETY: nothing is written to it.
+        let output = unsafe { OutputRegion::new(Extent::Host(NonNull::from(&mut output[..])), None) };
+        let mut request = Request::new(&memory, Purpose::Other, parts, Some(output), false, ()).unwrap();
+        request.is_without_lens = is_without_lens;
+        let place = |&(rank, vals, lens): &(u32, usize, usize)| {
+            Some(
+                request.output_for(server(rank), [8 * (rank as usize + 1), vals, lens, 0])?.addresses().start
+                    - start,
+            )
+        };
+        replies.iter().map(place).collect()
+    }
+
+    #[test]
+    fn a_reply_that_overtakes_others_goes_to_the_output_if_all_keys_must_be_equally_wide() {
+        assert_eq!(offsets(true, &[(2, 300, 0), (1, 200, 0), (0, 100, 0)]), [Some(300), Some(100), Some(0)]);
+        assert_eq!(offsets(true, &[(2, 30, 0)]), [Some(30)]);
+        assert_eq!(offsets(false, &[(2, 300, 0), (0, 100, 0), (1, 200, 0)]), [None, Some(0), Some(100)]);
+        for unfit in [(2, 300, 12), (2, 299, 0), (2, 303, 0)] {
+            assert_eq!(offsets(true, &[unfit]), [None]);
+        }
+    }
+
+    #[test]
+    fn replies_of_different_widths_never_share_bytes() {
+        assert_eq!(offsets(true, &[(1, 200, 0), (0, 101, 0), (2, 150, 0)]), [Some(100), None, Some(301)]);
+        assert_eq!(offsets(true, &[(1, 200, 0), (2, 150, 0)]), [Some(100), None]);
+    }
 }

@@ -414,11 +414,11 @@ impl Sink for Router {
     type Spent = Finished;
 
     fn output_buffer(&self, from: NodeId, Envelope { meta, sizes }: &Envelope) -> Option<OutputBuffer> {
-        let len = sizes[VALS] as usize;
-        if len <= SMALL_BYTES || meta.request || meta.command {
+        let sizes = sizes.map(|size| size as usize);
+        if sizes[VALS] <= SMALL_BYTES || meta.request || meta.command {
             return None;
         }
-        self.endpoints.get(meta.stream)?.output_buffer(meta.timestamp, from, len)
+        self.endpoints.get(meta.stream)?.output_buffer(meta.timestamp, from, sizes)
     }
 
     fn prepare(&self, message: &mut Message, may_move: bool) {
