@@ -9,6 +9,7 @@
 #include <initializer_list>
 #include <iterator>
 #include <memory>
+#include <new>
 #include <sstream>
 #include <string>
 #include <utility>
@@ -290,10 +291,11 @@ namespace detail {
 
 /// What the other headers may do to an SArray, and programs may not.
 struct ArrayAccess {
-  /// Points an empty array to the `size` elements at `ptr`, without allocating.
-  template <typename V>
-  static void Fill(SArray<V>* array, std::shared_ptr<V>&& ptr, size_t size) noexcept {
-    array->ptr_.swap(ptr);
+  /// Points a new array to `size` elements, without allocating. Its pointer is made of `parts`.
+  template <typename V, typename... Parts>
+  static void Fill(SArray<V>* array, size_t size, Parts&&... parts) noexcept {
+    // Made in place, since moving a pointer that has just been written stalls the processor.
+    new (&array->ptr_) std::shared_ptr<V>(std::forward<Parts>(parts)...);
     array->size_ = array->capacity_ = size;
   }
 

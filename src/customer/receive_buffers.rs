@@ -153,7 +153,7 @@ impl ReceiveBuffers {
 
     /// Call it before any reply leaves.
     #[inline(always)]
-    pub fn note_reply(&self, to: NodeId, reply: &Meta) {
+    pub fn note_reply(&self, to: NodeId, reply: impl FnOnce() -> Meta) {
         self.unanswered.note_reply(to, reply);
     }
 

@@ -8,7 +8,6 @@ use super::message::pslite_received;
 use super::numbering::Numbering;
 use super::shared_node::SharedNode;
 use crate::api::untyped::{Handle, Message, Replier, SmallMessage};
-use crate::base::id::NodeId;
 use crate::wire::frame::value_type::ValueType;
 
 pub(super) struct CHandler {
@@ -22,12 +21,14 @@ pub(super) struct CHandler {
 }
 
 impl CHandler {
+    #[cold]
+    #[inline(never)]
+    fn handle_in_full(&self, message: SmallMessage) {
+        self.handle(message.into());
+    }
+
     #[inline(always)]
-    fn call(&self, sender: NodeId, mut received: pslite_received) {
-        if let Some(shared) = &self.numbered_by {
-            let meta = &mut received.message.meta;
-            meta.peer = Numbering { group_size: shared.group_size() }.instance_id(sender, meta.instance);
-        }
+    fn call(&self, received: pslite_received) {
         // SAFETY: the handler takes its context, and the message's blocks.
         unsafe { (self.handler)(self.owned.context(), &received) }
     }
@@ -36,15 +37,22 @@ impl CHandler {
 impl Handle for CHandler {
     #[inline(never)]
     fn handle(&self, message: Message) {
-        if self.served_type.is_none_or(|served_type| self.replier.admits(&message, served_type)) {
-            self.call(message.sender, message.into());
+        if self.served_type.is_some_and(|served_type| !self.replier.admits(&message, served_type)) {
+            return;
         }
+        let (sender, mut received) = (message.sender, pslite_received::from(message));
+        if let Some(shared) = &self.numbered_by {
+            let meta = &mut received.message.meta;
+            meta.peer = Numbering { group_size: shared.group_size() }.instance_id(sender, meta.instance);
+        }
+        self.call(received);
     }
 
     fn handle_small(&self, message: SmallMessage) {
-        if self.served_type.is_some_and(|own| !own.clearly_fits(&message.meta(), message.header().sizes())) {
-            return self.handle(message.into());
+        let fits = |own: ValueType| own.clearly_fits(&message.meta(), message.header().sizes());
+        if self.numbered_by.is_some() || !self.served_type.is_none_or(fits) {
+            return self.handle_in_full(message);
         }
-        self.call(message.sender.id, message.into());
+        self.call(message.into());
     }
 }

@@ -244,6 +244,11 @@ impl Link {
         let Some(mut receiver) = self.receiver.try_lock() else { return false };
         let locked = NoProgramCode::under_lock();
         match self.turn(sink, transport, &mut receiver, &mut leftovers).run_small() {
+            Ok(true) if leftovers.is_empty() => {
+                // Dropping nothing would still take two calls.
+                std::mem::forget(leftovers);
+                return true;
+            }
             Ok(true) => return true,
             Ok(false) => {}
             Err(end) => receiver.phase = Phase::Ending(Some(end)),

@@ -98,7 +98,7 @@ class Arrival {
   void MoveTo(SArray<Key>* keys, SArray<V>* vals, SArray<int>* lens) {
     ShareVals(vals);
     Share(block_, message_.lens, lens);
-    if (message_.keys.size > 0) ArrayAccess::Fill(keys, std::move(block_), Count<Key>(message_.keys));
+    if (message_.keys.size > 0) ArrayAccess::Fill(keys, Count<Key>(message_.keys), std::move(block_));
   }
   /// Keys, values or lengths, as bytes.
   SArray<char> array(size_t index) const {
@@ -131,7 +131,7 @@ class Arrival {
   template <typename V, typename Owned>
   void Share(const std::shared_ptr<Owned>& owner, const pslite_bytes& bytes, SArray<V>* array) const {
     if (bytes.size == 0) return;
-    ArrayAccess::Fill(array, std::shared_ptr<V>(owner, static_cast<V*>(bytes.data)), Count<V>(bytes));
+    ArrayAccess::Fill(array, Count<V>(bytes), owner, static_cast<V*>(bytes.data));
   }
 
   template <typename V>

@@ -33,7 +33,7 @@ pub(crate) fn send_direct(
     } else {
         if let Some(endpoint) = router.endpoints.get(router.job.recipient(meta.stream)) {
             endpoint.backpressure.admit(&router.job, job_view, peer, &meta);
-            endpoint.receive_buffers.note_reply(peer, &meta);
+            endpoint.receive_buffers.note_reply(peer, || meta);
             let reads_in_place = || job_view.backend.reads_in_place(peer);
             payload =
                 endpoint.receive_buffers.protect(&router.memory, payload, &mut ready, reads_in_place)?;

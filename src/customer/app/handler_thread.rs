@@ -182,12 +182,17 @@ impl HandlerThread {
         let handled = Handled::of_small(&request);
         // A receive buffer may have been registered since it arrived.
         if self.endpoint.receive_buffers.are_in_use() {
-            self.handle(handler, request.into());
+            self.handle_in_full(handler, request);
         } else {
             self.router.job.run_guarded("a request handler", move || handler.handle_small(request));
         }
         // So little credit can wait for the handler, and the reply need not wait for it.
         refunds.add(handled);
+    }
+
+    #[inline(never)]
+    fn handle_in_full(&self, handler: &Handler, request: SmallMessage) {
+        self.handle(handler, request.into());
     }
 
     /// Gives a request's credit back, and has it handled. Without a handler, it gets an empty reply. Returns whether it

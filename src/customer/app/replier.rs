@@ -44,19 +44,19 @@ impl Replier {
     #[inline(always)]
     pub fn respond_if_small(&self, to: NodeId, meta: Meta, content: Content<'_>) -> Result<bool> {
         let router = &*self.router;
-        if is_copied(&content, ReadyTokens::default())
-            && let Some(job_view) = router.job_view()
-            && let Some(link) = router.small_link(job_view, to, content.total())
-        {
-            self.endpoint.receive_buffers.note_reply(to, &meta);
-            let urgency = self.urgency();
-            let follow_up = link.queue(&SmallFrame::new(&meta, content.host), urgency)?;
-            if follow_up != FollowUp::Nothing {
-                link.follow_up(router, follow_up, urgency);
-            }
-            return Ok(true);
+        let Some(job_view) = router.job_view().filter(|_| is_copied(&content, ReadyTokens::default())) else {
+            return Ok(false);
+        };
+        // Made before any call, across which each field would have to be saved.
+        let frame = SmallFrame::new(&meta, content.host);
+        let Some(link) = router.small_link(job_view, to, frame.total()) else { return Ok(false) };
+        self.endpoint.receive_buffers.note_reply(to, || frame.meta());
+        let urgency = self.urgency();
+        let follow_up = link.queue(&frame, urgency)?;
+        if follow_up != FollowUp::Nothing {
+            link.follow_up(router, follow_up, urgency);
         }
-        Ok(false)
+        Ok(true)
     }
 
     /// Once the job has ended, or the asker has left, nobody waits for the answer, and it is dropped.
@@ -71,7 +71,7 @@ impl Replier {
         let urgency = self.urgency();
         let to = job_view.roster.owner_of(to)?;
         endpoint.backpressure.admit(&router.job, job_view, to, &meta);
-        endpoint.receive_buffers.note_reply(to, &meta);
+        endpoint.receive_buffers.note_reply(to, || meta);
         let mut ready = ready.for_values(payload.content().gpu)?.pending()?;
         let reads_in_place = || job_view.backend.reads_in_place(to);
         let payload =

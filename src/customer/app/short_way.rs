@@ -56,6 +56,13 @@ impl<'a> ShortWay<'a> {
         caller: impl FnOnce() -> C,
     ) -> Result<i32> {
         let (Submission { operation, has_callback, .. }, keys) = (*submission, self.share.keys);
+        // Made before any call, across which each field would have to be saved.
+        let meta = Meta {
+            stream: self.customer.endpoint.stream,
+            request: true,
+            ..submission.meta(self.share, true)
+        };
+        let mut frame = SmallFrame::new(&meta, self.share.content().host);
         let pool = &self.customer.router.memory.pool;
         // A caller that no task takes still outlasts the copy, and the table's lock.
         let task = if operation.pulls() {
@@ -71,13 +78,12 @@ impl<'a> ShortWay<'a> {
         let (pushes, pulls, key_count) = (operation.pushes(), operation.pulls(), keys.len() as u16);
         let single =
             Single { server: self.server, pushes, pulls, has_callback, key_count, first_key: keys[0], task };
-        let meta = submission.meta(self.share, true);
-        self.issue(single, meta)
+        self.issue(single, &mut frame)
     }
 
     /// Enters the request and copies its message to the link. The table is locked meanwhile, so the request needs no hold.
     #[inline(always)]
-    fn issue(self, single: Single, meta: Meta) -> Result<i32> {
+    fn issue(self, single: Single, frame: &mut SmallFrame<'_>) -> Result<i32> {
         let Self { customer: Customer { router, endpoint, .. }, job_view, link, server, .. } = self;
         let (has_callback, purpose, urgency) = (single.has_callback, single.purpose(), urgency_of_request());
         let state = SlotState::Single(single);
@@ -85,8 +91,8 @@ impl<'a> ShortWay<'a> {
         let mut table = endpoint.table.lock();
         router.job.check_request(|| purpose, [server])?;
         let (timestamp, grew) = table.draw();
-        let meta = Meta { stream: endpoint.stream, timestamp, request: true, ..meta };
-        let follow_up = link.queue(&SmallFrame::new(&meta, self.share.content().host), urgency)?;
+        frame.set_timestamp(timestamp);
+        let follow_up = link.queue(frame, urgency)?;
         let completions = &endpoint.completions;
         let must_expect = has_callback && completions.owe_callback() && completions.begin_expecting();
         table.fill(timestamp, state);

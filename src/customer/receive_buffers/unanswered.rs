@@ -46,9 +46,9 @@ impl Unanswered {
     }
 
     #[inline(always)]
-    pub fn note_reply(&self, worker: NodeId, reply: &Meta) {
+    pub fn note_reply(&self, worker: NodeId, reply: impl FnOnce() -> Meta) {
         if self.has_any.load(Acquire) {
-            self.take(worker, reply).inspect(|binding| binding.follow_default_streams(Occasion::Reply));
+            self.take(worker, &reply()).inspect(|binding| binding.follow_default_streams(Occasion::Reply));
         }
     }
 

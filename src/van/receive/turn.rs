@@ -42,6 +42,11 @@ impl<S: Sink> Leftovers<S> {
         self.held.is_full() || self.delivered.is_full()
     }
 
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.held.is_empty() && self.delivered.is_empty()
+    }
+
     pub fn clear(&mut self) {
         self.held.clear();
         self.delivered.clear();

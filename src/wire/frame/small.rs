@@ -135,6 +135,11 @@ impl<'a> SmallFrame<'a> {
     }
 
     #[inline(always)]
+    pub fn set_timestamp(&mut self, timestamp: i32) {
+        self.header.timestamp = timestamp;
+    }
+
+    #[inline(always)]
     pub fn key_bytes(&self) -> usize {
         let [keys, ..] = self.sections;
         keys.len()

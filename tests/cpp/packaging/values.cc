@@ -34,7 +34,7 @@ void SharingDoesNotAllocate() {
   view = std::move(copy);
   bytes.clear();
   SArray<int> adopted;
-  ps::ext::detail::ArrayAccess::Fill(&adopted, std::move(pointer), 1);
+  ps::ext::detail::ArrayAccess::Fill(&adopted, 1, std::move(pointer));
   const ps::Message message;
   EXPECT(NewCalls() == before);
   EXPECT(adopted.size() == 1 && adopted[0] == 5 && adopted.ptr().use_count() == 1);
