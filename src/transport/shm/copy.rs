@@ -6,7 +6,9 @@
 use crate::base::sys::{LINE_BYTES, prefetch, prefetch_to_write};
 
 /// How far ahead of the copy its lines are fetched.
-const AHEAD_BYTES: usize = 2 << 10;
+const AHEAD_LINES: usize = 32;
+
+type Line = [u8; LINE_BYTES];
 
 /// How a copy writes.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -22,72 +24,74 @@ impl Stores {
     /// As for [`std::ptr::copy_nonoverlapping`].
     #[inline]
     pub unsafe fn copy(self, from: *const u8, to: *mut u8, len: usize) {
+        // Stores that straddle lines are slow, or not allowed.
+        let head = to.addr().wrapping_neg() % LINE_BYTES;
+        let lines = len.saturating_sub(head) / LINE_BYTES;
+        let tail = head + lines * LINE_BYTES;
         // SAFETY: all that is copied is a part of what the caller vouches for.
         unsafe {
-            let done = match self {
-                _ if len <= AHEAD_BYTES => 0,
+            if len <= AHEAD_LINES * LINE_BYTES {
+                return to.copy_from_nonoverlapping(from, len);
+            }
+            to.copy_from_nonoverlapping(from, head);
+            let (from_lines, to_lines) = (from.add(head).cast(), to.add(head).cast());
+            match self {
                 #[cfg(all(target_arch = "x86_64", not(thread_sanitizer)))]
-                Self::NonTemporal => copy_past_caches(from, to, len),
-                _ => copy_through_cache(from, to, len),
-            };
-            to.add(done).copy_from_nonoverlapping(from.add(done), len - done);
+                Self::NonTemporal => copy_past_caches(from_lines, to_lines, lines),
+                _ => copy_through_cache(from_lines, to_lines, lines),
+            }
+            to.add(tail).copy_from_nonoverlapping(from.add(tail), len - tail);
         }
     }
 }
 
-/// Copies all but a tail, and returns how much that is.
-///
 /// # Safety
 /// As for [`std::ptr::copy_nonoverlapping`].
-unsafe fn copy_through_cache(from: *const u8, to: *mut u8, len: usize) -> usize {
-    let mut done = 0;
-    while done + AHEAD_BYTES < len {
-        // SAFETY: all of these bytes are before `len`.
+unsafe fn copy_through_cache(from: *const Line, to: *mut Line, lines: usize) {
+    for line in 0..lines {
+        // SAFETY: all of these lines are before the end.
         unsafe {
-            prefetch(from.add(done + AHEAD_BYTES));
-            prefetch_to_write(to.add(done + AHEAD_BYTES));
-            to.add(done).copy_from_nonoverlapping(from.add(done), LINE_BYTES);
+            if line + AHEAD_LINES < lines {
+                prefetch(from.add(line + AHEAD_LINES).cast());
+                prefetch_to_write(to.add(line + AHEAD_LINES).cast());
+            }
+            to.add(line).copy_from_nonoverlapping(from.add(line), 1);
         }
-        done += LINE_BYTES;
     }
-    done
 }
 
-/// Copies all but a tail, and returns how much that is.
-///
 /// # Safety
-/// As for [`std::ptr::copy_nonoverlapping`], and `len` is at least a line.
+/// As for [`std::ptr::copy_nonoverlapping`], and `to` is at the start of a cache line.
 #[cfg(all(target_arch = "x86_64", not(thread_sanitizer)))]
-unsafe fn copy_past_caches(from: *const u8, to: *mut u8, len: usize) -> usize {
+unsafe fn copy_past_caches(from: *const Line, to: *mut Line, lines: usize) {
     use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
 
-    let mut done = to.addr().wrapping_neg() % LINE_BYTES;
-    // SAFETY: all of these bytes are before `len`, and the stores are aligned. The fence orders them before any later one.
+    // SAFETY: all of these lines are before the end, and the stores are aligned. The fence orders them before any later one.
     unsafe {
-        to.copy_from_nonoverlapping(from, done);
-        while done + LINE_BYTES <= len {
-            if done + AHEAD_BYTES < len {
-                prefetch(from.add(done + AHEAD_BYTES));
+        for line in 0..lines {
+            if line + AHEAD_LINES < lines {
+                prefetch(from.add(line + AHEAD_LINES).cast());
             }
-            for at in (done..done + LINE_BYTES).step_by(size_of::<__m128i>()) {
-                _mm_stream_si128(to.add(at).cast(), _mm_loadu_si128(from.add(at).cast()));
+            let (from, to) = (from.add(line).cast::<__m128i>(), to.add(line).cast::<__m128i>());
+            for part in 0..LINE_BYTES / size_of::<__m128i>() {
+                _mm_stream_si128(to.add(part), _mm_loadu_si128(from.add(part)));
             }
-            done += LINE_BYTES;
         }
         _mm_sfence();
     }
-    done
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    const SHORT: usize = AHEAD_LINES * LINE_BYTES;
+
     #[test]
     fn a_copy_writes_its_bytes_and_no_others_at_any_alignment() {
-        let from = Vec::from_iter((0..3 * AHEAD_BYTES).map(|index| 1 + (index % 251) as u8));
+        let from = Vec::from_iter((0..3 * SHORT).map(|index| 1 + (index % 251) as u8));
         for stores in [Stores::Cached, Stores::NonTemporal] {
-            for len in [0, 1, AHEAD_BYTES, AHEAD_BYTES + 1, 2 * AHEAD_BYTES + 37] {
+            for len in [0, 1, SHORT, SHORT + 1, 2 * SHORT + 37] {
                 for offset in 0..LINE_BYTES {
                     let [mut to, mut expected] = [(); 2].map(|()| vec![0; from.len()]);
                     expected[offset..][..len].copy_from_slice(&from[3..][..len]);

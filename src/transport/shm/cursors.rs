@@ -22,9 +22,14 @@ impl Cursor {
         self.total.load(Acquire)
     }
 
+    /// Publishes a new total to a watcher that is awake. `advance` must follow.
+    pub fn advance_quietly(&self, total: u64) {
+        self.total.store(total, Release);
+    }
+
     /// Publishes a new total, and returns whether the watcher needs its doorbell.
     pub fn advance(&self, total: u64) -> bool {
-        self.total.store(total, Release);
+        self.advance_quietly(total);
         // With the fence in `ask_for_doorbell`: either the watcher sees the total, or we see its wish.
         fence(SeqCst);
         self.watcher_sleeps.load(Relaxed) != 0 && self.watcher_sleeps.swap(0, Relaxed) != 0
@@ -62,6 +67,22 @@ mod loom_models {
                 doorbell.wait();
             }
         }
+    }
+
+    #[test]
+    fn a_watcher_that_misses_a_quiet_advance_is_woken_by_the_next() {
+        loom::model(|| {
+            let ring = Arc::new(Tiny::default());
+            let writer = thread::spawn({
+                let ring = ring.clone();
+                move || sleep_until(&ring.read, 1, &ring.writer_doorbell)
+            });
+            ring.read.advance_quietly(1);
+            if ring.read.advance(2) {
+                ring.writer_doorbell.notify();
+            }
+            writer.join().unwrap();
+        });
     }
 
     #[test]

@@ -67,10 +67,14 @@ impl Reader {
         let first = self.read.load(Relaxed);
         let mut total = first;
         let mut available = self.ring.distance(self.ring.header().written.total(), first)?;
-        let publish = |total| {
+        let publish = |total, unread| {
             self.read.store(total, Relaxed);
             self.published.store(total, Relaxed);
-            if self.ring.header().read.advance(total) {
+            let cursor = &self.ring.header().read;
+            // A writer that keeps the ring full asks for a doorbell at every step, and mostly polls anyway.
+            if unread > self.ring.capacity() / 2 {
+                cursor.advance_quietly(total);
+            } else if cursor.advance(total) {
                 ring_doorbell();
             }
         };
@@ -83,12 +87,12 @@ impl Reader {
                 unsafe { stores.copy(start, rest.as_mut_ptr(), len) };
                 (rest, available, total) = (&mut rest[len..], available - len, total + len as u64);
                 if (total - self.read.load(Relaxed)) as usize >= STEP_BYTES {
-                    publish(total);
+                    publish(total, available);
                 }
             }
         }
         if total != self.read.load(Relaxed) {
-            publish(total);
+            publish(total, available);
         }
         Ok((total - first) as usize)
     }

@@ -20,8 +20,8 @@ fn ring() -> (Writer, Reader, Ring) {
     (Writer::new(outgoing), Reader::new(incoming.clone()), incoming)
 }
 
-fn read_byte(reader: &Reader, ring_doorbell: impl Fn()) -> std::io::Result<usize> {
-    reader.read(&mut [IoSliceMut::new(&mut [0])], Stores::Cached, ring_doorbell)
+fn read(reader: &Reader, len: usize, ring_doorbell: impl Fn()) -> std::io::Result<usize> {
+    reader.read(&mut [IoSliceMut::new(&mut vec![0; len])], Stores::Cached, ring_doorbell)
 }
 
 fn pattern(start: usize, len: usize) -> Vec<u8> {
@@ -71,16 +71,16 @@ proptest! {
 }
 
 #[test]
-fn a_writer_without_room_gets_one_doorbell() {
+fn a_writer_without_room_gets_one_doorbell_when_half_is_free() {
     let (writer, reader, _) = ring();
     let doorbells = Cell::new(0);
     writer.write(&[IoSlice::new(&[0; CAPACITY + 1])], || ()).unwrap();
     // Only `read` can ring.
     assert_eq!(reader.read_small(&mut [0; CAPACITY]), 0);
-    for _ in 0..2 {
-        read_byte(&reader, || doorbells.set(doorbells.get() + 1)).unwrap();
+    for (len, expected) in [(CAPACITY / 2 - 1, 0), (1, 1), (1, 1)] {
+        read(&reader, len, || doorbells.set(doorbells.get() + 1)).unwrap();
+        assert!(writer.has_room() && doorbells.get() == expected);
     }
-    assert_eq!(doorbells.get(), 1);
 }
 
 #[test]
@@ -91,7 +91,7 @@ fn a_late_doorbell_for_room_that_is_full_again_is_not_the_last() {
     assert!(ring.header().read.advance(0));
     writer.ask_for_doorbell();
     let has_rung = Cell::new(false);
-    read_byte(&reader, || has_rung.set(true)).unwrap();
+    read(&reader, CAPACITY, || has_rung.set(true)).unwrap();
     assert!(has_rung.get());
 }
 
@@ -101,7 +101,7 @@ fn impossible_totals_are_errors() {
     for total in [CAPACITY as u64 + 1, u64::MAX] {
         ring.header().written.advance(total);
         assert_eq!(reader.read_small(&mut [0; 2 * CAPACITY]), 0);
-        assert!(read_byte(&reader, || ()).is_err());
+        assert!(read(&reader, CAPACITY, || ()).is_err());
     }
     ring.header().read.advance(1);
     assert!(writer.write(&[IoSlice::new(&[0])], || ()).is_err());

@@ -72,7 +72,7 @@ impl Writer {
         self.ring.header().written.advance(total)
     }
 
-    /// Writes what fits. If the ring is left full, the peer rings once there is room again.
+    /// Writes what fits. If the ring is left full, the peer rings once it has read half of it.
     pub fn write(&self, slices: &[IoSlice<'_>], ring_doorbell: impl Fn()) -> io::Result<usize> {
         let first = self.written.load(Relaxed);
         let (mut total, mut room) = (first, 0);
