@@ -53,7 +53,7 @@ impl TransportChoice {
 /// How large values travel between two nodes on one host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ShmCopy {
-    /// `Direct` where the system allows it, else `Ring`.
+    /// `Direct` where the system allows it and it is faster, else `Ring`.
     Auto,
     /// One copy: the receiver reads the sender's memory.
     Direct,

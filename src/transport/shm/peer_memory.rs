@@ -42,6 +42,9 @@ const EXPORTED: u64 = 2;
 /// A notice that an exported allocation is no longer shared.
 const REVOKED: u64 = 3;
 
+/// Below this size, the system call and the rendezvous cost more than the ring's second copy.
+pub(super) const DIRECT_PAYS_FROM: usize = 96 << 10;
+
 /// What this process has mapped of the peer's.
 #[derive(Default)]
 struct Mapped {
@@ -57,6 +60,8 @@ pub(super) struct PeerMemory {
     /// Whether the peer is another node of this process.
     is_own_process: bool,
     remote: Option<Remote>,
+    /// The least message that the peer is to read from this process.
+    pub direct_from: usize,
     /// Set once a read of the peer's process has been refused.
     is_unreadable: AtomicBool,
     mapped: Mutex<Mapped>,
@@ -94,6 +99,7 @@ impl PeerMemory {
             pool,
             gpu,
             remote,
+            direct_from: IN_PLACE_FROM,
             is_unreadable: false.into(),
             mapped: Mutex::default(),
             is_read_by_peer: false.into(),
@@ -128,8 +134,7 @@ impl PeerMemory {
     }
 
     fn expose_in_process(&self, content: Content<'_>) -> Option<Descriptor> {
-        // From this size on, the system call that fetches a message costs less than a second copy.
-        if content.total() < IN_PLACE_FROM || !self.is_read_by_peer() {
+        if content.total() < self.direct_from || !self.is_read_by_peer() {
             return None;
         }
         Some(Descriptor::of_message(

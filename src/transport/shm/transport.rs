@@ -7,7 +7,7 @@ use socket2::Socket;
 
 use super::copy::Stores;
 use super::doorbell::SocketDoorbell;
-use super::peer_memory::PeerMemory;
+use super::peer_memory::{DIRECT_PAYS_FROM, PeerMemory};
 use super::reader::Reader;
 use super::remote::Remote;
 use super::ring::Rings;
@@ -48,6 +48,11 @@ impl ShmTransport {
         let peer_memory = PeerMemory::new(doorbell.clone(), rings.clone(), remote, pool.clone(), gpu.clone());
         let (writer, reader) = (Writer::new(rings.outgoing.clone()), Reader::new(rings.incoming.clone()));
         Self { doorbell, rings, writer: CachePadded(writer), reader: CachePadded(reader), peer_memory }
+    }
+
+    /// Has messages go through the ring at all sizes at which that is faster.
+    pub fn choose_by_size(&mut self) {
+        self.peer_memory.direct_from = DIRECT_PAYS_FROM;
     }
 
     /// The peer acquires our cursor before it replies, in a process that ThreadSanitizer does not see. This shows it that a

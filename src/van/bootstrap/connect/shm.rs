@@ -96,8 +96,11 @@ impl ShmSetup {
         remote: Option<Remote>,
     ) -> io::Result<()> {
         let memory = &self.links.context.memory;
-        let transport =
+        let mut transport =
             ShmTransport::new(channel.into_socket(), segment, is_creator, remote, &memory.pool, &memory.gpu);
+        if self.copy == ShmCopy::Auto {
+            transport.choose_by_size();
+        }
         self.links.attach(peer, Box::new(transport))
     }
 
