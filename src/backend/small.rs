@@ -26,7 +26,7 @@ pub(crate) enum FollowUp {
 /// A link, as the sender of a small message sees it.
 pub(crate) trait SmallLink<S> {
     /// Copies a message. It makes no system call and runs none of the program's code, so an endpoint may be locked.
-    fn queue(&self, frame: &SmallFrame<'_>, urgency: Urgency) -> Result<FollowUp>;
+    fn queue(&self, frame: &SmallFrame<'_>) -> Result<FollowUp>;
 
     fn follow_up(&self, sink: &S, follow_up: FollowUp, urgency: Urgency);
 }

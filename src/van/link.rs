@@ -502,8 +502,9 @@ impl Link {
 }
 
 impl<S: Sink> SmallLink<S> for Link {
-    fn queue(&self, frame: &SmallFrame<'_>, urgency: Urgency) -> Result<FollowUp> {
-        self.queue_small(frame, SMALL_OVERHEAD + frame.total() as u64, urgency)
+    fn queue(&self, frame: &SmallFrame<'_>) -> Result<FollowUp> {
+        // The urgencies of the short way differ only in their follow-up.
+        self.queue_small(frame, SMALL_OVERHEAD + frame.total() as u64, Urgency::Request)
     }
 
     fn follow_up(&self, sink: &S, follow_up: FollowUp, urgency: Urgency) {

@@ -82,9 +82,9 @@ class KVServer : public SimpleApp {
       reply.memory = MemoryOf(res.vals);
       reply.meta.is_view = IsView(res.vals) ? 1 : 0;
       reply.meta.arrays = res.lens.empty() ? 2 : 3;
-      reply.meta.types[0] = GetDataType<Key>();
-      reply.meta.types[1] = ValueTypeOf<Val>();
-      reply.meta.types[2] = GetDataType<int>();
+      // As a whole, since reading what was just written in other pieces stalls the processor.
+      const uint8_t types[] = {GetDataType<Key>(), ValueTypeOf<Val>(), GetDataType<int>()};
+      memcpy(reply.meta.types, types, sizeof types);
       reply.keys = BytesOf(res.keys);
       reply.vals = BytesOf(res.vals);
       reply.lens = BytesOf(res.lens);

@@ -15,6 +15,7 @@ use crate::customer::dispatch::{
 };
 use crate::customer::endpoint::Endpoint;
 use crate::customer::router::Router;
+use crate::diag::metrics::{Stopwatch, Weight};
 use crate::diag::trace::Step;
 use crate::message::{Message, SmallMessage};
 use crate::wire::frame::Meta;
@@ -22,6 +23,7 @@ use crate::wire::frame::Meta;
 /// What to do about the next request.
 enum Verdict<'a> {
     Handle(&'a Handler),
+    HandleSmall(&'a Handler),
     Acknowledge,
     /// Sleep until the queue changes.
     Wait,
@@ -47,11 +49,16 @@ impl HandlerThread {
                 Verdict::Handle(handler) => {
                     let handler = Some(handler.clone());
                     (may_spin, has_served) = (true, true);
-                    self.serve(state, handler, &mut refunds)
+                    self.serve(state, handler, me, &mut refunds)
+                }
+                Verdict::HandleSmall(handler) => {
+                    let handler = handler.clone();
+                    (may_spin, has_served) = (true, true);
+                    self.serve_small(state, handler, me, &mut refunds)
                 }
                 Verdict::Acknowledge => {
                     (may_spin, has_served) = (true, true);
-                    self.serve(state, None, &mut refunds)
+                    self.serve(state, None, me, &mut refunds)
                 }
                 Verdict::Wait if std::mem::take(&mut may_spin) => {
                     drop(state);
@@ -95,44 +102,86 @@ impl HandlerThread {
     }
 
     /// Gives the next request to a handler, and as many further ones as are for the same.
+    #[inline(never)]
     fn serve<'a>(
         &'a self,
         mut state: RequestGuard<'a>,
-        mut handler: Option<Handler>,
+        handler: Option<Handler>,
+        me: ThreadId,
         refunds: &mut Refunds<'_>,
     ) -> RequestGuard<'a> {
-        let (queue, me) = (&self.endpoint.requests.queue, ThreadId::current());
-        let timer = &self.router.meters.handlers;
+        let requests = &self.endpoint.requests;
         loop {
             let weight = state.handlers.sampler.choose().filter(|_| handler.is_some());
-            let stopwatch = weight.map(|weight| timer.start(weight));
-            let is_without_buffer = match (&handler, self.endpoint.requests.begin_small(&mut state, me)) {
-                (Some(handler), Some(request)) => {
-                    drop(state);
-                    self.dispatch_small(request, handler, refunds);
-                    true
-                }
-                _ => self.dispatch(self.endpoint.requests.begin(state, me), handler.as_ref(), refunds),
-            };
-            if let Some(stopwatch) = stopwatch {
-                timer.stop(stopwatch);
-            }
-            // The handler may have been replaced, and its deleter is the program's code.
-            handler.take_if(|_| queue.is_empty());
-            state = queue.lock();
+            let request = requests.begin(state, me);
+            let stopwatch = self.start_timing(weight);
+            let is_without_buffer = self.dispatch(request, handler.as_ref(), refunds);
+            self.stop_timing(stopwatch);
+            state = requests.queue.lock();
             state.handlers.without_buffer -= usize::from(is_without_buffer);
             let goes_on = |own| {
                 state.is_served_by(me)
                     && matches!(self.judge(&mut state, me), Verdict::Handle(next) if Arc::ptr_eq(own, next))
             };
             if !handler.as_ref().is_some_and(goes_on) {
+                return self.end_serving(state, handler, me);
+            }
+        }
+    }
+
+    /// Does as `serve` does for small requests, until one may need another verdict.
+    #[inline(always)]
+    fn serve_small<'a>(
+        &'a self,
+        mut state: RequestGuard<'a>,
+        handler: Handler,
+        me: ThreadId,
+        refunds: &mut Refunds<'_>,
+    ) -> RequestGuard<'a> {
+        let (router, requests) = (&*self.router, &self.endpoint.requests);
+        while let Some(request) = requests.begin_small(&mut state, me) {
+            let weight = state.handlers.sampler.choose();
+            drop(state);
+            let stopwatch = self.start_timing(weight);
+            self.dispatch_small(request, &handler, refunds);
+            self.stop_timing(stopwatch);
+            state = requests.queue.lock();
+            state.handlers.without_buffer -= 1;
+            // A queue that is stopped loses its handler too.
+            if !state.handlers.is_for_data(&handler)
+                || !router.job.ready().is_ok_and(|view| !view.has_full_queues())
+            {
                 break;
             }
         }
-        if handler.is_some() {
+        self.end_serving(state, Some(handler), me)
+    }
+
+    #[inline(always)]
+    fn start_timing(&self, weight: Option<Weight>) -> Option<Stopwatch> {
+        Some(self.router.meters.handlers.start(weight?))
+    }
+
+    #[inline(always)]
+    fn stop_timing(&self, stopwatch: Option<Stopwatch>) {
+        if let Some(stopwatch) = stopwatch {
+            self.router.meters.handlers.stop(stopwatch);
+        }
+    }
+
+    /// Lets go of a handler, and no longer counts as running.
+    #[inline(always)]
+    fn end_serving<'a>(
+        &'a self,
+        mut state: RequestGuard<'a>,
+        handler: Option<Handler>,
+        me: ThreadId,
+    ) -> RequestGuard<'a> {
+        // One that has been replaced may have no other owner, and its deleter is the program's code.
+        if let Some(replaced) = handler.filter(|handler| !state.handlers.is_for_data(handler)) {
             drop(state);
-            drop(handler);
-            state = queue.lock();
+            drop(replaced);
+            state = self.endpoint.requests.queue.lock();
         }
         state.end(me);
         state
@@ -147,14 +196,14 @@ impl HandlerThread {
         }
         if let Some(request) = state.items.next_small() {
             let handler = state.handlers.data.as_ref().expect("without one they take their full form");
-            return self.offer(handler, request.sender.id, || request.meta());
+            return self.offer(Verdict::HandleSmall(handler), request.sender.id, || request.meta());
         }
         let Some(Incoming { message, .. }) = RequestQueue::next(state, me) else { return Verdict::Wait };
         if message.meta.fence {
             return Verdict::Acknowledge;
         }
         match if message.meta.command { &state.handlers.command } else { &state.handlers.data } {
-            Some(handler) => self.offer(handler, message.sender, || message.meta),
+            Some(handler) => self.offer(Verdict::Handle(handler), message.sender, || message.meta),
             None if !message.meta.command => Verdict::Wait,
             None if state.handlers.grace.has_lapsed(Instant::now()) => Verdict::Acknowledge,
             None => Verdict::AwaitCommandHandler,
@@ -162,9 +211,9 @@ impl HandlerThread {
     }
 
     #[inline(always)]
-    fn offer<'a>(&self, handler: &'a Handler, sender: NodeId, request: impl FnOnce() -> Meta) -> Verdict<'a> {
+    fn offer<'a>(&self, verdict: Verdict<'a>, sender: NodeId, request: impl FnOnce() -> Meta) -> Verdict<'a> {
         let pause = self.endpoint.backpressure.hold_back(&self.router.job, sender, request);
-        pause.map_or(Verdict::Handle(handler), Verdict::HoldBack)
+        pause.map_or(verdict, Verdict::HoldBack)
     }
 
     fn progress(&self) -> Progress {

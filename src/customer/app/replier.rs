@@ -51,10 +51,9 @@ impl Replier {
         let frame = SmallFrame::new(&meta, content.host);
         let Some(link) = router.small_link(job_view, to, frame.total()) else { return Ok(false) };
         self.endpoint.receive_buffers.note_reply(to, || frame.meta());
-        let urgency = self.urgency();
-        let follow_up = link.queue(&frame, urgency)?;
+        let follow_up = link.queue(&frame)?;
         if follow_up != FollowUp::Nothing {
-            link.follow_up(router, follow_up, urgency);
+            link.follow_up(router, follow_up, self.urgency());
         }
         Ok(true)
     }

@@ -85,14 +85,14 @@ impl<'a> ShortWay<'a> {
     #[inline(always)]
     fn issue(self, single: Single, frame: &mut SmallFrame<'_>) -> Result<i32> {
         let Self { customer: Customer { router, endpoint, .. }, job_view, link, server, .. } = self;
-        let (has_callback, purpose, urgency) = (single.has_callback, single.purpose(), urgency_of_request());
+        let (has_callback, purpose) = (single.has_callback, single.purpose());
         let state = SlotState::Single(single);
         // Made after `state`, so that on an error the task is dropped without the lock.
         let mut table = endpoint.table.lock();
         router.job.check_request(|| purpose, [server])?;
         let (timestamp, grew) = table.draw();
         frame.set_timestamp(timestamp);
-        let follow_up = link.queue(frame, urgency)?;
+        let follow_up = link.queue(frame)?;
         let completions = &endpoint.completions;
         let must_expect = has_callback && completions.owe_callback() && completions.begin_expecting();
         table.fill(timestamp, state);
@@ -106,7 +106,7 @@ impl<'a> ShortWay<'a> {
             job_view.backend.expect_more();
         }
         if follow_up != FollowUp::Nothing {
-            link.follow_up(router, follow_up, urgency);
+            link.follow_up(router, follow_up, urgency_of_request());
         }
         drop(keeper);
         Ok(timestamp)

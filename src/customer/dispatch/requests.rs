@@ -4,6 +4,7 @@
 //! handler has called `Finalize`. Each request is then put to `keep_parked`, which runs under the queue's lock, and
 //! returns whether the request stays. If not, it has answered it.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::grace::Grace;
@@ -40,6 +41,13 @@ pub(crate) struct RequestHandlers {
     finalizing: Vec<ThreadId>,
     /// When a scan for stalls first saw requests wait for an app or a handler.
     parked_seen: Option<Instant>,
+}
+
+impl RequestHandlers {
+    #[inline(always)]
+    pub fn is_for_data(&self, handler: &Handler) -> bool {
+        self.data.as_ref().is_some_and(|data| Arc::ptr_eq(data, handler))
+    }
 }
 
 pub(crate) type RequestState = QueueState<RequestList, RequestHandlers>;

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 pub(crate) use self::gauges::Gauges;
 pub(crate) use self::quiet::Quiet;
-pub(crate) use self::sampler::Sampler;
+pub(crate) use self::sampler::{Sampler, Weight};
 pub(crate) use self::skew::Skew;
 pub(crate) use self::timer::{Stopwatch, Timer};
 use crate::wire::status::NodeMetrics;

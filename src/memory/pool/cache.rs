@@ -38,7 +38,7 @@ thread_local! {
 #[inline(always)]
 fn with<R>(change: impl FnOnce(&mut Cache) -> R) -> R {
     // SAFETY: the cache is this thread's, and no caller's `change` comes here again.
-    CACHE.with(|cache| change(unsafe { &mut *cache.get() }))
+    change(unsafe { &mut *CACHE.with(UnsafeCell::get) })
 }
 
 /// Has the calling thread keep this pool's blocks. Returns false if it keeps those of any pool already.
@@ -91,6 +91,11 @@ pub(super) unsafe fn keep(pool: *const (), class: usize, header: NonNull<Header>
         unsafe { list.push(header) };
         true
     })
+}
+
+#[inline(always)]
+pub(super) fn is_empty() -> bool {
+    with(|cache| cache.used == 0)
 }
 
 /// Takes out all blocks of this pool and class.

@@ -314,8 +314,15 @@ pub(crate) struct ThreadCache<'a> {
 
 impl ThreadCache<'_> {
     /// Gives the blocks back, as a thread does before it sleeps.
-    #[inline]
+    #[inline(always)]
     pub fn flush(&self) {
+        if !cache::is_empty() {
+            self.put_back_all();
+        }
+    }
+
+    #[inline(never)]
+    fn put_back_all(&self) {
         let Some(pool) = self.pool.filter(|pool| !pool.birth.is_inherited()) else { return };
         while let Some(freed) = cache::drain(Arc::as_ptr(pool).cast()) {
             // SAFETY: the blocks are this pool's, and the borrowed count outlasts them.
