@@ -7,7 +7,6 @@ use bytemuck::{bytes_of, cast_ref};
 use super::node_memory::NodeMemory;
 use super::received::Message;
 use crate::base::error::Result;
-use crate::base::sys::{LINE_BYTES, prefetch};
 use crate::memory::{ALIGNMENT, Buffer, Sections};
 use crate::wire::control::Holder;
 use crate::wire::frame::{Meta, ReadFrame, SECTIONS, SmallHeader};
@@ -45,13 +44,6 @@ impl SmallMessage {
             }
         }
         Ok(Self { sender, block })
-    }
-
-    /// Starts to bring its header and its first bytes back from the outer caches, to which a long queue has pushed them.
-    #[inline(always)]
-    pub fn prefetch(&self) {
-        let header = self.block.scratch().as_ptr();
-        (0..3).for_each(|line| prefetch(header.wrapping_add(line * LINE_BYTES)));
     }
 
     #[inline(always)]

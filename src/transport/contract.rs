@@ -80,10 +80,13 @@ pub(crate) trait Transport: Send + Sync {
         self.read(slices)
     }
 
-    /// Reads all that has arrived, or nothing. It makes no system call, and leaves errors and long copies to `read`.
-    fn read_small(&self, _into: &mut [u8]) -> usize {
+    /// Copies the first bytes of what has arrived, if that takes no system call. They stay until `skip` or `read`.
+    fn peek(&self, _into: &mut [u8]) -> usize {
         0
     }
+
+    /// Takes so many of the bytes that `peek` has shown.
+    fn skip(&self, _len: usize) {}
 
     /// Whether a polled transport has bytes, finished fetches or an error for its reader.
     fn has_input(&self) -> bool {

@@ -238,24 +238,37 @@ impl Link {
     }
 
     /// Reads and delivers what has arrived, unless another thread is doing so. Returns whether bytes moved.
-    #[inline(always)]
-    pub fn receive(&self, sink: &impl Sink, transport: &dyn Transport) -> bool {
-        let (before, mut leftovers) = (self.state.bytes_read.load(Relaxed), Leftovers::new());
-        let Some(mut receiver) = self.receiver.try_lock() else { return false };
-        let locked = NoProgramCode::under_lock();
-        match self.turn(sink, transport, &mut receiver, &mut leftovers).run_small() {
-            Ok(true) if leftovers.is_empty() => {
-                // Dropping nothing would still take two calls.
-                std::mem::forget(leftovers);
-                return true;
-            }
-            Ok(true) => return true,
-            Ok(false) => {}
-            Err(end) => receiver.phase = Phase::Ending(Some(end)),
-        }
-        drop(locked);
-        self.advance(sink, receiver, &mut leftovers, true);
+    #[inline(never)]
+    pub fn receive(&self, sink: &impl Sink) -> bool {
+        let before = self.state.bytes_read.load(Relaxed);
+        let Some(receiver) = self.receiver.try_lock() else { return false };
+        self.advance(sink, receiver, true);
         self.state.bytes_read.load(Relaxed) != before
+    }
+
+    /// Delivers the small messages with which the input begins, with less ado than `receive`. Returns their bytes.
+    #[inline(always)]
+    pub fn receive_small(&self, sink: &impl Sink, transport: &dyn Transport) -> usize {
+        let mut leftovers = Leftovers::new();
+        let Some(mut receiver) = self.receiver.try_lock() else { return 0 };
+        let locked = NoProgramCode::under_lock();
+        let result = self.turn(sink, transport, &mut receiver, &mut leftovers).run_small();
+        drop(locked);
+        match result {
+            Ok(bytes) => {
+                drop(receiver);
+                if leftovers.is_empty() {
+                    // Dropping nothing would still take two calls.
+                    std::mem::forget(leftovers);
+                }
+                bytes
+            }
+            Err(end) => {
+                receiver.phase = Phase::Ending(Some(end));
+                self.wind_down(sink, receiver, false);
+                0
+            }
+        }
     }
 
     #[inline(always)]
@@ -283,7 +296,7 @@ impl Link {
             Some(Fetcher::Adapter(reader)) => {
                 let (copied, receiver) = (reader.copy_next(), self.receiver.lock());
                 self.state.count_read(copied);
-                self.advance(sink, receiver, &mut Leftovers::new(), true);
+                self.advance(sink, receiver, true);
                 copied > 0
             }
             None => false,
@@ -330,24 +343,19 @@ impl Link {
         if end.is_some() && receiver.is_delivering() {
             receiver.phase = Phase::Ending(end);
         }
-        self.advance(sink, receiver, &mut Leftovers::new(), false);
+        self.advance(sink, receiver, false);
         true
     }
 
     /// Takes turns until the bytes at hand are used up. Only the first reads, if it `may_read`.
-    #[inline(never)]
-    fn advance<'a, S: Sink>(
-        &'a self,
-        sink: &S,
-        mut receiver: MutexGuard<'a, Receiver>,
-        leftovers: &mut Leftovers<S>,
-        mut may_read: bool,
-    ) {
+    fn advance<'a>(&'a self, sink: &impl Sink, mut receiver: MutexGuard<'a, Receiver>, mut may_read: bool) {
+        let mut leftovers = Leftovers::new();
         while receiver.is_delivering() {
             let transport = self.transport().expect("a link without one is only ever ended");
             // A turn that fails may drop a message, and with it the last hold on a request.
             let locked = NoProgramCode::under_lock();
-            match self.turn(sink, transport, &mut receiver, leftovers).run(std::mem::take(&mut may_read)) {
+            match self.turn(sink, transport, &mut receiver, &mut leftovers).run(std::mem::take(&mut may_read))
+            {
                 Ok(None) => {}
                 Ok(Some(cause)) => self.interrupt(sink, &receiver, &cause),
                 Err(end) => {

@@ -128,7 +128,12 @@ impl ProgressEngine {
         link.state.activity.note_active();
         *has_moved |=
             link.sender.has_output() && workload.weigh(&link.sender.bytes, || link.flush(sink, transport));
-        *has_moved |= has_input && workload.weigh(&link.state.bytes_read, || link.receive(sink, transport));
+        if has_input && let bytes @ 1.. = link.receive_small(sink, transport) {
+            workload.note(bytes as u64);
+            *has_moved = true;
+            return;
+        }
+        *has_moved |= has_input && workload.weigh(&link.state.bytes_read, || link.receive(sink));
         if unfetched_bytes(link) > 0 {
             if unfetched_bytes(link) > 2 * SHARED_FETCH_BYTES {
                 self.io_thread().wake_soon();
@@ -146,8 +151,7 @@ impl ProgressEngine {
             let Some(transport) = link.live_transport() else { continue };
             *has_moved |=
                 ready.writable && workload.weigh(&link.sender.bytes, || link.flush(sink, transport));
-            *has_moved |=
-                ready.readable && workload.weigh(&link.state.bytes_read, || link.receive(sink, transport));
+            *has_moved |= ready.readable && workload.weigh(&link.state.bytes_read, || link.receive(sink));
         }
     }
 

@@ -105,9 +105,7 @@ impl RequestList {
     #[inline(always)]
     pub fn pop_small(&mut self) -> Option<SmallMessage> {
         self.next_small()?;
-        let request = self.small.pop_front();
-        self.small.front().inspect(|next| next.prefetch());
-        request
+        self.small.pop_front()
     }
 
     pub fn next_sender(&self) -> Option<NodeId> {

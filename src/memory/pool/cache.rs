@@ -63,12 +63,7 @@ pub(super) fn close() {
 pub(super) fn take(pool: *const (), class: usize) -> Option<NonNull<Header>> {
     with(
         #[inline(always)]
-        |cache| {
-            let list = cache.lists.get_mut(class).filter(|_| cache.pool == pool)?;
-            let header = list.pop()?;
-            list.prefetch();
-            Some(header)
-        },
+        |cache| cache.lists.get_mut(class).filter(|_| cache.pool == pool)?.pop(),
     )
 }
 

@@ -8,10 +8,8 @@ use super::copy::Stores;
 use super::ring::{Ring, STEP_BYTES};
 use crate::base::sys::{LINE_BYTES, prefetch};
 
-/// The most that `read_small` takes. A longer copy gains from the prefetches of `read`.
-const MOST_SMALL_BYTES: usize = 2 << 10;
-/// What `read_small` has taken becomes room again once it is this share of the ring. The writer cannot be stuck before
-/// then, since a ring that it finds full still has input.
+/// What has been skipped becomes room again once it is this share of the ring. The writer cannot be stuck before then,
+/// since a ring that it finds full still has input.
 const UNPUBLISHED_SHARE: usize = 16;
 
 pub(super) struct Reader {
@@ -40,21 +38,39 @@ impl Reader {
         self.ring.header().written.ask_for_doorbell();
     }
 
-    /// Reads all that has arrived, if that is little and there is no need to tell the peer. Otherwise it reads nothing.
+    /// Copies the first bytes of what has arrived, and leaves them in the ring. If that is corrupt, it copies none.
     #[inline(always)]
-    pub fn read_small(&self, into: &mut [u8]) -> usize {
-        let (first, total) = (self.read.load(Relaxed), self.ring.header().written.total());
-        let ((start, contiguous), len) = (self.ring.at(first), total.wrapping_sub(first) as usize);
-        let unpublished = total.wrapping_sub(self.published.load(Relaxed)) as usize;
-        if len > MOST_SMALL_BYTES.min(contiguous).min(into.len())
-            || unpublished >= self.ring.capacity() / UNPUBLISHED_SHARE
-        {
-            return 0;
-        }
+    pub fn peek(&self, into: &mut [u8]) -> usize {
+        let first = self.read.load(Relaxed);
+        let (start, contiguous) = self.ring.at(first);
+        let available = self.ring.header().written.total().wrapping_sub(first) as usize;
+        let len =
+            if available > self.ring.capacity() { 0 } else { available.min(contiguous).min(into.len()) };
         // SAFETY: the bytes lie in the ring. If the peer changes them, only the copy is wrong.
         unsafe { into.as_mut_ptr().copy_from_nonoverlapping(start, len) };
-        self.read.store(total, Relaxed);
         len
+    }
+
+    /// Takes so many of the bytes that `peek` has shown, and returns whether the peer needs its doorbell.
+    #[inline(always)]
+    pub fn skip(&self, len: usize) -> bool {
+        let total = self.read.load(Relaxed) + len as u64;
+        self.read.store(total, Relaxed);
+        (total - self.published.load(Relaxed)) as usize >= self.ring.capacity() / UNPUBLISHED_SHARE
+            && self.publish(total, 0)
+    }
+
+    /// Gives the peer room, and returns whether it needs its doorbell.
+    fn publish(&self, total: u64, unread: usize) -> bool {
+        let cursor = &self.ring.header().read;
+        self.read.store(total, Relaxed);
+        self.published.store(total, Relaxed);
+        // A writer that keeps the ring full asks for a doorbell at every step, and mostly polls anyway.
+        if unread > self.ring.capacity() / 2 {
+            cursor.advance_quietly(total);
+            return false;
+        }
+        cursor.advance(total)
     }
 
     /// Reads what has arrived.
@@ -68,13 +84,7 @@ impl Reader {
         let mut total = first;
         let mut available = self.ring.distance(self.ring.header().written.total(), first)?;
         let publish = |total, unread| {
-            self.read.store(total, Relaxed);
-            self.published.store(total, Relaxed);
-            let cursor = &self.ring.header().read;
-            // A writer that keeps the ring full asks for a doorbell at every step, and mostly polls anyway.
-            if unread > self.ring.capacity() / 2 {
-                cursor.advance_quietly(total);
-            } else if cursor.advance(total) {
+            if self.publish(total, unread) {
                 ring_doorbell();
             }
         };

@@ -53,21 +53,28 @@ proptest! {
     }
 
     #[test]
-    fn small_reads_lose_no_byte_and_little_room(lens in prop::collection::vec(1..100usize, 200..300)) {
+    fn peeking_and_skipping_lose_no_byte_and_little_room(lens in prop::collection::vec(1..100usize, 200..300)) {
         let (writer, reader, _) = ring();
-        let (mut total, mut small_reads, mut bytes) = (0, 0, [0; 100]);
+        let (mut written, mut read, mut bytes) = (0, 0, [0; 64]);
         for len in lens {
-            writer.write(&[IoSlice::new(&pattern(total, len))], || ()).unwrap();
-            match reader.read_small(&mut bytes) {
-                0 => _ = reader.read(&mut [IoSliceMut::new(&mut bytes)], Stores::Cached, || ()).unwrap(),
-                _ => small_reads += 1,
+            written += writer.write(&[IoSlice::new(&pattern(written, len))], || ()).unwrap();
+            while let shown @ 1.. = reader.peek(&mut bytes) {
+                prop_assert_eq!(&bytes[..shown], pattern(read, shown));
+                prop_assert!(!reader.skip(shown.div_ceil(2)));
+                read += shown.div_ceil(2);
             }
-            prop_assert_eq!((&bytes[..len], reader.has_input()), (&pattern(total, len)[..], false));
-            total += len;
+            prop_assert_eq!((read, reader.has_input()), (written, false));
         }
-        prop_assert!(small_reads > 100);
+        prop_assert!(written > CAPACITY);
         prop_assert!(writer.write(&[IoSlice::new(&[0; CAPACITY])], || ()).unwrap() > CAPACITY / 16 * 15);
     }
+}
+
+#[test]
+fn a_writer_without_room_gets_one_doorbell_from_a_reader_that_skips() {
+    let (writer, reader, _) = ring();
+    writer.write(&[IoSlice::new(&[0; CAPACITY + 1])], || ()).unwrap();
+    assert_eq!((0..CAPACITY).filter(|_| reader.skip(1)).count(), 1);
 }
 
 #[test]
@@ -75,8 +82,6 @@ fn a_writer_without_room_gets_one_doorbell_when_half_is_free() {
     let (writer, reader, _) = ring();
     let doorbells = Cell::new(0);
     writer.write(&[IoSlice::new(&[0; CAPACITY + 1])], || ()).unwrap();
-    // Only `read` can ring.
-    assert_eq!(reader.read_small(&mut [0; CAPACITY]), 0);
     for (len, expected) in [(CAPACITY / 2 - 1, 0), (1, 1), (1, 1)] {
         read(&reader, len, || doorbells.set(doorbells.get() + 1)).unwrap();
         assert!(writer.has_room() && doorbells.get() == expected);
@@ -100,7 +105,7 @@ fn impossible_totals_are_errors() {
     let (writer, reader, ring) = ring();
     for total in [CAPACITY as u64 + 1, u64::MAX] {
         ring.header().written.advance(total);
-        assert_eq!(reader.read_small(&mut [0; 2 * CAPACITY]), 0);
+        assert_eq!(reader.peek(&mut [0; 2 * CAPACITY]), 0);
         assert!(read(&reader, CAPACITY, || ()).is_err());
     }
     ring.header().read.advance(1);

@@ -109,10 +109,16 @@ impl Transport for ShmTransport {
         self.read_with(slices, Stores::NonTemporal)
     }
 
-    fn read_small(&self, into: &mut [u8]) -> usize {
-        let read = self.reader.read_small(into);
+    fn peek(&self, into: &mut [u8]) -> usize {
+        let len = self.reader.peek(into);
         self.show_order_to_sanitizer();
-        read
+        len
+    }
+
+    fn skip(&self, len: usize) {
+        if self.reader.skip(len) {
+            self.doorbell.ring();
+        }
     }
 
     fn has_input(&self) -> bool {

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 /// A single message may be a round trip, which a pause would only delay. Handling a longer batch is pause enough.
 const SHORT_BATCH: Range<u32> = 2..16;
-const PAUSE: Duration = Duration::from_micros(1);
+const PAUSE: Duration = Duration::from_nanos(500);
 
 /// Threads may lose each other's updates, which costs or saves one pause.
 #[derive(Default)]

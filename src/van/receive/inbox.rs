@@ -19,6 +19,8 @@ const LARGE_FRAGMENT_BYTES: usize = 16 << 10;
 /// What counts as a large fragment on a socket, where the further read costs as much as copying this.
 const LARGE_FRAGMENT_BYTES_OF_SOCKET: usize = 40 << 10;
 const HEADER_READ_BYTES: usize = 512;
+/// Small messages are taken this much at a time, so that they are still in the nearest cache when they are handled.
+const PEEK_BYTES: usize = 8 << 10;
 /// An output of this size has left a core's own cache by the time that its pull has finished.
 const COLD_OUTPUT_BYTES: usize = 512 << 10;
 
@@ -94,14 +96,23 @@ impl Inbox {
         Ok((self.buffered.end, self.buffered.end == READ_BUFFER_BYTES))
     }
 
-    /// Reads a few bytes, if it has nothing else and the transport has no more. Returns how many.
+    /// Buffers a copy of the transport's first bytes, if it has nothing else. Returns whether there are any. `end_peek` must
+    /// follow before anything but `offer_small`.
     #[inline(always)]
-    pub fn read_small(&mut self, transport: &dyn Transport) -> usize {
+    pub fn begin_peek(&mut self, transport: &dyn Transport) -> bool {
         if !self.is_drained() || !self.unfinished.is_empty() {
-            return 0;
+            return false;
         }
-        self.buffered = 0..transport.read_small(&mut self.buffer);
-        self.buffered.end
+        self.buffered = 0..transport.peek(&mut self.buffer[..PEEK_BYTES]);
+        !self.buffered.is_empty()
+    }
+
+    /// Takes from the transport what has been used of that copy, and returns how much that is.
+    #[inline(always)]
+    pub fn end_peek(&mut self, transport: &dyn Transport) -> usize {
+        let used = std::mem::take(&mut self.buffered).start;
+        transport.skip(used);
+        used
     }
 
     #[inline(never)]

@@ -103,15 +103,17 @@ pub(crate) struct Turn<'a, S: Sink> {
 }
 
 impl<S: Sink> Turn<'_, S> {
-    /// Reads and delivers a few small messages, with less ado than `run`. Returns whether that was all there is to do.
+    /// Delivers some of the small messages with which the input begins, and returns their bytes.
     #[inline(always)]
-    pub fn run_small(mut self) -> Result<bool, End> {
-        if !matches!(self.receiver.phase, Phase::Open) {
-            return Ok(false);
+    pub fn run_small(mut self) -> Result<usize, End> {
+        if !matches!(self.receiver.phase, Phase::Open) || !self.receiver.inbox.begin_peek(self.transport) {
+            return Ok(0);
         }
-        let read @ 1.. = self.receiver.inbox.read_small(self.transport) else { return Ok(false) };
-        self.link.count_received(read);
-        Ok(self.deliver_small()? && self.receiver.inbox.is_drained())
+        // After an error the link delivers nothing more.
+        while self.deliver_small()? && !self.receiver.inbox.is_drained() && !self.leftovers.is_full() {}
+        let used = self.receiver.inbox.end_peek(self.transport);
+        self.link.count_received(used);
+        Ok(used)
     }
 
     /// Does all that the bytes at hand allow, and reads more if it `may_read`. Returns the error of a read that has found
