@@ -23,16 +23,16 @@ cells() {
 # TITLE FACTOR 'FURTHER SUBJECTS' BYTES [VARIANT]
 row() {
   measure "$rounds" "shm tcp ${upstream:+upstream} $3" "${@:4}"
-  echo "| $1 |$(cells "$2" shm mpi/shm memcpy tcp mpi/tcp socket upstream)"
+  echo "| $1 |$(cells "$2" shm mpi/shm memcpy relay tcp mpi/tcp socket upstream)"
 }
 
 # A round trip of 64 bytes each way is two requests.
 thousand_requests_per_gbps=$(awk 'BEGIN { print 1e9 / 8 / 64 * 2 / 1000 }')
 mpi='mpi/shm mpi/tcp'
-echo "| Workload | Shared memory | MPI | \`memcpy\` floor | TCP | MPI over TCP | Socket floor | dmlc/ps-lite |"
-echo '|---|---|---|---|---|---|---|---|'
-row 'Dense, Gbps' 1 "$mpi memcpy socket" 1024000
-row 'Medium, Gbps' 1 "$mpi memcpy socket" 65536
+echo "| Workload | Shared memory | MPI | \`memcpy\` floor | Relay floor | TCP | MPI over TCP | Socket floor | dmlc/ps-lite |"
+echo '|---|---|---|---|---|---|---|---|---|'
+row 'Dense, Gbps' 1 "$mpi memcpy relay socket" 1024000
+row 'Medium, Gbps' 1 "$mpi memcpy relay socket" 65536
 row 'Sparse, Gbps' 1 '' 64 sparse
 row 'ResNet, Gbps' 1 '' 4 resnet
 row 'Small, thousand requests a second' "$thousand_requests_per_gbps" "$mpi" 64

@@ -3,10 +3,13 @@
 // The work of stream.cc without any library, and without requests or replies.
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <atomic>
+#include <cstdint>
 #include <cstring>
 #include <map>
 #include <thread>
@@ -43,24 +46,38 @@ void ByMemcpy(const Workload& workload) {
   });
 }
 
-/// The same in the order of a job. One thread adds, as the handler does, while the other copies pushes for
-/// it. The pulls are behind all pushes, and so find the store cold.
+/// Moves an array to huge pages where the kernel can, as the library does.
+void Collapse(const Floats& array) {
+  constexpr int kCollapse = 25;  // MADV_COLLAPSE, which older headers lack.
+  const size_t before = reinterpret_cast<uintptr_t>(array.data()) % getpagesize();
+  char* const start = reinterpret_cast<char*>(const_cast<float*>(array.data())) - before;
+  madvise(start, before + array.size() * sizeof(float), kCollapse);
+}
+
+/// The same in the order of a job, and with the copy by the kernel that another process's memory needs. One
+/// thread adds, as the handler does, while the other copies pushes for it. The pulls are behind all pushes,
+/// and so find the store cold.
 void ByRelay(const Workload& workload) {
   const size_t floats = workload.floats, slots = std::max<size_t>(2, (2 << 20) / workload.bytes);
   const Floats pushed(workload.tensors * floats, 1);
   Floats pulled(pushed), store(pushed), landings(slots * floats);
+  Collapse(pushed), Collapse(pulled), Collapse(store), Collapse(landings);
+  const pid_t self = getpid();
+  const auto copy = [&](float* into, const float* from) {
+    const iovec local{into, workload.bytes}, remote{const_cast<float*>(from), workload.bytes};
+    Require(process_vm_readv(self, &local, 1, &remote, 1, 0) > 0, "process_vm_readv");
+  };
   alignas(128) std::atomic<size_t> copied{0}, added{0};
   const auto pull = [&](size_t half) {
     while (added < workload.tensors) std::this_thread::yield();
-    for (size_t at = half * floats; at < store.size(); at += 2 * floats)
-      std::memcpy(&pulled[at], &store[at], workload.bytes);
+    for (size_t at = half * floats; at < store.size(); at += 2 * floats) copy(&pulled[at], &store[at]);
   };
   workload.Measure([&] {
     copied = added = 0;
     std::thread copier([&] {
       for (size_t next = 0; next < workload.tensors; copied = ++next) {
         while (next >= added + slots) std::this_thread::yield();
-        std::memcpy(&landings[next % slots * floats], &pushed[next * floats], workload.bytes);
+        copy(&landings[next % slots * floats], &pushed[next * floats]);
       }
       pull(1);
     });
