@@ -219,10 +219,6 @@ impl Caller for CCaller {
         }
     }
 
-    fn output_start(&self) -> *const u8 {
-        self.vals.as_raw().as_ptr().cast()
-    }
-
     fn must_be_kept(&self) -> bool {
         self.owned.is_released()
     }

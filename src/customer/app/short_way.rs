@@ -68,7 +68,8 @@ impl<'a> ShortWay<'a> {
         let task = if operation.pulls() {
             let place = Place::new(pool)?;
             let (keys, slicing, shape) = (AskedKeys::of(keys), Slicing::InOrder, submission.shape());
-            let task = place.fill(DataTask { keys, slicing, shape, caller: caller() });
+            let output_start = submission.output_start();
+            let task = place.fill(DataTask { keys, slicing, shape, output_start, caller: caller() });
             Some(task.unsize(|task| task as &mut dyn Task))
         } else if has_callback || must_be_kept {
             Some(Place::new(pool)?.fill(PushTask(caller())).unsize(|task| task as &mut dyn Task))

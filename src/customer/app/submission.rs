@@ -112,6 +112,11 @@ impl<'a> Submission<'a> {
     }
 
     #[inline(always)]
+    pub(super) fn output_start(&self) -> *const u8 {
+        self.output.map_or(std::ptr::null(), OutputRegion::start)
+    }
+
+    #[inline(always)]
     pub(super) fn shape(&self) -> Shape {
         Shape {
             value_type: self.value_type,

@@ -187,7 +187,8 @@ unsafe fn send(
     let parts = Few::collect(&memory.pool, slices.len(), parts)?;
     // Replies can go straight to the output only if they follow each other there.
     let output = submission.output.filter(|_| matches!(slicing, Slicing::InOrder));
-    let task = DataTask { keys: AskedKeys::of(keys), slicing, shape: submission.shape(), caller };
+    let (shape, output_start) = (submission.shape(), submission.output_start());
+    let task = DataTask { keys: AskedKeys::of(keys), slicing, shape, output_start, caller };
     let mut request = Request::new(memory, purpose, parts, output, submission.has_callback, task)?;
     let must_be_deferred = gather.is_some();
     request.is_without_lens = submission.lens_capacity.is_none();

@@ -16,11 +16,6 @@ pub(crate) trait Caller: Send + 'static {
         Ok(())
     }
 
-    /// Where the output is likely to begin. It is only prefetched.
-    fn output_start(&self) -> *const u8 {
-        std::ptr::null()
-    }
-
     /// Called once, if the submission has a callback.
     fn call_back(&mut self, _result: Result<()>) {}
 
@@ -85,10 +80,11 @@ pub(super) struct DataTask<C> {
     pub keys: AskedKeys,
     pub slicing: Slicing,
     pub shape: Shape,
+    pub output_start: *const u8,
     pub caller: C,
 }
 
-// SAFETY: the keys are only read.
+// SAFETY: the keys are only read, and the start of the output is only prefetched.
 unsafe impl<C: Send> Send for DataTask<C> {}
 
 impl<C: Caller> Task for DataTask<C> {
@@ -105,7 +101,7 @@ impl<C: Caller> Task for DataTask<C> {
     }
 
     fn output_start(&self) -> *const u8 {
-        self.caller.output_start()
+        self.output_start
     }
 
     fn take_exact(&mut self, reply: &SmallHeader, sections: Sections<'_>) -> bool {

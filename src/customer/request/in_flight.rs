@@ -141,6 +141,11 @@ impl OutputRegion {
     }
 
     #[inline]
+    pub fn start(self) -> *const u8 {
+        self.bytes.as_raw().as_ptr().cast()
+    }
+
+    #[inline]
     pub fn gpu(self) -> Option<GpuSpan> {
         self.bytes.gpu()
     }

@@ -42,8 +42,8 @@ const EXPORTED: u64 = 2;
 /// A notice that an exported allocation is no longer shared.
 const REVOKED: u64 = 3;
 
-/// Below this size, the system call and the rendezvous cost more than the ring's second copy.
-pub(super) const DIRECT_PAYS_FROM: usize = 96 << 10;
+/// Below this size, the system call and the rendezvous cost more than the second copy through a ring that holds several.
+const DIRECT_PAYS_FROM: usize = 96 << 10;
 
 /// What this process has mapped of the peer's.
 #[derive(Default)]
@@ -61,7 +61,7 @@ pub(super) struct PeerMemory {
     is_own_process: bool,
     remote: Option<Remote>,
     /// The least message that the peer is to read from this process.
-    pub direct_from: usize,
+    direct_from: usize,
     /// Set once a read of the peer's process has been refused.
     is_unreadable: AtomicBool,
     mapped: Mutex<Mapped>,
@@ -106,6 +106,11 @@ impl PeerMemory {
             has_peer_mapped_heap: false.into(),
             exports: Mutex::default(),
         }
+    }
+
+    /// Leaves messages to the ring at all sizes at which that is faster.
+    pub fn choose_by_size(&mut self) {
+        self.direct_from = (self.rings.outgoing.capacity() / 4).clamp(IN_PLACE_FROM, DIRECT_PAYS_FROM);
     }
 
     /// Whether the peer reads large messages from this process.

@@ -1,15 +1,21 @@
-//! A ring's writer and its reader together.
+//! A ring's writer and its reader together, and which messages they are left.
 
 use std::cell::Cell;
 use std::io::{IoSlice, IoSliceMut};
 
 use proptest::prelude::*;
+use socket2::{Domain, Socket, Type};
 
 use super::copy::Stores;
+use super::peer_memory::READS_PROCESS;
 use super::reader::Reader;
 use super::ring::{Ring, Rings};
 use super::writer::Writer;
+use super::{ShmTransport, segment_bytes};
+use crate::base::sys::Guarded;
 use crate::memory::Segment;
+use crate::message::NodeMemory;
+use crate::transport::Transport;
 
 const CAPACITY: usize = 4096;
 
@@ -110,4 +116,25 @@ fn impossible_totals_are_errors() {
     }
     ring.header().read.advance(1);
     assert!(writer.write(&[IoSlice::new(&[0])], || ()).is_err());
+}
+
+#[test]
+fn the_choice_by_size_leaves_a_ring_only_what_it_holds_several_of() {
+    let least_direct_kib = |peers, chooses| {
+        let (socket, _other) = Socket::pair(Domain::UNIX, Type::STREAM, None).unwrap();
+        let (segment, memory) = (Segment::create(segment_bytes(peers)).unwrap().0, NodeMemory::new());
+        let mut transport =
+            ShmTransport::new(Guarded::new(socket), segment, true, None, &memory.pool, &memory.gpu);
+        if chooses {
+            transport.choose_by_size();
+        }
+        let (rendezvous, vals) = (transport.rendezvous().unwrap(), vec![0; 1 << 20]);
+        rendezvous.set_peer_features(READS_PROCESS);
+        (0..1024).find(|kib| rendezvous.expose([&[], &vals[..kib << 10], &[], &[]].into(), &|_| ()).is_some())
+    };
+    assert_eq!(
+        [1, 16, 32, 64, 1000].map(|peers| least_direct_kib(peers, true)),
+        [96, 96, 64, 32, 32].map(Some)
+    );
+    assert_eq!(least_direct_kib(1, false), Some(32));
 }

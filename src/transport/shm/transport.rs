@@ -7,7 +7,7 @@ use socket2::Socket;
 
 use super::copy::Stores;
 use super::doorbell::SocketDoorbell;
-use super::peer_memory::{DIRECT_PAYS_FROM, PeerMemory};
+use super::peer_memory::PeerMemory;
 use super::reader::Reader;
 use super::remote::Remote;
 use super::ring::Rings;
@@ -52,7 +52,7 @@ impl ShmTransport {
 
     /// Has messages go through the ring at all sizes at which that is faster.
     pub fn choose_by_size(&mut self) {
-        self.peer_memory.direct_from = DIRECT_PAYS_FROM;
+        self.peer_memory.choose_by_size();
     }
 
     /// The peer acquires our cursor before it replies, in a process that ThreadSanitizer does not see. This shows it that a

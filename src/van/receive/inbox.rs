@@ -100,7 +100,8 @@ impl Inbox {
     /// follow before anything but `offer_small`.
     #[inline(always)]
     pub fn begin_peek(&mut self, transport: &dyn Transport) -> bool {
-        if !self.is_drained() || !self.unfinished.is_empty() {
+        // After a fragment, another is likely, and the copy would be in vain.
+        if !self.is_drained() || !self.unfinished.is_empty() || self.latest_fragment_bytes > 0 {
             return false;
         }
         self.buffered = 0..transport.peek(&mut self.buffer[..PEEK_BYTES]);

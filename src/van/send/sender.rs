@@ -160,7 +160,7 @@ impl Sender {
         frame: &SmallFrame<'_>,
         weight: u64,
         transport: Option<&dyn Transport>,
-        count: impl Fn(bool),
+        count: impl FnOnce(bool),
         is_alone: impl FnOnce() -> bool,
     ) -> Result<FollowUp> {
         let mut state = self.state.lock();
@@ -171,19 +171,20 @@ impl Sender {
         };
         if !outbox.admit(frame) {
             outbox.enqueue_small(frame, weight)?;
+            count(true);
         } else {
+            // Before the peer can see the message, and so anyone can miss it in the counts.
+            count(true);
             if is_idle
                 && !outbox.is_traced()
                 && let Some(must_wake_peer) = transport.and_then(|transport| transport.write_small(frame))
             {
-                count(true);
                 // No system call under the lock: a signal that comes with its return may call `exit`, which takes the lock.
                 self.bytes.store(self.bytes.load(Relaxed) + frame.len() as u64, Relaxed);
                 return Ok(if must_wake_peer { FollowUp::WakePeer } else { FollowUp::Nothing });
             }
             outbox.frame_small(frame);
         }
-        count(true);
         let is_due = outbox.is_worth_a_write() || is_alone();
         self.note_more(&state);
         Ok(FollowUp::Write { is_due })
