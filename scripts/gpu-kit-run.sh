@@ -77,7 +77,8 @@ benchmark() {
 # Usage: run_tests WHAT [OPTION...]
 run_tests() {
   local line passed=0 skipped=0 status=
-  # Each node has a CUDA context of its own, which takes hundreds of MiB of the GPU.
+  # Each node has a CUDA context of its own, which takes hundreds of MiB of the GPU. A failure is shown at once, in case
+  # the run is cut short.
   while IFS= read -r line; do
     [[ $line =~ ^gpu-kit\ status\ ([0-9]+)$ ]] && status=${BASH_REMATCH[1]} && continue
     echo "$line"
@@ -85,7 +86,8 @@ run_tests() {
     [[ $line =~ (skipped|SKIPPED)\ [^\ ]+:\  ]] && skipped=$((skipped + 1))
   done < <(
     set +e
-    PSLITE_TEST_ROOT=$kit RUST_TEST_THREADS=${RUST_TEST_THREADS:-4} "$kit/conformance-tests" "$filter" "${@:2}" 2>&1
+    PSLITE_TEST_ROOT=$kit RUST_TEST_THREADS=${RUST_TEST_THREADS:-4} \
+      "$kit/conformance-tests" --nocapture "$filter" "${@:2}" 2>&1
     printf '\ngpu-kit status %d\n' $?
   )
   # A test that says that it skips counts as passed.

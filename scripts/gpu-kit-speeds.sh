@@ -87,6 +87,8 @@ speeds() {
     measure_staged $transport push "${copies[download]}"
     measure_staged $transport pull "${copies[upload]}"
   done
+  # A staged push goes through the ring, whatever host memory would do.
+  PS_SHM_COPY=ring transfer 'host push, shm (ring)' shm push 0 0 && add_row 'host push, shm (ring)' "$(gbps_of "$mbps")"
   for operation in push pull; do
     transfer "IPC $operation" shm $operation 1 1 || continue
     require_path "IPC $operation" ipc || continue

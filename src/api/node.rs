@@ -280,11 +280,9 @@ impl Node {
         self.control_plane()?.step_down(reason)
     }
 
-    /// [`leave`](Self::leave) for an exit hook.
-    pub(crate) fn leave_at_exit(&self) {
-        if let Some(started) = self.started.get() {
-            started.leave_at_exit();
-        }
+    /// [`leave`](Self::leave) for an exit hook. Returns whether the exit has found the node running.
+    pub(crate) fn leave_at_exit(&self) -> bool {
+        self.started.get().is_some_and(StartedNode::leave_at_exit)
     }
 
     /// Ends the part of one further [`start`](Self::start), by the barrier of [`finalize`](Self::finalize) or

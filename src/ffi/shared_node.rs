@@ -199,13 +199,14 @@ impl SharedNode {
     /// Leaves from inside `exit`. Returns whether the job has failed in a way that the program cannot know.
     fn leave_at_exit(&self) -> bool {
         let is_lost = self.is_callback_lost.load(SeqCst) && !self.is_failure_reported.load(SeqCst);
-        // If the job fails from now on, a worker's last pushes may not arrive, and no call is left to say so.
-        let is_sending = self.is_worker() && self.node.closed().is_none() && !error_handler::is_set();
         self.is_leaving.store(true, SeqCst);
+        let mut was_running = true;
         guard(|| {
-            self.node.leave_at_exit();
+            was_running = self.node.leave_at_exit();
             Ok(())
         });
+        // If the job has failed during the exit, a worker's last pushes may not have arrived, and no call is left to say so.
+        let is_sending = was_running && self.is_worker() && !error_handler::is_set();
         (is_lost || is_sending) && self.node.failure().is_some()
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 
-use super::cuda::{Copying, Gpu, Handle, Mapping, span};
+use super::cuda::{Copying, Gpu, Handle, Mapping, span, unless_shut_down};
 use super::exports::MAX_EXPORTS;
 use super::paths::Path;
 use super::staging::{GpuMemory, Setback};
@@ -24,7 +24,8 @@ pub(crate) unsafe fn copy_between_gpus<const N: usize>(
 ) -> Result<(), Error> {
     // SAFETY: as the caller promises. Dropping a copy waits for it.
     let started = copies.map(|(from, into)| unsafe { span::start_copy(into, from) });
-    started.collect::<Result<ArrayVec<_, N>, _>>()?.into_iter().try_for_each(Copying::wait)
+    let started = started.collect::<Result<ArrayVec<_, N>, _>>();
+    unless_shut_down(started.and_then(|all| all.into_iter().try_for_each(Copying::wait)))
 }
 
 struct Imported {

@@ -14,7 +14,7 @@ mod staging;
 mod upload;
 
 pub(crate) use cuda::span::{gpu_at, locate, plain_block};
-pub(crate) use cuda::{Block, ReadyToken, ReadyTokens, SLOT_BYTES};
+pub(crate) use cuda::{Block, ReadyToken, ReadyTokens, SLOT_BYTES, before_shutdown};
 #[cfg(feature = "tool")]
 pub(crate) use cuda::{Handle, probe};
 pub(crate) use deferred::{DeferredSender, DeferredSends, Sequenced};

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 
-use super::cuda::{Copying, Gpu, SLOT_BYTES, span};
+use super::cuda::{Copying, Gpu, SLOT_BYTES, span, unless_shut_down};
 use super::device_buffers::DeviceBuffer;
 use super::paths::Path;
 use super::shared_blocks::SharedBlock;
@@ -52,6 +52,10 @@ pub(crate) unsafe fn write(memory: &Arc<GpuMemory>, into: Extent, bytes: &[u8]) 
         }
     }
     Ok(())
+}
+
+fn flush(into: GpuSpan) -> Result<()> {
+    Gpu::get(into.gpu)?.flush_rdma_writes()
 }
 
 /// One with room for all the windows of these values.
@@ -157,7 +161,7 @@ impl Upload {
         let room = match full().next().filter(|_| full().count() >= COPIES || self.windows.is_full()) {
             Some(oldest) => {
                 let Window { copying, room, range: old, .. } = self.windows.remove(oldest);
-                copying.map_or(Ok(()), Copying::wait)?;
+                unless_shut_down(copying.map_or(Ok(()), Copying::wait))?;
                 assert!(old.len() >= range.len(), "only the last window is short");
                 room
             }
@@ -200,24 +204,23 @@ impl Upload {
         if window.missing == 0 {
             let into = self.into.part(window.range.clone());
             // SAFETY: the constructor's caller has left the destination to it, and the room outlasts the copy.
-            window.copying = Some(unsafe {
+            let started = unsafe {
                 match &window.room {
                     Room::Host(buffer) => span::start_upload(into, buffer.as_raw()),
-                    Room::Device(from) => {
-                        Gpu::get(into.gpu)?.flush_rdma_writes()?;
-                        span::start_copy(into, from.start)
-                    }
+                    Room::Device(from) => flush(into).and_then(|()| span::start_copy(into, from.start)),
                 }
-            }?);
+            };
+            window.copying = unless_shut_down(started.map(Some))?;
         }
         Ok(())
     }
 
     /// Waits until all has arrived on the GPU.
     pub fn finish(&mut self) -> Result<()> {
-        self.windows.iter_mut().filter_map(|window| window.copying.take()).try_for_each(Copying::wait)?;
+        let mut copies = self.windows.iter_mut().filter_map(|window| window.copying.take());
+        unless_shut_down(copies.try_for_each(Copying::wait))?;
         if self.path == Path::Rdma {
-            Gpu::get(self.into.gpu)?.flush_rdma_writes()?;
+            unless_shut_down(flush(self.into))?;
         }
         self.memory.tally.count(self.path, self.into.len);
         Ok(())

@@ -272,6 +272,11 @@ impl ControlPlane {
         Ok(())
     }
 
+    /// Waits until all that is queued has been sent, or the job has failed.
+    pub fn drain(&self) {
+        self.departure.drain();
+    }
+
     /// Sends what is queued, says goodbye and ends the node's threads. Returns the job's failure, if any.
     pub fn leave(&self, haste: Haste) -> Result<()> {
         self.departure.leave(haste)

@@ -92,11 +92,17 @@ impl Departure {
         }
     }
 
+    /// The first step of a leave alone. The node stays in the job.
+    pub fn drain(&self) {
+        if self.coordinator.router.ready().is_ok() {
+            self.send_backlog(BTreeSet::new());
+        }
+    }
+
     /// `awaited` has the peers for which something was queued when the leave began.
     fn leave_peers(&self, awaited: Vec<NodeId>) {
         let coordinator = &*self.coordinator;
         let Coordinator { node, router, backend, .. } = coordinator;
-        backend.rely_on_io_thread();
         self.send_backlog(awaited.into_iter().collect());
         // The lock keeps this from falling between the node's start and its first dials.
         coordinator.wait_for_peers("leaving, and still linking to", None, || {
@@ -121,6 +127,7 @@ impl Departure {
     fn send_backlog(&self, mut awaited: BTreeSet<NodeId>) {
         let (coordinator, mut watchdog) = (&*self.coordinator, Watchdog::new());
         let Coordinator { node, router, backend, .. } = coordinator;
+        backend.rely_on_io_thread();
         coordinator.wait_for_peers("leaving, and waiting for the CUDA events of messages to", None, || {
             router.stalls().deferred_peers(true)
         });

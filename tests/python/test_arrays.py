@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import pslite
-from jobs import ROOT, Job, launch, output_of
+from jobs import ROOT, launch, output_of
 
 ROWS = np.arange(12, dtype=np.float32).reshape(6, 2)
 
@@ -21,12 +21,6 @@ class OnlyDlpack:
 
     def __dlpack_device__(self):
         return self._array.__dlpack_device__()
-
-
-@pytest.fixture(scope="module")
-def worker():
-    with Job() as job:
-        yield job.worker
 
 
 @pytest.fixture

@@ -36,12 +36,6 @@ def test_synchronous_training_matches_one_process_with_the_joined_batch(name, tm
     torch.testing.assert_close(first, expected, rtol=0, atol=1e-5)
 
 
-@pytest.fixture(scope="module")
-def worker():
-    with Job() as job:
-        yield job.worker
-
-
 @pytest.fixture
 def table(worker):
     table = worker.table("weight", 3, pslite.SGD(lr=1))

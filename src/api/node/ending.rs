@@ -19,6 +19,7 @@ use crate::base::reclaim;
 use crate::base::sync::{self, Mutex, wait_until};
 use crate::base::sys::exit;
 use crate::customer::Router;
+use crate::gpu;
 use crate::postoffice::{ControlPlane, Haste, is_hearing_change};
 
 /// The time from a drop to the exit, in a program that has nothing more to do.
@@ -39,6 +40,8 @@ pub(super) struct StartedNode {
     router: Arc<Router>,
     control_plane: Arc<ControlPlane>,
     is_dropped: AtomicBool,
+    /// Whether its job failed while the exit was sending its queue ahead of its leave.
+    has_failed_in_drain: AtomicBool,
     /// Held while the node is being ended here, so that an exit waits until what it has queued is sent.
     ending: Mutex<()>,
 }
@@ -59,9 +62,18 @@ impl StartedNode {
     /// From now on, the process's exit ends this node.
     pub fn enrol(router: Arc<Router>, control_plane: Arc<ControlPlane>) -> Arc<Self> {
         static HOOK: Once = Once::new();
-        HOOK.call_once(|| exit::hook(at_exit));
-        let node =
-            Arc::new(Self { router, control_plane, is_dropped: false.into(), ending: Mutex::default() });
+        HOOK.call_once(|| {
+            exit::hook(at_exit);
+            gpu::before_shutdown(drain_gpu_nodes);
+        });
+        let (is_dropped, has_failed_in_drain) = (false.into(), false.into());
+        let node = Arc::new(Self {
+            router,
+            control_plane,
+            is_dropped,
+            has_failed_in_drain,
+            ending: Mutex::default(),
+        });
         let mut list = STARTED.lock();
         list.retain(|earlier| earlier.strong_count() > 0);
         list.push(Arc::downgrade(&node));
@@ -75,6 +87,11 @@ impl StartedNode {
 
     fn is_running(&self) -> bool {
         self.router.closed().is_none()
+    }
+
+    /// Whether the exit has found it running, so that the program cannot know of a failure.
+    fn is_ended_by_exit(&self) -> bool {
+        self.is_running() || self.has_failed_in_drain.load(SeqCst)
     }
 
     fn is_in_job_of(&self, other: &Config) -> bool {
@@ -106,7 +123,10 @@ impl StartedNode {
 
     /// Leaves from inside `exit`, which a signal handler may have called on top of code that holds a lock of the node's.
     /// So another thread does the work, and once the goodbye is said, only its confirmation is waited for.
-    pub fn leave_at_exit(self: &Arc<Self>) {
+    /// Returns whether the exit has found the node running, to the first caller alone.
+    pub fn leave_at_exit(self: &Arc<Self>) -> bool {
+        let was_running = self.is_ended_by_exit();
+        self.has_failed_in_drain.store(false, SeqCst);
         let node = self.clone();
         let leave = move || {
             crate::base::sys::decline_signals();
@@ -125,6 +145,7 @@ impl StartedNode {
         } else {
             self.leave();
         }
+        was_running
     }
 
     /// Ends a dropped node without an exit status.
@@ -248,10 +269,20 @@ extern "C" fn at_exit(status: c_int, _: *mut c_void) {
     }
 }
 
+/// Sends what needs CUDA's driver while that still works. The nodes stay, since older exit hooks may yet use them.
+fn drain_gpu_nodes() {
+    for node in started_nodes().iter().filter(|node| node.is_running() && node.router.may_send_by_cuda()) {
+        HAS_EXIT_BEGUN.store(true, SeqCst);
+        begin_exit(0);
+        node.control_plane.drain();
+        node.has_failed_in_drain.store(!node.is_running(), SeqCst);
+    }
+}
+
 fn finish_exit() {
     begin_exit(0);
     let mut has_failed = false;
-    for node in started_nodes().iter().filter(|node| node.is_running()) {
+    for node in started_nodes().iter().filter(|node| node.is_ended_by_exit()) {
         node.leave_at_exit();
         let reason = node.router.closed().map(Error::kind);
         has_failed |= node.role() == Role::Worker && reason == Some(ErrorKind::JobFailed);

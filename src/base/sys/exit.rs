@@ -51,6 +51,15 @@ pub(crate) fn change_to_failure() -> ! {
     unsafe { libc::exit(1) }
 }
 
+/// From a hook: writes what the C library has buffered, and ends the process.
+pub(crate) fn skip_remaining_hooks(status: c_int) -> ! {
+    // SAFETY: null stands for all streams.
+    unsafe {
+        libc::fflush(std::ptr::null_mut());
+        libc::_exit(status)
+    }
+}
+
 /// Exits with status 1. Destructors cannot run safely while the program's threads do, so none is run.
 pub(crate) fn fail_now() -> ! {
     // On another thread, since standard output may be a pipe that is full or has no reader.

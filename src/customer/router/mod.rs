@@ -114,6 +114,11 @@ impl Router {
         Stalls::new(&self.job, &self.endpoints, &self.deferred)
     }
 
+    /// Whether a queued message may need CUDA's driver, for its values or its event. It takes no lock.
+    pub fn may_send_by_cuda(&self) -> bool {
+        self.memory.gpu.is_used() || !self.deferred.is_empty()
+    }
+
     /// Whether the calling thread is in a handler or callback.
     pub fn is_calling(&self) -> bool {
         self.endpoints.iter().any(|endpoint| endpoint.is_calling())

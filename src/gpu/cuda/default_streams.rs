@@ -9,6 +9,7 @@ use cudarc::driver::sys::{CUevent, CUstream, CUstreamCaptureStatus};
 
 use super::driver::{call, has_completed};
 use super::events::{EventPool, FIRST_EVENTS};
+use super::shutdown;
 use crate::base::error::Result;
 use crate::base::sync::Mutex;
 
@@ -61,6 +62,7 @@ impl DefaultStreams {
 
     /// Records an event behind the work that they have now, and returns its number.
     pub fn record(&self, events: &EventPool) -> Result<u64> {
+        shutdown::note_per_thread_stream();
         let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
         // SAFETY: the output is writable.
         unsafe { call!(cuStreamIsCapturing(CU_STREAM_PER_THREAD, &mut status)) }?;

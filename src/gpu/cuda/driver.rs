@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 
 use cudarc::driver::sys::{self, CUcontext, CUevent, CUresult, CUstreamCaptureMode};
 
+use super::shutdown;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::sys::Birth;
 
@@ -32,6 +33,9 @@ fn failure(function: &str, status: CUresult) -> Error {
         return Error::misuse(
             "CUDA's libcuda.so is the toolkit's stub, and no driver; take its folder, stubs, off LD_LIBRARY_PATH",
         );
+    }
+    if status == CUresult::CUDA_ERROR_DEINITIALIZED {
+        return shutdown::note_shutdown();
     }
     let words = |ask: unsafe fn(CUresult, *mut *const c_char) -> CUresult| {
         let mut text = std::ptr::null();
@@ -92,6 +96,7 @@ impl Driver {
                 "the driver is that of CUDA {found}, and {oldest} is needed"
             )));
         }
+        shutdown::hook_exit();
         Ok(Self { version, gpu_count: count as usize, birth: Birth::now() })
     }
 

@@ -10,6 +10,7 @@ mod flush;
 mod gpu;
 mod ipc;
 mod pinned;
+mod shutdown;
 pub(super) mod span;
 mod token;
 
@@ -19,5 +20,6 @@ pub(crate) mod probe;
 pub(crate) use gpu::{Copying, Gpu};
 pub(crate) use ipc::Mapping;
 pub(crate) use pinned::{PinnedPool, PinnedSlot, SLOT_BYTES};
+pub(crate) use shutdown::{before_shutdown, unless_shut_down};
 pub(crate) use span::{Block, Handle};
 pub(crate) use token::{ReadyToken, ReadyTokens};

@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 
 #include <csignal>
+#include <cstdio>
 #include <fstream>
 
 #include "job.h"
@@ -129,15 +130,20 @@ CASE(a_child_of_a_gpu_node_exits_without_harm) {
   GpuEcho echo;
   RunNode(echo.Handle(), [&](Worker& worker) {
     echo.Ask(worker);
+    std::FILE* const file = std::tmpfile();
     const pid_t child = fork();
     if (child == 0) {
       EXPECT_ERROR(kMisuse, "fork", echo.Ask(worker));
       ps::Finalize(0);
-      std::exit(0);
+      EXPECT_EQ(std::fputc('c', file), 'c');
+      std::exit(3);
     }
     int status = -1;
     EXPECT_EQ(waitpid(child, &status, 0), child);
-    EXPECT_EQ(status, 0);
+    EXPECT_EQ(status, W_EXITCODE(3, 0));
+    EXPECT_EQ(std::fseek(file, 0, SEEK_SET), 0);
+    EXPECT_EQ(std::fgetc(file), 'c');
+    EXPECT_EQ(std::fclose(file), 0);
     echo.Ask(worker);
     echo.ExpectAnswers();
   });

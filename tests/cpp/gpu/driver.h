@@ -28,6 +28,7 @@ using Context = CUctx_st*;
 using Event = CUevent_st*;
 using Graph = CUgraph_st*;
 using Stream = CUstream_st*;
+constexpr int kDeinitialized = 4;
 constexpr int kNotReady = 600;
 constexpr unsigned kNonBlockingStream = 1;
 constexpr unsigned kEventWithoutTiming = 2;

@@ -36,6 +36,7 @@ struct Plain<Result(Arguments...)> {
 using namespace gpu;
 GPU_DRIVER_FUNCTIONS(CHECK_DECLARATION)
 
+static_assert(kDeinitialized == CUDA_ERROR_DEINITIALIZED);
 static_assert(kNotReady == CUDA_ERROR_NOT_READY);
 static_assert(kNonBlockingStream == CU_STREAM_NON_BLOCKING);
 static_assert(kEventWithoutTiming == CU_EVENT_DISABLE_TIMING);

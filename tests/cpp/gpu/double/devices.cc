@@ -32,6 +32,7 @@ struct Thread {
 
 std::atomic<bool> is_initialized{false};
 std::atomic<bool> is_forked{false};
+std::atomic<bool> has_shut_down{false};
 CUctx_st primary_contexts[kMostDevices];
 
 void SetFault(const std::string& name, bool is_on) {
@@ -48,6 +49,8 @@ void ReadSettings() {
   for (std::string name; std::getline(names, name, ',');) SetFault(name, true);
   for (int device = 0; device < kMostDevices; ++device) primary_contexts[device].device = device;
   pthread_atfork(nullptr, nullptr, [] { is_forked = true; });
+  // As the real one does, so that older exit hooks and all destructor functions find no driver.
+  if (std::atexit([] { has_shut_down = true; }) != 0) Forbid("running out of exit hooks");
 }
 
 bool IsDevice(CUdevice device) { return device >= 0 && device < Shared().devices; }
@@ -84,6 +87,7 @@ constexpr ErrorText kErrorTexts[] = {
 
 CUresult Describe(CUresult error, const char* ErrorText::*field, const char** text) {
   *text = nullptr;
+  if (has_shut_down) return CUDA_ERROR_DEINITIALIZED;
   for (const ErrorText& known : kErrorTexts) {
     if (known.error == error) *text = known.*field;
   }
@@ -109,6 +113,7 @@ CUcontext CurrentContext() {
 CUresult Enter(int needs, Lock* lock) {
   // Before the lock, which a thread that the child lacks may hold.
   if (!is_initialized || is_forked) return CUDA_ERROR_NOT_INITIALIZED;
+  if (has_shut_down) return CUDA_ERROR_DEINITIALIZED;
   *lock = Lock(Shared().mutex);
   if ((needs & kNoCapture) != 0 && this_thread.capture_mode == CU_STREAM_CAPTURE_MODE_GLOBAL &&
       SpoilCapture()) {

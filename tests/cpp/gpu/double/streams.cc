@@ -2,10 +2,13 @@
 // it, when one asks after it and it is no longer fresh, or else much later. That includes the copies and
 // fills that are called synchronous, where CUDA lets those return early.
 #include <pthread.h>
+#include <unistd.h>
 
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <csignal>
+#include <cstdlib>
 #include <cstring>
 #include <deque>
 #include <thread>
@@ -186,12 +189,21 @@ CUstream NewStream(bool is_blocking) {
   return stream;
 }
 
+std::atomic<pid_t> maker_of_per_thread_streams{0};
+
+/// The real driver destroys those streams last, without asking whether their memory came through a fork.
+[[gnu::destructor]] void DestroyPerThreadStreams() {
+  if (maker_of_per_thread_streams != 0 && maker_of_per_thread_streams != getpid()) std::abort();
+}
+
 /// The stream that a handle means, for the calls that may use a default one.
 CUstream Resolve(CUstream stream) {
   const bool is_legacy = stream == nullptr || stream == CU_STREAM_LEGACY;
   if (!is_legacy && stream != CU_STREAM_PER_THREAD) return stream;
   CUstream& meant = (is_legacy ? TheStreams().legacy : per_thread_streams)[CurrentContext()->device];
-  if (meant == nullptr) meant = NewStream(!is_legacy);
+  if (meant != nullptr) return meant;
+  if (!is_legacy) maker_of_per_thread_streams = getpid();
+  meant = NewStream(!is_legacy);
   return meant;
 }
 

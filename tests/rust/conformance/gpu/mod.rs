@@ -8,6 +8,7 @@ mod cases;
 mod default_streams;
 mod double;
 mod events;
+mod exit;
 mod faults;
 mod guest;
 mod paths;
