@@ -18,7 +18,7 @@ pub(crate) use content::{Content, Extent, GpuSpan, Sections, Values, addresses_o
 pub(crate) use counted::PoolArc;
 pub(crate) use few::Few;
 pub(crate) use pool::{ALIGNMENT, Buffer, IN_PLACE_FROM, Pool, SCRATCH_BYTES};
-pub(crate) use promotion::Promoter;
+pub(crate) use promotion::{Gain, Promoter};
 pub(crate) use registrar::Registrar;
 pub(crate) use segment::Segment;
 pub(crate) use shared_heap::PeerSharedHeap;

@@ -22,6 +22,15 @@ const MOST_DOUBLINGS: u64 = 8;
 /// Promotion fills the gaps of a page and copies what is shared, so only one that is nearly all private gets it.
 const LEAST_PRIVATE_BYTES: usize = HUGE_PAGE_BYTES / 8 * 7;
 
+/// What a copy gains from a huge page.
+#[derive(Clone, Copy)]
+pub(crate) enum Gain {
+    /// Its link may pin the pages.
+    Large,
+    /// A socket only misses the TLB less, so promotion takes 32 times the traffic to pay.
+    Slight,
+}
+
 /// The traffic through one huge page. It is kept in one word.
 #[derive(Clone, Copy, Default)]
 struct Heat {
@@ -66,8 +75,12 @@ impl Promoter {
     }
 
     /// Counts a copy from or to these addresses of the host.
-    pub fn note(&self, addresses: Range<usize>) {
+    pub fn note(&self, addresses: Range<usize>, gain: Gain) {
         let Some(heats) = self.heats.get() else { return };
+        let bytes_for_a_kib = match gain {
+            Gain::Large => 1 << 10,
+            Gain::Slight => 32 << 10,
+        };
         for number in addresses.start / HUGE_PAGE_BYTES..addresses.end.div_ceil(HUGE_PAGE_BYTES) {
             let start = number * HUGE_PAGE_BYTES;
             let bytes = addresses.end.min(start + HUGE_PAGE_BYTES) - addresses.start.max(start);
@@ -76,7 +89,7 @@ impl Promoter {
                 .filter(|heat| heat.number == fresh.number)
                 .unwrap_or(fresh);
             let due_at = FIRST_TRY_KIB << heat.tries;
-            heat.kib = due_at.min(heat.kib + (bytes as u64 >> 10));
+            heat.kib = due_at.min(heat.kib + bytes as u64 / bytes_for_a_kib);
             if heat.kib == due_at && self.enqueue(number) {
                 heat = Heat { tries: MOST_DOUBLINGS.min(heat.tries + 1), ..fresh };
             }
@@ -127,7 +140,7 @@ mod tests {
     fn tries(promoter: &Promoter, addresses: Range<usize>, copies: usize) -> Vec<(usize, usize)> {
         let mut tries = Vec::new();
         for copy in 1..=copies {
-            promoter.note(addresses.clone());
+            promoter.note(addresses.clone(), Gain::Large);
             tries.extend(promoter.due.lock().numbers.drain(..).map(|number| (copy, number)));
         }
         tries
@@ -143,6 +156,17 @@ mod tests {
         let last_page = (1 << 56) - 2 * MIB..1 << 56;
         let copies = Vec::from_iter(tries(&promoter, last_page, 2100).into_iter().map(|(copy, _)| copy));
         assert_eq!(copies, [2, 6, 14, 30, 62, 126, 254, 510, 1022, 1534, 2046]);
+    }
+
+    #[test]
+    fn a_slight_gain_takes_more_traffic() {
+        let promoter = Promoter::default();
+        promoter.start();
+        let first_try = (1..).find(|_| {
+            promoter.note(2 * MIB..4 * MIB, Gain::Slight);
+            !promoter.due.lock().numbers.is_empty()
+        });
+        assert_eq!(first_try, Some(64));
     }
 
     #[test]

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use super::polling::{ActiveLinks, IoThread};
 use crate::base::sys::Poller;
 use crate::diag::trace::Trace;
-use crate::memory::{IN_PLACE_FROM, Promoter};
+use crate::memory::{Gain, IN_PLACE_FROM, Promoter};
 use crate::message::NodeMemory;
 use crate::transport::Transport;
 
@@ -55,9 +55,10 @@ impl Context {
 
     /// Counts a copy from or to values on the host.
     #[inline]
-    pub fn note_copy(&self, values: Range<usize>) {
+    pub fn note_copy(&self, values: Range<usize>, transport: Option<&dyn Transport>) {
         if values.len() >= IN_PLACE_FROM {
-            self.promoter.note(values);
+            let gain = transport.and_then(Transport::rendezvous).map_or(Gain::Slight, |_| Gain::Large);
+            self.promoter.note(values, gain);
         }
     }
 

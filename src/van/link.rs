@@ -178,7 +178,7 @@ impl Link {
     fn body_of(&self, envelope: Envelope, payload: Payload<'_>, weight: u64) -> Result<Body> {
         let memory = &self.context.memory;
         let lent = payload.into_lent(memory)?;
-        self.context.note_copy(Values::Host(lent.content().host[VALS]).addresses());
+        self.context.note_copy(Values::Host(lent.content().host[VALS]).addresses(), self.transport());
         Ok(match Exposed::choose(memory, self.transport(), &lent, &|notice| self.notify(notice)) {
             Some(exposure) => Body::Exposed(Exposed::new(memory, envelope, lent, exposure, weight)?),
             None => Body::Large(PoolBox::new(&memory.pool, Large { envelope, lent })?),

@@ -229,7 +229,7 @@ impl<S: Sink> Turn<'_, S> {
             return Err(error.into());
         }
         if let vals @ Extent::Host(_) = message.vals() {
-            self.context.note_copy(vals.addresses());
+            self.context.note_copy(vals.addresses(), Some(self.transport));
         }
         self.deliver(message);
         Ok(())
