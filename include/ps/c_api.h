@@ -80,7 +80,7 @@
 
 // The arrays of a push or reply of at most this many bytes in all are copied before the call returns, unless
 // its values are on a GPU or have an event.
-#define PSLITE_COPIED_BYTES 4096
+#define PSLITE_COPIED_BYTES 4608
 
 // Values of no stated type. Like any tag of ps-lite's `DataType` that is not listed here, they match every type.
 #define PSLITE_TYPE_BYTES 0

@@ -55,6 +55,7 @@ impl<T> Fifo<T> {
             // This goes back to the first slots, which are cached.
             self.items.clear();
         }
+        // Apart, so that the usual push cannot grow the queue, and the compiler builds the item in its slot.
         if self.items.len() == self.items.capacity() {
             self.items.push_back(make());
             return true;

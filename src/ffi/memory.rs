@@ -18,7 +18,7 @@ pub const PSLITE_ALIGNMENT: usize = 64;
 pub const PSLITE_SCRATCH_BYTES: usize = 48;
 /// The arrays of a push or reply of at most this many bytes in all are copied before the call returns, unless
 /// its values are on a GPU or have an event.
-pub const PSLITE_COPIED_BYTES: usize = 4096;
+pub const PSLITE_COPIED_BYTES: usize = 4608;
 
 static_assertions::const_assert!(
     PSLITE_ALIGNMENT == ALIGNMENT

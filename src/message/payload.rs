@@ -5,8 +5,9 @@ use super::node_memory::NodeMemory;
 use crate::base::error::Result;
 use crate::memory::Content;
 
-/// Messages up to this size are copied when they are sent, which costs less than keeping track of them.
-pub(crate) const SMALL_BYTES: usize = 4 << 10;
+/// Messages up to this size are copied when they are sent, which costs less than keeping track of them. It leaves
+/// room for keys and lengths beside 4 KiB of values.
+pub(crate) const SMALL_BYTES: usize = (4 << 10) + 512;
 
 pub(crate) enum Payload<'a> {
     /// Copied before the call returns.

@@ -21,7 +21,7 @@ namespace {
 using Values = ps::SArray<uint32_t>;
 
 /// Values for each server, on both sides of every size at which the library changes its way.
-constexpr size_t kLens[] = {2, 25, 300, 1000, 1100, 5000, 8300, 30'000, 70'000, 300'000};
+constexpr size_t kLens[] = {2, 25, 300, 1100, 1200, 5000, 8300, 30'000, 70'000, 300'000};
 constexpr size_t kSharedLen = 2000;
 constexpr size_t kMostInFlight = 8;
 

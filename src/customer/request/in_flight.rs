@@ -9,7 +9,7 @@ use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::id::NodeId;
 use crate::gpu::ReadyToken;
 use crate::memory::{Content, Extent, Few, GpuSpan, Place, PoolBox, Sections};
-use crate::message::{Hold, Message, NodeMemory};
+use crate::message::{Hold, Message, NodeMemory, overlap};
 use crate::wire::frame::{BODY, KEYS, LENS, SECTIONS, SmallHeader, VALS};
 
 /// The share of a request that one node answers.
@@ -313,10 +313,6 @@ impl Request {
         }
         sizes[VALS].checked_div(count(own))?.checked_mul(earlier.iter().map(count).sum())
     }
-}
-
-fn overlap(one: &Range<usize>, other: &Range<usize>) -> bool {
-    one.start < other.end && other.start < one.end
 }
 
 /// Builds a request's output from its parts, unless a server has rejected it.

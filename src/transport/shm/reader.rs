@@ -43,9 +43,8 @@ impl Reader {
     pub fn peek(&self, into: &mut [u8]) -> usize {
         let first = self.read.load(Relaxed);
         let (start, contiguous) = self.ring.at(first);
-        let available = self.ring.header().written.total().wrapping_sub(first) as usize;
-        let len =
-            if available > self.ring.capacity() { 0 } else { available.min(contiguous).min(into.len()) };
+        let available = self.ring.distance(self.ring.header().written.total(), first).unwrap_or(0);
+        let len = available.min(contiguous).min(into.len());
         // SAFETY: the bytes lie in the ring. If the peer changes them, only the copy is wrong.
         unsafe { into.as_mut_ptr().copy_from_nonoverlapping(start, len) };
         len

@@ -11,7 +11,7 @@ use crate::base::sys::{LINE_BYTES, prefetch_to_write};
 use crate::wire::frame::SmallFrame;
 
 /// The reader's core still has the lines of the ring's last round, and the fence after a frame waits until they are ours. So
-/// each small frame asks for the lines this far ahead, which is beyond what the reader's core fetches by itself.
+/// each small frame asks for as many lines as it has, at least this far ahead, which is beyond what the reader's core fetches.
 const AHEAD_BYTES: usize = 512;
 
 pub(super) struct Writer {
@@ -75,7 +75,7 @@ impl Writer {
     /// Writes what fits. If the ring is left full, the peer rings once it has read half of it.
     pub fn write(&self, slices: &[IoSlice<'_>], ring_doorbell: impl Fn()) -> io::Result<usize> {
         let first = self.written.load(Relaxed);
-        let (mut total, mut room) = (first, 0);
+        let (mut total, mut room, mut choice) = (first, 0, self.stores.lock());
         let publish = |total| {
             if self.written.load(Relaxed) != total && self.publish(total) {
                 ring_doorbell();
@@ -94,7 +94,7 @@ impl Writer {
                 let (start, contiguous) = self.ring.at(total);
                 let len = rest.len().min(room).min(contiguous);
                 // SAFETY: the bytes lie in the ring, to which no reference exists.
-                self.stores.lock().time(len, |stores| unsafe { stores.copy(rest.as_ptr(), start, len) });
+                choice.time(len, |stores| unsafe { stores.copy(rest.as_ptr(), start, len) });
                 (rest, room, total) = (&rest[len..], room - len, total + len as u64);
             }
         }
@@ -124,7 +124,10 @@ impl Writer {
             next.copy_from_nonoverlapping(part.as_ptr(), part.len());
             next = next.add(part.len());
         });
-        (0..2).for_each(|line| prefetch_to_write(start.wrapping_add(AHEAD_BYTES + line * LINE_BYTES)));
+        let ahead = start.wrapping_add(len.max(AHEAD_BYTES));
+        let prefetch_line = |line| prefetch_to_write(ahead.wrapping_add(line * LINE_BYTES));
+        (0..2).for_each(prefetch_line);
+        (2..len.div_ceil(LINE_BYTES)).for_each(prefetch_line);
         Some(self.publish(first + len as u64))
     }
 }

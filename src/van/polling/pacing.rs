@@ -4,34 +4,35 @@
 //! would so cost the writer more than all its own work.
 
 use std::ops::Range;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 /// A single message may be a round trip, which a pause would only delay. Handling a longer batch is pause enough.
 const SHORT_BATCH: Range<u32> = 2..16;
+const SHORT_BATCH_BYTES: usize = 4 << 10;
 const PAUSE: Duration = Duration::from_nanos(500);
 
 /// Threads may lose each other's updates, which costs or saves one pause.
 #[derive(Default)]
 pub(crate) struct Pacing {
-    latest_batch: AtomicU32,
+    is_due: AtomicBool,
 }
 
 impl Pacing {
-    /// Says how many small messages a link has just delivered at once.
+    /// Says how many small messages a link has just delivered at once, and their bytes.
     #[inline]
-    pub fn note_batch(&self, messages: u32) {
+    pub fn note_batch(&self, messages: u32, bytes: usize) {
         if messages > 0 {
-            self.latest_batch.store(messages, Relaxed);
+            self.is_due.store(SHORT_BATCH.contains(&messages) && bytes < SHORT_BATCH_BYTES, Relaxed);
         }
     }
 
     /// Spins for a moment, once after each short batch.
     #[inline]
     pub fn pause(&self) {
-        if SHORT_BATCH.contains(&self.latest_batch.load(Relaxed)) {
-            self.latest_batch.store(0, Relaxed);
+        if self.is_due.load(Relaxed) {
+            self.is_due.store(false, Relaxed);
             let began = Instant::now();
             while began.elapsed() < PAUSE {
                 std::hint::spin_loop();

@@ -19,8 +19,9 @@ const LARGE_FRAGMENT_BYTES: usize = 16 << 10;
 /// What counts as a large fragment on a socket, where the further read costs as much as copying this.
 const LARGE_FRAGMENT_BYTES_OF_SOCKET: usize = 40 << 10;
 const HEADER_READ_BYTES: usize = 512;
-/// Small messages are taken this much at a time, so that they are still in the nearest cache when they are handled.
-const PEEK_BYTES: usize = 8 << 10;
+/// Small messages are taken this much at a time, so that they are still in the nearest cache when they are handled. Two
+/// of the largest fit.
+const PEEK_BYTES: usize = 10 << 10;
 /// An output of this size has left a core's own cache by the time that its pull has finished.
 const COLD_OUTPUT_BYTES: usize = 512 << 10;
 

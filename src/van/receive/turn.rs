@@ -182,7 +182,7 @@ impl<S: Sink> Turn<'_, S> {
             }
             let count = (traffic.messages() - before) as u32;
             context.io_thread.yields.note_events(count);
-            context.io_thread.pacing.note_batch(count);
+            context.io_thread.pacing.note_batch(count, bytes.len() - batch.rest.len());
             batch.rest.len()
         });
         result.map_err(End::refusal)?;

@@ -19,6 +19,8 @@ use crate::wire::frame::{Frame, Meta, SmallFrame, Stream};
 
 /// The first streams get their queues before they need them, so that a first burst does not allocate.
 const READY_QUEUES: usize = 8;
+/// A write to a socket costs as much as several messages of a few KiB, so one should carry this many if they fit.
+const FRAMES_PER_WRITE: usize = 32;
 
 /// The queue that a message waits in.
 #[derive(Clone, Copy)]
@@ -268,10 +270,10 @@ impl Outbox {
         !self.framed.is_empty() || self.is_mid_message || self.next().is_some()
     }
 
-    /// Whether enough is framed that waiting for more would save nothing.
+    /// Whether enough is framed that waiting for more frames of this length would save nothing.
     #[inline]
-    pub fn is_worth_a_write(&self) -> bool {
-        self.framed.len() >= FRAME_BYTES / 4
+    pub fn is_worth_a_write(&self, frame_len: usize) -> bool {
+        self.framed.len() >= (FRAMES_PER_WRITE * frame_len).clamp(FRAME_BYTES / 4, FRAME_BYTES - frame_len)
     }
 
     /// How many messages wait to be started or fetched.

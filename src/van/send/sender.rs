@@ -147,7 +147,7 @@ impl Sender {
             return false;
         };
         outbox.enqueue(&envelope.meta, envelope.total(), body, weight);
-        let is_worth_a_write = outbox.is_worth_a_write();
+        let is_worth_a_write = outbox.is_worth_a_write(0);
         self.note_more(&state);
         is_worth_a_write
     }
@@ -185,7 +185,7 @@ impl Sender {
             }
             outbox.frame_small(frame);
         }
-        let is_due = outbox.is_worth_a_write() || is_alone();
+        let is_due = outbox.is_worth_a_write(frame.len()) || is_alone();
         self.note_more(&state);
         Ok(FollowUp::Write { is_due })
     }

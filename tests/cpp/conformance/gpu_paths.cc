@@ -138,7 +138,7 @@ CASE(gpu_values_of_every_size_stay_within_their_arrays) {
   Barrier(kBothSides);
   if (ps::IsServer()) return ps::Finalize(0);
   Worker worker(0, 1);
-  for (const int edge : {2, 4096 - 8, 32 << 10, 256 << 10, 512 << 10, 1 << 20}) {
+  for (const int edge : {2, PSLITE_COPIED_BYTES - 8, 32 << 10, 256 << 10, 512 << 10, 1 << 20}) {
     for (const int size : {edge - 1, edge, edge + 1}) {
       const Bytes output = OnGpu(guarded(Bytes(size)));
       ExpectPushAndPull(worker, keys, inside(OnGpu(guarded(Bytes(size)))), inside(output), size);

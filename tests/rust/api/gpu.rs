@@ -84,7 +84,7 @@ fn host_servers_sum_values_of_every_size_for_a_gpu() {
         let job = Job::start(1, 3, way);
         let (_servers, worker) = (job.summing_servers(), Worker::new(&job.workers[0], 0, 0).unwrap());
         let mut moved = 0;
-        for per_key in [1, 1023, 4097, 8192, 131_072, 131_073, 400_001] {
+        for per_key in [1, 1151, 4097, 8192, 131_072, 131_073, 400_001] {
             let (keys, pushed) = (job.keys(per_key), (0..3 * per_key as u32).collect::<Vec<_>>());
             let doubled: Vec<_> = pushed.iter().map(|value| 2 * value).collect();
             let block = holding(&[&[7], &pushed[..], &[7]].concat());

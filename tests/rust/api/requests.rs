@@ -12,7 +12,7 @@ fn values_of_every_size_are_summed_in_place() {
     for way in WAYS {
         let job = Job::start(1, 3, way);
         let (_servers, worker) = (job.summing_servers(), Worker::<u32>::new(&job.workers[0], 0, 0).unwrap());
-        for per_key in [0, 1, 1021, 1023, 4097, 8192, 65_537, 700_001] {
+        for per_key in [0, 1, 1024, 1149, 1151, 4097, 8192, 65_537, 700_001] {
             let (keys, pushed) = (job.keys(per_key), (0..3 * per_key as u32).collect::<Vec<_>>());
             worker.push(Pairs::new(&keys, &pushed), Options::default()).unwrap();
             let (mut vals, mut lens) = (pushed.clone(), [per_key as i32; 3]);
