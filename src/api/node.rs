@@ -256,7 +256,7 @@ impl Node {
         }
         last_step();
         // Any other error means that the job has failed, or that the node has left already.
-        control_plane.leave(Haste::Thorough)
+        self.leave_with(Haste::Thorough)
     }
 
     /// Sends what is queued and leaves, without waiting for the other nodes, which carry on. Requests that are
@@ -266,7 +266,13 @@ impl Node {
     ///
     /// If the job has failed. The node has left even so.
     pub fn leave(&self) -> Result<()> {
-        self.control_plane()?.leave(Haste::Prompt)
+        self.leave_with(Haste::Prompt)
+    }
+
+    fn leave_with(&self, haste: Haste) -> Result<()> {
+        let control_plane = self.control_plane()?;
+        self.started.get().inspect(|started| started.note_leaving());
+        control_plane.leave(haste)
     }
 
     /// Ends this node's part because its process is about to be stopped, as by SIGTERM. If the job waits for replacements,

@@ -95,7 +95,7 @@ impl Departure {
     /// The first step of a leave alone. The node stays in the job.
     pub fn drain(&self) {
         if self.coordinator.router.ready().is_ok() {
-            self.send_backlog(BTreeSet::new());
+            self.send_backlog(self.coordinator.peers_where(|link| link.has_backlog).into_iter().collect());
         }
     }
 

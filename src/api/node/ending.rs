@@ -40,8 +40,8 @@ pub(super) struct StartedNode {
     router: Arc<Router>,
     control_plane: Arc<ControlPlane>,
     is_dropped: AtomicBool,
-    /// Whether its job failed while the exit was sending its queue ahead of its leave.
-    has_failed_in_drain: AtomicBool,
+    /// Whether it ran when the exit began to send queues, ahead of the leaves, and has not been asked to leave since.
+    was_running_at_exit: AtomicBool,
     /// Held while the node is being ended here, so that an exit waits until what it has queued is sent.
     ending: Mutex<()>,
 }
@@ -66,12 +66,12 @@ impl StartedNode {
             exit::hook(at_exit);
             gpu::before_shutdown(drain_gpu_nodes);
         });
-        let (is_dropped, has_failed_in_drain) = (false.into(), false.into());
+        let (is_dropped, was_running_at_exit) = (false.into(), false.into());
         let node = Arc::new(Self {
             router,
             control_plane,
             is_dropped,
-            has_failed_in_drain,
+            was_running_at_exit,
             ending: Mutex::default(),
         });
         let mut list = STARTED.lock();
@@ -91,7 +91,7 @@ impl StartedNode {
 
     /// Whether the exit has found it running, so that the program cannot know of a failure.
     fn is_ended_by_exit(&self) -> bool {
-        self.is_running() || self.has_failed_in_drain.load(SeqCst)
+        self.is_running() || self.was_running_at_exit.load(SeqCst)
     }
 
     fn is_in_job_of(&self, other: &Config) -> bool {
@@ -121,12 +121,38 @@ impl StartedNode {
         let _ = self.control_plane.leave(Haste::Prompt);
     }
 
+    /// Says that whoever ends it now learns of a failure.
+    pub fn note_leaving(&self) {
+        self.was_running_at_exit.store(false, SeqCst);
+    }
+
+    /// Its handler may have called `exit`, and then a worker of this process must not wait for that.
+    fn give_up_calling_handler(&self) {
+        if self.router.is_calling() {
+            std::mem::forget(self.router.finalizations.enter());
+            self.router.stop_expecting_handlers();
+        }
+    }
+
+    /// Sends its queue from inside `exit`, on another thread for the reason that `leave_at_exit` has.
+    fn drain_at_exit(self: &Arc<Self>) {
+        let node = self.clone();
+        let drain = move || {
+            crate::base::sys::decline_signals();
+            node.control_plane.drain();
+        };
+        match sync::spawn("ps-ending", drain) {
+            Ok(thread) => _ = wait_until(None, || thread.is_finished() || !self.is_running()),
+            Err(_) => self.control_plane.drain(),
+        }
+    }
+
     /// Leaves from inside `exit`, which a signal handler may have called on top of code that holds a lock of the node's.
     /// So another thread does the work, and once the goodbye is said, only its confirmation is waited for.
     /// Returns whether the exit has found the node running, to the first caller alone.
     pub fn leave_at_exit(self: &Arc<Self>) -> bool {
         let was_running = self.is_ended_by_exit();
-        self.has_failed_in_drain.store(false, SeqCst);
+        self.note_leaving();
         let node = self.clone();
         let leave = move || {
             crate::base::sys::decline_signals();
@@ -250,10 +276,8 @@ pub(crate) fn begin_exit(status: c_int) {
             node.control_plane
                 .die(&format!("it exited with status {} without calling Finalize", status & 0xff));
             node.router.log.flush();
-        } else if node.router.is_calling() {
-            // Its handler may be the caller, for which a worker of this process, leaving first, must not wait.
-            std::mem::forget(node.router.finalizations.enter());
-            node.router.stop_expecting_handlers();
+        } else {
+            node.give_up_calling_handler();
         }
     }
 }
@@ -271,12 +295,20 @@ extern "C" fn at_exit(status: c_int, _: *mut c_void) {
 
 /// Sends what needs CUDA's driver while that still works. The nodes stay, since older exit hooks may yet use them.
 fn drain_gpu_nodes() {
-    for node in started_nodes().iter().filter(|node| node.is_running() && node.router.may_send_by_cuda()) {
-        HAS_EXIT_BEGUN.store(true, SeqCst);
-        begin_exit(0);
-        node.control_plane.drain();
-        node.has_failed_in_drain.store(!node.is_running(), SeqCst);
+    let mut nodes = started_nodes();
+    nodes.retain(|node| node.is_running());
+    if !nodes.iter().any(|node| node.router.may_send_by_cuda()) {
+        return;
     }
+    HAS_EXIT_BEGUN.store(true, SeqCst);
+    crash_if_interrupted();
+    for node in &nodes {
+        node.was_running_at_exit.store(true, SeqCst);
+        node.give_up_calling_handler();
+        // The last hook must find even a dropped node whose job has failed by then.
+        std::mem::forget(node.clone());
+    }
+    nodes.iter().filter(|node| node.router.may_send_by_cuda()).for_each(StartedNode::drain_at_exit);
 }
 
 fn finish_exit() {

@@ -1,19 +1,29 @@
 //! Seeing the process's exit, and causing it.
 
 use std::ffi::{c_int, c_void};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{OnceLock, mpsc};
 use std::time::Duration;
 
 /// How long a process that fails waits for standard output to take what is buffered.
 const FLUSHING: Duration = Duration::from_secs(1);
 
+type Hook = extern "C" fn(c_int, *mut c_void);
+
+/// The library's hooks, the oldest first. A forked child could not take a lock.
+static HOOKS: [OnceLock<Hook>; 4] = [const { OnceLock::new() }; 4];
+static LAST: OnceLock<fn()> = OnceLock::new();
+static SKIPS_FOREIGN_HOOKS: AtomicBool = AtomicBool::new(false);
+
 unsafe extern "C" {
-    fn on_exit(hook: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+    fn on_exit(hook: Hook, argument: *mut c_void) -> c_int;
     static stdout: *mut libc::FILE;
 }
 
 /// Has `exit` call the hook with its status.
-pub(crate) fn hook(hook: extern "C" fn(c_int, *mut c_void)) {
+pub(crate) fn hook(hook: Hook) {
+    assert!(HOOKS.iter().any(|slot| slot.set(hook).is_ok()), "each hook is registered once");
     // SAFETY: `dladdr` fills the structure, and `dlopen` only changes the flags of a module that is loaded.
     // The module is pinned first, since nothing takes an `on_exit` hook back when its code is unloaded.
     unsafe {
@@ -27,14 +37,14 @@ pub(crate) fn hook(hook: extern "C" fn(c_int, *mut c_void)) {
     }
 }
 
+extern "C" fn call_last() {
+    if let Some(last) = LAST.get() {
+        last();
+    }
+}
+
 /// From a hook: has this exit call `last` once the program's exit hooks and destructors have run.
 pub(crate) fn run_last(last: fn()) {
-    static LAST: OnceLock<fn()> = OnceLock::new();
-    extern "C" fn call_last() {
-        if let Some(last) = LAST.get() {
-            last();
-        }
-    }
     /// The C library runs these entries after all exit hooks, and those with the lowest number last.
     #[used]
     #[unsafe(link_section = ".fini_array.00101")]
@@ -47,12 +57,24 @@ pub(crate) fn run_last(last: fn()) {
 
 /// From a hook: goes on with the exit, but with status 1.
 pub(crate) fn change_to_failure() -> ! {
+    if SKIPS_FOREIGN_HOOKS.load(Relaxed) {
+        flush_and_end(1);
+    }
     // SAFETY: glibc lets a hook call `exit`, runs the remaining hooks, and uses the later status.
     unsafe { libc::exit(1) }
 }
 
-/// From a hook: writes what the C library has buffered, and ends the process.
-pub(crate) fn skip_remaining_hooks(status: c_int) -> ! {
+/// From a hook: runs the library's hooks, skips all others that remain, and ends the process. It returns only to a hook
+/// that it has called itself.
+pub(crate) fn skip_foreign_hooks(status: c_int) {
+    if !SKIPS_FOREIGN_HOOKS.swap(true, Relaxed) {
+        HOOKS.iter().rev().filter_map(OnceLock::get).for_each(|hook| hook(status, std::ptr::null_mut()));
+        call_last();
+        flush_and_end(status);
+    }
+}
+
+fn flush_and_end(status: c_int) -> ! {
     // SAFETY: null stands for all streams.
     unsafe {
         libc::fflush(std::ptr::null_mut());

@@ -21,7 +21,7 @@ pub(crate) fn before_shutdown(last_use: fn()) {
 pub(super) fn hook_exit() {
     extern "C" fn at_exit(status: c_int, _: *mut c_void) {
         if FIRST_PER_THREAD_STREAM.get().is_some_and(|birth| birth.is_inherited()) {
-            exit::skip_remaining_hooks(status);
+            exit::skip_foreign_hooks(status);
         }
         if let Some(last_use) = LAST_USE.get().filter(|_| status & 0xff == 0) {
             last_use();

@@ -41,3 +41,9 @@ fn a_late_reply_fails_nothing(transport: Transport) {
         pair(transport, &case).start().expect_success();
     }
 }
+
+#[test]
+fn a_forked_childs_own_node_leaves_in_order() {
+    let plan = pair(Transport::Tcp, "a_forked_child_of_a_gpu_node_pushes_and_exits");
+    plan.set("PS_MAX_WORKERS", 2).start().expect_success();
+}
