@@ -1,5 +1,6 @@
 //! What every layer uses: settings, ids, errors, locks, and the calls to the system.
 
+pub(crate) mod branch;
 pub(crate) mod config;
 pub(crate) mod disconnection;
 pub(crate) mod error;

@@ -15,6 +15,7 @@ use super::request::{
     Done, KeptMessage, Outcome, Part, Pending, Purpose, Replay, SlotState, Succeeded, Table, Task,
 };
 use crate::backend::{SmallBatch, SpentList};
+use crate::base::branch::cold_path;
 use crate::base::error::{Error, Result};
 use crate::base::id::NodeId;
 use crate::base::reclaim;
@@ -184,6 +185,7 @@ impl Endpoint {
         }
         let mut table = self.table.lock();
         let mut callbacks = self.completions.appender(&self.memory.pool);
+        let (mut succeeded, busy) = (self.succeeded.get(), table.busy());
         while !spent.is_full()
             && let Some(reply) = batch.peek()
             && let meta @ Meta { request: false, command: false, error: false, timestamp, .. } = reply.meta()
@@ -202,13 +204,19 @@ impl Endpoint {
             } else if !slot.is_awaited && (!single.pulls || single.take_exact(reply.header, reply.sections()))
             {
                 batch.take(reply);
-                if let Some(task) = slot.take_answered().task {
+                if let Some(task) = single.task.take() {
                     spent.push(Finished(Some(Rest::Task(task))));
                 }
-                self.retire_in(&mut table, timestamp, None);
+                slot.responses += 1;
+                table.free(timestamp, &mut succeeded);
             } else {
+                cold_path();
                 break;
             }
+        }
+        if table.busy() < busy {
+            table.show_succeeded(succeeded);
+            self.note_retirement();
         }
         // The callback thread may be woken next, and needs this lock.
         drop(table);
@@ -314,8 +322,14 @@ impl Endpoint {
     #[inline(always)]
     fn retire_in(&self, table: &mut Table, timestamp: i32, error: Option<Error>) -> bool {
         let is_awaited = table.retire(timestamp, error);
-        self.retirements.store(self.retirements.load(Relaxed) + 1, Publish);
+        self.note_retirement();
         is_awaited
+    }
+
+    /// The caller holds the table's lock.
+    #[inline(always)]
+    fn note_retirement(&self) {
+        self.retirements.store(self.retirements.load(Relaxed) + 1, Publish);
     }
 
     /// Fails each request for which `error_for` has an error, and returns the first of those errors.

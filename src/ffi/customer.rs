@@ -241,6 +241,7 @@ pub unsafe extern "C" fn pslite_respond(
 
 /// # Safety
 /// The reply's arrays and its event are valid until the owner is dropped, or without one during the call.
+#[cold]
 #[inline(never)]
 unsafe fn respond_in_full(
     handle: &pslite_customer,

@@ -50,7 +50,8 @@ impl Handle for CHandler {
 
     fn handle_small(&self, message: SmallMessage) {
         let fits = |own: ValueType| own.clearly_fits(&message.meta(), message.header().sizes());
-        if self.numbered_by.is_some() || !self.served_type.is_none_or(fits) {
+        // Leaving out the rare empty one spares the others a branch in the middle of their conversion.
+        if self.numbered_by.is_some() || message.is_empty() || !self.served_type.is_none_or(fits) {
             return self.handle_in_full(message);
         }
         self.call(message.into());

@@ -122,7 +122,6 @@ impl pslite_message {
     /// The arrays and the event are valid for `'a`.
     #[inline(always)]
     pub(super) unsafe fn open<'a>(&self, node_memory: &NodeMemory) -> Result<Outgoing<'a>> {
-        let (peer, meta) = self.meta.open()?;
         // SAFETY: the caller promises that the arrays and the event are valid.
         unsafe {
             let keys = array(self.keys.data.cast::<u8>(), self.keys.size, "keys")?;
@@ -130,6 +129,8 @@ impl pslite_message {
             let body = array(self.body.data.cast::<u8>(), self.body.size, "body")?;
             let vals = self.memory.values(node_memory, self.vals.data, self.vals.size)?;
             let ready = ReadyTokens::of(self.memory.event());
+            // Last, or each of its fields would be saved across the checks of the arrays.
+            let (peer, meta) = self.meta.open()?;
             Ok(Outgoing { peer, meta, content: Content::new(keys, vals, lens, body), ready })
         }
     }

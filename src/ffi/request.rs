@@ -166,6 +166,7 @@ unsafe impl Send for CCaller {}
 
 impl CCaller {
     /// Makes an empty output grow, and returns its new memory. `None` if it cannot grow, or nothing has come for it.
+    #[cold]
     fn grow(&self, grow: pslite_grow, count: usize, name: &str) -> Result<Option<*mut c_void>> {
         let Some(grow) = grow.filter(|_| count > 0) else { return Ok(None) };
         // SAFETY: the function takes the request's context.
@@ -179,8 +180,11 @@ impl CCaller {
 
 // SAFETY: the arrays are the request's to write, and no link uses them during the join.
 unsafe impl Output for CCaller {
-    #[inline]
+    #[inline(always)]
     fn vals(&mut self, bytes: usize) -> Result<Extent> {
+        if self.grow_vals.is_none() {
+            return Ok(self.vals);
+        }
         match self.grow(self.grow_vals, bytes / self.value_bytes, VALS_NAME)? {
             Some(data) => Ok(Extent::Host(writable(data.cast(), bytes, VALS_NAME)?)),
             None => Ok(self.vals),
@@ -263,17 +267,21 @@ impl pslite_request {
     /// # Safety
     /// The request's arrays and events are valid for `'a`, and its output until it has finished.
     #[inline(always)]
-    unsafe fn open<'a>(&self, node_memory: &NodeMemory) -> Result<(Submission<'a>, Extent)> {
-        let operation = self.operation()?;
-        let output_bytes = if self.pull { self.vals.count.saturating_mul(self.value_bytes) } else { 0 };
+    unsafe fn open<'a>(
+        &self,
+        node_memory: &NodeMemory,
+        operation: Operation,
+    ) -> Result<(Submission<'a>, Extent)> {
+        let (pushes, pulls) = (operation.pushes(), operation.pulls());
+        let output_bytes = if pulls { self.vals.count.saturating_mul(self.value_bytes) } else { 0 };
         let vals = self.vals_memory.extent(node_memory, self.vals.data, output_bytes, VALS_NAME)?;
         let mut lens_capacity = None;
-        if self.pull && self.lens.is_wanted() {
+        if pulls && self.lens.is_wanted() {
             lens_capacity = Some(writable(self.lens.data.cast::<i32>(), self.lens.count, LENS_NAME)?.len());
         }
         // SAFETY: as the caller promises.
         let (pairs, output) = unsafe {
-            (self.pairs.open(node_memory, self.push)?, OutputRegion::new(vals, self.vals_memory.event()))
+            (self.pairs.open(node_memory, pushes)?, OutputRegion::new(vals, self.vals_memory.event()))
         };
         let submission = Submission {
             operation,
@@ -282,7 +290,7 @@ impl pslite_request {
             value_type: ValueType::new(self.value_type, self.value_bytes)?,
             slices: None,
             target_device: TargetDevice { kind: self.dst_device_type, id: self.dst_device_id },
-            output: if self.pull { Some(output) } else { None },
+            output: if pulls { Some(output) } else { None },
             lens_capacity,
             has_callback: self.callback.is_some(),
         };
@@ -322,28 +330,50 @@ impl pslite_request {
     ) -> Result<i32> {
         // SAFETY: the caller promises that the arrays and events are valid for as long as the request has their owners.
         unsafe {
-            // Asked apart, so that the compiler leaves GPUs, events and slices out of the short way.
-            if inputs.is_none()
-                && !self.is_sliced
-                && self.pairs.memory.is_plain()
-                && self.vals_memory.is_plain()
+            if inputs.is_some()
+                || self.is_sliced
+                || !self.pairs.memory.is_plain()
+                || !self.vals_memory.is_plain()
             {
-                let (submission, vals) = self.open(handle.customer.replier().memory()?)?;
-                if let Some(short_way) = ShortWay::of(&handle.customer, &submission) {
-                    return short_way.send(
-                        &submission,
-                        owned.is_released(),
-                        #[inline(always)]
-                        move || self.caller(handle, vals, owned),
-                    );
-                }
+                return self.submit_in_full(handle, owned, inputs, is_view);
             }
-            self.submit_in_full(handle, owned, inputs, is_view)
+            // The compiler makes a short way for each, without GPUs, events, slices and what only the others need.
+            match self.operation()? {
+                Operation::Push => self.submit_plain(handle, Operation::Push, owned, is_view),
+                Operation::Pull => self.submit_plain(handle, Operation::Pull, owned, is_view),
+                Operation::PushPull => self.submit_plain(handle, Operation::PushPull, owned, is_view),
+            }
+        }
+    }
+
+    /// # Safety
+    /// The request's arrays stay valid until `owned` is dropped.
+    #[inline(always)]
+    unsafe fn submit_plain(
+        &self,
+        handle: &pslite_customer,
+        operation: Operation,
+        owned: Owned,
+        is_view: bool,
+    ) -> Result<i32> {
+        // SAFETY: as the caller promises.
+        unsafe {
+            let (submission, vals) = self.open(handle.customer.replier().memory()?, operation)?;
+            let Some(short_way) = ShortWay::of(&handle.customer, &submission) else {
+                return self.submit_in_full(handle, owned, None, is_view);
+            };
+            short_way.send(
+                &submission,
+                owned.is_released(),
+                #[inline(always)]
+                move || self.caller(handle, vals, owned),
+            )
         }
     }
 
     /// # Safety
     /// As for [`submit`](Self::submit).
+    #[cold]
     #[inline(never)]
     unsafe fn submit_in_full(
         &self,
@@ -355,7 +385,7 @@ impl pslite_request {
         let node_memory = handle.customer.replier().memory()?;
         // SAFETY: the caller promises that the arrays and events are valid for as long as the request has their owners.
         unsafe {
-            let (submission, vals) = self.open(node_memory)?;
+            let (submission, vals) = self.open(node_memory, self.operation()?)?;
             let slices = if self.is_sliced { Some(self.open_slices(node_memory)?) } else { None };
             let inputs = inputs.map(|inputs| Hold::owning(&node_memory.pool, inputs)).transpose()?;
             let mut caller = self.caller(handle, vals, owned);

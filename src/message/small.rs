@@ -30,17 +30,26 @@ fn offsets([keys, vals, lens, body]: [usize; SECTIONS]) -> ([usize; SECTIONS], u
 impl SmallMessage {
     #[inline(always)]
     pub fn copy_of(memory: &NodeMemory, sender: Holder, frame: ReadFrame<'_>) -> Result<Self> {
-        let (starts, len) = offsets(frame.header.sizes());
-        let ([keys, others @ ..], mut block) = (frame.sections(), memory.pool.buffer(len)?);
-        block.scratch_mut().copy_from_slice(bytes_of(frame.header));
-        // Most requests have one key, whose copy then needs no call.
-        match keys.len() {
-            8 => block[..8].copy_from_slice(keys),
-            len => block[..len].copy_from_slice(keys),
+        match frame.header.sizes() {
+            // Most messages have one key and no body, for which the compiler leaves out half the work.
+            [8, vals, lens, 0] => Self::copy_sized(memory, sender, frame, [8, vals, lens, 0]),
+            sizes => Self::copy_sized(memory, sender, frame, sizes),
         }
-        for (section, start) in others.into_iter().zip(&starts[1..]) {
-            if !section.is_empty() {
-                block[*start..][..section.len()].copy_from_slice(section);
+    }
+
+    #[inline(always)]
+    fn copy_sized(
+        memory: &NodeMemory,
+        sender: Holder,
+        frame: ReadFrame<'_>,
+        sizes: [usize; SECTIONS],
+    ) -> Result<Self> {
+        let (starts, len) = offsets(sizes);
+        let mut block = memory.pool.buffer(len)?;
+        block.scratch_mut().copy_from_slice(bytes_of(frame.header));
+        for ((section, start), size) in frame.sections().into_iter().zip(starts).zip(sizes) {
+            if size > 0 {
+                block[start..][..size].copy_from_slice(section);
             }
         }
         Ok(Self { sender, block })
@@ -75,10 +84,15 @@ impl SmallMessage {
         unsafe { [keys.as_ref(), vals.as_ref(), lens.as_ref(), body.as_ref()] }
     }
 
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.block.is_empty()
+    }
+
     /// `None` if the sections are all empty.
     #[inline(always)]
     pub fn into_block(self) -> Option<Buffer> {
-        if self.block.is_empty() { None } else { Some(self.block) }
+        if self.is_empty() { None } else { Some(self.block) }
     }
 }
 

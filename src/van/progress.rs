@@ -29,7 +29,13 @@ enum Sweep {
     All,
 }
 
-/// What a pass has done.
+/// What a pass has done, in a form that is returned in registers. Copying the whole [`Pass`] would stall the processor.
+struct Polled {
+    has_moved: bool,
+    has_bulk: bool,
+}
+
+/// What a pass has done so far.
 #[derive(Default)]
 struct Pass {
     workload: Workload,
@@ -50,7 +56,7 @@ struct Delivering<'a, S>(&'a ProgressEngine, &'a S);
 impl<S: Sink> Pollable for Delivering<'_, S> {
     fn poll(&self) -> bool {
         let pass = self.0.poll(self.1, Sweep::Few);
-        if pass.workload.has_bulk() {
+        if pass.has_bulk {
             self.0.placement.note_spinner();
         }
         pass.has_moved
@@ -76,7 +82,7 @@ impl ProgressEngine {
     }
 
     /// Gives the links a turn. Several threads may do so at once.
-    fn poll(&self, sink: &impl Sink, sweep: Sweep) -> Pass {
+    fn poll(&self, sink: &impl Sink, sweep: Sweep) -> Polled {
         let swept = if sweep == Sweep::All { usize::MAX } else { SWEPT_LINKS };
         let (links, count, mut pass) = (&*self.links, self.links.len(), Pass::default());
         pass.has_moved = sink.send_deferred();
@@ -101,7 +107,7 @@ impl ProgressEngine {
             self.poll_sockets(sink, &mut pass);
         }
         self.io_pool.share(pass.workload);
-        pass
+        Polled { has_moved: pass.has_moved, has_bulk: pass.workload.has_bulk() }
     }
 
     /// Does what a link has to do, apart from reading a socket. Returns whether it had anything.
@@ -207,7 +213,7 @@ impl ProgressEngine {
         let (mut wakeup, mut moved_at) = (Wakeup::default(), None);
         let mut poll = |sweep| {
             let pass = self.poll(sink, sweep);
-            if pass.workload.has_bulk() {
+            if pass.has_bulk {
                 self.placement.avoid_spinner(&mut moved_at);
             }
             pass.has_moved

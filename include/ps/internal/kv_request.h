@@ -90,7 +90,7 @@ struct Call {
 
 /// A request without its outputs and its callback.
 template <typename Val, typename Vals, typename Lens>
-pslite_request RequestOf(const Call<Val, Vals, Lens>& call) {
+[[gnu::always_inline]] inline pslite_request RequestOf(const Call<Val, Vals, Lens>& call) {
   // Each field is named, since zeroing the whole first compiles to an instruction that is slow to start.
   return {call.push,
           call.out_vals != nullptr,

@@ -134,8 +134,9 @@ class KVWorker : public SimpleApp {
     return slices;
   }
 
+  /// Inlined, so that a push leaves out what only a pull needs.
   template <typename Vals, typename Lens, typename Done>
-  int Submit(const ext::detail::Call<Val, Vals, Lens>& call, Done&& done) {
+  [[gnu::always_inline]] int Submit(const ext::detail::Call<Val, Vals, Lens>& call, Done&& done) {
     using namespace ext::detail;
     if (!call.push && call.out_lens != nullptr) RequirePlain(StorageOf(call.out_lens));
     pslite_request request = RequestOf(call);
@@ -148,8 +149,10 @@ class KVWorker : public SimpleApp {
     return HandOver(request, std::move(kept), inputs, inputs != nullptr && IsView(call.vals));
   }
 
+  /// It takes a copy of the call, which `Submit` can then keep in registers.
   template <typename Vals, typename Lens, typename Done>
-  int SubmitSliced(const ext::detail::Call<Val, Vals, Lens>& call, Done&& done, pslite_request* request) {
+  [[gnu::noinline]] int SubmitSliced(const ext::detail::Call<Val, Vals, Lens> call, Done&& done,
+                                     pslite_request* request) {
     using namespace ext::detail;
     SlicedKVs sliced;
     const std::vector<pslite_slice> slices = Slice(call, &sliced);
@@ -163,7 +166,8 @@ class KVWorker : public SimpleApp {
 
   /// Makes the block for a request's outputs and callback, if it has any.
   template <typename Vals, typename Lens, typename Done>
-  Kept Keep(const ext::detail::Call<Val, Vals, Lens>& call, Done&& done, pslite_request* request) {
+  [[gnu::always_inline]] Kept Keep(const ext::detail::Call<Val, Vals, Lens>& call, Done&& done,
+                                   pslite_request* request) {
     using namespace ext::detail;
     using Decayed = typename std::decay<Done>::type;
     if (request->pull) {

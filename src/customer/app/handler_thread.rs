@@ -23,7 +23,7 @@ use crate::wire::frame::Meta;
 /// What to do about the next request.
 enum Verdict<'a> {
     Handle(&'a Handler),
-    HandleSmall(&'a Handler),
+    HandleSmall,
     Acknowledge,
     /// Sleep until the queue changes.
     Wait,
@@ -51,10 +51,9 @@ impl HandlerThread {
                     (may_spin, has_served) = (true, true);
                     self.serve(state, handler, me, &mut refunds)
                 }
-                Verdict::HandleSmall(handler) => {
-                    let handler = handler.clone();
+                Verdict::HandleSmall => {
                     (may_spin, has_served) = (true, true);
-                    self.serve_small(state, handler, me, &mut refunds)
+                    self.serve_small(state, me, &mut refunds)
                 }
                 Verdict::Acknowledge => {
                     (may_spin, has_served) = (true, true);
@@ -134,16 +133,19 @@ impl HandlerThread {
     fn serve_small<'a>(
         &'a self,
         mut state: RequestGuard<'a>,
-        handler: Handler,
         me: ThreadId,
         refunds: &mut Refunds<'_>,
     ) -> RequestGuard<'a> {
         let (router, requests) = (&*self.router, &self.endpoint.requests);
+        let handler = state.handlers.lend_data();
         while let Some(request) = requests.begin_small(&mut state, me) {
             let weight = state.handlers.sampler.choose();
             drop(state);
             let stopwatch = self.start_timing(weight);
-            self.dispatch_small(request, &handler, refunds);
+            let handled = Handled::of_small(&request);
+            self.dispatch_small(request, &handler);
+            // So little credit can wait for the handler, and the reply need not wait for it.
+            refunds.add(handled, weight.is_some());
             self.stop_timing(stopwatch);
             state = requests.queue.lock();
             state.handlers.without_buffer -= 1;
@@ -177,8 +179,7 @@ impl HandlerThread {
         handler: Option<Handler>,
         me: ThreadId,
     ) -> RequestGuard<'a> {
-        // One that has been replaced may have no other owner, and its deleter is the program's code.
-        if let Some(replaced) = handler.filter(|handler| !state.handlers.is_for_data(handler)) {
+        if let Some(replaced) = handler.and_then(|handler| state.handlers.put_back(handler)) {
             drop(state);
             drop(replaced);
             state = self.endpoint.requests.queue.lock();
@@ -195,8 +196,7 @@ impl HandlerThread {
             return Verdict::Wait;
         }
         if let Some(request) = state.items.next_small() {
-            let handler = state.handlers.data.as_ref().expect("without one they take their full form");
-            return self.offer(Verdict::HandleSmall(handler), request.sender.id, || request.meta());
+            return self.offer(Verdict::HandleSmall, request.sender.id, || request.meta());
         }
         let Some(Incoming { message, .. }) = RequestQueue::next(state, me) else { return Verdict::Wait };
         if message.meta.fence {
@@ -227,19 +227,16 @@ impl HandlerThread {
     }
 
     #[inline(always)]
-    fn dispatch_small(&self, request: SmallMessage, handler: &Handler, refunds: &mut Refunds<'_>) {
-        let handled = Handled::of_small(&request);
+    fn dispatch_small(&self, request: SmallMessage, handler: &Handler) {
         // A receive buffer may have been registered since it arrived.
         if self.endpoint.receive_buffers.are_in_use() {
             self.handle_in_full(handler, request);
         } else {
             self.router.job.run_guarded("a request handler", move || handler.handle_small(request));
         }
-        // So little credit can wait for the handler, and the reply need not wait for it.
-        refunds.add(handled);
     }
 
-    #[inline(never)]
+    #[cold]
     fn handle_in_full(&self, handler: &Handler, request: SmallMessage) {
         self.handle(handler, request.into());
     }
@@ -258,7 +255,7 @@ impl HandlerThread {
             router.discharge(&message);
         }
         if !is_credited {
-            refunds.add(Handled::of(&message));
+            refunds.add(Handled::of(&message), true);
         }
         let traced = router.trace().map(|trace| (trace, message.sender, message.meta));
         if let Some((trace, sender, meta)) = &traced {

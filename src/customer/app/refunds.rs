@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::backend::{Handled, Urgency};
+use crate::base::branch::unlikely;
 use crate::base::sys::coarse_clock;
 use crate::customer::router::Router;
 
@@ -21,8 +22,9 @@ impl<'a> Refunds<'a> {
         Self { router, kept: None, given_at: Duration::ZERO }
     }
 
+    /// Only a request that `is_timed` pays for a look at the clock. Within a second, all of a slow handler's are.
     #[inline(always)]
-    pub fn add(&mut self, handled: Handled) {
+    pub fn add(&mut self, handled: Handled, is_timed: bool) {
         let kept = match &mut self.kept {
             Some(kept) if (kept.sender, kept.stream) == (handled.sender, handled.stream) => {
                 kept.cost += handled.cost;
@@ -33,8 +35,8 @@ impl<'a> Refunds<'a> {
                 self.kept.insert(handled)
             }
         };
-        let now = coarse_clock();
-        if kept.cost >= MOST_KEPT_COST || now != self.given_at {
+        let now = if unlikely(is_timed) { coarse_clock() } else { self.given_at };
+        if unlikely(kept.cost >= MOST_KEPT_COST || now != self.given_at) {
             self.given_at = now;
             self.give_back();
         }

@@ -44,11 +44,12 @@ impl Replier {
     #[inline(always)]
     pub fn respond_if_small(&self, to: NodeId, meta: Meta, content: Content<'_>) -> Result<bool> {
         let router = &*self.router;
-        let Some(job_view) = router.job_view().filter(|_| is_copied(&content, ReadyTokens::default())) else {
+        if !is_copied(&content, ReadyTokens::default()) {
             return Ok(false);
-        };
+        }
         // Made before any call, across which each field would have to be saved.
         let frame = SmallFrame::new(&meta, content.host);
+        let Some(job_view) = router.job_view() else { return Ok(false) };
         let Some(link) = router.small_link(job_view, to, frame.total()) else { return Ok(false) };
         self.endpoint.receive_buffers.note_reply(to, || frame.meta());
         let follow_up = link.queue(&frame)?;

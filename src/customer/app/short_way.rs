@@ -13,7 +13,7 @@ use crate::customer::request::slice::{Share, check, slice_if_single};
 use crate::customer::request::{Single, SlotState, Task};
 use crate::customer::router::{JobView, Router};
 use crate::gpu::ReadyTokens;
-use crate::memory::Place;
+use crate::memory::{Place, PoolBox};
 use crate::message::SMALL_BYTES;
 use crate::wire::frame::{Meta, SmallFrame};
 
@@ -76,28 +76,35 @@ impl<'a> ShortWay<'a> {
         } else {
             None
         };
-        let (pushes, pulls, key_count) = (operation.pushes(), operation.pulls(), keys.len() as u16);
-        let single =
-            Single { server: self.server, pushes, pulls, has_callback, key_count, first_key: keys[0], task };
-        self.issue(single, &mut frame)
+        self.issue(submission, task, &mut frame)
     }
 
     /// Enters the request and copies its message to the link. The table is locked meanwhile, so the request needs no hold.
     #[inline(always)]
-    fn issue(self, single: Single, frame: &mut SmallFrame<'_>) -> Result<i32> {
-        let Self { customer: Customer { router, endpoint, .. }, job_view, link, server, .. } = self;
-        let (has_callback, purpose) = (single.has_callback, single.purpose());
-        let state = SlotState::Single(single);
-        // Made after `state`, so that on an error the task is dropped without the lock.
+    fn issue(
+        self,
+        &Submission { operation, has_callback, .. }: &Submission<'_>,
+        task: Option<PoolBox<dyn Task>>,
+        frame: &mut SmallFrame<'_>,
+    ) -> Result<i32> {
+        let Self { customer: Customer { router, endpoint, .. }, job_view, link, server, share } = self;
+        let (pushes, pulls, first_key, key_count) =
+            (operation.pushes(), operation.pulls(), share.keys[0], share.keys.len() as u16);
+        let single = move |task| Single { server, pushes, pulls, has_callback, key_count, first_key, task };
+        // Made after `task`, so that on an error the task is dropped without the lock.
         let mut table = endpoint.table.lock();
-        router.job.check_request(|| purpose, [server])?;
-        let (timestamp, grew) = table.draw();
-        frame.set_timestamp(timestamp);
+        router.job.check_request(|| single(None).purpose(), [server])?;
+        let drawn = table.draw();
+        frame.set_timestamp(drawn.timestamp);
         let follow_up = link.queue(frame)?;
         let completions = &endpoint.completions;
         let must_expect = has_callback && completions.owe_callback() && completions.begin_expecting();
-        table.fill(timestamp, state);
-        router.memory.pool.count_growth(grew);
+        table.fill(
+            drawn,
+            #[inline(always)]
+            move || SlotState::Single(single(task)),
+        );
+        router.memory.pool.count_growth(drawn.has_grown);
         // Once the table is unlocked the callback may run, and free the customer and its node.
         let keeper =
             (has_callback && (must_expect || follow_up != FollowUp::Nothing)).then(|| router.clone());
@@ -110,6 +117,6 @@ impl<'a> ShortWay<'a> {
             link.follow_up(router, follow_up, urgency_of_request());
         }
         drop(keeper);
-        Ok(timestamp)
+        Ok(drawn.timestamp)
     }
 }

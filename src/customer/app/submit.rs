@@ -53,6 +53,7 @@ pub(crate) unsafe fn submit(
 
 /// # Safety
 /// The submission's arrays and tokens stay valid for as long as [`submit`] requires.
+#[cold]
 #[inline(never)]
 unsafe fn submit_in_parts(
     customer: &Customer,

@@ -13,6 +13,7 @@ use super::queue::{DispatchQueue, Items, QueueState};
 use super::request_list::{Incoming, RequestList};
 use super::senders::SenderOwners;
 use crate::backend::SmallBatch;
+use crate::base::branch::cold_path;
 use crate::base::error::Result;
 use crate::base::reclaim::NoProgramCode;
 use crate::base::sync::{MutexGuard, ThreadId};
@@ -24,6 +25,8 @@ use crate::wire::frame::Stream;
 #[derive(Default)]
 pub(crate) struct RequestHandlers {
     pub data: Option<Handler>,
+    /// A second count of that one, which a thread takes and puts back. Changing the count would delay each lone request.
+    spare_data: Option<Handler>,
     pub command: Option<Handler>,
     /// Whether an app object has the endpoint.
     pub has_app: bool,
@@ -44,6 +47,27 @@ pub(crate) struct RequestHandlers {
 }
 
 impl RequestHandlers {
+    /// A count of the handler for data, to be given to `put_back`.
+    #[inline(always)]
+    pub fn lend_data(&mut self) -> Handler {
+        self.spare_data.take().or_else(|| self.data.clone()).expect("without one, no request is small")
+    }
+
+    /// Returns a handler unless it is the one for data. It may then have no other owner, and its deleter is the program's code.
+    #[inline(always)]
+    pub fn put_back(&mut self, handler: Handler) -> Option<Handler> {
+        if !self.is_for_data(&handler) {
+            return Some(handler);
+        }
+        self.spare_data = Some(handler);
+        None
+    }
+
+    fn replace_data(&mut self, handler: Option<Handler>) -> Option<Handler> {
+        self.spare_data = None;
+        std::mem::replace(&mut self.data, handler)
+    }
+
     #[inline(always)]
     pub fn is_for_data(&self, handler: &Handler) -> bool {
         self.data.as_ref().is_some_and(|data| Arc::ptr_eq(data, handler))
@@ -86,7 +110,10 @@ impl RequestQueue {
                     state.handlers.without_buffer += 1;
                     memory.pool.count_growth(state.items.push_small(request));
                 }
-                Ok(request) => enqueue(&mut state, &memory.pool, Message::from(request).into(), &keep_parked),
+                Ok(request) => {
+                    cold_path();
+                    enqueue(&mut state, &memory.pool, Message::from(request).into(), &keep_parked);
+                }
                 Err(error) => {
                     result = Err(error);
                     break;
@@ -172,7 +199,7 @@ impl RequestQueue {
     pub fn stop(&self, pool: &Pool, keep_parked: impl Fn(&mut Incoming) -> bool) -> [Option<Handler>; 2] {
         let mut state = self.queue.lock();
         self.queue.stop(&mut state);
-        let handlers = [state.handlers.data.take(), state.handlers.command.take()];
+        let handlers = [state.handlers.replace_data(None), state.handlers.command.take()];
         state.handlers.finalizing.clear();
         requeue(&mut state, pool, &keep_parked);
         state.handlers.owners = SenderOwners::default();
@@ -185,7 +212,7 @@ impl RequestQueue {
         let mut state = self.queue.lock();
         state.handlers.lacks_data_handler = false;
         state.handlers.grace.note_data_handler(Instant::now());
-        let replaced = state.handlers.data.replace(handler);
+        let replaced = state.handlers.replace_data(Some(handler));
         self.queue.publish_to_all(state);
         replaced
     }
@@ -263,5 +290,28 @@ fn requeue(state: &mut RequestState, pool: &Pool, keep_parked: &impl Fn(&mut Inc
     for incoming in state.handlers.owners.take_all().into_iter().chain(state.items.take_all()) {
         state.handlers.without_buffer -= usize::from(!incoming.message.is_claimed());
         enqueue(state, pool, incoming, keep_parked);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_replaced_handler_has_no_owner_left_in_the_queue() {
+        let (requests, new) = (RequestQueue::default(), || -> Handler { Arc::new(|_: Message| {}) });
+        let lend = || requests.queue.lock().handlers.lend_data();
+        let put_back = |handler| requests.queue.lock().handlers.put_back(handler);
+        requests.set_data_handler(new());
+        assert!(put_back(lend()).is_none());
+        assert_eq!(requests.set_data_handler(new()).as_ref().map(Arc::strong_count), Some(1));
+
+        let running = lend();
+        requests.set_data_handler(new());
+        assert_eq!(put_back(running).as_ref().map(Arc::strong_count), Some(1));
+
+        assert!(put_back(lend()).is_none());
+        let [stopped, _] = requests.stop(&Pool::new(), |_| true);
+        assert_eq!(stopped.as_ref().map(Arc::strong_count), Some(1));
     }
 }

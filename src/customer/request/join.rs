@@ -42,7 +42,7 @@ pub(crate) enum Join<'a> {
 
 impl Join<'_> {
     /// Checks the replies, and copies what did not arrive straight in the output. Returns the number of values.
-    #[inline]
+    #[inline(always)]
     pub fn write_to(self, output: &mut impl Output) -> Result<usize> {
         match self {
             Self::Exact(exact) => exact.write_to(output),
@@ -86,7 +86,7 @@ impl<'a> Exact<'a> {
         if has_widths { Some(Self { vals, value_count, lens }) } else { None }
     }
 
-    #[inline]
+    #[inline(always)]
     fn write_to(self, output: &mut impl Output) -> Result<usize> {
         let Extent::Host(mut into) = output.vals(self.vals.len())? else {
             unreachable!("it is in host memory")

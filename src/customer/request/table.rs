@@ -5,6 +5,7 @@ mod wrapping;
 
 use std::collections::HashMap;
 use std::num::NonZeroU64;
+use std::ops::Range;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
@@ -14,6 +15,7 @@ use super::failures::Failures;
 use super::in_flight::{Part, Purpose, Request};
 use super::single::Single;
 use super::succeeded::Succeeded;
+use crate::base::branch::unlikely;
 use crate::base::error::Error;
 use crate::base::high_water::HighWater;
 use crate::base::id::NodeId;
@@ -115,6 +117,15 @@ impl Slot {
     }
 }
 
+/// A timestamp whose slot is free.
+#[derive(Clone, Copy)]
+pub(crate) struct Drawn {
+    pub timestamp: i32,
+    index: usize,
+    /// Whether the table had to grow for it.
+    pub has_grown: bool,
+}
+
 /// A timestamp's slot is the low bits of its distance from the first. One whose slot is busy is skipped, so a request
 /// that is never answered blocks nothing.
 #[derive(Default)]
@@ -189,27 +200,33 @@ impl Table {
     }
 
     /// The slot that a timestamp would get, whichever request has it.
-    #[inline(always)]
     fn slot_for(&mut self, timestamp: i32) -> &mut Slot {
         let index = self.index(timestamp);
         if index >= self.slots.len() {
-            self.extend_to(index);
+            self.slots.resize_with(index + 1, Slot::default);
         }
         &mut self.slots[index]
     }
 
-    #[cold]
-    fn extend_to(&mut self, index: usize) {
-        self.slots.resize_with(index + 1, Slot::default);
-    }
-
-    /// The next timestamp, whose slot is free. Also returns whether the table had to grow.
+    /// The next timestamp whose slot is free.
     #[inline(always)]
-    pub fn draw(&mut self) -> (i32, bool) {
-        let grows = self.busy >= self.size / 2;
-        if grows {
+    pub fn draw(&mut self) -> Drawn {
+        let has_grown = self.busy >= self.size / 2;
+        if has_grown {
             self.resize((2 * self.size).max(FIRST_SLOTS));
         }
+        let (timestamp, index) = (self.next, self.index(self.next));
+        let is_free = self.slots.get(index).is_some_and(|slot| !slot.is_busy());
+        if !is_free || timestamp == i32::MAX || self.has_wrapped {
+            return Drawn { has_grown, ..self.search() };
+        }
+        self.next += 1;
+        Drawn { timestamp, index, has_grown }
+    }
+
+    /// Draws where the next slot is busy or new, or the timestamps come round.
+    #[cold]
+    fn search(&mut self) -> Drawn {
         let timestamp = loop {
             let timestamp = self.next;
             self.next = timestamp.checked_add(1).unwrap_or_else(|| {
@@ -224,13 +241,13 @@ impl Table {
         if self.has_wrapped {
             self.failures.forget(timestamp);
         }
-        (timestamp, grows)
+        Drawn { timestamp, index: self.index(timestamp), has_grown: false }
     }
 
-    /// Gives a request the slot of the timestamp that has just been drawn.
+    /// Gives a request the slot that has just been drawn. Its state is made in place, since copying what has just been
+    /// written stalls the processor.
     #[inline(always)]
-    pub fn fill(&mut self, timestamp: i32, state: SlotState) {
-        let index = self.index(timestamp);
+    pub fn fill(&mut self, Drawn { timestamp, index, .. }: Drawn, state: impl FnOnce() -> SlotState) {
         // The slots come round too seldom to stay in the nearest cache.
         prefetch_to_write(self.slots.as_ptr().wrapping_add(index + 4).cast());
         let slot = &mut self.slots[index];
@@ -239,17 +256,17 @@ impl Table {
             slot.stopwatch = self.timer.as_ref().map(|timer| timer.start(weight));
         }
         // A free slot owns nothing.
-        std::mem::forget(std::mem::replace(&mut slot.state, state));
+        std::mem::forget(std::mem::replace(&mut slot.state, state()));
         self.busy += 1;
         self.high_water.note(self.busy);
     }
 
     /// Gives the request its timestamp. Also returns whether the table had to grow.
     pub fn insert(&mut self, mut request: PoolBox<Request>) -> (i32, bool) {
-        let (timestamp, grew) = self.draw();
-        request.timestamp = timestamp;
-        self.fill(timestamp, SlotState::Waiting(request));
-        (timestamp, grew)
+        let drawn = self.draw();
+        request.timestamp = drawn.timestamp;
+        self.fill(drawn, || SlotState::Waiting(request));
+        (drawn.timestamp, drawn.has_grown)
     }
 
     pub fn was_issued(&self, timestamp: i32) -> bool {
@@ -338,27 +355,41 @@ impl Table {
             self.failures.add(timestamp, error);
             succeeded.start = succeeded.start.max(timestamp.saturating_add(1));
         }
-        self.busy -= 1;
-        let slot = self.slot(timestamp).expect("a request keeps its slot until it is retired");
+        let is_awaited = self.free(timestamp, &mut succeeded);
+        self.show_succeeded(succeeded);
+        is_awaited
+    }
+
+    /// Does what `retire` does for a request that has succeeded, but leaves it to the caller to pass `succeeded` to
+    /// `show_succeeded`, once for many.
+    #[inline(always)]
+    pub fn free(&mut self, timestamp: i32, succeeded: &mut Range<i32>) -> bool {
+        let index = self.index(timestamp);
+        let slot = self.slots.get_mut(index).filter(|slot| slot.timestamp == timestamp);
+        let slot = slot.expect("a request keeps its slot until it is retired");
         // What is being finished owns nothing.
         std::mem::forget(std::mem::take(&mut slot.state));
-        let is_awaited = slot.is_awaited;
-        if let Some(stopwatch) = slot.stopwatch.take()
-            && let Some(timer) = &self.timer
+        if unlikely(slot.stopwatch.is_some())
+            && let Some((stopwatch, timer)) = slot.stopwatch.take().zip(self.timer.as_ref())
         {
             timer.stop(stopwatch);
         }
+        self.busy -= 1;
         succeeded.end += i32::from(succeeded.end == timestamp && timestamp < self.next);
+        slot.is_awaited
+    }
+
+    #[inline(always)]
+    pub fn show_succeeded(&mut self, mut succeeded: Range<i32>) {
+        if self.busy == 0 {
+            succeeded.end = self.next;
+        }
         // An end that lags only sends `Wait` to the table, so a very old request has no long scan follow it.
         let limit = self.next.min(succeeded.end.saturating_add(MOST_SCANNED));
         while succeeded.end < limit && self.busy_slot(succeeded.end).is_none() {
             succeeded.end += 1;
         }
-        if self.busy == 0 {
-            succeeded.end = self.next;
-        }
         self.succeeded.set(succeeded);
-        is_awaited
     }
 
     pub fn failure(&self, timestamp: i32) -> Option<Error> {
@@ -438,9 +469,9 @@ mod tests {
     fn a_table_shrinks_after_a_burst_unless_two_requests_would_meet() {
         let mut table = Table::default();
         let mut draw = || {
-            let (timestamp, _) = table.draw();
-            table.fill(timestamp, SlotState::Finishing { has_callback: false });
-            timestamp
+            let drawn = table.draw();
+            table.fill(drawn, || SlotState::Finishing { has_callback: false });
+            drawn.timestamp
         };
         let (timestamps, stuck) = (Vec::from_iter((0..100_000).map(|_| draw())), [7, 7 + (1 << 16)]);
         for timestamp in timestamps.into_iter().filter(|timestamp| !stuck.contains(timestamp)) {

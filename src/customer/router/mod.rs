@@ -155,9 +155,13 @@ impl Router {
         peer: NodeId,
         bytes: usize,
     ) -> Option<&'a dyn SmallLink<Self>> {
-        let is_open = !self.birth.is_inherited() && self.closed().is_none();
-        let has_room = bytes as u64 <= job_view.max_message_bytes && !job_view.has_full_queues();
-        if !is_open || !has_room || !self.is_plain(job_view) || !self.deferred.is_empty() {
+        if self.birth.is_inherited()
+            || self.closed().is_some()
+            || bytes as u64 > job_view.max_message_bytes
+            || job_view.has_full_queues()
+            || !self.is_plain(job_view)
+            || !self.deferred.is_empty()
+        {
             return None;
         }
         job_view.backend.small_link(peer)

@@ -63,7 +63,7 @@ pub(super) fn close() {
 pub(super) fn take(pool: *const (), class: usize) -> Option<NonNull<Header>> {
     with(
         #[inline(always)]
-        |cache| cache.lists.get_mut(class).filter(|_| cache.pool == pool)?.pop(),
+        |cache| if cache.pool == pool { cache.lists.get_mut(class)?.pop() } else { None },
     )
 }
 

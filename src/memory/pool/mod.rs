@@ -50,6 +50,19 @@ struct Class {
     out: usize,
 }
 
+impl Class {
+    #[inline(always)]
+    fn take(&mut self, pool: &Arc<Pool>) -> Option<NonNull<Header>> {
+        let header = self.free.pop()?;
+        self.free.prefetch();
+        self.out += 1;
+        if self.out == 1 {
+            std::mem::forget(pool.clone());
+        }
+        Some(header)
+    }
+}
+
 /// A node's pool. It lives until the node and the last of its buffers are gone.
 pub(crate) struct Pool {
     classes: [CachePadded<Mutex<Class>>; CLASSES],
@@ -85,7 +98,7 @@ impl Pool {
         let (pool, class) = (Arc::as_ptr(self).cast(), class_of(len));
         let header = match cache::take(pool, class) {
             Some(header) => header,
-            None => self.take_block(len)?,
+            None => self.take_block(class).map_or_else(|| self.take_new_block(len), Ok)?,
         };
         // SAFETY: the block is mapped and on no list, and its data follows its header.
         unsafe {
@@ -95,26 +108,22 @@ impl Pool {
         }
     }
 
+    /// `None` if there is no such class, or it has no free block.
     #[inline(never)]
-    fn take_block(self: &Arc<Self>, len: usize) -> Result<NonNull<Header>> {
+    fn take_block(self: &Arc<Self>, class: usize) -> Option<NonNull<Header>> {
+        self.classes.get(class)?.lock().take(self)
+    }
+
+    #[cold]
+    fn take_new_block(self: &Arc<Self>, len: usize) -> Result<NonNull<Header>> {
         if len > LARGEST {
             return Err(too_large(len));
         }
-        let class = class_of(len);
-        let mut blocks = self.classes[class].lock();
-        let header = loop {
-            if let Some(header) = blocks.free.pop() {
-                break header;
+        loop {
+            if let Some(header) = self.refill(class_of(len))?.take(self) {
+                return Ok(header);
             }
-            drop(blocks);
-            blocks = self.refill(class)?;
-        };
-        blocks.free.prefetch();
-        blocks.out += 1;
-        if blocks.out == 1 {
-            std::mem::forget(self.clone());
         }
-        Ok(header)
     }
 
     /// Puts blocks that are out back on the list of their class.

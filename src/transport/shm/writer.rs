@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::ring::{Ring, STEP_BYTES};
 use super::stores::StoreChoice;
+use crate::base::branch::cold_path;
 use crate::base::sync::Mutex;
 use crate::base::sys::{LINE_BYTES, prefetch_to_write};
 use crate::wire::frame::SmallFrame;
@@ -116,6 +117,7 @@ impl Writer {
         if len > contiguous
             || !leaves_room(self.seen_read.load(Relaxed)) && !leaves_room(self.look_at_reader())
         {
+            cold_path();
             return None;
         }
         let mut next = start;
@@ -126,8 +128,11 @@ impl Writer {
         });
         let ahead = start.wrapping_add(len.max(AHEAD_BYTES));
         let prefetch_line = |line| prefetch_to_write(ahead.wrapping_add(line * LINE_BYTES));
+        // Most frames lie in two lines, and are spared the loop.
         (0..2).for_each(prefetch_line);
-        (2..len.div_ceil(LINE_BYTES)).for_each(prefetch_line);
+        if len > 2 * LINE_BYTES {
+            (2..len.div_ceil(LINE_BYTES)).for_each(prefetch_line);
+        }
         Some(self.publish(first + len as u64))
     }
 }

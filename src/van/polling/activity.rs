@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
 #[cfg(all(test, feature = "loom-models"))]
 use loom::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
 
+use crate::base::branch::unlikely;
 use crate::base::extensible::Extensible;
 
 const WORD_BITS: usize = u64::BITS as usize;
@@ -87,7 +88,7 @@ impl Activity {
 
     #[inline]
     pub fn note_active(&self) {
-        if self.idle_sweeps.load(Relaxed) != 0 {
+        if unlikely(self.idle_sweeps.load(Relaxed) != 0) {
             self.idle_sweeps.store(0, Relaxed);
             let (word, bit) = self.word_and_bit();
             if word.load(Relaxed) & bit == 0 {

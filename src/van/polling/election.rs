@@ -3,7 +3,8 @@
 //! Each side first announces itself and then looks at the other, with a fence between. So of a thread that
 //! makes work and one that stops polling, at least one sees the other.
 
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::compiler_fence;
 #[cfg(not(all(test, feature = "loom-models")))]
 use std::sync::atomic::{AtomicBool, AtomicUsize, fence};
 
@@ -48,8 +49,12 @@ impl Election {
     }
 
     fn leave(&self, role: usize) -> bool {
-        let is_last = self.waiters.fetch_sub(role, AcqRel) == role;
-        fence(SeqCst);
+        let is_last = self.waiters.fetch_sub(role, SeqCst) == role;
+        // On x86 the subtraction is a fence already, and every round trip would wait for two more.
+        if cfg!(any(not(target_arch = "x86_64"), feature = "loom-models")) {
+            fence(SeqCst);
+        }
+        compiler_fence(SeqCst);
         is_last
     }
 

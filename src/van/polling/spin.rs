@@ -140,6 +140,7 @@ impl<L: Pollable> Waiter<'_, L> {
 }
 
 impl<L: Pollable> Drop for Waiter<'_, L> {
+    #[inline(always)]
     fn drop(&mut self) {
         let election = &self.io_thread.election;
         let is_last = match self.role {

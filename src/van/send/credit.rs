@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use crate::base::branch::likely;
 use crate::message::cost;
 use crate::wire::frame::{Meta, Stream};
 
@@ -86,7 +87,7 @@ impl Credit {
         account
     }
 
-    #[inline(never)]
+    #[cold]
     fn turn_to(&mut self, stream: Stream) {
         self.latest = self.find(stream).unwrap_or_else(|index| {
             self.accounts.insert(index, Account { stream, ..Account::default() });
@@ -98,7 +99,7 @@ impl Credit {
     #[inline]
     pub fn try_spend(&mut self, request: &Charge) -> bool {
         let account = self.open(request.stream);
-        let is_admitted = account.waiting == 0 && account.outstanding < WINDOW;
+        let is_admitted = likely(account.waiting == 0 && account.outstanding < WINDOW);
         if is_admitted {
             account.spend(request);
         }

@@ -11,6 +11,7 @@ use super::outbox::Outbox;
 use super::queued::Body;
 use super::retransmit::RetransmitBuffer;
 use crate::backend::FollowUp;
+use crate::base::branch::unlikely;
 use crate::base::error::Result;
 use crate::base::sync::{Mutex, MutexGuard, wait_until};
 use crate::base::sys::CachePadded;
@@ -169,7 +170,7 @@ impl Sender {
             count(false);
             return Ok(FollowUp::Write { is_due: false });
         };
-        if !outbox.admit(frame) {
+        if unlikely(!outbox.admit(frame)) {
             outbox.enqueue_small(frame, weight)?;
             count(true);
         } else {
