@@ -68,7 +68,7 @@ impl Departure {
         let router = &coordinator.router;
         let _finalizing = router.finalizations.enter();
         router.stop_expecting_handlers();
-        let awaited = coordinator.peers_where(|link| link.has_backlog);
+        let awaited = self.backlogged_peers();
         let limit = match haste {
             Haste::Thorough => None,
             Haste::Prompt => Some(BRIEFLY),
@@ -95,15 +95,19 @@ impl Departure {
     /// The first step of a leave alone. The node stays in the job.
     pub fn drain(&self) {
         if self.coordinator.router.ready().is_ok() {
-            self.send_backlog(self.coordinator.peers_where(|link| link.has_backlog).into_iter().collect());
+            self.send_backlog(self.backlogged_peers());
         }
     }
 
+    fn backlogged_peers(&self) -> BTreeSet<NodeId> {
+        self.coordinator.peers_where(|link| link.has_backlog).into_iter().collect()
+    }
+
     /// `awaited` has the peers for which something was queued when the leave began.
-    fn leave_peers(&self, awaited: Vec<NodeId>) {
+    fn leave_peers(&self, awaited: BTreeSet<NodeId>) {
         let coordinator = &*self.coordinator;
         let Coordinator { node, router, backend, .. } = coordinator;
-        self.send_backlog(awaited.into_iter().collect());
+        self.send_backlog(awaited);
         // The lock keeps this from falling between the node's start and its first dials.
         coordinator.wait_for_peers("leaving, and still linking to", None, || {
             coordinator.read(|_| backend.stop_linking())

@@ -28,6 +28,8 @@ pub(crate) struct Capabilities {
     pub has_cheap_writes: bool,
     /// Whether the peer's adapter reads large values where they are, so that a copy of them would be the only one.
     pub is_read_in_place: bool,
+    /// Whether a copy of large values may pin their pages, which takes longer the more there are.
+    pub may_pin_pages: bool,
 }
 
 /// A link as reports show it.

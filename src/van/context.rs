@@ -57,8 +57,8 @@ impl Context {
     #[inline]
     pub fn note_copy(&self, values: Range<usize>, transport: Option<&dyn Transport>) {
         if values.len() >= IN_PLACE_FROM {
-            let gain = transport.and_then(Transport::rendezvous).map_or(Gain::Slight, |_| Gain::Large);
-            self.promoter.note(values, gain);
+            let may_pin_pages = transport.is_some_and(|transport| transport.capabilities().may_pin_pages);
+            self.promoter.note(values, if may_pin_pages { Gain::Large } else { Gain::Slight });
         }
     }
 

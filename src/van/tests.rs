@@ -58,7 +58,12 @@ impl Transport for NarrowTransport {
     }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities { is_polled: true, has_cheap_writes: true, is_read_in_place: false }
+        Capabilities {
+            is_polled: true,
+            has_cheap_writes: true,
+            is_read_in_place: false,
+            may_pin_pages: false,
+        }
     }
 
     fn describe(&self, _: &[Interface]) -> Description {

@@ -7,17 +7,18 @@ use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Once, OnceLock, Weak};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use nix::unistd::{Pid, gettid};
 
 use crate::backend::is_io_thread;
 use crate::base::config::{Config, Role};
-use crate::base::error::{Error, ErrorKind};
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::id::NodeId;
 use crate::base::reclaim;
 use crate::base::sync::{self, Mutex, wait_until};
-use crate::base::sys::exit;
+use crate::base::sys::{decline_signals, exit};
 use crate::customer::Router;
 use crate::gpu;
 use crate::postoffice::{ControlPlane, Haste, is_hearing_change};
@@ -134,14 +135,18 @@ impl StartedNode {
         }
     }
 
+    /// Takes a step on a thread `ps-ending`, which no signal handler interrupts.
+    fn on_own_thread(self: &Arc<Self>, step: fn(&Self)) -> Result<JoinHandle<()>> {
+        let node = self.clone();
+        sync::spawn("ps-ending", move || {
+            decline_signals();
+            step(&node);
+        })
+    }
+
     /// Sends its queue from inside `exit`, on another thread for the reason that `leave_at_exit` has.
     fn drain_at_exit(self: &Arc<Self>) {
-        let node = self.clone();
-        let drain = move || {
-            crate::base::sys::decline_signals();
-            node.control_plane.drain();
-        };
-        match sync::spawn("ps-ending", drain) {
+        match self.on_own_thread(|node| node.control_plane.drain()) {
             Ok(thread) => _ = wait_until(None, || thread.is_finished() || !self.is_running()),
             Err(_) => self.control_plane.drain(),
         }
@@ -153,17 +158,12 @@ impl StartedNode {
     pub fn leave_at_exit(self: &Arc<Self>) -> bool {
         let was_running = self.is_ended_by_exit();
         self.note_leaving();
-        let node = self.clone();
-        let leave = move || {
-            crate::base::sys::decline_signals();
-            node.leave();
-        };
         if !self.is_running() {
             // This may be a thread that an earlier leave is waiting for.
             drop(self.control_plane.leave(Haste::Prompt));
         } else if !self.router.is_calling()
             && !is_hearing_change()
-            && let Ok(thread) = sync::spawn("ps-ending", leave)
+            && let Ok(thread) = self.on_own_thread(Self::leave)
         {
             wait_until(None, || thread.is_finished() || !self.is_running());
             let limit = self.control_plane.config().reconnect_timeout.map(|limit| limit + PROMPT_EXIT);
@@ -223,12 +223,7 @@ impl StartedNode {
             let _ = self.control_plane.leave(Haste::Prompt);
             return;
         }
-        let node = self.clone();
-        let await_exit = move || {
-            crate::base::sys::decline_signals();
-            node.await_exit();
-        };
-        if sync::spawn("ps-ending", await_exit).is_err() {
+        if self.on_own_thread(Self::await_exit).is_err() {
             self.end_unconfirmed();
         }
     }

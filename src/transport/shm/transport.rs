@@ -76,7 +76,7 @@ impl ShmTransport {
 
 impl Transport for ShmTransport {
     fn capabilities(&self) -> Capabilities {
-        Capabilities { is_polled: true, has_cheap_writes: true, is_read_in_place: false }
+        Capabilities { is_polled: true, has_cheap_writes: true, is_read_in_place: false, may_pin_pages: true }
     }
 
     fn describe(&self, _: &[Interface]) -> Description {

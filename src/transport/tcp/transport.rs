@@ -133,7 +133,12 @@ impl TcpTransport {
 
 impl Transport for TcpTransport {
     fn capabilities(&self) -> Capabilities {
-        Capabilities { is_polled: false, has_cheap_writes: false, is_read_in_place: false }
+        Capabilities {
+            is_polled: false,
+            has_cheap_writes: false,
+            is_read_in_place: false,
+            may_pin_pages: false,
+        }
     }
 
     fn describe(&self, interfaces: &[Interface]) -> Description {

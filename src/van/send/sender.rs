@@ -148,6 +148,7 @@ impl Sender {
             return false;
         };
         outbox.enqueue(&envelope.meta, envelope.total(), body, weight);
+        // This message is no measure of the small ones that are framed, so the least threshold counts.
         let is_worth_a_write = outbox.is_worth_a_write(0);
         self.note_more(&state);
         is_worth_a_write

@@ -92,7 +92,12 @@ impl RdmaTransport {
 
 impl Transport for RdmaTransport {
     fn capabilities(&self) -> Capabilities {
-        let rdma = Capabilities { is_polled: true, has_cheap_writes: true, is_read_in_place: true };
+        let rdma = Capabilities {
+            is_polled: true,
+            has_cheap_writes: true,
+            is_read_in_place: true,
+            may_pin_pages: true,
+        };
         if self.is_tcp() { self.tcp.capabilities() } else { rdma }
     }
 
