@@ -12,8 +12,7 @@ namespace {
 pslite_node* c_node = nullptr;
 
 void JoinByTheCApi() {
-  EXPECT_EQ(pslite_node_new(PSLITE_ABI_VERSION, &c_node), PSLITE_OK);
-  EXPECT_EQ(pslite_node_start(c_node, nullptr, nullptr), PSLITE_OK);
+  c_node = StartByTheCApi();
   EXPECT_EQ(pslite_node_barrier(c_node, kEveryone), PSLITE_OK);
   Say("joined");
   AwaitCue();
@@ -39,25 +38,12 @@ CASE(a_c_node_is_freed_and_exits) {
 
 CASE(a_c_node_pushes_and_exits_without_waiting) {
   JoinByTheCApi();
-  pslite_customer* worker = nullptr;
-  EXPECT_EQ(pslite_customer_new(c_node, 0, 0, false, &worker), PSLITE_OK);
-  const ps::Key key = 1;
-  const Bytes vals = Pattern(kLarge, 1);
-  pslite_request push{};
-  push.push = true;
-  push.value_bytes = 1;
-  push.pairs.keys = &key;
-  push.pairs.key_count = 1;
-  push.pairs.vals = vals.data();
-  push.pairs.val_bytes = vals.size();
-  EXPECT_EQ(pslite_submit(worker, &push, nullptr), PSLITE_OK);
-  std::exit(0);
+  PushByTheCApiAndExit(c_node, Pattern(kLarge, 1));
 }
 
 CASE(a_c_request_lets_go_of_its_inputs_before_its_context) {
   if (Role() != ps::Node::WORKER) return RunNode(Store(), nullptr);
-  EXPECT_EQ(pslite_node_new(PSLITE_ABI_VERSION, &c_node), PSLITE_OK);
-  EXPECT_EQ(pslite_node_start(c_node, nullptr, nullptr), PSLITE_OK);
+  c_node = StartByTheCApi();
   EXPECT_EQ(pslite_node_barrier(c_node, kEveryone), PSLITE_OK);
   pslite_customer* worker = nullptr;
   EXPECT_EQ(pslite_customer_new(c_node, 0, 0, false, &worker), PSLITE_OK);

@@ -56,6 +56,7 @@ CASE(carries_on_without_worker_1) {
   });
 }
 
+// The variant says how many there are, if more than one.
 CASE(expects_the_leavers_push) {
   Counter pushes;
   RunNode(
@@ -65,7 +66,7 @@ CASE(expects_the_leavers_push) {
         server->Response(meta);
       },
       nullptr);
-  EXPECT_EQ(pushes.count(), 1);
+  EXPECT_EQ(pushes.count(), Variant().empty() ? 1 : std::stoi(Variant()));
 }
 
 CASE(leaves_without_answering) {

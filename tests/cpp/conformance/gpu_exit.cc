@@ -19,31 +19,12 @@ Bytes ReadyAfterRunning(void (*delay)(void*)) {
   return vals;
 }
 
-pslite_node* StartByTheCApi() {
-  pslite_node* node = nullptr;
-  EXPECT_EQ(pslite_node_new(PSLITE_ABI_VERSION, &node), PSLITE_OK);
-  ps::ext::detail::Check(pslite_node_start(node, nullptr, nullptr));
-  return node;
-}
-
-[[noreturn]] void PushAndExit(pslite_node* node, const Bytes& vals) {
-  const Keys keys = {1};
-  pslite_customer* worker = nullptr;
-  EXPECT_EQ(pslite_customer_new(node, 0, 0, false, &worker), PSLITE_OK);
-  pslite_request push{};
-  push.push = true;
-  push.value_bytes = 1;
-  push.pairs = ps::ext::detail::PairsOf(keys, vals, Lens());
-  EXPECT_EQ(pslite_submit(worker, &push, nullptr), PSLITE_OK);
-  std::exit(0);
-}
-
 /// The variant names the API.
 void PushAndExit(void (*delay)(void*)) {
   if (Variant() == "c") {
     pslite_node* const node = StartByTheCApi();
     EXPECT_EQ(pslite_node_barrier(node, kEveryone), PSLITE_OK);
-    PushAndExit(node, ReadyAfterRunning(delay));
+    PushByTheCApiAndExit(node, ReadyAfterRunning(delay));
   }
   Join();
   Worker worker(0, 0);
@@ -63,25 +44,17 @@ CASE(exits_with_a_gpu_push_queued_until_the_cue) {
 
 // The job is elastic, and the child joins it as a further worker.
 CASE(a_forked_child_of_a_gpu_node_pushes_and_exits) {
-  Counter pushes;
-  RunNode(
-      [&](const Meta& meta, const Pairs& request, Server* server) {
-        EXPECT_SAME(request.vals, Pattern(kLarge, 1));
-        pushes.Add();
-        server->Response(meta);
-      },
-      [](Worker& worker) {
-        worker.Wait(worker.ZPush({1}, OnGpu(Pattern(kLarge, 1))));
-        const pid_t child = fork();
-        if (child == 0) {
-          EXPECT_EQ(setenv("DMLC_RANK", "1", 1), 0);  // NOLINT(concurrency-mt-unsafe): it has one thread.
-          PushAndExit(StartByTheCApi(), Pattern(kLarge, 1));
-        }
-        int status = -1;
-        EXPECT_EQ(waitpid(child, &status, 0), child);
-        EXPECT_EQ(status, 0);
-      });
-  if (Role() == ps::Node::SERVER) EXPECT_EQ(pushes.count(), 2);
+  RunNode(nullptr, [](Worker& worker) {
+    worker.Wait(worker.ZPush({1}, OnGpu(Pattern(kLarge, 1))));
+    const pid_t child = fork();
+    if (child == 0) {
+      EXPECT_EQ(setenv("DMLC_RANK", "1", 1), 0);  // NOLINT(concurrency-mt-unsafe): it has one thread.
+      PushByTheCApiAndExit(StartByTheCApi(), Pattern(kLarge, 1));
+    }
+    int status = -1;
+    EXPECT_EQ(waitpid(child, &status, 0), child);
+    EXPECT_EQ(status, 0);
+  });
 }
 
 // The variant says where the server has its values.

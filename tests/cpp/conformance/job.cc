@@ -21,6 +21,25 @@ void SayLinks() {
   for (const std::string& kind : kinds) Say("linked by " + kind);
 }
 
+pslite_node* StartByTheCApi() {
+  pslite_node* node = nullptr;
+  EXPECT_EQ(pslite_node_new(PSLITE_ABI_VERSION, &node), PSLITE_OK);
+  ps::ext::detail::Check(pslite_node_start(node, nullptr, nullptr));
+  return node;
+}
+
+void PushByTheCApiAndExit(pslite_node* node, const Bytes& vals) {
+  const Keys keys = {1};
+  pslite_customer* worker = nullptr;
+  EXPECT_EQ(pslite_customer_new(node, 0, 0, false, &worker), PSLITE_OK);
+  pslite_request push{};
+  push.push = true;
+  push.value_bytes = 1;
+  push.pairs = ps::ext::detail::PairsOf(keys, vals, Lens());
+  EXPECT_EQ(pslite_submit(worker, &push, nullptr), PSLITE_OK);
+  std::exit(0);
+}
+
 void Join() {
   ps::StartAsync(0);
   SayLinks();

@@ -37,6 +37,12 @@ void SayLinks();
 
 void Join();
 
+/// A node that governs no process.
+pslite_node* StartByTheCApi();
+
+/// Pushes the values to key 1, and exits with 0 without waiting.
+[[noreturn]] void PushByTheCApiAndExit(pslite_node* node, const Bytes& vals);
+
 /// A whole node, whose server serves from inside `Finalize`.
 void RunNode(const Server::ReqHandle& handle, const std::function<void(Worker&)>& work);
 

@@ -67,20 +67,12 @@ fn finalizing(transport: Transport) -> Plan {
     Plan::new(transport, 1, 1, "withholds_replies")
 }
 
-#[track_caller]
-fn expect_no_failure(mut job: Job) {
-    for node in job.nodes() {
-        job[node].expect_exit(0);
-        assert_eq!(job[node].errors(), [""; 0], "on {node}");
-    }
-}
-
 fn a_c_node_leaves_in_order_with_status_0(transport: Transport) {
     for case in ["a_c_node_exits 0", "a_c_node_is_freed_and_exits 0"] {
-        expect_no_failure(with_a_c_node(finalizing(transport), Worker(0), case));
+        with_a_c_node(finalizing(transport), Worker(0), case).expect_no_failure();
     }
     let plan = finalizing(transport).cast(Server(0), "expects_the_leavers_push");
-    expect_no_failure(with_a_c_node(plan, Worker(0), "a_c_node_pushes_and_exits_without_waiting"));
+    with_a_c_node(plan, Worker(0), "a_c_node_pushes_and_exits_without_waiting").expect_no_failure();
 }
 
 fn a_c_node_fails_the_job_with_another_status(transport: Transport) {
@@ -94,7 +86,7 @@ fn a_c_node_fails_the_job_with_another_status(transport: Transport) {
 #[test]
 fn the_exit_of_a_c_server_or_scheduler_counts_too() {
     for (node, other) in [(Server(0), Scheduler), (Scheduler, Server(0))] {
-        expect_no_failure(with_a_c_node(finalizing(Transport::Tcp), node, "a_c_node_is_freed_and_exits 0"));
+        with_a_c_node(finalizing(Transport::Tcp), node, "a_c_node_is_freed_and_exits 0").expect_no_failure();
         let mut job = with_a_c_node(finalizing(Transport::Tcp), node, "a_c_node_is_freed_and_exits 3");
         job.expect_blame(&[(Worker(0), 1), (other, 1)], node, "exited with status 3");
     }
@@ -111,7 +103,7 @@ fn a_freed_worker_whose_process_goes_on_fails_the_job_and_says_what_to_call() {
 #[test]
 fn a_c_node_is_not_ended_before_the_programs_exit_hooks_or_by_a_childs_exit() {
     for case in ["a_c_node_is_finalized_by_an_exit_hook", "a_c_node_outlives_its_forked_children"] {
-        expect_no_failure(with_a_c_node(finalizing(Transport::Tcp), Worker(0), case));
+        with_a_c_node(finalizing(Transport::Tcp), Worker(0), case).expect_no_failure();
     }
 }
 
@@ -119,7 +111,7 @@ fn a_c_node_is_not_ended_before_the_programs_exit_hooks_or_by_a_childs_exit() {
 fn a_freed_c_server_has_let_go_of_its_replies() {
     for transport in [Transport::Tcp, Transport::ShmRing] {
         let plan = finalizing(transport).cast(Worker(0), "pulls_from_the_c_server");
-        expect_no_failure(with_a_c_node(plan, Server(0), "a_c_server_is_freed_with_a_reply_queued"));
+        with_a_c_node(plan, Server(0), "a_c_server_is_freed_with_a_reply_queued").expect_no_failure();
     }
 }
 
@@ -128,5 +120,5 @@ fn a_freed_worker_is_not_given_up_while_its_process_exits() {
     let mut job = with_a_c_node(finalizing(Transport::Tcp), Worker(0), "a_freed_c_node_has_a_slow_exit");
     job[Worker(0)].expect_exit(0);
     assert_eq!(job[Worker(0)].lines_with("was dropped without being finalized"), [""; 0]);
-    expect_no_failure(job);
+    job.expect_no_failure();
 }

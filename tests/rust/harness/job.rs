@@ -83,13 +83,19 @@ impl Job {
         }
     }
 
-    /// Every node must exit with 0, without an error in its log, having used the planned transport.
+    /// Every node must exit with 0, without an error in its log.
     #[track_caller]
-    pub fn expect_success(&mut self) {
+    pub fn expect_no_failure(&mut self) {
         for (node, process) in &mut self.processes {
             process.expect_exit(0);
             assert_eq!(process.errors(), [""; 0], "on {node}");
         }
+    }
+
+    /// As `expect_no_failure`, and they must have used the planned transport.
+    #[track_caller]
+    pub fn expect_success(&mut self) {
+        self.expect_no_failure();
         self.expect_transport();
     }
 

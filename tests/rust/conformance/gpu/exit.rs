@@ -15,10 +15,7 @@ over_every_link!(
 fn a_queued_push_is_delivered(transport: Transport) {
     for api in APIS {
         let plan = pair(transport, "round_trips").cast(Server(0), "expects_the_leavers_push");
-        let mut job = plan.cast(Worker(0), &format!("exits_with_a_gpu_push_queued {api}")).start();
-        for node in job.nodes() {
-            job[node].expect_exit(0);
-        }
+        plan.cast(Worker(0), &format!("exits_with_a_gpu_push_queued {api}")).start().expect_no_failure();
     }
 }
 
@@ -45,5 +42,5 @@ fn a_late_reply_fails_nothing(transport: Transport) {
 #[test]
 fn a_forked_childs_own_node_leaves_in_order() {
     let plan = pair(Transport::Tcp, "a_forked_child_of_a_gpu_node_pushes_and_exits");
-    plan.set("PS_MAX_WORKERS", 2).start().expect_success();
+    plan.cast(Server(0), "expects_the_leavers_push 2").set("PS_MAX_WORKERS", 2).start().expect_success();
 }
