@@ -200,7 +200,11 @@ impl Endpoint {
                 let copy = if single.pulls { Some(batch.message(&self.memory, reply)) } else { None };
                 let Ok(copy) = copy.transpose() else { break };
                 batch.take(reply);
-                callbacks.push_with(|| Completion::Single(timestamp, slot.take_answered(), copy));
+                let single = slot.take_answered();
+                callbacks.push_with(
+                    #[inline(always)]
+                    move || Completion::Single(timestamp, single, copy),
+                );
             } else if !slot.is_awaited && (!single.pulls || single.take_exact(reply.header, reply.sections()))
             {
                 batch.take(reply);

@@ -109,11 +109,12 @@ impl Slot {
     /// Takes the request out, if it is one to a single server that waits.
     #[inline(always)]
     fn take_single(&mut self) -> Option<Single> {
-        let SlotState::Single(Single { has_callback, .. }) = self.state else { return None };
-        match std::mem::replace(&mut self.state, SlotState::Finishing { has_callback }) {
-            SlotState::Single(single) => Some(single),
-            _ => unreachable!("it was one a moment ago"),
-        }
+        let SlotState::Single(single) = &mut self.state else { return None };
+        // Field by field, which the compiler keeps in registers. What is left owns nothing.
+        let single = Single { task: single.task.take(), ..*single };
+        let finishing = SlotState::Finishing { has_callback: single.has_callback };
+        std::mem::forget(std::mem::replace(&mut self.state, finishing));
+        Some(single)
     }
 }
 

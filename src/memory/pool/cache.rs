@@ -63,7 +63,15 @@ pub(super) fn close() {
 pub(super) fn take(pool: *const (), class: usize) -> Option<NonNull<Header>> {
     with(
         #[inline(always)]
-        |cache| if cache.pool == pool { cache.lists.get_mut(class)?.pop() } else { None },
+        |cache| {
+            if cache.pool != pool {
+                return None;
+            }
+            let list = cache.lists.get_mut(class)?;
+            let header = list.pop()?;
+            list.prefetch();
+            Some(header)
+        },
     )
 }
 
