@@ -361,14 +361,14 @@ impl Table {
         is_awaited
     }
 
-    /// Does what `retire` does for a request that has succeeded, but leaves it to the caller to pass `succeeded` to
-    /// `show_succeeded`, once for many.
+    /// Does what `retire` does for a request that has succeeded, and whose task at least has been taken out. The caller
+    /// passes `succeeded` on to `show_succeeded`, once for many.
     #[inline(always)]
     pub fn free(&mut self, timestamp: i32, succeeded: &mut Range<i32>) -> bool {
         let index = self.index(timestamp);
         let slot = self.slots.get_mut(index).filter(|slot| slot.timestamp == timestamp);
         let slot = slot.expect("a request keeps its slot until it is retired");
-        // What is being finished owns nothing.
+        // What is left of it owns nothing.
         std::mem::forget(std::mem::take(&mut slot.state));
         if unlikely(slot.stopwatch.is_some())
             && let Some((stopwatch, timer)) = slot.stopwatch.take().zip(self.timer.as_ref())
@@ -380,6 +380,7 @@ impl Table {
         slot.is_awaited
     }
 
+    /// Extends the range over the requests that have been freed behind it, and lets `Wait` see it.
     #[inline(always)]
     pub fn show_succeeded(&mut self, mut succeeded: Range<i32>) {
         if self.busy == 0 {
@@ -454,6 +455,18 @@ mod tests {
         assert_eq!(retire(3, Some(Error::misuse("failed"))), [0; 0]);
         assert_eq!(retire(2, None), [0; 0]);
         assert_eq!(retire(4, None), [9]);
+    }
+
+    #[test]
+    fn a_batch_that_is_out_of_order_is_shown_up_to_its_first_gap() {
+        let mut table = Table::default();
+        let (shown, _) = (table.succeeded(), [(); 6].map(|()| insert(&mut table)));
+        let mut succeeded = shown.get();
+        for timestamp in [2, 0, 4, 1] {
+            table.free(timestamp, &mut succeeded);
+        }
+        table.show_succeeded(succeeded);
+        assert_eq!((shown.get(), table.busy()), (0..3, 2));
     }
 
     #[test]
