@@ -8,7 +8,7 @@ use super::peers::{Count, Traffic};
 use crate::base::error::Result;
 use crate::message::{NodeMemory, SmallMessage};
 use crate::wire::control::Holder;
-use crate::wire::frame::{KEYS, ReadFrame, SmallFrame, Stream};
+use crate::wire::frame::{KEYS, Meta, ReadFrame, SmallFrame, SmallHeader, Stream};
 
 /// What is left to do for a small message that has been queued.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,6 +47,12 @@ pub(crate) struct SmallBatch<'a> {
 }
 
 impl<'a> SmallBatch<'a> {
+    /// The meta of the next frame, which `peek` may still refuse.
+    #[inline(always)]
+    pub fn next_meta(&self) -> Option<Meta> {
+        SmallHeader::at_start_of(self.rest).map(SmallHeader::meta)
+    }
+
     #[inline(always)]
     pub fn peek(&self) -> Option<ReadFrame<'a>> {
         // Fences are the link's own business.

@@ -164,11 +164,15 @@ impl ProgressEngine {
     /// Whether there is something to do that no file descriptor will announce.
     #[inline]
     fn has_unannounced_work(&self) -> bool {
-        self.links.context.active_links.may_have_work()
-            && self.links.iter().any(|link| {
-                link.live_transport()
-                    .is_some_and(|transport| link.sender.can_flush(transport) || unfetched_bytes(link) > 0)
-            })
+        self.links.context.active_links.may_have_work() && self.can_flush_or_fetch()
+    }
+
+    #[inline(never)]
+    fn can_flush_or_fetch(&self) -> bool {
+        self.links.iter().any(|link| {
+            link.live_transport()
+                .is_some_and(|transport| link.sender.can_flush(transport) || unfetched_bytes(link) > 0)
+        })
     }
 
     /// Polls, or waits beside the thread that does, until `is_done` or for as long as that pays. Returns whether it is done.

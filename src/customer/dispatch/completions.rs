@@ -51,7 +51,7 @@ impl Appender<'_> {
 }
 
 impl Drop for Appender<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         if let Some(state) = self.state.take() {
             self.queue.publish(state);

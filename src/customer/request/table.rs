@@ -371,7 +371,8 @@ impl Table {
         // What is left of it owns nothing.
         std::mem::forget(std::mem::take(&mut slot.state));
         if unlikely(slot.stopwatch.is_some())
-            && let Some((stopwatch, timer)) = slot.stopwatch.take().zip(self.timer.as_ref())
+            && let Some(stopwatch) = slot.stopwatch.take()
+            && let Some(timer) = &self.timer
         {
             timer.stop(stopwatch);
         }

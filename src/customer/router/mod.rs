@@ -457,11 +457,10 @@ impl Sink for Router {
         recent: &mut Recent,
         spent: &mut SpentList<Finished>,
     ) -> Result<()> {
-        let Some(first) = batch.peek().filter(|_| self.job_view().is_some_and(|view| self.is_plain(view)))
-        else {
+        let is_plain = self.job_view().is_some_and(|view| self.is_plain(view));
+        let Some(Meta { request, stream, .. }) = batch.next_meta().filter(|_| is_plain) else {
             return Ok(());
         };
-        let Meta { request, stream, .. } = first.meta();
         let app = if request { self.job.recipient(stream) } else { stream };
         match self.endpoints.get_cached(app, recent) {
             Some(endpoint) if !request => endpoint.take_replies(batch, spent),

@@ -43,7 +43,7 @@ impl Reader {
     pub fn peek(&self, into: &mut [u8]) -> usize {
         let first = self.read.load(Relaxed);
         let (start, contiguous) = self.ring.at(first);
-        let available = self.ring.distance(self.ring.header().written.total(), first).unwrap_or(0);
+        let available = self.ring.checked_distance(self.ring.header().written.total(), first).unwrap_or(0);
         let len = available.min(contiguous).min(into.len());
         // SAFETY: the bytes lie in the ring. If the peer changes them, only the copy is wrong.
         unsafe { into.as_mut_ptr().copy_from_nonoverlapping(start, len) };

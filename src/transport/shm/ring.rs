@@ -97,12 +97,14 @@ impl Ring {
         (self.bytes.as_ptr().wrapping_add(offset), self.capacity - offset)
     }
 
+    /// `None` if the ring is corrupt.
+    #[inline(always)]
+    pub fn checked_distance(&self, ahead: u64, behind: u64) -> Option<usize> {
+        Some(ahead.wrapping_sub(behind) as usize).filter(|&distance| distance <= self.capacity)
+    }
+
     #[inline]
     pub fn distance(&self, ahead: u64, behind: u64) -> io::Result<usize> {
-        let distance = ahead.wrapping_sub(behind) as usize;
-        if distance > self.capacity {
-            return Err(io::Error::other("the shared ring is corrupt"));
-        }
-        Ok(distance)
+        self.checked_distance(ahead, behind).ok_or_else(|| io::Error::other("the shared ring is corrupt"))
     }
 }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::backoff::SpinBackoff;
 use super::io_thread::IoThread;
+use crate::base::branch::unlikely;
 
 /// How long the spinner polls in vain before it sleeps.
 const SPIN: Duration = Duration::from_micros(200);
@@ -150,9 +151,9 @@ impl<L: Pollable> Drop for Waiter<'_, L> {
         if !is_last {
             return;
         }
-        if !self.is_done && election.uncover() {
+        if unlikely(!self.is_done) && election.uncover() {
             self.io_thread.wake_now();
-        } else if election.hands_over() || self.links.has_unannounced_work() {
+        } else if unlikely(election.hands_over() || self.links.has_unannounced_work()) {
             self.io_thread.wake_soon();
         }
     }

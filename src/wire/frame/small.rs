@@ -59,6 +59,13 @@ impl SmallHeader {
         }
     }
 
+    /// `None` if the bytes begin with another frame, or lack some of the header.
+    #[inline(always)]
+    pub fn at_start_of(bytes: &[u8]) -> Option<&Self> {
+        let header @ [TAG, ..] = bytes.first_chunk::<HEADER_BYTES>()? else { return None };
+        Some(from_bytes(header))
+    }
+
     #[inline(always)]
     pub fn meta(&self) -> Meta {
         let Self { flags, types, target_device, stream, timestamp, head, priority, output_bytes, .. } = *self;
@@ -190,9 +197,8 @@ impl<'a> ReadFrame<'a> {
     /// The frame at the start of `bytes`, if that is a small one and all of it is there.
     #[inline(always)]
     pub fn decode(bytes: &'a [u8]) -> Option<Self> {
-        let (header @ [TAG, ..], rest) = bytes.split_first_chunk::<HEADER_BYTES>()? else { return None };
-        let header: &SmallHeader = from_bytes(header);
-        Some(Self { header, body: rest.get(..header.total())? })
+        let header = SmallHeader::at_start_of(bytes)?;
+        Some(Self { header, body: bytes[HEADER_BYTES..].get(..header.total())? })
     }
 
     #[inline(always)]
