@@ -54,7 +54,11 @@ impl Transport for NarrowTransport {
     }
 
     fn read(&self, slices: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
-        self.input.lock().read_vectored(slices)
+        // The queue's own `read_vectored` would fill only the first slice.
+        let mut input = self.input.lock();
+        let read = (&*input.make_contiguous()).read_vectored(slices)?;
+        input.drain(..read);
+        Ok(read)
     }
 
     fn capabilities(&self) -> Capabilities {
@@ -386,6 +390,14 @@ proptest! {
         let (ends, received) = (receiver.ends.lock().len(), receiver.received.lock().len());
         prop_assert!(ends <= 1 && received <= 6);
     }
+}
+
+#[test]
+fn one_turn_delivers_several_large_messages_up_to_its_limit() {
+    let (sender, receiver, _) = narrow_pair(1 << 20);
+    (0..5).for_each(|timestamp| sender.send(request(timestamp, 0), 150 << 10));
+    receiver.poll();
+    assert_eq!(receiver.timestamps(), [0, 1]);
 }
 
 #[test]

@@ -16,8 +16,10 @@ use crate::van::send::{Exposed, Outbox, Sender, staging_reason};
 use crate::wire::Malformed;
 use crate::wire::frame::{Envelope, Frame, KEYS, VALS};
 
-/// How often one turn reads while no message is complete, before other links get theirs.
+/// How often one turn reads at most, before other links get theirs.
 const READS_PER_TURN: usize = 4;
+/// A turn reads on behind large messages until they add up to this, so that their replies share a write.
+const DELIVERED_BYTES_PER_TURN: usize = 256 << 10;
 
 /// What a turn has finished with. It is dropped once the lock is, since that may run a program's deleters.
 pub(crate) struct Leftovers<S: Sink> {
@@ -120,14 +122,14 @@ impl<S: Sink> Turn<'_, S> {
     /// a resumable connection broken.
     #[inline(always)]
     pub fn run(mut self, may_read: bool) -> Result<Option<io::Error>, End> {
-        let mut reads_left = if may_read { READS_PER_TURN } else { 0 };
+        let (mut reads_left, mut delivered_bytes) = (if may_read { READS_PER_TURN } else { 0 }, 0);
         if may_read && self.receiver.has_adapter {
             self.reap_reads()?;
         }
         while !self.leftovers.is_full() && !self.receiver.must_release {
             if !self.receiver.inbox.is_drained() {
                 if let Some(message) = self.receiver.inbox.arrivals.next_message() {
-                    reads_left = 0;
+                    delivered_bytes += message.total();
                     self.finish(message)?;
                     continue;
                 } else if self.deliver_small()? {
@@ -138,7 +140,7 @@ impl<S: Sink> Turn<'_, S> {
                     continue;
                 }
             }
-            if reads_left == 0 {
+            if reads_left == 0 || delivered_bytes >= DELIVERED_BYTES_PER_TURN {
                 break;
             }
             let (read, may_have_more) = match self.receiver.inbox.read(self.transport) {
