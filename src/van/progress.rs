@@ -167,6 +167,7 @@ impl ProgressEngine {
         self.links.context.active_links.may_have_work() && self.can_flush_or_fetch()
     }
 
+    /// Out of line, to keep the walk over the links out of every spinner's exit.
     #[inline(never)]
     fn can_flush_or_fetch(&self) -> bool {
         self.links.iter().any(|link| {

@@ -15,7 +15,7 @@ use super::failures::Failures;
 use super::in_flight::{Part, Purpose, Request};
 use super::single::Single;
 use super::succeeded::Succeeded;
-use crate::base::branch::unlikely;
+use crate::base::branch::cold_path;
 use crate::base::error::Error;
 use crate::base::high_water::HighWater;
 use crate::base::id::NodeId;
@@ -370,10 +370,10 @@ impl Table {
         let slot = slot.expect("a request keeps its slot until it is retired");
         // What is left of it owns nothing.
         std::mem::forget(std::mem::take(&mut slot.state));
-        if unlikely(slot.stopwatch.is_some())
-            && let Some(stopwatch) = slot.stopwatch.take()
+        if let Some(stopwatch) = slot.stopwatch.take()
             && let Some(timer) = &self.timer
         {
+            cold_path();
             timer.stop(stopwatch);
         }
         self.busy -= 1;
