@@ -15,12 +15,13 @@ use super::shared_blocks::{SharedBlock, SharedBlocks};
 use crate::base::config::GpuSettings;
 use crate::base::error::Result;
 use crate::base::sync::Mutex;
+use crate::base::sys::copy_bytes;
 use crate::memory::{Buffer, GpuSpan, Pool, Values};
 
 /// Copies values from either kind of memory to as many bytes of the host's. From a GPU that is slow.
 pub(crate) fn read(values: Values<'_>, into: &mut [u8]) -> Result<()> {
     match values {
-        Values::Host(bytes) => into.copy_from_slice(bytes),
+        Values::Host(bytes) => copy_bytes(bytes, into),
         Values::Gpu(span) => span::read(span, into)?,
     }
     Ok(())

@@ -13,6 +13,7 @@ use super::paths::Path;
 use super::shared_blocks::SharedBlock;
 use super::staging::{BounceBuffer, GpuMemory, Setback};
 use crate::base::error::Result;
+use crate::base::sys::copy_bytes;
 use crate::memory::{Extent, GpuSpan, IN_PLACE_FROM};
 use crate::wire::status::GpuPath;
 
@@ -47,7 +48,7 @@ pub(crate) unsafe fn write(memory: &Arc<GpuMemory>, into: Extent, bytes: &[u8]) 
     // SAFETY: as the caller promises.
     unsafe {
         match into.part(0..bytes.len()) {
-            Extent::Host(mut into) => into.as_mut().copy_from_slice(bytes),
+            Extent::Host(mut into) => copy_bytes(bytes, into.as_mut()),
             Extent::Gpu(into) => Upload::copy(memory, into, bytes)?,
         }
     }
@@ -111,7 +112,7 @@ impl Upload {
         for start in (0..bytes.len()).step_by(SLOT_BYTES) {
             let range = start..upload.make_room(start)?.expect("no other window is being filled");
             // SAFETY: the window is this range's, and no copy uses it.
-            unsafe { upload.room(range.clone()).as_mut() }.copy_from_slice(&bytes[range.clone()]);
+            copy_bytes(&bytes[range.clone()], unsafe { upload.room(range.clone()).as_mut() });
             upload.note_filled(range)?;
         }
         upload.finish()

@@ -8,6 +8,7 @@ use super::node_memory::NodeMemory;
 use super::{Binding, BufferGuard, Claim, OutputBuffer, ReceiveBuffer};
 use crate::base::error::{Error, Result};
 use crate::base::id::NodeId;
+use crate::base::sys::copy_bytes;
 use crate::gpu::{self, Path, Upload};
 use crate::memory::{ALIGNMENT, Buffer, Content, Extent, PoolBox, Values};
 use crate::wire::frame::{Envelope, KEYS, Meta, SECTIONS, VALS};
@@ -390,7 +391,7 @@ impl Message {
             // By way of the pool, since the two buffers may overlap, and either may be on a GPU.
             let mut copy = memory.pool.buffer(into.len())?;
             match self.vals() {
-                Extent::Host(_) => copy.copy_from_slice(self.section(VALS)),
+                Extent::Host(_) => copy_bytes(self.section(VALS), &mut copy),
                 Extent::Gpu(span) => gpu::read(Values::Gpu(span), &mut copy)?,
             }
             self.vals = Vals::Own(copy);

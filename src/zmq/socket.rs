@@ -10,7 +10,7 @@ use std::time::Duration;
 use nix::sys::prctl;
 use zmq_sys as sys;
 
-use crate::base::sys::Birth;
+use crate::base::sys::{Birth, copy_raw};
 use crate::message::Lent;
 
 fn last_error() -> io::Error {
@@ -92,9 +92,7 @@ impl Frame {
         // SAFETY: the frame is writable, and then has room for the bytes.
         unsafe {
             let mut frame = Self::made_by(|raw| sys::zmq_msg_init_size(raw, bytes.len()))?;
-            sys::zmq_msg_data(&mut frame.0)
-                .cast::<u8>()
-                .copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+            copy_raw(bytes.as_ptr(), sys::zmq_msg_data(&mut frame.0).cast(), bytes.len());
             Ok(frame)
         }
     }

@@ -10,6 +10,7 @@ use super::owners::Key;
 use super::permutation::{Permutation, Rows};
 use super::replies::{Replies, Reply, Shape, Widths, bad_reply};
 use crate::base::error::Result;
+use crate::base::sys::copy_bytes;
 use crate::memory::{Extent, Sections};
 use crate::message::NodeMemory;
 use crate::wire::frame::Meta;
@@ -92,7 +93,7 @@ impl<'a> Exact<'a> {
             unreachable!("it is in host memory")
         };
         // SAFETY: the output allows it.
-        unsafe { into.as_mut() }.copy_from_slice(self.vals);
+        copy_bytes(self.vals, unsafe { into.as_mut() });
         if !self.lens.is_empty() {
             cast_slice_mut(output.lens(self.lens.len() / size_of::<i32>())?).copy_from_slice(self.lens);
         }

@@ -1,7 +1,6 @@
 //! The transport between two processes on one host: rings in a shared segment, and a Unix socket that carries doorbells
 //! and shows the peer's death. Large messages are copied straight from the peer's memory.
 
-mod copy;
 mod cursors;
 mod doorbell;
 mod peer_memory;

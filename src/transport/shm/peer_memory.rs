@@ -13,6 +13,7 @@ use super::doorbell::SocketDoorbell;
 use super::remote::{ReadError, Remote};
 use super::ring::Rings;
 use crate::base::sync::Mutex;
+use crate::base::sys::copy_raw;
 use crate::base::sys::sockets::own_users_pid;
 use crate::gpu::{self, Change, Exports, GpuMemory, Imports, Outgoing, Path};
 use crate::memory::{Content, Extent, GpuSpan, IN_PLACE_FROM, PeerSharedHeap, Pool};
@@ -207,7 +208,7 @@ impl PeerMemory {
     unsafe fn copy_from_process(&self, spans: &[Span]) -> Result<(), CopyError> {
         let remote = self.remote.as_ref().expect("a process that cannot be read is not admitted");
         // SAFETY: as the caller promises.
-        let read = unsafe { remote.read(spans) };
+        let read = unsafe { remote.copy(spans, &self.pool) };
         self.check_withdrawal()?;
         read.map_err(|error| match error {
             // The peer would crash if it read these addresses itself.
@@ -340,7 +341,7 @@ impl Copier for PeerMemory {
             let from = std::ptr::with_exposed_provenance(address as usize);
             // SAFETY: the source keeps the heap mapped, and the caller vouches for the destination. If the peer changes
             // the values meanwhile, only the copy is wrong.
-            unsafe { into.as_raw().cast::<u8>().as_ptr().copy_from_nonoverlapping(from, into.len()) };
+            unsafe { copy_raw(from, into.as_raw().as_ptr().cast(), into.len()) };
         }
         let on_gpu =
             of_kind(ON_GPU).map(|span| (span.address as usize, span.into.gpu().expect("others are refused")));

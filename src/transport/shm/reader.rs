@@ -4,9 +4,8 @@ use std::io::{self, IoSliceMut};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::copy::Stores;
 use super::ring::{Ring, STEP_BYTES};
-use crate::base::sys::{LINE_BYTES, prefetch};
+use crate::base::sys::{LINE_BYTES, Stores, prefetch};
 
 /// What has been skipped becomes room again once it is this share of the ring. The writer cannot be stuck before then,
 /// since a ring that it finds full still has input.

@@ -6,7 +6,7 @@
 
 use std::time::Instant;
 
-use super::copy::Stores;
+use crate::base::sys::Stores;
 
 /// A shorter copy is not worth two looks at the clock.
 const LEAST_TIMED_BYTES: usize = 16 << 10;

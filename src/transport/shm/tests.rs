@@ -6,13 +6,12 @@ use std::io::{IoSlice, IoSliceMut};
 use proptest::prelude::*;
 use socket2::{Domain, Socket, Type};
 
-use super::copy::Stores;
 use super::peer_memory::READS_PROCESS;
 use super::reader::Reader;
 use super::ring::{Ring, Rings};
 use super::writer::Writer;
 use super::{ShmTransport, segment_bytes};
-use crate::base::sys::Guarded;
+use crate::base::sys::{Guarded, Stores};
 use crate::memory::Segment;
 use crate::message::NodeMemory;
 use crate::transport::Transport;

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use socket2::Socket;
 
-use super::copy::Stores;
 use super::doorbell::SocketDoorbell;
 use super::peer_memory::PeerMemory;
 use super::reader::Reader;
@@ -13,7 +12,7 @@ use super::remote::Remote;
 use super::ring::Rings;
 use super::writer::Writer;
 use crate::base::sys::interfaces::Interface;
-use crate::base::sys::{CachePadded, Guarded, Ready};
+use crate::base::sys::{CachePadded, Guarded, Ready, Stores};
 use crate::gpu::GpuMemory;
 use crate::memory::{Pool, Segment};
 use crate::transport::{Capabilities, Description, LinkSocket, Rendezvous, Transport};

@@ -7,6 +7,7 @@ use arrayvec::ArrayVec;
 
 use super::arrivals::{Arrivals, is_in_line};
 use super::rendezvous::Fetch;
+use crate::base::sys::copy_bytes;
 use crate::message::{Message, NodeMemory};
 use crate::transport::{Admission, End, Transport};
 use crate::van::send::MAX_UNFINISHED;
@@ -239,7 +240,7 @@ impl Inbox {
             let latest = self.unfinished.last_mut().expect("a fragment has a message");
             let (len, parts) = latest.next_parts(self.fragment_left.min(bytes.len()))?;
             for part in parts {
-                part.copy_from_slice(bytes.split_off(..part.len()).expect("that much is buffered"));
+                copy_bytes(bytes.split_off(..part.len()).expect("that much is buffered"), part);
             }
             self.buffered.start += len;
             self.advance_fragment(len)?;

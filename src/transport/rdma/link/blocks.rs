@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::staging::{Area, StagedRails};
 use super::stream::BlockNote;
 use crate::base::sync::{Mutex, wait_until};
+use crate::base::sys::copy_raw;
 use crate::wire::Malformed;
 
 /// So many exposures take no allocation.
@@ -123,7 +124,7 @@ impl OutgoingBlocks {
         drop(state);
         let block = staged.bytes(Area::OutgoingBlocks, note.block, note.len as usize);
         // SAFETY: the values stay while they have a copier. The peer asks for a block again only after it has read it.
-        unsafe { block.cast::<u8>().copy_from_nonoverlapping(from, block.len()) };
+        unsafe { copy_raw(from.as_ptr(), block.as_ptr().cast(), block.len()) };
         self.state.lock().exposures[note.exposure as usize].copiers -= 1;
         Some(note)
     }

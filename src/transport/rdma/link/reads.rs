@@ -13,6 +13,7 @@ use super::rails::{Keys, Paths};
 use super::staging::{Area, StagedRails};
 use super::stream::BlockNote;
 use crate::base::sync::{Mutex, wait_until};
+use crate::base::sys::copy_raw;
 use crate::transport::rdma::nic::Kind;
 use crate::transport::rdma::verbs::{Slice, Work};
 use crate::wire::Malformed;
@@ -318,7 +319,7 @@ impl Reads {
         self.uncopied_bytes.fetch_sub(into.len(), Relaxed);
         drop(state);
         // SAFETY: both are the part's, which is neither reaped nor halted while it is being copied.
-        unsafe { into.cast::<u8>().copy_from_nonoverlapping(block?.cast(), into.len()) };
+        unsafe { copy_raw(block?.as_ptr().cast(), into.as_ptr().cast(), into.len()) };
         self.state.lock().parts.iter_mut().find(|part| part.block == block)?.step = Step::Done;
         Some(into.len())
     }

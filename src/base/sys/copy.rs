@@ -1,18 +1,56 @@
-//! The copy into and out of a ring.
+//! Long copies.
 //!
-//! For long copies glibc uses `rep movsb`, which on AMD's processors runs at a quarter of its speed if the two addresses
-//! differ by a few bytes within their pages. A ring meets every such difference.
+//! glibc and the kernel make those with `rep movsb`, which on AMD's Zen 3 takes eight times as long or more if the destination lies
+//! a few bytes further into its page than the source. That is so from any aligned buffer to a large block of `malloc`'s.
 
-use crate::base::sys::{LINE_BYTES, prefetch, prefetch_to_write};
+use std::ops::Range;
+
+use super::{LINE_BYTES, prefetch, prefetch_to_write};
+use crate::base::branch::unlikely;
 
 /// How far ahead of the copy its lines are fetched.
 const AHEAD_LINES: usize = 32;
+/// The processor compares addresses within this many bytes, whatever the size of the pages.
+const ALIASED_BYTES: usize = 4096;
+const SLOW_DISTANCES: Range<usize> = 1..32;
+/// A copy of up to this many bytes is fast at any distance.
+const SHORT_BYTES: usize = AHEAD_LINES * LINE_BYTES;
 
 type Line = [u8; LINE_BYTES];
 
-/// How a copy writes.
+/// Whether `rep movsb` may be slow between these addresses.
+#[inline]
+pub(crate) fn is_slow_copy(from: usize, to: usize, len: usize) -> bool {
+    len > SHORT_BYTES && SLOW_DISTANCES.contains(&(to.wrapping_sub(from) % ALIASED_BYTES))
+}
+
+/// A copy that is fast at any distance.
+///
+/// # Safety
+/// As for [`std::ptr::copy_nonoverlapping`].
+#[inline]
+pub(crate) unsafe fn copy_raw(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: as the caller promises.
+    unsafe {
+        if unlikely(is_slow_copy(from.addr(), to.addr(), len)) {
+            Stores::Cached.copy(from, to, len);
+        } else {
+            to.copy_from_nonoverlapping(from, len);
+        }
+    }
+}
+
+/// As `copy_from_slice`, but fast at any distance.
+#[inline]
+pub(crate) fn copy_bytes(from: &[u8], to: &mut [u8]) {
+    assert_eq!(from.len(), to.len());
+    // SAFETY: they are equally long, and one is borrowed exclusively.
+    unsafe { copy_raw(from.as_ptr(), to.as_mut_ptr(), to.len()) };
+}
+
+/// How a copy writes that goes line by line, and so is as fast at any distance.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Stores {
+pub(crate) enum Stores {
     /// To this core's cache, which first has to get each line from memory or from another core.
     Cached,
     /// Past the caches, to memory. Short copies, and processors other than x86-64, use the cache anyway.
@@ -30,7 +68,7 @@ impl Stores {
         let tail = head + lines * LINE_BYTES;
         // SAFETY: all that is copied is a part of what the caller vouches for.
         unsafe {
-            if len <= AHEAD_LINES * LINE_BYTES {
+            if len <= SHORT_BYTES {
                 return to.copy_from_nonoverlapping(from, len);
             }
             to.copy_from_nonoverlapping(from, head);
@@ -85,13 +123,11 @@ unsafe fn copy_past_caches(from: *const Line, to: *mut Line, lines: usize) {
 mod tests {
     use super::*;
 
-    const SHORT: usize = AHEAD_LINES * LINE_BYTES;
-
     #[test]
     fn a_copy_writes_its_bytes_and_no_others_at_any_alignment() {
-        let from = Vec::from_iter((0..3 * SHORT).map(|index| 1 + (index % 251) as u8));
+        let from = Vec::from_iter((0..3 * SHORT_BYTES).map(|index| 1 + (index % 251) as u8));
         for stores in [Stores::Cached, Stores::NonTemporal] {
-            for len in [0, 1, SHORT, SHORT + 1, 2 * SHORT + 37] {
+            for len in [0, 1, SHORT_BYTES, SHORT_BYTES + 1, 2 * SHORT_BYTES + 37] {
                 for offset in 0..LINE_BYTES {
                     let [mut to, mut expected] = [(); 2].map(|()| vec![0; from.len()]);
                     expected[offset..][..len].copy_from_slice(&from[3..][..len]);
@@ -101,5 +137,22 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    fn a_copy_is_right_at_every_distance_and_slow_at_a_few() {
+        let from = Vec::from_iter((0..2 * SHORT_BYTES + 5).map(|index| 1 + (index % 251) as u8));
+        let mut slow = Vec::new();
+        let mut room = vec![0; ALIASED_BYTES + from.len()];
+        for offset in 0..ALIASED_BYTES {
+            let to = &mut room[offset..][..from.len()];
+            to.fill(0);
+            copy_bytes(&from, to);
+            assert!(*to == from, "at {offset}");
+            let (from, to) = (from.as_ptr().addr(), to.as_ptr().addr());
+            slow.extend(is_slow_copy(from, to, ALIASED_BYTES).then(|| to.wrapping_sub(from) % ALIASED_BYTES));
+        }
+        slow.sort_unstable();
+        assert_eq!(slow, Vec::from_iter(1..32));
     }
 }
