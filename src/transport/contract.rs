@@ -30,6 +30,8 @@ pub(crate) struct Capabilities {
     pub is_read_in_place: bool,
     /// Whether a copy of large values may pin their pages, which takes longer the more there are.
     pub may_pin_pages: bool,
+    /// Whether the peer is sure to be on this host.
+    pub is_local: bool,
 }
 
 /// A link as reports show it.

@@ -13,6 +13,7 @@ use super::report;
 use super::send::{Outbox, RetransmitBuffer};
 use crate::backend::peers::PeerTable;
 use crate::backend::{Handled, LinkStatus, Pressure, Sink, Urgency, check_size};
+use crate::base::config::Role;
 use crate::base::error::Result;
 use crate::base::extensible::Extensible;
 use crate::base::id::NodeId;
@@ -94,6 +95,12 @@ impl LinkTable {
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Link> {
         (0..self.len()).filter_map(|position| self.nth(position))
+    }
+
+    /// How many workers and servers are known to run on this host, apart from this node.
+    pub(super) fn local_peers(&self) -> usize {
+        let peers = self.iter().filter(|link| link.state.peer.id.role() != Role::Scheduler);
+        peers.filter_map(Link::live_transport).filter(|transport| transport.capabilities().is_local).count()
     }
 
     /// The link to this very process.

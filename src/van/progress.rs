@@ -215,11 +215,11 @@ impl ProgressEngine {
                     && self.links.iter().any(|link| unfetched_bytes(link) >= SHARED_FETCH_BYTES)
         };
         let messages_sent = || self.links.iter().map(|link| link.state.counts.sent.messages()).sum();
-        let (mut wakeup, mut moved_at) = (Wakeup::default(), None);
+        let (mut wakeup, mut move_due_at) = (Wakeup::default(), None);
         let mut poll = |sweep| {
             let pass = self.poll(sink, sweep);
             if pass.has_bulk {
-                self.placement.avoid_spinner(&mut moved_at);
+                self.placement.avoid_spinner(&mut move_due_at, || 1 + self.links.local_peers());
             }
             pass.has_moved
         };

@@ -67,6 +67,7 @@ impl Transport for NarrowTransport {
             has_cheap_writes: true,
             is_read_in_place: false,
             may_pin_pages: false,
+            is_local: false,
         }
     }
 

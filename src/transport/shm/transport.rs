@@ -75,7 +75,13 @@ impl ShmTransport {
 
 impl Transport for ShmTransport {
     fn capabilities(&self) -> Capabilities {
-        Capabilities { is_polled: true, has_cheap_writes: true, is_read_in_place: false, may_pin_pages: true }
+        Capabilities {
+            is_polled: true,
+            has_cheap_writes: true,
+            is_read_in_place: false,
+            may_pin_pages: true,
+            is_local: true,
+        }
     }
 
     fn describe(&self, _: &[Interface]) -> Description {

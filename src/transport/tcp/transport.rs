@@ -138,6 +138,7 @@ impl Transport for TcpTransport {
             has_cheap_writes: false,
             is_read_in_place: false,
             may_pin_pages: false,
+            is_local: false,
         }
     }
 

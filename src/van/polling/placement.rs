@@ -1,22 +1,31 @@
 //! Keeps the I/O thread off the core of the thread whose bulk copies it shares.
 //!
 //! While no core is idle, Linux wakes a thread where its waker runs. The two then take turns, and a core on which some
-//! thread only polls does none of the work.
+//! thread only polls does none of the work. On a host with more nodes than cores, every core has work, and a move would only
+//! leave the thread's cache behind.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use nix::sched::{sched_getaffinity, sched_getcpu, sched_setaffinity};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, SysconfVar, sysconf};
 
 /// A move takes tens of microseconds.
 const TIME_PER_MOVE: Duration = Duration::from_millis(2);
 
-#[derive(Default)]
 pub(crate) struct Placement {
+    /// Those of the host, since its other nodes may be allowed other ones than this process.
+    cores: usize,
     /// One more than the core on which a spinner has last copied in bulk. 0 once the I/O thread has left that.
     spinners_core: AtomicUsize,
+}
+
+impl Default for Placement {
+    fn default() -> Self {
+        let cores = sysconf(SysconfVar::_NPROCESSORS_ONLN).ok().flatten();
+        Self { cores: cores.map_or(usize::MAX, |cores| cores as usize), spinners_core: 0.into() }
+    }
 }
 
 impl Placement {
@@ -25,16 +34,18 @@ impl Placement {
         self.spinners_core.store(sched_getcpu().map_or(0, |core| core + 1), Relaxed);
     }
 
-    /// For the I/O thread that has copied in bulk. It last moved at `moved_at`.
-    pub fn avoid_spinner(&self, moved_at: &mut Option<Instant>) {
+    /// For the I/O thread that has copied in bulk. A move was last due at `due_at`.
+    pub fn avoid_spinner(&self, due_at: &mut Option<Instant>, nodes_on_host: impl FnOnce() -> usize) {
         if let Ok(core) = sched_getcpu()
             && self.spinners_core.load(Relaxed) == core + 1
-            && moved_at.is_none_or(|moved_at| moved_at.elapsed() >= TIME_PER_MOVE)
+            && due_at.is_none_or(|due_at| due_at.elapsed() >= TIME_PER_MOVE)
         {
             self.spinners_core.store(0, Relaxed);
-            // It fails for a thread that has only this core.
-            let _ = leave_core(core);
-            *moved_at = Some(Instant::now());
+            if nodes_on_host() <= self.cores {
+                // It fails for a thread that has only this core.
+                let _ = leave_core(core);
+            }
+            *due_at = Some(Instant::now());
         }
     }
 }
@@ -55,19 +66,27 @@ mod tests {
 
     use super::*;
 
+    /// How many of 100 calls end on another core than they began on. The kernel too may move a thread at any time.
+    fn moves(cores: usize, nodes_on_host: usize) -> usize {
+        let has_moved = || {
+            let (placement, core) = (Placement { cores, ..Placement::default() }, sched_getcpu().unwrap());
+            placement.note_spinner();
+            placement.avoid_spinner(&mut None, || nodes_on_host);
+            sched_getcpu().unwrap() != core
+        };
+        (0..100).filter(|_| has_moved()).count()
+    }
+
     #[test]
     fn a_thread_leaves_the_spinners_core_if_it_has_another_and_keeps_its_affinity() {
         let me = Pid::from_raw(0);
         let all = sched_getaffinity(me).unwrap();
         let has_another = (0..CpuSet::count()).filter(|&core| all.is_set(core).unwrap()).count() > 1;
-        // The kernel may move the thread back at any time.
-        let has_left = (0..100).any(|_| {
-            let (placement, core) = (Placement::default(), sched_getcpu().unwrap());
-            placement.note_spinner();
-            let mut moved_at = None;
-            placement.avoid_spinner(&mut moved_at);
-            moved_at.is_some() && sched_getcpu().unwrap() != core
-        });
-        assert_eq!((has_left, sched_getaffinity(me).unwrap()), (has_another, all));
+        assert_eq!((moves(2, 2) > 10, sched_getaffinity(me).unwrap()), (has_another, all));
+    }
+
+    #[test]
+    fn a_thread_stays_on_a_host_with_more_nodes_than_cores() {
+        assert!(moves(2, 3) <= 10);
     }
 }

@@ -97,6 +97,7 @@ impl Transport for RdmaTransport {
             has_cheap_writes: true,
             is_read_in_place: true,
             may_pin_pages: true,
+            is_local: false,
         };
         if self.is_tcp() { self.tcp.capabilities() } else { rdma }
     }
