@@ -11,6 +11,9 @@ use crate::memory::{Extent, Pool};
 use crate::transport::{MAX_SPANS, Span};
 use crate::wire::control::Witness;
 
+/// A bounce buffer of this size stays in a core's own cache.
+const BOUNCE_BYTES: usize = 128 << 10;
+
 pub(super) enum ReadError {
     /// There is no such process, or the pid is another's now.
     Gone,
@@ -36,31 +39,41 @@ impl Remote {
         }
     }
 
-    /// Copies the spans. One that the kernel would be slow at goes by way of the pool, which is several times as fast.
+    /// Copies the spans. One that the kernel would be slow at goes by way of a bounce buffer, unless memory is short.
     ///
     /// # Safety
     /// As for `read`.
     pub(super) unsafe fn copy(&self, spans: &[Span], pool: &Arc<Pool>) -> Result<(), ReadError> {
         let mut straight = ArrayVec::<_, MAX_SPANS>::new();
         for &span in spans {
-            let (from, to, len) =
-                (span.address as usize, span.into.as_raw().as_ptr().cast::<u8>(), span.into.len());
-            if is_slow_copy(from, to.addr(), len)
-                && let Ok(mut buffer) = pool.buffer(LINE_BYTES + len)
+            if is_slow_copy(span.address as usize, span.into.addresses().start, span.into.len())
+                && let Ok(mut buffer) = pool.buffer(BOUNCE_BYTES + LINE_BYTES)
             {
-                let start = if is_slow_copy(from, buffer.as_ptr().addr(), len) { LINE_BYTES } else { 0 };
-                let bounce = NonNull::from(&mut buffer[start..][..len]);
-                // SAFETY: the buffer is this call's, and the caller vouches for the destination.
-                unsafe {
-                    self.read(&[Span { into: Extent::Host(bounce), ..span }])?;
-                    copy_raw(bounce.as_ptr().cast(), to, len);
-                }
+                // SAFETY: as the caller promises.
+                unsafe { self.read_through(&mut buffer, span) }?;
             } else {
                 straight.push(span);
             }
         }
         // SAFETY: as the caller promises.
         if straight.is_empty() { Ok(()) } else { unsafe { self.read(&straight) } }
+    }
+
+    /// # Safety
+    /// As for `read`.
+    unsafe fn read_through(&self, buffer: &mut [u8], span: Span) -> Result<(), ReadError> {
+        let is_slow_too = is_slow_copy(span.address as usize, buffer.as_ptr().addr(), BOUNCE_BYTES);
+        let buffer = &mut buffer[if is_slow_too { LINE_BYTES } else { 0 }..];
+        for start in (0..span.into.len()).step_by(BOUNCE_BYTES) {
+            let part = span.into.part(start..span.into.len().min(start + BOUNCE_BYTES));
+            let (bounce, address) = (&mut buffer[..part.len()], span.address.wrapping_add(start as u64));
+            // SAFETY: the buffer is borrowed exclusively, and the caller vouches for the destination.
+            unsafe {
+                self.read(&[Span { address, into: Extent::Host(NonNull::from(&mut *bounce)), ..span }])?;
+                copy_raw(bounce.as_ptr(), part.as_raw().as_ptr().cast(), part.len());
+            }
+        }
+        Ok(())
     }
 
     /// Has the kernel copy the spans. The witness is read last in the same call, so a reused pid is never believed.
@@ -123,6 +136,20 @@ mod tests {
             assert!(unsafe { this_process().copy(&spans, &pool) }.is_ok());
             let expected = [&vec![0; offset], &from, &from, &vec![0; PAGE_BYTES + 1 - offset]];
             assert!(room == expected.map(Vec::as_slice).concat(), "at {offset}");
+        }
+    }
+
+    #[test]
+    fn a_span_of_several_bounce_buffers_arrives_whole_wherever_the_buffer_lies() {
+        const LEN: usize = 2 * BOUNCE_BYTES + 77;
+        let from = Vec::from_iter((0..LEN).map(|at| 1 + (at % 251) as u8));
+        let mut buffer = vec![0; PAGE_BYTES + BOUNCE_BYTES + LINE_BYTES];
+        for offset in (0..PAGE_BYTES).step_by(16) {
+            let (mut into, buffer) = (vec![0; LEN], &mut buffer[offset..][..BOUNCE_BYTES + LINE_BYTES]);
+            let span = span(from.as_ptr().expose_provenance(), &mut into);
+            // SAFETY: the destination is this test's.
+            assert!(unsafe { this_process().read_through(buffer, span) }.is_ok());
+            assert!(into == from, "at {offset}");
         }
     }
 
