@@ -1,7 +1,8 @@
 //! Long copies.
 //!
 //! glibc and the kernel make those with `rep movsb`, which on AMD's Zen 3 takes eight times as long or more if the destination lies
-//! a few bytes further into its page than the source. That is so from any aligned buffer to a large block of `malloc`'s.
+//! a few bytes further into its page than the source. That is so from any page-aligned buffer to a large block of `malloc`'s,
+//! and a ring meets every distance.
 
 use std::ops::Range;
 
@@ -33,7 +34,7 @@ pub(crate) unsafe fn copy_raw(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: as the caller promises.
     unsafe {
         if unlikely(is_slow_copy(from.addr(), to.addr(), len)) {
-            Stores::Cached.copy(from, to, len);
+            copy_by_lines(from, to, len, copy_through_cache);
         } else {
             to.copy_from_nonoverlapping(from, len);
         }
@@ -48,7 +49,7 @@ pub(crate) fn copy_bytes(from: &[u8], to: &mut [u8]) {
     unsafe { copy_raw(from.as_ptr(), to.as_mut_ptr(), to.len()) };
 }
 
-/// How a copy writes that goes line by line, and so is as fast at any distance.
+/// How a copy writes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Stores {
     /// To this core's cache, which first has to get each line from memory or from another core.
@@ -62,24 +63,36 @@ impl Stores {
     /// As for [`std::ptr::copy_nonoverlapping`].
     #[inline]
     pub unsafe fn copy(self, from: *const u8, to: *mut u8, len: usize) {
-        // Stores that straddle lines are slow, or not allowed.
-        let head = to.addr().wrapping_neg() % LINE_BYTES;
-        let lines = len.saturating_sub(head) / LINE_BYTES;
-        let tail = head + lines * LINE_BYTES;
-        // SAFETY: all that is copied is a part of what the caller vouches for.
+        // SAFETY: as the caller promises.
         unsafe {
-            if len <= SHORT_BYTES {
-                return to.copy_from_nonoverlapping(from, len);
-            }
-            to.copy_from_nonoverlapping(from, head);
-            let (from_lines, to_lines) = (from.add(head).cast(), to.add(head).cast());
             match self {
                 #[cfg(all(target_arch = "x86_64", not(thread_sanitizer)))]
-                Self::NonTemporal => copy_past_caches(from_lines, to_lines, lines),
-                _ => copy_through_cache(from_lines, to_lines, lines),
+                Self::NonTemporal if len > SHORT_BYTES => copy_by_lines(from, to, len, copy_past_caches),
+                _ => copy_raw(from, to, len),
             }
-            to.add(tail).copy_from_nonoverlapping(from.add(tail), len - tail);
         }
+    }
+}
+
+/// Has `copy_lines` fill the destination's whole lines, since stores that straddle lines are slow, or not allowed.
+///
+/// # Safety
+/// As for [`std::ptr::copy_nonoverlapping`], and `len` is at least a line.
+#[inline(never)]
+unsafe fn copy_by_lines(
+    from: *const u8,
+    to: *mut u8,
+    len: usize,
+    copy_lines: unsafe fn(*const Line, *mut Line, usize),
+) {
+    let head = to.addr().wrapping_neg() % LINE_BYTES;
+    let lines = (len - head) / LINE_BYTES;
+    let tail = head + lines * LINE_BYTES;
+    // SAFETY: all that is copied is a part of what the caller vouches for.
+    unsafe {
+        to.copy_from_nonoverlapping(from, head);
+        copy_lines(from.add(head).cast(), to.add(head).cast(), lines);
+        to.add(tail).copy_from_nonoverlapping(from.add(tail), len - tail);
     }
 }
 
