@@ -1,7 +1,7 @@
 //! Keeps the I/O thread off the core of the thread whose bulk copies it shares.
 //!
 //! While no core is idle, Linux wakes a thread where its waker runs. The two then take turns, and a core on which some
-//! thread only polls does none of the work. On a host with more nodes than cores, every core has work, and a move would only
+//! thread only polls does none of the work. Where a node and its peers on the host outnumber the cores, every core has work, and a move would only
 //! leave the thread's cache behind.
 
 use std::sync::atomic::AtomicUsize;
@@ -34,14 +34,15 @@ impl Placement {
         self.spinners_core.store(sched_getcpu().map_or(0, |core| core + 1), Relaxed);
     }
 
-    /// For the I/O thread that has copied in bulk. A move was last due at `due_at`.
-    pub fn avoid_spinner(&self, due_at: &mut Option<Instant>, nodes_on_host: impl FnOnce() -> usize) {
+    /// For the I/O thread that has copied in bulk. A move was last due at `due_at`. `known_nodes` counts this one and its
+    /// peers on the host.
+    pub fn avoid_spinner(&self, due_at: &mut Option<Instant>, known_nodes: impl FnOnce() -> usize) {
         if let Ok(core) = sched_getcpu()
             && self.spinners_core.load(Relaxed) == core + 1
             && due_at.is_none_or(|due_at| due_at.elapsed() >= TIME_PER_MOVE)
         {
             self.spinners_core.store(0, Relaxed);
-            if nodes_on_host() <= self.cores {
+            if known_nodes() <= self.cores {
                 // It fails for a thread that has only this core.
                 let _ = leave_core(core);
             }
@@ -67,11 +68,11 @@ mod tests {
     use super::*;
 
     /// How many of 100 calls end on another core than they began on. The kernel too may move a thread at any time.
-    fn moves(cores: usize, nodes_on_host: usize) -> usize {
+    fn moves(cores: usize, known_nodes: usize) -> usize {
         let has_moved = || {
             let (placement, core) = (Placement { cores, ..Placement::default() }, sched_getcpu().unwrap());
             placement.note_spinner();
-            placement.avoid_spinner(&mut None, || nodes_on_host);
+            placement.avoid_spinner(&mut None, || known_nodes);
             sched_getcpu().unwrap() != core
         };
         (0..100).filter(|_| has_moved()).count()

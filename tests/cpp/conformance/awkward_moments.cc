@@ -18,7 +18,10 @@ thread_local bool is_alarmed_at_yield = false;
 
 // Replaces the C library's. A spinning thread yields between two polls, where it holds no lock.
 extern "C" int sched_yield() noexcept {
-  if (std::exchange(is_alarmed_at_yield, false)) std::raise(SIGALRM);
+  if (std::exchange(is_alarmed_at_yield, false)) {
+    alarm(0);
+    std::raise(SIGALRM);
+  }
   return static_cast<int>(syscall(SYS_sched_yield));
 }
 
@@ -76,14 +79,15 @@ CASE(pushes_once) {
 }
 
 // The signal is likely to find this thread polling the links, and it never gets back to them.
-// A signal in the middle of a poll may end the process with an error, so this one comes between two. If the thread
-// sleeps without having spun, as it may on a busy host, the timer finds it asleep.
+// A signal in the middle of a poll may end the process with an error, so this one comes between two. If the
+// thread sleeps without having spun, as it does over ZeroMQ and may on a busy host, the timer finds it
+// asleep.
 CASE(exits_in_a_signal_handler) {
   RunNode(nullptr, [](Worker& worker) {
     std::signal(SIGALRM, [](int) { std::exit(0); });  // NOLINT(bugprone-signal-handler): programs do this.
     const int unanswered = worker.ZPush({KeyOf(0)}, Bytes(1));
     is_alarmed_at_yield = true;
-    alarm(2);
+    alarm(1);
     worker.Wait(unanswered);
   });
 }
