@@ -1,8 +1,8 @@
 //! Keeps the I/O thread off the core of the thread whose bulk copies it shares.
 //!
 //! While no core is idle, Linux wakes a thread where its waker runs. The two then take turns, and a core on which some
-//! thread only polls does none of the work. Where a node and its peers on the host outnumber the cores, every core has work, and a move would only
-//! leave the thread's cache behind.
+//! thread only polls does none of the work. Where a node and its peers on the host outnumber the cores, every core
+//! has work, and a move would only leave the thread's cache behind.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
