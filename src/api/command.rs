@@ -109,7 +109,7 @@ impl SimpleApp {
     pub fn new(node: &Node, app: i32, customer: i32) -> Result<Self> {
         let stream = Stream { app, customer, instance: 0 };
         Ok(Self {
-            customer: Arc::new(node.customer(stream, false)?),
+            customer: Arc::new(node.customer(stream, false, None)?),
             detached: Arc::downgrade(&node.detached),
             has_request_handler: false.into(),
             has_made_request: false.into(),

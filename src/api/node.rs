@@ -18,7 +18,7 @@ use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::id::{Group, NodeId, Target};
 use crate::base::sync::Mutex;
 use crate::base::sys::Birth;
-use crate::customer::{Customer, Router, is_copied, send_direct};
+use crate::customer::{Customer, FailureFilter, Router, is_copied, send_direct};
 use crate::diag::log::{Log, Record};
 use crate::diag::metrics::Meters;
 use crate::gpu::{DeferredSender, ReadyTokens};
@@ -442,10 +442,15 @@ impl Node {
     }
 
     /// Makes an app object, in the place of a detached one with these ids. A bare one has a protocol of its own.
-    pub(crate) fn customer(&self, stream: Stream, is_bare: bool) -> Result<Customer> {
+    pub(crate) fn customer(
+        &self,
+        stream: Stream,
+        is_bare: bool,
+        filter: Option<FailureFilter>,
+    ) -> Result<Customer> {
         self.router.birth.check()?;
         self.detached.close(stream);
-        Customer::new(&self.router, stream, is_bare)
+        Customer::new(&self.router, stream, is_bare, filter)
     }
 
     /// Why nothing more can be requested.

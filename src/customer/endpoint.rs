@@ -69,7 +69,7 @@ impl Drop for Finished {
             Some(Rest::Retired(done)) => reclaim::run(move || drop(done)),
             Some(Rest::Unretired(mut done, endpoint)) => reclaim::run(move || {
                 let result = done.join(&endpoint.memory);
-                endpoint.retire(done.timestamp(), result.err());
+                endpoint.retire(endpoint.table.lock(), done.timestamp(), result.err());
             }),
             None => {}
         }
@@ -306,8 +306,7 @@ impl Endpoint {
     }
 
     #[inline(always)]
-    pub fn retire(&self, timestamp: i32, error: Option<Error>) {
-        let mut table = self.table.lock();
+    pub fn retire(&self, mut table: MutexGuard<'_, Table>, timestamp: i32, error: Option<Error>) {
         if self.retire_in(&mut table, timestamp, error) {
             self.wake_waiters(table, timestamp);
         }

@@ -18,7 +18,8 @@ mod request;
 mod router;
 
 pub(crate) use app::{
-    Caller, Customer, Handles, Replier, ShortWay, Submission, Watch, is_copied, send_direct, submit,
+    Caller, Customer, FailureFilter, Handles, Replier, ShortWay, Submission, Watch, is_copied, send_direct,
+    submit,
 };
 pub use app::{Operation, Options};
 pub(crate) use dispatch::{Handle, Handler};

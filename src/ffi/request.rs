@@ -1,13 +1,11 @@
 //! Pushes and pulls.
 
 use std::ffi::c_void;
-use std::sync::Arc;
 
 use super::arguments::{array, required, store, writable};
 use super::context::{Owned, pslite_release};
 use super::customer::pslite_customer;
 use super::gpu::pslite_memory;
-use super::shared_node::SharedNode;
 use super::status::{PSLITE_OK, pslite_status, report};
 use crate::api::untyped::{
     Caller, Extent, Hold, Join, NodeMemory, Output, OutputRegion, Share, ShortWay, Submission, submit,
@@ -154,8 +152,6 @@ struct CCaller {
     lens: pslite_output,
     received: *mut usize,
     callback: pslite_callback,
-    /// The node, if it governs the process and there is a callback.
-    governor: Option<Arc<SharedNode>>,
     owned: Owned,
     inputs: Option<Hold>,
     is_view: bool,
@@ -212,11 +208,7 @@ impl Caller for CCaller {
     }
 
     fn call_back(&mut self, result: Result<()>) {
-        let status = match (result, &self.governor) {
-            (Ok(()), _) => PSLITE_OK,
-            (Err(error), None) => report(&error),
-            (Err(error), Some(governor)) => return governor.lose_callback(error),
-        };
+        let status = result.map_or_else(|error| report(&error), |()| PSLITE_OK);
         if let Some(callback) = self.callback {
             // SAFETY: the function takes the request's context.
             unsafe { callback(self.owned.context(), status) };
@@ -301,8 +293,7 @@ impl pslite_request {
 
     /// Its caller, as long as nothing is lent.
     #[inline(always)]
-    fn caller(&self, handle: &pslite_customer, vals: Extent, owned: Owned) -> CCaller {
-        let is_governed = self.callback.is_some() && handle.shared.is_governing();
+    fn caller(&self, vals: Extent, owned: Owned) -> CCaller {
         CCaller {
             value_bytes: self.value_bytes,
             vals,
@@ -310,7 +301,6 @@ impl pslite_request {
             lens: self.lens,
             received: self.received,
             callback: self.callback,
-            governor: if is_governed { Some(handle.shared.clone()) } else { None },
             owned,
             inputs: None,
             is_view: false,
@@ -366,7 +356,7 @@ impl pslite_request {
                 &submission,
                 owned.is_released(),
                 #[inline(always)]
-                move || self.caller(handle, vals, owned),
+                move || self.caller(vals, owned),
             )
         }
     }
@@ -388,7 +378,7 @@ impl pslite_request {
             let (submission, vals) = self.open(node_memory, self.operation()?)?;
             let slices = if self.is_sliced { Some(self.open_slices(node_memory)?) } else { None };
             let inputs = inputs.map(|inputs| Hold::owning(&node_memory.pool, inputs)).transpose()?;
-            let mut caller = self.caller(handle, vals, owned);
+            let mut caller = self.caller(vals, owned);
             (caller.inputs, caller.is_view) = (inputs, is_view);
             submit(&handle.customer, &Submission { slices: slices.as_deref(), ..submission }, caller)
         }

@@ -169,8 +169,16 @@ impl SharedNode {
         });
     }
 
-    /// Takes the error of a request whose callback must not run, since the program would take that for success.
-    pub fn lose_callback(self: &Arc<Self>, error: Error) {
+    /// Takes the error of a request if its callback must not run, since the program would take that for success.
+    pub fn withholds_callback(self: &Arc<Self>, error: &Error) -> bool {
+        let is_governing = self.is_governing();
+        if is_governing {
+            self.lose_callback(error.clone());
+        }
+        is_governing
+    }
+
+    fn lose_callback(self: &Arc<Self>, error: Error) {
         let is_settled = match error.kind() {
             ErrorKind::Abandoned => true,
             // The handler has heard of the job's failure already.

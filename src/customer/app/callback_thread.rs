@@ -3,15 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::base::error::{ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::sync::ThreadId;
 use crate::customer::dispatch::{Completion, Handler, ThreadKind};
 use crate::customer::endpoint::Endpoint;
 use crate::customer::router::Router;
 
+/// Is offered the error of each failed request that has a callback. If it returns true, the callback does not run.
+pub(crate) type FailureFilter = Box<dyn Fn(&Error) -> bool + Send>;
+
 pub(super) struct CallbackThread {
     pub router: Arc<Router>,
     pub endpoint: Arc<Endpoint>,
+    pub filter: Option<FailureFilter>,
 }
 
 impl CallbackThread {
@@ -79,7 +83,7 @@ impl CallbackThread {
 
     #[inline(always)]
     fn complete(&self, completion: Completion, handler: Option<Handler>) {
-        let Self { router, endpoint } = self;
+        let Self { router, endpoint, .. } = self;
         match completion {
             Completion::Reply(reply) => {
                 let timestamp = reply.meta.timestamp;
@@ -102,12 +106,16 @@ impl CallbackThread {
     /// Runs a request's callback, and then retires the request.
     #[inline(always)]
     fn call_back(&self, timestamp: i32, result: Result<()>, callback: impl FnOnce(Result<()>)) {
-        let (Self { router, endpoint }, error) = (self, result.clone().err());
+        let (Self { router, endpoint, filter }, error) = (self, result.clone().err());
         if let Some(error) = error.as_ref().filter(|error| error.kind() == ErrorKind::BadReply) {
             router.log.error(error);
         }
-        router.job.run_guarded("a callback", move || callback(result));
-        endpoint.completions.note_called_back();
-        endpoint.retire(timestamp, error);
+        router.job.run_guarded("a callback", move || match (&result, filter) {
+            (Err(error), Some(filter)) if filter(error) => {}
+            _ => callback(result),
+        });
+        let mut table = endpoint.table.lock();
+        endpoint.completions.note_called_back(&mut table);
+        endpoint.retire(table, timestamp, error);
     }
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
-use super::callback_thread::CallbackThread;
+use super::callback_thread::{CallbackThread, FailureFilter};
 use super::handler_thread::HandlerThread;
 use super::issue::Issue;
 use super::replier::Replier;
@@ -47,12 +47,17 @@ pub(crate) struct Customer {
 }
 
 impl Customer {
-    pub fn new(router: &Arc<Router>, stream: Stream, is_bare: bool) -> Result<Self> {
+    pub fn new(
+        router: &Arc<Router>,
+        stream: Stream,
+        is_bare: bool,
+        filter: Option<FailureFilter>,
+    ) -> Result<Self> {
         router.birth.check()?;
         let endpoint = router.endpoints.get_or_new(stream);
         endpoint.table.lock().timer = Some(router.meters.requests.clone());
         let handler_thread = HandlerThread { router: router.clone(), endpoint: endpoint.clone() };
-        let callback_thread = CallbackThread { router: router.clone(), endpoint: endpoint.clone() };
+        let callback_thread = CallbackThread { router: router.clone(), endpoint: endpoint.clone(), filter };
         // Each new thread waits for its lock, and then ends unless it finds itself named.
         let (mut requests, mut completions) =
             (endpoint.requests.queue.lock(), endpoint.completions.queue.lock());

@@ -50,10 +50,11 @@ impl<'a> Issue<'a> {
             return Err(error);
         }
         let (timestamp, grew) = table.insert(request);
+        let is_first_owed = has_callback && endpoint.completions.owe_callback(&mut table);
         drop(table);
         router.memory.pool.count_growth(grew);
         // The first callback that is owed has the I/O thread poll. While more are, the callback thread keeps the links polled.
-        if has_callback && endpoint.completions.owe_callback() && endpoint.completions.begin_expecting() {
+        if is_first_owed && endpoint.completions.begin_expecting() {
             job_view.backend.expect_more();
         }
         Ok(Self { router, endpoint, job_view, timestamp })

@@ -15,6 +15,7 @@ mod submit;
 mod task;
 mod watch;
 
+pub(crate) use callback_thread::FailureFilter;
 pub(crate) use customer::{Customer, Handles};
 pub(crate) use direct::send_direct;
 pub(crate) use issue::is_copied;

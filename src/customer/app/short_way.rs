@@ -98,7 +98,8 @@ impl<'a> ShortWay<'a> {
         frame.set_timestamp(drawn.timestamp);
         let follow_up = link.queue(frame)?;
         let completions = &endpoint.completions;
-        let must_expect = has_callback && completions.owe_callback() && completions.begin_expecting();
+        let must_expect =
+            has_callback && completions.owe_callback(&mut table) && completions.begin_expecting();
         table.fill(
             drawn,
             #[inline(always)]

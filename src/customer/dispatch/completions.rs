@@ -7,7 +7,7 @@ use super::handler::Handler;
 use super::queue::{DispatchQueue, QueueGuard};
 use crate::base::queue::Fifo;
 use crate::base::sys::CachePadded;
-use crate::customer::request::{Done, Single};
+use crate::customer::request::{Done, Single, Table};
 use crate::memory::{Pool, PoolBox};
 use crate::message::{Message, SmallMessage};
 
@@ -23,7 +23,7 @@ pub(crate) enum Completion {
 pub(crate) struct CompletionQueue {
     /// Its handler is the one for responses.
     pub queue: DispatchQueue<Fifo<Completion>, Option<Handler>>,
-    /// Requests with a callback that has not yet finished.
+    /// Requests with a callback that has not yet finished. It changes only under the lock of their table.
     owed: CachePadded<AtomicUsize>,
     /// Whether the backend counts this app as waiting without polling: callbacks are owed, and their thread sleeps.
     is_expecting: AtomicBool,
@@ -76,13 +76,15 @@ impl CompletionQueue {
 
     /// Counts a new request with a callback, and returns whether it is the only one.
     #[inline]
-    pub fn owe_callback(&self) -> bool {
-        self.owed.fetch_add(1, Relaxed) == 0
+    pub fn owe_callback(&self, _locked: &mut Table) -> bool {
+        let earlier = self.owed.load(Relaxed);
+        self.owed.store(earlier + 1, Relaxed);
+        earlier == 0
     }
 
     #[inline]
-    pub fn note_called_back(&self) {
-        self.owed.fetch_sub(1, Relaxed);
+    pub fn note_called_back(&self, _locked: &mut Table) {
+        self.owed.store(self.owed.load(Relaxed) - 1, Relaxed);
     }
 
     #[inline]
