@@ -408,50 +408,63 @@ CASE(the_sender_is_the_workers_node_id) {
   if (ps::IsServer()) EXPECT(requests_of_sender == std::map<int, int>{{9, 3}, {11, 3}, {13, 3}});
 }
 
-/// Sends a push of each priority while the handler is busy, and gives the server their order of handling.
-/// It goes on once `arrivals` of them are there.
-Ints OrderOfHandling(const Ints& priorities, int size, uint64_t arrivals) {
+/// Makes a push of each priority, whose command is its number.
+Ints PushWithPriorities(Worker& worker, const Ints& priorities, int size) {
+  Ints timestamps;
+  for (const int priority : priorities) {
+    const int number = static_cast<int>(timestamps.size());
+    timestamps.push_back(worker.ZPush({KeyOf(0)}, Pattern(size, number), {}, number, nullptr, priority));
+  }
+  return timestamps;
+}
+
+CASE(higher_priorities_go_first_and_equal_ones_in_order) {
   constexpr int kBlocker = -1;
+  const Ints priorities = {0, 5, -3, 5, 0, 9, -3, 0, 5, -7};
   Ints order;
   RunNode(
       [&](const Meta& meta, const Pairs& request, Server* server) {
         server->Response(meta);
         if (meta.cmd == kBlocker) {
           Barrier(ps::kServerGroup + ps::kWorkerGroup);
-          return SleepUntil([&] { return ps::ext::GetStatistics().messages_received > arrivals; });
+          return SleepUntil([&] { return ps::ext::GetStatistics().messages_received > priorities.size(); });
         }
         EXPECT_EQ(request.priority, priorities.at(meta.cmd));
-        EXPECT_SAME(request.vals, Pattern(size, meta.cmd));
+        EXPECT_SAME(request.vals, Pattern(kSmall, meta.cmd));
         order.push_back(meta.cmd);
       },
       [&](Worker& worker) {
         worker.Wait(worker.ZPush({KeyOf(0)}, Bytes(1), {}, kBlocker));
-        Ints timestamps;
-        for (const int priority : priorities) {
-          const int number = static_cast<int>(timestamps.size());
-          timestamps.push_back(
-              worker.ZPush({KeyOf(0)}, Pattern(size, number), {}, number, nullptr, priority));
-        }
+        const Ints timestamps = PushWithPriorities(worker, priorities, kSmall);
         Barrier(ps::kServerGroup + ps::kWorkerGroup);
         WaitForAll(worker, timestamps);
       });
-  return order;
-}
-
-CASE(higher_priorities_go_first_and_equal_ones_in_order) {
-  const Ints order = OrderOfHandling({0, 5, -3, 5, 0, 9, -3, 0, 5, -7}, kSmall, 10);
   if (ps::IsServer()) EXPECT_SAME(order, Ints{5, 1, 3, 8, 0, 4, 7, 2, 6, 9});
 }
 
+/// The server is frozen while the worker pushes, so most values are still with the worker.
 CASE(a_higher_priority_overtakes_large_values_that_are_not_yet_sent) {
   constexpr int kUrgent = 32;
-  Ints priorities(kUrgent, 0);
+  Ints priorities(kUrgent, 0), order;
   priorities.push_back(1);
-  Ints order = OrderOfHandling(priorities, kLarge, 0);
+  RunNode(
+      [&](const Meta& meta, const Pairs& request, Server* server) {
+        EXPECT_EQ(request.priority, priorities.at(meta.cmd));
+        EXPECT_SAME(request.vals, Pattern(kLarge, meta.cmd));
+        order.push_back(meta.cmd);
+        server->Response(meta);
+      },
+      [&](Worker& worker) {
+        AwaitCue();
+        const Ints timestamps = PushWithPriorities(worker, priorities, kLarge);
+        Say("sent everything");
+        WaitForAll(worker, timestamps);
+      });
   if (!ps::IsServer()) return;
   EXPECT_EQ(order.size(), priorities.size());
-  EXPECT(order.back() != kUrgent);
-  order.erase(std::find(order.begin(), order.end(), kUrgent));
+  const auto urgent = std::find(order.begin(), order.end(), kUrgent);
+  EXPECT(urgent - order.begin() < kUrgent / 2);
+  order.erase(urgent);
   EXPECT(std::is_sorted(order.begin(), order.end()));
 }
 

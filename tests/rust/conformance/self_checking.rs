@@ -29,7 +29,6 @@ cases! {
     each_senders_requests_keep_their_order: 2 x 1 + gpu,
     the_sender_is_the_workers_node_id: 3 x 2 + gpu,
     higher_priorities_go_first_and_equal_ones_in_order: 1 x 1 + gpu,
-    a_higher_priority_overtakes_large_values_that_are_not_yet_sent: 1 x 1 + gpu,
     a_small_pulls_callback_finds_its_own_values_in_a_shared_output: 1 x 1,
     small_pulls_fill_a_shared_output_in_their_order: 1 x 1,
     a_callback_may_delete_its_worker: 1 x 1,
@@ -122,6 +121,7 @@ over_every_transport!(
     sending_never_waits_for_the_peer + gpu,
     received_arrays_last_until_the_process_exits + gpu,
     one_value_may_have_int_max_bytes,
+    a_higher_priority_overtakes_large_values_that_are_not_yet_sent + gpu,
 );
 
 fn sending_never_waits_for_the_peer(transport: Transport) {
@@ -135,6 +135,19 @@ fn sending_never_waits_for_the_peer(transport: Transport) {
     job[Server(0)].cue();
     job[Server(0)].await_line("sent everything");
     job[Worker(0)].thaw();
+    job.expect_success();
+}
+
+fn a_higher_priority_overtakes_large_values_that_are_not_yet_sent(transport: Transport) {
+    if transport.lacks("overtaking on the way") {
+        return;
+    }
+    let case = "a_higher_priority_overtakes_large_values_that_are_not_yet_sent";
+    let mut job = Plan::new(transport, 1, 1, case).start().joined();
+    job[Server(0)].freeze();
+    job[Worker(0)].cue();
+    job[Worker(0)].await_line("sent everything");
+    job[Server(0)].thaw();
     job.expect_success();
 }
 
