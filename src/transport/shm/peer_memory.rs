@@ -3,6 +3,7 @@
 //! Only the receiver knows where values go. It refuses those on a GPU unless they are bound for one, so a node that has no
 //! GPU memory never loads CUDA.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,8 +13,9 @@ use arrayvec::ArrayVec;
 use super::doorbell::SocketDoorbell;
 use super::remote::{ReadError, Remote};
 use super::ring::Rings;
+use super::stores::StoreChoice;
 use crate::base::sync::Mutex;
-use crate::base::sys::copy_raw;
+use crate::base::sys::Stores;
 use crate::base::sys::sockets::own_users_pid;
 use crate::gpu::{self, Change, Exports, GpuMemory, Imports, Outgoing, Path};
 use crate::memory::{Content, Extent, GpuSpan, IN_PLACE_FROM, PeerSharedHeap, Pool};
@@ -45,6 +47,11 @@ const REVOKED: u64 = 3;
 
 /// Below this size, the system call and the rendezvous cost more than the second copy through a ring that holds several.
 const DIRECT_PAYS_FROM: usize = 96 << 10;
+
+thread_local! {
+    /// A thread that reads the values itself finds other costs than one that copies them for another core.
+    static HEAP_STORES: Cell<StoreChoice> = const { Cell::new(StoreChoice::for_plain_copies()) };
+}
 
 /// What this process has mapped of the peer's.
 #[derive(Default)]
@@ -341,7 +348,9 @@ impl Copier for PeerMemory {
             let from = std::ptr::with_exposed_provenance(address as usize);
             // SAFETY: the source keeps the heap mapped, and the caller vouches for the destination. If the peer changes
             // the values meanwhile, only the copy is wrong.
-            unsafe { copy_raw(from, into.as_raw().as_ptr().cast(), into.len()) };
+            let copy =
+                |stores: Stores| unsafe { stores.copy(from, into.as_raw().as_ptr().cast(), into.len()) };
+            HEAP_STORES.with(|choice| StoreChoice::time_in(choice, into.len(), copy));
         }
         let on_gpu =
             of_kind(ON_GPU).map(|span| (span.address as usize, span.into.gpu().expect("others are refused")));

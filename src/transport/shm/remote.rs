@@ -1,18 +1,25 @@
 //! Reading another process's memory.
 
+use std::cell::Cell;
 use std::io;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 
-use crate::base::sys::{LINE_BYTES, copy_raw, is_slow_copy};
+use super::stores::{LEAST_TIMED_BYTES, StoreChoice};
+use crate::base::sys::{LINE_BYTES, Stores, is_slow_copy};
 use crate::memory::{Extent, Pool};
 use crate::transport::{MAX_SPANS, Span};
 use crate::wire::control::Witness;
 
 /// A bounce buffer of this size stays in a core's own cache.
-const BOUNCE_BYTES: usize = 128 << 10;
+const BOUNCE_BYTES: usize = 256 << 10;
+
+thread_local! {
+    /// A thread that reads the values itself finds other costs than one that copies them for another core.
+    static STORES: Cell<StoreChoice> = const { Cell::new(StoreChoice::for_kernel_copies()) };
+}
 
 pub(super) enum ReadError {
     /// There is no such process, or the pid is another's now.
@@ -39,18 +46,31 @@ impl Remote {
         }
     }
 
-    /// Copies the spans. One that the kernel would be slow at goes by way of a bounce buffer, unless memory is short.
+    /// Copies the spans.
     ///
     /// # Safety
     /// As for `read`.
     pub(super) unsafe fn copy(&self, spans: &[Span], pool: &Arc<Pool>) -> Result<(), ReadError> {
+        let bytes = spans.iter().map(|span| span.into.len()).sum();
+        // SAFETY: as the caller promises.
+        let copy = |stores| unsafe { self.copy_with(stores, spans, pool) };
+        STORES.with(|choice| StoreChoice::time_in(choice, bytes, copy))
+    }
+
+    /// The kernel has no non-temporal stores, and is slow at some distances. Such a span goes by way of a bounce buffer,
+    /// unless memory is short.
+    ///
+    /// # Safety
+    /// As for `read`.
+    unsafe fn copy_with(&self, stores: Stores, spans: &[Span], pool: &Arc<Pool>) -> Result<(), ReadError> {
         let mut straight = ArrayVec::<_, MAX_SPANS>::new();
         for &span in spans {
-            if is_slow_copy(span.address as usize, span.into.addresses().start, span.into.len())
-                && let Ok(mut buffer) = pool.buffer(BOUNCE_BYTES + LINE_BYTES)
-            {
+            let len = span.into.len();
+            let needs_bounce = stores == Stores::NonTemporal && len >= LEAST_TIMED_BYTES
+                || is_slow_copy(span.address as usize, span.into.addresses().start, len);
+            if needs_bounce && let Ok(mut buffer) = pool.buffer(BOUNCE_BYTES + LINE_BYTES) {
                 // SAFETY: as the caller promises.
-                unsafe { self.read_through(&mut buffer, span) }?;
+                unsafe { self.read_through(&mut buffer, stores, span) }?;
             } else {
                 straight.push(span);
             }
@@ -61,7 +81,7 @@ impl Remote {
 
     /// # Safety
     /// As for `read`.
-    unsafe fn read_through(&self, buffer: &mut [u8], span: Span) -> Result<(), ReadError> {
+    unsafe fn read_through(&self, buffer: &mut [u8], stores: Stores, span: Span) -> Result<(), ReadError> {
         let is_slow_too = is_slow_copy(span.address as usize, buffer.as_ptr().addr(), BOUNCE_BYTES);
         let buffer = &mut buffer[if is_slow_too { LINE_BYTES } else { 0 }..];
         for start in (0..span.into.len()).step_by(BOUNCE_BYTES) {
@@ -70,7 +90,7 @@ impl Remote {
             // SAFETY: the buffer is borrowed exclusively, and the caller vouches for the destination.
             unsafe {
                 self.read(&[Span { address, into: Extent::Host(NonNull::from(&mut *bounce)), ..span }])?;
-                copy_raw(bounce.as_ptr(), part.as_raw().as_ptr().cast(), part.len());
+                stores.copy(bounce.as_ptr(), part.as_raw().as_ptr().cast(), part.len());
             }
         }
         Ok(())
@@ -144,12 +164,15 @@ mod tests {
         const LEN: usize = 2 * BOUNCE_BYTES + 77;
         let from = Vec::from_iter((0..LEN).map(|at| 1 + (at % 251) as u8));
         let mut buffer = vec![0; PAGE_BYTES + BOUNCE_BYTES + LINE_BYTES];
-        for offset in (0..PAGE_BYTES).step_by(16) {
+        let kinds = [Stores::Cached, Stores::NonTemporal];
+        for (offset, stores) in
+            (0..PAGE_BYTES).step_by(16).flat_map(|offset| kinds.map(|stores| (offset, stores)))
+        {
             let (mut into, buffer) = (vec![0; LEN], &mut buffer[offset..][..BOUNCE_BYTES + LINE_BYTES]);
             let span = span(from.as_ptr().expose_provenance(), &mut into);
             // SAFETY: the destination is this test's.
-            assert!(unsafe { this_process().read_through(buffer, span) }.is_ok());
-            assert!(into == from, "at {offset}");
+            assert!(unsafe { this_process().read_through(buffer, stores, span) }.is_ok());
+            assert!(into == from, "{stores:?} at {offset}");
         }
     }
 

@@ -1,29 +1,32 @@
-//! Whether long copies into a ring go through the caches.
+//! Whether long copies go through the caches.
 //!
 //! Between cores that share a cache, that is the fastest way. Between the dies or sockets of a large host, each line must first
-//! be taken from the reader's core, and memory is faster. Threads move, and a virtual machine hides its cores' places, so
-//! the writer times both ways.
+//! be taken from the core that has last read it, and memory is faster. Threads move, and a virtual machine hides its cores'
+//! places, so the thread that copies times both ways.
 
+use std::cell::Cell;
 use std::time::Instant;
 
 use crate::base::sys::Stores;
 
 /// A shorter copy is not worth two looks at the clock.
-const LEAST_TIMED_BYTES: usize = 16 << 10;
-/// One timed copy in this many goes the way that has been worse.
-const TRIAL_PERIOD: u32 = 32;
-/// Non-temporal stores send the reader to memory, so they must save the writer more than a little.
-const LEAST_GAIN: f32 = 1.5;
+pub(super) const LEAST_TIMED_BYTES: usize = 16 << 10;
+/// Of this many timed copies, the last `TRIAL_COPIES` go the way that has been worse.
+const TRIAL_PERIOD: u32 = 256;
+const TRIAL_COPIES: u32 = 4;
 
-#[derive(Default)]
+#[derive(Clone, Copy)]
 pub(super) struct StoreChoice {
+    /// Non-temporal stores are chosen if cached ones cost this many times as much.
+    least_gain: f32,
     cached: Cost,
     non_temporal: Cost,
     copies: u32,
+    latest: Stores,
 }
 
 /// The recent nanoseconds for a byte, or 0 before the first copy.
-#[derive(Default)]
+#[derive(Clone, Copy)]
 struct Cost(f32);
 
 impl Cost {
@@ -34,26 +37,53 @@ impl Cost {
 }
 
 impl StoreChoice {
+    /// Non-temporal stores send the reader to memory, so they must save the writer more than a little.
+    pub const fn for_plain_copies() -> Self {
+        Self::new(1.5)
+    }
+
+    /// Non-temporal stores take a second copy. Where that is no slower, the reader is on another die and gains from it too.
+    pub const fn for_kernel_copies() -> Self {
+        Self::new(1.0)
+    }
+
+    const fn new(least_gain: f32) -> Self {
+        Self { least_gain, cached: Cost(0.0), non_temporal: Cost(0.0), copies: 0, latest: Stores::Cached }
+    }
+
     /// Runs a copy of so many bytes with the stores of its choice.
     #[inline]
-    pub fn time(&mut self, bytes: usize, copy: impl FnOnce(Stores)) {
+    pub fn time<R>(&mut self, bytes: usize, copy: impl FnOnce(Stores) -> R) -> R {
         if bytes < LEAST_TIMED_BYTES {
             return copy(Stores::Cached);
         }
         let (stores, began) = (self.next(), Instant::now());
-        copy(stores);
+        let result = copy(stores);
         self.note(stores, began.elapsed().as_nanos() as f32 / bytes as f32);
+        result
+    }
+
+    /// Does as `time` does with a thread's own choice. That is not borrowed, since a signal handler's `exit` may copy too.
+    pub fn time_in<R>(cell: &Cell<Self>, bytes: usize, copy: impl FnOnce(Stores) -> R) -> R {
+        let mut choice = cell.get();
+        let result = choice.time(bytes, copy);
+        cell.set(choice);
+        result
     }
 
     fn next(&mut self) -> Stores {
         self.copies = self.copies.wrapping_add(1);
         let (Cost(cached), Cost(non_temporal)) = (&self.cached, &self.non_temporal);
-        let is_cache_worse = *non_temporal > 0.0 && *cached > LEAST_GAIN * non_temporal;
-        let is_trial = self.copies.is_multiple_of(TRIAL_PERIOD);
+        let is_cache_worse = *non_temporal > 0.0 && *cached > self.least_gain * non_temporal;
+        let is_trial = self.copies % TRIAL_PERIOD >= TRIAL_PERIOD - TRIAL_COPIES;
         if is_cache_worse == is_trial { Stores::Cached } else { Stores::NonTemporal }
     }
 
     fn note(&mut self, stores: Stores, cost: f32) {
+        // The first copy of a kind finds the caches as the other kind has left them.
+        if std::mem::replace(&mut self.latest, stores) != stores {
+            return;
+        }
         match stores {
             Stores::Cached => self.cached.note(cost),
             Stores::NonTemporal => self.non_temporal.note(cost),
@@ -65,7 +95,7 @@ impl StoreChoice {
 mod tests {
     use super::*;
 
-    /// How many of 3,200 copies go past the caches, once the choice has had 1,000 to learn these costs.
+    /// How many of 6,400 copies go past the caches, once the choice has had 2,000 to learn these costs.
     fn non_temporal_copies(
         choice: &mut StoreChoice,
         mut cached: impl FnMut() -> f32,
@@ -76,19 +106,36 @@ mod tests {
             choice.note(stores, if stores == Stores::Cached { cached() } else { non_temporal });
             stores
         };
-        (0..4200).map(|_| copy()).skip(1000).filter(|&stores| stores == Stores::NonTemporal).count()
+        (0..8400).map(|_| copy()).skip(2000).filter(|&stores| stores == Stores::NonTemporal).count()
     }
 
     #[test]
     fn the_choice_follows_the_costs_and_keeps_trying_the_other_way() {
-        let mut choice = StoreChoice::default();
+        let mut choice = StoreChoice::for_plain_copies();
         let copies = [1.2, 3.0, 0.5, 3.0].map(|cached| non_temporal_copies(&mut choice, || cached, 1.0));
-        assert_eq!(copies, [100, 3100, 100, 3100]);
+        assert_eq!(copies, [100, 6300, 100, 6300]);
+    }
+
+    #[test]
+    fn a_way_is_chosen_although_its_first_copy_is_always_slow() {
+        let (mut choice, mut latest) = (StoreChoice::for_kernel_copies(), Stores::Cached);
+        let mut copy = || {
+            let stores = choice.next();
+            let is_first = std::mem::replace(&mut latest, stores) != stores;
+            let non_temporal = if is_first { 4.0 } else { 1.0 };
+            choice.note(stores, if stores == Stores::Cached { 1.3 } else { non_temporal });
+            stores
+        };
+        let copies = (0..8400).map(|_| copy()).skip(2000);
+        assert_eq!(copies.filter(|&stores| stores == Stores::NonTemporal).count(), 6300);
     }
 
     #[test]
     fn a_preempted_copy_changes_nothing() {
         let mut costs = (1..).map(|copy| if copy % 50 == 0 { 1000.0 } else { 1.0 });
-        assert_eq!(non_temporal_copies(&mut StoreChoice::default(), || costs.next().unwrap(), 1.0), 100);
+        assert_eq!(
+            non_temporal_copies(&mut StoreChoice::for_plain_copies(), || costs.next().unwrap(), 1.0),
+            100
+        );
     }
 }

@@ -26,7 +26,12 @@ pub(super) struct Writer {
 
 impl Writer {
     pub fn new(ring: Ring) -> Self {
-        Self { ring, written: 0.into(), seen_read: 0.into(), stores: Mutex::default() }
+        Self {
+            ring,
+            written: 0.into(),
+            seen_read: 0.into(),
+            stores: Mutex::new(StoreChoice::for_plain_copies()),
+        }
     }
 
     /// Only the thread that writes may ask. It may be less than there is, if it is enough for a step.
