@@ -7,7 +7,7 @@ use std::time::Instant;
 use memmap2::MmapMut;
 
 use super::arenas::Arenas;
-use super::class::{CLASSES, IN_PLACE_FROM, List, block_bytes, capacity_of};
+use super::class::{CLASSES, IN_PLACE_FROM, List, addresses_of, block_bytes, capacity_of};
 use super::decay::Decay;
 use super::heap::{Chunk, Heap, Part};
 use crate::memory::Registrar;
@@ -138,7 +138,7 @@ impl Backing {
             let heap = if self.arenas.heap.holds(block) {
                 &mut self.arenas.heap
             } else {
-                self.registrar.forget(block.addr().get()..block.addr().get() + block_bytes(class));
+                self.registrar.forget(addresses_of(block, class));
                 &mut self.plain
             };
             // SAFETY: as the caller promises, and the list has given the block up.

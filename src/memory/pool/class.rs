@@ -1,6 +1,7 @@
 //! Size classes, and the list of free blocks that each one keeps for the hot path.
 
 use std::mem::MaybeUninit;
+use std::ops::Range;
 use std::ptr::{self, NonNull};
 
 use crate::base::sys::{LINE_BYTES, prefetch_to_write};
@@ -15,6 +16,7 @@ pub(crate) const IN_PLACE_FROM: usize = 32 << 10;
 
 /// Up to this size there is a class for each multiple of the alignment.
 const FINE_BYTES: usize = 256;
+const PADDED_FROM: usize = 128 << 10;
 const PREFETCHED_LINES: usize = 4;
 pub(super) const LARGEST: usize = 1 << 47;
 pub(super) const CLASSES: usize = class_of(LARGEST) + 1;
@@ -34,9 +36,21 @@ pub(super) const fn capacity_of(class: usize) -> usize {
     if class < FINE_BYTES / ALIGNMENT { (class + 1) * ALIGNMENT } else { (5 + class % 4) << (5 + class / 4) }
 }
 
-/// The bytes of a block with its header.
+/// The unused bytes with which a block begins. Without them a large buffer would mostly start just behind the place in a
+/// page where `malloc`'s large blocks do, and the kernel's copy from those takes up to a fifth longer at such a distance.
+pub(super) const fn padding_of(class: usize) -> usize {
+    if capacity_of(class) >= PADDED_FROM { 1024 - ALIGNMENT } else { 0 }
+}
+
+/// The bytes of a block with its padding and its header.
 pub(super) const fn block_bytes(class: usize) -> usize {
-    ALIGNMENT + capacity_of(class)
+    padding_of(class) + ALIGNMENT + capacity_of(class)
+}
+
+/// The addresses of a block with its padding and its header.
+pub(super) fn addresses_of(header: NonNull<Header>, class: usize) -> Range<usize> {
+    let start = header.addr().get() - padding_of(class);
+    start..start + block_bytes(class)
 }
 
 /// Precedes every block.

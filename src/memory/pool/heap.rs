@@ -9,7 +9,7 @@ use std::ptr::NonNull;
 use memmap2::{MmapRaw, UncheckedAdvice};
 
 use super::bitmap::{Bitmap, UNIT};
-use super::class::{Header, List, block_bytes, class_of};
+use super::class::{Header, List, addresses_of, block_bytes, class_of, padding_of};
 use crate::base::sys::locked::{page_bytes, pages_within};
 
 /// Small blocks are cut so many bytes at a time.
@@ -68,7 +68,8 @@ impl Chunk {
             let units = run.start..run.start + count * block / UNIT;
             self.parts.iter_mut().for_each(|set| set.remove(units.clone()));
             for index in 0..count {
-                let header = self.map.as_mut_ptr().wrapping_add(run.start * UNIT + index * block);
+                let start = run.start * UNIT + index * block;
+                let header = self.map.as_mut_ptr().wrapping_add(start + padding_of(class));
                 // SAFETY: the block is in the mapping, and was free.
                 unsafe { blocks.push(NonNull::new(header.cast()).expect("a mapping is not null")) };
             }
@@ -174,7 +175,7 @@ impl Heap {
     pub unsafe fn release(&mut self, block: NonNull<Header>, class: usize, part: Part) {
         let index = self.index_of(block).expect("the block is from this heap");
         let chunk = &mut self.chunks[index];
-        let first = (block.addr().get() - chunk.addresses().start) / UNIT;
+        let first = (addresses_of(block, class).start - chunk.addresses().start) / UNIT;
         for set in &mut chunk.parts[..=part as usize] {
             set.insert(first..first + block_bytes(class) / UNIT);
         }
