@@ -142,7 +142,7 @@ impl ProgressEngine {
         *has_moved |= has_input && workload.weigh(&link.state.bytes_read, || link.receive(sink));
         if unfetched_bytes(link) > 0 {
             if unfetched_bytes(link) > 2 * SHARED_FETCH_BYTES {
-                self.io_thread().wake_soon();
+                self.io_thread().call_to_fetch();
             }
             *has_moved |= workload.weigh(&link.state.bytes_read, || link.fetch(sink));
             workload.note(unfetched_bytes(link) as u64);
@@ -234,7 +234,7 @@ impl ProgressEngine {
             if wakeup.has_work && !has_moved {
                 io_thread.give_way();
             }
-            let stood_by = io_thread.stand_by(|| self.has_unannounced_work(), messages_sent);
+            let stood_by = io_thread.stand_by(|| is_needed() && self.has_unannounced_work(), messages_sent);
             wakeup = stood_by.unwrap_or_else(|| self.watch());
             io_thread.reset(&wakeup);
         }

@@ -69,6 +69,11 @@ impl IoThread {
         }
     }
 
+    /// Has the I/O thread share a long fetch. One that stands by would otherwise sleep through a chunk or two.
+    pub fn call_to_fetch(&self) {
+        if self.election.stands_by() { self.wake_now() } else { self.wake_soon() }
+    }
+
     /// Makes sure that some thread polls soon. A spinner looks for work once more as it leaves.
     pub fn ensure_poll(&self) {
         if self.election.lacks_poller() && self.election.claim_timer() {
@@ -101,7 +106,7 @@ impl IoThread {
         }
     }
 
-    /// Sleeps for a tick without watching the links, unless no spinner covers them.
+    /// Sleeps for a tick without watching the links, unless no spinner covers them or it `has_work` that none will do.
     pub fn stand_by(
         &self,
         has_work: impl FnOnce() -> bool,
@@ -111,7 +116,7 @@ impl IoThread {
             self.election.end_standby(false);
             return None;
         }
-        let has_work = !self.election.is_spinning() && has_work();
+        let has_work = has_work();
         let limit = if has_work { Duration::ZERO } else { Self::STANDBY_TICK };
         let sent_before = messages_sent();
         let [rang, expired] = wait_readable([self.doorbell.as_fd(), self.timer.as_fd()], Some(limit));

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use super::rendezvous::{CHUNK_BYTES, Chunk, Fetch};
+use super::rendezvous::{BACKLOG_CHUNK_BYTES, CHUNK_BYTES, Chunk, Fetch};
 use crate::base::error::Error;
 use crate::message::{Message, NodeMemory};
 use crate::transport::{End, Fetcher, Rendezvous};
@@ -156,11 +156,13 @@ impl Arrivals {
         }
         // Half is left for another thread.
         let most = CHUNK_BYTES.min(self.fetchable_bytes / 2);
+        let step =
+            if self.fetchable_bytes > 3 * BACKLOG_CHUNK_BYTES { BACKLOG_CHUNK_BYTES } else { CHUNK_BYTES };
         let mut chunk = Chunk::default();
         for (message, fetch) in &mut self.queue {
             let Some(fetch) = fetch.as_mut().filter(|fetch| fetch.fetchable() > 0) else { continue };
             let is_full = chunk.parts.is_full() || chunk.len > 0 && chunk.len + fetch.fetchable() > most;
-            if is_full || !fetch.add_to(memory, message, &mut chunk)? {
+            if is_full || !fetch.add_to(memory, message, &mut chunk, step)? {
                 break;
             }
         }

@@ -13,6 +13,8 @@ use crate::wire::frame::{Descriptor, SECTIONS};
 
 /// How much one thread copies at once. Several threads can share a message, and a higher priority can overtake.
 pub(super) const CHUNK_BYTES: usize = 512 << 10;
+/// The same while so much waits that every thread has work anyway. A message then tends to stay in one core's cache.
+pub(super) const BACKLOG_CHUNK_BYTES: usize = 1 << 20;
 /// How much one thread copies at once between GPUs, which are up to a hundred times as fast.
 const GPU_CHUNK_BYTES: usize = 64 << 20;
 pub(super) const MAX_PARTS: usize = MAX_SPANS / SECTIONS;
@@ -118,19 +120,20 @@ impl Fetch {
         is_refused
     }
 
-    /// Adds the next bytes to a chunk. Returns false if the message has no room for them yet.
+    /// Adds about `step` further bytes to a chunk. Returns false if the message has no room for them yet.
     pub fn add_to(
         &mut self,
         memory: &NodeMemory,
         message: &mut Message,
         chunk: &mut Chunk,
+        step: usize,
     ) -> Result<bool, End> {
         let Step::Fetching(Source { descriptor, .. }) = &self.step else { return Ok(true) };
         let len = match self.fetchable() {
             rest if message.is_direct_to_gpu() => rest.min(GPU_CHUNK_BYTES),
             // A short tail is not worth a call of its own.
-            rest if rest < CHUNK_BYTES + CHUNK_BYTES / 4 => rest,
-            _ => CHUNK_BYTES,
+            rest if rest < step + step / 4 => rest,
+            _ => step,
         };
         message.provide(memory).map_err(End::refusal)?;
         let Some(part) = message.make_room(self.next_byte..self.next_byte + len)? else {
