@@ -87,12 +87,8 @@ pub unsafe extern "C" fn pslite_customer_new_instance(
         let output = required_output(customer, "customer")?;
         // SAFETY: the handle is live.
         let shared = unsafe { pslite_node::share(node) }?;
-        let (stream, governor) = (Stream { app, customer: id, instance: instance.into() }, shared.clone());
-        let customer = shared.node.customer(
-            stream,
-            bare,
-            Some(Box::new(move |error| governor.withholds_callback(error))),
-        )?;
+        let stream = Stream { app, customer: id, instance: instance.into() };
+        let customer = shared.node.customer(stream, bare, Some(Box::new(shared.failure_filter())))?;
         let handle = Box::new(pslite_customer { customer, shared, served_type: OnceLock::new() });
         // SAFETY: the output is writable.
         unsafe { output.write(Box::into_raw(handle)) };

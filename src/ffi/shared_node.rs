@@ -34,7 +34,7 @@ static MUST_FAIL: OnceLock<Birth> = OnceLock::new();
 #[derive(Default)]
 pub(super) struct SharedNode {
     pub node: Node,
-    is_governing: AtomicBool,
+    is_governing: Arc<AtomicBool>,
     /// Whether a call has returned the job's failure to the program.
     is_failure_reported: AtomicBool,
     errors_reported: AtomicU64,
@@ -170,12 +170,17 @@ impl SharedNode {
     }
 
     /// Takes the error of a request if its callback must not run, since the program would take that for success.
-    pub fn withholds_callback(self: &Arc<Self>, error: &Error) -> bool {
-        let is_governing = self.is_governing();
-        if is_governing {
-            self.lose_callback(error.clone());
+    ///
+    /// It does not keep the node, since a callback that frees its own customer leaves its thread running.
+    pub fn failure_filter(self: &Arc<Self>) -> impl Fn(&Error) -> bool + use<> {
+        let (node, is_governing) = (Arc::downgrade(self), self.is_governing.clone());
+        move |error| {
+            let is_governing = is_governing.load(SeqCst);
+            if is_governing && let Some(node) = node.upgrade() {
+                node.lose_callback(error.clone());
+            }
+            is_governing
         }
-        is_governing
     }
 
     fn lose_callback(self: &Arc<Self>, error: Error) {

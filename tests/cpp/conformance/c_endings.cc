@@ -70,6 +70,38 @@ CASE(a_c_request_lets_go_of_its_inputs_before_its_context) {
   pslite_node_free(c_node);
 }
 
+CASE(a_c_node_goes_while_the_callback_that_has_freed_its_customer_runs_on) {
+  if (Role() != ps::Node::WORKER) return RunNode(Store(), nullptr);
+  static pslite_customer* worker = nullptr;
+  static Counter submitted, log_released, checked;
+  c_node = StartByTheCApi();
+  const auto release_log = [](void*) { log_released.Add(); };
+  EXPECT_EQ(pslite_node_on_log(
+                c_node, [](void*, const pslite_log_record*) {}, nullptr, release_log),
+            PSLITE_OK);
+  EXPECT_EQ(pslite_node_barrier(c_node, kEveryone), PSLITE_OK);
+  EXPECT_EQ(pslite_customer_new(c_node, 0, 0, false, &worker), PSLITE_OK);
+  const ps::Key key = 1;
+  pslite_request push{};
+  push.push = true;
+  push.value_bytes = 1;
+  push.pairs.keys = &key;
+  push.pairs.key_count = 1;
+  push.pairs.vals = &key;
+  push.pairs.val_bytes = sizeof key;
+  push.callback = [](void*, pslite_status) {
+    submitted.Await();
+    pslite_customer_free(worker);
+    EXPECT_EQ(pslite_node_finalize(c_node, true), PSLITE_OK);
+    pslite_node_free(c_node);
+    log_released.Await();
+    checked.Add();
+  };
+  EXPECT_EQ(pslite_submit(worker, &push, nullptr), PSLITE_OK);
+  submitted.Add();
+  checked.Await();
+}
+
 // Its handler lends its one reply, and the program then frees everything and overwrites the values.
 CASE(a_c_server_is_freed_with_a_reply_queued) {
   static Counter answered;

@@ -104,6 +104,13 @@ fn a_c_request_lets_go_of_its_inputs_before_its_context() {
 }
 
 #[test]
+fn a_c_node_goes_while_the_callback_that_has_freed_its_customer_runs_on() {
+    Plan::new(Transport::Tcp, 1, 1, "a_c_node_goes_while_the_callback_that_has_freed_its_customer_runs_on")
+        .start()
+        .expect_exit(0);
+}
+
+#[test]
 fn a_worker_does_not_wait_for_the_handler_beside_it_that_has_called_exit() {
     let plan = Plan::new(Transport::Tcp, 1, 1, "withholds_replies").without(Server(0));
     let mut job = plan.cast(Worker(0), "a_joint_process_exits_in_its_handler_with_pushes_queued").start();
