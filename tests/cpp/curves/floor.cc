@@ -55,39 +55,49 @@ void Collapse(const Floats& array) {
 }
 
 /// The same in the order of a job, and with the copy by the kernel that another process's memory needs. One
-/// thread adds, as the handler does, while the other copies pushes for it. The pulls are behind all pushes,
-/// and so find the store cold.
-void ByRelay(const Workload& workload) {
-  const size_t floats = workload.floats, slots = std::max<size_t>(2, (2 << 20) / workload.bytes);
+/// thread adds, as the handler does. The other copies pushes for it into so many slots, or with none it
+/// copies them itself. The pulls are behind all pushes, and so find the store cold.
+double RelayGoodput(const Workload& workload, size_t slots) {
+  const size_t floats = workload.floats;
   const Floats pushed(workload.tensors * floats, 1);
-  Floats pulled(pushed), store(pushed), landings(slots * floats);
+  Floats pulled(pushed), store(pushed), landings(std::max<size_t>(slots, 1) * floats);
   Collapse(pushed), Collapse(pulled), Collapse(store), Collapse(landings);
   const pid_t self = getpid();
   const auto copy = [&](float* into, const float* from) {
     const iovec local{into, workload.bytes}, remote{const_cast<float*>(from), workload.bytes};
     Require(process_vm_readv(self, &local, 1, &remote, 1, 0) > 0, "process_vm_readv");
   };
-  alignas(128) std::atomic<size_t> copied{0}, added{0};
+  const auto landing = [&](size_t tensor) { return &landings[tensor * floats % landings.size()]; };
+  alignas(128) std::atomic<size_t> copied{0};
+  alignas(128) std::atomic<size_t> added{0};
   const auto pull = [&](size_t half) {
     while (added < workload.tensors) std::this_thread::yield();
     for (size_t at = half * floats; at < store.size(); at += 2 * floats) copy(&pulled[at], &store[at]);
   };
-  workload.Measure([&] {
+  return Goodput(workload.tensors * workload.bytes, [&] {
     copied = added = 0;
     std::thread copier([&] {
-      for (size_t next = 0; next < workload.tensors; copied = ++next) {
+      for (size_t next = 0; slots > 0 && next < workload.tensors; copied = ++next) {
         while (next >= added + slots) std::this_thread::yield();
-        copy(&landings[next % slots * floats], &pushed[next * floats]);
+        copy(landing(next), &pushed[next * floats]);
       }
       pull(1);
     });
     for (size_t next = 0; next < workload.tensors; added = ++next) {
-      while (copied <= next) std::this_thread::yield();
-      workload.Add(&store[next * floats], &landings[next % slots * floats]);
+      if (slots == 0) copy(landing(next), &pushed[next * floats]);
+      while (slots > 0 && copied <= next) std::this_thread::yield();
+      workload.Add(&store[next * floats], landing(next));
     }
     pull(0);
     copier.join();
   });
+}
+
+/// A few slots are best between cores that share a cache. Between others, it is none or one for each tensor.
+void ByRelay(const Workload& workload) {
+  const size_t few = std::max<size_t>(2, (2 << 20) / workload.bytes);
+  PrintGoodput(std::max(
+      {RelayGoodput(workload, 0), RelayGoodput(workload, few), RelayGoodput(workload, workload.tensors)}));
 }
 
 /// One blocking TCP connection, with a call for each tensor on the server's side.

@@ -18,9 +18,9 @@ inline double SecondsSince(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-/// Prints the goodput of one direction in Gbps, after a warm-up.
+/// The goodput of one direction in Gbps, after a warm-up.
 template <typename Round>
-void MeasureGoodput(size_t bytes_of_round, const Round& round) {
+double Goodput(size_t bytes_of_round, const Round& round) {
   const auto rounds_per_second = [&](double limit) {
     const auto start = Clock::now();
     for (int rounds = 1;; ++rounds) {
@@ -30,7 +30,14 @@ void MeasureGoodput(size_t bytes_of_round, const Round& round) {
     }
   };
   rounds_per_second(kWarmUpSeconds);
-  std::printf("%.4f\n", 8e-9 * rounds_per_second(kMeasuredSeconds) * static_cast<double>(bytes_of_round));
+  return 8e-9 * rounds_per_second(kMeasuredSeconds) * static_cast<double>(bytes_of_round);
+}
+
+inline void PrintGoodput(double gbps) { std::printf("%.4f\n", gbps); }
+
+template <typename Round>
+void MeasureGoodput(size_t bytes_of_round, const Round& round) {
+  PrintGoodput(Goodput(bytes_of_round, round));
 }
 
 /// Prints the median time of a call in microseconds. That includes one reading of the clock.
