@@ -39,7 +39,7 @@ pub(super) const fn capacity_of(class: usize) -> usize {
 /// The unused bytes with which a block begins. Without them a large buffer would mostly start just behind the place in a
 /// page where `malloc`'s large blocks do, and the kernel's copy from those takes up to a fifth longer at such a distance.
 pub(super) const fn padding_of(class: usize) -> usize {
-    if capacity_of(class) >= PADDED_FROM { 1024 - ALIGNMENT } else { 0 }
+    if capacity_of(class) >= PADDED_FROM { 1024 } else { 0 }
 }
 
 /// The bytes of a block with its padding and its header.

@@ -106,7 +106,7 @@ impl IoThread {
         }
     }
 
-    /// Sleeps for a tick without watching the links, unless no spinner covers them or it `has_work` that none will do.
+    /// Sleeps for a tick without watching the links, unless no spinner covers them or it `has_work` of its own.
     pub fn stand_by(
         &self,
         has_work: impl FnOnce() -> bool,

@@ -13,7 +13,7 @@ use crate::wire::frame::{Descriptor, SECTIONS};
 
 /// How much one thread copies at once. Several threads can share a message, and a higher priority can overtake.
 pub(super) const CHUNK_BYTES: usize = 512 << 10;
-/// The same while so much waits that every thread has work anyway. A message then tends to stay in one core's cache.
+/// The same while several times as much waits. A message then tends to stay in one core's cache.
 pub(super) const BACKLOG_CHUNK_BYTES: usize = 1 << 20;
 /// How much one thread copies at once between GPUs, which are up to a hundred times as fast.
 const GPU_CHUNK_BYTES: usize = 64 << 20;
