@@ -162,7 +162,7 @@ pub unsafe extern "C" fn pslite_customer_set_handler(
     let set = |handle: &pslite_customer| {
         let handler = handler.ok_or_else(|| null_argument("handler"))?;
         let numbered_by =
-            if handles & PSLITE_WITH_INSTANCE_IDS != 0 { Some(handle.shared.clone()) } else { None };
+            if handles & PSLITE_WITH_INSTANCE_IDS != 0 { Some(Arc::downgrade(&handle.shared)) } else { None };
         let handles = match handles & !PSLITE_WITH_INSTANCE_IDS {
             PSLITE_HANDLES_DATA => Handles::Data,
             PSLITE_HANDLES_COMMANDS => Handles::Commands,

@@ -1,7 +1,7 @@
 //! A C function as an app's handler.
 
 use std::ffi::c_void;
-use std::sync::Arc;
+use std::sync::Weak;
 
 use super::context::Owned;
 use super::message::pslite_received;
@@ -16,8 +16,8 @@ pub(super) struct CHandler {
     /// Requests that do not fit it are rejected.
     pub served_type: Option<ValueType>,
     pub replier: Replier,
-    /// The node, if the handler is given the ids of instances.
-    pub numbered_by: Option<Arc<SharedNode>>,
+    /// The node, if the handler is given the ids of instances. A handler that frees the node must not keep it.
+    pub numbered_by: Option<Weak<SharedNode>>,
 }
 
 impl CHandler {
@@ -41,7 +41,7 @@ impl Handle for CHandler {
             return;
         }
         let (sender, mut received) = (message.sender, pslite_received::from(message));
-        if let Some(shared) = &self.numbered_by {
+        if let Some(shared) = self.numbered_by.as_ref().and_then(Weak::upgrade) {
             let meta = &mut received.message.meta;
             meta.peer = Numbering { group_size: shared.group_size() }.instance_id(sender, meta.instance);
         }

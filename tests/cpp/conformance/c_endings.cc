@@ -70,17 +70,39 @@ CASE(a_c_request_lets_go_of_its_inputs_before_its_context) {
   pslite_node_free(c_node);
 }
 
-CASE(a_c_node_goes_while_the_callback_that_has_freed_its_customer_runs_on) {
+/// A node that one of its customer's own calls frees. Its log's context shows when it has gone.
+struct FreedFromWithin {
+  FreedFromWithin() : node(StartByTheCApi()) {
+    const auto ignore = [](void*, const pslite_log_record*) {};
+    const auto release = [](void* released) { static_cast<Counter*>(released)->Add(); };
+    EXPECT_EQ(pslite_node_on_log(node, ignore, &log_released, release), PSLITE_OK);
+    EXPECT_EQ(pslite_node_barrier(node, kEveryone), PSLITE_OK);
+    EXPECT_EQ(pslite_customer_new(node, 0, 0, false, &customer), PSLITE_OK);
+  }
+
+  /// For the handler or the callback.
+  void Free() {
+    is_unused.Await();
+    pslite_customer_free(customer);
+    EXPECT_EQ(pslite_node_finalize(node, true), PSLITE_OK);
+    pslite_node_free(node);
+    log_released.Await();
+    has_gone.Add();
+  }
+
+  void AwaitFree() {
+    is_unused.Add();
+    has_gone.Await();
+  }
+
+  pslite_node* node;
+  pslite_customer* customer = nullptr;
+  Counter is_unused, log_released, has_gone;
+};
+
+CASE(a_c_node_is_freed_by_its_callback) {
   if (Role() != ps::Node::WORKER) return RunNode(Store(), nullptr);
-  static pslite_customer* worker = nullptr;
-  static Counter submitted, log_released, checked;
-  c_node = StartByTheCApi();
-  const auto release_log = [](void*) { log_released.Add(); };
-  EXPECT_EQ(pslite_node_on_log(
-                c_node, [](void*, const pslite_log_record*) {}, nullptr, release_log),
-            PSLITE_OK);
-  EXPECT_EQ(pslite_node_barrier(c_node, kEveryone), PSLITE_OK);
-  EXPECT_EQ(pslite_customer_new(c_node, 0, 0, false, &worker), PSLITE_OK);
+  static auto* const worker = new FreedFromWithin;
   const ps::Key key = 1;
   pslite_request push{};
   push.push = true;
@@ -89,17 +111,25 @@ CASE(a_c_node_goes_while_the_callback_that_has_freed_its_customer_runs_on) {
   push.pairs.key_count = 1;
   push.pairs.vals = &key;
   push.pairs.val_bytes = sizeof key;
-  push.callback = [](void*, pslite_status) {
-    submitted.Await();
-    pslite_customer_free(worker);
-    EXPECT_EQ(pslite_node_finalize(c_node, true), PSLITE_OK);
-    pslite_node_free(c_node);
-    log_released.Await();
-    checked.Add();
+  push.callback = [](void*, pslite_status) { worker->Free(); };
+  EXPECT_EQ(pslite_submit(worker->customer, &push, nullptr), PSLITE_OK);
+  worker->AwaitFree();
+}
+
+CASE(a_c_node_is_freed_by_its_handler) {
+  if (Role() != ps::Node::SERVER)
+    return RunNode(nullptr, [](Worker& worker) { worker.Wait(worker.ZPush({KeyOf(0)}, Pattern(8, 1))); });
+  static auto* const server = new FreedFromWithin;
+  const auto handle = [](void*, const pslite_received* push) {
+    pslite_message reply{};
+    reply.meta = push->message.meta;
+    EXPECT_EQ(pslite_respond(server->customer, &reply, nullptr, nullptr), PSLITE_OK);
+    pslite_free(push->block);
+    server->Free();
   };
-  EXPECT_EQ(pslite_submit(worker, &push, nullptr), PSLITE_OK);
-  submitted.Add();
-  checked.Await();
+  const int handles = PSLITE_HANDLES_DATA | PSLITE_WITH_INSTANCE_IDS;
+  EXPECT_EQ(pslite_customer_set_handler(server->customer, handles, handle, nullptr, nullptr), PSLITE_OK);
+  server->AwaitFree();
 }
 
 // Its handler lends its one reply, and the program then frees everything and overwrites the values.

@@ -104,10 +104,10 @@ fn a_c_request_lets_go_of_its_inputs_before_its_context() {
 }
 
 #[test]
-fn a_c_node_goes_while_the_callback_that_has_freed_its_customer_runs_on() {
-    Plan::new(Transport::Tcp, 1, 1, "a_c_node_goes_while_the_callback_that_has_freed_its_customer_runs_on")
-        .start()
-        .expect_exit(0);
+fn a_c_node_goes_while_the_call_that_has_freed_it_runs_on() {
+    for case in ["a_c_node_is_freed_by_its_callback", "a_c_node_is_freed_by_its_handler"] {
+        Plan::new(Transport::Tcp, 1, 1, case).start().expect_exit(0);
+    }
 }
 
 #[test]
