@@ -18,6 +18,18 @@ void JoinByTheCApi() {
   AwaitCue();
 }
 
+pslite_request PushOfOneKey() {
+  static const ps::Key key = 1;
+  pslite_request push{};
+  push.push = true;
+  push.value_bytes = 1;
+  push.pairs.keys = &key;
+  push.pairs.key_count = 1;
+  push.pairs.vals = &key;
+  push.pairs.val_bytes = sizeof key;
+  return push;
+}
+
 // The variant is the exit status.
 CASE(a_c_node_exits) {
   JoinByTheCApi();
@@ -47,15 +59,8 @@ CASE(a_c_request_lets_go_of_its_inputs_before_its_context) {
   EXPECT_EQ(pslite_node_barrier(c_node, kEveryone), PSLITE_OK);
   pslite_customer* worker = nullptr;
   EXPECT_EQ(pslite_customer_new(c_node, 0, 0, false, &worker), PSLITE_OK);
-  const ps::Key key = 1;
   Counter released;
-  pslite_request push{};
-  push.push = true;
-  push.value_bytes = 1;
-  push.pairs.keys = &key;
-  push.pairs.key_count = 1;
-  push.pairs.vals = &key;
-  push.pairs.val_bytes = sizeof key;
+  pslite_request push = PushOfOneKey();
   push.context = &released;
   push.callback = [](void*, pslite_status) {};
   push.release = [](void* context) { static_cast<Counter*>(context)->Add(); };
@@ -103,14 +108,7 @@ struct FreedFromWithin {
 CASE(a_c_node_is_freed_by_its_callback) {
   if (Role() != ps::Node::WORKER) return RunNode(Store(), nullptr);
   static auto* const worker = new FreedFromWithin;
-  const ps::Key key = 1;
-  pslite_request push{};
-  push.push = true;
-  push.value_bytes = 1;
-  push.pairs.keys = &key;
-  push.pairs.key_count = 1;
-  push.pairs.vals = &key;
-  push.pairs.val_bytes = sizeof key;
+  pslite_request push = PushOfOneKey();
   push.callback = [](void*, pslite_status) { worker->Free(); };
   EXPECT_EQ(pslite_submit(worker->customer, &push, nullptr), PSLITE_OK);
   worker->AwaitFree();
