@@ -96,14 +96,10 @@ mod tests {
     use super::*;
 
     /// How many of 6,400 copies go past the caches, once the choice has had 2,000 to learn these costs.
-    fn non_temporal_copies(
-        choice: &mut StoreChoice,
-        mut cached: impl FnMut() -> f32,
-        non_temporal: f32,
-    ) -> usize {
+    fn non_temporal_copies(choice: &mut StoreChoice, mut cost: impl FnMut(Stores) -> f32) -> usize {
         let mut copy = || {
             let stores = choice.next();
-            choice.note(stores, if stores == Stores::Cached { cached() } else { non_temporal });
+            choice.note(stores, cost(stores));
             stores
         };
         (0..8400).map(|_| copy()).skip(2000).filter(|&stores| stores == Stores::NonTemporal).count()
@@ -112,30 +108,27 @@ mod tests {
     #[test]
     fn the_choice_follows_the_costs_and_keeps_trying_the_other_way() {
         let mut choice = StoreChoice::for_plain_copies();
-        let copies = [1.2, 3.0, 0.5, 3.0].map(|cached| non_temporal_copies(&mut choice, || cached, 1.0));
+        let copies = [1.2, 3.0, 0.5, 3.0].map(|cached| {
+            non_temporal_copies(&mut choice, |stores| if stores == Stores::Cached { cached } else { 1.0 })
+        });
         assert_eq!(copies, [100, 6300, 100, 6300]);
     }
 
     #[test]
     fn a_way_is_chosen_although_its_first_copy_is_always_slow() {
-        let (mut choice, mut latest) = (StoreChoice::for_kernel_copies(), Stores::Cached);
-        let mut copy = || {
-            let stores = choice.next();
-            let is_first = std::mem::replace(&mut latest, stores) != stores;
-            let non_temporal = if is_first { 4.0 } else { 1.0 };
-            choice.note(stores, if stores == Stores::Cached { 1.3 } else { non_temporal });
-            stores
+        let mut latest = Stores::Cached;
+        let cost = |stores| match (std::mem::replace(&mut latest, stores), stores) {
+            (_, Stores::Cached) => 1.3,
+            (Stores::Cached, Stores::NonTemporal) => 4.0,
+            (Stores::NonTemporal, Stores::NonTemporal) => 1.0,
         };
-        let copies = (0..8400).map(|_| copy()).skip(2000);
-        assert_eq!(copies.filter(|&stores| stores == Stores::NonTemporal).count(), 6300);
+        assert_eq!(non_temporal_copies(&mut StoreChoice::for_kernel_copies(), cost), 6300);
     }
 
     #[test]
     fn a_preempted_copy_changes_nothing() {
         let mut costs = (1..).map(|copy| if copy % 50 == 0 { 1000.0 } else { 1.0 });
-        assert_eq!(
-            non_temporal_copies(&mut StoreChoice::for_plain_copies(), || costs.next().unwrap(), 1.0),
-            100
-        );
+        let cost = |stores| if stores == Stores::Cached { costs.next().unwrap() } else { 1.0 };
+        assert_eq!(non_temporal_copies(&mut StoreChoice::for_plain_copies(), cost), 100);
     }
 }
